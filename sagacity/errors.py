@@ -1,0 +1,98 @@
+"""Everything that Sagacity raises."""
+
+import pykka
+
+
+class SagacityError(Exception):
+    """The base of every Sagacity error."""
+
+
+class Rejected(SagacityError):
+    """A business refusal: recorded as the command's outcome, and never retried."""
+
+    def __init__(self, reason: str, code: str = "rejected") -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.code = code
+
+
+class SequenceMismatch(Rejected):
+    """The aggregate was not at the sequence that the sender expected."""
+
+    CODE = "sequence_mismatch"
+
+    def __init__(self, reason: str, code: str = CODE) -> None:
+        super().__init__(reason, code)
+
+
+class LimitExceeded(Rejected, ValueError):
+    """A payload, an id or a turn is past one of the stated limits."""
+
+    CODE = "limit_exceeded"
+
+    def __init__(self, reason: str, code: str = CODE) -> None:
+        super().__init__(reason, code)
+
+
+class DeadLettered(SagacityError):
+    """The command used up its attempts and waits in the dead-letter queue."""
+
+    def __init__(self, message: str, letter_id: str = "") -> None:
+        super().__init__(message)
+        self.letter_id = letter_id
+
+
+class Overloaded(SagacityError):
+    """A mailbox stayed full. Nothing was stored."""
+
+
+class CommandIdConflict(SagacityError):
+    """The command id was already used on this aggregate for another command."""
+
+
+class StoreUnavailable(SagacityError):
+    """The store cannot be opened, read or written. Nothing was stored."""
+
+
+class OutcomeUnknown(SagacityError, pykka.Timeout):
+    """The command may or may not take effect. Resending it with `command_id` is safe."""
+
+    def __init__(self, message: str, command_id: str = "") -> None:
+        super().__init__(message)
+        self.command_id = command_id
+
+
+class WaitTimeout(SagacityError, pykka.Timeout, TimeoutError):
+    """A wait that sent nothing, such as `drain`, ran out of time."""
+
+
+class UsageError(SagacityError, RuntimeError):
+    """A call that cannot work here: from a handler, after `close` or across `fork`."""
+
+
+class DefinitionError(SagacityError, TypeError):
+    """A mistake in a component."""
+
+
+class UnstorableValue(SagacityError, ValueError, TypeError):
+    """A value that would not come back from the store as it went in."""
+
+
+class UnknownShape(SagacityError):
+    """A stored type or field that this code does not know. Its lane waits for code that does."""
+
+
+class CorruptRecord(SagacityError):
+    """A stored row that cannot be read."""
+
+
+class Undeliverable(SagacityError):
+    """A failure that another attempt cannot mend, so the message is dead-lettered at once."""
+
+
+class WriteRefused(StoreUnavailable):
+    """The store is up but refuses particular rows, by a constraint or a trigger."""
+
+
+class MissingExtra(SagacityError, ImportError):
+    """A feature's optional dependency is not installed."""

@@ -1,0 +1,20 @@
+"""Telling a user which optional dependency to install."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sagacity.errors import MissingExtra
+
+
+@contextmanager
+def needs_extra(extra: str, feature: str) -> Iterator[None]:
+    """Surround the imports of a feature that an extra provides."""
+    try:
+        yield
+    except MissingExtra:
+        raise
+    except ImportError as error:
+        raise MissingExtra(
+            f"{feature} needs the {extra} extra ({error}); "
+            f"install Sagacity with it, as in: pip install '.[{extra}]'"
+        ) from error

@@ -1,0 +1,83 @@
+"""The message types of one component, by stored name, and the upcasters that lead to them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sagacity.errors import DefinitionError, UnknownShape
+from sagacity.journal.codec import Codec
+from sagacity.journal.packing import unpack_payload
+
+Upcast = Callable[[dict[str, Any]], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Upcaster:
+    old_name: str
+    to: type
+    function: Upcast
+
+    def __call__(self, data: dict[str, Any]) -> dict[str, Any]:
+        return self.function(data)
+
+
+def upcasts(old_name: str, *, to: type) -> Callable[[Upcast], Upcaster]:
+    """Make a component that reads stored values named `old_name` as the class `to`."""
+    return lambda function: Upcaster(old_name, to, function)
+
+
+class Catalog:
+    def __init__(self, owner: str, codecs: Iterable[Codec], upcasters: Sequence[Upcaster]) -> None:
+        self.owner = owner
+        self.by_class = {codec.annotation: codec for codec in codecs}
+        self.by_name: dict[str, Codec] = {}
+        for codec in self.by_class.values():
+            if self.by_name.setdefault(codec.name, codec) is not codec:
+                raise DefinitionError(f"{owner} has two classes named {codec.name}; rename one")
+        self._chains: dict[str, list[Upcaster]] = {}
+        for first in upcasters:
+            chain = self._chain(first, upcasters)
+            if chain and self._chains.setdefault(first.old_name, chain) is not chain:
+                raise DefinitionError(f"{owner} has two upcasters for {first.old_name}")
+        self.current = {
+            name: codec
+            for name, codec in self.by_name.items()
+            if name not in self._chains or self._chains[name][-1].to is codec.annotation
+        }
+        """The codecs that read their own name directly, when the stored shape is theirs."""
+
+    def _chain(self, first: Upcaster, others: Sequence[Upcaster]) -> list[Upcaster]:
+        """The upcasters that lead from `first` to a class of this catalog, if any do."""
+        if first.to in self.by_class:
+            return [first]
+        rest = [each for each in others if each is not first]
+        for following in rest:
+            if following.old_name == first.to.__name__ and (tail := self._chain(following, rest)):
+                return [first, *tail]
+        return []
+
+    def class_of(self, name: str) -> Any:
+        """The class that values stored under `name` are read as, or None."""
+        if name in self._chains:
+            return self._chains[name][-1].to
+        return self.by_name[name].annotation if name in self.by_name else None
+
+    def decode(self, name: str, payload: bytes) -> Any:
+        return self.read(name, *unpack_payload(payload))
+
+    def read(self, name: str, shape: int, data: Any) -> Any:
+        codec = self.current.get(name)
+        chain = self._chains.get(name)
+        if codec is not None and (chain is None or shape == codec.shape):
+            return codec.read(shape, data)
+        if chain is None:
+            raise UnknownShape(
+                f"{self.owner} does not know the stored type {name}; "
+                f'run the code that wrote it, or add @upcasts("{name}", to=...)'
+            )
+        for upcaster in chain:
+            try:
+                data = upcaster(data)
+            except Exception as error:
+                raise UnknownShape(f"the upcaster for {name} raised {error!r}") from error
+        return self.by_class[chain[-1].to].adopt(data)

@@ -1,0 +1,150 @@
+"""One type to bytes and back, refusing any value that would come back different."""
+
+import dataclasses
+import typing
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from sagacity import limits
+from sagacity.errors import CorruptRecord, LimitExceeded, UnknownShape, UnstorableValue
+from sagacity.journal.packing import pack, unpack, unpack_payload
+from sagacity.journal.sameness import difference
+from sagacity.journal.shapes import Shape, is_model
+
+_TYPED = (bytes, datetime)
+# Under `Any` no annotation can turn a string back into one of these, so the bytes name the type.
+_UNTYPED = (*_TYPED, Decimal, UUID, date, time, timedelta)
+_EXACT = (str, int, bool, float, bytes, Decimal)
+_MISFIT = (ValueError, TypeError, ArithmeticError, AttributeError, msgspec.MsgspecError)
+
+
+def _dump_model(value: Any) -> Any:
+    if not is_model(type(value)):
+        raise TypeError(f"a {type(value).__name__} cannot be stored")
+    return value.model_dump(mode="json", round_trip=True, by_alias=False)
+
+
+def _load_model(cls: Any, data: Any) -> Any:
+    return cls.model_validate_json(msgspec.json.encode(data), by_name=True, by_alias=False)
+
+
+class Codec:
+    def __init__(self, annotation: Any, name: str, limit: int = limits.PAYLOAD_BYTES) -> None:
+        self.annotation = annotation
+        self.name = name
+        self._limit = limit
+        shape = Shape(annotation, name)
+        self.shape = shape.id
+        self.mutable = shape.mutable
+        self._native = _UNTYPED if shape.untyped else _TYPED
+        self._exact = _exact_fields(annotation)
+
+    def encode(self, value: Any) -> tuple[bytes, Any]:
+        """Return the payload, and the value as a reader of that payload will get it."""
+        try:
+            payload = pack((self.shape, self._plain(value)))
+            if len(payload) > self._limit:
+                raise LimitExceeded(
+                    f"{self.name} takes {len(payload):,} bytes; the limit is {self._limit:,}. "
+                    "Keep large data elsewhere and store a reference to it"
+                )
+            if self._exact is not None and type(value) is self.annotation:
+                for name, kind in self._exact:
+                    if type(getattr(value, name)) is not kind:
+                        break
+                else:
+                    return payload, value
+            copy = self.build(unpack(payload)[1])
+        except LimitExceeded:
+            raise
+        except (*_MISFIT, RecursionError, CorruptRecord) as error:
+            raise self._refusal(value, error) from error
+        if found := difference(value, copy):
+            path, sent, back = found
+            raise UnstorableValue(
+                f"{self.name}{path} would not come back as it went in: it holds a "
+                f"{type(sent).__name__} and would be read as a different {type(back).__name__}. "
+                "Make the value and the field's annotation agree"
+            )
+        return payload, copy
+
+    def encode_trusted(self, value: Any) -> bytes:
+        """Encode one of Sagacity's own records, whose round trip its tests prove."""
+        return pack((self.shape, self._plain(value)))
+
+    def decode(self, payload: bytes) -> Any:
+        return self.read(*unpack_payload(payload))
+
+    def read(self, shape: int, data: Any) -> Any:
+        if shape != self.shape:
+            return self.adopt(data)
+        try:
+            return self.build(data)
+        except _MISFIT as error:
+            raise CorruptRecord(f"a stored {self.name} is damaged: {error}") from error
+
+    def build(self, data: Any) -> Any:
+        return msgspec.convert(data, self.annotation, dec_hook=_load_model)
+
+    def adopt(self, data: Any) -> Any:
+        """Build a value from data that other code wrote, dropping none of it."""
+        try:
+            value = self.build(data)
+        except _MISFIT as error:
+            raise UnknownShape(
+                f"a stored {self.name} does not fit its class ({error}); add an upcaster"
+            ) from error
+        if path := _dropped(data, self._plain(value)):
+            raise UnknownShape(
+                f"a stored {self.name} has the field {self.name}{path}, which its class lacks; "
+                "run the code that wrote it, or add an upcaster"
+            )
+        return value
+
+    def _plain(self, value: Any) -> Any:
+        return msgspec.to_builtins(value, builtin_types=self._native, enc_hook=_dump_model)
+
+    def _refusal(self, value: Any, error: Exception) -> Exception:
+        if isinstance(error, RecursionError) or "recursion" in str(error):
+            return LimitExceeded(f"{self.name} is nested more than {limits.NESTING} levels deep")
+        path = ""
+        if dataclasses.is_dataclass(value):
+            for field in dataclasses.fields(value):
+                try:
+                    pack(self._plain(getattr(value, field.name)))
+                except _MISFIT:
+                    path = f".{field.name}"
+                    break
+        cause = str(error).replace("`$", f"`{self.name}")
+        return UnstorableValue(f"{self.name}{path} cannot be stored: {cause}")
+
+
+def _exact_fields(cls: Any) -> list[tuple[str, type]] | None:
+    """The fields of a frozen dataclass of plain scalars, whose copy could not be told from it."""
+    if not (isinstance(cls, type) and dataclasses.is_dataclass(cls)):
+        return None
+    options = cls.__dataclass_params__  # type: ignore[attr-defined]
+    if not (options.frozen and options.init) or hasattr(cls, "__post_init__"):
+        return None
+    hints = typing.get_type_hints(cls, include_extras=True)
+    fields = [(field.name, hints[field.name]) for field in dataclasses.fields(cls)]
+    return fields if all(kind in _EXACT for _, kind in fields) else None
+
+
+def _dropped(stored: Any, kept: Any) -> str | None:
+    """The path of a field that is in `stored` and not in `kept`."""
+    if isinstance(stored, dict) and isinstance(kept, dict):
+        for key, value in stored.items():
+            if key not in kept:
+                return f".{key}"
+            if path := _dropped(value, kept[key]):
+                return f".{key}{path}"
+    elif isinstance(stored, list | tuple) and isinstance(kept, list | tuple):
+        for index, (value, twin) in enumerate(zip(stored, kept, strict=False)):
+            if path := _dropped(value, twin):
+                return f"[{index}]{path}"
+    return None

@@ -1,0 +1,74 @@
+"""The tables, in SQL that SQLite and PostgreSQL both take once the blanks are filled."""
+
+from sagacity.errors import StoreUnavailable
+
+FORMAT_VERSION = 1
+
+TABLES = """
+CREATE TABLE partitions (
+    part INTEGER PRIMARY KEY, version BIGINT NOT NULL, position BIGINT NOT NULL
+);
+CREATE TABLE components (
+    name {text} PRIMARY KEY, stored_name {text} NOT NULL, kind {text} NOT NULL,
+    current INTEGER NOT NULL
+);
+CREATE TABLE events (
+    position {position}, part INTEGER NOT NULL, component {text} NOT NULL, key {text} NOT NULL,
+    sequence BIGINT, type {text} NOT NULL, payload {blob} NOT NULL,
+    correlation_id {text} NOT NULL, causation_id {text} NOT NULL, at BIGINT NOT NULL,
+    hops INTEGER NOT NULL, trace {text}
+);
+CREATE UNIQUE INDEX events_by_stream ON events (key, component, sequence);
+CREATE INDEX events_by_correlation ON events (correlation_id{then_position});
+CREATE TABLE outcomes (
+    id {text} NOT NULL, component {text} NOT NULL, key {text} NOT NULL, type {text} NOT NULL,
+    payload {blob} NOT NULL, correlation_id {text} NOT NULL, cause {text}, at BIGINT NOT NULL,
+    status {text} NOT NULL, first_sequence BIGINT NOT NULL, next_sequence BIGINT NOT NULL,
+    issuer {text}, code {text}, reason {text},
+    PRIMARY KEY (id, component, key)
+){clustered};
+CREATE INDEX outcomes_by_correlation ON outcomes (correlation_id) WHERE correlation_id <> id;
+CREATE TABLE inbox (
+    id {serial}, part INTEGER NOT NULL, component {text} NOT NULL, key {text} NOT NULL,
+    due BIGINT, owner {text}, hold {text}, note {text}, position BIGINT,
+    discarded INTEGER NOT NULL DEFAULT 0, body {blob} NOT NULL
+);
+CREATE INDEX inbox_by_lane ON inbox (component, key, id);
+CREATE INDEX inbox_by_due ON inbox (component, part, due, id) WHERE due IS NOT NULL;
+CREATE INDEX inbox_by_hold ON inbox (component, hold) WHERE hold IS NOT NULL;
+CREATE TABLE timers (
+    component {text} NOT NULL, key {text} NOT NULL, name {text} NOT NULL, part INTEGER NOT NULL,
+    due BIGINT, id {text} NOT NULL, body {blob} NOT NULL,
+    PRIMARY KEY (component, key, name)
+);
+CREATE INDEX timers_by_due ON timers (component, part, due) WHERE due IS NOT NULL;
+CREATE TABLE letters (
+    id {text} PRIMARY KEY, part INTEGER NOT NULL, domain {text} NOT NULL, root {text} NOT NULL,
+    component {text} NOT NULL, key {text} NOT NULL, message_id {text} NOT NULL,
+    type {text} NOT NULL, correlation_id {text} NOT NULL, holds INTEGER NOT NULL,
+    error {text} NOT NULL, traceback {text} NOT NULL, attempts INTEGER NOT NULL,
+    first_failed BIGINT NOT NULL, last_failed BIGINT NOT NULL, body {blob} NOT NULL
+);
+CREATE INDEX letters_by_message ON letters (message_id);
+CREATE INDEX letters_by_domain ON letters (domain, id);
+CREATE INDEX letters_by_correlation ON letters (correlation_id, id);
+CREATE TABLE cursors (component {text} PRIMARY KEY, positions {text}, note {text});
+CREATE TABLE snapshots (
+    component {text} NOT NULL, key {text} NOT NULL, next_sequence BIGINT NOT NULL,
+    fingerprint {text} NOT NULL, state {blob} NOT NULL,
+    PRIMARY KEY (component, key)
+);
+CREATE TABLE statuses (
+    key {text} NOT NULL, component {text} NOT NULL, status {text} NOT NULL,
+    PRIMARY KEY (key, component)
+){clustered};
+CREATE INDEX statuses_by_status ON statuses (status, key, component);
+"""
+
+
+def check_version(version: int, location: str) -> None:
+    if version > FORMAT_VERSION:
+        raise StoreUnavailable(
+            f"store {location} has format {version}, from a newer Sagacity; this one reads "
+            f"format {FORMAT_VERSION}. Upgrade Sagacity"
+        )

@@ -1,0 +1,66 @@
+"""Locks on a SQLite store's files that nothing else in the process can drop.
+
+SQLite uses POSIX locks, and a process loses all of them when it closes any descriptor of the
+file, as a host does that looks into the store with `sqlite3`. Another connection then takes
+itself for the last one and deletes the live log. Open-file-description locks stay put.
+"""
+
+import os
+import struct
+import sys
+
+from sagacity.errors import StoreUnavailable
+
+# The bytes that SQLite read-locks to say "in use", in the database and in its shared memory.
+_IN_USE = {"": (0x40000002, 510), "-shm": (128, 1)}
+# SQLite locks nothing in its log file, so its first two bytes are free for a writers' queue.
+_QUEUE, _WRITER = 0, 1
+
+if sys.platform == "linux":
+    import fcntl
+
+    def _lock(file: int, kind: int, start: int, length: int = 1) -> None:
+        fcntl.fcntl(file, fcntl.F_OFD_SETLKW, struct.pack("hhqqi4x", kind, 0, start, length, 0))
+
+    _READ, _WRITE, _FREE = fcntl.F_RDLCK, fcntl.F_WRLCK, fcntl.F_UNLCK
+else:
+
+    def _lock(file: int, kind: int, start: int, length: int = 1) -> None:
+        """Other systems have no such locks, and rely on SQLite's own."""
+
+    _READ = _WRITE = _FREE = 0
+
+
+class FileLocks:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._log = os.open(f"{path}-wal", os.O_RDWR)
+        self._in_use = [os.open(path + suffix, os.O_RDONLY) for suffix in _IN_USE]
+        for file, span in zip(self._in_use, _IN_USE.values(), strict=True):
+            _lock(file, _READ, *span)
+
+    def begin_writing(self) -> None:
+        """Wait for the other processes. Passing through the queue keeps any from starving."""
+        _lock(self._log, _WRITE, _QUEUE)
+        try:
+            _lock(self._log, _WRITE, _WRITER)
+        finally:
+            _lock(self._log, _FREE, _QUEUE)
+
+    def end_writing(self) -> None:
+        _lock(self._log, _FREE, _WRITER)
+
+    def check_linked(self) -> None:
+        if not (os.fstat(self._log).st_nlink and os.fstat(self._in_use[0]).st_nlink):
+            raise StoreUnavailable(
+                f"store {self._path}: the file or its -wal file was deleted while in use, "
+                "so a commit would not survive a crash"
+            )
+
+    def unlock(self) -> None:
+        for file in self._in_use:
+            _lock(file, _FREE, 0, 0)
+
+    def close(self) -> None:
+        for file in (self._log, *self._in_use):
+            os.close(file)

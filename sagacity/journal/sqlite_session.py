@@ -1,0 +1,133 @@
+"""One SQLite connection.
+
+The bindings give up the GIL for every row, and a busy thread in the host makes each of those
+cost milliseconds. So a write is one statement, and a result comes back as one JSON value.
+"""
+
+import functools
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import apsw
+import msgspec
+
+from sagacity.errors import StoreUnavailable, WriteRefused
+from sagacity.journal.reads import ADDRESSES, EVENT_COLUMNS, EVENT_KINDS
+from sagacity.journal.records import Cursor, EventRow, Heads
+from sagacity.journal.sql import Values, marks, names
+from sagacity.journal.writes import Session
+
+_MOST_ROWS = 2_000  # Times the widest table, this stays under SQLite's limit on parameters.
+
+_ADVICE = {
+    apsw.FullError: "the disk is full; free some space",
+    apsw.ReadOnlyError: "it is read-only; the file and its folder must be writable",
+    apsw.CantOpenError: "it cannot be opened; the file and its folder must be writable",
+    apsw.CorruptError: "the file is damaged or cut short; restore it from a backup",
+    apsw.NotADBError: "the file is not a Sagacity store",
+}
+
+
+def unavailable(location: str, error: Exception) -> StoreUnavailable:
+    kind = WriteRefused if isinstance(error, apsw.ConstraintError) else StoreUnavailable
+    return kind(f"store {location}: {_ADVICE.get(type(error), error)}")  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=512)
+def _statement(kinds: str, sql: str, columns: str, size: int) -> str:
+    """Add `v`, of `size` rows, to a statement, and gather a query's rows into one value."""
+    tables = []
+    if columns:
+        row = f"({','.join('?' * len(columns.split(',')))})"
+        rows = f"VALUES {','.join([row] * size)}"
+        padded = rows if size == 1 else f"SELECT * FROM ({rows}) LIMIT ?"
+        tables.append(f"v({names(columns)}) AS ({padded})")
+    if kinds:
+        cells = [f"c{index}" for index in range(len(kinds))]
+        tables.append(f"q({','.join(cells)}) AS ({sql})")
+        cells = [f"hex({c})" if kind == "b" else c for c, kind in zip(cells, kinds, strict=True)]
+        sql = f"SELECT json_group_array(json_array({','.join(cells)})) FROM q"
+    return f"WITH {','.join(tables)} {sql}" if tables else sql
+
+
+class SqliteSession(Session):
+    def __init__(self, connection: apsw.Connection, location: str) -> None:
+        self.connection = connection
+        self._location = location
+
+    def _execute(self, kinds: str, sql: str, params: Sequence[Any], values: Values | None) -> Any:
+        if values is None:
+            sql = _statement(kinds, sql, "", 0)
+        elif (count := len(values.rows)) == 1:
+            sql, params = _statement(kinds, sql, values.columns, 1), [*values.rows[0], *params]
+        else:
+            # Rows are padded to a few sizes, so that the statements stay prepared.
+            size = min(1 << (count - 1).bit_length(), _MOST_ROWS)
+            cells = list(chain.from_iterable(values.rows))
+            cells += [None] * ((size - count) * len(values.rows[0]))
+            cells += (count, *params)
+            sql, params = _statement(kinds, sql, values.columns, size), cells
+        try:
+            return self.connection.execute(sql, params).get
+        except apsw.Error as error:
+            raise unavailable(self._location, error) from error
+
+    def run(self, sql: str, params: Sequence[Any] = (), values: Values | None = None) -> None:
+        for share in _shares(values):
+            self._execute("", sql, params, share)
+
+    def fetch(
+        self, kinds: str, sql: str, params: Sequence[Any] = (), values: Values | None = None
+    ) -> Sequence[Sequence[Any]]:
+        rows: list[list[Any]] = []
+        for share in _shares(values):
+            rows += msgspec.json.decode(self._execute(kinds, sql, params, share))
+        if (blob := kinds.find("b")) >= 0:
+            for row in rows:
+                row[blob] = bytes.fromhex(row[blob])
+        return rows
+
+    def first_rows(self, table: str, match: str, order: str, limit: int) -> str:
+        first = f"SELECT t.rowid FROM {table} t WHERE {match} ORDER BY {order} LIMIT {limit}"
+        return f"v CROSS JOIN {table} i ON i.rowid IN ({first})"
+
+    def histories(self, spans: Sequence[tuple[str, str, int, int]]) -> Sequence[Sequence[Any]]:
+        rows = self.fetch(
+            "...",
+            "SELECT v.component, v.key, (SELECT group_concat(type) || ' ' || "
+            "hex(group_concat(payload, '')) || ' ' || max(sequence) FROM "
+            "(SELECT type, payload, sequence FROM events e WHERE e.key = v.key AND "
+            "e.component = v.component AND e.sequence >= v.first AND e.sequence < v.stop "
+            "ORDER BY e.sequence)) FROM v",
+            values=Values(f"{ADDRESSES}, first int, stop int", spans),
+        )
+        found = []
+        for component, key, history in rows:
+            if history is not None:
+                types, payloads, last = history.rsplit(" ", 2)
+                found.append((component, key, types, bytes.fromhex(payloads), int(last)))
+        return found
+
+    def feed(
+        self, cursor: Cursor, heads: Cursor, components: Sequence[str], limit: int
+    ) -> tuple[list[EventRow], Cursor]:
+        end = max(cursor[0], min(heads[0], cursor[0] + limit))
+        rows = self.fetch(
+            EVENT_KINDS,
+            f"SELECT {EVENT_COLUMNS} FROM events e WHERE e.position > ? AND e.position <= ? AND "
+            f"e.component IN ({marks(components)}) AND e.sequence IS NOT NULL ORDER BY e.position",
+            [cursor[0], end, *components],
+        )
+        events = self.whole_events(rows)
+        return events, [end if len(events) == len(rows) else events[-1].position]
+
+    def reserve_positions(self, count: int, heads: Heads) -> int:
+        return heads.positions[0] + 1
+
+
+def _shares(values: Values | None) -> Sequence[Values | None]:
+    if values is None or 0 < len(values.rows) <= _MOST_ROWS:
+        return (values,)
+    starts = range(0, len(values.rows), _MOST_ROWS)
+    return [Values(values.columns, values.rows[start : start + _MOST_ROWS]) for start in starts]

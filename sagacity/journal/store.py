@@ -1,0 +1,43 @@
+"""What a store is. Identities hash to partitions, each with its own lock."""
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
+
+from sagacity.journal.writes import Session, Transaction
+
+
+class Store(ABC):
+    partitions: int
+    location: str
+    """Where the store is, for messages. It never holds a password."""
+
+    def partition(self, component: str, key: str) -> int:
+        if self.partitions == 1:
+            return 0
+        return zlib.crc32(f"{component}\0{key}".encode()) % self.partitions
+
+    @abstractmethod
+    def now(self) -> int:
+        """The clock that all users of this store share, in microseconds. It does no I/O."""
+
+    @abstractmethod
+    def read(self) -> AbstractContextManager[Session]:
+        """Borrow a session that sees committed data only. Any thread may call this."""
+
+    @abstractmethod
+    def transaction(
+        self, wanted: Collection[int] | None = None
+    ) -> AbstractContextManager[Transaction]:
+        """Lock at least one of the `wanted` partitions, or every partition if that is None.
+
+        Leaving the block commits durably, if anything was written. An exception rolls back,
+        except that one raised by the commit itself leaves the outcome unknown.
+        """
+
+    def listen(self, changed: Callable[[], None]) -> None:  # noqa: B027
+        """Call `changed` soon after other processes commit, where the store can tell."""
+
+    @abstractmethod
+    def close(self) -> None: ...

@@ -1,0 +1,46 @@
+"""The stated limits, and the checks on text that goes into the store."""
+
+from sagacity.errors import LimitExceeded
+from sagacity.model import NEVER
+
+PAYLOAD_BYTES = 1024 * 1024
+NESTING = 64
+ID_BYTES = 512
+OUTPUTS_PER_TURN = 10_000
+HOPS = 1_000
+ERROR_CHARACTERS = 2_000
+TRACEBACK_CHARACTERS = 16_000
+
+
+def checked_id(value: object, what: str) -> str:
+    """Return `value` if every store can use it as a key."""
+    if not isinstance(value, str):
+        raise TypeError(f"{what} must be a str, not {type(value).__name__}; pass str(...) of it")
+    try:
+        encoded = value.encode()
+    except UnicodeEncodeError:
+        raise ValueError(f"{what} holds a lone surrogate, which is not text") from None
+    if len(encoded) > ID_BYTES:
+        raise LimitExceeded(f"{what} is {len(encoded):,} bytes long; the limit is {ID_BYTES}")
+    if not encoded or 0 in encoded:
+        raise ValueError(f"{what} must not be empty or hold a NUL character")
+    return value if type(value) is str else encoded.decode()
+
+
+def storable_text(text: str, limit: int = ERROR_CHARACTERS) -> str:
+    """Shorten free text from its middle, and escape what a database would refuse."""
+    if len(text) > limit:
+        half = limit // 2
+        text = f"{text[:half]} [{len(text) - limit:,} characters cut] {text[-half:]}"
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
+def checked_sequence(value: object) -> int:
+    if type(value) is not int or not 0 <= value < NEVER:
+        raise ValueError(f"a sequence is a whole number from 0 up, not {value!r}")
+    return value
+
+
+def later(now: int, micros: float) -> int:
+    """A time after `now` that fits in a database's integer."""
+    return now + int(min(max(micros, 0), NEVER - now))

@@ -1,0 +1,208 @@
+"""The vocabulary: what handlers return, what callers get, and what passes between actors."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any, Final, Generic, NamedTuple, TypeVar
+
+from msgspec import Struct
+
+C = TypeVar("C", covariant=True)
+
+Address = tuple[str, str]
+"""A component's stored name and a key: one actor, and its lane in the inbox."""
+
+SECOND: Final = 1_000_000
+"""Inside Sagacity, times are whole microseconds since the Unix epoch."""
+
+NEVER: Final = 2**62
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def to_datetime(micros: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=micros)
+
+
+def to_micros(moment: datetime) -> int:
+    if moment.utcoffset() is None:
+        raise ValueError(f"{moment} has no time zone; give one, as in datetime.now(UTC)")
+    return (moment - _EPOCH) // timedelta(microseconds=1)
+
+
+def to_seconds(span: float | timedelta) -> float:
+    return span.total_seconds() if isinstance(span, timedelta) else span
+
+
+@dataclass(frozen=True, slots=True)
+class Send:
+    """Send a command to an aggregate, in the commit of this turn."""
+
+    target: type
+    root: str
+    command: object
+    expected_sequence: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    """Begin a workflow run, in the commit of this turn. A repeated id gives the same run."""
+
+    flow: object
+    input: object
+    id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    """Have `message` come back to this instance later. It replaces a timer of the same name."""
+
+    name: str
+    message: object
+    _: KW_ONLY
+    after: timedelta | float | None = None
+    at: datetime | None = None
+
+    def __post_init__(self) -> None:
+        if (self.after is None) == (self.at is None):
+            raise TypeError("Schedule takes either after= or at=")
+
+
+@dataclass(frozen=True, slots=True)
+class Cancel:
+    """Drop this instance's timer of that name, if it has one."""
+
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """The event that set off a turn."""
+
+    domain: str
+    root: str
+    sequence: int
+    recorded_at: datetime
+
+
+class Target(NamedTuple):
+    """The aggregate that a command was sent to."""
+
+    domain: str
+    root: str
+
+
+@dataclass(frozen=True)
+class Rejection(Generic[C]):
+    """A refused command, on its way back to whoever can compensate for it."""
+
+    command: C
+    target: Target
+    reason: str
+    code: str
+    issuer_name: str
+    issuer_type: str
+    source: Source | None
+    event: Any
+
+
+@dataclass(frozen=True, slots=True)
+class StoredEvent:
+    """An event as the journal holds it. `data` is a dict where its class is not registered."""
+
+    domain: str
+    root: str
+    sequence: int
+    type: str
+    data: Any
+    correlation_id: str
+    causation_id: str
+    recorded_at: datetime
+    position: int
+
+
+@dataclass(frozen=True, slots=True)
+class DeadLetter:
+    """A message that could not be handled. `waiting` counts those held behind it."""
+
+    id: str
+    domain: str
+    root: str
+    component: str
+    event_type: str
+    correlation_id: str
+    error: str
+    traceback: str
+    attempts: int
+    first_failed: datetime
+    last_failed: datetime
+    payload: Any
+    waiting: int
+
+
+# Kinds of message. The kind says who hears of a refusal, and whether an outcome is kept.
+ASK: Final = "ask"
+TELL: Final = "tell"
+SEND: Final = "send"
+TIMER: Final = "timer"
+REJECTION: Final = "rejection"
+EVENT: Final = "event"
+SIGNAL: Final = "signal"
+RECORDED: Final = frozenset({ASK, TELL, SEND, TIMER, REJECTION})
+
+
+class Origin(Struct, array_like=True, gc=False):
+    """Who issued a command, and where its refusal goes."""
+
+    issuer: str
+    issuer_type: str
+    reply_to: Address
+    event: tuple[str, bytes] | None
+
+
+class Message(Struct, array_like=True, gc=False):
+    """One input of one turn. It is stored by position, so new fields go at the end."""
+
+    component: str
+    key: str
+    kind: str
+    id: str
+    type: str
+    payload: bytes
+    correlation_id: str
+    at: int
+    cause: str | None = None
+    hops: int = 0
+    trace: str | None = None
+    source: tuple[str, str, int, int] | None = None
+    origin: Origin | None = None
+    expected_sequence: int | None = None
+    position: int | None = None
+    timer: str | None = None
+    not_before: int = 0
+    attempts: int = 0
+    first_failed: int = 0
+    starts: int = 0
+    deadline: int = NEVER
+
+
+class Parked(Struct, gc=False):
+    """A message that a turn hands to the dead-letter queue."""
+
+    message: Message
+    error: str
+    traceback: str = ""
+
+
+class Effects(Struct, gc=False):
+    """All that a turn did. It commits whole, with the consumption of the turn's message."""
+
+    events: Sequence[tuple[str, bytes]] = ()
+    messages: Sequence[Message] = ()
+    timers: Sequence[tuple[str, Message | None]] = ()
+    parked: Sequence[Parked] = ()
+    verdict: tuple[str, bool] | None = None
+    """A dead letter's id, and whether it is discarded rather than replayed."""
+    status: str | None = None
+    """A label that instances can be listed by."""
+    rewind: bool = False
+    """Move this subscriber's cursor to the start of the journal."""

@@ -1,0 +1,51 @@
+"""What to do about a failed turn: a pure decision, which the dispatcher carries out."""
+
+from dataclasses import dataclass
+
+from sagacity.errors import Rejected, Undeliverable, UnknownShape
+
+
+@dataclass(frozen=True)
+class Retry:
+    """How often a message is tried, and how many seconds pass between the attempts."""
+
+    attempts: int = 3
+    delay: float = 0.1
+    factor: float = 2.0
+    max_delay: float = 30.0
+
+    def __post_init__(self) -> None:
+        if self.attempts < 1:
+            raise ValueError("Retry(attempts=) counts the first attempt too, so it is at least 1")
+        if self.delay < 0 or self.max_delay < 0 or self.factor < 1:
+            raise ValueError("Retry needs delays of 0 or more and a factor of 1 or more")
+
+    def delay_after(self, attempt: int) -> float:
+        """The pause that follows failed attempt number `attempt`, counted from 1."""
+        return min(self.delay * self.factor ** min(attempt - 1, 64), self.max_delay)
+
+
+@dataclass(frozen=True)
+class Restart:
+    """Rebuild the actor from the journal and try the message again after `delay` seconds."""
+
+    delay: float
+
+
+@dataclass(frozen=True)
+class Park:
+    """Hand the message to its domain's dead-letter actor."""
+
+
+@dataclass(frozen=True)
+class AwaitCode:
+    """Hold the lane, using no attempt, until code that can read it opens the store."""
+
+
+def decide(error: BaseException, attempt: int, retry: Retry) -> Restart | Park | AwaitCode:
+    """Decide on the failure of attempt number `attempt`, counted from 1."""
+    if isinstance(error, UnknownShape):
+        return AwaitCode()
+    if isinstance(error, Undeliverable | Rejected) or attempt >= retry.attempts:
+        return Park()
+    return Restart(retry.delay_after(attempt))
