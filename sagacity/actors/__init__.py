@@ -1,0 +1,1 @@
+"""Actors, and the dispatcher that runs their turns."""

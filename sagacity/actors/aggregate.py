@@ -1,0 +1,120 @@
+"""Aggregates: event-sourced state that decides on commands."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
+
+from sagacity.actors.behavior import Behavior, Identity, Setup
+from sagacity.actors.declarations import Handler, declared
+from sagacity.actors.fingerprints import fingerprint
+from sagacity.actors.notifications import read_rejection
+from sagacity.actors.outputs import effects_of, listed
+from sagacity.actors.state import EventSourced, Machine
+from sagacity.actors.turn import Context, Turn
+from sagacity.errors import DefinitionError, Undeliverable
+from sagacity.journal.catalog import Catalog
+from sagacity.journal.codec import Codec
+from sagacity.model import REJECTION, Cancel, Effects, Message, Schedule, Send, Start
+from sagacity.supervisor import Retry
+
+WATCHED_BYTES = 32 * 1024
+"""Larger state is checked for changes in place at snapshots, and not on every turn."""
+
+
+class Aggregate(EventSourced):
+    """Subclass as `class Account(Aggregate, domain="account")`."""
+
+    _identity: ClassVar[Identity]
+
+    def __init_subclass__(
+        cls,
+        domain: str | None = None,
+        version: object = None,
+        retry: Retry | None = None,
+        previous_names: Sequence[str] = (),
+    ) -> None:
+        super().__init_subclass__()
+        cls._identity = Identity(domain, previous_names, retry)
+        cls._version = version
+
+    @classmethod
+    def _behaviors(cls, setup: Setup) -> list[Behavior]:
+        return [Deciding(cls, cls._identity, setup)]
+
+
+class Deciding(Behavior):
+    """Runs the handlers of event-sourced state, and holds them to leaving it unchanged."""
+
+    kind = "aggregate"
+    machine: Machine
+
+    def __init__(self, cls: type[EventSourced], identity: Identity, setup: Setup) -> None:
+        super().__init__(cls, identity, setup)
+        self.machine = Machine(cls, setup.upcasters)
+        self.handlers = declared(cls, "handles")
+        self._refusals = declared(cls, "rejected")
+        codecs = [Codec(kind, kind.__name__) for kind in self.handlers]
+        self.commands = Catalog(cls.__name__, codecs, setup.upcasters)
+        self.fingerprint = fingerprint(self.machine.fingerprint, [each.shape for each in codecs])
+        self._mutable = bool(self.machine.layout.mutable)
+        for handler in (*self.handlers.values(), *self._refusals.values()):
+            self._check(handler)
+
+    def _check(self, handler: Handler) -> None:
+        if handler.extras not in ((), ("context",)):
+            raise DefinitionError(f"after the message, {handler.name} can take only a Context")
+        for kind in handler.returns:
+            known = kind in self.machine.events.by_class or kind in (Send, Start, Schedule, Cancel)
+            # A base class of events says nothing about which of them is returned.
+            if dataclasses.is_dataclass(kind) and not known and not kind.__subclasses__():  # type: ignore[union-attr]
+                raise DefinitionError(
+                    f"{handler.name} returns {kind.__name__}, but there is no @applies for it"  # type: ignore[union-attr]
+                )
+
+    def encode(self, value: object) -> tuple[str, bytes, Any]:
+        codec = self.commands.by_class.get(type(value))
+        if codec is None:
+            raise TypeError(
+                f"{self.commands.owner} has no handler for {type(value).__name__}; "
+                f"it handles {', '.join(self.commands.by_name) or 'nothing'}"
+            )
+        payload, copy = codec.encode(value)
+        return codec.name, payload, copy
+
+    def decode(self, message: Message) -> Any:
+        if message.kind == REJECTION:
+            return read_rejection(message.payload, self.registry)
+        return self.commands.decode(message.type, message.payload)
+
+    def turn(self, turn: Turn) -> Effects:
+        value = turn.value
+        if value is None:
+            value = self.decode(turn.message)
+        if turn.message.kind != REJECTION:
+            handler = self.handlers[type(value)]
+        elif type(value.command) in self._refusals:
+            handler = self._refusals[type(value.command)]
+        else:
+            command = type(value.command).__name__
+            raise Undeliverable(
+                f"{command} was refused ({value.code}: {value.reason}), and "
+                f"{self.commands.owner} has no @rejected handler for Rejection[{command}]"
+            )
+        return effects_of(self, turn, self._decide(handler, turn, value))
+
+    def _decide(self, handler: Handler, turn: Turn, value: Any) -> Iterable[Any]:
+        state = turn.state
+        before = state.__dict__.copy()
+        image = self.machine.image(state) if self._mutable and turn.watched else None
+        try:
+            if handler.extras:
+                context = Context(turn, self.registry.public_name)
+                return listed(handler.function(state, value, context))
+            return listed(handler.function(state, value))
+        finally:
+            if before != state.__dict__ or (image and image != self.machine.image(state)):
+                raise DefinitionError(
+                    f"{handler.name} changed state; return an event, and change it in @applies"
+                )
+            if image and len(image) > WATCHED_BYTES:
+                turn.watched = False

@@ -1,0 +1,111 @@
+"""What a caller is told about a command."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from sagacity.actors.behavior import Behavior
+from sagacity.actors.notifications import NOTIFICATION, read_rejection
+from sagacity.actors.registry import Registry
+from sagacity.errors import (
+    CommandIdConflict,
+    DeadLettered,
+    LimitExceeded,
+    Rejected,
+    SagacityError,
+    SequenceMismatch,
+)
+from sagacity.journal.packing import readable
+from sagacity.journal.records import DEAD, REJECTED, EventRow, Outcome, decode_message
+from sagacity.model import Message, StoredEvent, to_datetime
+
+_REFUSALS = {kind.CODE: kind for kind in (SequenceMismatch, LimitExceeded)}
+
+
+def stored_event(row: EventRow, registry: Registry, offset: int = 0) -> StoredEvent:
+    machine, sequence = registry.get(row.component).machine, row.sequence
+    data: Any = None
+    try:
+        if sequence is None and row.type == NOTIFICATION.name:
+            sequence = NOTIFICATION.decode(row.payload).source_event_sequence
+            data = read_rejection(row.payload, registry)
+        elif machine is not None:
+            data = machine.events.decode(row.type, row.payload)
+    except SagacityError:
+        pass  # A listing shows what it cannot type as plain data, with nothing left out.
+    return StoredEvent(
+        registry.public_name(row.component),
+        row.key,
+        sequence or 0,
+        row.type,
+        readable(row.payload) if data is None else data,
+        row.correlation_id,
+        row.causation_id,
+        to_datetime(row.at),
+        row.position + offset,
+    )
+
+
+class Receipt(Struct, frozen=True, eq=False):
+    """The proof that a command was accepted and is durable."""
+
+    command_id: str
+    correlation_id: str
+    next_sequence: int
+    _rows: Sequence[EventRow]
+    _offset: int
+    _registry: Registry
+
+    @property
+    def events(self) -> list[StoredEvent]:
+        return [stored_event(row, self._registry, self._offset) for row in self._rows]
+
+    @property
+    def position(self) -> int:
+        """The position of its last event in the journal, or 0 if it has none."""
+        return self._rows[-1].position + self._offset if self._rows else 0
+
+    def _identity(self) -> tuple[str, str, int, int]:
+        return self.command_id, self.correlation_id, self.next_sequence, self.position
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Receipt) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __repr__(self) -> str:
+        return (
+            f"Receipt(events={[event.data for event in self.events]}, "
+            f"next_sequence={self.next_sequence}, position={self.position}, "
+            f"correlation_id={self.correlation_id!r})"
+        )
+
+
+def conflict(behavior: Behavior, message: Message, outcome: Outcome) -> CommandIdConflict | None:
+    """The error for a repeated id, unless it came with the same command."""
+    try:
+        payload = outcome.payload
+        if outcome.status == DEAD:
+            payload = decode_message(payload).payload
+        first = replace(message, type=outcome.type, payload=payload)
+        if payload == message.payload or behavior.decode(first) == behavior.decode(message):
+            return None
+    except SagacityError:
+        pass  # A command that this code cannot read is not the one that it has just written.
+    return CommandIdConflict(
+        f"command id {message.id!r} was already used on {behavior.name}/{message.key} "
+        f"for a different command, a {outcome.type}"
+    )
+
+
+def failure(outcome: Outcome) -> SagacityError | None:
+    """The error that an outcome stands for, if it is not an acceptance."""
+    code, reason = outcome.code or "", outcome.reason or ""
+    if outcome.status == DEAD:
+        return DeadLettered(f"{outcome.type} is dead letter {code}: {reason}", code)
+    if outcome.status == REJECTED:
+        return _REFUSALS.get(code, Rejected)(reason, code)
+    return None

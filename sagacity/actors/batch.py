@@ -1,0 +1,162 @@
+"""One transaction: rounds of turns under the store's lock, and the replies that wait for it."""
+
+import time
+from typing import TYPE_CHECKING
+
+from sagacity.actors.answers import Receipt
+from sagacity.actors.intake import Intake
+from sagacity.actors.jobs import Shift
+from sagacity.actors.lanes import Entry, Lane
+from sagacity.actors.mailbox import Lanes
+from sagacity.actors.turns import Turns
+from sagacity.journal.reads import PAGE_BYTES
+from sagacity.journal.records import Changes
+from sagacity.journal.writes import Transaction
+from sagacity.model import ASK, TELL, Address
+from sagacity.observability.reports import TurnReport
+
+if TYPE_CHECKING:
+    from sagacity.actors.dispatcher import Dispatcher
+
+
+class Batch:
+    def __init__(self, dispatcher: "Dispatcher") -> None:
+        self._dispatcher = dispatcher
+        self._wiring = dispatcher.wiring
+        self.requests: Lanes = {}
+        self.shift = Shift()
+        self.changes = Changes()
+        """Those of the latest round."""
+        self.touched: list[Address] = []
+        self.write_started = 0.0
+        self._rounds: list[tuple[list[TurnReport], int]] = []
+        self._unanswered: list[tuple[Address, Entry]] = []
+        self._told: list[Entry] = []
+        self._interrupted: Lanes = {}
+        self._unvisited: Lanes = {}
+
+    def run(self, tx: Transaction) -> None:
+        """Run rounds, each taking up what the one before it sent, until a caller is waiting."""
+        dispatcher, wiring = self._dispatcher, self._wiring
+        parts = None if len(tx.parts) == wiring.store.partitions else tx.parts
+        self.requests = dispatcher.mailbox.take(parts, wiring.config.batch_size)
+        intake = Intake(wiring, self.requests)
+        if dispatcher.agenda.due <= tx.now or dispatcher.jobs.claims:
+            self.shift = dispatcher.jobs.shift(tx.parts, tx.now, hiring=dispatcher.is_working)
+        for address in (*self.shift.attended, *dispatcher.own_lanes()):
+            if wiring.store.partition(*address) in tx.parts:
+                intake.lane(address)
+        while self._round(tx, intake):
+            if self.requests or dispatcher.probation.batches_left or dispatcher.probation.marked:
+                break
+            if not wiring.pace.allows_round(len(self._rounds)):
+                break
+            intake = Intake(wiring, {})
+
+    def _round(self, tx: Transaction, intake: Intake) -> bool:
+        """Load, decide, write. Return whether any turn ran."""
+        dispatcher = self._dispatcher
+        turns = Turns(self._wiring, dispatcher.directory, tx, dispatcher.refused)
+        self.changes = changes = turns.changes
+        if dispatcher.is_working and dispatcher.agenda.due <= tx.now:
+            dispatcher.agenda.gather(tx, intake, changes, can_work=self.shift.free > 0)
+        intake.load_stored(tx)
+        turns.set_timers = intake.load_outcomes(tx)
+        lanes = list(intake.lanes.values())
+        self.touched += intake.lanes
+        dispatcher.directory.activate(tx.session, lanes, tx.now)
+
+        for group in self._wiring.pace.arrange(lanes[: intake.asked], lanes[intake.asked :]):
+            self._wiring.pace.begin_slice()
+            for lane in group:
+                if lane.behavior.job_size:
+                    dispatcher.jobs.work(turns, lane, self.shift)
+                else:
+                    self._run(turns, lane)
+        dispatcher.running = None
+        for lane in lanes:
+            if lane.done < len(lane.entries) or lane.loaded or lane.beyond:
+                self._settle(lane, changes, tx.now)
+
+        self.write_started = time.perf_counter()
+        self._rounds.append((turns.reports, tx.write(changes)))
+        every = self._wiring.config.snapshot_every
+        actors = (lane.actor for lane in lanes if lane.actor and lane.actor.state)
+        dispatcher.directory.snapshot(
+            tx, [a for a in actors if a.state.next_sequence - a.saved >= every]
+        )
+        if (
+            changes.queued
+            or changes.amended
+            or changes.timers
+            or changes.verdicts
+            or changes.cursors
+        ):
+            dispatcher.agenda.due = 0
+        dispatcher.agenda.note_events(changes.events, tx.now)
+        return bool(turns.reports or changes.consumed)
+
+    def _run(self, turns: Turns, lane: Lane) -> None:
+        dispatcher, pace = self._dispatcher, self._wiring.pace
+        if lane.behavior.kind == "absent":
+            return
+        for entry in lane.runnable():
+            message = entry.message
+            is_repeat = lane.outcomes is not None and message.id in lane.outcomes
+            if entry.reply is not None and message.kind == TELL and not is_repeat:
+                return  # Its caller waits for it to be stored, and not for its handler.
+            if turns.size > PAGE_BYTES or not pace.allows_turn():
+                return
+            if entry.reply is None and not dispatcher.probation.admits(lane, turns.now):
+                return
+            dispatcher.running = message
+            reported = len(turns.reports)
+            goes_on = turns.take(lane, entry)
+            pace.turn_ended(lane)
+            is_consumed = entry.reply is not None and entry.row is None
+            if is_consumed and (is_repeat or turns.reports[reported].reply is None):
+                self._unanswered.append((lane.address, entry))
+            if not goes_on:
+                return
+
+    def _settle(self, lane: Lane, changes: Changes, now: int) -> None:
+        """Store what did not run, except asks that only ran out of time: those are put back."""
+        left = lane.entries[lane.done :]
+        kept = len(lane.entries)
+        if left and not lane.is_backed_up() and left[0].reply and left[0].message.kind == ASK:
+            (self._interrupted if lane.done else self._unvisited)[lane.address] = left
+            kept, left = lane.done, []
+        for entry in left:
+            if entry.reply is None:
+                continue
+            if entry.message.kind == TELL and entry.message.id not in (lane.outcomes or ()):
+                self._told.append(entry)
+            else:
+                self._unanswered.append((lane.address, entry))
+        lane.settle(changes, now, kept)
+
+    def reports(self) -> list[TurnReport]:
+        return [report for reports, _ in self._rounds for report in reports]
+
+    def release(self) -> None:
+        """The batch has committed: tell the callers."""
+        dispatcher, registry = self._dispatcher, self._wiring.registry
+        for lanes, first in ((self._unvisited, True), (self._interrupted, False)):
+            if lanes:
+                dispatcher.mailbox.restore(lanes, first=first)
+        for address, entry in self._unanswered:
+            dispatcher.watches.add_ask(address, entry)
+        self.requests = {}
+        for reports, offset in self._rounds:
+            for report in reports:
+                if report.reply is None:
+                    continue
+                if report.error is not None:
+                    report.reply.fail(report.error)
+                    continue
+                ids = report.message.id, report.message.correlation_id
+                report.reply.set(
+                    Receipt(*ids, report.next_sequence, report.events, offset, registry)
+                )
+        for entry in self._told:
+            entry.reply.set(None)

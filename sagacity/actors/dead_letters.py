@@ -1,0 +1,119 @@
+"""The dead-letter actors, one for each domain.
+
+A letter is filed in the commit of the turn that failed. What an operator then decides is a
+command to the domain's actor, whose events are the audit record.
+"""
+
+import traceback
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from sagacity import limits
+from sagacity.actors.aggregate import Aggregate, Deciding
+from sagacity.actors.behavior import Behavior, Setup
+from sagacity.actors.declarations import applies, handles
+from sagacity.actors.lanes import Lane
+from sagacity.actors.turn import Turn
+from sagacity.errors import Rejected
+from sagacity.journal.records import LetterRow, encode_message
+from sagacity.model import ASK, TELL, Effects, Message, Parked
+
+
+def describe(error: BaseException) -> tuple[str, str]:
+    """An error's line and its traceback, fit to store whatever its text holds."""
+    summary = traceback.TracebackException.from_exception(error)
+    name, text = type(error).__name__, str(summary)
+    if isinstance(error, Rejected):
+        name = f"Rejected ({error.code})"
+    return (
+        limits.storable_text(f"{name}: {text}" if text else name),
+        limits.storable_text("".join(summary.format()), limits.TRACEBACK_CHARACTERS),
+    )
+
+
+def renewed(message: Message, id: str) -> Message:
+    return replace(message, id=id, cause=message.id)
+
+
+def letter(lane: Lane, parked: Parked, id: str, now: int, *, holds: bool) -> LetterRow:
+    message = parked.message
+    # Nobody waits for a replay's answer, and it starts with all of its attempts and hops.
+    kind = TELL if message.kind == ASK else message.kind
+    fresh = replace(message, kind=kind, attempts=0, first_failed=0, starts=0, hops=0)
+    return LetterRow(
+        id,
+        lane.part,
+        *lane.behavior.subject(message),
+        *lane.address,
+        message.id,
+        message.type,
+        message.correlation_id,
+        int(holds),
+        parked.error,
+        parked.traceback,
+        max(message.attempts, 1),
+        message.first_failed or now,
+        now,
+        encode_message(fresh),
+    )
+
+
+@dataclass(frozen=True)
+class Verdict:
+    letter_id: str
+    component: str
+    root: str
+    message_id: str
+    message_type: str
+    error: str
+
+
+@dataclass(frozen=True)
+class ReplayLetter(Verdict):
+    pass
+
+
+@dataclass(frozen=True)
+class DiscardLetter(Verdict):
+    pass
+
+
+@dataclass(frozen=True)
+class LetterReplayed(Verdict):
+    pass
+
+
+@dataclass(frozen=True)
+class LetterDiscarded(Verdict):
+    pass
+
+
+class DeadLetterQueue(Aggregate, domain="sagacity.dlq"):
+    """Its root is the domain. A verdict's command id names the letter, so each has only one."""
+
+    resolved: int = 0
+
+    @handles
+    def replay(self, command: ReplayLetter) -> LetterReplayed:
+        return LetterReplayed(**vars(command))
+
+    @handles
+    def discard(self, command: DiscardLetter) -> LetterDiscarded:
+        return LetterDiscarded(**vars(command))
+
+    @applies
+    def count(self, event: LetterReplayed | LetterDiscarded) -> None:
+        self.resolved += 1
+
+    @classmethod
+    def _behaviors(cls, setup: Setup) -> list[Behavior]:
+        return [_Judging(cls, cls._identity, setup)]
+
+
+class _Judging(Deciding):
+    def turn(self, turn: Turn) -> Effects:
+        turn.value = verdict = turn.value or self.decode(turn.message)
+        effects = super().turn(turn)
+        effects.verdict = verdict.letter_id, isinstance(verdict, DiscardLetter)
+        return effects

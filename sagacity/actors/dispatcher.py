@@ -1,0 +1,208 @@
+"""The dispatcher: lock, decide, commit, reply. It has no thread; a host calls `step`."""
+
+import contextvars
+import time
+from collections import deque
+
+from sagacity.actors.agenda import Agenda
+from sagacity.actors.batch import Batch
+from sagacity.actors.directory import Directory
+from sagacity.actors.futures import in_turn
+from sagacity.actors.jobs import Jobs
+from sagacity.actors.mailbox import Lanes, Mailbox
+from sagacity.actors.probation import Probation
+from sagacity.actors.turns import Refused
+from sagacity.actors.watches import Watches
+from sagacity.actors.wiring import Wiring
+from sagacity.errors import StoreUnavailable, WriteRefused
+from sagacity.journal.records import Heads
+from sagacity.journal.writes import Transaction
+from sagacity.model import NEVER, SECOND, Address, Message
+from sagacity.observability.reports import BatchReport
+from sagacity.supervisor import Retry
+
+_OUTAGE_BACKOFF = Retry(delay=0.01, max_delay=1.0)
+
+
+class Dispatcher:
+    def __init__(self, wiring: Wiring) -> None:
+        self.wiring = wiring
+        self.mailbox = Mailbox(wiring.config, wiring.store.partition)
+        self.directory = Directory(wiring)
+        self.agenda = Agenda(wiring)
+        self.jobs = Jobs(wiring)
+        self.watches = Watches(wiring.registry)
+        self.probation = Probation(wiring.new_id(), active=wiring.background)
+        self.is_working = wiring.background
+        """Whether it takes up the store's work, or only its own callers'."""
+        self.heads = Heads([-1] * wiring.store.partitions, [0] * wiring.store.partitions, False)
+        self.refused: Refused = {}
+        self.running: Message | None = None
+        self.to_evict: deque[Address] = deque()
+        self.batch: Batch | None = None
+        self._next_look = 0
+        self._failures = 0
+        self._failing_since = 0
+        self._paused_until = 0
+
+    def step(self) -> bool:
+        """Run one batch, if there is work for one, and return whether there was."""
+        # In an empty context, a turn cannot see its caller's variables or change them.
+        return contextvars.Context().run(self._step)
+
+    def _step(self) -> bool:
+        in_turn.set(True)
+        store = self.wiring.store
+        if store.now() < self._paused_until:
+            return False
+        self.batch = batch = Batch(self)
+        try:
+            if wanted := self._find_work():
+                with store.transaction(wanted) as tx:
+                    self._notice(tx.heads)
+                    batch.run(tx)
+                self._committed(batch, tx)
+            self._tidy()
+        except BaseException as error:
+            self._recover(batch, error)
+            if self.wiring.host.is_interrupt(error):
+                raise
+            return False
+        finally:
+            self.batch = self.running = None
+        self._failures = 0
+        return bool(wanted)
+
+    def _find_work(self) -> set[int]:
+        """The partitions to lock. Actors that are about to be needed are loaded first."""
+        store, now = self.wiring.store, self.wiring.store.now()
+        while self.to_evict:
+            self.directory.drop(self.to_evict.popleft())
+        if self.watches.awaits_background():
+            self.agenda.due = 0
+        addresses = self.mailbox.addresses()
+        self.directory.warm(addresses)
+        if store.partitions == 1 and addresses and self.agenda.due > now:
+            return {0}
+        parts = {store.partition(*address) for address in (*addresses, *self.probation.marked)}
+        parts.update(claim.part for claim in self.jobs.needing(now))
+        if now >= min(self._next_look, self.agenda.due):
+            self._next_look = now + int(self.wiring.config.poll_interval * SECOND)
+            with store.read() as session:
+                self._notice(session.heads())
+                if not self.is_working:
+                    self.agenda.due = NEVER
+                    parts.update(store.partition(*address) for address in self.watches.asks)
+                elif self.agenda.due <= now:
+                    parts |= self.agenda.survey(
+                        session, self.heads, now, can_work=self.jobs.free() > 0
+                    )
+        if not parts:
+            self.probation.batches_left = 0
+        return parts
+
+    def own_lanes(self) -> list[Address]:
+        """Lanes for the next batch that polling would not find."""
+        marked = self.probation.next_batch()
+        return marked if self.is_working else [*marked, *self.watches.asks]
+
+    def _notice(self, heads: Heads) -> None:
+        """Take in what other processes have committed."""
+        if heads.versions != self.heads.versions:
+            for part, version in enumerate(heads.versions):
+                if version != self.heads.versions[part]:
+                    self.directory.doubt(part)
+            self.agenda.due = 0
+            self.watches.touch()
+        self.heads = Heads(heads.versions[:], heads.positions[:], heads.backlog)
+
+    def look_again(self) -> None:
+        """Have the next step ask the store for news. Any thread may call this."""
+        self._next_look = 0
+
+    def _committed(self, batch: Batch, tx: Transaction) -> None:
+        committed = time.perf_counter()
+        self.heads, self.refused = tx.heads, {}
+        if batch.shift.attended or batch.shift.reported or self.jobs.claims:
+            self.agenda.due = 0
+        self.jobs.commit(batch.shift)
+        if reports := batch.reports():
+            gauges = len(self.directory), self.mailbox.depth
+            report = BatchReport(reports, tx.now, batch.write_started, committed, *gauges)
+            self.wiring.telemetry.committed(report)
+        batch.release()
+        self.watches.touch(batch.touched)
+
+    def _tidy(self) -> None:
+        store = self.wiring.store
+        self.mailbox.admit_waiting()
+        self.directory.evict(store.now())
+        for follower in self.wiring.host.followers:
+            follower.follow(self.heads.positions)
+        if self.watches.needs_check():
+            with store.read() as session:
+                self.watches.check(self, session)
+
+    def _recover(self, batch: Batch, error: BaseException) -> None:
+        """The batch may or may not have committed. Forget what it did, and go by the ids."""
+        for address in batch.touched:
+            self.directory.drop(address)
+        self.heads.versions = [-1] * len(self.heads.versions)
+        self.agenda.forget()
+        self.jobs.abort(batch.shift)
+        for entries in batch.requests.values():
+            for entry in entries:
+                entry.row = entry.value = None
+                entry.message.attempts = entry.message.first_failed = 0
+                entry.reply.is_new = False
+                entry.reply.in_doubt |= bool(batch.write_started)
+        self.mailbox.restore(batch.requests, first=True)
+        if not (self.wiring.host.is_interrupt(error) or self._blame(batch, error)):
+            self._pause(error)
+
+    def _blame(self, batch: Batch, error: BaseException) -> bool:
+        """Find the turns whose rows the store refuses, so that they fail and others go on."""
+        if not isinstance(error, WriteRefused):
+            return False
+        try:
+            with self.wiring.store.transaction() as tx:
+                refused = tx.refused(batch.changes)
+        except StoreUnavailable:
+            return False
+        is_news = not refused.keys() <= self.refused.keys()
+        self.refused = {**self.refused, **refused}
+        return is_news
+
+    def _pause(self, error: BaseException) -> None:
+        """Back off from a failing store, which costs no message an attempt."""
+        now = self.wiring.store.now()
+        if not self._failures:
+            self._failing_since = now
+            self.wiring.telemetry.trouble("store_unavailable", error)
+        self._failures += 1
+        self._paused_until = now + int(_OUTAGE_BACKOFF.delay_after(self._failures) * SECOND)
+        if now - self._failing_since >= self.wiring.config.outage_wait * SECOND:
+            self.give_up(
+                error if isinstance(error, StoreUnavailable) else StoreUnavailable(repr(error))
+            )
+
+    def give_up(self, error: Exception) -> None:
+        """Tell everyone who waits that no answer is coming."""
+        queued: Lanes = self.mailbox.take(None, NEVER)
+        for entries in queued.values():
+            for entry in entries:
+                entry.reply.fail(entry.reply.unknown(str(error)) if entry.reply.in_doubt else error)
+        self.mailbox.admit_waiting()
+        self.watches.give_up(error)
+
+    def has_work(self) -> bool:
+        """Whether another step would find something that is known of already."""
+        waiting = self.mailbox.depth or self.probation.marked
+        return bool(waiting or (self.is_working and self.agenda.due <= self.wiring.store.now()))
+
+    def next_time(self) -> int:
+        """When `step` is next worth calling, if nothing arrives before."""
+        times = [self._next_look, self.jobs.next_time(), self.agenda.due]
+        if self.mailbox.depth or self.probation.marked:
+            times.append(0)
+        return max(min(times), self._paused_until)

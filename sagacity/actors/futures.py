@@ -1,0 +1,187 @@
+"""A pykka future that can be awaited without blocking the event loop."""
+
+import asyncio
+import contextlib
+import contextvars
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator
+from typing import Any, TypeVar
+
+import pykka
+
+from sagacity.errors import UsageError, WaitTimeout
+
+T = TypeVar("T")
+
+in_turn: contextvars.ContextVar[bool] = contextvars.ContextVar("in_turn", default=False)
+
+
+def refuse_in_turn() -> None:
+    if in_turn.get():
+        raise UsageError(
+            "a handler cannot call the runtime: it would wait for its own turn. "
+            "Return an event, and let a saga send the command"
+        )
+
+
+class Waiter:
+    """How a caller waits for a future: here, on real threads and the real clock."""
+
+    def __init__(self) -> None:
+        self._wakeups: dict[asyncio.AbstractEventLoop, deque[asyncio.Future[None]]] = {}
+        self._wakeups_lock = threading.Lock()
+
+    def clock(self) -> float:
+        return time.monotonic()
+
+    def block(self, future: "Future[Any]", timeout: float | None) -> None:
+        refuse_in_turn()
+        gate = threading.Lock()
+        gate.acquire()
+        future.when_done(gate.release)
+        gate.acquire(timeout=-1 if timeout is None else min(timeout, threading.TIMEOUT_MAX))
+
+    def suspend(self, future: "Future[Any]", timeout: float | None) -> Generator[Any, None, None]:
+        loop = asyncio.get_running_loop()
+        gate = loop.create_future()
+        future.when_done(lambda: self._wake_loop(loop, gate))
+        alarm = None if timeout is None else loop.call_later(timeout, _open, gate)
+        try:
+            yield from gate
+        finally:
+            if alarm is not None:
+                alarm.cancel()
+
+    def _wake_loop(self, loop: asyncio.AbstractEventLoop, gate: asyncio.Future[None]) -> None:
+        """Wake a loop once for a whole batch of replies: each wake-up is a system call."""
+        with self._wakeups_lock:
+            gates = self._wakeups.setdefault(loop, deque())
+            gates.append(gate)
+            if len(gates) > 1:
+                return
+        try:
+            loop.call_soon_threadsafe(self._open_gates, loop)
+        except RuntimeError:  # The loop has closed, and nobody waits any more.
+            self._wakeups.pop(loop, None)
+
+    def _open_gates(self, loop: asyncio.AbstractEventLoop) -> None:
+        with self._wakeups_lock:
+            gates = self._wakeups.pop(loop)
+        for gate in gates:
+            _open(gate)
+
+
+def _open(gate: asyncio.Future[None]) -> None:
+    if not gate.done():
+        gate.set_result(None)
+
+
+class Future(pykka.Future[T]):
+    """The result of a call made with `block=False`: `get()` it, or await it."""
+
+    _get_hook: Any = None
+    done = False
+    deadline: float | None = None
+    why = "no answer has come"
+    _value: Any = None
+    error: BaseException | None = None
+
+    def __init__(self, waiter: Waiter | None = None, timeout: float | None = None) -> None:
+        self._waiter = waiter or Waiter()
+        self._callbacks: list[Callable[[], object]] = []
+        if timeout is not None:
+            self.deadline = self._waiter.clock() + timeout
+
+    def timed_out(self) -> BaseException:
+        """The error for a wait that ran out of time."""
+        return WaitTimeout(f"the wait ran out of time: {self.why}")
+
+    def is_overdue(self) -> bool:
+        return self.deadline is not None and self._waiter.clock() >= self.deadline
+
+    def set(self, value: T | None = None) -> None:
+        if not self.done:
+            self._value, self.done = value, True
+            if self._callbacks:
+                self._notify()
+
+    def fail(self, error: BaseException) -> None:
+        if not self.done:
+            self.error = error
+            self.set()
+
+    def set_exception(self, exc_info: Any = None) -> None:
+        self.fail((exc_info or sys.exc_info())[1])  # type: ignore[arg-type]
+
+    def set_get_hook(self, func: Callable[[float | None], T]) -> None:
+        pykka.Future.__init__(self)
+        self._get_hook = func
+
+    def when_done(self, callback: Callable[[], object]) -> None:
+        """Call `callback` once, on the thread that sets the result or else on this one."""
+        self._callbacks.append(callback)
+        if self.done:
+            self._notify()
+
+    def _notify(self) -> None:
+        # Two threads may be here at once; `pop` gives each callback to one of them.
+        with contextlib.suppress(IndexError):
+            while True:
+                self._callbacks.pop()()
+
+    def get(self, *, timeout: float | None = None) -> T:
+        if not self.done:
+            if self._get_hook is not None:
+                return super().get(timeout=timeout)
+            self._waiter.block(self, self._remaining(timeout))
+        return self._result()
+
+    def __await__(self) -> Generator[Any, None, T]:
+        if self._get_hook is not None:  # From pykka's `map`, `join` and the like, which block.
+            return (yield from asyncio.to_thread(self.get).__await__())
+        if not self.done:
+            yield from self._waiter.suspend(self, self._remaining(None))
+        return self._result()
+
+    __iter__ = __await__
+
+    def _remaining(self, timeout: float | None) -> float | None:
+        if self.deadline is not None:
+            left = self.deadline - self._waiter.clock()
+            timeout = left if timeout is None else min(left, timeout)
+        return None if timeout is None else max(timeout, 0)
+
+    def _result(self) -> T:
+        if not self.done:
+            raise self.timed_out()
+        if self.error is not None:
+            raise self.error
+        value: T = self._value
+        return value
+
+    def then(self, change: Callable[[T], Any]) -> "Future[Any]":
+        """A future of the changed result, with this one's deadline and errors."""
+        changed: Future[Any] = Future(self._waiter)
+        changed.deadline = self.deadline
+        changed.timed_out = self.timed_out  # type: ignore[method-assign]
+        changed.follow(self, lambda done: change(done.get()))
+        return changed
+
+    def follow(self, other: "Future[Any]", change: Callable[["Future[Any]"], Any]) -> None:
+        """Take the result of `change(other)` once `other` is done; that may be another future."""
+
+        def settle() -> None:
+            try:
+                result = change(other)
+            except Exception as error:
+                self.fail(error)
+            else:
+                if isinstance(result, Future):
+                    self.follow(result, Future.get)
+                else:
+                    self.set(result)
+
+        other.when_done(settle)

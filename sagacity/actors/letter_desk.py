@@ -1,0 +1,162 @@
+"""Listing, replaying and discarding dead letters."""
+
+import builtins
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import islice
+from typing import Any, Literal, TypedDict, Unpack, overload
+
+from sagacity.actors.dead_letters import DeadLetterQueue, DiscardLetter, ReplayLetter, Verdict
+from sagacity.actors.futures import Future
+from sagacity.actors.host import Host
+from sagacity.actors.intake import readable_message
+from sagacity.actors.refs import submit
+from sagacity.errors import CommandIdConflict, SagacityError
+from sagacity.journal.packing import readable
+from sagacity.journal.records import LetterRow
+from sagacity.journal.reports import Conditions
+from sagacity.model import ASK, DeadLetter, to_datetime, to_micros
+
+_PAGE = 200
+
+
+class Filters(TypedDict, total=False):
+    domain: str | None
+    component: str | None
+    correlation_id: str | None
+    before: datetime | None
+    """Letters that last failed before this time."""
+
+
+class DeadLetters:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    @overload
+    def list(
+        self, id: str | None = None, *, block: Literal[True] = True, **filters: Unpack[Filters]
+    ) -> builtins.list[DeadLetter]: ...
+    @overload
+    def list(
+        self, id: str | None = None, *, block: Literal[False], **filters: Unpack[Filters]
+    ) -> Future[builtins.list[DeadLetter]]: ...
+    def list(self, id: str | None = None, *, block: bool = True, **filters: Unpack[Filters]) -> Any:
+        """The letters that match every filter, oldest first."""
+        return self._host.perform(lambda: [*self.scan(id, **filters)], block, None)
+
+    def scan(
+        self, id: str | None = None, *, after: str = "", **filters: Unpack[Filters]
+    ) -> Iterator[DeadLetter]:
+        """As `list`, but lazily, and from the letter after the id `after`."""
+        return (self._letter(*each) for each in self._rows(id, filters, after))
+
+    @overload
+    def replay(
+        self, id: str | None = None, *, block: Literal[True] = True, **filters: Unpack[Filters]
+    ) -> int: ...
+    @overload
+    def replay(
+        self, id: str | None = None, *, block: Literal[False], **filters: Unpack[Filters]
+    ) -> Future[int]: ...
+    def replay(
+        self, id: str | None = None, *, block: bool = True, **filters: Unpack[Filters]
+    ) -> Any:
+        """Deliver the matching letters again, with fresh attempts. Gives their number."""
+        return self._host.perform(lambda: self._judge(ReplayLetter, id, filters), block, None)
+
+    @overload
+    def discard(
+        self, id: str | None = None, *, block: Literal[True] = True, **filters: Unpack[Filters]
+    ) -> int: ...
+    @overload
+    def discard(
+        self, id: str | None = None, *, block: Literal[False], **filters: Unpack[Filters]
+    ) -> Future[int]: ...
+    def discard(
+        self, id: str | None = None, *, block: bool = True, **filters: Unpack[Filters]
+    ) -> Any:
+        """Give up on the matching letters. A saga's command comes back to it as refused."""
+        if id is None and all(value is None for value in filters.values()):
+            raise TypeError(
+                "discard needs an id or a filter; for all, pass before=datetime.now(UTC)"
+            )
+        return self._host.perform(lambda: self._judge(DiscardLetter, id, filters), block, None)
+
+    def _rows(
+        self, id: str | None, filters: Filters, after: str = ""
+    ) -> Iterator[tuple[LetterRow, int]]:
+        if unknown := filters.keys() - Filters.__annotations__.keys():
+            raise TypeError(
+                f"{min(unknown)} is not a filter: id, {', '.join(Filters.__annotations__)}"
+            )
+        stored = self._host.registry.stored_name
+        domain, component, before = map(filters.get, ("domain", "component", "before"))
+        conditions: Conditions = {
+            "l.id = ?": id,
+            "l.domain = ?": domain and stored(str(domain)),
+            "l.component = ?": component and stored(str(component)),
+            "l.correlation_id = ?": filters.get("correlation_id"),
+            "l.last_failed < ?": before and to_micros(before),  # type: ignore[arg-type]
+        }
+        while True:
+            self._host.check()
+            with self._host.store.read() as session:
+                page = session.letters({**conditions, "l.id > ?": after}, _PAGE)
+            yield from page
+            if len(page) < _PAGE:
+                return
+            after = page[-1][0].id
+
+    def _letter(self, row: LetterRow, waiting: int) -> DeadLetter:
+        registry = self._host.registry
+        message = readable_message(row.component, row.key, row.body)
+        try:
+            payload = registry.get(row.component).decode(message)
+        except SagacityError:
+            payload = readable(message.payload)
+        return DeadLetter(
+            id=row.id,
+            domain=registry.public_name(row.domain),
+            root=row.root,
+            component=registry.public_name(row.component),
+            event_type=row.type,
+            correlation_id=row.correlation_id,
+            error=row.error,
+            traceback=row.traceback,
+            attempts=row.attempts,
+            first_failed=to_datetime(row.first_failed),
+            last_failed=to_datetime(row.last_failed),
+            payload=payload,
+            waiting=waiting,
+        )
+
+    def _judge(self, kind: type[Verdict], id: str | None, filters: Filters) -> int:
+        host = self._host
+        queue = host.registry.of(DeadLetterQueue)
+
+        def send(domain: str, correlation_id: str, verdict: Verdict) -> Any:
+            encoded = queue.encode(verdict)
+            return submit(
+                host, queue, domain, ASK, encoded, False, None, verdict.letter_id, correlation_id
+            )
+
+        # All are listed first: a replay that fails again is a new letter, and not for this call.
+        verdicts = iter(
+            [
+                (
+                    r.domain,
+                    r.correlation_id,
+                    kind(r.id, r.component, r.root, r.message_id, r.type, r.error),
+                )
+                for r, _ in self._rows(id, filters)
+            ]
+        )
+        count = 0
+        while answers := [send(*each) for each in islice(verdicts, _PAGE)]:
+            for answer in answers:
+                try:
+                    answer.get()
+                except CommandIdConflict:
+                    continue  # Someone else has just given it the other verdict.
+                count += 1
+        return count

@@ -1,0 +1,130 @@
+"""Projectors: read models, built from events by jobs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar, overload
+
+from sagacity.actors.behavior import Behavior, Identity, Job, Report, Setup
+from sagacity.actors.declarations import declared
+from sagacity.actors.fingerprints import fingerprint
+from sagacity.actors.host import Host
+from sagacity.actors.keys import Key, key_of
+from sagacity.actors.subscriptions import Subscriber
+from sagacity.actors.turn import Context, Turn
+from sagacity.errors import DefinitionError, UnknownShape
+from sagacity.journal.records import EventRow
+from sagacity.model import SIGNAL, Effects, Message
+from sagacity.observability.telemetry import Telemetry
+from sagacity.supervisor import Retry
+
+T = TypeVar("T")
+
+RESET = "Reset"
+
+
+@dataclass(frozen=True)
+class _Options:
+    identity: Identity
+    sources: Sequence[type]
+    key: Key | None
+    durable: bool
+
+
+class Projector:
+    """Subclass as `class Balances(Projector, name="balances", sources=[Account])`.
+
+    The runtime makes one instance. Its handlers run on a worker and may do I/O.
+    """
+
+    _options: ClassVar[_Options]
+    _setup: Setup
+
+    def __init_subclass__(
+        cls,
+        name: str | None = None,
+        sources: Sequence[type] = (),
+        key: Key | None = None,
+        durable: bool = True,
+        retry: Retry | None = None,
+        previous_names: Sequence[str] = (),
+    ) -> None:
+        super().__init_subclass__()
+        cls._options = _Options(Identity(name, previous_names, retry), sources, key, durable)
+
+    def reset(self) -> None:
+        """Empty the read model, before a rebuild and before each replay into memory."""
+
+    @overload
+    def resolve(self, service: type[T]) -> T: ...
+    @overload
+    def resolve(self, service: Any) -> Any: ...
+    def resolve(self, service: Any) -> Any:
+        """One of `Runtime(services=)`, by name or by type."""
+        return self._setup.resolve(service)
+
+    @classmethod
+    def _behaviors(cls, setup: Setup) -> list[Behavior]:
+        return [(Projecting if cls._options.durable else ProjectingInMemory)(cls, setup)]
+
+
+class Projecting(Subscriber):
+    kind = "projector"
+    job_size = 256
+
+    def __init__(self, cls: type[Projector], setup: Setup) -> None:
+        super().__init__(cls, cls._options.identity, setup)
+        self._cls = cls
+        self._handlers = declared(cls, "handles")
+        self.followed, self.subscribed = cls._options.sources, self._handlers
+        self.fingerprint = fingerprint(cls)
+        for handler in self._handlers.values():
+            if handler.extras not in ((), ("context",)):
+                raise DefinitionError(f"after the event, {handler.name} can take only a Context")
+        self.instance = self.new_instance()
+
+    def new_instance(self) -> Projector:
+        instance = self._cls.__new__(self._cls)
+        instance._setup = self.setup
+        instance.__init__()  # type: ignore[misc]
+        return instance
+
+    def route(self, event: EventRow) -> str:
+        key = self._cls._options.key
+        try:
+            return "" if key is None else key_of(self, key, event)
+        except UnknownShape:
+            raise
+        except Exception:
+            return ""  # The event still reaches its handler, in a lane of such events.
+
+    def project(self, instance: Projector, message: Message, telemetry: Telemetry) -> None:
+        event = self.decode(message)
+        if handler := self._handlers.get(type(event)):
+            context = Context(Turn(message, message.at), self.registry.public_name)
+            with telemetry.job(message):
+                handler.function(instance, event, *[context][: len(handler.extras)])
+
+    def job(self, messages: Sequence[Message], host: Host) -> Job:
+        if messages[0].kind == SIGNAL:
+            return Job(
+                lambda holds: self.instance.reset(),
+                lambda _, error: (
+                    Report(0, error=error) if error else Report(1, Effects(rewind=True))
+                ),
+            )
+        done = 0
+
+        def call(holds: Callable[[], bool]) -> None:
+            nonlocal done
+            while done < len(messages) and holds():
+                self.project(self.instance, messages[done], host.telemetry)
+                done += 1
+
+        return Job(call, lambda _, error: Report(done, error=error))
+
+    def discarded(self, turn: Turn) -> Effects:
+        return Effects(rewind=turn.message.kind == SIGNAL)
+
+
+class ProjectingInMemory(Projecting):
+    kind = "memory projector"

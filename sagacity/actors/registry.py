@@ -1,0 +1,120 @@
+"""The components of one runtime, and the names that the store knows them by."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from sagacity.actors.behavior import Behavior, Identity, Setup
+from sagacity.actors.fingerprints import fingerprint
+from sagacity.errors import DefinitionError
+from sagacity.journal.catalog import Upcaster
+from sagacity.journal.records import Changes
+from sagacity.journal.store import Store
+from sagacity.journal.writes import Session, Transaction
+
+
+class Registry:
+    def __init__(self, components: Iterable[Any], setup: Setup) -> None:
+        components = list(components)
+        upcasters = [each for each in components if isinstance(each, Upcaster)]
+        self.setup = replace(setup, upcasters=upcasters)
+        self.behaviors: list[Behavior] = []
+        self._by_definition: dict[int, Behavior] = {}
+        for component in components:
+            if isinstance(component, Upcaster):
+                continue
+            if not hasattr(component, "_behaviors"):
+                raise DefinitionError(
+                    f"{component!r} is not a component: an Aggregate, Saga, ProcessManager or "
+                    "Projector class, an EventRouter, a workflow or an upcaster"
+                )
+            behaviors = component._behaviors(self.setup)
+            self._by_definition[id(component)] = behaviors[0]
+            self.behaviors += behaviors
+        self._public: dict[str, str] = {}
+        self._stored: dict[str, str] = {}
+        self._index()
+        # The hold that this code puts on a lane which it cannot read.
+        self.hold = f"code:{fingerprint(sorted(each.fingerprint for each in self.behaviors))}"
+
+    def _index(self) -> None:
+        self.by_stored: dict[str, Behavior] = {}
+        for behavior in self.behaviors:
+            if self.by_stored.setdefault(behavior.stored, behavior) is not behavior:
+                raise DefinitionError(
+                    f"two components are, or once were, named {behavior.stored!r}; rename one"
+                )
+        for behavior in self.behaviors:
+            behavior.link(self)
+        self.running = [each for each in self.behaviors if each.kind != "memory projector"]
+        self.subscribers = [each for each in self.running if each.sources]
+
+    def of(self, definition: object) -> Behavior:
+        behavior = self._by_definition.get(id(definition))
+        if behavior is None:
+            label = getattr(definition, "__name__", repr(definition))
+            raise DefinitionError(f"{label} is not among the components; add it to Runtime([...])")
+        return behavior
+
+    def get(self, stored: str) -> Behavior:
+        """The behavior under a stored name, or one that can do nothing."""
+        return self.by_stored.get(stored) or Behavior(None, Identity(stored), self.setup)
+
+    def public_name(self, stored: str) -> str:
+        return self._public.get(stored, stored)
+
+    def stored_name(self, name: str) -> str:
+        return self._stored.get(name, name)
+
+    def adopt_names(self, session: Session) -> list[tuple[str, str, str, int]]:
+        """Take up the store's names, and return the rows that it lacks.
+
+        A renamed component keeps its first name in the store, so no row moves and old and new
+        code can run side by side.
+        """
+        known = {row[0]: tuple(row) for row in session.components()}
+        rows = dict(known)
+        for behavior in self.running:
+            behavior.stored = self._first_name(behavior, known)
+            if behavior.name not in known:
+                for name, stored, kind, _ in known.values():
+                    if stored == behavior.stored:
+                        rows[name] = name, stored, kind, 0
+                rows[behavior.name] = behavior.name, behavior.stored, behavior.kind, 1
+        self._stored = {name: stored for name, stored, _, _ in rows.values()}
+        self._public = {stored: name for name, stored, _, current in rows.values() if current}
+        self._public |= {each.stored: each.name for each in self.behaviors}
+        self._index()
+        return [row for name, row in rows.items() if known.get(name) != row]
+
+    def _first_name(self, behavior: Behavior, known: dict[str, tuple[Any, ...]]) -> str:
+        rows = [known[name] for name in (behavior.name, *behavior.previous_names) if name in known]
+        if len({row[1] for row in rows}) > 1:
+            raise DefinitionError(
+                f"the store has separate data under {' and '.join(row[0] for row in rows)}, "
+                "so they cannot be names of one component"
+            )
+        if rows and rows[0][2] != behavior.kind:
+            raise DefinitionError(
+                f"in this store {rows[0][0]!r} names a {rows[0][2]}, not a {behavior.kind}"
+            )
+        return str(rows[0][1]) if rows else behavior.name
+
+    def enrol(self, store: Store) -> None:
+        """Record components that are new to the store, and where new subscribers start."""
+        with store.read() as session:
+            is_news = self.adopt_names(session)
+        if is_news:
+            with store.transaction() as transaction:
+                self._enrol(transaction)
+
+    def _enrol(self, transaction: Transaction) -> None:
+        if rows := self.adopt_names(transaction.session):
+            transaction.save_components(rows)
+        cursors, head = transaction.session.cursors(), transaction.heads.positions
+        changes = Changes()
+        for behavior in self.subscribers:
+            if behavior.stored not in cursors:
+                start = [0] * len(head) if behavior.job_size else list(head)
+                changes.cursors[behavior.stored] = start, None
+        transaction.write(changes)

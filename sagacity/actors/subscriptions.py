@@ -1,0 +1,79 @@
+"""What sagas, process managers and projectors share: following other components' events."""
+
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any
+
+from sagacity.actors.behavior import Behavior
+from sagacity.errors import DefinitionError, UnknownShape
+from sagacity.journal.catalog import Catalog
+from sagacity.journal.records import EventRow
+from sagacity.model import EVENT, Message
+
+if TYPE_CHECKING:
+    from sagacity.actors.registry import Registry
+
+
+def delivery(event: EventRow, component: str, key: str) -> Message:
+    """The message that brings an event to a subscriber."""
+    sequence = event.sequence or 0
+    return Message(
+        component,
+        key,
+        EVENT,
+        f"{event.component}/{event.key}/{sequence}",
+        event.type,
+        event.payload,
+        event.correlation_id,
+        event.at,
+        event.causation_id,
+        event.hops,
+        event.trace,
+        (event.component, event.key, sequence, event.at),
+        position=event.position,
+    )
+
+
+class Subscriber(Behavior):
+    ordered = True
+
+    followed: Sequence[type] = ()
+    subscribed: Collection[type] = ()
+
+    def link(self, registry: "Registry") -> None:
+        super().link(registry)
+        if not self.followed:
+            raise DefinitionError(f"{self.name} names no source to follow")
+        self.sources, self._catalogs = {}, {}
+        for source in map(registry.of, self.followed):
+            if source.machine is None:
+                raise DefinitionError(f"{self.name} follows {source.name}, which has no events")
+            self.sources[source.stored] = source
+            self._catalogs[source.stored] = source.machine.events
+        for kind in self.subscribed:
+            if not any(kind in catalog.by_class for catalog in self._catalogs.values()):
+                names = " or ".join(catalog.owner for catalog in self._catalogs.values())
+                raise DefinitionError(
+                    f"{self.name} handles {kind.__name__}, which is not an event of {names}"
+                )
+
+    def wants(self, component: str, type: str) -> bool:
+        if component not in self._catalogs:
+            return False
+        kind = self._catalogs[component].class_of(type)
+        # A type that this code does not know may matter to newer code, so it is never skipped.
+        return kind is None or kind in self.subscribed
+
+    def catalog(self, component: str) -> Catalog:
+        if component not in self._catalogs:
+            raise UnknownShape(f"{self.name} does not follow {component}")
+        return self._catalogs[component]
+
+    def decode(self, message: Message) -> Any:
+        if message.kind != EVENT or message.source is None:
+            return super().decode(message)
+        return self.catalog(message.source[0]).decode(message.type, message.payload)
+
+    def subject(self, message: Message) -> tuple[str, str]:
+        if message.kind == EVENT and message.source:
+            return message.source[:2]
+        return super().subject(message)

@@ -1,0 +1,76 @@
+"""Waiting for background work: all of it, or one projector's."""
+
+from typing import Any
+
+from sagacity.actors.agenda import is_before
+from sagacity.actors.behavior import Behavior
+from sagacity.actors.dispatcher import Dispatcher
+from sagacity.actors.followers import Follower
+from sagacity.actors.host import Host
+from sagacity.actors.projector import RESET
+from sagacity.actors.watches import NOT_YET
+from sagacity.journal.packing import pack
+from sagacity.journal.records import Changes, Cursor
+from sagacity.journal.writes import Session
+from sagacity.model import SIGNAL, Message
+
+
+def drain(host: Host, block: bool, timeout: float | None) -> Any:
+    def check(dispatcher: Dispatcher, session: Session) -> Any:
+        if dispatcher.mailbox.depth or not dispatcher.agenda.is_idle(session):
+            return NOT_YET
+        head = session.heads().positions
+        return None if all(follower.is_idle(head) for follower in host.followers) else NOT_YET
+
+    return host.until(check, "work is still running; status() says where", block, timeout)
+
+
+def _follower(host: Host, projector: Behavior) -> Follower | None:
+    return next((each for each in host.followers if each.behavior is projector), None)
+
+
+def _has_passed(host: Host, session: Session, projector: Behavior, goal: Cursor) -> bool:
+    if follower := _follower(host, projector):
+        return not is_before(follower.cursor, goal)
+    cursor = session.cursors()[projector.stored][0]
+    if cursor is None or is_before(cursor, goal):
+        return False
+    return not session.is_pending(projector.stored, max(goal))
+
+
+def wait_for(
+    host: Host, projector: Behavior, position: int, block: bool, timeout: float | None
+) -> Any:
+    def check(_: object, session: Session) -> Any:
+        goal = [0] * host.store.partitions
+        if position:
+            rows = session.events({"e.position = ?": position}, "1", 1)
+            goal[rows[0].part if rows else 0] = position
+        return None if _has_passed(host, session, projector, goal) else NOT_YET
+
+    return host.until(check, f"{projector.name} has not reached {position}", block, timeout)
+
+
+def rebuild(host: Host, projector: Behavior, block: bool, timeout: float | None) -> Any:
+    if follower := _follower(host, projector):
+        return host.perform(follower.rebuild, block, timeout)
+
+    def reset() -> Any:
+        with host.store.transaction() as tx:
+            # The reset runs once any job that was under way has lost its claim. It then moves
+            # the cursor, which until then is unset, to the start.
+            changes, id, name = Changes(), host.new_id(), projector.stored
+            message = Message(name, "", SIGNAL, id, RESET, pack((0, {})), id, tx.now)
+            changes.queue(host.store.partition(name, ""), message, tx.clear(name))
+            changes.cursors[name] = None, None
+            tx.write(changes)
+        goal = tx.heads.positions
+
+        def check(_: object, session: Session) -> Any:
+            return None if _has_passed(host, session, projector, goal) else NOT_YET
+
+        return host.until(check, "", False, None)
+
+    rebuilt = host.future(timeout, f"{projector.name} is still rebuilding")
+    rebuilt.follow(host.perform(reset, False, None), lambda done: done.get())
+    return rebuilt.get() if block else rebuilt
