@@ -1,0 +1,1 @@
+"""Worked examples, written with the public names alone."""
