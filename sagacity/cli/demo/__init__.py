@@ -1,0 +1,39 @@
+"""`sagacity demo`: short stories on a real store, told with what the runtime returned."""
+
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from sagacity import Runtime
+from sagacity.cli.demo import bank_story, checkout_story
+from sagacity.cli.demo.narrator import Narrator
+from sagacity.domains import bank, checkout
+
+
+def demo(
+    store: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Keep the store here, instead of in a temporary file."),
+    ] = None,
+) -> None:
+    """Move money, fail on purpose and recover, on a real store."""
+    narrator = Narrator(Console(highlight=False, soft_wrap=True))
+    components = [*bank.COMPONENTS, bank_story.Statements, *checkout.COMPONENTS]
+    printer, services = bank_story.Printer(), checkout.example_services()
+    with (
+        TemporaryDirectory(prefix="sagacity-demo-") as folder,
+        Runtime(
+            components,
+            store=Path(folder, "demo.db") if store is None else store,
+            services={**services, "printer": printer},
+        ) as runtime,
+    ):
+        # A kept store remembers the earlier visits, so each one has accounts and orders of its own.
+        suffixes = ("" if visit == 1 else f"-{visit}" for visit in count(1))
+        suffix = next(each for each in suffixes if bank_story.is_unused(runtime, each))
+        bank_story.tell(narrator, runtime, printer, suffix)
+        checkout_story.tell(narrator, runtime, services, suffix)

@@ -1,0 +1,82 @@
+"""The stock of one product. Its root is the product's SKU."""
+
+from dataclasses import dataclass
+
+from sagacity import Aggregate, Rejected, applies, handles
+
+
+@dataclass(frozen=True)
+class Restock:
+    quantity: int
+
+
+@dataclass(frozen=True)
+class Reserve:
+    order_id: str
+    quantity: int
+
+
+@dataclass(frozen=True)
+class Release:
+    order_id: str
+
+
+@dataclass(frozen=True)
+class Restocked:
+    quantity: int
+
+
+@dataclass(frozen=True)
+class Reserved:
+    order_id: str
+    quantity: int
+
+
+@dataclass(frozen=True)
+class Released:
+    order_id: str
+    quantity: int
+
+
+class Inventory(Aggregate, domain="inventory"):
+    available: int = 0
+    reserved: dict[str, int] = {}
+    """What each order has taken and not given back."""
+
+    @handles
+    def restock(self, command: Restock) -> Restocked:
+        _check_quantity(command.quantity)
+        return Restocked(command.quantity)
+
+    @handles
+    def reserve(self, command: Reserve) -> Reserved:
+        _check_quantity(command.quantity)
+        if command.order_id in self.reserved:
+            raise Rejected("the order has a reservation", code="already_reserved")
+        if command.quantity > self.available:
+            raise Rejected(f"only {self.available} in stock", code="out_of_stock")
+        return Reserved(command.order_id, command.quantity)
+
+    @handles
+    def release(self, command: Release) -> Released | None:
+        # A checkout that is in doubt releases what it may never have reserved.
+        quantity = self.reserved.get(command.order_id)
+        return None if quantity is None else Released(command.order_id, quantity)
+
+    @applies
+    def restocked(self, event: Restocked) -> None:
+        self.available += event.quantity
+
+    @applies
+    def taken(self, event: Reserved) -> None:
+        self.available -= event.quantity
+        self.reserved[event.order_id] = event.quantity
+
+    @applies
+    def given_back(self, event: Released) -> None:
+        self.available += self.reserved.pop(event.order_id)
+
+
+def _check_quantity(quantity: int) -> None:
+    if not 0 < quantity <= 10**9:
+        raise Rejected("a quantity is from 1 to 1,000,000,000", code="invalid_quantity")
