@@ -1,12 +1,11 @@
 """One SQLite connection.
 
 The bindings give up the GIL for every row, and a busy thread in the host makes each of those
-cost milliseconds. So a write is one statement, and a result comes back as one JSON value.
+cost milliseconds. So many rows go in, and come out, as one JSON value in one statement.
 """
 
 import functools
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any
 
 import apsw
@@ -17,8 +16,6 @@ from sagacity.journal.reads import ADDRESSES, EVENT_COLUMNS, EVENT_KINDS
 from sagacity.journal.records import Cursor, EventRow, Heads
 from sagacity.journal.sql import Values, marks, names
 from sagacity.journal.writes import Session
-
-_MOST_ROWS = 2_000  # Times the widest table, this stays under SQLite's limit on parameters.
 
 _ADVICE = {
     apsw.FullError: "the disk is full; free some space",
@@ -35,20 +32,32 @@ def unavailable(location: str, error: Exception) -> StoreUnavailable:
 
 
 @functools.lru_cache(maxsize=512)
-def _statement(kinds: str, sql: str, columns: str, size: int) -> str:
-    """Add `v`, of `size` rows, to a statement, and gather a query's rows into one value."""
+def _statement(kinds: str, sql: str, columns: str, is_one_row: bool) -> tuple[str, int]:
+    """Add `v` to a statement and gather a query's rows. Also give the place of `v`'s blob."""
     tables = []
-    if columns:
-        row = f"({','.join('?' * len(columns.split(',')))})"
-        rows = f"VALUES {','.join([row] * size)}"
-        padded = rows if size == 1 else f"SELECT * FROM ({rows}) LIMIT ?"
-        tables.append(f"v({names(columns)}) AS ({padded})")
+    types = [column.split()[1] for column in columns.split(",") if column]
+    if is_one_row:
+        tables.append(f"v({names(columns)}) AS (VALUES ({marks(types)}))")
+    elif types:
+        cells = [f"value->>{index}" for index in range(len(types))]
+        cells = [f"unhex({c})" if t == "blob" else c for c, t in zip(cells, types, strict=True)]
+        tables.append(f"v({names(columns)}) AS (SELECT {','.join(cells)} FROM jsonb_each(?))")
     if kinds:
         cells = [f"c{index}" for index in range(len(kinds))]
         tables.append(f"q({','.join(cells)}) AS ({sql})")
         cells = [f"hex({c})" if kind == "b" else c for c, kind in zip(cells, kinds, strict=True)]
         sql = f"SELECT json_group_array(json_array({','.join(cells)})) FROM q"
-    return f"WITH {','.join(tables)} {sql}" if tables else sql
+    blob = types.index("blob") if "blob" in types else -1
+    return f"WITH {','.join(tables)} {sql}" if tables else sql, blob
+
+
+def _as_json(rows: Sequence[Sequence[Any]], blob: int) -> str:
+    if blob >= 0:
+        rows = lists = list(map(list, rows))
+        for row in lists:
+            if row[blob] is not None:
+                row[blob] = row[blob].hex()
+    return msgspec.json.encode(rows).decode()
 
 
 class SqliteSession(Session):
@@ -58,31 +67,29 @@ class SqliteSession(Session):
 
     def _execute(self, kinds: str, sql: str, params: Sequence[Any], values: Values | None) -> Any:
         if values is None:
-            sql = _statement(kinds, sql, "", 0)
-        elif (count := len(values.rows)) == 1:
-            sql, params = _statement(kinds, sql, values.columns, 1), [*values.rows[0], *params]
+            sql = _statement(kinds, sql, "", False)[0] if kinds else sql
+        elif len(values.rows) == 1:
+            sql, params = (
+                _statement(kinds, sql, values.columns, True)[0],
+                (*values.rows[0], *params),
+            )
         else:
-            # Rows are padded to a few sizes, so that the statements stay prepared.
-            size = min(1 << (count - 1).bit_length(), _MOST_ROWS)
-            cells = list(chain.from_iterable(values.rows))
-            cells += [None] * ((size - count) * len(values.rows[0]))
-            cells += (count, *params)
-            sql, params = _statement(kinds, sql, values.columns, size), cells
+            sql, blob = _statement(kinds, sql, values.columns, False)
+            params = _as_json(values.rows, blob), *params
         try:
             return self.connection.execute(sql, params).get
         except apsw.Error as error:
             raise unavailable(self._location, error) from error
 
     def run(self, sql: str, params: Sequence[Any] = (), values: Values | None = None) -> None:
-        for share in _shares(values):
-            self._execute("", sql, params, share)
+        self._execute("", sql, params, values)
 
     def fetch(
         self, kinds: str, sql: str, params: Sequence[Any] = (), values: Values | None = None
     ) -> Sequence[Sequence[Any]]:
-        rows: list[list[Any]] = []
-        for share in _shares(values):
-            rows += msgspec.json.decode(self._execute(kinds, sql, params, share))
+        if values is not None and not values.rows:
+            return []
+        rows: list[list[Any]] = msgspec.json.decode(self._execute(kinds, sql, params, values))
         if (blob := kinds.find("b")) >= 0:
             for row in rows:
                 row[blob] = bytes.fromhex(row[blob])
@@ -124,10 +131,3 @@ class SqliteSession(Session):
 
     def reserve_positions(self, count: int, heads: Heads) -> int:
         return heads.positions[0] + 1
-
-
-def _shares(values: Values | None) -> Sequence[Values | None]:
-    if values is None or 0 < len(values.rows) <= _MOST_ROWS:
-        return (values,)
-    starts = range(0, len(values.rows), _MOST_ROWS)
-    return [Values(values.columns, values.rows[start : start + _MOST_ROWS]) for start in starts]
