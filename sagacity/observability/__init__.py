@@ -1,1 +1,5 @@
 """Logs, metrics and traces."""
+
+from sagacity.observability.formatter import JsonFormatter
+
+__all__ = ["JsonFormatter"]

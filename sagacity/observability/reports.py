@@ -5,9 +5,11 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from sagacity.model import Message
+from sagacity.errors import Rejected
+from sagacity.model import ASK, SEND, TELL, Message
 
 Result = Literal["accepted", "rejected", "retried", "dead", "waiting"]
+COMMANDS = frozenset({ASK, TELL, SEND})
 
 
 class TurnReport(Struct):
@@ -22,6 +24,15 @@ class TurnReport(Struct):
     error: BaseException | None = None
     span: Any = None
 
+    def ends_command(self) -> bool:
+        """True once for each command, however many attempts it took."""
+        if self.message.kind not in COMMANDS:
+            return False
+        if self.result == "dead":
+            # A refused `tell` is reported as rejected, and then again as a dead letter.
+            return not isinstance(self.error, Rejected)
+        return self.result in ("accepted", "rejected")
+
 
 class BatchReport(Struct):
     turns: list[TurnReport]
@@ -29,5 +40,16 @@ class BatchReport(Struct):
     write_started: float
     """When the last write and the commit began, by `time.perf_counter`."""
     committed: float
+    live_actors: int = 0
+    mailbox_depth: int = 0
+    started: float = 0.0
+    """The `time.perf_counter` at which the store's clock read `now`."""
+
+
+class Vitals(Struct):
+    """What a dispatcher knows without I/O."""
+
+    versions: list[int]
+    """They change with every commit to the store, by any process."""
     live_actors: int
     mailbox_depth: int

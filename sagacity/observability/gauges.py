@@ -1,0 +1,86 @@
+"""Gauges. They are read from the store, never counted, so a restart cannot make them wrong."""
+
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from sagacity.observability.metrics import STATEFUL, Instruments
+from sagacity.observability.reports import Vitals
+
+if TYPE_CHECKING:
+    from sagacity.actors.status import Status
+
+RUN_STATES = "pending", "running", "compensating", "completed", "failed", "compensation_failed"
+_SUBSCRIBERS = "saga", "process manager", "projector", "memory projector"
+
+
+class Gauges:
+    def __init__(self, instruments: Instruments, failed: Callable[[Exception], None]) -> None:
+        self._instruments = instruments
+        self._failed = failed
+        self._sources: tuple[Callable[[], Status], Callable[[], Vitals]] | None = None
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._shown: set[Any] = set()
+        self._versions: list[int] | None = None
+
+    def watch(self, status: Callable[[], "Status"], vitals: Callable[[], Vitals]) -> None:
+        self._sources = status, vitals
+
+    def keep_fresh(self, interval: float) -> None:
+        """For scrapes that another process answers, from files, without asking this one."""
+
+        def follow() -> None:
+            self.refresh()
+            while not self._closed.wait(interval):
+                self.refresh(only_news=True)
+
+        threading.Thread(target=follow, name="sagacity-gauges", daemon=True).start()
+
+    def refresh(self, *, only_news: bool = False) -> None:
+        with self._lock:
+            if (sources := self._sources) is None:
+                return
+            try:
+                vitals = sources[1]()
+                self._instruments.actors.set(vitals.live_actors)
+                self._instruments.mailbox.set(vitals.mailbox_depth)
+                versions = list(vitals.versions)
+                if not (only_news and versions == self._versions):
+                    status = sources[0]()
+                    self._show(status)
+                    # A projector in memory catches up without a commit.
+                    is_settled = not any(
+                        each.lag and each.kind == "memory projector"
+                        for each in status.components.values()
+                    )
+                    self._versions = versions if is_settled else None
+            except Exception as error:
+                # The counters are still worth scraping while the store is down.
+                if not self._closed.is_set():
+                    self._failed(error)
+
+    def _show(self, status: "Status") -> None:
+        gauges = self._instruments
+        values = dict.fromkeys(self._shown, 0)
+        for name, each in status.components.items():
+            values[gauges.backlog.labels(name)] = each.backlog
+            if each.kind in STATEFUL:
+                values[gauges.dlq.labels(name)] = 0
+            if each.kind in _SUBSCRIBERS:
+                values[gauges.lag.labels(name)] = each.lag
+            if each.kind == "workflow":
+                values.update({gauges.runs.labels(name, state): 0 for state in RUN_STATES})
+        for domain, count in status.dead_letters.items():
+            values[gauges.dlq.labels(domain)] = count
+        for workflow, counts in status.runs.items():
+            values.update({gauges.runs.labels(workflow, state): n for state, n in counts.items()})
+        for series, value in values.items():
+            series.set(value)
+        self._shown = set(values)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._sources = None
+        self._instruments.actors.set(0)
+        self._instruments.mailbox.set(0)

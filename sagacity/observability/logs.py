@@ -1,0 +1,162 @@
+"""Structured log records. They hold names and ids, and never a payload."""
+
+import logging
+import traceback
+from collections.abc import Callable, Mapping
+from logging import DEBUG, ERROR, INFO, WARNING
+from typing import Any
+
+from sagacity.config import LoggingConfig
+from sagacity.errors import DefinitionError, Rejected, StoreUnavailable
+from sagacity.limits import storable_text
+from sagacity.model import EVENT, REJECTION, Message
+from sagacity.observability.formatter import JsonFormatter
+from sagacity.observability.reports import COMMANDS, BatchReport, TurnReport
+
+_LEVELS = {"debug": DEBUG, "info": INFO, "warn": WARNING, "error": ERROR, None: INFO}
+_COMPONENTS = {"aggregate": "coordinator", "memory projector": "projector", "steps": "workflow"}
+_FAILURES = {
+    "retried": (WARNING, "retry_scheduled"),
+    "waiting": (WARNING, "waiting_for_code"),
+    "dead": (ERROR, "dead_lettered"),
+}
+_RUN_EVENTS = {
+    "StepFailed": "step_failed",
+    "CompensationStarted": "compensation_started",
+    "CompensationFailed": "compensation_failed",
+}
+# The text of any other error may quote a payload.
+_OWN_WORDS = StoreUnavailable, DefinitionError
+
+Fields = dict[str, Any]
+
+
+class _Line:
+    """A record's fields for a plain formatter. Quoting keeps users' text on one line, as text."""
+
+    def __init__(self, fields: Fields) -> None:
+        self._fields = fields
+
+    def __str__(self) -> str:
+        fields = dict(self._fields)
+        stack = fields.pop("stack", "")
+        line = " ".join(f"{name}={value!r}" for name, value in fields.items() if name != "event")
+        return f"{line}\n{stack.rstrip()}" if stack else line
+
+
+class Logs:
+    def __init__(
+        self, public_name: Callable[[str], str], kinds: Mapping[str, str], config: LoggingConfig
+    ) -> None:
+        self._public_name = public_name
+        self._kinds = kinds
+        self._shows_text = config.error_text
+        self._log = logging.getLogger("sagacity")
+        if config.format == "json":
+            # A logger outside the process's tree, so that no other runtime or handler is affected.
+            self._log = logging.Logger("sagacity", _LEVELS[config.level])
+            handler = logging.StreamHandler()
+            handler.setFormatter(JsonFormatter())
+            self._log.addHandler(handler)
+
+    def _emit(self, level: int, event: str, about: Fields, **details: Any) -> None:
+        if self._log.isEnabledFor(level):
+            fields = {**about, "event": event, **details}
+            self._log.log(level, f"{event} %s", _Line(fields), extra=fields)
+
+    def _wants(self, level: int) -> bool:
+        # With no handler set up, Python prints warnings to stderr. Refusals are too routine.
+        return self._log.isEnabledFor(level) and (level >= ERROR or self._log.hasHandlers())
+
+    def _actor(self, component: str, key: str) -> Fields:
+        kind = self._kinds.get(component, "aggregate")
+        return {
+            "component": _COMPONENTS.get(kind, kind.replace(" ", "_")),
+            "domain": self._public_name(component),
+            "aggregate_id": key,
+        }
+
+    def _about(self, message: Message) -> Fields:
+        noun = "command" if message.kind in COMMANDS else "message"
+        return {
+            **self._actor(message.component, message.key),
+            "correlation_id": message.correlation_id,
+            f"{noun}_type": message.type,
+            f"{noun}_id": message.id,
+        }
+
+    def _failure(self, error: BaseException | None) -> Fields:
+        fields: Fields = {"error": type(error).__name__}
+        if error is None:
+            return fields
+        if self._shows_text or type(error) in _OWN_WORDS:
+            summary = traceback.TracebackException.from_exception(error, limit=0)
+            fields["error_text"] = storable_text(str(summary))
+        if error.__traceback__ is not None:
+            fields["stack"] = "".join(traceback.format_tb(error.__traceback__, -20))
+        return fields
+
+    def committed(self, batch: BatchReport) -> None:
+        if self._log.isEnabledFor(INFO):
+            for turn in batch.turns:
+                self._flow(turn)
+                self._mishap(turn)
+            return
+        for turn in batch.turns:
+            if turn.result != "accepted" or turn.message.kind not in COMMANDS:
+                self._mishap(turn)
+
+    def _flow(self, turn: TurnReport) -> None:
+        message = turn.message
+        if turn.ends_command():
+            self._emit(INFO, "command_received", self._about(message))
+        elif message.kind == EVENT and message.source and turn.result == "accepted":
+            domain, root, sequence, _ = message.source
+            is_projector = self._kinds.get(message.component) == "projector"
+            self._emit(
+                DEBUG,
+                "event_projected" if is_projector else "saga_routed",
+                self._about(message),
+                source=f"{self._public_name(domain)}/{root}/{sequence}",
+            )
+        for row in turn.events:
+            details = {"event_type": row.type, "sequence": row.sequence}
+            self._emit(INFO, "event_persisted", self._about(message), **details)
+
+    def _mishap(self, turn: TurnReport) -> None:
+        message, error = turn.message, turn.error
+        if turn.result in _FAILURES:
+            level, event = _FAILURES[turn.result]
+            if self._wants(level):
+                details = {"attempts": message.attempts, **self._failure(error)}
+                self._emit(level, event, self._about(message), **details)
+        elif isinstance(error, Rejected):
+            if self._wants(WARNING):
+                reason, code = storable_text(str(error.reason)), storable_text(str(error.code), 128)
+                about = self._about(message)
+                self._emit(WARNING, "command_rejected", about, reason=reason, code=code)
+        elif message.kind == REJECTION:
+            if self._wants(WARNING):
+                self._emit(WARNING, "rejection_compensated", self._about(message))
+        elif turn.events and self._kinds.get(message.component) == "workflow":
+            for row in turn.events:
+                if row.type in _RUN_EVENTS and self._wants(WARNING):
+                    self._emit(WARNING, _RUN_EVENTS[row.type], self._about(message))
+
+    def replayed(self, component: str, key: str, events: int, seconds: float) -> None:
+        if self._log.isEnabledFor(DEBUG):
+            about = self._actor(component, key)
+            self._emit(DEBUG, "state_reconstructed", about, events=events, seconds=seconds)
+
+    def slow(self, message: Message, seconds: float, stack: str) -> None:
+        about = self._about(message)
+        self._emit(WARNING, "slow_handler", about, seconds=round(seconds, 3), stack=stack)
+
+    def trouble(self, event: str, error: BaseException, component: str | None) -> None:
+        about = {"component": "runtime"}
+        if component is not None:
+            about["domain"] = self._public_name(component)
+        self._emit(ERROR, event, about, **self._failure(error))
+
+    def lifecycle(self, event: str) -> None:
+        self._emit(INFO, event, {"component": "runtime"})

@@ -1,0 +1,150 @@
+"""OpenTelemetry spans. A message stores its parent span, so a trace outlives its process."""
+
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from sagacity.config import TracingConfig
+from sagacity.errors import Rejected
+from sagacity.extras import needs_extra
+from sagacity.limits import storable_text
+from sagacity.model import EVENT, Address, Message
+from sagacity.observability.reports import COMMANDS, BatchReport
+
+with needs_extra("otlp", "tracing"):
+    from opentelemetry import context, trace
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+_W3C = TraceContextTextMapPropagator()
+_REMEMBERED_REPLAYS = 10_000
+_FLUSH_SECONDS = 2.0
+
+
+def exporting_provider(config: TracingConfig) -> tuple[trace.TracerProvider, Callable[[], None]]:
+    """A provider of this runtime's own, and the way to close it."""
+    with needs_extra("otlp", "tracing"):
+        from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
+        from opentelemetry.sdk.resources import Resource
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    resource = Resource.create({"service.name": config.service_name} if config.service_name else {})
+    provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(endpoint=config.endpoint)))
+
+    def close() -> None:
+        # The exporter keeps retrying a collector that is down, and closing has a deadline.
+        flush = threading.Thread(target=provider.shutdown, name="sagacity-flush", daemon=True)
+        flush.start()
+        flush.join(_FLUSH_SECONDS)
+
+    return provider, close
+
+
+def _traceparent(parent: context.Context | None) -> str | None:
+    carrier: dict[str, str] = {}
+    _W3C.inject(carrier, parent)
+    return carrier.get("traceparent")
+
+
+@dataclass
+class OpenSpan:
+    """A span that is current until `token` is given back."""
+
+    span: trace.Span
+    token: Any
+
+
+@dataclass
+class TurnSpan:
+    span: trace.Span
+    inside: context.Context
+    handler: OpenSpan
+    trace: str | None
+
+
+class Traces:
+    def __init__(self, provider: trace.TracerProvider, public_name: Callable[[str], str]) -> None:
+        self._tracer = provider.get_tracer("sagacity")
+        self._public_name = public_name
+        # Actors load before their turn, and so before there is a span to put that under.
+        self._replays: OrderedDict[Address, tuple[int, int, int]] = OrderedDict()
+
+    def caller_trace(self) -> str | None:
+        return _traceparent(None)
+
+    def replayed(self, address: Address, events: int, seconds: float) -> None:
+        now = time.time_ns()
+        self._replays[address] = now - int(seconds * 1e9), now, events
+        if len(self._replays) > _REMEMBERED_REPLAYS:
+            self._replays.popitem(last=False)
+
+    def _start(self, verb: str, message: Message, what: str, at: int | None = None) -> trace.Span:
+        name = self._public_name(message.component)
+        return self._tracer.start_span(
+            f"{verb} {name.removesuffix('/steps')} {what}",
+            _W3C.extract({"traceparent": message.trace or ""}, context.Context()),
+            attributes={
+                "sagacity.domain": name,
+                "sagacity.root": message.key,
+                "sagacity.type": message.type,
+                "sagacity.message_id": message.id,
+                "sagacity.correlation_id": message.correlation_id,
+            },
+            start_time=at,
+        )
+
+    def start_turn(self, message: Message) -> TurnSpan:
+        replay = self._replays.pop((message.component, message.key), None)
+        verb = "command" if message.kind in COMMANDS else message.kind
+        verb = "saga" if message.kind == EVENT else verb
+        span = self._start(verb, message, message.type, replay[0] if replay else None)
+        inside = trace.set_span_in_context(span)
+        if replay:
+            began, ended, events = replay
+            self._tracer.start_span(
+                "reconstruct", inside, attributes={"sagacity.events": events}, start_time=began
+            ).end(ended)
+        handler = _enter(self._tracer.start_span("handle", inside))
+        return TurnSpan(span, inside, handler, _traceparent(inside))
+
+    def end_turn(self, turn: TurnSpan) -> None:
+        self.leave(turn.handler, None)
+
+    def start_job(self, message: Message, step: str | None) -> OpenSpan:
+        return _enter(self._start("step" if step else "project", message, step or message.type))
+
+    def leave(self, opened: OpenSpan, error: BaseException | None) -> None:
+        context.detach(opened.token)
+        _mark(opened.span, error)
+        opened.span.end()
+
+    def committed(self, batch: BatchReport) -> None:
+        offset = time.time_ns() - time.perf_counter_ns()
+        began, ended = (offset + int(at * 1e9) for at in (batch.write_started, batch.committed))
+        for turn in batch.turns:
+            if (opened := turn.span) is None:
+                continue
+            sizes = {"sagacity.events": len(turn.events), "sagacity.batch_size": len(batch.turns)}
+            self._tracer.start_span(
+                "persist", opened.inside, attributes=sizes, start_time=began
+            ).end(ended)
+            opened.span.set_attribute("sagacity.result", turn.result)
+            _mark(opened.span, turn.error)
+            opened.span.end(ended)
+
+
+def _enter(span: trace.Span) -> OpenSpan:
+    return OpenSpan(span, context.attach(trace.set_span_in_context(span)))
+
+
+def _mark(span: trace.Span, error: BaseException | None) -> None:
+    """A refusal is an answer, not an error. An error's text stays out: it may quote a payload."""
+    if isinstance(error, Rejected):
+        span.set_attribute("sagacity.rejection_code", storable_text(str(error.code), 128))
+    elif error is not None:
+        span.set_attribute("error.type", type(error).__name__)
+        span.set_status(trace.StatusCode.ERROR)
