@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from typing import TYPE_CHECKING, Any
 
 from sagacity.config import ConfigError, MetricsConfig, ObservabilityConfig
+from sagacity.errors import UsageError
 from sagacity.model import Message
 from sagacity.observability.logs import Logs
 from sagacity.observability.reports import BatchReport, Vitals
@@ -45,7 +46,7 @@ class Telemetry:
         self._gauges: Gauges | None = None
         self._traces: Traces | None = None
         self._complaints: set[tuple[str, type]] = set()
-        self.registry: CollectorRegistry | None = None
+        self._registry: CollectorRegistry | None = None
         self.metrics_url: str | None = None
         self.tracing = config.tracing.enabled or tracer_provider is not None
         with ExitStack() as opened:
@@ -54,6 +55,12 @@ class Telemetry:
             if self.tracing:
                 self._open_traces(opened, tracer_provider)
             self._opened = opened.pop_all()
+
+    @property
+    def registry(self) -> "CollectorRegistry":
+        if self._registry is None:
+            raise UsageError("this runtime keeps no metrics; see `observability.metrics.enabled`")
+        return self._registry
 
     def _open_metrics(
         self, opened: ExitStack, given: "CollectorRegistry | None", serve: bool
@@ -70,7 +77,7 @@ class Telemetry:
         self._metrics = Metrics(instruments, self._public_name, self._kinds)
         self._gauges = gauges = Gauges(instruments, lambda error: self._failed("gauges", error))
         opened.callback(gauges.close)
-        self.registry = registry = CollectorRegistry() if given is None else given
+        self._registry = registry = CollectorRegistry() if given is None else given
         # In multiprocess mode the host's own collector already reads these metrics from files.
         if given is None or not is_multiprocess():
             collector = RuntimeCollector(instruments, gauges, of_all_processes=is_multiprocess())
