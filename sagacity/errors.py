@@ -10,28 +10,27 @@ class SagacityError(Exception):
 class Rejected(SagacityError):
     """A business refusal: recorded as the command's outcome, and never retried."""
 
-    def __init__(self, reason: str, code: str = "rejected") -> None:
+    # For a subclass with an `__init__` of its own.
+    reason = "refused"
+    code = "rejected"
+
+    def __init__(self, reason: str, code: str | None = None) -> None:
         super().__init__(reason)
         self.reason = reason
-        self.code = code
+        if code is not None:
+            self.code = code
 
 
 class SequenceMismatch(Rejected):
     """The aggregate was not at the sequence that the sender expected."""
 
-    CODE = "sequence_mismatch"
-
-    def __init__(self, reason: str, code: str = CODE) -> None:
-        super().__init__(reason, code)
+    code = "sequence_mismatch"
 
 
 class LimitExceeded(Rejected, ValueError):
     """A payload, an id or a turn is past one of the stated limits."""
 
-    CODE = "limit_exceeded"
-
-    def __init__(self, reason: str, code: str = CODE) -> None:
-        super().__init__(reason, code)
+    code = "limit_exceeded"
 
 
 class DeadLettered(SagacityError):

@@ -34,10 +34,13 @@ class Actor(pykka.Actor):
     def __str__(self) -> str:
         return f"{self.behavior.name}/{self.key}"
 
+    def next_sequence(self) -> int:
+        return 0 if self.state is None else self.state.next_sequence
+
     def on_receive(self, message: Turn) -> Effects:
         if self.fault is not None:
             raise self.fault
-        message.state, message.watched = self.state, self.watched
+        message.watched = self.watched
         effects = self.behavior.turn(message)
         self.watched = message.watched
         return effects

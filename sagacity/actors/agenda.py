@@ -121,12 +121,15 @@ class Agenda:
                 changes.queue(part, message, tx.now)
         return after, None
 
-    def note_events(self, events: list[EventRow], now: int) -> None:
-        """Subscribers run at once for events that they want, and pass over the rest at leisure."""
+    def note(self, changes: Changes, now: int) -> None:
+        """Take in the work that a round has made."""
         subscribers = self._wiring.registry.subscribers
-        if not (events and subscribers):
+        if changes.queued or changes.amended or changes.timers or changes.verdicts:
+            self.due = 0
+        if not (changes.events and subscribers):
             return
-        kinds = {(event.component, event.type) for event in events}
+        # Subscribers run at once for events that they want, and pass over the rest at leisure.
+        kinds = {(event.component, event.type) for event in changes.events}
         if any(each.wants(*kind) for each in subscribers for kind in kinds):
             self.due = 0
         else:

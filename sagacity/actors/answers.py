@@ -21,7 +21,7 @@ from sagacity.journal.packing import readable
 from sagacity.journal.records import DEAD, REJECTED, EventRow, Outcome, decode_message
 from sagacity.model import Message, StoredEvent, to_datetime
 
-_REFUSALS = {kind.CODE: kind for kind in (SequenceMismatch, LimitExceeded)}
+_REFUSALS = {kind.code: kind for kind in (SequenceMismatch, LimitExceeded)}
 
 
 def stored_event(row: EventRow, registry: Registry, offset: int = 0) -> StoredEvent:
@@ -48,7 +48,7 @@ def stored_event(row: EventRow, registry: Registry, offset: int = 0) -> StoredEv
     )
 
 
-class Receipt(Struct, frozen=True, eq=False):
+class Receipt(Struct, frozen=True, eq=False, gc=False):
     """The proof that a command was accepted and is durable."""
 
     command_id: str

@@ -9,7 +9,6 @@ from sagacity.actors.jobs import Shift
 from sagacity.actors.lanes import Entry, Lane
 from sagacity.actors.mailbox import Lanes
 from sagacity.actors.turns import Turns
-from sagacity.journal.reads import PAGE_BYTES
 from sagacity.journal.records import Changes
 from sagacity.journal.writes import Transaction
 from sagacity.model import ASK, TELL, Address
@@ -25,12 +24,12 @@ class Batch:
         self._wiring = dispatcher.wiring
         self.requests: Lanes = {}
         self.shift = Shift()
-        self.changes = Changes()
+        self.changes: Changes | None = None
         """Those of the latest round."""
         self.touched: list[Address] = []
         self.write_started = 0.0
         self._rounds: list[tuple[list[TurnReport], int]] = []
-        self._unanswered: list[tuple[Address, Entry]] = []
+        self._unanswered: list[Entry] = []
         self._told: list[Entry] = []
         self._interrupted: Lanes = {}
         self._unvisited: Lanes = {}
@@ -56,8 +55,8 @@ class Batch:
     def _round(self, tx: Transaction, intake: Intake) -> bool:
         """Load, decide, write. Return whether any turn ran."""
         dispatcher = self._dispatcher
-        turns = Turns(self._wiring, dispatcher.directory, tx, dispatcher.refused)
-        self.changes = changes = turns.changes
+        turns, pace = Turns(dispatcher, tx), self._wiring.pace
+        self.changes = changes = turns.ledger.changes
         if dispatcher.is_working and dispatcher.agenda.due <= tx.now:
             dispatcher.agenda.gather(tx, intake, changes, can_work=self.shift.free > 0)
         intake.load_stored(tx)
@@ -66,58 +65,25 @@ class Batch:
         self.touched += intake.lanes
         dispatcher.directory.activate(tx.session, lanes, tx.now)
 
-        for group in self._wiring.pace.arrange(lanes[: intake.asked], lanes[intake.asked :]):
-            self._wiring.pace.begin_slice()
+        for group in pace.arrange(lanes[: intake.asked], lanes[intake.asked :]):
+            pace.begin_slice()
             for lane in group:
                 if lane.behavior.job_size:
                     dispatcher.jobs.work(turns, lane, self.shift)
                 else:
-                    self._run(turns, lane)
+                    turns.run(lane)
         dispatcher.running = None
+        self._unanswered += turns.unanswered
         for lane in lanes:
             if lane.done < len(lane.entries) or lane.loaded or lane.beyond:
                 self._settle(lane, changes, tx.now)
 
         self.write_started = time.perf_counter()
-        self._rounds.append((turns.reports, tx.write(changes)))
-        every = self._wiring.config.snapshot_every
-        actors = (lane.actor for lane in lanes if lane.actor and lane.actor.state)
-        dispatcher.directory.snapshot(
-            tx, [a for a in actors if a.state.next_sequence - a.saved >= every]
-        )
-        if (
-            changes.queued
-            or changes.amended
-            or changes.timers
-            or changes.verdicts
-            or changes.cursors
-        ):
-            dispatcher.agenda.due = 0
-        dispatcher.agenda.note_events(changes.events, tx.now)
-        return bool(turns.reports or changes.consumed)
-
-    def _run(self, turns: Turns, lane: Lane) -> None:
-        dispatcher, pace = self._dispatcher, self._wiring.pace
-        if lane.behavior.kind == "absent":
-            return
-        for entry in lane.runnable():
-            message = entry.message
-            is_repeat = lane.outcomes is not None and message.id in lane.outcomes
-            if entry.reply is not None and message.kind == TELL and not is_repeat:
-                return  # Its caller waits for it to be stored, and not for its handler.
-            if turns.size > PAGE_BYTES or not pace.allows_turn():
-                return
-            if entry.reply is None and not dispatcher.probation.admits(lane, turns.now):
-                return
-            dispatcher.running = message
-            reported = len(turns.reports)
-            goes_on = turns.take(lane, entry)
-            pace.turn_ended(lane)
-            is_consumed = entry.reply is not None and entry.row is None
-            if is_consumed and (is_repeat or turns.reports[reported].reply is None):
-                self._unanswered.append((lane.address, entry))
-            if not goes_on:
-                return
+        self._rounds.append((turns.ledger.reports, tx.write(changes)))
+        if turns.unsaved:
+            dispatcher.directory.snapshot(tx, dict.fromkeys(turns.unsaved))
+        dispatcher.agenda.note(changes, tx.now)
+        return bool(turns.ledger.reports or changes.consumed)
 
     def _settle(self, lane: Lane, changes: Changes, now: int) -> None:
         """Store what did not run, except asks that only ran out of time: those are put back."""
@@ -132,7 +98,7 @@ class Batch:
             if entry.message.kind == TELL and entry.message.id not in (lane.outcomes or ()):
                 self._told.append(entry)
             else:
-                self._unanswered.append((lane.address, entry))
+                self._unanswered.append(entry)
         lane.settle(changes, now, kept)
 
     def reports(self) -> list[TurnReport]:
@@ -144,8 +110,8 @@ class Batch:
         for lanes, first in ((self._unvisited, True), (self._interrupted, False)):
             if lanes:
                 dispatcher.mailbox.restore(lanes, first=first)
-        for address, entry in self._unanswered:
-            dispatcher.watches.add_ask(address, entry)
+        for entry in self._unanswered:
+            dispatcher.watches.add_ask(entry)
         self.requests = {}
         for reports, offset in self._rounds:
             for report in reports:

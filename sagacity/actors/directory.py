@@ -96,10 +96,6 @@ class Directory:
     def drop(self, address: Address) -> None:
         self._actors.pop(address, None)
 
-    def holds(self, lane: Lane) -> bool:
-        """Whether the lane's actor is still the live one."""
-        return self._actors.get(lane.address) is lane.actor
-
     def warm(self, addresses: Iterable[Address]) -> None:
         """Load cold actors now, so that their replay does not hold the store's lock."""
         store, registry = self._wiring.store, self._wiring.registry
@@ -116,6 +112,8 @@ class Directory:
         for lane in lanes:
             actor = actors.get(lane.address)
             if actor is None:
+                if lane.behavior.kind == "absent":
+                    continue
                 lane.actor = actor = Actor(lane.behavior, lane.address[1])
                 if actor.state is None:
                     continue
@@ -138,7 +136,7 @@ class Directory:
     def read(self, transaction: Transaction, address: Address) -> Any:
         """A copy of an aggregate's state, for another actor's turn."""
         actor, part = self._actors.get(address), self._wiring.store.partition(*address)
-        if actor and part in transaction.parts and actor.epoch == self._epochs[part]:
+        if actor is not None and part in transaction.parts and actor.epoch == self._epochs[part]:
             return copy.deepcopy(actor.state)
         actor = Actor(self._wiring.registry.get(address[0]), address[1])
         return load(transaction.session, actor, self._wiring.telemetry)

@@ -11,7 +11,6 @@ from sagacity.actors.futures import in_turn
 from sagacity.actors.jobs import Jobs
 from sagacity.actors.mailbox import Lanes, Mailbox
 from sagacity.actors.probation import Probation
-from sagacity.actors.turns import Refused
 from sagacity.actors.watches import Watches
 from sagacity.actors.wiring import Wiring
 from sagacity.errors import StoreUnavailable, WriteRefused
@@ -27,20 +26,21 @@ _OUTAGE_BACKOFF = Retry(delay=0.01, max_delay=1.0)
 class Dispatcher:
     def __init__(self, wiring: Wiring) -> None:
         self.wiring = wiring
-        self.mailbox = Mailbox(wiring.config, wiring.store.partition)
         self.directory = Directory(wiring)
         self.agenda = Agenda(wiring)
         self.jobs = Jobs(wiring)
         self.watches = Watches(wiring.registry)
+        self.mailbox = Mailbox(wiring.config, wiring.store.partition, self.watches.asks)
         self.probation = Probation(wiring.new_id(), active=wiring.background)
         self.is_working = wiring.background
         """Whether it takes up the store's work, or only its own callers'."""
         self.heads = Heads([-1] * wiring.store.partitions, [0] * wiring.store.partitions, False)
-        self.refused: Refused = {}
+        self.refused: dict[tuple[str, str, str], WriteRefused] = {}
+        """Turns whose rows the store would not take, by component, key and message id."""
         self.running: Message | None = None
         self.to_evict: deque[Address] = deque()
         self.batch: Batch | None = None
-        self._next_look = 0
+        self._last_step = self._next_look = 0
         self._failures = 0
         self._failing_since = 0
         self._paused_until = 0
@@ -53,11 +53,15 @@ class Dispatcher:
     def _step(self) -> bool:
         in_turn.set(True)
         store = self.wiring.store
-        if store.now() < self._paused_until:
+        now = store.now()
+        if now < self._last_step - SECOND:  # The clock was set back.
+            self._next_look = self._paused_until = 0
+        self._last_step = now
+        if now < self._paused_until:
             return False
         self.batch = batch = Batch(self)
         try:
-            if wanted := self._find_work():
+            if wanted := self._find_work(now):
                 with store.transaction(wanted) as tx:
                     self._notice(tx.heads)
                     batch.run(tx)
@@ -73,9 +77,9 @@ class Dispatcher:
         self._failures = 0
         return bool(wanted)
 
-    def _find_work(self) -> set[int]:
+    def _find_work(self, now: int) -> set[int]:
         """The partitions to lock. Actors that are about to be needed are loaded first."""
-        store, now = self.wiring.store, self.wiring.store.now()
+        store = self.wiring.store
         while self.to_evict:
             self.directory.drop(self.to_evict.popleft())
         if self.watches.awaits_background():
@@ -135,13 +139,13 @@ class Dispatcher:
 
     def _tidy(self) -> None:
         store = self.wiring.store
-        self.mailbox.admit_waiting()
         self.directory.evict(store.now())
         for follower in self.wiring.host.followers:
             follower.follow(self.heads.positions)
         if self.watches.needs_check():
             with store.read() as session:
                 self.watches.check(self, session)
+        self.mailbox.admit_waiting()
 
     def _recover(self, batch: Batch, error: BaseException) -> None:
         """The batch may or may not have committed. Forget what it did, and go by the ids."""
@@ -162,7 +166,7 @@ class Dispatcher:
 
     def _blame(self, batch: Batch, error: BaseException) -> bool:
         """Find the turns whose rows the store refuses, so that they fail and others go on."""
-        if not isinstance(error, WriteRefused):
+        if not isinstance(error, WriteRefused) or batch.changes is None:
             return False
         try:
             with self.wiring.store.transaction() as tx:

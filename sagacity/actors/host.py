@@ -1,6 +1,7 @@
 """What runs a dispatcher and stands between it and callers: threads, or a simulation."""
 
 import asyncio
+import contextvars
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -81,10 +82,13 @@ class Host(Waiter, ABC):
         return future.get() if block else future
 
     def perform(self, task: Callable[[], Any], block: bool, timeout: float | None) -> Any:
-        """Give the result of a task that does I/O, or a future of it."""
+        """Give the result of a task that does I/O, or a future of it.
+
+        It may replay events, so like a turn it does not see the caller's context variables.
+        """
         self.check()
         if block and timeout is None:
-            return task()
+            return contextvars.Context().run(task)
         future: Future[Any] = Future(self, timeout)
 
         def run() -> None:

@@ -95,7 +95,7 @@ class Jobs:
         late = []
         for claim in shift.attended.pop(lane.address, ()):
             report = claim.report
-            on_time = (claim.ended if report else turns.now) < claim.deadline
+            on_time = (claim.ended if report else turns.ledger.now) < claim.deadline
             if head and claim.token == owner and on_time and not claim.lost:
                 self._attend(turns, lane, shift, claim, report)
                 head = None
@@ -105,58 +105,62 @@ class Jobs:
                     late.append(report.effects)
                     shift.reported.append(claim)
         ours = self.claims.get(owner or "")
-        if head and head.is_due(turns.now) and (ours is None or ours.lost):
+        if head and head.is_due(turns.ledger.now) and (ours is None or ours.lost):
             self._offer(
                 turns, lane, shift, head, is_lost=bool(owner) and owner not in self._never_started
             )
         for effects in late:
             # Its messages are no longer its own to consume, but what it did must be heard of.
-            turns.send(effects)
+            turns.ledger.send(effects)
 
     def _attend(
         self, turns: Turns, lane: Lane, shift: Shift, claim: Claim, report: Report | None
     ) -> None:
         if report is None:
-            until = turns.now if self.releasing else min(turns.now + self._term, claim.deadline)
+            until = (
+                turns.ledger.now
+                if self.releasing
+                else min(turns.ledger.now + self._term, claim.deadline)
+            )
             lane.entries[0].stay(until, claim.token)
             shift.renewed.append((claim, until))
             return
         shift.reported.append(claim)
         for index, entry in enumerate(lane.entries[: report.done]):
-            turns.accept(lane, entry, Effects() if index else report.effects)
+            turns.ledger.accept(lane, entry, Effects() if index else report.effects)
         if report.error is not None:
-            turns.fail(lane, lane.entries[report.done], report.error)
+            turns.ledger.fail(lane, lane.entries[report.done], report.error)
         elif not report.done:
-            lane.entries[0].stay(turns.now)
+            lane.entries[0].stay(turns.ledger.now)
 
     def _offer(self, turns: Turns, lane: Lane, shift: Shift, head: Entry, *, is_lost: bool) -> None:
-        turn = Turn(head.message, turns.now)
+        turn = Turn(head.message, turns.ledger.now)
         if head.row and head.row.discarded:
-            turns.accept(lane, head, lane.behavior.discarded(turn))
+            turns.ledger.accept(lane, head, lane.behavior.discarded(turn))
             return
         entries = lane.entries[: lane.loaded]
         if is_lost:
             if (effects := lane.behavior.lost(turn)) is not None:
-                turns.accept(lane, head, effects)
+                turns.ledger.accept(lane, head, effects)
                 return
             for entry in entries[:1] if head.message.starts else entries:
                 entry.message.starts += 1
-                entry.stay(turns.now if entry is head else None)
+                entry.stay(turns.ledger.now if entry is head else None)
         if shift.free <= 0:
             return
         # After a crash, one message at a time shows which of them was to blame.
         messages = [entry.message for entry in (entries[:1] if head.message.starts else entries)]
-
-        def prepare() -> Job:
-            turns.screen(lane, head.message)
-            return lane.behavior.job(messages, self._wiring.host)
-
-        job = turns.attempt(prepare)
-        if not isinstance(job, Job):
-            turns.fail(lane, head, job)
+        try:
+            turns.screen(head.message)
+            job = lane.behavior.job(messages, self._wiring.host)
+        except BaseException as error:
+            turns.pass_on(error)
+            turns.ledger.fail(lane, head, error)
             return
-        deadline = NEVER if job.timeout is None else limits.later(turns.now, job.timeout * SECOND)
-        until = min(turns.now + self._term, deadline)
+        deadline = (
+            NEVER if job.timeout is None else limits.later(turns.ledger.now, job.timeout * SECOND)
+        )
+        until = min(turns.ledger.now + self._term, deadline)
         token, now = self._wiring.new_id(), self._wiring.store.now
         head.message.deadline = deadline
         head.stay(until, token)

@@ -46,7 +46,9 @@ def _weight(entry: Entry) -> int:
 
 
 class Mailbox:
-    def __init__(self, config: Config, partition: Callable[[str, str], int]) -> None:
+    def __init__(self, config: Config, partition: Callable[[str, str], int], stored: Lanes) -> None:
+        self._stored = stored
+        """Asks that were stored and whose callers still wait. They keep their places."""
         self._lane_size = config.mailbox_size
         self._capacity = config.max_pending
         self._partition = partition
@@ -73,10 +75,14 @@ class Mailbox:
     def _admit(self, address: Address, entry: Entry) -> bool:
         if self.depth >= self._capacity:
             return False
-        lane = self._lanes.get(address)
-        if lane is None:
+        lane, room = self._lanes.get(address), self._lane_size
+        if self._stored:
+            room -= len(self._stored.get(address, ()))
+            if len(self._stored) >= self._capacity:
+                return False
+        if lane is None and room > 0:
             self._lanes[address] = [entry]
-        elif len(lane) < self._lane_size:
+        elif lane is not None and len(lane) < room:
             lane.append(entry)
         else:
             return False

@@ -10,10 +10,10 @@ import msgspec
 
 from sagacity.actors.declarations import declared, hints_of
 from sagacity.actors.fingerprints import fingerprint
-from sagacity.errors import CorruptRecord, DefinitionError, Rejected, UnstorableValue
+from sagacity.errors import DefinitionError, Rejected, UnstorableValue
 from sagacity.journal.catalog import Catalog, Upcaster
 from sagacity.journal.codec import Codec
-from sagacity.journal.packing import unpack_payloads
+from sagacity.journal.packing import split_payloads, unpack
 from sagacity.journal.sameness import difference
 from sagacity.journal.shapes import Shape
 
@@ -55,6 +55,7 @@ class Layout:
             if ClassVar not in (hint, typing.get_origin(hint))
             and name not in ("root", "next_sequence")
         }
+        _check_declaration(cls)
         self.fields = list(hints)
         self.mutable = [
             n for n, hint in hints.items() if Shape(hint, f"{cls.__name__}.{n}").mutable
@@ -94,6 +95,23 @@ class Layout:
             self.factories.append((name, lambda: copy.deepcopy(default)))
 
 
+def _check_declaration(cls: type[EventSourced]) -> None:
+    if cls.__init__ is not EventSourced.__init__:
+        raise DefinitionError(
+            f"{cls.__name__} must not have an __init__ or be a @dataclass; "
+            "declare annotated fields with defaults"
+        )
+    annotated = hints_of(cls)
+    for name in dir(cls):
+        if type(getattr(cls, name, None)) in (list, dict, set) and not (
+            name in annotated or name.startswith("__")
+        ):
+            raise DefinitionError(
+                f"{cls.__name__}.{name} has no annotation, so every instance would share it; "
+                "annotate it as state, or as a ClassVar"
+            )
+
+
 def layout_of(cls: type[EventSourced]) -> Layout:
     layout: Layout | None = cls.__dict__.get("_layout")
     if layout is None:
@@ -111,9 +129,10 @@ class Machine:
         changes = [part for each in upcasters for part in (each.old_name, each.function)]
         self.fingerprint = fingerprint(layout.fingerprint, *changes)
         self._size = len(layout.fields) + 2
-        self._by_shape = {
-            (name, codec.shape): (codec.build, layout.appliers[codec.annotation])
+        self._quick = {
+            codec.shape: (name, codec.quick_read, layout.appliers[codec.annotation])
             for name, codec in self.events.current.items()
+            if codec.quick_read
         }
 
     def record(self, state: EventSourced, event: object) -> tuple[str, bytes]:
@@ -147,20 +166,18 @@ class Machine:
         return codec.name, codec.encode_trusted(event)
 
     def replay(self, state: EventSourced, types: list[str], payloads: bytes) -> None:
-        known = self._by_shape.get
-        for name, pair in zip(types, unpack_payloads(payloads, len(types)), strict=True):
+        quick = self._quick.get
+        for name, (shape, data) in zip(types, split_payloads(payloads, len(types)), strict=True):
+            plan = quick(shape)
             try:
-                shape, data = pair
-                if plan := known((name, shape)):
-                    event, apply = plan[0](data), plan[1]
-                else:
-                    event = self.events.read(name, shape, data)
-                    apply = self.layout.appliers[type(event)]
-            except (ValueError, TypeError, msgspec.ValidationError) as error:
-                raise CorruptRecord(
-                    f"event {state.next_sequence} of {self.cls.__name__} is damaged: {error}"
-                ) from error
-            apply(state, event)
+                event = plan[1](data) if plan and plan[0] == name else None
+            except (msgspec.DecodeError, ValueError):
+                event = None
+            if plan is None or event is None:
+                event = self.events.read(name, shape, unpack(data))
+                self.layout.appliers[type(event)](state, event)
+            else:
+                plan[2](state, event)
             state.next_sequence += 1
 
     def image(self, state: EventSourced) -> bytes:

@@ -54,7 +54,7 @@ class ThreadHost(Host):
 
     def begin(self) -> None:
         for follower in self.followers:
-            follower.rebuild()
+            self.perform(follower.rebuild, True, None)
         self._awaits_entry = asyncio._get_running_loop() is not None
         self.store.listen(self._hear)
         self._thread.start()

@@ -42,8 +42,8 @@ class Watches:
         """Any thread may call this."""
         self._new.append(watch)
 
-    def add_ask(self, address: Address, entry: Entry) -> None:
-        self.asks.setdefault(address, []).append(entry)
+    def add_ask(self, entry: Entry) -> None:
+        self.asks.setdefault((entry.message.component, entry.message.key), []).append(entry)
 
     def touch(self, addresses: Collection[Address] | None = None) -> None:
         """Note that these actors, or any, may have changed."""
@@ -110,7 +110,8 @@ class Watches:
             entry.reply.set(None)
 
     def give_up(self, error: Exception) -> None:
-        asks, self.asks = self.asks, {}
+        asks = self.asks.copy()
+        self.asks.clear()
         watches, self._watches = [self._new.copy(), *self._watches.values()], {}
         self._new.clear()
         for entries in asks.values():

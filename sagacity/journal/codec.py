@@ -20,6 +20,8 @@ _TYPED = (bytes, datetime)
 _UNTYPED = (*_TYPED, Decimal, UUID, date, time, timedelta)
 _EXACT = (str, int, bool, float, bytes, Decimal)
 _MISFIT = (ValueError, TypeError, ArithmeticError, AttributeError, msgspec.MsgspecError)
+# For plain scalars msgspec writes and reads the same bytes as msgpack, in one pass.
+_encode_exact = msgspec.msgpack.Encoder().encode
 
 
 def _dump_model(value: Any) -> Any:
@@ -39,12 +41,32 @@ class Codec:
         self._limit = limit
         shape = Shape(annotation, name)
         self.shape = shape.id
+        self._prefix = pack((self.shape, None))[:-1]
         self.mutable = shape.mutable
         self._native = _UNTYPED if shape.untyped else _TYPED
         self._exact = _exact_fields(annotation)
+        self.quick_read = (
+            None if self._exact is None else msgspec.msgpack.Decoder(annotation).decode
+        )
+        """Reads the data of this shape from its bytes. `read` explains whatever it refuses."""
 
     def encode(self, value: Any) -> tuple[bytes, Any]:
         """Return the payload, and the value as a reader of that payload will get it."""
+        if self._exact is not None and type(value) is self.annotation:
+            for name, kind in self._exact:
+                if type(getattr(value, name)) is not kind:
+                    break
+            else:
+                try:
+                    payload = _encode_exact((self.shape, value))
+                except (OverflowError, UnicodeError):
+                    pass
+                else:
+                    if len(payload) <= self._limit:
+                        return payload, value
+        return self._encode_and_compare(value)
+
+    def _encode_and_compare(self, value: Any) -> tuple[bytes, Any]:
         try:
             payload = pack((self.shape, self._plain(value)))
             if len(payload) > self._limit:
@@ -52,12 +74,6 @@ class Codec:
                     f"{self.name} takes {len(payload):,} bytes; the limit is {self._limit:,}. "
                     "Keep large data elsewhere and store a reference to it"
                 )
-            if self._exact is not None and type(value) is self.annotation:
-                for name, kind in self._exact:
-                    if type(getattr(value, name)) is not kind:
-                        break
-                else:
-                    return payload, value
             copy = self.build(unpack(payload)[1])
         except LimitExceeded:
             raise
@@ -77,6 +93,11 @@ class Codec:
         return pack((self.shape, self._plain(value)))
 
     def decode(self, payload: bytes) -> Any:
+        if self.quick_read is not None and payload.startswith(self._prefix):
+            try:
+                return self.quick_read(payload[len(self._prefix) :])
+            except _MISFIT:
+                pass
         return self.read(*unpack_payload(payload))
 
     def read(self, shape: int, data: Any) -> Any:

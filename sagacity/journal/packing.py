@@ -9,8 +9,11 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import msgpack
+import msgspec
 
 from sagacity.errors import CorruptRecord
+
+_split = msgspec.msgpack.Decoder(list[tuple[int, msgspec.Raw]]).decode
 
 
 def _write_datetime(value: datetime) -> str:
@@ -65,7 +68,7 @@ def pack(value: object) -> bytes:
     return packed
 
 
-def unpack(payload: bytes) -> Any:
+def unpack(payload: bytes | msgspec.Raw) -> Any:
     try:
         try:
             return msgpack.unpackb(payload, strict_map_key=False, ext_hook=_restore)
@@ -77,10 +80,12 @@ def unpack(payload: bytes) -> Any:
         raise CorruptRecord(f"a stored payload is damaged ({error!r})") from error
 
 
-def unpack_payloads(joined: bytes, count: int) -> list[list[Any]]:
-    """Read `count` payloads, stored end to end, as `[shape, data]` pairs."""
-    pairs: list[list[Any]] = unpack(b"\xdd" + count.to_bytes(4) + joined)
-    return pairs
+def split_payloads(joined: bytes, count: int) -> list[tuple[int, msgspec.Raw]]:
+    """Cut `count` payloads, stored end to end, into each one's shape and the bytes of its data."""
+    try:
+        return _split(b"\xdd" + count.to_bytes(4) + joined)
+    except msgspec.DecodeError as error:
+        raise CorruptRecord(f"a stored event is damaged ({error})") from error
 
 
 def unpack_payload(payload: bytes) -> list[Any]:

@@ -35,6 +35,20 @@ def system_clock() -> int:
     return time.time_ns() // 1000
 
 
+class _Transaction(Transaction):
+    """The last event's position counts towards the version, so appending needs no other page."""
+
+    def __init__(self, session: Session, parts: Collection[int], now: int) -> None:
+        super().__init__(session, parts, now)
+        self._first_head = self.heads.positions[0]
+
+    def seal(self) -> None:
+        appended = self.heads.positions[0] - self._first_head
+        self.heads.versions[0] += appended or 1
+        if not appended:
+            self.session.run("UPDATE partitions SET version = version + 1")
+
+
 class SqliteStore(Store):
     partitions = 1
 
@@ -65,6 +79,8 @@ class SqliteStore(Store):
             if not create:
                 raise StoreUnavailable(f"there is no store at {self.location}")
             os.close(os.open(self.location, os.O_CREAT | os.O_WRONLY, 0o600))
+        if on_disk and os.path.getsize(self.location) == 1:  # SQLite takes one byte for none.
+            raise StoreUnavailable(f"store {self.location}: the file is not a Sagacity store")
         writer = self._connect()
         deadline = time.monotonic() + 6 * _BUSY_SECONDS
         while True:
@@ -128,6 +144,8 @@ class SqliteStore(Store):
 
     @contextmanager
     def read(self) -> Iterator[Session]:
+        if locks := self._locks:
+            locks.check_linked()
         session = self._readers.get()
         try:
             yield session
@@ -142,7 +160,7 @@ class SqliteStore(Store):
             if locks:
                 locks.begin_writing()
             session.run("BEGIN IMMEDIATE")
-            transaction = Transaction(session, (0,), self._clock())
+            transaction = _Transaction(session, (0,), self._clock())
             yield transaction
             if transaction.wrote:
                 transaction.seal()

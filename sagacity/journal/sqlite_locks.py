@@ -19,8 +19,10 @@ _QUEUE, _WRITER = 0, 1
 if sys.platform == "linux":
     import fcntl
 
+    _flock = struct.Struct("hhqqi4x").pack
+
     def _lock(file: int, kind: int, start: int, length: int = 1) -> None:
-        fcntl.fcntl(file, fcntl.F_OFD_SETLKW, struct.pack("hhqqi4x", kind, 0, start, length, 0))
+        fcntl.fcntl(file, fcntl.F_OFD_SETLKW, _flock(kind, 0, start, length, 0))
 
     _READ, _WRITE, _FREE = fcntl.F_RDLCK, fcntl.F_WRLCK, fcntl.F_UNLCK
 else:

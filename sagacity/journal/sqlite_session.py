@@ -95,6 +95,16 @@ class SqliteSession(Session):
                 row[blob] = bytes.fromhex(row[blob])
         return rows
 
+    def heads(self) -> Heads:
+        version, position, backlog = self._execute(
+            "",
+            "SELECT version, (SELECT coalesce(max(position), 0) FROM events), "
+            "EXISTS (SELECT 1 FROM inbox) FROM partitions",
+            (),
+            None,
+        )
+        return Heads([version + position], [position], bool(backlog))
+
     def first_rows(self, table: str, match: str, order: str, limit: int) -> str:
         first = f"SELECT t.rowid FROM {table} t WHERE {match} ORDER BY {order} LIMIT {limit}"
         return f"v CROSS JOIN {table} i ON i.rowid IN ({first})"
