@@ -9,7 +9,7 @@ from sagacity.actors.projector import Projector
 from sagacity.actors.refs import AggregateRef
 from sagacity.actors.status import Status
 from sagacity.actors.turn import Context
-from sagacity.config import Config
+from sagacity.config import Config, ConfigError
 from sagacity.errors import (
     CommandIdConflict,
     CorruptRecord,
@@ -46,6 +46,7 @@ __all__ = [
     "Cancel",
     "CommandIdConflict",
     "Config",
+    "ConfigError",
     "Context",
     "CorruptRecord",
     "DeadLetter",

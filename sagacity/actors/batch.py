@@ -27,7 +27,7 @@ class Batch:
         self.changes: Changes | None = None
         """Those of the latest round."""
         self.touched: list[Address] = []
-        self.write_started = 0.0
+        self.started = self.write_started = 0.0
         self._rounds: list[tuple[list[TurnReport], int]] = []
         self._unanswered: list[Entry] = []
         self._told: list[Entry] = []
@@ -37,6 +37,7 @@ class Batch:
     def run(self, tx: Transaction) -> None:
         """Run rounds, each taking up what the one before it sent, until a caller is waiting."""
         dispatcher, wiring = self._dispatcher, self._wiring
+        self.started = time.perf_counter()
         parts = None if len(tx.parts) == wiring.store.partitions else tx.parts
         self.requests = dispatcher.mailbox.take(parts, wiring.config.batch_size)
         intake = Intake(wiring, self.requests)

@@ -24,9 +24,13 @@ def catch_up(
     *,
     stop: int = NEVER,
     snapshots: bool = True,
+    for_turn: bool = False,
 ) -> None:
     """Replay each actor up to sequence `stop`. One that cannot be replayed gets a `fault`."""
     behind = {(actor.behavior.stored, actor.key): actor for actor in actors}
+    # A replay is reported whole. The time of a read that several share goes to the first of them.
+    spent: dict[Address, tuple[int, float]] = {}
+    since = time.perf_counter()
     if snapshots:
         _restore(session, behind, stop)
     while behind:
@@ -37,7 +41,6 @@ def catch_up(
         paged, behind = behind, {}
         for component, key, types, payloads, last in session.histories(spans):
             actor, names = paged[component, key], types.split(",")
-            started = time.perf_counter()
             try:
                 if actor.state.next_sequence + len(names) != last + 1:
                     raise CorruptRecord(f"{actor} lacks an event before sequence {last}")
@@ -47,7 +50,11 @@ def catch_up(
             else:
                 if len(names) == HISTORY_PAGE:
                     behind[component, key] = actor
-            telemetry.replayed(component, key, len(names), time.perf_counter() - started)
+            events, seconds = spent.get((component, key), (0, 0.0))
+            now = time.perf_counter()
+            spent[component, key], since = (events + len(names), seconds + now - since), now
+    for address, cost in spent.items():
+        telemetry.replayed(*address, *cost, for_turn=for_turn)
 
 
 def _restore(session: Session, actors: dict[Address, Actor], stop: int) -> None:
@@ -127,7 +134,7 @@ class Directory:
             return
         for lane, _ in stale:
             self.drop(lane.address)
-        catch_up(session, [actor for _, actor in stale], self._wiring.telemetry)
+        catch_up(session, [actor for _, actor in stale], self._wiring.telemetry, for_turn=True)
         for lane, actor in stale:
             if actor.fault is None:
                 actor.epoch = epochs[lane.part]

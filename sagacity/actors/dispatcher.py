@@ -17,7 +17,7 @@ from sagacity.errors import StoreUnavailable, WriteRefused
 from sagacity.journal.records import Heads
 from sagacity.journal.writes import Transaction
 from sagacity.model import NEVER, SECOND, Address, Message
-from sagacity.observability.reports import BatchReport
+from sagacity.observability.reports import BatchReport, Vitals
 from sagacity.supervisor import Retry
 
 _OUTAGE_BACKOFF = Retry(delay=0.01, max_delay=1.0)
@@ -131,8 +131,7 @@ class Dispatcher:
             self.agenda.due = 0
         self.jobs.commit(batch.shift)
         if reports := batch.reports():
-            gauges = len(self.directory), self.mailbox.depth
-            report = BatchReport(reports, tx.now, batch.write_started, committed, *gauges)
+            report = BatchReport(reports, tx.now, batch.write_started, committed, batch.started)
             self.wiring.telemetry.committed(report)
         batch.release()
         self.watches.touch(batch.touched)
@@ -198,6 +197,10 @@ class Dispatcher:
                 entry.reply.fail(entry.reply.unknown(str(error)) if entry.reply.in_doubt else error)
         self.mailbox.admit_waiting()
         self.watches.give_up(error)
+
+    def vitals(self) -> Vitals:
+        """Any thread may call this."""
+        return Vitals(self.heads.versions, len(self.directory), self.mailbox.depth)
 
     def has_work(self) -> bool:
         """Whether another step would find something that is known of already."""

@@ -121,7 +121,7 @@ class Metrics:
         if turn.result == "accepted":
             if message.kind == EVENT and (latency := self._saga.get(message.component)):
                 waited = max(batch.now - message.at, 0) / SECOND
-                latency.observe(waited + batch.committed - (batch.started or batch.write_started))
+                latency.observe(waited + batch.committed - batch.started)
         elif turn.result == "rejected":
             code = self._code(message.component, getattr(turn.error, "code", "rejected"))
             self._rejected[message.component, code].inc()

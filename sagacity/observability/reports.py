@@ -40,9 +40,7 @@ class BatchReport(Struct):
     write_started: float
     """When the last write and the commit began, by `time.perf_counter`."""
     committed: float
-    live_actors: int = 0
-    mailbox_depth: int = 0
-    started: float = 0.0
+    started: float
     """The `time.perf_counter` at which the store's clock read `now`."""
 
 
