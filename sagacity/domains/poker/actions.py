@@ -1,0 +1,113 @@
+"""The action lines of a hand history, such as `d db Jc3d5c` and `p3 cbr 7000`."""
+
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+
+from sagacity.domains.poker.cards import BOARD_CARDS, CARDS, UNKNOWN, split
+from sagacity.domains.poker.hand import STREETS
+from sagacity.domains.poker.rules import HOLE_CARDS, MOST_CHIPS
+
+_AMOUNT = re.compile(r"([0-9]+|[0-9]{1,3}(,[0-9]{3})+)(\.[0-9]+)?")
+_CARDS = {*CARDS, UNKNOWN}
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    """What a player did: "fold", "call", "raise", "show" or "muck"."""
+
+    label: str
+    """Its number and its text, for messages."""
+    player: int
+    verb: str
+    street: str
+    amount: int = 0
+
+
+def chips(value: object, what: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | Decimal):
+        raise ValueError(f"{what}: {value!r} is not a number")
+    if not Decimal(value).is_finite() or not -MOST_CHIPS <= value <= MOST_CHIPS or value % 1:
+        raise ValueError(f"{what}: {value} is not a whole number of chips up to {MOST_CHIPS:,}")
+    return int(value)
+
+
+class Script:
+    """The cards that a history's lines reveal, and its players' actions.
+
+    Only the form of the lines is checked here. Whether they are legal is for the hand to say.
+    """
+
+    def __init__(self, lines: object, players: int, variant: str) -> None:
+        if not isinstance(lines, list) or not all(isinstance(line, str) for line in lines):
+            raise ValueError("actions must be a list of strings")
+        self.board = ""
+        self.actions: list[Action] = []
+        self._players = {f"p{each + 1}": each for each in range(players)}
+        self._size = HOLE_CARDS[variant]
+        self._holes: list[list[str]] = [[] for _ in range(players)]
+        for number, line in enumerate(lines, 1):
+            label = f"action {number}, {line!r}"
+            try:
+                self._read(line.partition("#")[0].split(), label)
+            except ValueError as error:
+                raise ValueError(f"{label}: {error}") from None
+
+    @property
+    def holes(self) -> tuple[str, ...]:
+        return tuple("".join(hole) + UNKNOWN * (self._size - len(hole)) for hole in self._holes)
+
+    def _read(self, words: list[str], label: str) -> None:
+        amount = 0
+        match words:
+            case []:
+                return
+            case ["d", "dh", player, cards]:
+                return self._deal_hole(self._holes[self._player(player)], _cards(cards))
+            case ["d", "db", cards]:
+                return self._deal_board(_cards(cards))
+            case [player, "f"]:
+                verb = "fold"
+            case [player, "cc"]:
+                verb = "call"
+            case [player, "cbr", number] if _AMOUNT.fullmatch(number):
+                verb, amount = "raise", chips(Decimal(number.replace(",", "")), "the amount")
+            case [player, "sm"]:
+                verb = "muck"
+            case [player, "sm", cards]:
+                verb = "show"
+                self._reveal(self._player(player), [] if cards == "-" else _cards(cards))
+            case _:
+                raise ValueError("that is not an action of this game")
+        street = STREETS.get(len(self.board) // 2)
+        if street is None:
+            raise ValueError("the flop before it is not three cards")
+        self.actions.append(Action(label, self._player(player), verb, street, amount))
+
+    def _player(self, name: str) -> int:
+        if name not in self._players:
+            raise ValueError(f"the players are p1 to p{len(self._players)}")
+        return self._players[name]
+
+    def _deal_hole(self, hole: list[str], cards: list[str]) -> None:
+        hole += cards
+        if len(hole) > self._size:
+            raise ValueError(f"a player gets {self._size} cards")
+
+    def _deal_board(self, cards: list[str]) -> None:
+        self.board += "".join(cards)
+        if len(self.board) > 2 * BOARD_CARDS:
+            raise ValueError(f"the board has {BOARD_CARDS} cards, and is dealt only once")
+
+    def _reveal(self, player: int, cards: list[str]) -> None:
+        known = [card for card in dict.fromkeys(self._holes[player] + cards) if card != UNKNOWN]
+        if len(known) > self._size:
+            raise ValueError(f"the player was dealt {self.holes[player]}")
+        self._holes[player] = known
+
+
+def _cards(text: str) -> list[str]:
+    cards = split(text.replace("10", "T"))
+    if not _CARDS.issuperset(cards):
+        raise ValueError(f"{text!r} are not cards; write them as in AsTd, or ?? if unknown")
+    return cards

@@ -1,0 +1,172 @@
+"""Reading hand histories in the PHH format."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from sagacity.domains.poker.actions import Action, Script, chips
+from sagacity.domains.poker.rules import HOLDEM, MOST_CHIPS, MOST_SEATS, OMAHA, Rules
+from sagacity.extras import needs_extra
+
+with needs_extra("poker", "Reading hand histories"):
+    from pokerkit import HandHistory
+
+_VARIANTS = {"NT": HOLDEM, "PO": OMAHA}
+_OPTIONAL = ("ante_trimming_status", "finishing_stacks")
+_HEADING = re.compile(r"^[ \t]*\[[ \t]*([\w-]+)[ \t]*\][ \t]*(?:#.*)?$", re.M)
+# A recorded player is never slow. The clock only clears up after a replay that was cut short.
+_TURN_SECONDS = 24 * 60 * 60
+
+
+@dataclass(frozen=True)
+class History:
+    """A recorded hand. `hand` is its heading in the file, or 1 in a file of one hand."""
+
+    file: str
+    hand: int | str
+    rules: Rules
+    starting_stacks: tuple[int, ...]
+    holes: tuple[str, ...]
+    board: str
+    actions: tuple[Action, ...]
+    finishing_stacks: tuple[int, ...] | None
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A hand that cannot be played, or with no `hand` a whole file."""
+
+    file: str
+    hand: int | str | None
+    cause: str
+
+
+def read_histories(path: str | os.PathLike[str]) -> Iterator[History | Unreadable]:
+    """Each hand of a `.phh` or `.phhs` file. A broken hand does not hide the others."""
+    file = os.fspath(path)
+    try:
+        text = Path(file).read_text(encoding="utf-8-sig")
+    except OSError as error:
+        yield Unreadable(file, None, f"it cannot be read: {error.strerror}")
+    except UnicodeDecodeError as error:
+        yield Unreadable(file, None, f"it is not UTF-8 text (byte {error.start}); save it as UTF-8")
+    else:
+        found = False
+        for name, fields in _tables(text):
+            found = True
+            hand = int(name) if name and re.fullmatch(r"0|[1-9][0-9]{0,14}", name) else name
+            try:
+                if isinstance(fields, str):
+                    raise ValueError(fields)
+                yield _history(file, 1 if hand is None else hand, fields)
+            except ValueError as error:
+                yield Unreadable(file, hand, str(error))
+        if not found:
+            yield Unreadable(file, None, "it holds no hands")
+
+
+def _tables(text: str) -> Iterator[tuple[str | None, dict[str, Any] | str]]:
+    """Each hand's heading, and its fields or why it has none."""
+    whole = _toml(text)
+    if isinstance(whole, dict):
+        if "variant" in whole:
+            yield "1", whole
+            whole = {name: each for name, each in whole.items() if _is_hand(each)}
+        for name, each in whole.items():
+            yield (name, each) if isinstance(each, dict) else (None, f"{name!r} is in no hand")
+        return
+    headings = list(_HEADING.finditer(text))
+    ends = [*(heading.start() for heading in headings), len(text)]
+    if top := _toml(text[: ends[0]]):
+        yield None if headings else "1", top
+    line = text.count("\n", 0, ends[0])
+    for heading, end in zip(headings, ends[1:], strict=True):
+        section = text[heading.end() : end]
+        yield heading[1], _toml(section, line)
+        line += section.count("\n")
+
+
+def _is_hand(value: object) -> bool:
+    return isinstance(value, dict) and "variant" in value
+
+
+def _toml(text: str, lines_above: int = 0) -> dict[str, Any] | str:
+    try:
+        return tomllib.loads(text, parse_float=Decimal)
+    except (ValueError, ArithmeticError, RecursionError) as error:
+        cause = re.sub(r"(?<=at line )\d+", lambda n: str(int(n[0]) + lines_above), str(error))
+        return f"it is not valid TOML: {cause}"
+
+
+def _history(file: str, hand: int | str, fields: dict[str, Any]) -> History:
+    record = _record(fields)
+    stacks = _amounts(record.starting_stacks, "starting_stacks")
+    if not 2 <= len(stacks) <= MOST_SEATS:
+        raise ValueError(f"a hand has 2 to {MOST_SEATS} players, not {len(stacks)}")
+    if min(stacks) < 1:
+        raise ValueError("starting_stacks: every player needs at least one chip")
+    if not isinstance(record.ante_trimming_status, bool):
+        raise ValueError("ante_trimming_status must be true or false")
+    rules = Rules(
+        _VARIANTS[record.variant],
+        _amounts(record.blinds_or_straddles, "blinds_or_straddles", len(stacks)),
+        _amounts(record.antes, "antes", len(stacks)),
+        dead_antes=not record.ante_trimming_status,
+        min_bet=chips(record.min_bet, "min_bet"),
+        seats=len(stacks),
+        turn_seconds=_TURN_SECONDS,
+    )
+    script = Script(record.actions, len(stacks), rules.variant)
+    recorded = record.finishing_stacks
+    finishing = None if recorded is None else _finishing(recorded, len(stacks))
+    actions = tuple(script.actions)
+    return History(file, hand, rules, stacks, script.holes, script.board, actions, finishing)
+
+
+def _record(fields: dict[str, Any]) -> HandHistory:
+    variant = fields.get("variant")
+    if not isinstance(variant, str):
+        raise ValueError("it names no variant")
+    if variant not in _VARIANTS:
+        game = HandHistory.game_types.get(variant)
+        words = re.sub(r"(?<=.)(?=[A-Z])", " ", game.__name__).lower() if game else "unknown"
+        raise ValueError(
+            f"the variant {variant!r} ({words}) is not played here; "
+            f"only NT ({HOLDEM}) and PO ({OMAHA}) are"
+        )
+    required = HandHistory.required_field_names[variant]
+    if missing := [name for name in required if name not in fields]:
+        raise ValueError(f"it lacks {', '.join(missing)}")
+    return HandHistory(**{name: fields[name] for name in (*required, *_OPTIONAL) if name in fields})
+
+
+def _listed(values: object, field: str, players: int | None) -> list[Any]:
+    if not isinstance(values, list) or players not in (None, len(values)):
+        raise ValueError(f"{field} must be a list with an amount for each player")
+    return values
+
+
+def _amounts(values: object, field: str, players: int | None = None) -> tuple[int, ...]:
+    return tuple(chips(value, field) for value in _listed(values, field, players))
+
+
+def _finishing(values: object, players: int) -> tuple[int, ...]:
+    """The stacks in whole chips: where a file splits one, it goes to the first of those players."""
+    stacks = _listed(values, "finishing_stacks", players).copy()
+    split = [
+        each
+        for each, stack in enumerate(stacks)
+        if isinstance(stack, Decimal) and stack.is_finite() and 0 < stack < MOST_CHIPS and stack % 1
+    ]
+    odd: Decimal = sum((stacks[each] % 1 for each in split), Decimal(0))
+    # Thirds are written rounded. Parts that make no whole chip are an error, found below.
+    if split and round(odd) and abs(odd - round(odd)) < Decimal("0.05"):
+        for each in split:
+            stacks[each] = int(stacks[each])
+        stacks[split[0]] += round(odd)
+    return _amounts(stacks, "finishing_stacks")

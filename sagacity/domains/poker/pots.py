@@ -1,0 +1,35 @@
+"""Dividing the main pot and the side pots."""
+
+from collections.abc import Mapping
+
+from sagacity.domains.poker.betting import Betting
+
+
+def divide(betting: Betting, strengths: Mapping[int, int]) -> list[dict[int, int]]:
+    """The winners' shares of each pot, given the strength of every hand that is still in."""
+    # Keyed by winners, so that layers won by the same players leave odd chips only once.
+    pots: dict[tuple[int, ...], int] = {}
+    below, dead = 0, betting.dead
+    for level in sorted(set(betting.paid)):
+        payers = [each for each, paid in enumerate(betting.paid) if paid >= level]
+        if amount := (level - below) * len(payers) + dead:
+            winners = _winners(payers, strengths, betting.out)
+            pots[winners] = pots.get(winners, 0) + amount
+        below, dead = level, 0
+    return [_shares(winners, amount) for winners, amount in pots.items()]
+
+
+def _winners(
+    payers: list[int], strengths: Mapping[int, int], out: tuple[int, ...]
+) -> tuple[int, ...]:
+    claims = {each: strengths[each] for each in payers if each in strengths}
+    if not claims:
+        # The last of them to give up had already won this side pot.
+        return (max(payers, key=out.index),)
+    best = max(claims.values())
+    return tuple(each for each, claim in claims.items() if claim == best)
+
+
+def _shares(winners: tuple[int, ...], amount: int) -> dict[int, int]:
+    share, odd = divmod(amount, len(winners))
+    return dict.fromkeys(winners, share) | {winners[0]: share + odd}
