@@ -1,7 +1,7 @@
 """Listing, replaying and discarding dead letters."""
 
 import builtins
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import datetime
 from itertools import islice
 from typing import Any, Literal, TypedDict, Unpack, overload
@@ -15,6 +15,7 @@ from sagacity.errors import CommandIdConflict, SagacityError
 from sagacity.journal.packing import readable
 from sagacity.journal.records import LetterRow
 from sagacity.journal.reports import Conditions
+from sagacity.journal.sql import marks
 from sagacity.model import ASK, DeadLetter, to_datetime, to_micros
 
 _PAGE = 200
@@ -26,6 +27,45 @@ class Filters(TypedDict, total=False):
     correlation_id: str | None
     before: datetime | None
     """Letters that last failed before this time."""
+    error: str | None
+    ids: Collection[str] | None
+    """Just these letters, such as those that a person has reviewed."""
+
+
+def letter_rows(
+    host: Host, id: str | None, filters: Filters, after: str = ""
+) -> Iterator[tuple[LetterRow, int]]:
+    """The matching letters, oldest first, each with the number of messages held behind it."""
+    if unknown := filters.keys() - Filters.__annotations__.keys():
+        raise TypeError(f"{min(unknown)} is not a filter: id, {', '.join(Filters.__annotations__)}")
+    stored = host.registry.stored_name
+    domain, component = filters.get("domain"), filters.get("component")
+    before, ids = filters.get("before"), filters.get("ids")
+    conditions: Conditions = {
+        "l.id = ?": id,
+        "l.domain = ?": domain and stored(domain),
+        "l.component = ?": component and stored(component),
+        "l.correlation_id = ?": filters.get("correlation_id"),
+        "l.error = ?": filters.get("error"),
+        "l.last_failed < ?": before and to_micros(before),
+    }
+    if ids is None:
+        yield from _pages(host, conditions, after)
+        return
+    wanted = iter(sorted(set(ids)))
+    while some := tuple(islice(wanted, _PAGE)):
+        yield from _pages(host, {**conditions, f"l.id IN ({marks(some)})": some}, after)
+
+
+def _pages(host: Host, conditions: Conditions, after: str) -> Iterator[tuple[LetterRow, int]]:
+    while True:
+        host.check()
+        with host.store.read() as session:
+            page = session.letters({**conditions, "l.id > ?": after}, _PAGE)
+        yield from page
+        if len(page) < _PAGE:
+            return
+        after = page[-1][0].id
 
 
 class DeadLetters:
@@ -48,7 +88,7 @@ class DeadLetters:
         self, id: str | None = None, *, after: str = "", **filters: Unpack[Filters]
     ) -> Iterator[DeadLetter]:
         """As `list`, but lazily, and from the letter after the id `after`."""
-        return (self._letter(*each) for each in self._rows(id, filters, after))
+        return (self._letter(*each) for each in letter_rows(self._host, id, filters, after))
 
     @overload
     def replay(
@@ -81,31 +121,6 @@ class DeadLetters:
                 "discard needs an id or a filter; for all, pass before=datetime.now(UTC)"
             )
         return self._host.perform(lambda: self._judge(DiscardLetter, id, filters), block, None)
-
-    def _rows(
-        self, id: str | None, filters: Filters, after: str = ""
-    ) -> Iterator[tuple[LetterRow, int]]:
-        if unknown := filters.keys() - Filters.__annotations__.keys():
-            raise TypeError(
-                f"{min(unknown)} is not a filter: id, {', '.join(Filters.__annotations__)}"
-            )
-        stored = self._host.registry.stored_name
-        domain, component, before = map(filters.get, ("domain", "component", "before"))
-        conditions: Conditions = {
-            "l.id = ?": id,
-            "l.domain = ?": domain and stored(str(domain)),
-            "l.component = ?": component and stored(str(component)),
-            "l.correlation_id = ?": filters.get("correlation_id"),
-            "l.last_failed < ?": before and to_micros(before),  # type: ignore[arg-type]
-        }
-        while True:
-            self._host.check()
-            with self._host.store.read() as session:
-                page = session.letters({**conditions, "l.id > ?": after}, _PAGE)
-            yield from page
-            if len(page) < _PAGE:
-                return
-            after = page[-1][0].id
 
     def _letter(self, row: LetterRow, waiting: int) -> DeadLetter:
         registry = self._host.registry
@@ -148,7 +163,7 @@ class DeadLetters:
                     r.correlation_id,
                     kind(r.id, r.component, r.root, r.message_id, r.type, r.error),
                 )
-                for r, _ in self._rows(id, filters)
+                for r, _ in letter_rows(host, id, filters)
             ]
         )
         count = 0

@@ -8,15 +8,19 @@ from sagacity.journal.records import DEAD, Cursor, EventRow, LetterRow, Outcome
 from sagacity.journal.sql import Values, marks
 
 Conditions = dict[str, object]
-"""SQL conditions, each with its parameter. One whose parameter is None is left out."""
+"""SQL conditions, each with its parameter or a tuple of them. One with None is left out."""
 
 
 def where(conditions: Conditions) -> tuple[str, list[object]]:
     given = {sql: value for sql, value in conditions.items() if value is not None}
-    return " AND ".join(given) or "1 = 1", list(given.values())
+    params = [p for each in given.values() for p in (each if isinstance(each, tuple) else [each])]
+    return " AND ".join(given) or "1 = 1", params
 
 
 class Reports(Reads):
+    body_holds = "instr(t.body, ?) > 0"
+    """SQL for whether the blob `t.body` contains the bytes of a parameter."""
+
     def events(self, conditions: Conditions, order: str, limit: int) -> list[EventRow]:
         test, params = where(conditions)
         sql = f"SELECT {EVENT_COLUMNS} FROM events e WHERE {test} ORDER BY {order} LIMIT ?"
@@ -37,15 +41,71 @@ class Reports(Reads):
         )
         return [EventRow(*row) for row in rows]
 
-    def correlated_outcomes(self, correlation_id: str) -> list[Outcome]:
+    def correlated_outcomes(self, correlation_id: str, limit: int) -> list[Outcome]:
         # A command that starts its own correlation shares its id, and needs no second index.
         rows = self.fetch(
             OUTCOME_KINDS,
             "SELECT * FROM outcomes WHERE id = ? AND correlation_id = id UNION ALL "
-            "SELECT * FROM outcomes WHERE correlation_id = ? AND correlation_id <> id",
-            [correlation_id, correlation_id],
+            "SELECT * FROM outcomes WHERE correlation_id = ? AND correlation_id <> id "
+            "ORDER BY at LIMIT ?",
+            [correlation_id, correlation_id, limit],
         )
         return [Outcome(*row) for row in rows]
+
+    def queued_with(self, text: str, limit: int) -> Sequence[Sequence[Any]]:
+        """Body, owner, note, and the hold on the lane, of stored messages that contain `text`.
+
+        A dead letter's own row is left out. This scans: an index would tax every message.
+        """
+        return self.fetch(
+            "b...",
+            "SELECT t.body, t.owner, t.note, (SELECT h.hold FROM inbox h WHERE "
+            "h.component = t.component AND h.key = t.key ORDER BY h.id LIMIT 1) FROM inbox t "
+            f"WHERE {self.body_holds} AND coalesce(t.hold, '') <> '{DEAD}' ORDER BY t.id LIMIT ?",
+            [text.encode(), limit],
+        )
+
+    def timers_with(self, text: str, limit: int) -> list[bytes]:
+        """The bodies of pending timers that contain `text`."""
+        sql = f"SELECT t.body FROM timers t WHERE t.due IS NOT NULL AND {self.body_holds} LIMIT ?"
+        return [row[0] for row in self.fetch("b", sql, [text.encode(), limit])]
+
+    def times_at(self, positions: Sequence[int]) -> dict[int, int | None]:
+        """When the first event at or past each position was recorded."""
+        rows = self.fetch(
+            "..",
+            "SELECT v.position, (SELECT e.at FROM events e WHERE e.position >= v.position "
+            "ORDER BY e.position LIMIT 1) FROM v",
+            values=Values("position int", [(each,) for each in positions]),
+        )
+        return {row[0]: row[1] for row in rows}
+
+    def streams(self, after: tuple[str, str], limit: int) -> Sequence[Sequence[Any]]:
+        """Key, component, number of events and last sequence of the streams past `after`."""
+        return self.fetch(
+            "....",
+            "SELECT key, component, count(sequence), max(sequence) FROM events "
+            "WHERE (key, component) > (?, ?) GROUP BY key, component "
+            "ORDER BY key, component LIMIT ?",
+            [*after, limit],
+        )
+
+    def snapshot_marks(self, addresses: Sequence[tuple[str, str]]) -> Sequence[Sequence[Any]]:
+        """Component, key, next sequence and fingerprint of these streams' snapshots."""
+        return self.fetch(
+            "....",
+            "SELECT s.component, s.key, s.next_sequence, s.fingerprint FROM v "
+            "CROSS JOIN snapshots s WHERE s.component = v.component AND s.key = v.key",
+            values=Values(ADDRESSES, addresses),
+        )
+
+    def snapshots_without_events(self) -> Sequence[Sequence[Any]]:
+        """Component and key of snapshots whose stream is gone."""
+        return self.fetch(
+            "..",
+            "SELECT s.component, s.key FROM snapshots s WHERE NOT EXISTS (SELECT 1 FROM events e "
+            "WHERE e.key = s.key AND e.component = s.component AND e.sequence IS NOT NULL)",
+        )
 
     def count_until(self, component: str, key: str, at: int) -> int:
         """How many events a stream had at a time."""
@@ -68,6 +128,17 @@ class Reports(Reads):
     def letter_counts(self) -> dict[str, int]:
         rows = self.fetch("..", "SELECT domain, count(*) FROM letters GROUP BY domain")
         return {row[0]: row[1] for row in rows}
+
+    def letter_groups(self, conditions: Conditions, limit: int) -> Sequence[Sequence[Any]]:
+        """Domain, component, error, count, first and last failure and oldest id, most first."""
+        test, params = where(conditions)
+        return self.fetch(
+            ".......",
+            "SELECT l.domain, l.component, l.error, count(*), min(l.first_failed), "
+            f"max(l.last_failed), min(l.id) FROM letters l WHERE {test} "
+            "GROUP BY l.domain, l.component, l.error ORDER BY 4 DESC, 7 LIMIT ?",
+            [*params, limit],
+        )
 
     def backlogs(self) -> Sequence[Sequence[Any]]:
         """Component, stored messages, lanes that wait for code, and one such lane's reason."""

@@ -1,0 +1,109 @@
+"""Writing to a terminal. Stored text is never markup, and its control characters are spelt out."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice
+
+import msgspec
+
+from sagacity.inspection import plain
+
+# Controls, line separators, invisible and reordering marks, and lone surrogates.
+_UNSAFE = re.compile(
+    "[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff]"
+)
+_PASSWORDS = re.compile(
+    r"(?P<url>://[^\s:/@]*:)\S*(?=@)|(?P<option>password\s*=\s*)(?:'(?:\\.|[^'])*'|[^\s&]+)", re.I
+)
+_MEASURED_ROWS = 200
+_WIDEST = 48
+
+
+def safe(text: object) -> str:
+    """One line that a terminal shows and does not obey."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def without_passwords(text: str) -> str:
+    """Hide the passwords of any connection strings in a message."""
+    return _PASSWORDS.sub(lambda found: f"{found['url'] or found['option']}***", text)
+
+
+def say(text: object = "") -> None:
+    """Print one line of the answer."""
+    sys.stdout.write(f"{safe(text)}\n")
+
+
+def note(text: object) -> None:
+    """Print one line for the person, on standard error, which keeps it out of pipes."""
+    sys.stdout.flush()
+    print(safe(without_passwords(str(text))), file=sys.stderr)
+
+
+def as_json(value: object) -> str:
+    text = msgspec.json.encode(plain(value)).decode()
+    return _UNSAFE.sub(lambda found: json.dumps(found[0])[1:-1].replace("\x7f", r"\u007f"), text)
+
+
+def say_json(value: object) -> None:
+    sys.stdout.write(f"{as_json(value)}\n")
+
+
+def brief(data: object) -> str:
+    """JSON-safe data as `name=value` pairs."""
+    if not isinstance(data, dict):
+        return as_json(data)
+    return " ".join(f"{name}={_word(value)}" for name, value in data.items())
+
+
+def _word(value: object) -> str:
+    is_bare = isinstance(value, str) and re.fullmatch(r"[\w.:/@+-]+", value)
+    return str(value) if is_bare else as_json(value)
+
+
+def say_fields(fields: dict[str, object]) -> None:
+    """Print names and values, one pair a line."""
+    width = max((len(safe(name)) for name in fields), default=0)
+    for name, value in fields.items():
+        say(f"{safe(name):<{width}}  {'-' if value is None else value}")
+
+
+class Table:
+    """Columns as wide as their first rows need, so that any number of rows can stream through.
+
+    No cell is cut short: ids are there to be copied.
+    """
+
+    def __init__(self, *headings: str) -> None:
+        self._headings = headings
+        self._widths: list[int] = []
+        self.count = 0
+
+    def add(self, rows: Iterable[Sequence[object]]) -> None:
+        lines = (["-" if cell is None else safe(cell) for cell in row] for row in rows)
+        if not self._widths:
+            first = list(islice(lines, _MEASURED_ROWS))
+            if not first:
+                return
+            columns = zip(self._headings, *first, strict=True)
+            self._widths = [min(max(map(_width, column)), _WIDEST) for column in columns]
+            self._write(self._headings)
+            lines = (line for line in chain(first, lines))
+        for line in lines:
+            self._write(line)
+            self.count += 1
+
+    def _write(self, cells: Sequence[str]) -> None:
+        pairs = zip(cells, self._widths, strict=True)
+        line = "  ".join(cell + " " * (width - _width(cell)) for cell, width in pairs)
+        sys.stdout.write(f"{line.rstrip()}\n")
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)

@@ -1,0 +1,78 @@
+"""Events as views: following them, and counting the recent ones."""
+
+from collections.abc import Iterator
+from itertools import islice, pairwise
+
+from sagacity.actors.host import Host
+from sagacity.actors.listings import Selection
+from sagacity.actors.registry import Registry
+from sagacity.inspection.plain import data_of
+from sagacity.inspection.views import EventView, Throughput
+from sagacity.journal.records import Cursor, EventRow
+from sagacity.model import SECOND, to_datetime
+
+
+def event_view(row: EventRow, registry: Registry) -> EventView:
+    return EventView(
+        row.position,
+        registry.public_name(row.component),
+        row.key,
+        row.sequence,
+        row.type,
+        data_of(row.payload),
+        row.correlation_id,
+        row.causation_id,
+        to_datetime(row.at),
+    )
+
+
+class Tail:
+    """A reader that misses no event and repeats none, in whatever order partitions commit."""
+
+    def __init__(self, host: Host, selection: Selection) -> None:
+        self._host = host
+        self._selection = selection
+        self._cursor = self._heads()
+
+    def past(self, after: int = 0, last: int | None = None) -> Iterator[EventView]:
+        """The events before those that `news` will give: all of them, or the `last` few."""
+        heads = self._cursor
+        listed = self._selection.rows(after, max(heads) + 1, newest_first=last is not None)
+        rows: Iterator[EventRow] = (row for row in listed if row.position <= heads[row.part])
+        if last is not None:
+            rows = reversed(list(islice(rows, last)))
+        return (event_view(row, self._host.registry) for row in rows)
+
+    def news(self) -> Iterator[EventView]:
+        """The events committed since the previous call. Read them all before calling again."""
+        seen, self._cursor = self._cursor, self._heads()
+        rows = self._selection.between(seen, self._cursor)
+        return (event_view(row, self._host.registry) for row in rows)
+
+    def _heads(self) -> Cursor:
+        with self._host.store.read() as session:
+            return session.heads().positions
+
+
+def throughput(host: Host, seconds: float, spans: int) -> Throughput:
+    """Times have no index, but they rise with positions, so each boundary is found by bisection.
+
+    Positions that PostgreSQL rolled back are counted too.
+    """
+    width = int(seconds * SECOND)
+    if width < 1 or spans < 1:
+        raise ValueError("throughput needs at least one span, of more than 0 seconds")
+    with host.store.read() as session:
+        end = max(session.heads().positions) + 1
+        start = host.store.now() - spans * width
+        ranges = {start + index * width: (1, end) for index in range(spans)}
+        while middles := {
+            at: (low + high) // 2 for at, (low, high) in ranges.items() if low < high
+        }:
+            times = session.times_at(sorted(set(middles.values())))
+            for at, middle in middles.items():
+                (low, high), found = ranges[at], times[middle]
+                ranges[at] = (middle + 1, high) if found and found < at else (low, middle)
+    firsts = [*(low for low, _ in ranges.values()), end]
+    counts = [stop - first for first, stop in pairwise(firsts)]
+    return Throughput(to_datetime(start), seconds, counts, sum(counts) / (seconds * spans))

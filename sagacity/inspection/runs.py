@@ -1,0 +1,104 @@
+"""Workflow runs as views, read from their events."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from sagacity.actors.host import Host
+from sagacity.actors.letter_desk import letter_rows
+from sagacity.actors.listings import Selection
+from sagacity.inspection.events import event_view
+from sagacity.inspection.letters import letter_view
+from sagacity.inspection.plain import plain
+from sagacity.inspection.views import EventView, RunDetail, RunView, StepView
+from sagacity.journal.reports import Conditions
+from sagacity.model import to_datetime
+from sagacity.sagas.run_state import SagaState
+from sagacity.sagas.runs import Run
+
+_PAGE = 200
+_ENDINGS: dict[str, Any] = {"succeeded": "succeeded", "rejected": "rejected"}
+
+
+def run_views(
+    host: Host,
+    *,
+    id: str | None = None,
+    state: str | None = None,
+    workflow: str | None = None,
+    after: tuple[str, str] | None = None,
+) -> Iterator[RunView]:
+    """Runs in order of id, from the one after an id and a workflow's name."""
+    stored = host.registry.stored_name
+    conditions: Conditions = {
+        "key = ?": id,
+        "status = ?": state and SagaState(state).value,
+        "component = ?": workflow and stored(workflow),
+    }
+    after = after and (after[0], stored(after[1]))
+    while True:
+        with host.store.read() as session:
+            page = session.statuses({**conditions, "(key, component) > (?, ?)": after}, _PAGE)
+        for key, component, status in page:
+            yield _view(host, component, key, status)
+        if len(page) < _PAGE:
+            return
+        after = page[-1][0], page[-1][1]
+
+
+def _view(host: Host, component: str, key: str, status: str) -> RunView:
+    stream: Conditions = {"e.key = ?": key, "e.component = ?": component, "e.sequence >= ?": 0}
+    with host.store.read() as session:
+        (first,) = session.events(stream, "e.sequence", 1)
+        (last,) = session.events(stream, "e.sequence DESC", 1)
+    times = to_datetime(first.at), to_datetime(last.at)
+    return RunView(host.registry.public_name(component), key, status, first.correlation_id, *times)
+
+
+def run_detail(host: Host, run: Run) -> RunDetail:
+    (view,) = run_views(host, id=run.id, workflow=run.workflow)
+    progress = run.progress()
+    rows = Selection(host, run.workflow, run.id).rows()
+    events = [event_view(row, host.registry) for row in rows if row.sequence is not None]
+    letters = letter_rows(host, None, {"correlation_id": view.correlation_id})
+    return RunDetail(
+        **vars(view),
+        input=events[0].data.get("input"),
+        results=plain(progress.results),
+        error=progress.error,
+        compensation_errors=progress.compensation_errors,
+        cancelled=any(event.type == "RunCancelled" for event in events),
+        steps=_steps(events),
+        letters=[
+            letter
+            for letter in (letter_view(host, *each) for each in letters)
+            if (letter.domain, letter.root) == (run.workflow, run.id)
+        ],
+    )
+
+
+def _steps(events: Iterable[EventView]) -> list[StepView]:
+    steps: dict[tuple[str, str], StepView] = {}
+    for event in events:
+        if not event.type.startswith(("Step", "Compensation")) or event.type.endswith("Replayed"):
+            continue
+        data, at = event.data, event.recorded_at
+        phase: Any = "action" if event.type.startswith("Step") else "compensation"
+        step = steps.setdefault((data["step"], phase), StepView(data["step"], phase, "running", at))
+        step.ended_at = at
+        match event.type:
+            case "StepStarted" | "CompensationStarted":
+                step.status, step.ended_at = "running", None
+                step.attempts += 1
+            case "StepSucceeded" | "CompensationSucceeded":
+                step.status, step.result, step.error = "succeeded", data.get("result"), None
+            case "StepFailed":
+                step.status, step.error = _ENDINGS.get(data["ending"], "in doubt"), data["error"]
+            case "StepEndedLate" if data["ending"] == "succeeded":
+                step.status, step.result = "succeeded", data["result"]
+            case "StepParked":
+                step.status = "dead"
+            case "CompensationFailed":
+                step.status, step.error = "dead" if data["exhausted"] else "failed", data["error"]
+            case "CompensationSkipped":
+                step.status = "skipped"
+    return list(steps.values())

@@ -1,0 +1,232 @@
+"""The causal tree of a correlation id.
+
+An event names the message whose turn made it. A message names the message whose turn sent it,
+and one that delivers an event, or runs the step that an event began, has that event's id.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from sagacity.actors.host import Host
+from sagacity.actors.intake import readable_message
+from sagacity.actors.letter_desk import letter_rows
+from sagacity.actors.listings import Selection
+from sagacity.actors.notifications import NOTIFICATION
+from sagacity.inspection.letters import QUEUES
+from sagacity.inspection.plain import data_of
+from sagacity.inspection.views import NodeKind, NodeStatus, Trace, TraceNode
+from sagacity.journal.records import DEAD, REJECTED, EventRow, Outcome
+from sagacity.model import EVENT, NEVER, REJECTION, SIGNAL, TIMER, Address, Message, to_datetime
+
+_KINDS: dict[str, NodeKind] = {
+    TIMER: "timer",
+    REJECTION: "compensation",
+    EVENT: "delivery",
+    SIGNAL: "delivery",
+}
+_VERDICTS: dict[str, NodeStatus] = {"LetterReplayed": "replayed", "LetterDiscarded": "discarded"}
+_ATTEMPTS = {"StepStarted", "CompensationStarted"}
+_ENDINGS = {
+    "StepSucceeded",
+    "StepFailed",
+    "StepEndedLate",
+    "CompensationSucceeded",
+    "CompensationFailed",
+}
+
+
+@dataclass(eq=False)
+class _Link:
+    node: TraceNode
+    address: Address
+    causes: tuple[str | None, ...]
+    """The ids that its parent may have, the likeliest first."""
+    position: float = NEVER
+    """Its order among those of the same time, as all the turns of a batch are."""
+    parent: "_Link | None" = None
+    children: list["_Link"] = field(default_factory=list)
+
+
+def trace(host: Host, correlation_id: str, limit: int) -> Trace:
+    selection = Selection(host, correlation_id=correlation_id)
+    # Work moves from timer to inbox to letter or outcome. Read in that order, none slips past.
+    with host.store.read() as session:
+        timers = session.timers_with(correlation_id, limit + 1)
+        queued = session.queued_with(correlation_id, limit + 1)
+    letters = list(islice(letter_rows(host, None, {"correlation_id": correlation_id}), limit + 1))
+    rows = list(islice(selection.rows(), limit + 1))
+    with host.store.read() as session:
+        outcomes = session.correlated_outcomes(correlation_id, limit + 1)
+        workflows = {stored for _, stored, kind, _ in session.components() if kind == "workflow"}
+
+    tree = _Tree(host, workflows)
+    for row in rows[:limit]:
+        tree.add_event(row)
+    for outcome in outcomes[:limit]:
+        tree.add_outcome(outcome)
+    for letter, _ in letters[:limit]:
+        message = readable_message(letter.component, letter.key, letter.body)
+        tree.add_message(message, "dead", letter.error, letter.last_failed, letter.id)
+    for body, *delivery in [*queued[:limit], *([body] for body in timers[:limit])]:
+        message = readable_message("", "", body)
+        if message.correlation_id == correlation_id:
+            tree.add_message(message, "pending", _why(message, *delivery), message.at)
+    truncated = any(len(each) > limit for each in (timers, queued, letters, rows, outcomes))
+    return Trace(correlation_id, tree.nodes(), truncated)
+
+
+def _why(
+    message: Message, owner: str | None = None, note: str | None = None, hold: str | None = None
+) -> str:
+    if hold == DEAD:
+        return "held behind a dead letter"
+    if hold:
+        return f"waiting for code: {note}" if note else "held behind a message that waits for code"
+    if owner:
+        return "running"
+    if message.attempts:
+        return f"to be retried after attempt {message.attempts}"
+    if message.not_before:
+        return f"due {to_datetime(message.not_before):%Y-%m-%d %H:%M:%S} UTC"
+    return "queued"
+
+
+class _Tree:
+    def __init__(self, host: Host, workflows: set[str]) -> None:
+        self._public = host.registry.public_name
+        self._workflows = workflows
+        self._links: list[_Link] = []
+        self._events: dict[str, _Link] = {}
+        self._messages: dict[str, dict[Address, _Link]] = defaultdict(dict)
+        self._verdicts: dict[str, _Link] = {}
+
+    def _add(self, address: Address, causes: tuple[str | None, ...], **fields: Any) -> _Link:
+        node = TraceNode(domain=self._public(address[0]), root=address[1], **fields)
+        self._links.append(_Link(node, address, causes))
+        return self._links[-1]
+
+    def add_event(self, row: EventRow) -> None:
+        if row.sequence is None:
+            return  # A notice repeats the refusal, which its command shows.
+        id, data = f"{row.component}/{row.key}/{row.sequence}", data_of(row.payload)
+        fields = {"id": id, "type": row.type, "data": data, "at": to_datetime(row.at)}
+        if row.component == QUEUES and "message_id" in data:
+            link = self._verdicts[data["message_id"]] = self._add(
+                (data["component"], data["root"]),
+                (data["message_id"],),
+                kind="verdict",
+                status=_VERDICTS[row.type],
+                reason=data["error"],
+                letter_id=data["letter_id"],
+                **fields,
+            )
+        else:
+            link = self._events[id] = self._add(
+                (row.component, row.key),
+                (row.causation_id,),
+                kind="step" if row.component in self._workflows else "event",
+                status="recorded",
+                sequence=row.sequence,
+                **fields,
+            )
+        link.position = row.position
+
+    def add_outcome(self, outcome: Outcome) -> None:
+        if outcome.component == QUEUES:
+            return  # The verdict's event stands for it.
+        address = outcome.component, outcome.key
+        link = self._messages[outcome.id][address] = self._add(
+            address,
+            (outcome.cause,),
+            kind="compensation" if outcome.type == NOTIFICATION.name else "command",
+            status="rejected" if outcome.status == REJECTED else "accepted",
+            id=outcome.id,
+            type=outcome.type,
+            data=data_of(outcome.payload),
+            at=to_datetime(outcome.at),
+            issuer=outcome.issuer,
+            code=outcome.code,
+            reason=outcome.reason,
+        )
+        last = self._events.get(f"{outcome.component}/{outcome.key}/{outcome.next_sequence - 1}")
+        made_events = outcome.next_sequence > outcome.first_sequence
+        link.position = last.position + (0 if made_events else 0.5) if last else 0
+
+    def add_message(
+        self, message: Message, status: NodeStatus, why: str, at: int, letter_id: str | None = None
+    ) -> None:
+        """Add a message that has no outcome."""
+        address, kind = (message.component, message.key), _KINDS.get(message.kind, "command")
+        if status == "pending" and address in self._messages.get(message.id, ()):
+            return  # It moved on while the trace was being read.
+        link = self._add(
+            address,
+            (message.id, message.cause) if kind == "delivery" else (message.cause,),
+            kind=kind,
+            status=status,
+            id=message.id,
+            type=message.type,
+            data=data_of(message.payload),
+            at=to_datetime(at),
+            issuer=message.origin.issuer if message.origin else None,
+            reason=why,
+            letter_id=letter_id,
+        )
+        if kind != "delivery":
+            self._messages[message.id].setdefault(address, link)
+
+    def _parent(self, link: _Link) -> _Link | None:
+        for cause in filter(None, link.causes):
+            # A command's id is unique only for its target, so the same address is tried first.
+            messages = self._messages.get(cause, {})
+            candidates = (
+                messages.get(link.address),
+                self._events.get(cause),
+                next(iter(messages.values()), None),
+                # A run's own signals leave no outcome, only the verdict that sent one again.
+                None if link.node.kind == "verdict" else self._verdicts.get(cause),
+            )
+            if found := next((each for each in candidates if each and each is not link), None):
+                return found
+        return None
+
+    def _attach(self, link: _Link) -> None:
+        node, parent = link.node, self._parent(link)
+        if parent is None:
+            return
+        by_step = parent.node.kind == "step" and parent.node.type in _ATTEMPTS
+        if by_step and node.kind == "step" and node.type not in _ENDINGS:
+            parent = parent.parent  # A run's steps read better as a list than as a staircase.
+        elif node.kind == "command" and node.status in ("accepted", "rejected"):
+            # Outcomes do not say which were timers. Those are what nobody else sent.
+            asked = by_step and parent.address != link.address
+            replayed = parent.node.status == "rejected"
+            if not (node.issuer or asked or replayed):
+                node.kind = "timer"
+        link.parent = parent
+
+    def nodes(self) -> list[TraceNode]:
+        for link in self._links:
+            self._attach(link)
+        ordered = sorted(self._links, key=lambda link: (link.node.at, link.position))
+        for link in ordered:
+            if link.parent:
+                link.parent.children.append(link)
+        nodes: list[TraceNode] = []
+        seen: set[_Link] = set()
+        # Ids chosen by callers could make a ring, whose members would have no root above them.
+        for root in sorted(ordered, key=lambda link: link.parent is not None):
+            stack: list[tuple[_Link, TraceNode | None]] = [(root, None)]
+            while stack:
+                link, above = stack.pop()
+                if link in seen:
+                    continue
+                seen.add(link)
+                link.node.index = len(nodes)
+                if above:
+                    link.node.parent, link.node.depth = above.index, above.depth + 1
+                nodes.append(link.node)
+                stack += [(child, link.node) for child in reversed(link.children)]
+        return nodes

@@ -1,0 +1,162 @@
+"""What the queries answer with. `data`, `payload`, `input` and results hold only JSON's types."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from sagacity.actors.status import ComponentStatus
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    items: list[T]
+    next: str | None
+    """The `cursor=` of the following page, or None on the last."""
+
+
+@dataclass(slots=True)
+class EventView:
+    position: int
+    domain: str
+    root: str
+    sequence: int | None
+    """None for a RejectionNotification, which is listed with a stream but is no part of it."""
+    type: str
+    data: Any
+    correlation_id: str
+    causation_id: str
+    recorded_at: datetime
+
+
+@dataclass(frozen=True)
+class LetterView:
+    id: str
+    queue: str
+    domain: str
+    root: str
+    component: str
+    event_type: str
+    correlation_id: str
+    error: str
+    traceback: str
+    attempts: int
+    first_failed: datetime
+    last_failed: datetime
+    age_seconds: float
+    """Since it first failed."""
+    waiting: int
+    payload: Any
+
+
+@dataclass(frozen=True)
+class LetterGroup:
+    """The letters of one domain and component that failed with the same error."""
+
+    domain: str
+    component: str
+    error: str
+    count: int
+    first_failed: datetime
+    last_failed: datetime
+    oldest_id: str
+
+
+@dataclass(frozen=True)
+class RunView:
+    workflow: str
+    id: str
+    state: str
+    correlation_id: str
+    started_at: datetime
+    updated_at: datetime
+
+
+@dataclass
+class StepView:
+    """A step's action, or its compensation, over all of its attempts."""
+
+    name: str
+    phase: Literal["action", "compensation"]
+    status: Literal["running", "succeeded", "rejected", "in doubt", "failed", "dead", "skipped"]
+    started_at: datetime
+    ended_at: datetime | None = None
+    attempts: int = 0
+    result: Any = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class RunDetail(RunView):
+    input: Any
+    results: dict[str, Any]
+    error: str | None
+    compensation_errors: dict[str, str]
+    cancelled: bool
+    steps: list[StepView]
+    letters: list[LetterView]
+
+
+@dataclass(frozen=True)
+class StatusView:
+    store: str
+    now: datetime
+    position: int
+    """Of the newest event."""
+    components: dict[str, ComponentStatus]
+    dead_letters: dict[str, int]
+    runs: dict[str, dict[str, int]]
+
+
+@dataclass(frozen=True)
+class Throughput:
+    """Events recorded in consecutive spans of `seconds`, the last of which ends now."""
+
+    start: datetime
+    seconds: float
+    counts: list[int]
+    per_second: float
+
+
+NodeKind = Literal["command", "timer", "compensation", "delivery", "event", "step", "verdict"]
+NodeStatus = Literal["accepted", "rejected", "pending", "dead", "recorded", "replayed", "discarded"]
+
+
+@dataclass(kw_only=True)
+class TraceNode:
+    """One thing that happened, or waits to.
+
+    A `compensation` is a refusal on its way back to its issuer. A `delivery` is an event or a job
+    that a component has not dealt with. A `step` is an event of a workflow's run. A `verdict` is
+    an operator's replay or discard of a dead letter.
+    """
+
+    index: int = 0
+    parent: int | None = None
+    """The index of its cause."""
+    depth: int = 0
+    kind: NodeKind
+    status: NodeStatus
+    domain: str
+    """The component that a message went to, or that recorded an event."""
+    root: str
+    type: str
+    data: Any
+    at: datetime
+    id: str
+    sequence: int | None = None
+    issuer: str | None = None
+    """The saga or process manager that sent a command."""
+    code: str | None = None
+    reason: str | None = None
+    """Why it was refused, failed or waits."""
+    letter_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Trace:
+    correlation_id: str
+    nodes: list[TraceNode]
+    """Depth first: each node is followed by all that it caused, in order of time."""
+    truncated: bool
