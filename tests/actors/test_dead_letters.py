@@ -12,6 +12,7 @@ from sagacity import DeadLettered, EventRouter, Rejected, Retry, Send, limits
 from tests.actors.logbook import (
     PATIENCE,
     Fault,
+    Gate,
     Write,
     Written,
     answers,
@@ -212,10 +213,12 @@ def test_a_loop_of_causes_ends_in_a_dead_letter(store, monkeypatch):
 
 
 def test_a_message_that_keeps_killing_the_process_is_parked_and_its_neighbours_run(store):
-    Log = logbook()
+    gate, sent = Gate(), [("b", "beside"), ("a", "fatal"), ("a", "behind")]
+    Log = logbook(gate=gate)
     with running(store, Log, background=False) as script:
-        for root, text in ("b", "beside"), ("a", "fatal"), ("a", "behind"):
-            answers([script.ref(Log, root).tell(Write(text), block=False)])
+        with gate.holding(script.ref(Log, "door")):
+            told = [script.ref(Log, root).tell(Write(text), block=False) for root, text in sent]
+        answers(told)
     program = """
         Log = logbook(fatal=lambda: os.kill(os.getpid(), 9))
         with running(sys.argv[1], Log, max_crashes=1) as runtime:
