@@ -1,0 +1,72 @@
+"""The checks that follow each committed turn."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+from sagacity.actors.behavior import Behavior
+from sagacity.actors.registry import Registry
+from sagacity.actors.state import layout_of
+from sagacity.errors import DefinitionError
+from sagacity.journal.sameness import difference
+from sagacity.model import Address
+from sagacity.observability.reports import TurnReport
+
+
+class SimulationFailure(AssertionError):
+    """A check of the simulation's failed, or it waits for something that cannot happen."""
+
+
+def copy_of(state: Any) -> Any:
+    if layout_of(type(state)).mutable:
+        return copy.deepcopy(state)
+    twin = object.__new__(type(state))
+    vars(twin).update(vars(state))
+    return twin
+
+
+class Audit:
+    """Keeps a replay of every stream, made from the stored bytes and never from a snapshot."""
+
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._replays: dict[Address, Any] = {}
+        self.invariants: list[Callable[[], object]] = []
+
+    def states(self, behavior: Behavior) -> dict[str, Any]:
+        return {
+            key: copy_of(state)
+            for (component, key), state in self._replays.items()
+            if component == behavior.stored and state.next_sequence
+        }
+
+    def check(self, turn: TurnReport, live: Any) -> None:
+        """Take in a committed turn. `live` is a copy of its actor's state as the turn left it."""
+        address = turn.message.component, turn.message.key
+        behavior = self._registry.get(address[0])
+        name = f"{behavior.name}/{address[1]}"
+        if isinstance(turn.error, DefinitionError):
+            raise SimulationFailure(f"{name}: {turn.error}") from turn.error
+        if behavior.machine is not None:
+            if address not in self._replays:
+                self._replays[address] = behavior.machine.cls(address[1])
+            replay = self._replays[address]
+            for row in turn.events:
+                behavior.machine.replay(replay, [row.type], row.payload)
+            if live is not None and (found := difference(vars(live), vars(replay))):
+                raise SimulationFailure(
+                    f"the live state of {name} is not its replayed state: state{found[0]} is "
+                    f"{found[1]!r}, but replays as {found[2]!r}. State may change only in "
+                    "@applies, and only by what the event holds"
+                )
+        for invariant in self.invariants:
+            self.require(invariant)
+
+    def require(self, invariant: Callable[[], object]) -> None:
+        name = getattr(invariant, "__name__", repr(invariant))
+        try:
+            holds = invariant()
+        except AssertionError as error:
+            raise SimulationFailure(f"the invariant {name} is broken: {error}") from error
+        if holds is not None and not holds:
+            raise SimulationFailure(f"the invariant {name} is broken")

@@ -1,0 +1,82 @@
+"""The test's side of a simulation: a client that outlives the processes which it calls."""
+
+from typing import TYPE_CHECKING, NoReturn
+
+from msgspec.structs import replace
+
+from sagacity.actors.followers import followers_of
+from sagacity.actors.futures import refuse_in_turn
+from sagacity.actors.jobs import Claim
+from sagacity.actors.lanes import Entry
+from sagacity.actors.watches import Watch
+from sagacity.errors import UsageError
+from sagacity.model import Address, Message
+from sagacity.testing.process import Process, SimulatedHost
+
+if TYPE_CHECKING:
+    from sagacity.testing.world import World
+
+
+class Callers(SimulatedHost):
+    def __init__(self, world: "World") -> None:
+        super().__init__(world)
+        self.followers = followers_of(self)
+        self._is_closed = False
+        self._unanswered: dict[Address, tuple[int, dict[int, tuple[Message, Entry]]]] = {}
+        """For each actor, the process that has its messages, and those as they were sent."""
+        self._watches: list[Watch] = []
+
+    def check(self) -> None:
+        refuse_in_turn()
+        if self._is_closed:
+            raise UsageError("the simulation is closed")
+
+    def is_open(self) -> bool:
+        return not self._is_closed
+
+    def send(self, entry: Entry, *, may_run: bool) -> None:
+        world, message = self.world, entry.message
+        address = message.component, message.key
+        world.dawdle(address)
+        # One sender's messages keep their order only if they go by one way.
+        if address not in self._unanswered:
+            turn = len(self._unanswered) + world.choices.pick(64, "route", address)
+            self._unanswered[address] = turn % len(world.processes), {}
+        index, waiting = self._unanswered[address]
+        waiting[id(entry)] = replace(message), entry
+
+        def forget() -> None:
+            del waiting[id(entry)]
+            if not waiting:
+                del self._unanswered[address]
+
+        entry.reply.when_done(forget)
+        world.processes[index].send(entry, may_run=False)
+
+    def watch(self, watch: Watch) -> None:
+        self._watches = [each for each in self._watches if not each.future.done] + [watch]
+        self.world.processes[0].watch(watch)
+
+    def reconnect(self, process: Process) -> None:
+        """Resend, with their ids, the calls that the crash of this one's forerunner cut off."""
+        for index, waiting in self._unanswered.values():
+            for message, entry in waiting.values() if index == process.index else ():
+                entry.reply.is_new, entry.reply.withdraw = False, None
+                process.send(Entry(replace(message), entry.reply), may_run=False)
+        if process.index == 0:
+            for watch in self._watches:
+                process.watch(watch)
+            for follower in self.followers:
+                # It is as new, but stays the object that the test may be holding.
+                behavior = follower.behavior
+                behavior.instance.__dict__ = vars(behavior.new_instance())
+                follower.rebuild()
+
+    def start(self, claim: Claim) -> NoReturn:
+        raise NotImplementedError("jobs run in a process")
+
+    def close(self, timeout: float | None) -> None:
+        refuse_in_turn()
+        if not self._is_closed:
+            self._is_closed = True
+            self.world.close()

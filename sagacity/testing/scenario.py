@@ -1,0 +1,206 @@
+"""Given, when, then: the turns of one component, with no store."""
+
+import difflib
+import itertools
+import pprint
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from typing import Any, Self
+
+from sagacity.actors.behavior import Behavior, Setup
+from sagacity.actors.registry import Registry
+from sagacity.actors.turn import Turn, derived_id
+from sagacity.errors import Rejected, UsageError
+from sagacity.model import (
+    ASK,
+    EVENT,
+    REJECTION,
+    Address,
+    Cancel,
+    Effects,
+    Message,
+    Rejection,
+    Schedule,
+    Send,
+    Start,
+    Target,
+    to_datetime,
+    to_micros,
+    to_seconds,
+)
+from sagacity.testing.audit import copy_of
+from sagacity.testing.simulation import START
+
+_RANKS = {Send: 1, Start: 1, Schedule: 2, Cancel: 2}
+
+
+class _OpenRegistry(Registry):
+    """Takes in each component as it is first mentioned, so that a test need list none."""
+
+    def of(self, definition: Any) -> Behavior:
+        if id(definition) not in self._by_definition and hasattr(definition, "_behaviors"):
+            behavior = self._by_definition[id(definition)] = definition._behaviors(self.setup)[0]
+            self.by_stored[behavior.stored] = behavior
+            behavior.link(self)
+        return super().of(definition)
+
+
+class Scenario:
+    """Tests an aggregate, a saga or a process manager. For a saga, `root` is its source's."""
+
+    def __init__(self, component: object, root: str = "root", *, now: datetime = START) -> None:
+        self._registry = _OpenRegistry([], Setup())
+        self._behavior = behavior = self._registry.of(component)
+        if behavior.kind not in ("aggregate", "saga", "process manager"):
+            raise TypeError(f"{behavior.name} is a {behavior.kind}; test it in a Simulation")
+        self._owner = behavior if behavior.machine else next(iter(behavior.sources.values()))
+        self._root = root
+        self._now = to_micros(now)
+        self._states: dict[Address, Any] = {}
+        self._ids = itertools.count(1)
+        self._result: list[object] | Rejected | None = None
+
+    @property
+    def state(self) -> Any:
+        """A copy of the state, with the events of every `given` and `when` so far."""
+        return copy_of(self._state((self._owner.stored, self._root)))
+
+    def given(self, *events: object) -> Self:
+        """Add to the history: the component's own, or for a saga that of its source."""
+        return self._record(self._owner, self._root, events)
+
+    def given_other(self, aggregate: type, root: str, *events: object) -> Self:
+        """Add to the history of an aggregate that a saga's `@prepares` names."""
+        return self._record(self._registry.of(aggregate), root, events)
+
+    def when(self, message: object) -> Self:
+        """Run a turn on a command, a source's event or a timer's message."""
+        for source in self._behavior.sources.values():
+            assert source.machine is not None
+            if codec := source.machine.events.by_class.get(type(message)):
+                state = self._state((source.stored, self._root))
+                sent = self._message(EVENT, codec.name, codec.encode(message)[0])
+                sent.source = source.stored, self._root, state.next_sequence, self._now
+                if source is self._owner:
+                    self.given(message)
+                return self._run(sent, None)
+        if self._behavior.machine is None:
+            raise TypeError(f"{type(message).__name__} is not an event of {self._owner.name}")
+        name, payload, value = self._behavior.encode(message)
+        return self._run(self._message(ASK, name, payload), value)
+
+    def when_rejected(
+        self, send: Send, *, reason: str = "", code: str = "rejected", event: object = None
+    ) -> Self:
+        """Run the `@rejected` handler for a refused `Send`, which `event` had caused."""
+        if self._behavior.machine is None:
+            raise TypeError(f"a saga's refusals go to its source; test {self._owner.name}")
+        target = self._registry.of(send.target)
+        command = target.encode(send.command)[2]
+        kind = "saga" if self._behavior.kind == "aggregate" else self._behavior.kind
+        rejection = Rejection(
+            command, Target(target.name, send.root), reason, code, "scenario", kind, None, event
+        )
+        return self._run(self._message(REJECTION, "RejectionNotification", b""), rejection)
+
+    def then(self, *outputs: object) -> Self:
+        """Require exactly these events, commands and timers. With none, that nothing happened."""
+        __tracebackhide__ = True
+        result = self._outcome()
+        # They commit together, so only the order within each of the three kinds means anything.
+        expected = sorted(map(self._plain, outputs), key=lambda each: _RANKS.get(type(each), 0))
+        if result != expected:
+            raise self._mismatch(expected, result)
+        return self
+
+    def then_rejected(self, *, code: str | None = None, reason: str | None = None) -> Self:
+        """Require a refusal, with this code and this reason where they are given."""
+        __tracebackhide__ = True
+        result = self._outcome()
+        seen = result if isinstance(result, Rejected) else Rejected("...", "...")
+        wanted = Rejected(
+            seen.reason if reason is None else reason, seen.code if code is None else code
+        )
+        if seen is not result or (seen.reason, seen.code) != (wanted.reason, wanted.code):
+            raise self._mismatch(wanted, result)
+        return self
+
+    def _state(self, address: Address) -> Any:
+        if address not in self._states:
+            machine = self._registry.get(address[0]).machine
+            self._states[address] = machine and machine.cls(address[1])
+        return self._states[address]
+
+    def _record(self, behavior: Behavior, root: str, events: Iterable[object]) -> Self:
+        if behavior.machine is None:
+            raise TypeError(f"{behavior.name} is a {behavior.kind}, which has no events")
+        for event in events:
+            if type(event) not in behavior.machine.events.by_class:
+                raise TypeError(f"{type(event).__name__} is not an event of {behavior.name}")
+            behavior.machine.record(self._state((behavior.stored, root)), event)
+        return self
+
+    def _message(self, kind: str, type: str, payload: bytes) -> Message:
+        id, address = f"message-{next(self._ids)}", (self._behavior.stored, self._root)
+        return Message(*address, kind, id, type, payload, "scenario", self._now)
+
+    def _run(self, message: Message, value: object) -> Self:
+        state = self._state((message.component, message.key))
+        turn = Turn(message, self._now, state, value, None, lambda at: copy_of(self._state(at)))
+        self._result = None
+        try:
+            self._result = self._outputs(message, self._behavior.turn(turn))
+        except Rejected as refusal:
+            if message.kind != ASK:
+                raise  # Only a command can be refused. Anything else would be a dead letter.
+            self._result = refusal
+        return self
+
+    def _outputs(self, cause: Message, effects: Effects) -> list[object]:
+        """The effects, read back from their stored form."""
+        behavior, outputs = self._behavior, list[object]()
+        if behavior.machine:
+            outputs += [behavior.machine.events.decode(*event) for event in effects.events]
+        count = len(effects.events) + len(effects.messages) + len(effects.timers)
+        unnamed = {derived_id(cause, f"run {index}") for index in range(count)}
+        for sent in effects.messages:
+            target = self._registry.get(sent.component)
+            definition: Any = target.definition
+            value = target.decode(sent)
+            if target.kind == "workflow":
+                outputs.append(Start(definition, value, None if sent.key in unnamed else sent.key))
+            else:
+                outputs.append(Send(definition, sent.key, value, sent.expected_sequence))
+        for name, timer in effects.timers:
+            if timer is None:
+                outputs.append(Cancel(name))
+            else:
+                at = to_datetime(timer.not_before)
+                outputs.append(self._plain(Schedule(name, behavior.decode(timer), at=at)))
+        return outputs
+
+    def _plain(self, output: object) -> object:
+        """One form for the several ways to say when a timer is due."""
+        if not isinstance(output, Schedule):
+            return output
+        after = output.at - to_datetime(self._now) if output.at else output.after or 0
+        return Schedule(output.name, output.message, after=timedelta(seconds=to_seconds(after)))
+
+    def _outcome(self) -> list[object] | Rejected:
+        if self._result is None:
+            raise UsageError("call when(...) before then(...)")
+        return self._result
+
+    def _mismatch(
+        self, expected: Sequence[object] | Rejected, actual: Sequence[object] | Rejected
+    ) -> AssertionError:
+        lines = [line.rstrip() for line in difflib.ndiff(_lines(expected), _lines(actual))]
+        heading = f"{self._behavior.name}/{self._root} did otherwise (- expected, + actual):"
+        return AssertionError("\n".join([heading, *lines]))
+
+
+def _lines(result: Sequence[object] | Rejected) -> list[str]:
+    if isinstance(result, Rejected):
+        return [f"Rejected({result.reason!r}, code={result.code!r})"]
+    texts = [pprint.pformat(each, width=96) for each in result] or ["(nothing)"]
+    return "\n".join(texts).splitlines()

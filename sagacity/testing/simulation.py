@@ -1,0 +1,113 @@
+"""The runtime on one thread and a virtual clock."""
+
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal, TypeVar, overload
+
+from msgspec.structs import replace
+
+from sagacity.actors.futures import Future
+from sagacity.actors.state import EventSourced
+from sagacity.actors.watches import NOT_YET
+from sagacity.config import Config, load_config
+from sagacity.journal.writes import Session
+from sagacity.model import to_datetime, to_micros, to_seconds
+from sagacity.runtime import Path, Runtime, Services, register
+from sagacity.supervisor import Retry
+from sagacity.testing.plan import Plan
+from sagacity.testing.world import World
+
+S = TypeVar("S", bound=EventSourced)
+Check = TypeVar("Check", bound=Callable[[], object])
+
+START = datetime(2030, 1, 1, tzinfo=UTC)
+
+
+class Simulation(Runtime):
+    """A `Runtime` that runs only while you call it, in the order that `schedule` gives.
+
+    Use it in a `with` block, which adds the story to any exception that leaves the block.
+    """
+
+    def __init__(
+        self,
+        components: Iterable[object],
+        schedule: Plan | None = None,
+        *,
+        services: Services = (),
+        retry: Retry | None = None,
+        config: Config | Path | None = None,
+        now: datetime = START,
+    ) -> None:
+        if not isinstance(schedule, Plan | None):
+            raise TypeError(
+                f"the schedule is a {type(schedule).__name__}, not a Plan; "
+                "draw one with @given(schedule=schedules())"
+            )
+        self.schedule = schedule or Plan()
+        settings = Config(snapshot_every=3) if config is None else load_config(config)
+        # No message causes a simulated crash or outage, so none is given up on because of them.
+        settings = replace(settings, max_crashes=10**9, outage_wait=10**9)
+        registry = register(components, services, retry, settings)
+        self._world = World(registry, self.schedule, to_micros(now))
+        self._host = self._world.callers
+
+    def __exit__(self, *raised: object) -> None:
+        self.close()
+        if isinstance(error := raised[1], BaseException):
+            steps = [f"{number:3}. {line}" for number, line in enumerate(self.story, 1)]
+            error.add_note("\n".join([f"With schedule={self.schedule!r}:", *steps]))
+
+    async def __aexit__(self, *raised: object) -> None:
+        self.__exit__(*raised)
+
+    @property
+    def now(self) -> datetime:
+        return to_datetime(self._world.now)
+
+    @property
+    def story(self) -> list[str]:
+        """What has happened so far: a line for each turn, job and fault."""
+        return self._world.story.lines()
+
+    def states(self, component: type[S]) -> dict[str, S]:
+        """A copy of each instance that has events, by root, as of the latest committed turn."""
+        behavior = self._host.registry.of(component)
+        if behavior.machine is None:
+            raise TypeError(f"{behavior.name} is a {behavior.kind}, which has no state")
+        return self._world.audit.states(behavior)
+
+    def invariant(self, check: Check) -> Check:
+        """Run `check()` now and after every turn. It asserts, or returns whether all is well."""
+        self._world.audit.require(check)
+        self._world.audit.invariants.append(check)
+        return check
+
+    @overload
+    def drain(self, timeout: float | None = None, *, block: Literal[True] = True) -> None: ...
+    @overload
+    def drain(self, timeout: float | None = None, *, block: Literal[False]) -> Future[None]: ...
+    def drain(self, timeout: float | None = None, *, block: bool = True) -> Any:
+        """Run until only timers are left. The clock moves over retries and stalled steps."""
+
+        def check(_: object, session: Session) -> Any:
+            return None if self._world.is_idle(session) else NOT_YET
+
+        return self._host.until(check, "work is still waiting", block, timeout)
+
+    def advance(self, span: timedelta | float) -> None:
+        """Move the clock on, and run everything that comes due on the way, each at its time."""
+        seconds = to_seconds(span)
+        if not 0 <= seconds <= (datetime.max.replace(tzinfo=UTC) - self.now).total_seconds():
+            raise ValueError(f"the clock cannot advance by {span}")
+        callers = self._world.callers
+        callers.wait(lambda: False, 0, "advance() has not ended")
+        self._world.story.add(f"the clock advances by {timedelta(seconds=seconds)}")
+        callers.wait(lambda: False, seconds, "advance() has not ended")
+
+    def crash(self) -> None:
+        """Kill every process and start new ones. Calls that had no answer are sent again."""
+        self._host.check()
+        self._world.refuse_in_invariant()
+        for process in self._world.processes:
+            process.crash("crash")

@@ -1,0 +1,68 @@
+"""What happened in a simulation, in words."""
+
+from sagacity.actors.registry import Registry
+from sagacity.errors import SagacityError
+from sagacity.model import REJECTION, Address, Message
+from sagacity.observability.reports import TurnReport
+
+_LONGEST = 120
+
+
+class Story:
+    """Turns are put into words only when the story is read, which few runs ever need."""
+
+    def __init__(self, registry: Registry, processes: int) -> None:
+        self._registry = registry
+        self._names_processes = processes > 1
+        self._steps: list[tuple[int | None, str | TurnReport]] = []
+
+    def add(self, step: str | TurnReport, process: int | None = None) -> None:
+        self._steps.append((process, step))
+
+    def lines(self) -> list[str]:
+        lines = []
+        for process, step in self._steps:
+            text = step if isinstance(step, str) else self._turn(step)
+            if self._names_processes and process is not None:
+                text = f"[process {process + 1}] {text}"
+            lines.append(_printable(text))
+        return lines
+
+    def name(self, address: Address) -> str:
+        return f"{self._registry.public_name(address[0])}/{address[1]}".removesuffix("/")
+
+    def _turn(self, report: TurnReport) -> str:
+        message, error = report.message, report.error
+        turn = f"{self.name((message.component, message.key))} handles {self._input(message)}"
+        if report.result == "accepted":
+            events = ", ".join(row.type for row in report.events)
+            return f"{turn} -> {events}" if events else turn
+        why = _short(str(error) if report.result == "rejected" else repr(error))
+        ending = {
+            "rejected": "rejected",
+            "retried": "fails, to be retried",
+            "dead": "dead letter",
+            "waiting": "waits for other code",
+        }
+        return f"{turn} -> {ending[report.result]}: {why}"
+
+    def _input(self, message: Message) -> str:
+        behavior = self._registry.get(message.component)
+        try:
+            value = behavior.decode(message)
+        except SagacityError:
+            return message.type
+        if message.kind == REJECTION:
+            return f"the rejection of {_short(repr(value.command))}"
+        if behavior.kind in ("workflow", "steps") and hasattr(value, "ticket"):
+            return f"{message.type}({value.step}, {getattr(value, 'ending', None) or value.phase})"
+        return _short(repr(value))
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 3]}..."
+
+
+def _printable(text: str) -> str:
+    """Generated roots and reasons are full of control characters, which a terminal would obey."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)

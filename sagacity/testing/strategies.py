@@ -1,0 +1,49 @@
+"""The Hypothesis strategy for schedules."""
+
+import functools
+from typing import TYPE_CHECKING
+
+from sagacity.extras import needs_extra
+from sagacity.testing.plan import Fault, Plan
+
+if TYPE_CHECKING:
+    from hypothesis.strategies import SearchStrategy
+
+# A test's length is not known, so each doubling of it gets a like share of the faults.
+_CHANCES = [int(2 ** (step / 8)) - 1 for step in range(62)]
+
+
+@functools.cache
+def schedules(
+    *,
+    reordering: bool = True,
+    processes: int = 2,
+    evictions: bool = True,
+    crashes: bool = True,
+    store_errors: bool = True,
+    unknown_commits: bool = True,
+    slow_steps: bool = True,
+    max_faults: int = 12,
+) -> "SearchStrategy[Plan]":
+    """Schedules for a `Simulation`. They shrink towards one process, plain order and no faults."""
+    with needs_extra("testing", "schedules()"):
+        from hypothesis import strategies as st
+
+    if processes < 1 or max_faults < 0:
+        raise ValueError("schedules() needs processes= of 1 or more and max_faults= of 0 or more")
+    switches: list[tuple[bool, list[Fault]]] = [
+        (evictions, ["eviction"]),
+        (crashes, ["crash_before_commit", "crash_after_commit"]),
+        (crashes, ["crash_before_job", "crash_after_job"]),
+        (store_errors, ["read_error", "write_error"]),
+        (unknown_commits, ["unknown_commit"]),
+        (slow_steps, ["slow_step", "very_slow_step"]),
+    ]
+    kinds = [kind for is_on, group in switches if is_on for kind in group]
+    fault = st.tuples(st.sampled_from(kinds), st.sampled_from(_CHANCES)) if kinds else st.nothing()
+    return st.builds(
+        Plan,
+        order=st.integers(0, 2**24 if reordering else 0),
+        processes=st.integers(1, processes),
+        faults=st.lists(fault, max_size=max_faults if kinds else 0),
+    )

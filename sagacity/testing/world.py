@@ -1,0 +1,230 @@
+"""The simulation's loop: run something that is ready, check it, or else move the clock."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from sagacity.actors.registry import Registry
+from sagacity.errors import UsageError
+from sagacity.journal.sqlite import MEMORY, SqliteStore
+from sagacity.journal.writes import Session
+from sagacity.model import NEVER, SECOND
+from sagacity.observability.reports import BatchReport, TurnReport
+from sagacity.observability.telemetry import Telemetry
+from sagacity.testing.audit import Audit, SimulationFailure
+from sagacity.testing.callers import Callers
+from sagacity.testing.loop import VirtualLoop
+from sagacity.testing.plan import Choices, Plan
+from sagacity.testing.process import Process
+from sagacity.testing.store import Killed, SimulatedOutage
+from sagacity.testing.story import Story
+
+_MOST_MOVES = 100_000
+_DEEPEST = 8
+"""A step that waits runs the simulation on top of its own stack, and so may the next one."""
+
+
+class _Quiet(Telemetry):
+    """The story stands in for logs, which hundreds of examples would flood."""
+
+    def __init__(self, world: "World") -> None:
+        super().__init__(world.registry.public_name)
+        self._world = world
+
+    def committed(self, batch: BatchReport) -> None:
+        pass
+
+    def trouble(self, event: str, error: BaseException, component: str | None = None) -> None:
+        if event in ("snapshot_refused", "projector_stalled"):
+            self._world.story.add(f"{event.replace('_', ' ')} in {component}: {error!r}")
+        elif not isinstance(error, SimulatedOutage):
+            failure = SimulationFailure(f"{event.replace('_', ' ')}: {error!r}")
+            failure.__cause__ = error
+            self._world.fail(failure)
+
+
+class World:
+    def __init__(self, registry: Registry, plan: Plan, start: int) -> None:
+        self.registry = registry
+        self.now = start
+        self.waited = 0
+        """The clock of callers' timeouts. It stands still while a schedule holds work up."""
+        self.is_plain = plan == Plan()
+        self.choices = Choices(plan)
+        self.story = Story(registry, plan.processes)
+        self.audit = Audit(registry)
+        self.unchecked: deque[tuple[TurnReport, Any]] = deque()
+        self.tasks: deque[Callable[[], None]] = deque()
+        self.failure: BaseException | None = None
+        self._ids = itertools.count()
+        self._loop: VirtualLoop | None = None
+        self._depth = 0
+        self._is_checking = False
+        self._has_moved = False
+        self.store = SqliteStore(MEMORY, clock=lambda: self.now)
+        registry.enrol(self.store)
+        self.telemetry = _Quiet(self)
+        self.callers = Callers(self)
+        self.processes = [Process(self, index) for index in range(plan.processes)]
+        self.callers.reconnect(self.processes[0])
+
+    def new_id(self) -> str:
+        return f"{self.now:013x}{next(self._ids):019x}"
+
+    def loop(self) -> VirtualLoop:
+        self._loop = self._loop or VirtualLoop(lambda: self.now)
+        return self._loop
+
+    def fail(self, error: BaseException) -> None:
+        """Keep an error for the test's own call to raise: a step in between might catch it."""
+        self.failure = self.failure or error
+
+    def run(self, is_over: Callable[[], bool], timeout: float | None, why: str) -> None:
+        """Run until `is_over`, or until callers have waited for `timeout` seconds."""
+        self.refuse_in_invariant()
+        end = NEVER if timeout is None else self.waited + round(min(timeout * SECOND, NEVER))
+        moves = 0
+        while self._is_sound() and not is_over():
+            moves += 1
+            if moves > _MOST_MOVES:
+                self.fail(SimulationFailure(f"still busy after {_MOST_MOVES:,} moves: {why}"))
+            elif not self._move():
+                waited = self.waited
+                if not self._pass_time(end, why):
+                    return
+                if self.waited > waited and end < NEVER:
+                    moves = 0
+
+    def _pass_time(self, end: int, why: str) -> bool:
+        """Move the clock to when something comes due. Return False if the wait is at its end."""
+        resumptions = [at for each in self.processes if (at := each.resumes_at()) > self.now]
+        with self.store.read() as session:
+            is_idle = not resumptions and self.is_idle(session)
+            span = min([self._next_time(session), *resumptions]) - self.now
+        counts = self.is_plain or is_idle
+        if counts and self.waited >= end:
+            return False
+        if counts and end < NEVER:
+            span = min(span, end - self.waited)
+        elif is_idle or self.now + span >= NEVER:
+            advice = "A timer fires only on advance(), and a dead letter waits for a replay"
+            self.fail(SimulationFailure(f"nothing is left to run, and {why}. {advice}"))
+            return True
+        self.waited += span if counts else 0
+        self.now += span
+        self._ring()
+        return True
+
+    def refuse_in_invariant(self) -> None:
+        if self._is_checking:
+            raise UsageError("an invariant may read state, but cannot send or wait")
+
+    def dawdle(self, subject: object) -> None:
+        """A caller is not always quick: let some work happen before its next message."""
+        self.refuse_in_invariant()
+        for _ in range((0, 0, 0, 1, 2, 6)[self.choices.pick(6, "dawdle", subject)]):
+            self._move()
+            self._is_sound()
+
+    def race(self, process: Process) -> None:
+        """Let another process take the lock after this one has looked, and before it locks."""
+        for other in self.processes:
+            if other.is_ready() and self.choices.pick(3, "race", process.index) == 2:
+                other.step()
+
+    def restart(self, crashed: Process) -> None:
+        self.processes[crashed.index] = process = Process(self, crashed.index)
+        self.callers.reconnect(process)
+
+    def _is_sound(self) -> bool:
+        if self.failure is not None:
+            raise Killed if self._depth else self.failure
+        return True
+
+    def _move(self) -> bool:
+        """Do one of the things that are ready, if any is."""
+        ready = self._ready()
+        if not (ready or self._has_moved):
+            return False
+        self._has_moved = bool(ready)
+        ready = ready or [self._poll]
+        self._depth += 1
+        try:
+            ready[self.choices.pick(len(ready), "move")]()
+            self._check()
+        except Killed:
+            pass
+        except BaseException as error:
+            self.fail(error)
+        finally:
+            self._depth -= 1
+        return True
+
+    def _ready(self) -> list[Callable[[], None]]:
+        ready: list[Callable[[], None]] = [each.step for each in self.processes if each.is_ready()]
+        if self._loop and self._loop.next_time() <= self.now:
+            ready.append(self._loop.run_once)
+        if self._depth < _DEEPEST:
+            for workers in (process.workers for process in self.processes):
+                due = (claim for claim, at in workers.waiting.items() if at <= self.now)
+                ready += [partial(workers.run, claim) for claim in itertools.islice(due, 4)]
+            if self.tasks:
+                ready.append(self._run_task)
+        return ready
+
+    def _run_task(self) -> None:
+        self.tasks.popleft()()
+        self._ring()
+
+    def _ring(self) -> None:
+        for process in self.processes:
+            process.dispatcher.look_again()
+
+    def _poll(self) -> None:
+        """The one poll that can find something: the first after all else has come to rest."""
+        if (process := self.processes[0]).dispatcher.batch is None:
+            process.dispatcher.agenda.due = 0
+            process.step()
+
+    def _check(self) -> None:
+        self._is_checking = True
+        try:
+            while self.unchecked and self.failure is None:
+                self.audit.check(*self.unchecked.popleft())
+        finally:
+            self._is_checking = False
+
+    def is_idle(self, session: Session) -> bool:
+        """Whether all that is left waits for a timer or for an operator."""
+        dispatchers = [process.dispatcher for process in self.processes]
+        if any(each.mailbox.depth or each.jobs.claims or each.watches.asks for each in dispatchers):
+            return False
+        head = session.heads().positions
+        followers_idle = all(follower.is_idle(head) for follower in self.callers.followers)
+        return followers_idle and not self.tasks and dispatchers[0].agenda.is_idle(session)
+
+    def _next_time(self, session: Session) -> int:
+        """When something next comes due. Polls, which would find nothing, are skipped."""
+        queues = [(behavior.stored, 0) for behavior in self.registry.running]
+        times = [time for _, _, *due in session.earliest(queues) for time in due if time]
+        if self._loop:
+            times.append(self._loop.next_time())
+        for process in self.processes:
+            times += [process.dispatcher.jobs.next_time(), *process.workers.waiting.values()]
+        head = session.heads().positions
+        if not all(follower.is_idle(head) for follower in self.callers.followers):
+            times.append(self.now + int(self.registry.setup.config.poll_interval * SECOND))
+        return min((time for time in times if time > self.now), default=NEVER)
+
+    def close(self) -> None:
+        for process in self.processes:
+            process.close(None)
+        if self._loop:
+            for _ in range(100):  # Cancelled steps unwind, unless they insist on going on.
+                if self._loop.next_time() <= self.now:
+                    self._loop.run_once()
+            self._loop.close()
+        self.store.close()
+        self.telemetry.close()
