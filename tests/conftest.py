@@ -1,7 +1,66 @@
+"""The stores that tests run on.
+
+PostgreSQL is the database at the URL in SAGACITY_TEST_POSTGRES, or else a throwaway server. Add
+`-k "not postgres"` to leave it out.
+"""
+
+import importlib.util
+import os
+
 import pytest
+
+from tests.postgres_server import PostgresServer, binaries, new_store
+
+
+def _skip_unless(condition, reason):
+    if not condition:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    """A throwaway server, which a test may restart."""
+    _skip_unless(importlib.util.find_spec("psycopg"), "the postgres extra is not installed")
+    _skip_unless(binaries(), "PostgreSQL is not installed; most tests take SAGACITY_TEST_POSTGRES")
+    with PostgresServer(autovacuum="off") as server:
+        yield server
 
 
 @pytest.fixture
-def store(tmp_path):
-    """The location of a new, empty store."""
+def new_postgres_store(request):
+    """Makes URLs of new, empty stores on PostgreSQL. Keywords become the URL's parameters."""
+    given = os.environ.get("SAGACITY_TEST_POSTGRES")
+    if not given:
+        yield request.getfixturevalue("postgres_server").store
+        return
+
+    import psycopg
+
+    schemas = []
+
+    def make(**options):
+        schemas.append(f"test_{os.urandom(6).hex()}")
+        return new_store(given, schema=schemas[-1], **options)
+
+    yield make
+    with psycopg.connect(given, autocommit=True) as connection:
+        for schema in schemas:
+            connection.execute(f"DROP SCHEMA IF EXISTS {schema} CASCADE")
+
+
+@pytest.fixture
+def postgres_store(new_postgres_store):
+    """The URL of a new, empty store on PostgreSQL."""
+    return new_postgres_store()
+
+
+@pytest.fixture
+def sqlite_store(tmp_path):
+    """The path of a new, empty store on SQLite."""
     return str(tmp_path / "store.db")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request):
+    """The location of a new, empty store, of each kind in turn."""
+    return request.getfixturevalue(f"{request.param}_store")

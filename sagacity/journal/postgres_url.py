@@ -1,0 +1,80 @@
+"""A store's URL: libpq's own, plus `schema`, `partitions` and `lease`."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import unquote
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from sagacity.errors import StoreUnavailable
+
+_OURS = ("schema", "partitions", "lease")
+# Without these, a server that vanishes from the network would be waited for during hours.
+_DEFAULTS = {
+    "connect_timeout": "5",
+    "keepalives_idle": "5",
+    "keepalives_interval": "2",
+    "keepalives_count": "5",
+    "tcp_user_timeout": "15000",
+    "fallback_application_name": "sagacity",
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    options: dict[str, Any] = field(repr=False)
+    location: str
+    """The URL without its secrets."""
+    schema: str
+    partitions: int | None
+    lease: float
+    """The seconds after which a process that has gone silent loses its locks."""
+
+
+def parse(url: str) -> Target:
+    """No error quotes the URL: in a malformed one, any part may be a piece of the password."""
+    credentials, at, rest = url.partition("://")[2].partition("@")
+    if at and ("@" in rest or "/" in credentials or "?" in credentials):
+        raise _malformed("write @ as %40, / as %2F and ? as %3F in its user and password")
+    base, _, query = url.partition("?")
+    pairs = [pair.partition("=") for pair in query.split("&") if pair]
+    ours = {name: unquote(value) for name, _, value in pairs if name in _OURS}
+    given = _libpq_options(f"{base}?{'&'.join(''.join(p) for p in pairs if p[0] not in _OURS)}")
+    if given is None:
+        raise _malformed(
+            "it reads postgresql://user:password@host:port/database?name=value, with special "
+            f"characters percent-encoded, and takes libpq's parameters and {', '.join(_OURS)}"
+        )
+    if not re.fullmatch(r"[\d,]*", given.get("port", "")):
+        raise _malformed("its port is not a number")
+    schema = ours.get("schema", "sagacity")
+    if not re.fullmatch(r"(?!pg_)[a-z_][a-z0-9_]{0,62}", schema):
+        raise _malformed("schema takes up to 63 of a-z, 0-9 and _, not starting with pg_ or 0-9")
+    partitions, lease = ours.get("partitions"), ours.get("lease", "5")
+    if partitions is not None and partitions not in map(str, range(1, 257)):
+        raise _malformed("partitions takes a whole number from 1 to 256")
+    if not (re.fullmatch(r"\d+(\.\d+)?", lease) and 0.1 <= float(lease) <= 3600):
+        raise _malformed("lease takes seconds, from 0.1 to 3600")
+    user = f"{given['user']}@" if "user" in given else ""
+    port = f":{given['port']}" if "port" in given else ""
+    place = f"{user}{given.get('host', '')}{port}/{given.get('dbname', '')}"
+    return Target(
+        {**_DEFAULTS, **given, "client_encoding": "UTF8"},
+        f"postgresql://{place}?schema={schema}",
+        schema,
+        None if partitions is None else int(partitions),
+        float(lease),
+    )
+
+
+def _libpq_options(url: str) -> dict[str, Any] | None:
+    try:
+        return conninfo_to_dict(url)
+    except (psycopg.Error, UnicodeError):
+        return None
+
+
+def _malformed(advice: str) -> StoreUnavailable:
+    return StoreUnavailable(f"the store's URL is malformed: {advice}")
