@@ -29,6 +29,7 @@ class Follower:
         self.behavior = behavior
         self._lock = threading.Lock()
         self._is_queued = False
+        self._needs_reset = True
         self._failures = 0
         self._retry_at = 0
         self.cursor: Cursor = [0] * host.store.partitions
@@ -46,13 +47,20 @@ class Follower:
 
     def rebuild(self) -> None:
         with self._lock:
-            self.cursor = [0] * len(self.cursor)
-            self.behavior.instance.reset()
+            self.cursor, self._needs_reset = [0] * len(self.cursor), True
+            self._reset()
         self.catch_up()
+
+    def _reset(self) -> None:
+        """No event is projected again until a reset has succeeded, or it would count twice."""
+        if self._needs_reset:
+            self.behavior.instance.reset()
+            self._needs_reset = False
 
     def catch_up(self) -> None:
         with self._lock:
             try:
+                self._reset()
                 while self._project_page():
                     pass
             except (Exception, SystemExit) as error:
@@ -76,6 +84,7 @@ class Follower:
             if behavior.wants(event.component, event.type):
                 message = delivery(event, behavior.stored, "")
                 behavior.project(behavior.instance, message, self._host.telemetry)
+                self._failures = 0
             self.cursor = advanced(self.cursor, [event])
         self.cursor = after
         return is_before(after, head)

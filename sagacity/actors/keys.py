@@ -7,6 +7,7 @@ from uuid import UUID
 
 from sagacity import limits
 from sagacity.actors.subscriptions import Subscriber
+from sagacity.errors import DefinitionError
 from sagacity.journal.records import EventRow
 
 
@@ -19,6 +20,24 @@ BY_CORRELATION: Final = _KeyedBy.CORRELATION
 BY_ROOT: Final = _KeyedBy.ROOT
 
 Key = str | Callable[[Any], object] | _KeyedBy
+
+
+def check_key(subscriber: Subscriber, key: object) -> None:
+    if not (isinstance(key, str | _KeyedBy) or callable(key)):
+        raise DefinitionError(
+            f"{subscriber.name} needs key=: a field name, a function of the event, "
+            "BY_ROOT or BY_CORRELATION"
+        )
+    for kind in subscriber.subscribed:
+        if isinstance(key, str) and not _has_field(kind, key):
+            raise DefinitionError(
+                f"{subscriber.name} is keyed by {key!r}, which {kind.__name__} lacks"
+            )
+
+
+def _has_field(kind: type, name: str) -> bool:
+    annotated = (getattr(base, "__annotations__", ()) for base in kind.__mro__)
+    return hasattr(kind, name) or any(name in names for names in annotated)
 
 
 def key_of(subscriber: Subscriber, key: Key, event: EventRow) -> str:

@@ -1,5 +1,6 @@
 """Projectors: read models, built from events by jobs."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar, overload
@@ -8,7 +9,8 @@ from sagacity.actors.behavior import Behavior, Identity, Job, Report, Setup
 from sagacity.actors.declarations import declared
 from sagacity.actors.fingerprints import fingerprint
 from sagacity.actors.host import Host
-from sagacity.actors.keys import Key, key_of
+from sagacity.actors.keys import Key, check_key, key_of
+from sagacity.actors.registry import Registry
 from sagacity.actors.subscriptions import Subscriber
 from sagacity.actors.turn import Context, Turn
 from sagacity.errors import DefinitionError, UnknownShape
@@ -80,7 +82,14 @@ class Projecting(Subscriber):
         for handler in self._handlers.values():
             if handler.extras not in ((), ("context",)):
                 raise DefinitionError(f"after the event, {handler.name} can take only a Context")
+        if inspect.iscoroutinefunction(cls.reset):
+            raise DefinitionError(f"{cls.__name__}.reset cannot be async; it runs on a worker")
         self.instance = self.new_instance()
+
+    def link(self, registry: Registry) -> None:
+        super().link(registry)
+        if self._cls._options.key is not None:
+            check_key(self, self._cls._options.key)
 
     def new_instance(self) -> Projector:
         instance = self._cls.__new__(self._cls)

@@ -52,25 +52,32 @@ def wait_for(
 
 
 def rebuild(host: Host, projector: Behavior, block: bool, timeout: float | None) -> Any:
-    if follower := _follower(host, projector):
-        return host.perform(follower.rebuild, block, timeout)
-
-    def reset() -> Any:
-        with host.store.transaction() as tx:
-            # The reset runs once any job that was under way has lost its claim. It then moves
-            # the cursor, which until then is unset, to the start.
-            changes, id, name = Changes(), host.new_id(), projector.stored
-            message = Message(name, "", SIGNAL, id, RESET, pack((0, {})), id, tx.now)
-            changes.queue(host.store.partition(name, ""), message, tx.clear(name))
-            changes.cursors[name] = None, None
-            tx.write(changes)
-        goal = tx.heads.positions
+    def begin() -> Any:
+        goal = _reset(host, projector)
 
         def check(_: object, session: Session) -> Any:
             return None if _has_passed(host, session, projector, goal) else NOT_YET
 
-        return host.until(check, "", False, None)
+        return host.until(check, why, False, timeout)
 
-    rebuilt = host.future(timeout, f"{projector.name} is still rebuilding")
-    rebuilt.follow(host.perform(reset, False, None), lambda done: done.get())
+    why = f"{projector.name} is still rebuilding"
+    rebuilt = host.future(timeout, why)
+    rebuilt.follow(host.perform(begin, False, None), lambda done: done.get())
     return rebuilt.get() if block else rebuilt
+
+
+def _reset(host: Host, projector: Behavior) -> Cursor:
+    """Start a projector again from the first event, and return where the journal ends."""
+    if follower := _follower(host, projector):
+        follower.rebuild()
+        with host.store.read() as session:
+            return session.heads().positions
+    with host.store.transaction() as tx:
+        # The reset runs once any job that was under way has lost its claim. It then moves
+        # the cursor, which until then is unset, to the start.
+        changes, id, name = Changes(), host.new_id(), projector.stored
+        message = Message(name, "", SIGNAL, id, RESET, pack((0, {})), id, tx.now)
+        changes.queue(host.store.partition(name, ""), message, tx.clear(name))
+        changes.cursors[name] = None, None
+        tx.write(changes)
+    return tx.heads.positions

@@ -23,6 +23,8 @@ class Upcaster:
 
 def upcasts(old_name: str, *, to: type) -> Callable[[Upcast], Upcaster]:
     """Make a component that reads stored values named `old_name` as the class `to`."""
+    if not (isinstance(old_name, str) and isinstance(to, type)):
+        raise DefinitionError('upcasts takes a stored name and a class: @upcasts("Old", to=New)')
     return lambda function: Upcaster(old_name, to, function)
 
 
@@ -34,17 +36,18 @@ class Catalog:
         for codec in self.by_class.values():
             if self.by_name.setdefault(codec.name, codec) is not codec:
                 raise DefinitionError(f"{owner} has two classes named {codec.name}; rename one")
+        self.current = self.by_name
         self._chains: dict[str, list[Upcaster]] = {}
         for first in upcasters:
             chain = self._chain(first, upcasters)
             if chain and self._chains.setdefault(first.old_name, chain) is not chain:
                 raise DefinitionError(f"{owner} has two upcasters for {first.old_name}")
-        self.current = {
-            name: codec
-            for name, codec in self.by_name.items()
-            if name not in self._chains or self._chains[name][-1].to is codec.annotation
-        }
-        """The codecs that read their own name directly, when the stored shape is theirs."""
+            if chain and first.old_name in self.by_name.keys() - {chain[-1].to.__name__}:
+                # A new event would be applied as one class, and replayed as the other.
+                raise DefinitionError(
+                    f"{owner} still takes {first.old_name}, which an upcaster reads as "
+                    f"{chain[-1].to.__name__}; remove one of the two"
+                )
 
     def _chain(self, first: Upcaster, others: Sequence[Upcaster]) -> list[Upcaster]:
         """The upcasters that lead from `first` to a class of this catalog, if any do."""
@@ -66,7 +69,7 @@ class Catalog:
         return self.read(name, *unpack_payload(payload))
 
     def read(self, name: str, shape: int, data: Any) -> Any:
-        codec = self.current.get(name)
+        codec = self.by_name.get(name)
         chain = self._chains.get(name)
         if codec is not None and (chain is None or shape == codec.shape):
             return codec.read(shape, data)

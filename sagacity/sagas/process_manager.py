@@ -1,13 +1,13 @@
 """Process managers: event-sourced state per key, fed by several domains."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
 from sagacity.actors.aggregate import Deciding
 from sagacity.actors.behavior import Behavior, Identity, Setup
-from sagacity.actors.keys import Key, key_of
+from sagacity.actors.keys import Key, check_key, key_of
 from sagacity.actors.registry import Registry
 from sagacity.actors.state import EventSourced
 from sagacity.actors.subscriptions import Subscriber
@@ -27,7 +27,7 @@ class ProcessManager(EventSourced):
 
     _identity: ClassVar[Identity]
     _sources: ClassVar[Sequence[type]]
-    _keys: ClassVar[tuple[Key | None]]
+    _keys: ClassVar[tuple[Any]]
 
     def __init_subclass__(
         cls,
@@ -52,13 +52,7 @@ class Managing(Subscriber, Deciding):
 
     def __init__(self, cls: type[ProcessManager], setup: Setup) -> None:
         super().__init__(cls, cls._identity, setup)
-        (key,) = cls._keys
-        if key is None:
-            raise DefinitionError(
-                f"{cls.__name__} needs key=: a field name, a function of the event, "
-                "BY_ROOT or BY_CORRELATION"
-            )
-        self._key = key
+        (self._key,) = cls._keys
         self.followed = cls._sources
 
     def link(self, registry: Registry) -> None:
@@ -67,11 +61,17 @@ class Managing(Subscriber, Deciding):
         # The other handled types are the messages of its timers.
         self.subscribed = events.intersection(self.handlers)
         super().link(registry)
-        for kind in self.subscribed:
-            if isinstance(self._key, str) and not _has_field(kind, self._key):
-                raise DefinitionError(
-                    f"{self.name} is keyed by {self._key!r}, which {kind.__name__} lacks"
-                )
+        check_key(self, self._key)
+        # Taken for a timer's message, an event of a forgotten source would just never come.
+        for other in registry.behaviors:
+            if other is self or other.machine is None:
+                continue
+            for kind in other.machine.events.by_class:
+                if kind in self.handlers and kind not in events:
+                    raise DefinitionError(
+                        f"{self.name} handles {kind.__name__}, an event of {other.name}; "
+                        "add that to its sources="
+                    )
 
     def route(self, event: EventRow) -> str:
         try:
@@ -95,9 +95,3 @@ class Managing(Subscriber, Deciding):
             if key != message.key:
                 return Effects(messages=[replace(message, key=key, attempts=0, starts=0)])
         return super().turn(turn)
-
-
-def _has_field(kind: type, name: str) -> bool:
-    return hasattr(kind, name) or any(
-        name in getattr(b, "__annotations__", ()) for b in kind.__mro__
-    )

@@ -56,9 +56,9 @@ class Progress:
             case signals.FailedStep(step) if run.parked == step:
                 self._record(events.StepReplayed(step))
             case signals.FailedCompensation(step) if step in run.compensation_errors:
-                self._record(events.CompensationReplayed(step, late=False))
+                self._record(events.CompensationReplayed(step))
             case signals.LateSuccess(step, _):
-                self._record(events.CompensationReplayed(step, late=True))
+                self._record(events.CompensationReplayed(step))
             case _:
                 return
         self._advance()
@@ -70,17 +70,11 @@ class Progress:
             if run.parked == signal.step:
                 self._record(events.RunCompensating(run.error or "discarded"))
                 self._advance()
-        elif (
-            isinstance(signal, signals.AttemptEnded | signals.WaitOver)
-            and not run.state.is_terminal
-        ):
-            # The run cannot go on without it, and this code cannot undo it.
-            error = "the run's dead letter was discarded"
-            if run.state is SagaState.RUNNING:
-                self._record(events.RunCompensating(error))
-            for step in run.to_undo[:]:
-                self._record(events.CompensationFailed(step, error, exhausted=True))
-            self._record(events.RunEnded(SagaState.COMPENSATION_FAILED))
+        elif isinstance(signal, signals.AttemptEnded | signals.WaitOver):
+            # The run could not go forward from here. It still has to know what there is to undo.
+            if run.state is SagaState.RUNNING and not run.cancelled:
+                self._record(events.RunCancelled())
+            self.hear(signal)
 
     def _action_ended(self, ended: signals.AttemptEnded) -> None:
         run = self._run
@@ -105,12 +99,16 @@ class Progress:
         if ended.ending == "succeeded":
             self._record(events.CompensationSucceeded(ended.step))
             return
-        allowed = self._flow.retry_of(self._flow.step(ended.step)).attempts
-        exhausted = ended.ending == "rejected" or self._run.attempts >= allowed
-        if exhausted:
-            error = f"undoing {ended.step}: {ended.error}"
-            self._park(signals.FailedCompensation(ended.step), error, ended.traceback)
-        self._record(events.CompensationFailed(ended.step, ended.error, exhausted))
+        step = self._flow.steps.get(ended.step)
+        allowed = self._flow.retry_of(step).attempts if step else 0
+        if ended.ending == "rejected" or self._run.attempts >= allowed:
+            self._cannot_undo(ended.step, ended.error, ended.traceback)
+        else:
+            self._record(events.CompensationFailed(ended.step, ended.error, exhausted=False))
+
+    def _cannot_undo(self, step: str, error: str, traceback: str = "") -> None:
+        self._park(signals.FailedCompensation(step), f"undoing {step}: {error}", traceback)
+        self._record(events.CompensationFailed(step, error, exhausted=True))
 
     def _ended_late(self, ended: signals.AttemptEnded) -> None:
         if ended.ending == "lost":
@@ -136,18 +134,24 @@ class Progress:
             raise Undeliverable(
                 f"the run has reached the steps {run.reached}, which {names} does not begin with"
             )
-        elif len(run.results) < len(names):
-            self._attempt(events.StepStarted(names[len(run.results)], run.attempts + 1), "action")
-        else:
+        elif len(run.results) == len(names):
             self._record(events.RunEnded(SagaState.COMPLETED))
+        elif (name := names[len(run.results)]) in run.late_results:
+            # An attempt that was given up for lost has succeeded, so another would do it twice.
+            self._record(events.StepSucceeded(name, run.late_results[name]))
+            self._advance()
+        else:
+            self._attempt(events.StepStarted(name, run.attempts + 1), "action")
 
     def _undo(self) -> None:
         run = self._run
         while run.to_undo:
             name = run.to_undo[0]
-            had_effect = name in run.results or name in run.doubts.values()
-            if not had_effect or self._flow.step(name).compensate is None:
+            step = self._flow.steps.get(name)
+            if not run.needs_undoing(name) or (step and step.compensate is None):
                 self._record(events.CompensationSkipped(name))
+            elif step is None:
+                self._cannot_undo(name, f"{self._flow.name} no longer has this step")
             elif name in run.unended.values() and name not in run.waited:
                 self._wait_for(name)
                 return

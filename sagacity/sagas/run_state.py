@@ -127,7 +127,6 @@ class CompensationFailed:
 @dataclass(frozen=True)
 class CompensationReplayed:
     step: str
-    late: bool
 
 
 @dataclass(frozen=True)
@@ -164,6 +163,16 @@ class RunState(EventSourced):
     passed: list[str] = []
     """The steps whose compensation has begun, or was not needed."""
     undone_late: list[str] = []
+    """Those of them that succeeded after that. Their compensation runs under a second key."""
+    succeeded_late_at: dict[str, int] = {}
+    undone_at: dict[str, int] = {}
+    """The ticket of each step's successful compensation."""
+
+    def needs_undoing(self, step: str) -> bool:
+        """Whether the step may have an effect that no compensation has begun after."""
+        if step in self.undone_at:
+            return self.undone_at[step] < self.succeeded_late_at.get(step, 0)
+        return step in self.results or step in self.doubts.values()
 
     def _become(self, state: SagaState) -> None:
         if not self.state.can_become(state):
@@ -204,6 +213,9 @@ class RunState(EventSourced):
             del self.doubts[event.ticket]
         if event.result is not None:
             self.late_results[event.step] = event.result
+            self.succeeded_late_at[event.step] = self.next_sequence
+            if event.step in self.passed:
+                self.undone_late.append(event.step)
 
     @applies
     def _parked(self, event: StepParked) -> None:
@@ -235,6 +247,8 @@ class RunState(EventSourced):
 
     @applies
     def _undone(self, event: CompensationSucceeded | CompensationSkipped) -> None:
+        if isinstance(event, CompensationSucceeded):
+            self.undone_at[event.step] = self.ticket or 0
         self.compensation_errors.pop(event.step, None)
         self._pass(event.step)
 
@@ -255,8 +269,6 @@ class RunState(EventSourced):
     def _undoing_again(self, event: CompensationReplayed) -> None:
         self.to_undo.append(event.step)
         self.replays += 1
-        if event.late:
-            self.undone_late.append(event.step)
 
     @applies
     def _ended(self, event: RunEnded) -> None:

@@ -85,13 +85,18 @@ class Run:
     def cancel(self, *, block: bool = True, timeout: float | None = None) -> Any:
         """Store a request to stop after the step in hand and undo. An ended run ignores it."""
         host = self._host
-        with host.store.read() as session:
-            stream = {"e.key = ?": self.id, "e.component = ?": self._stored, "e.sequence = ?": 0}
-            (started,) = session.events(stream, "e.sequence", 1)
         behavior, signal = host.registry.get(self._stored), encode_signal(CancelRun())
-        return submit(
-            host, behavior, self.id, TELL, signal, block, timeout, None, started.correlation_id
-        )
+
+        def send() -> Any:
+            stream = {"e.key = ?": self.id, "e.component = ?": self._stored, "e.sequence = ?": 0}
+            with host.store.read() as session:
+                (started,) = session.events(stream, "e.sequence", 1)
+            ids = None, started.correlation_id
+            return submit(host, behavior, self.id, TELL, signal, False, timeout, *ids)
+
+        stored = host.future(timeout, f"the request to cancel {self!r} may not be stored")
+        stored.follow(host.perform(send, False, None), Future.get)
+        return stored.get() if block else stored
 
     def _status(self, session: Session) -> SagaState:
         rows = session.statuses({"key = ?": self.id, "component = ?": self._stored}, 1)

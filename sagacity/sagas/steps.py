@@ -1,5 +1,6 @@
 """What a user writes to define a workflow: steps, and the context that they run in."""
 
+import contextvars
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -82,8 +83,12 @@ class StepContext(Generic[Input]):
             if replay == self._replays:
                 return asked  # type: ignore[no-any-return]
             answer: Future[Receipt] = Future(host)
-            answer.follow(asked, lambda done: send(replay + 1) if _refused(done) else done.get())
+            answer.follow(asked, lambda done: resend(replay + 1) if _refused(done) else done.get())
             return answer
+
+        def resend(replay: int) -> Any:
+            # A refusal is heard on the dispatcher, which must not wait for room in a mailbox.
+            return contextvars.Context().run(host.perform, lambda: send(replay), False, None)
 
         return send(0).get() if block else send(0)
 

@@ -15,7 +15,7 @@ from sagacity.actors.fingerprints import fingerprint
 from sagacity.actors.host import Host
 from sagacity.actors.state import Machine
 from sagacity.actors.turn import Turn
-from sagacity.errors import DefinitionError, Rejected, SagacityError, Undeliverable
+from sagacity.errors import DefinitionError, Rejected, Undeliverable, UnstorableValue
 from sagacity.journal.catalog import Catalog
 from sagacity.journal.codec import Codec
 from sagacity.journal.packing import Packed
@@ -128,7 +128,16 @@ class Running(Behavior):
         return step.retry or self.retry
 
     def encode(self, value: object) -> tuple[str, bytes, Any]:
-        return self.input.codec.name, self.input.codec.encode(value)[0], None
+        codec = self.input.codec
+        try:
+            return codec.name, codec.encode(value)[0], None
+        except UnstorableValue as error:
+            if codec.annotation is not Any:
+                raise
+            raise UnstorableValue(
+                f"no step of {self.name} declares its input; annotate one's first parameter "
+                f"as StepContext[{type(value).__name__}]"
+            ) from error
 
     def decode(self, message: Message) -> Any:
         if _is_start(message):
@@ -176,7 +185,8 @@ class Stepping(Behavior):
         attempt: Attempt = self.decode(message)
         step = flow.steps.get(attempt.step)
         function: Any = step and (step.action if attempt.phase == "action" else step.compensate)
-        if step is None or function is None or not attempt.results.keys() <= flow.steps.keys():
+        fits = attempt.phase != "action" or attempt.results.keys() <= flow.steps.keys()
+        if step is None or function is None or not fits:
             unknown = self._ended(message, attempt, "unknown step", error="no such step")
             return Job(lambda _: None, lambda *_: Report(1, unknown))
         arguments = [self._context(attempt, message, host)]
@@ -204,7 +214,11 @@ class Stepping(Behavior):
         name = flow.stored, attempt.run_id, attempt.step
         return StepContext(
             input=flow.input.read(attempt.input),
-            results={step: flow.results[step].read(each) for step, each in attempt.results.items()},
+            results={
+                step: flow.results[step].read(result)
+                for step, result in attempt.results.items()
+                if step in flow.results
+            },
             run_id=attempt.run_id,
             attempt=attempt.attempt,
             idempotency_key=stable_key(*name, attempt.phase),
@@ -225,7 +239,7 @@ class Stepping(Behavior):
         codec = self._flow.results[attempt.step].codec
         try:
             result = Packed(codec.name, codec.encode(value)[0])
-        except SagacityError as unstorable:  # The step did run, so it counts as in doubt.
+        except Exception as unstorable:  # The step did run, so it counts as in doubt.
             return self._ended(message, attempt, "raised", None, *describe(unstorable))
         return self._ended(message, attempt, "succeeded", result)
 

@@ -41,7 +41,7 @@ class Released:
 class Inventory(Aggregate, domain="inventory"):
     available: int = 0
     reserved: dict[str, int] = {}
-    """What each order has taken and not given back."""
+    """What each order holds. A released order stays, at 0, so that it cannot reserve late."""
 
     @handles
     def restock(self, command: Restock) -> Restocked:
@@ -52,16 +52,15 @@ class Inventory(Aggregate, domain="inventory"):
     def reserve(self, command: Reserve) -> Reserved:
         _check_quantity(command.quantity)
         if command.order_id in self.reserved:
-            raise Rejected("the order has a reservation", code="already_reserved")
+            raise Rejected("the order has reserved or released before", code="known_order")
         if command.quantity > self.available:
             raise Rejected(f"only {self.available} in stock", code="out_of_stock")
         return Reserved(command.order_id, command.quantity)
 
     @handles
-    def release(self, command: Release) -> Released | None:
+    def release(self, command: Release) -> Released:
         # A checkout that is in doubt releases what it may never have reserved.
-        quantity = self.reserved.get(command.order_id)
-        return None if quantity is None else Released(command.order_id, quantity)
+        return Released(command.order_id, self.reserved.get(command.order_id, 0))
 
     @applies
     def restocked(self, event: Restocked) -> None:
@@ -74,7 +73,8 @@ class Inventory(Aggregate, domain="inventory"):
 
     @applies
     def given_back(self, event: Released) -> None:
-        self.available += self.reserved.pop(event.order_id)
+        self.available += event.quantity
+        self.reserved[event.order_id] = 0
 
 
 def _check_quantity(quantity: int) -> None:

@@ -1,0 +1,104 @@
+"""A workflow whose steps do what a test tells them to, and note that they were called."""
+
+import threading
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import partial
+
+from sagacity import Config, Retry, Runtime, StepContext, step, workflow
+
+QUICK = Retry(delay=0.001)
+PATIENCE = 30
+
+
+@dataclass(frozen=True)
+class Trip:
+    to: str
+
+
+ROME = Trip("Rome")
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.002)
+    return found
+
+
+class Gate:
+    """An act that waits until it is opened."""
+
+    def __init__(self, then=None):
+        self._reached, self._open, self._then = threading.Event(), threading.Event(), then
+
+    def __call__(self):
+        self._reached.set()
+        assert self._open.wait(PATIENCE)
+        if self._then:
+            raise self._then
+
+    def reached(self):
+        assert self._reached.wait(PATIENCE)
+
+    def open(self):
+        self._open.set()
+
+
+class Script:
+    """`Script(b=[error, gate])`: the first call of b raises, the second waits, others succeed."""
+
+    def __init__(self, **acts):
+        self.acts = defaultdict(list, acts)
+        self.calls = []
+        self.contexts = defaultdict(list)
+        self.undone = []
+
+    def play(self, name, context):
+        self.contexts[name].append(context)
+        self.calls.append(name)
+        act = self.acts[name].pop(0) if self.acts[name] else None
+        if isinstance(act, BaseException):
+            raise act
+        if act:
+            act()
+
+    def keys(self, name):
+        return [context.idempotency_key for context in self.contexts[name]]
+
+
+def do(name, context: StepContext[Trip]) -> str:
+    context.resolve(Script).play(name, context)
+    return name.upper()
+
+
+def undo(name, context: StepContext[Trip], result):
+    script = context.resolve(Script)
+    script.play(f"undo_{name}", context)
+    script.undone.append((name, result))
+
+
+def trip(names="abc", **options):
+    """A workflow with one step for each letter. `b={...}` gives the options of that step."""
+    steps = [
+        step(n, partial(do, n), **{"compensate": partial(undo, n), **options.get(n, {})})
+        for n in names
+    ]
+    return workflow("trip", steps)
+
+
+def opened(store, flow, script, background=True, **config):
+    return Runtime(
+        [flow],
+        store=store,
+        services=[script],
+        retry=QUICK,
+        config=Config(poll_interval=0.01, **config),
+        background=background,
+    )
+
+
+def history(runtime, run):
+    return [event.type for event in runtime.events(domain=run.workflow, root=run.id)]
