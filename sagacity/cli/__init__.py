@@ -1,18 +1,80 @@
 """The `sagacity` command."""
 
+import importlib
+import io
 import sys
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
-from sagacity.cli.printing import note
+from sagacity.cli.printing import note, safe, without_passwords
 from sagacity.errors import SagacityError
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+# Each is a function or a Typer in a module of this package, imported only when it is needed.
+_COMMANDS = {
+    "demo": "demo:demo",
+    "poker": "poker:app",
+    "status": "status:status",
+    "events": "events:events",
+    "trace": "trace:trace",
+    "replay": "replay:replay",
+    "verify": "replay:verify",
+    "dlq": "dlq:app",
+    "runs": "runs:app",
+    "worker": "worker:worker",
+    "backup": "backup:backup",
+    "alerts": "alerts:alerts",
+}
+
+
+class _Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in _COMMANDS:
+            return None
+        module, attribute = _COMMANDS[cmd_name].split(":")
+        command = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
+        holder = typer.Typer(rich_markup_mode=None)
+        if isinstance(command, typer.Typer):
+            holder.add_typer(command, name=cmd_name)
+        else:
+            holder.command(cmd_name)(command)
+        return typer.main.get_group(holder).commands[cmd_name]
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except SagacityError as error:
+            note(f"Error: {error}")
+            raise typer.Exit(1) from None
+        except Exception as error:
+            # A usage error quotes what was typed, which may be a URL in the wrong place.
+            if hasattr(error, "format_message") and hasattr(error, "message"):
+                lines = without_passwords(error.message).split("\n")
+                error.message = "\n".join(map(safe, lines))
+            raise
+        finally:
+            sys.stdout.flush()  # Here, a closed pipe ends the command quietly.
+
+
+app = typer.Typer(
+    cls=_Commands,
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.callback()
+def _sagacity() -> None:
+    """See and repair a Sagacity store, while its application runs or not."""
 
 
 def main() -> None:
-    try:
-        app(prog_name="sagacity")
-    except SagacityError as error:
-        note(f"Error: {error}")
-        sys.exit(1)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    app(prog_name="sagacity")

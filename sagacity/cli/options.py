@@ -61,6 +61,15 @@ CorrelationId = Annotated[
 ]
 
 
+@contextmanager
+def found() -> Iterator[None]:
+    """Surround a look-up of something that the person named."""
+    try:
+        yield
+    except LookupError as error:
+        raise Failure(str(error).replace("workflow=", "--workflow")) from None
+
+
 def required(store: str | None) -> str:
     if not store:
         raise Failure("name the store with --store or SAGACITY_STORE")

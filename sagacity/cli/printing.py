@@ -15,7 +15,7 @@ _UNSAFE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff]"
 )
 _PASSWORDS = re.compile(
-    r"(?P<url>://[^\s:/@]*:)\S*(?=@)|(?P<option>password\s*=\s*)(?:'(?:\\.|[^'])*'|[^\s&]+)", re.I
+    r"(?P<url>:/+[^\s:/@]*:)\S*(?=@)|(?P<option>password\s*=\s*)(?:'(?:\\.|[^'])*'|[^\s&]+)", re.I
 )
 _MEASURED_ROWS = 200
 _WIDEST = 48

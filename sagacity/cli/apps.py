@@ -1,0 +1,125 @@
+"""Loading the user's code for `--app`.
+
+A runtime starts work as it opens. So while that code runs, `Runtime.__init__` is watched: a
+command can then learn the components, or refuse the store, before anything is written.
+"""
+
+import importlib
+import os
+import pkgutil
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from sagacity.actors.behavior import Setup
+from sagacity.cli.options import Failure
+from sagacity.errors import MissingExtra, SagacityError
+from sagacity.runtime import Runtime
+
+# The example applications, each under a domain that shows whether it is worth importing.
+_EXAMPLES = {
+    "account": "sagacity.domains.bank",
+    "inventory": "sagacity.domains.checkout",
+    "hand": "sagacity.domains.poker",
+}
+
+
+class _Opening(BaseException):
+    """Stops the user's code where it opens a runtime, past any `except Exception` of its own."""
+
+
+@contextmanager
+def _watching(before: Callable[[list[object], str], None]) -> Iterator[None]:
+    original = Runtime.__init__
+
+    def watched(self: Runtime, components: Iterable[object], *, store: Any, **rest: Any) -> None:
+        components = list(components)
+        before(components, os.fspath(store))
+        original(self, components, store=store, **rest)
+
+    Runtime.__init__ = watched  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        Runtime.__init__ = original  # type: ignore[method-assign]
+
+
+def _stop(components: list[object], store: str) -> NoReturn:
+    raise _Opening(components)
+
+
+@contextmanager
+def _blaming(app: str) -> Iterator[None]:
+    try:
+        yield
+    except SagacityError:
+        raise
+    except Exception as error:
+        raise Failure(f"--app {app}: {type(error).__name__}: {error}") from error
+
+
+def load(app: str, store: str | None) -> list[object] | Callable[[], object]:
+    """The list or the function that `module:attribute` names."""
+    if not all(app.partition(":")):
+        raise Failure(f"--app takes module:attribute, as in myapp:COMPONENTS, not {app!r}")
+    sys.path.insert(0, os.getcwd())
+    if store:
+        os.environ["SAGACITY_STORE"] = store  # So that --store reaches a function that reads it.
+    try:
+        with _blaming(app), _watching(_stop):
+            found = pkgutil.resolve_name(app)
+    except _Opening:
+        raise Failure(
+            f"--app {app}: importing it opens a runtime; do that in a function, and name that"
+        ) from None
+    if isinstance(found, list | tuple):
+        return list(found)
+    if isinstance(found, type) or not callable(found):
+        raise Failure(f"--app {app} is neither a list of components nor a function")
+    function: Callable[[], object] = found
+    return function
+
+
+def components_of(app: str, store: str | None) -> list[object]:
+    """An application's components. Its runtime is never opened."""
+    found = load(app, store)
+    if isinstance(found, list):
+        return found
+    try:
+        with _blaming(app), _watching(_stop):
+            found()
+    except _Opening as opening:
+        return list(opening.args[0])
+    raise Failure(f"--app {app} does not return a Runtime")
+
+
+def runtime_of(app: str, function: Callable[[], object], store: str | None) -> Runtime:
+    """Call an application's function, which must not open another store than the one named."""
+
+    def check(components: list[object], opened: str) -> None:
+        if store and _resolved(store) != _resolved(opened):
+            raise Failure(f"--app {app} opens {opened} and not the store given, {store}")
+
+    with _blaming(app), _watching(check):
+        runtime = function()
+    if not isinstance(runtime, Runtime):
+        raise Failure(f"--app {app} does not return a Runtime")
+    return runtime
+
+
+def _resolved(store: str) -> str:
+    return store if "://" in store else os.path.realpath(os.path.expanduser(store))
+
+
+def examples_in(names: Collection[str]) -> dict[str, list[object]]:
+    """The example applications that have all of their components among a store's, by module."""
+    examples = {}
+    for module in (module for domain, module in _EXAMPLES.items() if domain in names):
+        try:
+            components = importlib.import_module(module).COMPONENTS
+        except MissingExtra:
+            continue
+        if all(each.name in names for c in components for each in c._behaviors(Setup())):
+            examples[module] = components
+    return examples

@@ -1,0 +1,123 @@
+"""`sagacity replay` and `sagacity verify`: state from events alone. Neither writes."""
+
+from collections import Counter
+from datetime import datetime
+from itertools import chain
+from typing import Annotated
+
+import typer
+
+from sagacity.cli import apps, options
+from sagacity.cli.events import event_table, show_events
+from sagacity.cli.options import Failure, Format, checked
+from sagacity.cli.printing import as_json, note, say, say_fields, say_json
+from sagacity.cli.times import read_time
+from sagacity.inspection import Inspector
+from sagacity.inspection.replays import Replayer
+
+_NAME_IT = "name it with --app MODULE:ATTRIBUTE or SAGACITY_APP"
+
+
+def replay(
+    domain: Annotated[str, typer.Option(callback=checked, help="The stream's domain.")],
+    root: Annotated[str, typer.Option(callback=checked, help="The stream's root.")],
+    at: Annotated[
+        str | None,
+        typer.Option(metavar="SEQUENCE|DATE", help="Stop after this event, or at this time."),
+    ] = None,
+    store: options.Store = None,
+    app: options.App = None,
+    output: options.Output = Format.TABLE,
+) -> None:
+    """Rebuild one stream's state from its events."""
+    until = None if at is None else _read_at(at)
+    with options.inspecting(store, domain) as inspector:
+        if app:
+            replayer, code = (
+                Replayer(inspector.runtime, apps.components_of(app, store)),
+                app or None,
+            )
+            if not replayer.knows(domain):
+                raise Failure(f"--app {app} has no aggregate or process manager named {domain!r}")
+        else:
+            replayer, code = _without_app(inspector, domain, root)
+        with options.found():
+            result = replayer.replay(domain, root, until)
+        is_known = replayer.knows(domain)
+        if output is Format.JSON:
+            history = {} if is_known else {"history": list(replayer.history(result))}
+            say_json({**vars(result), "code": code, **history})
+        else:
+            facts = {"domain": domain, "root": root, "events": result.events}
+            say_fields({**facts, "snapshot": result.snapshot})
+            say()
+            say_fields({name: as_json(value) for name, value in (result.state or {}).items()})
+            if not is_known:
+                show_events(replayer.history(result), output, event_table())
+    if not is_known:
+        note(f"These are the events only. State needs the code of {domain!r}: {_NAME_IT}.")
+    if result.problem:
+        raise Failure(f"{domain}/{root}: {result.problem}")
+
+
+def _read_at(text: str) -> int | datetime:
+    return int(text) if text.isdecimal() and len(text) < 19 else read_time(text, "--at")
+
+
+def _without_app(inspector: Inspector, domain: str, root: str) -> tuple[Replayer, str | None]:
+    """Use an example's code only if all its components and this stream's shapes are the store's."""
+    for module, components in apps.examples_in(inspector.components()).items():
+        replayer = Replayer(inspector.runtime, components)
+        if replayer.could_have_written(domain, root):
+            _announce(module)
+            return replayer, f"{module}:COMPONENTS"
+    return Replayer(inspector.runtime), None
+
+
+def _announce(module: str) -> None:
+    note(f"Using {module}, whose components this store has. For other code, pass --app.")
+
+
+def verify(
+    store: options.Store = None,
+    app: options.App = None,
+    domain: options.Domain = None,
+    output: options.Output = Format.TABLE,
+) -> None:
+    """Replay every stream, and check it against its snapshot."""
+    totals = Counter(streams=0, events=0, snapshots=0, unused_snapshots=0, problems=0)
+    without_code: Counter[str] = Counter()
+    with options.inspecting(store, domain) as inspector:
+        if app:
+            components = apps.components_of(app, store)
+        else:
+            examples = apps.examples_in(inspector.components())
+            components = list(chain.from_iterable(examples.values()))
+            for module in examples:
+                _announce(module)
+        replayer = Replayer(inspector.runtime, components)
+        for result in replayer.verify(domain):
+            if replayer.knows(result.domain):
+                totals["streams"] += 1
+                totals["events"] += result.events
+                totals["snapshots"] += result.snapshot in ("matches", "differs")
+                totals["unused_snapshots"] += result.snapshot == "unused"
+            else:
+                without_code[result.domain] += 1
+            if result.problem:
+                totals["problems"] += 1
+                if output is Format.JSON:
+                    say_json(result)
+                else:
+                    say(f"{result.domain}/{result.root}: {result.problem}")
+    if output is Format.JSON:
+        say_json({**totals, "without_code": without_code})
+    else:
+        say_fields({name.replace("_", " "): f"{count:,}" for name, count in totals.items()})
+    if without_code:
+        raise Failure(
+            f"the streams of {', '.join(sorted(without_code))} were only checked for gaps, "
+            f"as their code is missing: {_NAME_IT}"
+        )
+    if totals["problems"]:
+        raise typer.Exit(1)

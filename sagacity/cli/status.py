@@ -1,0 +1,37 @@
+"""`sagacity status`: what waits in a store."""
+
+from sagacity.cli import options
+from sagacity.cli.options import Format
+from sagacity.cli.printing import Table, say, say_fields, say_json
+from sagacity.inspection import plain
+
+
+def status(store: options.Store = None, output: options.Output = Format.TABLE) -> None:
+    """Show backlogs, lag, timers, dead letters and runs."""
+    with options.inspecting(store) as inspector:
+        view = inspector.status()
+        rate = inspector.throughput(seconds=60, spans=1)
+    if output is Format.JSON:
+        fields = plain(view)
+        for component in fields["components"].values():
+            del component["registered"]  # That is about this process, which has no code.
+        say_json({**fields, "events_last_minute": rate.counts[0]})
+        return
+    say_fields(
+        {
+            "store": view.store,
+            "position": f"{view.position:,}",
+            "last minute": f"{rate.counts[0]:,} events",
+            "dead letters": _counts(view.dead_letters) or "none",
+            **{f"runs of {name}": _counts(states) for name, states in sorted(view.runs.items())},
+        }
+    )
+    say()
+    Table("COMPONENT", "KIND", "BACKLOG", "LAG", "TIMERS", "OVERDUE", "NEED CODE", "REASON").add(
+        (name, c.kind, c.backlog, c.lag, c.timers, c.overdue_timers, c.waiting_for_code, c.reason)
+        for name, c in view.components.items()
+    )
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in sorted(counts.items()))

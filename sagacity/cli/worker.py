@@ -1,0 +1,54 @@
+"""`sagacity worker`: an application's components, in a process of their own."""
+
+import logging
+import queue
+import signal
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sagacity.cli import apps, options
+from sagacity.cli.options import Failure
+from sagacity.cli.printing import note
+from sagacity.observability import JsonFormatter
+from sagacity.runtime import Runtime
+
+_SIGNALS = signal.SIGTERM, signal.SIGINT
+
+
+def worker(
+    app: options.App = None,
+    store: options.Store = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="Settings, in YAML.")] = None,
+    create: Annotated[bool, typer.Option("--create", help="Create a missing store.")] = False,
+) -> None:
+    """Run an application until SIGTERM or Ctrl-C."""
+    if not app:
+        raise Failure("name the code to run with --app MODULE:ATTRIBUTE or SAGACITY_APP")
+    found = apps.load(app, store)
+    stops: queue.SimpleQueue[int] = queue.SimpleQueue()  # Unlike an Event, safe in a handler.
+    for each in _SIGNALS:
+        signal.signal(each, lambda number, _: stops.put(number))
+    if isinstance(found, list):
+        runtime = Runtime(found, store=options.required(store), config=config, create=create)
+    elif config or create:
+        raise Failure(f"--config and --create are for a list of components; {app} sets its own")
+    else:
+        runtime = apps.runtime_of(app, found, store)
+    with runtime:
+        _log_unless_set_up()
+        note(f"Working on {runtime._host.store.location}. SIGTERM or Ctrl-C stops it.")
+        stops.get()
+        for each in _SIGNALS:
+            signal.signal(each, signal.SIG_DFL)  # A second one ends it at once, which is safe too.
+    note("Stopped.")
+
+
+def _log_unless_set_up() -> None:
+    """Without this, failures in an application that sets up no logging would go unseen."""
+    handlers = logging.getLogger("sagacity").handlers
+    if all(isinstance(each, logging.NullHandler) for each in handlers):
+        handler = logging.StreamHandler()
+        handler.setFormatter(JsonFormatter())
+        logging.basicConfig(handlers=[handler])

@@ -1,0 +1,188 @@
+"""Rebuilding state from events alone, and holding snapshots to it. Nothing here writes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import islice
+from typing import Any, Literal
+
+from sagacity.actors.actor import Actor
+from sagacity.actors.behavior import Behavior, Identity
+from sagacity.actors.directory import catch_up
+from sagacity.actors.listings import Selection
+from sagacity.actors.projector import Projector
+from sagacity.actors.state import Machine
+from sagacity.config import Config
+from sagacity.errors import SagacityError
+from sagacity.inspection.events import event_view
+from sagacity.inspection.plain import plain
+from sagacity.inspection.views import EventView
+from sagacity.journal.packing import unpack_payload
+from sagacity.journal.sameness import difference
+from sagacity.journal.writes import Session
+from sagacity.limits import checked_sequence
+from sagacity.model import NEVER, to_micros
+from sagacity.runtime import Runtime, register
+from sagacity.sagas.run_state import RunState
+
+_STREAMS = 200
+
+
+@dataclass
+class Replay:
+    domain: str
+    root: str
+    events: int
+    state: Any = None
+    """None where the domain's code is not at hand, or the replay failed."""
+    snapshot: Literal["none", "matches", "differs", "unused", "unchecked"] = "none"
+    """An unused one was taken by other code or is unreadable, and a runtime ignores it."""
+    problem: str | None = None
+
+
+class Replayer:
+    """Replays the streams of a runtime's store with `components`, which the store never hears of.
+
+    Opening a runtime with them would record new ones, and fix where a new saga starts.
+    """
+
+    def __init__(self, runtime: Runtime, components: Iterable[object] = ()) -> None:
+        self._host = runtime._host
+        # A projector has no part in state, and making one may need its services.
+        wanted = [c for c in components if not (isinstance(c, type) and issubclass(c, Projector))]
+        self._registry = registry = register(wanted, (), None, Config())
+        with self._host.store.read() as session:
+            registry.adopt_names(session)
+            workflows = {row[1] for row in session.components() if row[2] == "workflow"}
+        self._behaviors = {name: each for name, each in registry.by_stored.items() if each.machine}
+        for name in workflows - self._behaviors.keys():
+            behavior = self._behaviors[name] = Behavior(None, Identity(name), registry.setup)
+            behavior.machine = Machine(RunState, ())
+
+    def knows(self, domain: str) -> bool:
+        return self._registry.stored_name(domain) in self._behaviors
+
+    def could_have_written(self, domain: str, root: str) -> bool:
+        """Whether each event of a stream has just the name and fields that this code gives it."""
+        machine = self._registry.get(self._registry.stored_name(domain)).machine
+        shapes = {name: c.shape for name, c in machine.events.current.items()} if machine else {}
+        return all(
+            row.sequence is None or shapes.get(row.type) == unpack_payload(row.payload)[0]
+            for row in Selection(self._host, domain, root).rows()
+        )
+
+    def replay(self, domain: str, root: str, at: int | datetime | None = None) -> Replay:
+        """A stream's state: now, just after the event of a sequence, or at a time."""
+        address = self._registry.stored_name(domain), root
+        with self._host.store.read() as session:
+            stop = head = session.count_until(*address, NEVER)
+            if not head:
+                raise LookupError(f"{domain} has no events under the root {root!r}")
+            if isinstance(at, datetime):
+                stop = session.count_until(*address, to_micros(at))
+            elif at is not None and (stop := checked_sequence(at) + 1) > head:
+                raise LookupError(f"{domain}/{root} ends at sequence {head - 1}")
+            result = Replay(domain, root, stop)
+            marks = session.snapshot_marks([address])
+            has_snapshot = bool(marks) and (at is None or marks[0][2] <= stop)
+            if address[0] in self._behaviors:
+                actor = Actor(self._behaviors[address[0]], root)
+                if has_snapshot:
+                    self._check_snapshot(session, actor, result, NEVER if at is None else stop)
+                self._advance(session, [actor], max(stop, actor.state.next_sequence))
+                self._conclude(actor, result)
+                return result
+        result.snapshot = "unchecked" if has_snapshot else "none"
+        if [event.sequence for event in self.history(result)] != list(range(stop)):
+            result.problem = "events are missing"
+        return result
+
+    def history(self, replay: Replay) -> Iterator[EventView]:
+        """The events that a replay covers."""
+        rows = Selection(self._host, replay.domain, replay.root).rows()
+        events = islice((row for row in rows if row.sequence is not None), replay.events)
+        return (event_view(row, self._host.registry) for row in events)
+
+    def verify(self, domain: str | None = None) -> Iterator[Replay]:
+        """Replay every stream. One whose code is not at hand is only checked for gaps."""
+        only, after = domain and self._registry.stored_name(domain), ("", "")
+        while True:
+            with self._host.store.read() as session:
+                page = session.streams(after, _STREAMS)
+                streams = [row for row in page if row[2] and only in (None, row[1])]
+                results = self._verify(session, streams)
+            yield from results
+            if len(page) < _STREAMS:
+                break
+            after = page[-1][0], page[-1][1]
+        with self._host.store.read() as session:
+            orphans = session.snapshots_without_events()
+        for component, key in orphans:
+            if only in (None, component):
+                name = self._registry.public_name(component)
+                yield Replay(name, key, 0, None, "differs", "it has a snapshot but no events")
+
+    def _verify(self, session: Session, streams: Sequence[Sequence[Any]]) -> list[Replay]:
+        marked = {
+            (row[0], row[1]) for row in session.snapshot_marks([(c, k) for k, c, *_ in streams])
+        }
+        results, replayed = [], []
+        for key, component, count, last in streams:
+            result = Replay(self._registry.public_name(component), key, last + 1)
+            results.append(result)
+            if (component, key) in marked:
+                result.snapshot = "unchecked"
+            if count <= last:
+                result.problem = f"it lacks {last + 1 - count:,} of its {last + 1:,} events"
+            elif component in self._behaviors:
+                actor = Actor(self._behaviors[component], key)
+                replayed.append((actor, result))
+                if (component, key) in marked:
+                    self._check_snapshot(session, actor, result, NEVER)
+        self._advance(session, [actor for actor, _ in replayed], NEVER)
+        for actor, result in replayed:
+            self._conclude(actor, result)
+        return results
+
+    def _advance(self, session: Session, actors: list[Actor], stop: int) -> None:
+        sound = [actor for actor in actors if actor.fault is None]
+        catch_up(session, sound, self._host.telemetry, stop=stop, snapshots=False)
+
+    def _check_snapshot(self, session: Session, actor: Actor, result: Replay, stop: int) -> None:
+        """Replay as far as the snapshot, and compare the two."""
+        machine = actor.behavior.machine
+        assert machine is not None
+        result.snapshot = "unused"
+        wanted = actor.behavior.stored, actor.key, machine.fingerprint
+        for _, _, sequence, payload in session.snapshots([wanted]):
+            saved = machine.cls(actor.key)
+            try:
+                machine.restore(saved, sequence, payload)
+            except SagacityError:
+                return
+            result.snapshot = "unchecked"
+            if sequence > stop:
+                return
+            self._advance(session, [actor], sequence)
+            if actor.fault is not None:
+                return
+            result.snapshot = "matches"
+            if found := difference(vars(actor.state), vars(saved)):
+                path, replayed, kept = found
+                result.snapshot = "differs"
+                result.problem = (
+                    f"after {sequence:,} events, state{path} is {replayed!r:.200} "
+                    f"by the events but {kept!r:.200} in the snapshot"
+                )
+
+    def _conclude(self, actor: Actor, result: Replay) -> None:
+        state = dict(vars(actor.state))
+        del state["root"]
+        reached = state.pop("next_sequence")
+        if actor.fault is not None:
+            error = f"{type(actor.fault).__name__}: {actor.fault}"
+            result.problem = f"the replay stopped at sequence {reached}: {error}"
+        elif reached < result.events:
+            result.problem = f"the event of sequence {reached} is missing"
+        else:
+            result.events, result.state = reached, plain(state)
