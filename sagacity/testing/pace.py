@@ -6,7 +6,8 @@ from sagacity.actors.lanes import Lane
 from sagacity.actors.wiring import Pace
 from sagacity.testing.plan import Choices
 
-_EIGHTHS_HELD = (0, 1, 1, 7)
+_EIGHTHS_HELD = (0, 0, 1, 7)
+_TURNS_PER_BATCH = (2, 8, 32, 64)
 
 
 class PlannedPace(Pace):
@@ -14,16 +15,22 @@ class PlannedPace(Pace):
         self._choices = choices
         self._turn_ended = turn_ended
         self._is_open = True
+        self._batch_turns = _TURNS_PER_BATCH[choices.trait(len(_TURNS_PER_BATCH), "batch")]
 
     def arrange(self, asked: list[Lane], others: list[Lane]) -> list[list[Lane]]:
         """Shuffle the lanes, and leave some for a later batch, as one short of time would."""
-        lanes = sorted(asked + others, key=lambda lane: self._choices.pick(64, lane.address))
+        lanes = asked + others
+        if len(lanes) < 2:
+            return [lanes]
+        lanes.sort(key=lambda lane: self._choices.pick(64, lane.address))
         return [[lane for lane in lanes if not self._is_held(lane)] or lanes[:1]]
 
     def _is_held(self, lane: Lane) -> bool:
         # A race needs one lane to lag through many turns of others, which even odds seldom give.
         eighths = _EIGHTHS_HELD[self._choices.trait(len(_EIGHTHS_HELD), lane.address)]
-        return not lane.behavior.job_size and self._choices.pick(8, "held", lane.address) < eighths
+        if not eighths or lane.behavior.job_size:
+            return False
+        return self._choices.pick(8, "held", lane.address) < eighths
 
     def begin_slice(self) -> None:
         self._is_open = True
@@ -32,8 +39,8 @@ class PlannedPace(Pace):
         return self._is_open
 
     def allows_round(self, done: int) -> bool:
-        return self._is_open and done < 4 and not self._choices.pick(2, "round")
+        return self._is_open and done < 4 and self._choices.pick(self._batch_turns, "round") != 1
 
     def turn_ended(self, lane: Lane) -> None:
-        self._is_open = self._choices.pick(4, "batch", lane.address) < 3
+        self._is_open = self._choices.pick(self._batch_turns, "batch", lane.address) != 1
         self._turn_ended(lane)

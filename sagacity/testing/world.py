@@ -8,7 +8,6 @@ from typing import Any
 
 from sagacity.actors.registry import Registry
 from sagacity.errors import UsageError
-from sagacity.journal.sqlite import MEMORY, SqliteStore
 from sagacity.journal.writes import Session
 from sagacity.model import NEVER, SECOND
 from sagacity.observability.reports import BatchReport, TurnReport
@@ -16,6 +15,7 @@ from sagacity.observability.telemetry import Telemetry
 from sagacity.testing.audit import Audit, SimulationFailure
 from sagacity.testing.callers import Callers
 from sagacity.testing.loop import VirtualLoop
+from sagacity.testing.memory import ReusedStore
 from sagacity.testing.plan import Choices, Plan
 from sagacity.testing.process import Process
 from sagacity.testing.store import Killed, SimulatedOutage
@@ -63,11 +63,14 @@ class World:
         self._depth = 0
         self._is_checking = False
         self._has_moved = False
-        self.store = SqliteStore(MEMORY, clock=lambda: self.now)
+        self.store = ReusedStore.borrow(lambda: self.now)
         registry.enrol(self.store)
         self.telemetry = _Quiet(self)
         self.callers = Callers(self)
         self.processes = [Process(self, index) for index in range(plan.processes)]
+        if self.choices.trait(4, "newly started") < 3:
+            for process in self.processes:  # Most are long past a new process's careful batches.
+                process.dispatcher.probation.batches_left = 0
         self.callers.reconnect(self.processes[0])
 
     def new_id(self) -> str:
@@ -124,7 +127,8 @@ class World:
     def dawdle(self, subject: object) -> None:
         """A caller is not always quick: let some work happen before its next message."""
         self.refuse_in_invariant()
-        for _ in range((0, 0, 0, 1, 2, 6)[self.choices.pick(6, "dawdle", subject)]):
+        pause = self.choices.pick(12, "dawdle", subject)
+        for _ in range({9: 1, 10: 1, 11: 4}.get(pause, 0)):
             self._move()
             self._is_sound()
 
@@ -226,5 +230,5 @@ class World:
                 if self._loop.next_time() <= self.now:
                     self._loop.run_once()
             self._loop.close()
-        self.store.close()
+        self.store.give_back()
         self.telemetry.close()

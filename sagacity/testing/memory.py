@@ -1,0 +1,28 @@
+"""A store in memory that is used again: preparing its SQL costs as much as a short test does."""
+
+from collections.abc import Callable
+
+from sagacity.journal.sqlite import MEMORY, SqliteStore
+
+_spares: list["ReusedStore"] = []
+
+
+class ReusedStore(SqliteStore):
+    @classmethod
+    def borrow(cls, clock: Callable[[], int]) -> "ReusedStore":
+        try:
+            store = _spares.pop()
+        except IndexError:
+            store = cls(MEMORY)
+        store._clock = clock
+        return store
+
+    def give_back(self) -> None:
+        with self.read() as session:
+            tables = session.fetch(".", "SELECT name FROM sqlite_schema WHERE type = 'table'")
+            for (table,) in tables:
+                if table != "partitions":
+                    session.run(f"DELETE FROM {table}")
+            session.run("UPDATE partitions SET version = 0, position = 0")
+        self._clock = int  # The old clock would keep its whole simulation alive.
+        _spares.append(self)
