@@ -36,6 +36,12 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def _memory():
+    """A folder in memory, if there is a roomy one. Each test's schema makes some fifty files."""
+    shared = Path("/dev/shm")
+    return shared if shared.is_dir() and shutil.disk_usage(shared).free > 4 * 2**30 else None
+
+
 class PostgresServer:
     """It listens on a socket in its own folder, or with `tcp` on a free port of the loopback.
 
@@ -46,7 +52,7 @@ class PostgresServer:
     user = database = "postgres"
 
     def __init__(self, *, fsync=False, tcp=False, **settings):
-        self.folder = Path(tempfile.mkdtemp(prefix="sagacity-pg-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="sagacity-pg-", dir=None if fsync else _memory()))
         self.host = "127.0.0.1" if tcp else str(self.folder)
         self.port = free_port() if tcp else 5432
         self.url = f"postgresql://postgres@{quote(self.host, safe='')}:{self.port}/postgres"

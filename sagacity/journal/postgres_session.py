@@ -19,6 +19,8 @@ from sagacity.journal.writes import Session
 
 BEGIN = statement("BEGIN ISOLATION LEVEL READ COMMITTED")
 _COMMIT, _ROLLBACK = statement("COMMIT"), statement("ROLLBACK")
+_LARGE_BYTES = 256 * 1024
+"""A write of this size is sent at once, so that a long transaction does not pile up in memory."""
 
 # Every statement here has an index that serves it in order, whatever the statistics suggest.
 _UNWANTED_PLANS = ("seqscan", "bitmapscan", "hashjoin", "mergejoin", "sort", "memoize")
@@ -123,10 +125,12 @@ class PostgresSession(Session):
         self._has_written = self._is_begun
         # Whoever sets a savepoint wants to know which statement fails.
         self._is_eager |= sql.startswith("SAVEPOINT")
-        if self._is_begun and not self._is_eager:
-            self._waiting.append(statement(sql, params, values))
+        write = statement(sql, params, values)
+        is_large = sum(map(len, filter(None, write.params))) > _LARGE_BYTES
+        if self._is_begun and not (self._is_eager or is_large):
+            self._waiting.append(write)
         else:
-            self.query(statement(sql, params, values))
+            self.query(write)
 
     def fetch(
         self, kinds: str, sql: str, params: Sequence[Any] = (), values: Values | None = None

@@ -1,0 +1,21 @@
+"""`sagacity copy`: moving a store to another database."""
+
+from typing import Annotated
+
+import typer
+
+from sagacity.cli.options import Failure
+from sagacity.cli.printing import Table, say
+from sagacity.journal.copying import copy_store
+
+
+def copy(
+    source: Annotated[str, typer.Argument(help="The store to copy: a path or a URL.")],
+    target: Annotated[str, typer.Argument(help="A new file, or the URL of a new schema.")],
+) -> None:
+    """Copy a stopped store whole, between SQLite and PostgreSQL, and verify the copy."""
+    if ":memory:" in (source, target):
+        raise Failure("a store in memory would be gone when this command ends")
+    counts = copy_store(source, target)
+    Table("TABLE", "ROWS").add(counts.items())
+    say(f"Copied and verified {sum(counts.values()):,} rows.")

@@ -1,0 +1,53 @@
+"""Reducing each cursor to one position, so that it holds for other partitions than its own.
+
+Partitions commit in their own time, so a subscriber may have consumed position 6 while 5 was
+still on its way. In the copy such events trade positions, until every subscriber has consumed
+exactly those up to some position. Causes stay first: no cursor passes an effect before its cause.
+"""
+
+from sagacity.errors import StoreUnavailable
+from sagacity.journal.records import Cursor
+from sagacity.journal.writes import Session
+
+
+class Renumbering:
+    def __init__(self, source: Session) -> None:
+        self._source = source
+        cursors = [cursor for cursor, _ in source.cursors().values() if cursor]
+        self._parts: dict[int, int] = {}
+        """The partition of each event that lies between a cursor's two edges."""
+        for cursor in cursors:
+            if unseen := self._neighbours(cursor, ">", "ASC"):
+                sql = "SELECT position, part FROM events WHERE position >= ? AND position <= ?"
+                rows = source.fetch("..", sql, [min(unseen), self._last(cursor)])
+                self._parts.update((position, part) for position, part in rows)
+
+        def awaited_by(position: int) -> int:
+            return sum(position > cursor[self._parts[position]] for cursor in cursors)
+
+        places = sorted(self._parts)
+        self.moved = dict(zip(sorted(places, key=awaited_by), places, strict=True))
+        """New positions by old ones. Any other event keeps its position."""
+
+    def last_seen(self, cursor: Cursor) -> int:
+        last = self._last(cursor)
+        seen, unseen = [0 if last in self.moved else last], []
+        for old, new in self.moved.items():
+            (seen if old <= cursor[self._parts[old]] else unseen).append(new)
+        if unseen and min(unseen) < max(seen):
+            raise StoreUnavailable(
+                "two subscribers have each consumed an event that the other has not, so nothing "
+                "was copied; let the application run until they catch up, and try again"
+            )
+        return max(seen)
+
+    def _last(self, cursor: Cursor) -> int:
+        return max(self._neighbours(cursor, "<=", "DESC"), default=0)
+
+    def _neighbours(self, cursor: Cursor, side: str, direction: str) -> list[int]:
+        """The nearest position on one side of the cursor, in each partition that has one."""
+        sql = (
+            f"SELECT position FROM events WHERE part = ? AND position {side} ? "
+            f"ORDER BY position {direction} LIMIT 1"
+        )
+        return [row[0] for at in enumerate(cursor) for row in self._source.fetch(".", sql, at)]
