@@ -52,7 +52,9 @@ class PostgresServer:
     user = database = "postgres"
 
     def __init__(self, *, fsync=False, tcp=False, **settings):
-        self.folder = Path(tempfile.mkdtemp(prefix="sagacity-pg-", dir=None if fsync else _memory()))
+        self.folder = Path(
+            tempfile.mkdtemp(prefix="sagacity-pg-", dir=None if fsync else _memory())
+        )
         self.host = "127.0.0.1" if tcp else str(self.folder)
         self.port = free_port() if tcp else 5432
         self.url = f"postgresql://postgres@{quote(self.host, safe='')}:{self.port}/postgres"

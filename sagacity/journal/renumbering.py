@@ -31,7 +31,8 @@ class Renumbering:
 
     def last_seen(self, cursor: Cursor) -> int:
         last = self._last(cursor)
-        seen, unseen = [0 if last in self.moved else last], []
+        seen = [0 if last in self.moved else last]
+        unseen: list[int] = []
         for old, new in self.moved.items():
             (seen if old <= cursor[self._parts[old]] else unseen).append(new)
         if unseen and min(unseen) < max(seen):

@@ -1,0 +1,50 @@
+"""Writing rows straight into a store, for tests that are below the runtime."""
+
+from itertools import count
+
+from sagacity.journal.records import Changes, EventRow
+
+
+def key_in(store, part, component="log"):
+    """A key that belongs to a partition."""
+    return next(key for n in count() if store.partition(component, key := f"k{n}") == part)
+
+
+def events(store, key, *sequences, component="log", payload=b"\x01"):
+    changes, part = Changes(), store.partition(component, key)
+    for index, sequence in enumerate(sequences):
+        changes.events.append(
+            EventRow(
+                index, part, component, key, sequence, "Written", payload, "c", "m", 0, 0, None
+            )
+        )
+    return changes
+
+
+def append(store, key, *sequences, component="log", payload=b"\x01"):
+    """Commit events to one stream, and return the position of the first."""
+    with store.transaction([store.partition(component, key)]) as tx:
+        return tx.write(events(store, key, *sequences, component=component, payload=payload))
+
+
+def write(store, **rows):
+    changes = Changes()
+    vars(changes).update(rows)
+    with store.transaction() as tx:
+        tx.write(changes)
+
+
+def queued(store, key, body=b"m", due=0):
+    return store.partition("log", key), "log", key, due, None, None, None, None, body
+
+
+def follow(store, cursor=None, limit=100):
+    """The events past a cursor, and the cursor after them."""
+    found, cursor = [], cursor or [0] * store.partitions
+    with store.read() as session:
+        heads = session.heads().positions
+        while any(seen < head for seen, head in zip(cursor, heads, strict=True)):
+            page, cursor = session.feed(cursor, heads, ["log"], limit)
+            assert len(page) <= limit
+            found += page
+    return found, cursor
