@@ -100,7 +100,8 @@ class Script:
             raise ValueError(f"the board has {BOARD_CARDS} cards, and is dealt only once")
 
     def _reveal(self, player: int, cards: list[str]) -> None:
-        known = [card for card in dict.fromkeys(self._holes[player] + cards) if card != UNKNOWN]
+        dealt = [card for card in self._holes[player] if card != UNKNOWN]
+        known = dealt + [card for card in cards if card not in (*dealt, UNKNOWN)]
         if len(known) > self._size:
             raise ValueError(f"the player was dealt {self.holes[player]}")
         self._holes[player] = known

@@ -15,6 +15,7 @@ from sagacity import (
 from sagacity.domains.poker.hand import Hand
 from sagacity.domains.poker.hand_messages import (
     BoardAwaited,
+    CallOffHand,
     DealBoard,
     DealCards,
     HandEnded,
@@ -71,5 +72,8 @@ class HandFlow(ProcessManager, name="hand-flow", sources=[Hand], key=BY_ROOT):
         return Cancel("clock")
 
     @rejected
-    def too_late(self, rejection: Rejection[DealBoard]) -> None:
-        """The hand was called off before its next cards, and there is nothing to undo."""
+    def give_up(self, rejection: Rejection[DealBoard | TimeOut]) -> Send | None:
+        if rejection.code == "wrong_phase":
+            return None  # The hand was called off before its next cards.
+        # Nothing else would move this hand on, and it holds its players' chips.
+        return Send(Hand, self.root, CallOffHand(rejection.reason))

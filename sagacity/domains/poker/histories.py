@@ -165,8 +165,9 @@ def _finishing(values: object, players: int) -> tuple[int, ...]:
     ]
     odd: Decimal = sum((stacks[each] % 1 for each in split), Decimal(0))
     # Thirds are written rounded. Parts that make no whole chip are an error, found below.
-    if split and round(odd) and abs(odd - round(odd)) < Decimal("0.05"):
+    whole = round(odd)
+    if whole and abs(odd - whole) < Decimal("0.05"):
         for each in split:
             stacks[each] = int(stacks[each])
-        stacks[split[0]] += round(odd)
+        stacks[split[0]] += whole
     return _amounts(stacks, "finishing_stacks")

@@ -99,7 +99,7 @@ class _Game:
             yield from self._play_hand(history)
         except Rejected as refusal:
             error = refusal.reason.replace(f"{self._table}-", "")
-            if self._runtime.ref(Table, self._table).state().hand:
+            if self._players and self._runtime.ref(Table, self._table).state().hand:
                 yield from self._ask(Hand, self._hand, CallOffHand(error[:500]))
         yield from _answers([self._send(Table, self._table, LeaveTable(p)) for p in self._players])
         if error is None:
