@@ -6,8 +6,7 @@ import warnings
 from pokerkit import Automation, HandHistory, Mode, NoLimitTexasHoldem, PotLimitOmahaHoldem
 
 AUTOMATIC = tuple(
-    set(Automation)
-    - {Automation.HOLE_DEALING, Automation.BOARD_DEALING, Automation.CARD_BURNING}
+    set(Automation) - {Automation.HOLE_DEALING, Automation.BOARD_DEALING, Automation.CARD_BURNING}
 )
 
 
