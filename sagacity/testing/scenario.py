@@ -73,21 +73,25 @@ class Scenario:
         """Add to the history of an aggregate that a saga's `@prepares` names."""
         return self._record(self._registry.of(aggregate), root, events)
 
-    def when(self, message: object) -> Self:
-        """Run a turn on a command, a source's event or a timer's message."""
-        for source in self._behavior.sources.values():
-            assert source.machine is not None
-            if codec := source.machine.events.by_class.get(type(message)):
-                state = self._state((source.stored, self._root))
-                sent = self._message(EVENT, codec.name, codec.encode(message)[0])
-                sent.source = source.stored, self._root, state.next_sequence, self._now
-                if source is self._owner:
-                    self.given(message)
+    def when(self, message: object, *, source: tuple[type, str] | None = None) -> Self:
+        """Run a turn on a command, a source's event or a timer's message.
+
+        `source` is the component and root of the event, or of the one that caused the command.
+        """
+        origin = source and (self._registry.of(source[0]), source[1])
+        for each in self._behavior.sources.values():
+            assert each.machine is not None
+            codec = each.machine.events.by_class.get(type(message))
+            if codec and (origin is None or origin[0] is each):
+                stream = each, self._root if origin is None else origin[1]
+                sent = self._message(EVENT, codec.name, codec.encode(message)[0], stream)
+                if each is self._owner:
+                    self._record(*stream, [message])
                 return self._run(sent, None)
         if self._behavior.machine is None:
             raise TypeError(f"{type(message).__name__} is not an event of {self._owner.name}")
         name, payload, value = self._behavior.encode(message)
-        return self._run(self._message(ASK, name, payload), value)
+        return self._run(self._message(ASK, name, payload, origin), value)
 
     def when_rejected(
         self, send: Send, *, reason: str = "", code: str = "rejected", event: object = None
@@ -140,9 +144,15 @@ class Scenario:
             behavior.machine.record(self._state((behavior.stored, root)), event)
         return self
 
-    def _message(self, kind: str, type: str, payload: bytes) -> Message:
+    def _message(
+        self, kind: str, type: str, payload: bytes, source: tuple[Behavior, str] | None = None
+    ) -> Message:
         id, address = f"message-{next(self._ids)}", (self._behavior.stored, self._root)
-        return Message(*address, kind, id, type, payload, "scenario", self._now)
+        message = Message(*address, kind, id, type, payload, "scenario", self._now)
+        if source is not None:
+            stream = source[0].stored, source[1]
+            message.source = *stream, getattr(self._state(stream), "next_sequence", 0), self._now
+        return message
 
     def _run(self, message: Message, value: object) -> Self:
         state = self._state((message.component, message.key))
