@@ -1,0 +1,113 @@
+"""Who may ask: a known Host, a page of our own for changes, and the caller's authorisation."""
+
+import inspect
+import re
+import secrets
+from collections.abc import Awaitable, Callable, Collection
+
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from sagacity.web.rendering import problem
+
+Authorize = Callable[[Request], bool | Awaitable[bool]]
+
+LOOPBACK = "localhost", "127.0.0.1", "::1"
+
+_HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d{1,5})?")
+_HEADERS = {
+    # The pages have no script, so none may run even if escaping were to fail.
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
+    "form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+class Token:
+    """Authorisation by one secret: as a bearer token, or in a link that turns it into a cookie."""
+
+    def __init__(self, secret: str | None = None) -> None:
+        if secret is not None and not re.fullmatch(r"[A-Za-z0-9_.~-]{16,}", secret):
+            raise ValueError("a token needs at least 16 characters: letters, digits and _ . ~ -")
+        self.secret = secret or secrets.token_urlsafe(24)
+
+    def _is(self, offered: str) -> bool:
+        return offered.isascii() and secrets.compare_digest(offered, self.secret)
+
+    def is_in(self, authorization: str) -> bool:
+        """Whether the value of an Authorization header holds it."""
+        scheme, _, offered = authorization.partition(" ")
+        return scheme.lower() == "bearer" and self._is(offered)
+
+    def __call__(self, request: Request) -> bool:
+        # Browsers share cookies between ports, and two consoles must not sign each other out.
+        cookie = f"sagacity_{request.headers['host'].rpartition(':')[2].strip(']')}"
+        if request.method == "GET" and self._is(request.query_params.get("token", "")):
+            moved = Response(headers={"Location": str(request.url.remove_query_params("token"))})
+            moved.set_cookie(cookie, self.secret, httponly=True, secure=request.url.is_secure)
+            raise HTTPException(
+                303, headers={name: moved.headers[name] for name in ("location", "set-cookie")}
+            )
+        if self._is(request.cookies.get(cookie, "")):
+            return True
+        if self.is_in(request.headers.get("authorization", "")):
+            return True
+        raise HTTPException(
+            401,
+            "open the link that `sagacity serve` printed, or send `Authorization: Bearer TOKEN`",
+            {"WWW-Authenticate": "Bearer"},
+        )
+
+
+def _is_from_elsewhere(request: Request) -> bool:
+    """Browsers say where a request began. Another port of this host is elsewhere too."""
+    if site := request.headers.get("sec-fetch-site"):
+        return site != "same-origin"
+    origin = request.headers.get("origin")
+    return origin is not None and origin.partition("://")[2] != request.headers["host"]
+
+
+class Guard:
+    """Stands before every route, so that a new one cannot be left open."""
+
+    def __init__(self, app: ASGIApp, authorize: Authorize, hosts: Collection[str]) -> None:
+        self._app = app
+        self._authorize = authorize
+        self._hosts = {host.lower().strip("[]") for host in hosts}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":  # There is no websocket route.
+            return await self._app(scope, receive, send)
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        request, answer = Request(scope), self._app
+        try:
+            await self._check(request)
+        except HTTPException as refusal:
+            answer = problem(request, refusal.status_code, refusal.detail, refusal.headers)
+        await answer(scope, receive, send_with_headers)
+
+    async def _check(self, request: Request) -> None:
+        # A site can point a name of its own at this address; its pages then send that name.
+        host = _HOST.fullmatch(request.headers.get("host", "").lower())
+        if host is None or (host[1] or host[2]) not in self._hosts:
+            raise HTTPException(
+                400, "this Host is not allowed; name it with --allow-host, or in hosts= if mounted"
+            )
+        if request.method not in ("GET", "HEAD") and _is_from_elsewhere(request):
+            raise HTTPException(403, "a page of another site may not make changes here")
+        allowed = await run_in_threadpool(self._authorize, request)
+        if inspect.isawaitable(allowed):
+            allowed = await allowed
+        if allowed is not True:  # A response that says "forbidden" is truthy too.
+            raise HTTPException(403, "you are not allowed to do this")

@@ -1,0 +1,153 @@
+"""The JSON API. A route's docstring is its description in the OpenAPI document."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query
+from fastapi.responses import JSONResponse
+
+from sagacity.inspection import (
+    EventView,
+    Inspector,
+    LetterGroup,
+    LetterView,
+    Page,
+    RunDetail,
+    RunView,
+    StatusView,
+    Trace,
+    plain,
+)
+from sagacity.inspection.inspector import TRACE_LIMIT
+from sagacity.sagas.run_state import SagaState
+from sagacity.web.parameters import Id, Store
+
+Limit = Annotated[int, Query(ge=1, le=1_000)]
+Cursor = Annotated[str | None, Query(description="The `next` of the page before.")]
+Verdict = Literal["replay", "discard"]
+
+
+@dataclass
+class Problem:
+    detail: str
+
+
+@dataclass
+class Judged:
+    count: int
+    """0 if someone else gave the other verdict at the same moment."""
+
+
+router = APIRouter(
+    prefix="/api",
+    responses={"4XX": {"model": Problem}, 503: {"model": Problem}},
+    generate_unique_id_function=lambda route: route.name,
+)
+
+
+def _json(view: object) -> JSONResponse:
+    """The same values as the command line's `--output json`."""
+    return JSONResponse(plain(view))
+
+
+@router.get("/events", response_model=Page[EventView])
+def list_events(
+    store: Store,
+    domain: Id | None = None,
+    root: Id | None = None,
+    correlation_id: Id | None = None,
+    type: Id | None = None,
+    newest_first: bool = False,
+    cursor: Cursor = None,
+    limit: Limit = 100,
+) -> JSONResponse:
+    """The events that match every filter, oldest first."""
+    page = store.events(
+        domain=domain,
+        root=root,
+        correlation_id=correlation_id,
+        type=type,
+        newest_first=newest_first,
+        cursor=cursor,
+        limit=limit,
+    )
+    return _json(page)
+
+
+@router.get("/trace", response_model=Trace)
+def get_trace(
+    store: Store,
+    correlation_id: Id,
+    limit: Annotated[int, Query(ge=1, le=TRACE_LIMIT)] = TRACE_LIMIT,
+) -> JSONResponse:
+    """All that a correlation id led to, depth first, as far as `limit` events and commands."""
+    return _json(store.trace(correlation_id, limit=limit))
+
+
+@router.get("/runs", response_model=Page[RunView])
+def list_runs(
+    store: Store,
+    state: SagaState | None = None,
+    workflow: Id | None = None,
+    cursor: Cursor = None,
+    limit: Limit = 100,
+) -> JSONResponse:
+    """Workflow runs, in order of id."""
+    return _json(store.runs(state=state, workflow=workflow, cursor=cursor, limit=limit))
+
+
+@router.get("/run", response_model=RunDetail)
+def get_run(store: Store, id: Id, workflow: Id | None = None) -> JSONResponse:
+    """A run and its steps. `workflow` is needed only if several have a run of that id."""
+    return _json(store.run(id, workflow=workflow))
+
+
+@router.get("/status", response_model=StatusView)
+def get_status(store: Store) -> JSONResponse:
+    """Backlogs, lag, timers, and the numbers of dead letters and runs."""
+    return _json(store.status())
+
+
+@router.get("/dead-letters", response_model=Page[LetterView])
+def list_dead_letters(
+    store: Store,
+    domain: Id | None = None,
+    component: Id | None = None,
+    correlation_id: Id | None = None,
+    cursor: Cursor = None,
+    limit: Limit = 100,
+) -> JSONResponse:
+    """Dead letters, oldest first."""
+    page = store.letters(
+        domain=domain,
+        component=component,
+        correlation_id=correlation_id,
+        cursor=cursor,
+        limit=limit,
+    )
+    return _json(page)
+
+
+@router.get("/dead-letter-groups", response_model=list[LetterGroup])
+def list_dead_letter_groups(
+    store: Store, domain: Id | None = None, limit: Limit = 100
+) -> JSONResponse:
+    """Dead letters counted by domain, component and error."""
+    return _json(store.letter_groups(domain=domain, limit=limit))
+
+
+@router.get("/dead-letters/{id}", response_model=LetterView)
+def get_dead_letter(store: Store, id: Id) -> JSONResponse:
+    """One dead letter."""
+    return _json(store.letter(id))
+
+
+@router.post("/dead-letters/{id}/{verdict}", response_model=Judged)
+def judge_dead_letter(store: Store, id: Id, verdict: Verdict) -> JSONResponse:
+    """Have a letter delivered again, or give up on it. Either leaves an audit record."""
+    return _json(Judged(judge(store, verdict, [store.letter(id).id])))
+
+
+def judge(store: Inspector, verdict: Verdict, ids: list[str]) -> int:
+    letters = store.runtime.dead_letters
+    return letters.replay(ids=ids) if verdict == "replay" else letters.discard(ids=ids)

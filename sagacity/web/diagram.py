@@ -1,0 +1,102 @@
+"""Laying out a trace as a sequence diagram: lanes across, and time downwards."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sagacity.inspection import TraceNode
+
+_MOST_LANES = 5
+_UNDOING = "Compensation", "RunCompensating"
+
+
+class Lane(NamedTuple):
+    domain: str
+    root: str | None
+    """None if the lane stands for several instances."""
+
+
+OUTSIDE = Lane("", None)
+
+
+@dataclass(frozen=True)
+class Row:
+    node: TraceNode
+    source: int | None
+    """The lane that a message came from. An event has none."""
+    target: int
+    mark: str
+    """One of refused, failed, compensation, dead, pending and verdict, or empty."""
+    seconds: float
+    """Since the trace began."""
+
+
+@dataclass(frozen=True)
+class Diagram:
+    lanes: list[Lane]
+    rows: list[Row]
+    marks: Counter[str]
+    """Of the whole trace, and not only of these rows."""
+
+
+def draw(nodes: Sequence[TraceNode], start: int, stop: int) -> Diagram:
+    """The rows from `start` up to `stop`. Within one commit, causes come before their effects."""
+    ordered = sorted(nodes, key=lambda node: (node.at, node.index))
+    shown = ordered[start:stop]
+    senders = [_sender(node, nodes) for node in shown]
+    merged = _crowded([*shown, *filter(None, senders)])
+    lanes = {OUTSIDE: 0}
+
+    def lane_of(node: TraceNode | None) -> int:
+        lane = Lane(node.domain, None if node.domain in merged else node.root) if node else OUTSIDE
+        return lanes.setdefault(lane, len(lanes))
+
+    rows = [
+        Row(
+            node,
+            None if node.status == "recorded" else lane_of(sender),
+            lane_of(node),
+            _mark(node, nodes),
+            (node.at - ordered[0].at).total_seconds(),
+        )
+        for node, sender in zip(shown, senders, strict=True)
+    ]
+    marks = Counter(_mark(node, nodes) for node in nodes)
+    # A compensation counts once, and not again for each of its events.
+    marks["compensation"] = sum(
+        node.kind == "compensation" if node.kind != "step" else node.type == "CompensationSucceeded"
+        for node in nodes
+    )
+    return Diagram(list(lanes), rows, marks)
+
+
+def _sender(node: TraceNode, nodes: Sequence[TraceNode]) -> TraceNode | None:
+    return None if node.parent is None or node.kind == "verdict" else nodes[node.parent]
+
+
+def _crowded(nodes: Sequence[TraceNode]) -> set[str]:
+    """Each instance has a lane while they fit. Then the largest domains get one lane each."""
+    instances = Counter(domain for domain, _ in {(node.domain, node.root) for node in nodes})
+    merged, lanes = set(), instances.total()
+    for domain, count in sorted(instances.items(), key=lambda each: (-each[1], each[0])):
+        if lanes > _MOST_LANES and count > 1:
+            merged.add(domain)
+            lanes -= count - 1
+    return merged
+
+
+def _mark(node: TraceNode, nodes: Sequence[TraceNode]) -> str:
+    if node.status in ("dead", "pending"):
+        return node.status
+    if node.status == "rejected":
+        return "refused"
+    if node.kind == "step" and node.type in ("StepFailed", "CompensationFailed"):
+        return "refused" if node.data.get("ending") == "rejected" else "failed"
+    if node.kind in ("verdict", "compensation"):
+        return node.kind
+    if node.kind == "step" and node.type.startswith(_UNDOING):
+        return "compensation"
+    if node.kind == "event" and node.parent is not None:
+        return "compensation" if nodes[node.parent].kind == "compensation" else ""
+    return ""
