@@ -53,12 +53,16 @@ class Deciding(Behavior):
         self.machine = Machine(cls, setup.upcasters)
         self.handlers = declared(cls, "handles")
         self._refusals = declared(cls, "rejected")
-        codecs = [Codec(kind, kind.__name__) for kind in self.handlers]
+        codecs = [Codec(kind, kind.__name__) for kind in self.sendable()]
         self.commands = Catalog(cls.__name__, codecs, setup.upcasters)
         self.fingerprint = fingerprint(self.machine.fingerprint, [each.shape for each in codecs])
         self._mutable = bool(self.machine.layout.mutable)
         for handler in (*self.handlers.values(), *self._refusals.values()):
             self._check(handler)
+
+    def sendable(self) -> Iterable[type]:
+        """The handled types that are stored under this component's own name."""
+        return self.handlers
 
     def _check(self, handler: Handler) -> None:
         if handler.extras not in ((), ("context",)):

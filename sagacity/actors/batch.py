@@ -43,7 +43,7 @@ class Batch:
         intake = Intake(wiring, self.requests)
         if dispatcher.agenda.due <= tx.now or dispatcher.jobs.claims:
             self.shift = dispatcher.jobs.shift(tx.parts, tx.now, hiring=dispatcher.is_working)
-        for address in (*self.shift.attended, *dispatcher.own_lanes()):
+        for address in (*self.shift.attended, *dispatcher.own_lanes(tx.parts)):
             if wiring.store.partition(*address) in tx.parts:
                 intake.lane(address)
         while self._round(tx, intake):

@@ -3,7 +3,9 @@
 import contextvars
 import time
 from collections import deque
+from collections.abc import Collection
 
+from sagacity import limits
 from sagacity.actors.agenda import Agenda
 from sagacity.actors.batch import Batch
 from sagacity.actors.directory import Directory
@@ -105,9 +107,9 @@ class Dispatcher:
             self.probation.batches_left = 0
         return parts
 
-    def own_lanes(self) -> list[Address]:
+    def own_lanes(self, parts: Collection[int]) -> list[Address]:
         """Lanes for the next batch that polling would not find."""
-        marked = self.probation.next_batch()
+        marked = self.probation.next_batch(lambda at: self.wiring.store.partition(*at) in parts)
         return marked if self.is_working else [*marked, *self.watches.asks]
 
     def _notice(self, heads: Heads) -> None:
@@ -185,9 +187,8 @@ class Dispatcher:
         self._failures += 1
         self._paused_until = now + int(_OUTAGE_BACKOFF.delay_after(self._failures) * SECOND)
         if now - self._failing_since >= self.wiring.config.outage_wait * SECOND:
-            self.give_up(
-                error if isinstance(error, StoreUnavailable) else StoreUnavailable(repr(error))
-            )
+            cause = limits.storable_text(f"{type(error).__name__}: {error}")
+            self.give_up(error if isinstance(error, StoreUnavailable) else StoreUnavailable(cause))
 
     def give_up(self, error: Exception) -> None:
         """Tell everyone who waits that no answer is coming."""

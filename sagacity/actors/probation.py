@@ -5,6 +5,8 @@ start, so for its first few batches a process commits a mark on stored work befo
 A message found with another's mark is marked and run by itself, and in the end dead-lettered.
 """
 
+from collections.abc import Callable
+
 from sagacity.actors.lanes import Lane
 from sagacity.model import SECOND, Address
 
@@ -19,9 +21,10 @@ class Probation:
         """Lanes that are not due for other processes, and that the next batch must run."""
         self._has_suspect = False
 
-    def next_batch(self) -> list[Address]:
+    def next_batch(self, is_locked: Callable[[Address], bool]) -> list[Address]:
         self.batches_left = max(self.batches_left - 1, 0)
-        marked, self.marked, self._has_suspect = self.marked, [], False
+        marked, self._has_suspect = self.marked, False
+        self.marked = [address for address in marked if not is_locked(address)]
         return marked
 
     def admits(self, lane: Lane, now: int) -> bool:

@@ -131,7 +131,7 @@ class Machine:
         self._size = len(layout.fields) + 2
         self._quick = {
             codec.shape: (name, codec.quick_read, layout.appliers[codec.annotation])
-            for name, codec in self.events.current.items()
+            for name, codec in self.events.by_name.items()
             if codec.quick_read
         }
 

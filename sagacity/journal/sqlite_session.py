@@ -17,18 +17,20 @@ from sagacity.journal.records import Cursor, EventRow, Heads
 from sagacity.journal.sql import Values, marks, names
 from sagacity.journal.writes import Session
 
-_ADVICE = {
+_ADVICE: dict[type, str] = {
     apsw.FullError: "the disk is full; free some space",
     apsw.ReadOnlyError: "it is read-only; the file and its folder must be writable",
     apsw.CantOpenError: "it cannot be opened; the file and its folder must be writable",
     apsw.CorruptError: "the file is damaged or cut short; restore it from a backup",
+    PermissionError: "permission denied; the file and its folder must be writable",
+    FileNotFoundError: "its folder does not exist",
     apsw.NotADBError: "the file is not a Sagacity store",
 }
 
 
 def unavailable(location: str, error: Exception) -> StoreUnavailable:
     kind = WriteRefused if isinstance(error, apsw.ConstraintError) else StoreUnavailable
-    return kind(f"store {location}: {_ADVICE.get(type(error), error)}")  # type: ignore[arg-type]
+    return kind(f"store {location}: {_ADVICE.get(type(error), error)}")
 
 
 @functools.lru_cache(maxsize=512)
@@ -46,7 +48,7 @@ def _statement(kinds: str, sql: str, columns: str, is_one_row: bool) -> tuple[st
         cells = [f"c{index}" for index in range(len(kinds))]
         tables.append(f"q({','.join(cells)}) AS ({sql})")
         cells = [f"hex({c})" if kind == "b" else c for c, kind in zip(cells, kinds, strict=True)]
-        sql = f"SELECT json_group_array(json_array({','.join(cells)})) FROM q"
+        sql = f"SELECT CAST(json_group_array(json_array({','.join(cells)})) AS BLOB) FROM q"
     blob = types.index("blob") if "blob" in types else -1
     return f"WITH {','.join(tables)} {sql}" if tables else sql, blob
 
@@ -89,7 +91,9 @@ class SqliteSession(Session):
     ) -> Sequence[Sequence[Any]]:
         if values is not None and not values.rows:
             return []
-        rows: list[list[Any]] = msgspec.json.decode(self._execute(kinds, sql, params, values))
+        # One damaged text cell must not make the rows beside it unreadable.
+        text = self._execute(kinds, sql, params, values).decode(errors="replace")
+        rows: list[list[Any]] = msgspec.json.decode(text)
         if (blob := kinds.find("b")) >= 0:
             for row in rows:
                 row[blob] = bytes.fromhex(row[blob])

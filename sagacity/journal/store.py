@@ -30,7 +30,7 @@ class Store(ABC):
     def transaction(
         self, wanted: Collection[int] | None = None
     ) -> AbstractContextManager[Transaction]:
-        """Lock at least one of the `wanted` partitions, or every partition if that is None.
+        """Lock those `wanted` partitions that can be had soon, perhaps none; for None, all.
 
         Leaving the block commits durably, if anything was written. An exception rolls back,
         except that one raised by the commit itself leaves the outcome unknown.
