@@ -113,6 +113,13 @@ class PostgresServer:
                 raise RuntimeError(f"PostgreSQL did not start:\n{self.log()}")
             time.sleep(0.01)
 
+    def checkpoint(self):
+        """Spare the next recovery the replay of all that came before."""
+        import psycopg
+
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            connection.execute("CHECKPOINT")
+
     def crash(self):
         """An immediate shutdown: no checkpoint, and recovery from the log at the next start."""
         if self._process:

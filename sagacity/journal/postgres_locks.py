@@ -64,6 +64,7 @@ class Locks:
         self._versions: list[int] = []
         self._peers: dict[int, float] = {}
         self._wanted_since: dict[int, float] = {}
+        self._rotation = list(range(partitions))
         self._next_queue = 0.0
 
     def take_all(self, session: PostgresSession, patience: float) -> list[int]:
@@ -74,7 +75,7 @@ class Locks:
         """Lock some of the partitions, or none if all stay busy."""
         now = time.monotonic()
         since = {part: self._wanted_since.get(part, now) for part in wanted}
-        order = sorted(since, key=lambda part: (since[part], (part + self.writer) % len(since)))
+        order = sorted((part for part in self._rotation if part in since), key=since.__getitem__)
         share = -(-self._partitions // (len(self._peers) + 2)) if self._peers else len(order)
         free = statement(_FREE, [order, order, share])._replace(prepare=True)
         parts: list[int] = []
@@ -86,6 +87,9 @@ class Locks:
             session.end()
             parts = self._queue(session, order[:1], _PATIENCE, free) or self._begin(session, free)
         self._wanted_since = {part: at for part, at in since.items() if part not in parts}
+        # One that it has just kept for a second batch comes last, and so is let go next time.
+        served = [part for part in order if part in parts]
+        self._rotation = [part for part in self._rotation if part not in parts] + served
         return parts
 
     def _queue(

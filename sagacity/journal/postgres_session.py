@@ -49,6 +49,7 @@ def _settings(target: Target, *, writing: bool) -> Statement:
         settings |= {
             "idle_in_transaction_session_timeout": f"'{int(target.lease * 1000)}'",
             "lock_timeout": f"'{int(target.lease * 2000)}'",
+            "plan_cache_mode": "'force_generic_plan'",
             "synchronous_commit": "CASE current_setting('synchronous_commit') "
             "WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END",
         }

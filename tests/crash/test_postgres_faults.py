@@ -1,0 +1,157 @@
+"""A PostgreSQL server that restarts, connections that break, and processes that freeze."""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import threading
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import pytest
+
+from sagacity import SagaState, StoreUnavailable, step, workflow
+from sagacity.journal import open_store
+from tests.actors.logbook import PATIENCE, Write, eventually, logbook, running
+from tests.journal.rows import events, follow
+
+psycopg = pytest.importorskip("psycopg")
+
+
+@pytest.fixture
+def server(postgres_server):
+    postgres_server.checkpoint()
+    return postgres_server
+
+
+def test_a_commit_whose_answer_is_lost_takes_effect_once(postgres_store, monkeypatch):
+    from sagacity.journal.postgres_wire import Wire
+
+    Log, exchange, lost = logbook(), Wire._exchange, []
+
+    def lose_the_first_commit(wire, results):
+        exchange(wire, results)
+        if not lost and results and results[-1].command_status == b"COMMIT":
+            lost.append(results.pop())
+            raise psycopg.OperationalError("server closed the connection unexpectedly")
+
+    with running(postgres_store, Log) as runtime:
+        monkeypatch.setattr(Wire, "_exchange", lose_the_first_commit)
+        receipt = runtime.ref(Log, "a").ask(Write("once"), timeout=PATIENCE)
+        assert (len(lost), receipt.next_sequence) == (1, 1)
+        assert runtime.ref(Log, "a").state().lines == ["once"]
+
+
+def test_callers_hear_of_a_long_outage_and_the_runtime_outlives_it(server):
+    Log = logbook()
+    with running(server.store(), Log, outage_wait=0.05) as runtime:
+        log = runtime.ref(Log, "a")
+        log.ask(Write("before"))
+        server.crash()
+        try:
+            with pytest.raises(StoreUnavailable, match="connection"):
+                log.ask(Write("during"), timeout=PATIENCE)
+        finally:
+            server.start()
+        log.ask(Write("after"), timeout=PATIENCE)
+        assert log.state().lines == ["before", "after"]
+
+
+def test_every_run_finishes_when_the_server_restarts_during_recovery(server):
+    url, reached, go_on = server.store(), threading.Event(), threading.Event()
+
+    def wait(ctx):
+        reached.set()
+        assert go_on.wait(PATIENCE)
+
+    flow = workflow("slow", [step(name, wait, idempotent=True) for name in ("one", "two")])
+    with running(url, flow, background=False) as script:
+        for number in range(20):
+            script.start(flow, None, id=str(number))
+    with running(url, flow, workers=4, outage_wait=PATIENCE) as runtime:
+        assert reached.wait(PATIENCE)
+        server.crash()
+        go_on.set()
+        server.start()
+        runtime.drain(PATIENCE)
+        assert [run.state for run in runtime.runs()] == [SagaState.COMPLETED] * 20
+
+
+@contextmanager
+def frozen(source, *arguments):
+    """Run a script until it calls `freeze()`. The block gets a function that thaws it."""
+    prelude = (
+        "import os, signal, sys\nfrom sagacity import *\nfrom tests.actors.logbook import *\n"
+        "from sagacity.journal import open_store\nfrom tests.journal.rows import *\n"
+        "def freeze(): os.kill(os.getpid(), signal.SIGSTOP)\n"
+    )
+    command = [sys.executable, "-c", prelude + textwrap.dedent(source), *arguments]
+    root = Path(__file__).parents[2]
+    with subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE, text=True) as process:
+
+        def thaw():
+            process.send_signal(signal.SIGCONT)
+            return process.communicate(timeout=PATIENCE)[0].strip()
+
+        try:
+            assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
+            yield thaw
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize(
+    "freezing",
+    [
+        "freeze()",
+        "tx.session.wire._wait = lambda _: (vars(tx.session.wire).pop('_wait'), freeze()); "
+        "tx.session.fetch('.', \"SELECT repeat('x', 30000) FROM generate_series(1, 9999)\")",
+    ],
+    ids=["between statements", "while the server sends to it"],
+)
+def test_a_frozen_process_loses_its_locks_and_its_late_write_is_refused(
+    new_postgres_store, freezing
+):
+    url = new_postgres_store(lease=0.5, partitions=1)
+    program = f"""
+        store = open_store(sys.argv[1])
+        try:
+            with store.transaction() as tx:
+                tx.write(events(store, "late", 0))
+                {freezing}
+        except StoreUnavailable:
+            print("refused")
+    """
+
+    def take_over():
+        with store.transaction([0]) as tx:
+            return tx.parts and tx.write(events(store, "other", 0))
+
+    with frozen(program, url) as thaw, closing(open_store(url)) as store:
+        eventually(take_over)
+        assert thaw() == "refused"
+        assert [event.key for event in follow(store)[0]] == ["other"]
+
+
+def test_a_frozen_process_loses_its_job_and_its_late_result_changes_nothing(new_postgres_store):
+    url = new_postgres_store(lease=0.5)
+    program = """
+        def work(ctx) -> str:
+            freeze()
+            return "late"
+
+        flow = workflow("flow", [step("work", work, idempotent=True)])
+        with running(sys.argv[1], flow, claim_time=0.5) as runtime:
+            print(runtime.start(flow, None, id="run").result(PATIENCE).results["work"])
+    """
+
+    def work(ctx) -> str:
+        return "taken over"
+
+    flow = workflow("flow", [step("work", work, idempotent=True)])
+    with frozen(program, url) as thaw, running(url, flow) as runtime:
+        assert runtime.run("run").result(PATIENCE).results == {"work": "taken over"}
+        assert thaw() == "taken over"
+        runtime.drain(PATIENCE)
+        assert runtime.run("run").result(PATIENCE).results == {"work": "taken over"}
