@@ -24,6 +24,7 @@ _COMMANDS = {
     "runs": "runs:app",
     "worker": "worker:worker",
     "backup": "backup:backup",
+    "copy": "copy:copy",
     "alerts": "alerts:alerts",
 }
 

@@ -12,7 +12,8 @@ import typer
 from sagacity.cli import options
 from sagacity.cli.options import Failure
 from sagacity.cli.printing import note
-from sagacity.journal import Store, open_store
+from sagacity.journal import is_postgres, open_store
+from sagacity.journal.copying import copy_store
 from sagacity.journal.sqlite_session import SqliteSession
 
 
@@ -26,13 +27,10 @@ def backup(
         if os.path.lexists(taken):
             raise Failure(f"{taken} exists, and a backup overwrites nothing")
     try:
-        with (
-            closing(open_store(options.required(store), create=False)) as source,
-            TemporaryDirectory(prefix=".sagacity-backup-", dir=file.parent) as folder,
-        ):
+        with TemporaryDirectory(prefix=".sagacity-backup-", dir=file.parent) as folder:
             draft = Path(folder, "draft.db").absolute()
             draft.touch(0o600)
-            _copy(source, draft)
+            _copy(options.required(store), draft)
             _sync(draft)
             # The name appears only on a whole backup. Unlike a rename, a link replaces nothing.
             os.link(draft, file)
@@ -42,8 +40,13 @@ def backup(
     note(f"Wrote {file} ({file.stat().st_size:,} bytes).")
 
 
-def _copy(source: Store, draft: Path) -> None:
-    with source.read() as session:
+def _copy(store: str, draft: Path) -> None:
+    if is_postgres(store):
+        copy_store(store, str(draft), live=True)
+        if os.path.exists(f"{draft}-wal"):  # Closing folds the log into the file, room allowing.
+            raise Failure(f"the backup could not be completed; is {draft.parent.parent} full?")
+        return
+    with closing(open_store(store, create=False)) as source, source.read() as session:
         assert isinstance(session, SqliteSession)
         with (
             closing(apsw.Connection(str(draft))) as target,

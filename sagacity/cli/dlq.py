@@ -16,7 +16,7 @@ app = typer.Typer(no_args_is_help=True, help="List, show, replay and discard dea
 
 _ERROR_CHARACTERS = 200
 
-Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Only these letters.")]
+Ids = Annotated[list[str] | None, typer.Argument(metavar="ID", help="Only these letters.")]
 Component = Annotated[
     str | None, typer.Option(callback=checked, help="Only those that this component failed on.")
 ]

@@ -11,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from sagacity.config import Config, MetricsConfig, ObservabilityConfig
 from sagacity.errors import SagacityError
 from sagacity.inspection import Inspector
 from sagacity.limits import checked_id
@@ -80,7 +81,9 @@ def required(store: str | None) -> str:
 
 def open_runtime(store: str | None) -> Runtime:
     """A runtime with no user code on a store that exists. It only sends and reads."""
-    return Runtime([], store=required(store), background=False, create=False)
+    # A command's own metrics would only slow its start, and could mix with the application's.
+    config = Config(observability=ObservabilityConfig(metrics=MetricsConfig(enabled=False)))
+    return Runtime([], store=required(store), config=config, background=False, create=False)
 
 
 @contextmanager

@@ -42,6 +42,7 @@ def worker(
         stops.get()
         for each in _SIGNALS:
             signal.signal(each, signal.SIG_DFL)  # A second one ends it at once, which is safe too.
+        note("Stopping, once the work in hand is done.")
     note("Stopped.")
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from sagacity.journal.packing import pack
 from sagacity.journal.reads import ADDRESSES, EVENT_COLUMNS, EVENT_KINDS, OUTCOME_KINDS, Reads
 from sagacity.journal.records import DEAD, Cursor, EventRow, LetterRow, Outcome
 from sagacity.journal.sql import Values, marks
@@ -53,7 +54,7 @@ class Reports(Reads):
         return [Outcome(*row) for row in rows]
 
     def queued_with(self, text: str, limit: int) -> Sequence[Sequence[Any]]:
-        """Body, owner, note, and the hold on the lane, of stored messages that contain `text`.
+        """Body, owner, note, and the hold on the lane, of stored messages with a field of `text`.
 
         A dead letter's own row is left out. This scans: an index would tax every message.
         """
@@ -62,13 +63,13 @@ class Reports(Reads):
             "SELECT t.body, t.owner, t.note, (SELECT h.hold FROM inbox h WHERE "
             "h.component = t.component AND h.key = t.key ORDER BY h.id LIMIT 1) FROM inbox t "
             f"WHERE {self.body_holds} AND coalesce(t.hold, '') <> '{DEAD}' ORDER BY t.id LIMIT ?",
-            [text.encode(), limit],
+            [pack(text), limit],
         )
 
     def timers_with(self, text: str, limit: int) -> list[bytes]:
-        """The bodies of pending timers that contain `text`."""
+        """The bodies of pending timers with a field of `text`."""
         sql = f"SELECT t.body FROM timers t WHERE t.due IS NOT NULL AND {self.body_holds} LIMIT ?"
-        return [row[0] for row in self.fetch("b", sql, [text.encode(), limit])]
+        return [row[0] for row in self.fetch("b", sql, [pack(text), limit])]
 
     def times_at(self, positions: Sequence[int]) -> dict[int, int | None]:
         """When the first event at or past each position was recorded."""

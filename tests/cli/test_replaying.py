@@ -1,0 +1,109 @@
+from contextlib import closing
+from decimal import Decimal
+
+import pytest
+
+from sagacity import Config, Runtime
+from sagacity.domains import bank
+from sagacity.domains.bank import Account, Deposit
+from sagacity.journal import open_store
+from tests.inspection.shop import Order, Pad, Write, open_accounts, purchase
+
+LIST = "tests.inspection.shop:COMPONENTS"
+FUNCTION = "tests.inspection.shop:open_shop"
+PAD = "--domain=pad", "--root=p"
+
+
+@pytest.fixture
+def pads(store):
+    """Two pads of five lines, with snapshots, in a store that has never seen the other code."""
+    with Runtime([Pad], store=store, config=Config(snapshot_every=2)) as runtime:
+        runtime.ref(Pad, "q").ask(Write("other"))
+        return [runtime.ref(Pad, root).ask(Write(n)) for n in range(5) for root in "pq"][::2]
+
+
+def tamper(store, sql):
+    with closing(open_store(store)) as opened, opened.transaction() as transaction:
+        transaction.wrote = True
+        transaction.session.run(sql)
+
+
+def marks(store):
+    with closing(open_store(store)) as opened, opened.read() as session:
+        return session.heads(), session.components(), session.cursors()
+
+
+@pytest.mark.parametrize("app", [LIST, FUNCTION])
+def test_replay_and_verify_write_nothing_even_with_components_that_are_new(
+    sagacity, store, pads, app
+):
+    before = marks(store)
+    (now,) = sagacity.json("replay", *PAD, "--app", app)
+    assert (now["state"], now["snapshot"]) == ({"lines": 5, "last": 4}, "matches")
+    (totals,) = sagacity.json("verify", SAGACITY_APP=app)
+    assert (totals["streams"], totals["events"], totals["snapshots"]) == (2, 11, 2)
+    assert marks(store) == before
+
+
+def test_a_replay_stops_at_a_sequence_or_a_time(sagacity, pads):
+    def lines(at):
+        return sagacity.json("replay", *PAD, "--app", LIST, "--at", at)[0]["state"]["lines"]
+
+    assert [lines(0), lines(3), lines(4)] == [1, 4, 5]
+    assert [lines("2000-01-01"), lines(pads[2].events[0].recorded_at)] == [0, 3]
+    assert "ends at sequence 4" in sagacity("replay", *PAD, "--at=5", status=1).stderr
+    assert "no events" in sagacity("replay", "--domain=pad", "--root=x", status=1).stderr
+
+
+def test_without_its_code_a_replay_gives_the_history_and_says_what_is_missing(sagacity, pads):
+    (result,) = sagacity.json("replay", *PAD)
+    assert result["state"] is None
+    assert [event["data"]["value"] for event in result["history"]] == [0, 1, 2, 3, 4]
+    assert "SAGACITY_APP" in sagacity("replay", *PAD).stderr
+    assert "only checked for gaps" in sagacity("verify", status=1).stderr
+
+
+def test_runs_and_the_examples_need_no_app(sagacity, shop):
+    shop.start(purchase, Order("alice"), id="r").result(10)
+    (run,) = sagacity.json("replay", "--domain=purchase", "--root=r")
+    assert (run["state"]["state"], run["state"]["results"]["charge"]) == ("completed", "paid")
+    (account,) = sagacity.json("replay", "--domain=account", "--root=alice")
+    assert account["state"]["balance"] == "95"
+    assert account["code"] == "sagacity.domains.bank:COMPONENTS"
+
+
+def test_a_domain_that_only_shares_an_examples_name_is_not_given_its_code(sagacity, store):
+    with Runtime(bank.COMPONENTS[:2], store=store) as runtime:
+        open_accounts(runtime, "alice")
+        runtime.ref(Account, "alice").ask(Deposit(Decimal(1)))
+    assert sagacity.json("replay", "--domain=account", "--root=alice")[0]["state"] is None
+
+
+@pytest.mark.parametrize(
+    ("damage", "problem"),
+    [
+        (
+            "UPDATE snapshots SET state = (SELECT state FROM snapshots WHERE key = 'q')",
+            "state['lines'] is 4 by the events but 6 in the snapshot",
+        ),
+        ("DELETE FROM events WHERE key = 'p' AND sequence = 1", "lacks"),
+        ("DELETE FROM events WHERE key = 'p' AND sequence > 1", "in the snapshot"),
+        ("UPDATE events SET type = 'Lost' WHERE key = 'p' AND sequence = 4", "stored type Lost"),
+    ],
+    ids=["wrong snapshot", "gap", "lost tail", "unknown type"],
+)
+def test_damage_is_named_and_fails_the_command(sagacity, store, pads, damage, problem):
+    tamper(store, damage)
+    found, totals = sagacity.json("verify", "--app", LIST, status=1)
+    assert (found["root"], totals["problems"]) == ("p", 1)
+    assert problem in found["problem"]
+    assert problem in sagacity("replay", *PAD, "--app", LIST, status=1).stderr
+
+
+def test_verify_notices_a_stream_that_is_gone_and_passes_over_an_old_snapshot(
+    sagacity, store, pads
+):
+    tamper(store, "UPDATE snapshots SET fingerprint = 'old' WHERE key = 'q'")
+    assert sagacity.json("verify", "--app", LIST)[0]["unused_snapshots"] == 1
+    tamper(store, "DELETE FROM events WHERE key = 'p'")
+    assert "pad/p: it has a snapshot but no" in sagacity("verify", "--app", LIST, status=1).stdout

@@ -1,0 +1,53 @@
+import json
+import signal
+import time
+from pathlib import Path
+
+from sagacity import Runtime, SagaState, StepContext, step, workflow
+from tests.inspection.shop import Pad, Print, open_shop
+
+
+def hold(ctx: StepContext[str]) -> None:
+    """Make a file, and go on until it is removed."""
+    marker = Path(ctx.input)
+    marker.touch()
+    until(lambda: not marker.exists())
+
+
+COMPONENTS = [workflow("holding", [step("hold", hold, timeout=100)])]
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_on_sigterm_a_worker_lets_the_step_in_hand_finish(new_shell, sqlite_store, tmp_path):
+    sagacity, marker = new_shell(sqlite_store), tmp_path / "running"
+    with Runtime(COMPONENTS, store=sqlite_store, background=False) as client:
+        run = client.start(COMPONENTS[0], str(marker))
+        worker = sagacity.start("worker", "--app", "tests.cli.test_worker:COMPONENTS")
+        until(marker.exists)
+        worker.send_signal(signal.SIGTERM)
+        assert "Working on" in worker.lines.get(timeout=60)
+        assert "Stopping" in worker.lines.get(timeout=60)
+        marker.unlink()
+        assert worker.wait(60) == 0
+    with Runtime(COMPONENTS, store=sqlite_store) as runtime:
+        assert runtime.run(run.id).result(10).state is SagaState.COMPLETED
+    assert not marker.exists()
+
+
+def test_a_worker_made_by_a_function_logs_its_failures(new_shell, sqlite_store, fault):
+    sagacity = new_shell(sqlite_store)
+    with open_shop(sqlite_store) as runtime:
+        runtime.ref(Pad, "p").tell(Print("x"))
+        runtime.drain(10)
+    worker = sagacity.start("worker", "--app", "tests.inspection.shop:open_shop")
+    assert "Working on" in worker.lines.get(timeout=60)
+    sagacity("dlq", "replay", "--all")
+    assert json.loads(worker.lines.get(timeout=60))["event"] == "dead_lettered"
+    worker.send_signal(signal.SIGINT)
+    assert worker.wait(60) == 0
