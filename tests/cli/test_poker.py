@@ -11,11 +11,11 @@ from rich.console import Console
 from typer.testing import CliRunner
 
 from sagacity import Runtime
-from sagacity.cli.poker import app
+from sagacity.cli import app
 from sagacity.cli.poker_demo import show_hand
 from tests.domains.poker.samples import phh, phhs
 
-MAIN = "from sagacity.cli.poker import app; app()"
+MAIN = "from sagacity.cli import main; main()"
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def file(tmp_path):
 
 
 def replay(*arguments):
-    return CliRunner().invoke(app, ["replay", *map(str, arguments)])
+    return CliRunner().invoke(app, ["poker", "replay", *map(str, arguments)])
 
 
 def lines(result):
@@ -71,14 +71,14 @@ def test_a_missing_file_is_named_and_the_others_are_played(file, tmp_path):
 def test_a_store_that_cannot_be_opened_is_a_message(file, tmp_path):
     result = replay(file, "--store", tmp_path)
     assert result.exit_code == 1
-    assert result.stderr.startswith("error: ")
+    assert result.stderr.startswith("Error: ")
 
 
 def test_on_a_terminal_there_is_a_bar_and_a_files_text_stays_text(file):
     file.write_text('["\\u001b]0;title\\u0007[/red]:smile:"]\n' + phh(["p1 [bold]\x9b2J"]))
     reader, terminal = pty.openpty()
     process = subprocess.Popen(
-        [sys.executable, "-c", MAIN, "replay", file, "--output", "json"],
+        [sys.executable, "-c", MAIN, "poker", "replay", file, "--output", "json"],
         stdout=subprocess.PIPE,
         stderr=terminal,
         env={**os.environ, "TERM": "xterm", "COLUMNS": "400", "TTY_COMPATIBLE": "1"},
@@ -96,10 +96,10 @@ def test_on_a_terminal_there_is_a_bar_and_a_files_text_stays_text(file):
 def test_without_the_extra_the_command_says_what_to_install(file):
     code = f"import sys; sys.modules['pokerkit'] = None; {MAIN}"
     result = subprocess.run(
-        [sys.executable, "-c", code, "replay", file], capture_output=True, text=True
+        [sys.executable, "-c", code, "poker", "replay", file], capture_output=True, text=True
     )
     assert result.returncode == 1
-    assert result.stderr.startswith("error: The poker domain needs the poker extra")
+    assert result.stderr.startswith("Error: The poker domain needs the poker extra")
 
 
 def test_the_demo_plays_a_hand_to_its_end(store):
