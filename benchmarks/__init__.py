@@ -1,0 +1,1 @@
+"""Sagacity beside its peers. `python -m benchmarks --help` lists the options."""

@@ -1,0 +1,46 @@
+"""The floor: the rows that deposits make, written by bare SQLite in fsynced batches of 1,000."""
+
+import time
+from collections.abc import Sequence
+
+import apsw
+
+from benchmarks import ours
+from benchmarks.measure import Measured, Task, expect, warmed
+from sagacity import Runtime
+
+
+def deposits(task: Task) -> Measured:
+    Runtime([], store=ours.location(task)).close()
+    database = apsw.Connection(ours.location(task))
+    database.execute(
+        "PRAGMA synchronous = FULL; PRAGMA cache_size = -65536; PRAGMA wal_autocheckpoint = 10000"
+    ).fetchall()
+    sequences = [0] * task.accounts
+    payload = bytes(16)
+
+    def load(picks: Sequence[int]) -> Measured:
+        events, outcomes = [], []
+        for pick in picks:
+            now, sequence = time.time_ns() // 1000, sequences[pick]
+            id, stream = f"{time.time_ns():022x}{len(events):010x}", ("account", f"account-{pick}")
+            events.append((*stream, sequence, "Deposited", payload, id, id, now))
+            outcomes.append((id, *stream, "Deposit", payload, id, now, sequence, sequence + 1))
+            sequences[pick] += 1
+        started = time.perf_counter()
+        for first in range(0, len(picks), 1000):
+            with database:
+                database.executemany(
+                    "INSERT INTO events VALUES (NULL, 0, ?, ?, ?, ?, ?, ?, ?, ?, 0, NULL)",
+                    events[first : first + 1000],
+                )
+                database.executemany(
+                    "INSERT INTO outcomes VALUES "
+                    "(?, ?, ?, ?, ?, ?, NULL, ?, 'accepted', ?, ?, NULL, NULL, NULL)",
+                    outcomes[first : first + 1000],
+                )
+        return Measured(len(picks), time.perf_counter() - started)
+
+    measured = warmed(task, load)
+    expect("the rows", database.execute("SELECT count(*) FROM events").get, sum(sequences))
+    return measured

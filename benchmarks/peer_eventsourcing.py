@@ -1,0 +1,172 @@
+"""The `eventsourcing` package, with one durable `save` for each command.
+
+Its aggregate cache is on and unbounded, with fast-forwarding and copying off. That is its fastest
+set-up, and is right only while one process writes. SQLite is in WAL mode with full syncs.
+"""
+
+import os
+import shutil
+import time
+from decimal import Decimal
+from typing import Any
+from urllib.parse import unquote, urlsplit
+from uuid import UUID
+
+from eventsourcing.application import Application
+from eventsourcing.domain import Aggregate, event
+from eventsourcing.system import ProcessApplication, SingleThreadedRunner, System
+
+from benchmarks import measure
+from benchmarks.measure import Measured, Task, expect, warmed
+from benchmarks.ours import ONE, after_transfers
+
+
+class Account(Aggregate):
+    def __init__(self, number: int, balance: Decimal) -> None:
+        self.balance = balance
+
+    @staticmethod
+    def create_id(number: int) -> UUID:
+        return UUID(int=number + 1)
+
+    @event("Deposited")
+    def deposit(self, amount: Decimal) -> None:
+        self.balance += amount
+
+    @event("MoneySent")
+    def send(self, to: UUID, amount: Decimal) -> None:
+        if amount > self.balance:
+            raise ValueError("insufficient funds")
+        self.balance -= amount
+
+
+class DepositOrder(Aggregate):
+    def __init__(self, to: UUID, amount: Decimal) -> None:
+        pass
+
+
+def settings(task: Task, *, cache: bool = True) -> dict[str, str]:
+    env = {"PERSISTENCE_MODULE": "eventsourcing.sqlite", "SQLITE_LOCK_TIMEOUT": "60"}
+    env["SQLITE_DBNAME"] = str(task.folder / "bank.db")
+    if task.postgres:
+        url = urlsplit(task.postgres)
+        env = {
+            "PERSISTENCE_MODULE": "eventsourcing.postgres",
+            "POSTGRES_DBNAME": url.path[1:],
+            "POSTGRES_HOST": unquote(url.netloc.partition("@")[2].rpartition(":")[0]),
+            "POSTGRES_PORT": str(url.port or 5432),
+            "POSTGRES_USER": url.username or "",
+            "POSTGRES_PASSWORD": url.password or "unused",
+            "POSTGRES_SCHEMA": _schema(task.postgres, f"bench_{task.folder.name}"),
+            "POSTGRES_ENABLE_DB_FUNCTIONS": "y",
+        }
+    if cache:
+        env["AGGREGATE_CACHE_MAXSIZE"] = "0"
+        env["AGGREGATE_CACHE_FASTFORWARD"] = env["DEEPCOPY_FROM_AGGREGATE_CACHE"] = "n"
+    return env
+
+
+def _schema(url: str, name: str) -> str:
+    import psycopg
+
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(f"CREATE SCHEMA IF NOT EXISTS {name}")
+    return name
+
+
+def get(app: Any, number: int) -> Any:
+    return app.repository.get(Account.create_id(number))
+
+
+def _deposits(app: Any, task: Task, threads: int) -> Measured:
+    def deposit(number: int) -> None:
+        account = get(app, number)
+        account.deposit(ONE)
+        app.save(account)
+
+    return warmed(task, measure.in_threads(deposit, threads))
+
+
+def _stored_balances(task: Task, every: int = 1, kind: Any = Application) -> list[Decimal]:
+    reader = kind(env=settings(task, cache=False))
+    return [get(reader, number).balance for number in range(0, task.accounts, every)]
+
+
+def deposits(task: Task, threads: int = 1) -> Measured:
+    app = Application(env=settings(task))
+    app.save(*(Account(number, Decimal(0)) for number in range(task.accounts)))
+    measured = _deposits(app, task, threads)
+    expect("a balance", _stored_balances(task), measure.tally(task))
+    return measured
+
+
+def deposits_on_history(task: Task) -> Measured:
+    seed, each = task.seeds / "eventsourcing.db", task.history // task.accounts - 1
+    if not seed.exists():
+        app = Application(env=settings(task, cache=False) | {"SQLITE_DBNAME": str(seed)})
+        everyone = [Account(number, Decimal(0)) for number in range(task.accounts)]
+        app.save(*everyone)
+        for _ in range(each):
+            for account in everyone:
+                account.deposit(ONE)
+            app.save(*everyone)
+        app.close()
+        del everyone
+    shutil.copy(seed, task.folder / "bank.db")
+    os.sync()
+    measured = _deposits(Application(env=settings(task)), task, 1)
+    expect("a balance", _stored_balances(task, 10), measure.tally(task, each)[::10])
+    return measured
+
+
+class Accounts(ProcessApplication):
+    def policy(self, domain_event: Any, processing_event: Any) -> None:
+        if isinstance(domain_event, Account.MoneySent | DepositOrder.Created):
+            account = self.repository.get(domain_event.to)
+            account.deposit(domain_event.amount)
+            processing_event.collect_events(account)
+
+
+class Transfers(ProcessApplication):
+    def policy(self, domain_event: Any, processing_event: Any) -> None:
+        if isinstance(domain_event, Account.MoneySent):
+            processing_event.collect_events(DepositOrder(domain_event.to, domain_event.amount))
+
+
+def transfers(task: Task, *, direct: bool) -> Measured:
+    """Through a saga application or, if `direct`, with the accounts following their own events."""
+    Accounts.topics = Transfers.topics = [
+        f"{__name__}:Account.MoneySent",
+        f"{__name__}:DepositOrder.Created",
+    ]
+    pipe = [Accounts, Accounts] if direct else [Accounts, Transfers, Accounts]
+    runner = SingleThreadedRunner(
+        System(pipes=[pipe]),
+        env=settings(task) | {"TRANSFERS_SQLITE_DBNAME": str(task.folder / "transfers.db")},
+    )
+    runner.start()
+    app = runner.get(Accounts)
+    app.save(*(Account(number, Decimal(task.count * 2)) for number in range(task.accounts)))
+
+    def send(number: int) -> None:
+        account = get(app, number)
+        account.send(Account.create_id((number - 1) % task.accounts), ONE)
+        app.save(account)
+
+    measured = warmed(task, measure.in_threads(send, 1))
+    runner.stop()
+    expect("a balance", _stored_balances(task, kind=Accounts), after_transfers(task))
+    return measured
+
+
+def replay(task: Task) -> Measured:
+    account = Account(0, Decimal(0))
+    for _ in range(task.count - 1):
+        account.deposit(ONE)
+    Application(env=settings(task, cache=False)).save(account)
+    app = Application(env=settings(task, cache=False))
+    started = time.perf_counter()
+    balance = get(app, 0).balance
+    measured = Measured(task.count, time.perf_counter() - started)
+    expect("the balance", balance, task.count - 1)
+    return measured

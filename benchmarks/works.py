@@ -1,0 +1,124 @@
+"""What is compared. A side is a function, named so that only its own process imports it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    function: str
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Work:
+    key: str
+    title: str
+    count: int
+    ours: list[Side]
+    peers: list[Side] = field(default_factory=list)
+    """Ratios are to the fastest of these."""
+    others: list[Side] = field(default_factory=list)
+    accounts: int = 1_000
+    history: int = 0
+    on_postgres: bool = False
+
+
+def we(function: str, name: str = "Sagacity", **options: Any) -> Side:
+    return Side(name, f"ours.{function}", options)
+
+
+def they(function: str, how: str = "", **options: Any) -> Side:
+    return Side(f"eventsourcing{how}", f"peer_eventsourcing.{function}", options)
+
+
+def _by_threads(*counts: int) -> list[Side]:
+    return [they("deposits", f", {n} thread{'s' * (n > 1)}", threads=n) for n in counts]
+
+
+WORKS = [
+    Work(
+        "deposits",
+        "Deposits, 1,000 in flight",
+        30_000,
+        [we("deposits")],
+        [they("deposits")],
+        [Side("bare SQLite", "floor.deposits")],
+    ),
+    Work(
+        "history",
+        "Deposits on 1M events, 100,000 accounts",
+        20_000,
+        [we("deposits_on_history")],
+        [they("deposits_on_history")],
+        accounts=100_000,
+        history=1_000_000,
+    ),
+    Work(
+        "caller",
+        "One blocking caller",
+        10_000,
+        [we("deposits_in_threads", threads=1)],
+        [they("deposits")],
+    ),
+    Work(
+        "concurrent",
+        "Concurrent callers",
+        10_000,
+        [
+            we("deposits_in_threads", "Sagacity, 16 threads", threads=16),
+            we("deposits_in_tasks", "Sagacity, 64 asyncio tasks", tasks=64),
+        ],
+        _by_threads(1, 4, 16),
+    ),
+    Work(
+        "transfers",
+        "Transfers through a saga",
+        8_000,
+        [we("transfers")],
+        [they("transfers", ", saga application", direct=False)],
+        [they("transfers", ", accounts follow themselves", direct=True)],
+    ),
+    Work(
+        "workflows",
+        "Four-step workflows",
+        1_000,
+        [we("workflows")],
+        [
+            Side(f"DBOS, {n} thread{'s' * (n > 1)}", "peer_dbos.workflows", {"threads": n})
+            for n in (1, 4)
+        ],
+    ),
+    Work("replay", "Replay of 100,000 events", 100_000, [we("replay")], [they("replay")]),
+    Work(
+        "costs",
+        "Deposits in flight, under other conditions",
+        20_000,
+        [
+            we("deposits", "with a busy thread in the host", busy=True),
+            we("deposits_with_given_ids", "with random command ids"),
+            we("deposits_logged", "with JSON logs at info"),
+            we("deposits_traced", "with every command traced"),
+        ],
+        [we("deposits", "Sagacity, default")],
+    ),
+    Work("hot", "Deposits in flight, one account", 30_000, [we("deposits")], accounts=1),
+    Work("poker", "Generated poker hands", 500, [Side("Sagacity", "poker.hands")]),
+    Work(
+        "postgres",
+        "Deposits in flight, PostgreSQL",
+        10_000,
+        [we("deposits")],
+        _by_threads(1, 4),
+        on_postgres=True,
+    ),
+    Work(
+        "processes",
+        "Handlers of 1 ms, PostgreSQL",
+        6_000,
+        [we("computing", "Sagacity, two processes", processes=2)],
+        [we("computing", "Sagacity, one process", processes=1)],
+        on_postgres=True,
+    ),
+]

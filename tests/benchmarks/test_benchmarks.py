@@ -1,0 +1,59 @@
+"""The benchmarks run, and each side ends in the right state. Speed is not asserted."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks import scale
+from benchmarks.measure import Task, expect
+from benchmarks.trial import call, in_new_process
+from benchmarks.works import WORKS
+
+ROOT = Path(__file__).parents[2]
+# These change their process, by its standard error or by DBOS's threads.
+OWN_PROCESS = ("ours.deposits_logged", "peer_dbos.workflows")
+SIDES = {
+    f"{work.key}: {side.name}": (work, side)
+    for work in WORKS
+    for side in (*work.ours, *work.peers[:1], *work.others)
+}
+
+
+def run(*arguments):
+    command = [sys.executable, "-m", *map(str, arguments)]
+    return subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout
+
+
+@pytest.mark.parametrize(("work", "side"), SIDES.values(), ids=SIDES)
+def test_a_side_does_its_work_and_ends_in_the_right_state(work, side, tmp_path, request):
+    url = request.getfixturevalue("postgres_server").url if work.on_postgres else None
+    folder = tmp_path / f"t{abs(hash(side.name + work.key))}"
+    folder.mkdir()
+    task = Task(20, min(work.accounts, 20), folder, min(work.history, 100), tmp_path, url)
+    trial = in_new_process if side.function in OWN_PROCESS else call
+
+    assert trial(side.function, task, **side.options)["rate"] > 0
+
+
+def test_a_comparison_writes_json_and_a_chart(tmp_path):
+    printed = run("benchmarks", "--tiny", "--repeats=1", "--only=caller", "--out", tmp_path)
+
+    ours, peer = json.loads((tmp_path / "results.json").read_text())["rows"]
+    assert ours["ratio"] == pytest.approx(ours["rate"] / peer["rate"])
+    assert "p99" in printed
+    assert (tmp_path / "results.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("case", ["ids", "history", "backlog", "timers", "letters"])
+def test_a_scale_case_runs(case, tmp_path):
+    scale.fill(case, 10, tmp_path / "store.db")
+
+    assert scale.use(case, 10, tmp_path / "store.db")["each"] > 0
+
+
+def test_a_wrong_final_state_fails_the_trial():
+    with pytest.raises(AssertionError, match="a balance is wrong"):
+        expect("a balance", [1], [2])
