@@ -77,7 +77,10 @@ def _reset(host: Host, projector: Behavior) -> Cursor:
         # the cursor, which until then is unset, to the start.
         changes, id, name = Changes(), host.new_id(), projector.stored
         message = Message(name, "", SIGNAL, id, RESET, pack((0, {})), id, tx.now)
-        changes.queue(host.store.partition(name, ""), message, tx.clear(name))
+        earlier = []
+        if tx.session.cursors()[name][0] is None:  # Another reset is still waiting for such a job.
+            earlier = [row.due or 0 for row in tx.session.lanes([(name, "")], 1)]
+        changes.queue(host.store.partition(name, ""), message, max([tx.clear(name), *earlier]))
         changes.cursors[name] = None, None
         tx.write(changes)
     return tx.heads.positions

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from sagacity import Config, Retry, Runtime, StepContext, step, workflow
+from sagacity.testing import Plan, Simulation
 
 QUICK = Retry(delay=0.001)
 PATIENCE = 30
@@ -98,6 +99,10 @@ def opened(store, flow, script, background=True, **config):
         config=Config(poll_interval=0.01, **config),
         background=background,
     )
+
+
+def simulated(flow, script, *faults):
+    return Simulation([flow], Plan(faults=faults), services=[script])
 
 
 def history(runtime, run):

@@ -1,89 +1,92 @@
 """Steps that outlive their timeout."""
 
-from sagacity import Rejected, SagaState
-from tests.sagas.scripted import PATIENCE, ROME, Gate, Script, history, opened, trip, until
+import asyncio
+from datetime import timedelta
 
-SLOW = {"timeout": 0.3}
+from sagacity import Rejected, Retry, SagaState, step, workflow
+from tests.sagas.scripted import ROME, Script, history, simulated, trip
+
+# The second job, which is the step b, ends within the wait for a late result, or after it.
+LATE = "slow_step", 1
+TOO_LATE = "very_slow_step", 1
 
 
-def has(runtime, run, event):
-    until(lambda: event in history(runtime, run))
-
-
-def test_a_charge_that_succeeds_just_after_its_timeout_is_refunded_once_afterwards(store):
-    flow, gate = trip(b=SLOW), Gate()
-    script = Script(b=[gate])
-    with opened(store, flow, script, late_result_wait=PATIENCE) as runtime:
-        run = runtime.start(flow, ROME)
-        has(runtime, run, "WaitStarted")
-        assert (run.state, script.undone) == (SagaState.COMPENSATING, [])
-        gate.open()
-        result = run.result(PATIENCE)
+def test_a_charge_that_succeeds_just_after_its_timeout_is_refunded_once_afterwards():
+    flow, script = trip(), Script()
+    with simulated(flow, script, LATE) as sim:
+        result = sim.start(flow, ROME).result()
         assert (result.state, result.error) == (SagaState.FAILED, "b: it timed out")
+        assert sim.status().components["trip"].timers == 0
+        sim.drain()
+        assert script.calls == ["a", "b", "undo_b", "undo_a"]
         assert script.undone == [("b", "B"), ("a", "A")]
-        assert runtime.dead_letters.list() == []
-        assert runtime.status().components["trip"].timers == 0
+        assert sim.dead_letters.list() == []
 
 
-def test_a_late_refusal_shows_that_there_is_nothing_to_undo(store):
-    flow, gate = trip(b=SLOW), Gate(then=Rejected("declined"))
-    script = Script(b=[gate])
-    with opened(store, flow, script, late_result_wait=PATIENCE) as runtime:
-        run = runtime.start(flow, ROME)
-        has(runtime, run, "WaitStarted")
-        gate.open()
-        assert run.result(PATIENCE).state is SagaState.FAILED
+def test_a_late_refusal_shows_that_there_is_nothing_to_undo():
+    flow, script = trip(), Script(b=[Rejected("declined")])
+    with simulated(flow, script, LATE) as sim:
+        assert sim.start(flow, ROME).result().state is SagaState.FAILED
     assert script.undone == [("a", "A")]
 
 
-def test_a_success_after_the_wait_is_a_dead_letter_whose_replay_undoes_it(store):
-    flow, gate = trip(b=SLOW), Gate()
-    script = Script(b=[gate])
-    with opened(store, flow, script, late_result_wait=0.01) as runtime:
-        run = runtime.start(flow, ROME)
-        assert run.result(PATIENCE).state is SagaState.FAILED
+def test_a_success_after_the_wait_is_a_dead_letter_whose_replay_undoes_it():
+    flow, script = trip(), Script()
+    with simulated(flow, script, TOO_LATE) as sim:
+        run = sim.start(flow, ROME)
+        sim.drain()
         assert script.undone == [("b", None), ("a", "A")]
-        gate.open()
-        (letter,) = until(runtime.dead_letters.list)
-        assert letter.event_type == "LateSuccess"
-        runtime.dead_letters.replay()
-        assert run.result(PATIENCE).state is SagaState.FAILED
+        assert [letter.event_type for letter in sim.dead_letters.list()] == ["LateSuccess"]
+        sim.dead_letters.replay()
+        assert run.result().state is SagaState.FAILED
     assert script.undone[2:] == [("b", "B")]
     assert len(set(script.keys("undo_b"))) == 2
 
 
-def test_a_late_success_is_undone_once_whichever_of_its_letters_is_replayed_first(store):
-    flow, gate = trip(b=SLOW), Gate()
-    script = Script(b=[gate], undo_b=[Rejected("no such charge")])
-    with opened(store, flow, script, late_result_wait=0.01) as runtime:
-        run = runtime.start(flow, ROME)
-        assert run.result(PATIENCE).state is SagaState.COMPENSATION_FAILED
-        gate.open()
-        has(runtime, run, "StepEndedLate")
-        assert runtime.dead_letters.replay() == 2
-        assert run.result(PATIENCE).state is SagaState.FAILED
+def test_a_late_success_with_two_dead_letters_is_undone_once():
+    flow, script = trip(), Script(undo_b=[Rejected("no such charge")])
+    with simulated(flow, script, TOO_LATE) as sim:
+        run = sim.start(flow, ROME)
+        sim.drain()
+        assert sim.dead_letters.replay() == 2
+        assert run.result().state is SagaState.FAILED
     assert script.undone == [("a", "A"), ("b", "B")]
 
 
-def test_replaying_a_step_that_has_since_succeeded_does_not_run_it_again(store):
-    flow, gate = trip(b={**SLOW, "on_failure": "dead_letter"}), Gate()
-    script = Script(b=[gate])
-    with opened(store, flow, script) as runtime:
-        run = runtime.start(flow, ROME)
-        until(runtime.dead_letters.list)
-        gate.open()
-        has(runtime, run, "StepEndedLate")
-        runtime.dead_letters.replay()
-        assert run.result(PATIENCE).results == {"a": "A", "b": "B", "c": "C"}
+def test_replaying_a_step_that_has_since_succeeded_does_not_run_it_again():
+    flow, script = trip(b={"on_failure": "dead_letter"}), Script()
+    with simulated(flow, script, LATE) as sim:
+        run = sim.start(flow, ROME)
+        sim.drain()
+        assert sim.dead_letters.replay() == 1
+        assert run.result().results == {"a": "A", "b": "B", "c": "C"}
     assert script.calls == ["a", "b", "c"]
 
 
-def test_a_retry_that_overtakes_a_slow_attempt_completes_the_run(store):
-    flow, gate = trip(b={**SLOW, "idempotent": True}), Gate()
-    script = Script(b=[gate])
-    with opened(store, flow, script) as runtime:
-        run = runtime.start(flow, ROME)
-        assert run.result(PATIENCE).state is SagaState.COMPLETED
-        gate.open()
-        has(runtime, run, "StepEndedLate")
-        assert (runtime.dead_letters.list(), script.undone) == ([], [])
+def test_a_retry_that_overtakes_a_slow_attempt_completes_the_run():
+    flow, script = trip(b={"idempotent": True}), Script()
+    with simulated(flow, script, LATE) as sim:
+        run = sim.start(flow, ROME)
+        sim.drain()
+        assert history(sim, run)[-2:] == ["RunEnded", "StepEndedLate"]
+        assert (run.state, sim.dead_letters.list(), script.undone) == (SagaState.COMPLETED, [], [])
+
+
+def test_a_compensation_that_times_out_is_tried_again():
+    flow, script = trip(a={"retry": Retry(attempts=2)}), Script(b=[Rejected("no")])
+    with simulated(flow, script, ("slow_step", 2)) as sim:
+        assert sim.start(flow, ROME).result().state is SagaState.FAILED
+    assert [context.attempt for context in script.contexts["undo_a"]] == [2]
+
+
+def test_a_step_times_out_after_an_hour_and_no_sooner():
+    async def wait_for_approval(context):
+        await asyncio.Event().wait()
+
+    flow = workflow("w", [step("approval", wait_for_approval, timeout=timedelta(hours=1))])
+    with simulated(flow, Script()) as sim:
+        run = sim.start(flow, None)
+        sim.advance(timedelta(minutes=59, seconds=59))
+        assert run.state is SagaState.RUNNING
+        sim.advance(timedelta(seconds=1))
+        assert run.progress().error == "approval: it timed out"

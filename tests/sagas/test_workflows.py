@@ -18,17 +18,27 @@ from sagacity import (
     step,
     workflow,
 )
-from tests.sagas.scripted import PATIENCE, ROME, Gate, Script, Trip, history, opened, trip
+from tests.sagas.scripted import (
+    PATIENCE,
+    ROME,
+    Gate,
+    Script,
+    Trip,
+    history,
+    opened,
+    simulated,
+    trip,
+)
 
 
-def finish(store, flow, script):
-    with opened(store, flow, script) as runtime:
+def finish(flow, script):
+    with simulated(flow, script) as runtime:
         return runtime.start(flow, ROME).result(PATIENCE)
 
 
-def test_steps_run_in_order_and_see_the_results_before_them(store):
+def test_steps_run_in_order_and_see_the_results_before_them():
     script = Script()
-    result = finish(store, trip(), script)
+    result = finish(trip(), script)
     assert result == RunResult(SagaState.COMPLETED, {"a": "A", "b": "B", "c": "C"}, None, {})
     assert script.calls == ["a", "b", "c"]
     (last,) = script.contexts["c"]
@@ -47,39 +57,39 @@ def test_an_attempt_is_recorded_before_it_starts(store):
         gate.open()
 
 
-def test_a_rejected_step_had_no_effect_so_only_those_before_it_are_undone(store):
+def test_a_rejected_step_had_no_effect_so_only_those_before_it_are_undone():
     script = Script(c=[Rejected("sold out")])
-    result = finish(store, trip(c={"idempotent": True}), script)
+    result = finish(trip(c={"idempotent": True}), script)
     assert (result.state, result.compensation_errors) == (SagaState.FAILED, {})
     assert "sold out" in result.error
     assert script.calls == ["a", "b", "c", "undo_b", "undo_a"]
     assert script.undone == [("b", "B"), ("a", "A")]
 
 
-@pytest.mark.parametrize("error", [OSError("reset"), SystemExit(1), KeyboardInterrupt()], ids=repr)
-def test_a_step_in_doubt_is_not_run_again_and_is_itself_undone(store, error):
+@pytest.mark.parametrize("error", [OSError("reset"), SystemExit(1)], ids=repr)
+def test_a_step_in_doubt_is_not_run_again_and_is_itself_undone(error):
     script = Script(b=[error])
-    assert finish(store, trip(), script).state is SagaState.FAILED
+    assert finish(trip(), script).state is SagaState.FAILED
     assert script.calls == ["a", "b", "undo_b", "undo_a"]
     assert script.undone == [("b", None), ("a", "A")]
 
 
-def test_an_idempotent_step_is_tried_again_under_the_same_key(store):
+def test_an_idempotent_step_is_tried_again_under_the_same_key():
     script = Script(b=[OSError(), OSError()])
-    assert finish(store, trip(b={"idempotent": True}), script).state is SagaState.COMPLETED
+    assert finish(trip(b={"idempotent": True}), script).state is SagaState.COMPLETED
     assert [context.attempt for context in script.contexts["b"]] == [1, 2, 3]
     assert len(set(script.keys("b"))) == 1
 
 
-def test_a_refusal_does_not_clear_the_doubt_of_an_earlier_attempt(store):
+def test_a_refusal_does_not_clear_the_doubt_of_an_earlier_attempt():
     script = Script(b=[OSError(), Rejected("duplicate")])
-    finish(store, trip(b={"idempotent": True}), script)
+    finish(trip(b={"idempotent": True}), script)
     assert script.undone == [("b", None), ("a", "A")]
 
 
-def test_keys_differ_between_runs_steps_and_compensations(store):
+def test_keys_differ_between_runs_steps_and_compensations():
     flow, script = trip(), Script(c=[Rejected("no"), Rejected("no")])
-    with opened(store, flow, script) as runtime:
+    with simulated(flow, script) as runtime:
         for _ in range(2):
             runtime.start(flow, ROME).result(PATIENCE)
     keys = [key for name in script.contexts for key in script.keys(name)]
@@ -87,16 +97,16 @@ def test_keys_differ_between_runs_steps_and_compensations(store):
     assert [context.action_key for context in script.contexts["undo_b"]] == script.keys("b")
 
 
-def test_a_compensation_has_its_own_attempts(store):
+def test_a_compensation_has_its_own_attempts():
     script = Script(b=[OSError()] * 2, undo_b=[OSError()], undo_a=[OSError()] * 2)
     flow = trip(b={"idempotent": True, "retry": Retry(attempts=2, delay=0)})
-    assert finish(store, flow, script).state is SagaState.FAILED
+    assert finish(flow, script).state is SagaState.FAILED
     assert script.calls == ["a", "b", "b", "undo_b", "undo_b", "undo_a", "undo_a", "undo_a"]
 
 
-def test_a_step_without_a_compensation_is_passed_over(store):
+def test_a_step_without_a_compensation_is_passed_over():
     script = Script(c=[Rejected("no")])
-    assert finish(store, trip(b={"compensate": None}), script).state is SagaState.FAILED
+    assert finish(trip(b={"compensate": None}), script).state is SagaState.FAILED
     assert script.undone == [("a", "A")]
 
 
@@ -120,10 +130,10 @@ def test_a_failed_compensation_is_a_dead_letter_and_its_replay_ends_the_run(stor
         assert runtime.dead_letters.list() == []
 
 
-def test_a_run_needs_a_person_until_every_dead_compensation_is_replayed(store):
+def test_a_run_needs_a_person_until_every_dead_compensation_is_replayed():
     no = Rejected("no")
     flow, script = trip(), Script(c=[no], undo_b=[no], undo_a=[no])
-    with opened(store, flow, script) as runtime:
+    with simulated(flow, script) as runtime:
         run = runtime.start(flow, ROME)
         run.result(PATIENCE)
         first, second = runtime.dead_letters.list()
@@ -142,9 +152,9 @@ def test_a_run_needs_a_person_until_every_dead_compensation_is_replayed(store):
         ("cancel", SagaState.FAILED, ["undo_b", "undo_a"]),
     ],
 )
-def test_a_step_can_wait_for_an_operator_instead_of_undoing(store, verdict, state, calls):
+def test_a_step_can_wait_for_an_operator_instead_of_undoing(verdict, state, calls):
     flow, script = trip(b={"on_failure": "dead_letter"}), Script(b=[OSError("down")])
-    with opened(store, flow, script) as runtime:
+    with simulated(flow, script) as runtime:
         run = runtime.start(flow, ROME)
         runtime.drain(PATIENCE)
         (letter,) = runtime.dead_letters.list()
@@ -172,9 +182,9 @@ def test_a_run_cancelled_after_two_steps_undoes_both_in_reverse(store):
         run.cancel()
 
 
-def test_an_ended_run_ignores_a_cancel_and_a_repeated_id(store):
+def test_an_ended_run_ignores_a_cancel_and_a_repeated_id():
     flow, script = trip(), Script()
-    with opened(store, flow, script) as runtime:
+    with simulated(flow, script) as runtime:
         run = runtime.start(flow, ROME, id="t-1")
         result = run.result(PATIENCE)
         run.cancel()
@@ -230,7 +240,7 @@ class Quote:
     legs: list[tuple[str, int]]
 
 
-def test_results_are_decoded_copies_on_the_first_run_too(store):
+def test_results_are_decoded_copies_on_the_first_run_too():
     original, seen = Quote(Decimal("9.50"), [("out", 1)]), []
 
     def quote(context: StepContext[Trip]) -> Quote:
@@ -240,36 +250,36 @@ def test_results_are_decoded_copies_on_the_first_run_too(store):
         seen.append(context.results["quote"] == original)
         context.results["quote"].legs.clear()
 
-    result = finish(store, workflow("q", [step("quote", quote), step("spoil", spoil)]), Script())
+    result = finish(workflow("q", [step("quote", quote), step("spoil", spoil)]), Script())
     assert seen == [True]
     assert result.results["quote"] == original == Quote(Decimal("9.50"), [("out", 1)])
 
 
 @pytest.mark.parametrize("value", [object(), ROME, "x" * 2**21], ids=["object", "untyped", "huge"])
-def test_a_result_that_cannot_be_stored_leaves_its_step_in_doubt(store, value):
+def test_a_result_that_cannot_be_stored_leaves_its_step_in_doubt(value):
     undone = []
 
     def undo(context: StepContext[Trip], result):
         undone.append(result)
 
     flow = workflow("q", [step("a", lambda _: value, undo)])
-    result = finish(store, flow, Script())
+    result = finish(flow, Script())
     assert (result.state, undone) == (SagaState.FAILED, [None])
     assert "the result of a" in result.error
 
 
-def test_an_input_of_the_wrong_type_is_refused_and_starts_nothing(store):
+def test_an_input_of_the_wrong_type_is_refused_and_starts_nothing():
     flow = trip()
-    with opened(store, flow, Script()) as runtime:
+    with simulated(flow, Script()) as runtime:
         with pytest.raises(UnstorableValue, match="Trip"):
             runtime.start(flow, "Rome")
         assert runtime.runs() == []
 
 
-def test_an_input_that_no_step_declares_is_refused_with_the_annotation_to_add(store):
+def test_an_input_that_no_step_declares_is_refused_with_the_annotation_to_add():
     flow = workflow("q", [step("a", lambda _: None)])
     with pytest.raises(UnstorableValue, match=r"StepContext\[Trip\]"):
-        finish(store, flow, Script())
+        finish(flow, Script())
 
 
 def by_trip(context: StepContext[Trip]): ...

@@ -11,7 +11,9 @@ from rich.console import Console
 from sagacity import Runtime
 from sagacity.cli.demo import bank_story, checkout_story
 from sagacity.cli.demo.narrator import Narrator
+from sagacity.cli.poker_demo import show_hand
 from sagacity.domains import bank, checkout
+from sagacity.errors import MissingExtra
 
 
 def demo(
@@ -22,16 +24,21 @@ def demo(
 ) -> None:
     """Move money, fail on purpose and recover, on a real store."""
     narrator = Narrator(Console(highlight=False, soft_wrap=True))
+    with TemporaryDirectory(prefix="sagacity-demo-") as folder:
+        location = str(Path(folder, "demo.db")) if store is None else store
+        _bank_and_checkout(narrator, location)
+        narrator.chapter("A hand of poker")
+        narrator.scene("Players, table and hand are aggregates, joined by sagas.")
+        try:
+            show_hand(narrator.console, location)
+        except MissingExtra as missing:
+            narrator.say(f"skipped: {missing}", "yellow")
+
+
+def _bank_and_checkout(narrator: Narrator, store: str) -> None:
     components = [*bank.COMPONENTS, bank_story.Statements, *checkout.COMPONENTS]
     printer, services = bank_story.Printer(), checkout.example_services()
-    with (
-        TemporaryDirectory(prefix="sagacity-demo-") as folder,
-        Runtime(
-            components,
-            store=Path(folder, "demo.db") if store is None else store,
-            services={**services, "printer": printer},
-        ) as runtime,
-    ):
+    with Runtime(components, store=store, services={**services, "printer": printer}) as runtime:
         # A kept store remembers the earlier visits, so each one has accounts and orders of its own.
         suffixes = ("" if visit == 1 else f"-{visit}" for visit in count(1))
         suffix = next(each for each in suffixes if bank_story.is_unused(runtime, each))

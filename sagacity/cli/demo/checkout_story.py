@@ -52,7 +52,6 @@ def tell(narrator: Narrator, runtime: Runtime, services: Mapping[str, Any], suff
         for letter in runtime.dead_letters.list(correlation_id=run.id):
             narrator.letter(letter)
 
-    narrator.console.print()
     narrator.chapter("The checkout")
     stock.ask(Restock(10))
     narrator.scene(f"One of {stock.state().available} teapots is ordered.")

@@ -17,6 +17,7 @@ class Narrator:
         self.console = console
 
     def chapter(self, title: str) -> None:
+        self.console.print()
         self.console.rule(Text(title, "bold"))
 
     def scene(self, text: str) -> None:
