@@ -1,12 +1,14 @@
 """Process managers: event-sourced state per key, fed by several domains."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
 from sagacity.actors.aggregate import Deciding
 from sagacity.actors.behavior import Behavior, Identity, Setup
+from sagacity.actors.declarations import declared
 from sagacity.actors.keys import Key, check_key, key_of
 from sagacity.actors.registry import Registry
 from sagacity.actors.state import EventSourced
@@ -51,9 +53,15 @@ class Managing(Subscriber, Deciding):
     kind = "process manager"
 
     def __init__(self, cls: type[ProcessManager], setup: Setup) -> None:
+        (self._key,), self.followed = cls._keys, cls._sources
         super().__init__(cls, cls._identity, setup)
-        (self._key,) = cls._keys
-        self.followed = cls._sources
+
+    def sendable(self) -> Iterable[type]:
+        """Two sources may have events of one name. Such an event cannot be a timer's message."""
+        names = Counter(kind.__name__ for kind in self.handlers)
+        classes = [source for source in self.followed if isinstance(source, type)]
+        events = {kind for source in classes for kind in declared(source, "applies")}
+        return [kind for kind in self.handlers if names[kind.__name__] == 1 or kind not in events]
 
     def link(self, registry: Registry) -> None:
         machines = [registry.of(source).machine for source in self.followed]
