@@ -22,6 +22,7 @@ COMMANDS = [
     "runs show x",
     "runs cancel x",
     "backup copy.db",
+    "serve",
     f"worker --app={LIST}",
 ]
 
@@ -94,6 +95,7 @@ def test_a_worker_does_not_run_on_another_store_than_the_one_given(sagacity, tmp
 
 def test_every_command_has_help(sagacity):
     commands = re.findall(r"^  ([a-z]+)  ", sagacity("--help").stdout, re.M)
-    assert {each.split()[0] for each in COMMANDS} | {"demo", "poker", "alerts"} <= set(commands)
+    others = {"demo", "poker", "alerts", "copy", "serve"}
+    assert {each.split()[0] for each in COMMANDS} | others <= set(commands)
     for command in commands:
         assert "Usage:" in sagacity(command, "--help").stdout
