@@ -152,6 +152,7 @@ def run_script(source, *arguments):
     return subprocess.run(
         [sys.executable, "-c", prelude + textwrap.dedent(source), *map(str, arguments)],
         env={**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])},
+        stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
         timeout=2 * PATIENCE,

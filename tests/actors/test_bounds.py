@@ -24,9 +24,9 @@ def live_actors(runtime):
     return len(runtime._host.dispatcher.directory)
 
 
-def test_threads_and_actors_do_not_grow_with_the_ids_touched(store):
+def test_threads_and_actors_do_not_grow_with_the_ids_touched():
     Log = logbook()
-    with running(store, Log, max_actors=50) as runtime:
+    with running(":memory:", Log, max_actors=50) as runtime:
         runtime.ref(Log, "first").ask(Write("x"))
         threads = threading.active_count()
         answers([runtime.ref(Log, str(n)).ask(Write("x"), block=False) for n in range(2_000)])
@@ -36,9 +36,9 @@ def test_threads_and_actors_do_not_grow_with_the_ids_touched(store):
         assert runtime.ref(Log, "first").ask(Write("y")).next_sequence == 2
 
 
-def test_an_idle_actor_is_evicted_and_its_ref_still_works(store):
+def test_an_idle_actor_is_evicted_and_its_ref_still_works():
     Log = logbook()
-    with running(store, Log, idle_timeout=0.02) as runtime:
+    with running(":memory:", Log, idle_timeout=0.02) as runtime:
         log = runtime.ref(Log, "a")
         log.ask(Write("x"))
         eventually(lambda: live_actors(runtime) == 0)
@@ -46,10 +46,10 @@ def test_an_idle_actor_is_evicted_and_its_ref_still_works(store):
 
 
 @pytest.mark.parametrize("method", ["ask", "tell"])
-def test_a_mailbox_that_stays_full_raises_overloaded_and_stores_nothing(store, method):
+def test_a_mailbox_that_stays_full_raises_overloaded_and_stores_nothing(method):
     gate = Gate()
     Log = logbook(gate=gate)
-    with running(store, Log, mailbox_size=2, overload_wait=0.02) as runtime:
+    with running(":memory:", Log, mailbox_size=2, overload_wait=0.02) as runtime:
         log = runtime.ref(Log, "a")
         with gate.holding(runtime.ref(Log, "door")):
             accepted = [log.ask(Write(text), block=False) for text in "12"]
@@ -61,18 +61,18 @@ def test_a_mailbox_that_stays_full_raises_overloaded_and_stores_nothing(store, m
         assert log.state().lines == ["1", "2"]
 
 
-def test_a_caller_waits_for_room_and_keeps_its_order(store):
+def test_a_caller_waits_for_room_and_keeps_its_order():
     Log, texts = logbook(), [str(number) for number in range(40)]
-    with running(store, Log, mailbox_size=2) as runtime:
+    with running(":memory:", Log, mailbox_size=2) as runtime:
         log = runtime.ref(Log, "a")
         answers([log.ask(Write(text), block=False) for text in texts])
         assert log.state().lines == texts
 
 
-def test_all_mailboxes_together_are_bounded_in_bytes(store):
+def test_all_mailboxes_together_are_bounded_in_bytes():
     gate = Gate()
     Log = logbook(gate=gate)
-    with running(store, Log, max_pending=100, overload_wait=0.02) as runtime:
+    with running(":memory:", Log, max_pending=100, overload_wait=0.02) as runtime:
         with gate.holding(runtime.ref(Log, "door")):
             large = runtime.ref(Log, "a").ask(Write("x" * 500_000), block=False)
             with pytest.raises(Overloaded):
@@ -80,10 +80,10 @@ def test_all_mailboxes_together_are_bounded_in_bytes(store):
         assert large.get().next_sequence == 1
 
 
-def test_callers_who_wait_behind_a_retry_count_against_the_mailbox(store):
+def test_callers_who_wait_behind_a_retry_count_against_the_mailbox():
     Log = logbook(bad=Fault())
     settings = {"mailbox_size": 5, "overload_wait": 0.2, "close_timeout": 0.05}
-    with running(store, Log, retry=Retry(delay=30), **settings) as runtime:
+    with running(":memory:", Log, retry=Retry(delay=30), **settings) as runtime:
         log = runtime.ref(Log, "a")
         log.ask(Write("bad"), block=False)
         with pytest.raises(Overloaded):
@@ -112,10 +112,10 @@ def test_a_flooded_aggregate_does_not_hold_up_another(store, cap):
         assert other.get().position < answers(flood)[10].position
 
 
-def test_commands_that_arrive_together_share_a_commit(store):
+def test_commands_that_arrive_together_share_a_commit():
     gate, commits = Gate(), Fault(0)
     Log = logbook(gate=gate)
-    with running(store, Log, batch_time=60) as runtime:
+    with running(":memory:", Log, batch_time=60) as runtime:
         with gate.holding(runtime.ref(Log, "door")):
             break_commits(runtime, commits)
             sent = [runtime.ref(Log, "a").ask(Write("x"), block=False) for _ in range(200)]
@@ -123,10 +123,10 @@ def test_commands_that_arrive_together_share_a_commit(store):
         assert commits.calls == 1
 
 
-def test_a_batch_is_capped_in_bytes(store):
+def test_a_batch_is_capped_in_bytes():
     gate, commits = Gate(), Fault(0)
     Log = logbook(gate=gate)
-    with running(store, Log, batch_time=60, batch_size=10_000) as runtime:
+    with running(":memory:", Log, batch_time=60, batch_size=10_000) as runtime:
         with gate.holding(runtime.ref(Log, "door")):
             break_commits(runtime, commits)
             sent = [runtime.ref(Log, "a").ask(Write("x" * 10**6), block=False) for _ in range(10)]
@@ -134,10 +134,13 @@ def test_a_batch_is_capped_in_bytes(store):
         assert commits.calls > 1
 
 
-def test_a_slow_handler_is_logged_with_its_stack(store, caplog):
+def test_a_slow_handler_is_logged_with_its_stack(caplog):
     gate = Gate()
     Log = logbook(gate=gate)
-    with running(store, Log, slow_handler=0.02) as runtime, gate.holding(runtime.ref(Log, "a")):
+    with (
+        running(":memory:", Log, slow_handler=0.02) as runtime,
+        gate.holding(runtime.ref(Log, "a")),
+    ):
         eventually(lambda: any("in write" in str(vars(record)) for record in caplog.records))
 
 

@@ -24,10 +24,10 @@ from tests.actors.logbook import (
 )
 
 
-def test_a_failure_is_retried_after_growing_pauses(store):
+def test_a_failure_is_retried_after_growing_pauses():
     times, fault = [], Fault(2)
     Log = logbook(x=lambda: (times.append(time.time()), fault()))
-    with running(store, Log, retry=Retry(delay=0.03, factor=3)) as runtime:
+    with running(":memory:", Log, retry=Retry(delay=0.03, factor=3)) as runtime:
         sent = time.time()
         assert runtime.ref(Log, "a").ask(Write("x")).next_sequence == 1
     assert len(times) == 3
@@ -45,27 +45,27 @@ def test_others_go_on_while_one_aggregate_waits_to_retry(store):
         assert runtime.status().components["log"].backlog == 1
 
 
-def test_a_components_own_retry_overrides_the_runtimes(store):
+def test_a_components_own_retry_overrides_the_runtimes():
     Log = logbook(retry=Retry(attempts=5, delay=0), bad=(fault := Fault()))
-    with running(store, Log) as runtime, pytest.raises(DeadLettered):
+    with running(":memory:", Log) as runtime, pytest.raises(DeadLettered):
         runtime.ref(Log, "a").ask(Write("bad"))
     assert fault.calls == 5
 
 
-def test_a_refusal_is_never_retried(store):
+def test_a_refusal_is_never_retried():
     Log = logbook(no=(fault := Fault(error=Rejected("no"))))
-    with running(store, Log) as runtime, pytest.raises(Rejected):
+    with running(":memory:", Log) as runtime, pytest.raises(Rejected):
         runtime.ref(Log, "a").ask(Write("no"))
     assert fault.calls == 1
 
 
-def test_a_refusal_of_a_class_with_its_own_fields_is_an_answer_like_any_other(store):
+def test_a_refusal_of_a_class_with_its_own_fields_is_an_answer_like_any_other():
     @dataclass
     class Short(Rejected):
         missing: int
 
     Log = logbook(no=Fault(error=Short(3)))
-    with running(store, Log, outage_wait=0.1) as runtime:
+    with running(":memory:", Log, outage_wait=0.1) as runtime:
         with pytest.raises(Short):
             runtime.ref(Log, "a").ask(Write("no"))
         assert runtime.ref(Log, "a").ask(Write("x")).next_sequence == 1
@@ -200,11 +200,11 @@ def test_letters_are_filtered_and_paged(store):
         assert letters.list() == [last]
 
 
-def test_a_loop_of_causes_ends_in_a_dead_letter(store, monkeypatch):
+def test_a_loop_of_causes_ends_in_a_dead_letter(monkeypatch):
     monkeypatch.setattr(limits, "HOPS", 30)
     Log = logbook()
     echo = EventRouter("echo", source=Log).on(Written, lambda e: Send(Log, "a", Write(e.text)))
-    with running(store, Log, echo) as runtime:
+    with running(":memory:", Log, echo) as runtime:
         runtime.ref(Log, "a").ask(Write("x"))
         runtime.drain(PATIENCE)
         [letter] = runtime.dead_letters.list()

@@ -1,0 +1,197 @@
+"""A mistake in a component is an error when the runtime opens, and creates no store."""
+
+import socket
+from dataclasses import dataclass
+from typing import ClassVar
+
+import pytest
+
+from sagacity import (
+    Aggregate,
+    DefinitionError,
+    EventRouter,
+    Rejection,
+    Runtime,
+    Saga,
+    Send,
+    applies,
+    handles,
+    prepares,
+    rejected,
+)
+from tests.actors.logbook import Write, Written, logbook, running
+
+Log = logbook()
+
+
+@dataclass(frozen=True)
+class Connect:
+    peer: socket.socket
+
+
+@dataclass(frozen=True)
+class Either:
+    message: Write | Written
+
+
+class Nameless(Aggregate):
+    pass
+
+
+class Async(Aggregate, domain="x"):
+    @handles
+    async def write(self, command: Write) -> None: ...
+
+
+class Unapplied(Aggregate, domain="x"):
+    @handles
+    def write(self, command: Write) -> list[Written]: ...
+
+
+class Unannotated(Aggregate, domain="x"):
+    @handles
+    def write(self, command) -> None: ...
+
+
+class Unresolved(Aggregate, domain="x"):
+    @handles
+    def write(self, command: "Missing") -> None: ...  # noqa: F821
+
+
+class Twice(Log, domain="x"):
+    @handles
+    def again(self, command: Write) -> None: ...
+
+
+class ExtraParameter(Aggregate, domain="x"):
+    @handles
+    def write(self, command: Write, count: int) -> None: ...
+
+
+class ApplierWithContext(Aggregate, domain="x"):
+    @applies
+    def written(self, event: Written, context) -> None: ...
+
+
+class UnstorableCommand(Aggregate, domain="x"):
+    @handles
+    def connect(self, command: Connect) -> None: ...
+
+
+class AmbiguousUnion(Aggregate, domain="x"):
+    @handles
+    def either(self, command: Either) -> None: ...
+
+
+class UnstorableState(Aggregate, domain="x"):
+    peer: socket.socket | None = None
+
+
+class NoDefault(Aggregate, domain="x"):
+    count: int
+
+
+class SharedList(Aggregate, domain="x"):
+    items = []
+
+
+@dataclass
+class Decorated(Aggregate, domain="x"):
+    count: int = 0
+
+
+class BareRejection(Aggregate, domain="x"):
+    @rejected
+    def undo(self, rejection: Write) -> None: ...
+
+
+class Sourceless(Saga, name="x"):
+    pass
+
+
+class WrongEvent(Saga, name="x", source=Log):
+    @handles
+    def copy(self, event: Write) -> Send: ...
+
+
+class Compensating(Saga, name="x", source=Log):
+    @rejected
+    def undo(self, rejection: Rejection[Write]) -> None: ...
+
+
+class PreparesOnly(Saga, name="x", source=Log):
+    @prepares
+    def destination(self, event: Written): ...
+
+
+class Unprepared(Saga, name="x", source=Log):
+    @handles
+    def copy(self, event: Written, destination: Log) -> Send: ...
+
+
+MISTAKES = [
+    (Nameless, "Nameless needs a name"),
+    (Async, "is async.*workflow step"),
+    (Unapplied, "returns Written, but there is no @applies"),
+    (Unannotated, "annotate Unannotated.write's command"),
+    (Unresolved, "cannot be resolved.*Missing"),
+    (Twice, "both @handles for Write"),
+    (ExtraParameter, "only a Context"),
+    (ApplierWithContext, "the event alone"),
+    (UnstorableCommand, "Connect.peer is a socket"),
+    (AmbiguousUnion, "Either cannot be stored"),
+    (UnstorableState, "UnstorableState.peer"),
+    (NoDefault, "NoDefault.count needs a default"),
+    (SharedList, "SharedList.items"),
+    (Decorated, "Decorated.*dataclass"),
+    (BareRejection, r"as Rejection\[Command\]"),
+    (Sourceless, "no source"),
+    (WrongEvent, "Write, which is not an event of Log"),
+    (Compensating, "put @rejected on its source"),
+    (PreparesOnly, "Written, which has no handler"),
+    (Unprepared, "no @prepares"),
+    (logbook(), "two components.*'log'"),
+    (EventRouter("x", source=Nameless), "Nameless is not among the components"),
+    (EventRouter("x", source=Log, target=Nameless), "Nameless is not among the components"),
+    (Write, "is not a component"),
+]
+
+
+@pytest.mark.parametrize(("component", "advice"), MISTAKES)
+def test_a_mistake_is_explained_before_a_store_is_created(tmp_path, component, advice):
+    with pytest.raises(DefinitionError, match=advice):
+        Runtime([Log, component], store=tmp_path / "store.db")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_decorator_with_arguments_is_explained():
+    with pytest.raises(DefinitionError, match="without arguments"):
+        handles(Write)
+
+
+def test_a_name_cannot_change_its_kind_in_a_store(store):
+    running(store, Log, logbook("x")).close()
+    with pytest.raises(DefinitionError, match=r"'x' names an? aggregate"):
+        running(store, Log, EventRouter("x", source=Log))
+
+
+def test_a_command_without_a_handler_is_refused_at_the_call():
+    with running(":memory:", Log) as runtime:
+        with pytest.raises(TypeError, match="Log has no handler for Written; it handles Write"):
+            runtime.ref(Log, "a").ask(Written("x"))
+        with pytest.raises(DefinitionError, match="add it to Runtime"):
+            runtime.ref(Twice, "a")
+
+
+def test_a_subclass_inherits_fields_and_handlers_and_a_class_variable_is_not_state():
+    class Shouting(Log, domain="shouting"):
+        marks: ClassVar[list[str]] = ["!"]
+
+        @handles
+        def write(self, command: Write) -> Written:
+            return Written(command.text + self.marks[0])
+
+    with running(":memory:", Shouting) as runtime:
+        runtime.ref(Shouting, "a").ask(Write("x"))
+        state = runtime.ref(Shouting, "a").state()
+    assert vars(state) == {"root": "a", "next_sequence": 1, "lines": ["x!"]}
