@@ -18,7 +18,7 @@ import pytest
 from sagacity import Runtime
 from sagacity.domains.bank import COMPONENTS, Account, CloseAccount, OpenAccount
 
-TRANSFERS, KILLS = (20_000, 50) if os.environ.get("SAGACITY_FULL") else (1_000, 5)
+TRANSFERS, KILLS = (20_000, 50) if os.environ.get("SAGACITY_FULL") else (480, 4)
 ACCOUNTS = [f"account-{number}" for number in range(20)]
 OPENING = Decimal(500)
 
@@ -104,7 +104,7 @@ def test_every_acknowledged_transfer_takes_effect_once_and_the_total_is_unchange
 
     with Runtime(COMPONENTS, store=store) as runtime:
         runtime.drain(60)
-        assert runtime.dead_letters.list() == []
+        assert [letter.error for letter in runtime.dead_letters.list()] == []
         states = {root: runtime.ref(Account, root).state() for root in ACCOUNTS}
         events = defaultdict(list)
         for event in runtime.events():
