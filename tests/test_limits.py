@@ -173,7 +173,6 @@ def test_writes_that_the_system_cuts_short_lose_nothing_acknowledged(path):
         assert runtime.ref(Log, "a").state().next_sequence == int(result.stdout) > 3
 
 
-@pytest.mark.xfail(strict=True, reason="a PermissionError comes without advice")
 def test_a_read_only_folder_or_file_is_named_at_open():
     program = """
         Log = logbook()
@@ -241,7 +240,6 @@ def test_a_corrupt_event_stops_only_its_own_aggregate(path, change):
         assert len(list(runtime.events(root="b"))) == 4
 
 
-@pytest.mark.xfail(strict=True, reason="text that is not UTF-8 fails the whole read")
 def test_a_type_that_is_not_text_stops_only_its_own_aggregate(path):
     damage(path, "UPDATE events SET type = CAST(x'ff' AS TEXT) WHERE key = 'a' AND sequence = 1")
     with running(path, Log, outage_wait=0.1, close_timeout=0.1) as runtime:
