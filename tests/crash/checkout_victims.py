@@ -11,14 +11,16 @@ import multiprocessing
 import os
 import signal
 import sys
+import threading
 from dataclasses import replace
 
 from sagacity import Config, Rejected, Retry, Runtime, workflow
 from sagacity.domains.checkout import Inventory, checkout, example_services
-from sagacity.journal import open_store
 from sagacity.journal.packing import readable
 from sagacity.journal.writes import Transaction
-from tests.domains.test_checkout import ORDER, UNSHIPPABLE
+from tests.domains.shop import ORDER, UNSHIPPABLE
+
+BOUNDARIES = "StepStarted", "CompensationStarted", "RunEnded", "Reserved", "Released"
 
 
 def opened(store, records, passing=lambda id, point: None):
@@ -87,15 +89,14 @@ def victim(store, records, own_id, fatal, passed):
         runtime.start(flow, order_of(own_id), id=own_id, correlation_id=own_id).result(60)
 
 
-BOUNDARIES = "StepStarted", "CompensationStarted", "RunEnded", "Reserved", "Released"
-
-
 def name_of(event):
     return f"{event.type} {readable(event.payload).get('step', '')}".strip()
 
 
 def main(store, records, *stories):
-    open_store(store).close()  # What this imports, the victims need not.
+    opened(store, records)[0].close()  # What this imports and works out, the victims need not.
+    for thread in {*threading.enumerate()} - {threading.current_thread()}:
+        thread.join()
     forks = multiprocessing.get_context("fork")
 
     def run(id, fatal, passed=None):

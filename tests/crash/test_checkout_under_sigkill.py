@@ -13,7 +13,7 @@ import pytest
 from sagacity import Runtime, SagaState
 from sagacity.domains.checkout import Inventory, Restock, example_services
 from tests.crash.checkout_victims import opened, order_of
-from tests.domains.test_checkout import ORDER, Shop
+from tests.domains.shop import ORDER, Shop
 
 FORWARD = ["reserve", "charge", "ship"]
 STORIES = {

@@ -1,0 +1,33 @@
+"""What must hold for every checkout, whatever happened on its way."""
+
+from dataclasses import replace
+from decimal import Decimal
+
+from sagacity import SagaState
+from sagacity.domains.checkout import UNDELIVERABLE, Inventory, Order
+
+ORDER = Order("teapot", 2, Decimal(30), "tok_visa", "1 Main Street", "ann@example.com")
+UNSHIPPABLE = replace(ORDER, address=UNDELIVERABLE)
+
+
+class Shop:
+    def __init__(self, runtime, services):
+        self.runtime, self.services = runtime, services
+        self.stock = runtime.ref(Inventory, ORDER.sku)
+
+    def effects(self, id):
+        """The units reserved, and the charges, shipments and mails that stand."""
+        standing = [
+            sum(not record.undone for record in self.services[name].records(id))
+            for name in ("payments", "shipping", "mailer")
+        ]
+        return self.stock.state().reserved.get(id, 0), *standing
+
+    def check(self, id):
+        """The order was charged once at most, and is completed, undone or a dead letter."""
+        assert len(self.services["payments"].records(id)) <= 1
+        state = self.runtime.run(id).state
+        if not any(letter.root == id for letter in self.runtime.dead_letters.list()):
+            expected = {SagaState.COMPLETED: (2, 1, 1, 1), SagaState.FAILED: (0, 0, 0, 0)}
+            assert self.effects(id) == expected[state], id
+        return state
