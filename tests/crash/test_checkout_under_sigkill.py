@@ -1,6 +1,6 @@
 """Checkouts that are killed at every step boundary, and inside every step and compensation.
 
-SAGACITY_FULL=1 adds a refused shipment, and a refund that fails.
+SAGACITY_FULL=1 adds PostgreSQL, a refused shipment, and a refund that fails.
 """
 
 import os
@@ -20,12 +20,15 @@ STORIES = {
     "good": (SagaState.COMPLETED, [*FORWARD, "notify"]),
     "doubtful": (SagaState.FAILED, [*FORWARD, "cancel_shipment", "refund", "release"]),
 }
+STORES = ["sqlite"]
 if os.environ.get("SAGACITY_FULL"):
+    STORES.append("postgres")
     STORIES["unshippable"] = SagaState.FAILED, ["charge", "refund", "release"]
     STORIES["unrefundable"] = SagaState.COMPENSATION_FAILED, ["charge", "release"]
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.parametrize("store", STORES, indirect=True)
 def test_a_checkout_killed_at_any_point_ends_as_it_would_have(store, tmp_path):
     records = str(tmp_path / "records.db")
     with Runtime([Inventory], store=store) as runtime:
