@@ -13,7 +13,6 @@ from sagacity.actors.state import EventSourced, Machine
 from sagacity.actors.turn import Context, Turn
 from sagacity.errors import DefinitionError, Undeliverable
 from sagacity.journal.catalog import Catalog
-from sagacity.journal.codec import Codec
 from sagacity.model import REJECTION, Cancel, Effects, Message, Schedule, Send, Start
 from sagacity.supervisor import Retry
 
@@ -53,7 +52,7 @@ class Deciding(Behavior):
         self.machine = Machine(cls, setup.upcasters)
         self.handlers = declared(cls, "handles")
         self._refusals = declared(cls, "rejected")
-        codecs = [Codec(kind, kind.__name__) for kind in self.sendable()]
+        codecs = [self.machine.layout.codec_of(kind) for kind in self.sendable()]
         self.commands = Catalog(cls.__name__, codecs, setup.upcasters)
         self.fingerprint = fingerprint(self.machine.fingerprint, [each.shape for each in codecs])
         self._mutable = bool(self.machine.layout.mutable)

@@ -99,6 +99,14 @@ def _leaves(annotation: Any) -> list[Any]:
 
 def declared(cls: type, role: str) -> dict[type, Handler]:
     """A class's methods of one role, by the message class that each is for."""
+    # Kept on the class, as a property test opens a runtime thousands of times.
+    name = f"__sagacity_{role}__"
+    if name not in vars(cls):
+        setattr(cls, name, _find(cls, role))
+    return dict(vars(cls)[name])
+
+
+def _find(cls: type, role: str) -> dict[type, Handler]:
     methods = {name: value for base in reversed(cls.__mro__) for name, value in vars(base).items()}
     found: dict[type, Handler] = {}
     for function in methods.values():

@@ -1,5 +1,6 @@
 """A short digest that changes when code does."""
 
+import contextlib
 import hashlib
 import linecache
 import sys
@@ -28,7 +29,10 @@ def _value(part: object) -> bytes:
 
 
 def _function(function: FunctionType) -> str:
-    captured = [cell.cell_contents for cell in function.__closure__ or ()]
+    captured = []
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # The variable is not assigned yet.
+            captured.append(cell.cell_contents)
     return _code(function.__code__) + repr(
         [v for v in captured if isinstance(v, int | float | str)]
     )

@@ -46,6 +46,6 @@ class Probation:
             group = [each for each in group if each.is_due(now)]
         for each in group:
             each.message.starts += 1
-            each.stay(now + SECOND if each is entry else None, self._process)
+            each.stay(now + SECOND * each.message.starts if each is entry else None, self._process)
         self.marked.append(lane.address)
         return False

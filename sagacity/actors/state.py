@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import typing
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -66,7 +67,8 @@ class Layout:
             self._add_default(cls, name)
         self.codec = Codec(typing.TypedDict("State", hints), cls.__name__, _SNAPSHOT_BYTES)  # type: ignore[operator]
         self.appliers = {kind: each.function for kind, each in declared(cls, "applies").items()}
-        self.events = [Codec(kind, kind.__name__) for kind in self.appliers]
+        self.codec_of = functools.cache(lambda kind: Codec(kind, kind.__name__))
+        self.events = [self.codec_of(kind) for kind in self.appliers]
         code = [base for base in cls.__mro__ if base not in (EventSourced, object)]
         shapes = [codec.shape for codec in (self.codec, *self.events)]
         defaults = [
