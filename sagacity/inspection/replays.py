@@ -65,7 +65,7 @@ class Replayer:
     def could_have_written(self, domain: str, root: str) -> bool:
         """Whether each event of a stream has just the name and fields that this code gives it."""
         machine = self._registry.get(self._registry.stored_name(domain)).machine
-        shapes = {name: c.shape for name, c in machine.events.current.items()} if machine else {}
+        shapes = {name: c.shape for name, c in machine.events.by_name.items()} if machine else {}
         return all(
             row.sequence is None or shapes.get(row.type) == unpack_payload(row.payload)[0]
             for row in Selection(self._host, domain, root).rows()

@@ -14,6 +14,9 @@ from tests.inspection.conftest import fault, shop  # noqa: F401
 
 ROOT = Path(__file__).parents[2]
 
+# For behaviour in which the kind of store plays no part.
+on_sqlite = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+
 
 class Shell:
     """Runs commands on one store: in this process, or with `start` in one of their own."""

@@ -1,9 +1,8 @@
 import threading
 from decimal import Decimal
 
-import pytest
-
 from sagacity.domains.bank import Account, SendMoney
+from tests.cli.conftest import on_sqlite
 from tests.inspection.shop import open_shop
 
 
@@ -41,7 +40,7 @@ def test_a_backup_taken_during_transfers_holds_all_the_money(sagacity, shop, tmp
         assert all(state.next_sequence > 1 for state in states)
 
 
-@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+@on_sqlite
 def test_a_backup_overwrites_nothing_and_names_what_is_in_its_way(sagacity, shop, store, tmp_path):
     assert "exists" in sagacity("backup", store, status=1).stderr
     (tmp_path / "old.db-wal").touch()

@@ -6,14 +6,12 @@ import sys
 import tracemalloc
 from decimal import Decimal
 
-import pytest
-
 from sagacity import Runtime
 from sagacity.cli.events import event_table, show_events
 from sagacity.cli.options import Format
 from sagacity.domains.bank import Account, Deposit, SendMoney
 from sagacity.inspection import Inspector
-from tests.cli.conftest import ROOT
+from tests.cli.conftest import ROOT, on_sqlite
 from tests.inspection.shop import Order, Pad, Print, Write, purchase
 
 
@@ -50,6 +48,7 @@ def test_following_gives_every_event_of_every_partition_once(sagacity, shop):
     assert sorted(seen, key=lambda event: event["position"]) == sagacity.json("events")
 
 
+@on_sqlite
 def test_a_trace_is_drawn_as_a_tree(sagacity, shop):
     shop.ref(Account, "alice").ask(SendMoney("nobody", Decimal(5)), correlation_id="c")
     shop.drain(10)
@@ -75,6 +74,7 @@ def test_status_shows_what_waits(sagacity, shop, fault):
     assert re.search(r"dead letters +pad 1\n", sagacity("status").stdout)
 
 
+@on_sqlite
 def test_stored_text_is_printed_as_text_by_every_command(sagacity, shop, fault):
     text = "[red]x[/] \x1b[2J\x9b2J\x7f\r\n\u202e"
     shop.ref(Pad, text).ask(Write({text: text}), correlation_id=text)
@@ -120,7 +120,7 @@ def test_a_listing_holds_only_a_page_of_events_at_a_time(sqlite_store, monkeypat
     assert peak < 1000 * 4000 / 3
 
 
-@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+@on_sqlite
 def test_a_closed_pipe_ends_a_listing_quietly_and_nothing_heavy_is_imported(shop, store):
     shop.ref(Account, "alice").ask(Deposit(Decimal(1)))
     reader, writer = os.pipe()

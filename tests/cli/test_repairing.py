@@ -6,6 +6,7 @@ import pytest
 from sagacity import SagaState
 from sagacity.cli.times import age
 from sagacity.domains.bank import Account
+from tests.cli.conftest import on_sqlite
 from tests.inspection.shop import Order, Pad, Print, purchase
 
 
@@ -17,6 +18,7 @@ def letters(shop, fault):
     return shop.dead_letters.list()
 
 
+@on_sqlite
 def test_a_letter_is_shown_with_its_payload_and_traceback(sagacity, letters):
     shown = sagacity("dlq", "show", letters[0].id).stdout
     assert '{"text":"first"}' in shown
@@ -27,6 +29,7 @@ def test_a_letter_is_shown_with_its_payload_and_traceback(sagacity, letters):
 
 
 @pytest.mark.parametrize("verb", ["replay", "discard"])
+@on_sqlite
 def test_a_dry_run_a_missing_filter_or_a_wrong_id_changes_nothing(sagacity, shop, letters, verb):
     result = sagacity("dlq", verb, "--domain=pad", "--dry-run")
     assert f"Would {verb} 2 dead letters" in result.stderr
@@ -59,6 +62,7 @@ def test_a_discard_needs_a_yes_and_leaves_an_audit_record(sagacity, shop, letter
     ]
 
 
+@on_sqlite
 def test_a_letter_that_arrives_during_the_question_is_kept(sagacity, shop, letters, monkeypatch):
     def answer():
         shop.ref(Pad, "p").tell(Print("third"))
@@ -70,6 +74,7 @@ def test_a_letter_that_arrives_during_the_question_is_kept(sagacity, shop, lette
     assert [letter.payload for letter in shop.dead_letters.list()] == [Print("third")]
 
 
+@on_sqlite
 def test_a_date_may_lack_a_time_or_a_zone_and_an_assumed_zone_is_stated(sagacity, letters):
     result = sagacity("dlq", "list", "--before=2024-01-15")
     assert (result.stdout, "2024-01-15 00:00:00 UTC" in result.stderr) == ("", True)

@@ -7,6 +7,7 @@ from sagacity import Config, Runtime
 from sagacity.domains import bank
 from sagacity.domains.bank import Account, Deposit
 from sagacity.journal import open_store
+from tests.cli.conftest import on_sqlite
 from tests.inspection.shop import Order, Pad, Write, open_accounts, purchase
 
 LIST = "tests.inspection.shop:COMPONENTS"
@@ -55,6 +56,7 @@ def test_a_replay_stops_at_a_sequence_or_a_time(sagacity, pads):
     assert "no events" in sagacity("replay", "--domain=pad", "--root=x", status=1).stderr
 
 
+@on_sqlite
 def test_without_its_code_a_replay_gives_the_history_and_says_what_is_missing(sagacity, pads):
     (result,) = sagacity.json("replay", *PAD)
     assert result["state"] is None
@@ -63,6 +65,7 @@ def test_without_its_code_a_replay_gives_the_history_and_says_what_is_missing(sa
     assert "only checked for gaps" in sagacity("verify", status=1).stderr
 
 
+@on_sqlite
 def test_runs_and_the_examples_need_no_app(sagacity, shop):
     shop.start(purchase, Order("alice"), id="r").result(10)
     (run,) = sagacity.json("replay", "--domain=purchase", "--root=r")
@@ -72,6 +75,7 @@ def test_runs_and_the_examples_need_no_app(sagacity, shop):
     assert account["code"] == "sagacity.domains.bank:COMPONENTS"
 
 
+@on_sqlite
 def test_a_domain_that_only_shares_an_examples_name_is_not_given_its_code(sagacity, store):
     with Runtime(bank.COMPONENTS[:2], store=store) as runtime:
         open_accounts(runtime, "alice")
