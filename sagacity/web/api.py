@@ -1,9 +1,10 @@
 """The JSON API. A route's docstring is its description in the OpenAPI document."""
 
+import inspect
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import JSONResponse
 
 from sagacity.inspection import (
@@ -38,8 +39,16 @@ class Judged:
     """0 if someone else gave the other verdict at the same moment."""
 
 
+async def _refuse_unknown_parameters(request: Request) -> None:
+    """A mistyped filter would otherwise list everything, as if it all matched."""
+    takes = inspect.signature(request.scope["endpoint"]).parameters
+    if unknown := request.query_params.keys() - takes.keys():
+        raise ValueError(f"{min(unknown)} is not a parameter of this request")
+
+
 router = APIRouter(
     prefix="/api",
+    dependencies=[Depends(_refuse_unknown_parameters)],
     responses={"4XX": {"model": Problem}, 503: {"model": Problem}},
     generate_unique_id_function=lambda route: route.name,
 )

@@ -23,8 +23,12 @@ def _visible(value: Any) -> Any:
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in value)
 
 
+def _json(data: Any) -> str:
+    return msgspec.json.encode(data).decode()
+
+
 def _pretty(data: Any, limit: int = 3_000) -> str:
-    text = msgspec.json.format(msgspec.json.encode(data)).decode()
+    text = msgspec.json.format(_json(data))
     if len(text) <= limit:
         return text
     return f"{text[:limit]}\n… {len(text) - limit:,} more characters, which the JSON API gives"
@@ -34,7 +38,7 @@ def _brief(data: Any) -> str:
     """A payload on one line."""
 
     def text(value: Any) -> str:
-        return (value if isinstance(value, str) else msgspec.json.encode(value).decode())[:160]
+        return (value if value and isinstance(value, str) else _json(value))[:160]
 
     if not isinstance(data, dict):
         return "" if data is None else text(data)

@@ -1,0 +1,79 @@
+from playwright.sync_api import expect, sync_playwright
+
+from sagacity import Retry, Runtime, Saga, Send, handles
+from sagacity.domains import poker
+from sagacity.domains.poker.hand_messages import HandEnded
+from tests.observability.app import program
+from tests.web.stories import serving
+
+SCRIPT = "<script>document.title='run'</script>"
+QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+def play(runtime):
+    """The table is full for the third player, and the first folds."""
+    moves = [(poker.Table, "t", poker.OpenTable(poker.Rules(seats=2)))]
+    for player in ("ann", SCRIPT, "cy"):
+        moves.append((poker.Player, player, poker.DepositFunds(100)))
+        moves.append((poker.Player, player, poker.ReserveFunds("t", 100)))
+    moves.append((poker.Table, "t", poker.StartHand(poker.shuffled_deck())))
+    moves.append((poker.Hand, "t-1", poker.Fold("ann")))
+    for kind, root, command in moves:
+        runtime.ref(kind, root).ask(command, correlation_id="friday")
+        runtime.drain(30)
+
+
+def test_an_operator_follows_a_poker_hand_and_replays_its_dead_letter(store):
+    chromium, bonuses = program("chromium"), {}
+
+    class Bonus(Saga, name="saga-bonus", source=poker.Hand):
+        @handles
+        def pay(self, event: HandEnded) -> Send:
+            return Send(poker.Player, "ann", poker.DepositFunds(bonuses[event.table]))
+
+    with (
+        Runtime([*poker.COMPONENTS, Bonus], store=store, retry=Retry(1)) as runtime,
+        serving(store) as printed,
+        sync_playwright() as playwright,
+    ):
+        play(runtime)
+        page = playwright.chromium.launch(executable_path=chromium, args=QUIET).new_page()
+        requested = []
+        page.on("request", lambda request: requested.append(request.url))
+        link = printed()
+        page.goto(link)
+        assert "token" not in page.url
+
+        page.get_by_role("searchbox").fill("friday")
+        page.keyboard.press("Enter")
+        lanes = ["caller", "table", "player", "hand", "saga-bonus"]
+        expect(page.locator(".lane b")).to_have_text(lanes, timeout=30_000)
+        expect(page.locator("[data-mark=refused] summary")).to_contain_text("the table is full")
+        expect(page.locator("[data-mark=compensation] .event")).to_have_text("FundsReleased")
+
+        joined = page.locator("details", has=page.get_by_text("PlayerJoined", exact=True)).nth(1)
+        joined.locator("summary").click()
+        expect(joined.locator("pre")).to_be_visible()
+        expect(joined.locator("pre")).to_contain_text(SCRIPT)
+        assert (page.locator("script").count(), page.title()) == (0, "Trace friday · Sagacity")
+
+        page.locator("[data-mark=dead] summary").click()
+        page.get_by_role("link", name="Open the dead letter").click()
+        expect(page.locator("pre").last).to_contain_text("bonuses[event.table]", timeout=30_000)
+        bonuses["t"] = 7
+        page.get_by_role("button", name="Replay").click()
+        expect(page.get_by_role("status")).to_contain_text("Replayed 1 letter", timeout=30_000)
+        runtime.drain(30)
+        assert runtime.ref(poker.Player, "ann").state().available == 7
+
+        page.get_by_role("link", name="Follow the trace").click()
+        expect(page.locator("[data-mark=verdict] .badge")).to_have_text("replayed", timeout=30_000)
+        expect(page.locator("[data-mark=dead]")).to_have_count(0)
+        assert all(url.startswith(link.split("?")[0]) for url in requested)

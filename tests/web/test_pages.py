@@ -1,0 +1,111 @@
+import html
+import re
+from decimal import Decimal
+
+from sagacity.domains.bank import Account, Deposit
+from sagacity.inspection import Inspector
+from sagacity.web import diagram
+from tests.web.stories import MARKUP, open_account
+
+
+def addresses(page, attribute="href"):
+    return [html.unescape(each) for each in re.findall(f'{attribute}="([^"]*)"', page)]
+
+
+def crawl(client):
+    """Every page that can be reached by links, by its address."""
+    pages, queue = {}, ["/"]
+    while queue:
+        if (address := queue.pop()) not in pages and not address.startswith(("data:", "/api/")):
+            assert address.startswith("/")
+            response = client.get(address)
+            assert response.status_code == 200, address
+            pages[address] = response.text
+            queue += addresses(response.text)
+    return pages
+
+
+def test_every_link_works_and_stored_text_is_never_markup(client, stories):
+    pages = crawl(client)
+    with_markup = {at.partition("?")[0] for at, page in pages.items() if "&lt;script&gt;" in page}
+    assert with_markup == {
+        "/",
+        "/events",
+        "/history",
+        "/trace",
+        "/runs",
+        "/run",
+        "/dead-letters",
+        "/dead-letter",
+    }
+    missing = client.get("/run", params={"id": f"no {MARKUP}"}, headers={"Accept": "text/html"})
+    for page in (*pages.values(), missing.text):
+        assert not re.search("<script|\u202e| src=", page)
+
+
+def test_an_empty_store_has_pages_that_say_so(client):
+    pages = crawl(client)
+    assert "No events yet" in pages["/events"]
+    assert "No runs yet" in pages["/runs"]
+    assert "No dead letters" in pages["/dead-letters"]
+    assert "Nothing to draw" in client.get("/trace?correlation_id=x").text
+    assert "No event matches" in client.get("/events?domain=&root=x&type=").text
+
+
+def test_the_search_box_finds_each_kind_of_id(client, stories, runtime):
+    letter = runtime.dead_letters.list()[0].id
+    places = {"visit": "/trace", "order-1": "/run", "alice": "/events", letter: "/dead-letter"}
+    assert {id: client.get("/find", params={"id": id}).url.path for id in places} == places
+
+
+def test_a_diagram_draws_a_refusal_there_and_its_compensation_back(stories, reader):
+    drawn = diagram.draw(Inspector(reader).trace("visit").nodes, 0, 100)
+    roots = [lane.root if lane.domain == "account" else lane.domain for lane in drawn.lanes]
+    rows = [
+        (
+            row.node.type,
+            None if row.source is None else roots[row.source],
+            roots[row.target],
+            row.mark,
+        )
+        for row in drawn.rows
+    ]
+    assert rows == [
+        ("OpenAccount", "", "alice", ""),
+        ("AccountOpened", None, "alice", ""),
+        ("AccountOpened", "alice", "receipts", "dead"),
+        ("SendMoney", "", "alice", ""),
+        ("MoneySent", None, "alice", ""),
+        ("Deposit", "alice", "nobody", "refused"),
+        ("RejectionNotification", "nobody", "alice", "compensation"),
+        ("Refunded", None, "alice", "compensation"),
+    ]
+    marks = diagram.draw(Inspector(reader).trace("order").nodes, 0, 1).marks
+    assert (marks["refused"], marks["compensation"]) == (1, 2)
+
+
+def test_a_long_trace_and_a_long_history_are_paged_without_loss(client, runtime):
+    open_account(runtime, "a", "A")
+    for answer in [
+        runtime.ref(Account, "a").ask(Deposit(Decimal(1)), correlation_id="long", block=False)
+        for _ in range(210)
+    ]:
+        answer.get()
+    for first in ("/trace?correlation_id=long", "/history?domain=account&root=a"):
+        pages = [client.get(first).text]
+        while following := addresses(pages[-1], 'rel="next" href'):
+            pages.append(client.get(following[0]).text)
+        assert len(pages) > 1
+        assert len(re.findall(r">Deposited</", "".join(pages))) == 210
+
+
+def test_a_groups_button_spares_other_errors_and_letters_that_came_later(client, runtime):
+    for root, owner in (("a", "Same"), ("b", "Same"), ("c", "Other")):
+        open_account(runtime, root, owner)
+    page = client.get("/dead-letters").text
+    (group,) = [part for part in page.split("<section") if "jammed on Same" in part]
+    open_account(runtime, "later", "Same")
+    _, discard = addresses(group, "action")
+    assert "Discarded 2 letters" in client.post(discard).text
+    assert [letter.root for letter in runtime.dead_letters.list()] == ["c", "later"]
+    assert client.post(discard).status_code == 404
