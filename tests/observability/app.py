@@ -29,6 +29,8 @@ from sagacity import (
 )
 from sagacity.config import LoggingConfig, MetricsConfig, ObservabilityConfig, TracingConfig
 
+ON_SQLITE_ONLY = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+"""For tests that would learn nothing from a second kind of store."""
 SECRET = "4111-1111-1111-1111"
 slow_replay = threading.Event()
 

@@ -6,7 +6,16 @@ import yaml
 from typer.testing import CliRunner
 
 from sagacity.cli.alerts import alerts
-from tests.observability.app import Hand, Note, Refuse, open_runtime, program, scrape, slow_replay
+from tests.observability.app import (
+    ON_SQLITE_ONLY,
+    Hand,
+    Note,
+    Refuse,
+    open_runtime,
+    program,
+    scrape,
+    slow_replay,
+)
 
 ALERTS = """
 alerts:
@@ -43,6 +52,7 @@ def promtool(*arguments):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@ON_SQLITE_ONLY
 def test_the_three_alerts_fire_on_real_series_and_only_in_trouble(store, run, tmp_path):
     program("promtool")
     result = run(ALERTS, "--file", "rules.yaml")

@@ -9,6 +9,7 @@ import pytest
 from sagacity import DeadLettered, Rejected
 from sagacity.observability import JsonFormatter
 from tests.observability.app import (
+    ON_SQLITE_ONLY,
     SECRET,
     Break,
     Hand,
@@ -35,6 +36,7 @@ def do_everything(runtime):
     runtime.drain(20)
 
 
+@ON_SQLITE_ONLY
 def test_a_refused_command_is_logged_with_the_documented_fields(store, caplog):
     caplog.set_level("INFO", "sagacity")
     with open_runtime(store) as runtime, pytest.raises(Rejected):
@@ -56,6 +58,7 @@ def test_a_refused_command_is_logged_with_the_documented_fields(store, caplog):
     assert refused == received | changed | {"reason": "Not player's turn", "code": "no"}
 
 
+@ON_SQLITE_ONLY
 def test_each_event_has_its_level_and_none_holds_a_payload(store, caplog):
     caplog.set_level("DEBUG", "sagacity")
     with open_runtime(store) as runtime:
@@ -79,6 +82,7 @@ def test_each_event_has_its_level_and_none_holds_a_payload(store, caplog):
 
 
 @pytest.mark.parametrize("shown", [False, True])
+@ON_SQLITE_ONLY
 def test_an_errors_text_is_logged_only_on_request(store, caplog, shown):
     config = settings(logging={"error_text": shown})
     with open_runtime(store, config=config) as runtime, pytest.raises(DeadLettered):
@@ -92,6 +96,7 @@ def test_an_errors_text_is_logged_only_on_request(store, caplog, shown):
 @pytest.mark.parametrize(
     "reason", ["a\nforged line", "\x1b[2J%s%(x)s", "\0\u202e", "x" * 10**5], ids=range(4)
 )
+@ON_SQLITE_ONLY
 def test_a_reason_stays_one_short_printable_line(store, caplog, reason):
     with open_runtime(store) as runtime, pytest.raises(Rejected):
         runtime.ref(Hand, "h\n\x1b").ask(Refuse(reason=reason))
@@ -101,6 +106,7 @@ def test_a_reason_stays_one_short_printable_line(store, caplog, reason):
         assert len(line) < 3_000
 
 
+@ON_SQLITE_ONLY
 def test_json_output_touches_no_logger_of_the_host(store, capsys, caplog):
     with open_runtime(store, config=settings(logging={"format": "json"})) as runtime:
         runtime.ref(Hand, "h").ask(Note())
@@ -121,6 +127,7 @@ def test_a_program_without_logging_hears_of_dead_letters_but_not_of_refusals():
     assert re.findall(r"^\w+", done.stderr, re.M) == ["dead_lettered"]
 
 
+@ON_SQLITE_ONLY
 def test_a_broken_log_fails_no_command(store, caplog, monkeypatch):
     caplog.set_level("DEBUG", "sagacity")
     monkeypatch.setattr(logging.getLogger("sagacity"), "filters", [lambda record: 1 / 0])

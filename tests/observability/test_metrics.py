@@ -15,6 +15,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from sagacity import ConfigError, Rejected, SagaState, StoreUnavailable, UsageError
 from sagacity.observability.gauges import RUN_STATES
 from tests.observability.app import (
+    ON_SQLITE_ONLY,
     Break,
     Hand,
     Note,
@@ -84,6 +85,7 @@ def test_gauges_are_right_after_a_restart_and_after_anothers_change(store):
     assert (found[DEPTH], found['sagacity_subscriber_lag{component="tally"}']) == (0, 1)
 
 
+@ON_SQLITE_ONLY
 def test_two_runtimes_scrape_apart_and_one_restarts_on_its_port(store):
     with open_runtime(":memory:", config=settings(port=0)) as steady:
         steady.ref(Hand, "a").ask(Note())
@@ -119,6 +121,7 @@ def test_ten_thousand_ids_reasons_and_codes_make_no_more_series_than_a_hundred(c
     assert sum(n for name, n in many.items() if "rejected_total" in name) == 10_000
 
 
+@ON_SQLITE_ONLY
 def test_no_port_or_thread_is_opened_unless_asked(store):
     with open_runtime(store) as runtime:
         assert runtime.metrics_url is None
@@ -131,6 +134,7 @@ def test_no_port_or_thread_is_opened_unless_asked(store):
             scrape(runtime)
 
 
+@ON_SQLITE_ONLY
 def test_a_port_in_use_is_an_error_that_leaves_the_registry_clean(store):
     registry = CollectorRegistry()
     with socket.create_server(("127.0.0.1", 0)) as taken:
@@ -140,6 +144,7 @@ def test_a_port_in_use_is_an_error_that_leaves_the_registry_clean(store):
     assert not list(registry.collect())
 
 
+@ON_SQLITE_ONLY
 def test_runtimes_share_a_registry_under_their_own_namespaces(store):
     registry = CollectorRegistry()
     for _ in range(2):
@@ -150,6 +155,7 @@ def test_runtimes_share_a_registry_under_their_own_namespaces(store):
                 assert {DEPTH, 'b_dlq_depth{domain="hand"}'} <= scrape(first).keys()
 
 
+@ON_SQLITE_ONLY
 def test_broken_metrics_fail_no_command_and_are_logged_once(store, monkeypatch, caplog):
     monkeypatch.setattr(Histogram, "observe", lambda *_: 1 / 0)
     with open_runtime(store) as runtime:
@@ -157,6 +163,7 @@ def test_broken_metrics_fail_no_command_and_are_logged_once(store, monkeypatch, 
     assert [record.event for record in caplog.records] == ["telemetry_failed"]
 
 
+@ON_SQLITE_ONLY
 def test_counters_are_still_scraped_while_the_store_cannot_be_read(store, monkeypatch):
     def down(host):
         raise StoreUnavailable("down")
@@ -185,6 +192,7 @@ with open_runtime(sys.argv[1], [Hand], config=config) as runtime:
 """
 
 
+@ON_SQLITE_ONLY
 def test_workers_add_up_counters_agree_on_depth_and_rest_when_idle(store, tmp_path):
     folder = tmp_path / "metrics"
     folder.mkdir()

@@ -10,6 +10,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 from opentelemetry.trace import StatusCode
 
 from tests.observability.app import (
+    ON_SQLITE_ONLY,
     SECRET,
     Break,
     Hand,
@@ -78,6 +79,7 @@ def test_a_trace_continues_through_a_stored_message_and_a_restart(store, provide
     assert len({span.context.trace_id for span in exported.get_finished_spans()}) == 1
 
 
+@ON_SQLITE_ONLY
 def test_a_failure_is_an_error_a_refusal_is_not_and_neither_shows_text(store, provider, exported):
     with open_runtime(store, attempts=1, tracer_provider=provider) as runtime:
         runtime.ref(Hand, "a").tell(Break())
@@ -92,6 +94,7 @@ def test_a_failure_is_an_error_a_refusal_is_not_and_neither_shows_text(store, pr
 
 
 @pytest.mark.parametrize("hook", ["on_start", "on_end"])
+@ON_SQLITE_ONLY
 def test_a_broken_tracer_fails_no_command_or_step(store, provider, hook):
     provider.add_span_processor(type("Broken", (SpanProcessor,), {hook: lambda *_, **__: 1 / 0})())
     with open_runtime(store, tracer_provider=provider) as runtime:
@@ -102,6 +105,7 @@ def test_a_broken_tracer_fails_no_command_or_step(store, provider, hook):
         assert not runtime.dead_letters.list()
 
 
+@ON_SQLITE_ONLY
 def test_a_callers_choice_not_to_sample_is_kept(store, provider, exported):
     unsampled = TracerProvider(ALWAYS_OFF, shutdown_on_exit=False).get_tracer("host")
     with open_runtime(store, tracer_provider=provider) as runtime:
@@ -111,6 +115,7 @@ def test_a_callers_choice_not_to_sample_is_kept(store, provider, exported):
     assert not exported.get_finished_spans()
 
 
+@ON_SQLITE_ONLY
 def test_spans_reach_an_otlp_receiver_by_the_time_that_the_runtime_is_closed(store):
     received = []
 

@@ -7,7 +7,10 @@ from starlette.routing import Mount
 from starlette.testclient import TestClient
 
 from sagacity.web import Token, api, create_app, pages
+from tests.observability.app import ON_SQLITE_ONLY
 from tests.web.stories import TOKEN, open_account
+
+pytestmark = ON_SQLITE_ONLY
 
 
 def test_no_route_answers_without_the_token(stranger):

@@ -1,5 +1,6 @@
 from sagacity import StoreUnavailable
 from sagacity.inspection import Inspector
+from tests.observability.app import ON_SQLITE_ONLY
 from tests.web.stories import MARKUP
 
 
@@ -76,6 +77,7 @@ def test_bad_input_is_named(client):
         assert (response.status_code, words in response.json()["detail"]) == (status, True), path
 
 
+@ON_SQLITE_ONLY
 def test_a_store_that_is_down_is_a_503(client, monkeypatch):
     def down(self):
         raise StoreUnavailable("the store is down")
@@ -85,6 +87,7 @@ def test_a_store_that_is_down_is_a_503(client, monkeypatch):
     assert (response.status_code, "The store is down" in response.text) == (503, True)
 
 
+@ON_SQLITE_ONLY
 def test_openapi_describes_the_fields_that_are_sent(client, stories):
     described = get(client, "openapi.json")
     for path, name in [

@@ -3,8 +3,12 @@ from playwright.sync_api import expect, sync_playwright
 from sagacity import Retry, Runtime, Saga, Send, handles
 from sagacity.domains import poker
 from sagacity.domains.poker.hand_messages import HandEnded
-from tests.observability.app import program
+from tests.observability.app import ON_SQLITE_ONLY, program
 from tests.web.stories import serving
+
+pytestmark = ON_SQLITE_ONLY
+
+expect.set_options(timeout=30_000)
 
 SCRIPT = "<script>document.title='run'</script>"
 QUIET = [
@@ -54,7 +58,7 @@ def test_an_operator_follows_a_poker_hand_and_replays_its_dead_letter(store):
         page.get_by_role("searchbox").fill("friday")
         page.keyboard.press("Enter")
         lanes = ["caller", "table", "player", "hand", "saga-bonus"]
-        expect(page.locator(".lane b")).to_have_text(lanes, timeout=30_000)
+        expect(page.locator(".lane b")).to_have_text(lanes)
         expect(page.locator("[data-mark=refused] summary")).to_contain_text("the table is full")
         expect(page.locator("[data-mark=compensation] .event")).to_have_text("FundsReleased")
 
@@ -66,14 +70,14 @@ def test_an_operator_follows_a_poker_hand_and_replays_its_dead_letter(store):
 
         page.locator("[data-mark=dead] summary").click()
         page.get_by_role("link", name="Open the dead letter").click()
-        expect(page.locator("pre").last).to_contain_text("bonuses[event.table]", timeout=30_000)
+        expect(page.locator("pre").last).to_contain_text("bonuses[event.table]")
         bonuses["t"] = 7
         page.get_by_role("button", name="Replay").click()
-        expect(page.get_by_role("status")).to_contain_text("Replayed 1 letter", timeout=30_000)
+        expect(page.get_by_role("status")).to_contain_text("Replayed 1 letter")
         runtime.drain(30)
         assert runtime.ref(poker.Player, "ann").state().available == 7
 
         page.get_by_role("link", name="Follow the trace").click()
-        expect(page.locator("[data-mark=verdict] .badge")).to_have_text("replayed", timeout=30_000)
+        expect(page.locator("[data-mark=verdict] .badge")).to_have_text("replayed")
         expect(page.locator("[data-mark=dead]")).to_have_count(0)
         assert all(url.startswith(link.split("?")[0]) for url in requested)

@@ -5,6 +5,7 @@ from decimal import Decimal
 from sagacity.domains.bank import Account, Deposit
 from sagacity.inspection import Inspector
 from sagacity.web import diagram
+from tests.observability.app import ON_SQLITE_ONLY
 from tests.web.stories import MARKUP, open_account
 
 
@@ -43,6 +44,7 @@ def test_every_link_works_and_stored_text_is_never_markup(client, stories):
         assert not re.search("<script|\u202e| src=", page)
 
 
+@ON_SQLITE_ONLY
 def test_an_empty_store_has_pages_that_say_so(client):
     pages = crawl(client)
     assert "No events yet" in pages["/events"]
@@ -58,6 +60,7 @@ def test_the_search_box_finds_each_kind_of_id(client, stories, runtime):
     assert {id: client.get("/find", params={"id": id}).url.path for id in places} == places
 
 
+@ON_SQLITE_ONLY
 def test_a_diagram_draws_a_refusal_there_and_its_compensation_back(stories, reader):
     drawn = diagram.draw(Inspector(reader).trace("visit").nodes, 0, 100)
     roots = [lane.root if lane.domain == "account" else lane.domain for lane in drawn.lanes]
@@ -84,6 +87,7 @@ def test_a_diagram_draws_a_refusal_there_and_its_compensation_back(stories, read
     assert (marks["refused"], marks["compensation"]) == (1, 2)
 
 
+@ON_SQLITE_ONLY
 def test_a_long_trace_and_a_long_history_are_paged_without_loss(client, runtime):
     open_account(runtime, "a", "A")
     for answer in [

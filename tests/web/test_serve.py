@@ -13,6 +13,7 @@ from grpc_tools import protoc
 
 from sagacity.web import Token
 from sagacity.web.event_service import serving_events
+from tests.observability.app import ON_SQLITE_ONLY
 from tests.web.stories import MARKUP, TOKEN, command, serving
 
 SERVICE = "sagacity.v1.EventService"
@@ -70,6 +71,7 @@ def test_a_grpc_client_gets_the_same_events_as_the_json_api(store, stories):
                 assert call(name, **query, after=events[0]["position"]) == events[1:]
 
 
+@ON_SQLITE_ONLY
 def test_grpc_needs_the_token_and_every_filter(reader):
     with serving_events(reader, Token(TOKEN)) as port, connect(f"127.0.0.1:{port}") as channel:
         call = discover(channel, TOKEN)
@@ -94,6 +96,7 @@ def test_the_shipped_descriptor_is_that_of_the_proto_file(tmp_path):
     assert read(made.read_bytes()) == read((folder / "events.binpb").read_bytes())
 
 
+@ON_SQLITE_ONLY
 def test_a_chosen_token_is_not_printed_and_a_proxys_name_is_allowed(store, runtime):
     with serving(store, "--allow-host", "ops.test", SAGACITY_TOKEN=TOKEN) as printed:
         link = printed()
@@ -102,6 +105,7 @@ def test_a_chosen_token_is_not_printed_and_a_proxys_name_is_allowed(store, runti
         assert httpx.get(link.split("?")[0], headers=headers, trust_env=False).status_code == 200
 
 
+@ON_SQLITE_ONLY
 def test_a_port_in_use_is_one_line(store, runtime):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = str(taken.getsockname()[1])
@@ -110,6 +114,7 @@ def test_a_port_in_use_is_one_line(store, runtime):
     assert (done.returncode, done.stdout, port in line) == (1, "", True)
 
 
+@ON_SQLITE_ONLY
 def test_without_the_web_extra_the_command_says_what_to_install(store):
     _, _, main, *options = command(store)
     script = f"import sys; sys.modules['uvicorn'] = sys.modules['fastapi'] = None; {main}"
