@@ -25,7 +25,7 @@ class Batch:
         self.requests: Lanes = {}
         self.shift = Shift()
         self.changes: Changes | None = None
-        """Those of the latest round."""
+        """Those of the latest round that wrote any."""
         self.touched: list[Address] = []
         self.started = self.write_started = 0.0
         self._rounds: list[tuple[list[TurnReport], int]] = []
@@ -57,7 +57,7 @@ class Batch:
         """Load, decide, write. Return whether any turn ran."""
         dispatcher = self._dispatcher
         turns, pace = Turns(dispatcher, tx), self._wiring.pace
-        self.changes = changes = turns.ledger.changes
+        changes = turns.ledger.changes
         if dispatcher.is_working and dispatcher.agenda.due <= tx.now:
             dispatcher.agenda.gather(tx, intake, changes, can_work=self.shift.free > 0)
         intake.load_stored(tx)
@@ -80,6 +80,8 @@ class Batch:
                 self._settle(lane, changes, tx.now)
 
         self.write_started = time.perf_counter()
+        if changes:
+            self.changes = changes  # A store may report a refusal only in the next round.
         self._rounds.append((turns.ledger.reports, tx.write(changes)))
         if turns.unsaved:
             dispatcher.directory.snapshot(tx, dict.fromkeys(turns.unsaved))

@@ -1,6 +1,6 @@
 """Loading the user's code for `--app`.
 
-A runtime starts work as it opens. So while that code runs, `Runtime.__init__` is watched: a
+A runtime starts work as it opens. So while that code runs, openings are watched: a
 command can then learn the components, or refuse the store, before anything is written.
 """
 
@@ -8,14 +8,14 @@ import importlib
 import os
 import pkgutil
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from sagacity.actors.behavior import Setup
 from sagacity.cli.options import Failure
 from sagacity.errors import MissingExtra, SagacityError
-from sagacity.runtime import Runtime
+from sagacity.runtime import Runtime, before_open
 
 # The example applications, each under a domain that shows whether it is worth importing.
 _EXAMPLES = {
@@ -31,18 +31,11 @@ class _Opening(BaseException):
 
 @contextmanager
 def _watching(before: Callable[[list[object], str], None]) -> Iterator[None]:
-    original = Runtime.__init__
-
-    def watched(self: Runtime, components: Iterable[object], *, store: Any, **rest: Any) -> None:
-        components = list(components)
-        before(components, os.fspath(store))
-        original(self, components, store=store, **rest)
-
-    Runtime.__init__ = watched  # type: ignore[method-assign]
+    token = before_open.set(before)
     try:
         yield
     finally:
-        Runtime.__init__ = original  # type: ignore[method-assign]
+        before_open.reset(token)
 
 
 def _stop(components: list[object], store: str) -> NoReturn:
