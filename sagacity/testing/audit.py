@@ -7,7 +7,7 @@ from typing import Any
 from sagacity.actors.behavior import Behavior
 from sagacity.actors.registry import Registry
 from sagacity.actors.state import layout_of
-from sagacity.errors import DefinitionError
+from sagacity.errors import DefinitionError, WriteRefused
 from sagacity.journal.sameness import difference
 from sagacity.model import Address
 from sagacity.observability.reports import TurnReport
@@ -45,7 +45,8 @@ class Audit:
         address = turn.message.component, turn.message.key
         behavior = self._registry.get(address[0])
         name = f"{behavior.name}/{address[1]}"
-        if isinstance(turn.error, DefinitionError):
+        # No retry should hide these: a mistake in a component, or rows that break a unique key.
+        if isinstance(turn.error, DefinitionError | WriteRefused):
             raise SimulationFailure(f"{name}: {turn.error}") from turn.error
         if behavior.machine is not None:
             if address not in self._replays:
@@ -63,10 +64,10 @@ class Audit:
             self.require(invariant)
 
     def require(self, invariant: Callable[[], object]) -> None:
-        name = getattr(invariant, "__name__", repr(invariant))
+        broken = f"the invariant {getattr(invariant, '__name__', invariant)} is broken"
         try:
             holds = invariant()
         except AssertionError as error:
-            raise SimulationFailure(f"the invariant {name} is broken: {error}") from error
+            raise SimulationFailure(f"{broken}: {error}" if str(error) else broken) from error
         if holds is not None and not holds:
-            raise SimulationFailure(f"the invariant {name} is broken")
+            raise SimulationFailure(broken)

@@ -22,6 +22,8 @@ class PlannedPace(Pace):
         lanes = asked + others
         if len(lanes) < 2:
             return [lanes]
+        if self._choices.is_lazy:
+            return [_laziest(lanes)]
         lanes.sort(key=lambda lane: self._choices.pick(64, lane.address))
         return [[lane for lane in lanes if not self._is_held(lane)] or lanes[:1]]
 
@@ -44,3 +46,18 @@ class PlannedPace(Pace):
     def turn_ended(self, lane: Lane) -> None:
         self._is_open = self._choices.pick(self._batch_turns, "batch", lane.address) != 1
         self._turn_ended(lane)
+
+
+def _laziest(lanes: list[Lane]) -> list[Lane]:
+    """Callers first, then the newest of the messages that are nearest to their first cause.
+
+    Most races show in this order, and go on showing as commands are taken out of the test. It is
+    the first that Hypothesis tries when it shrinks, so it leads to the shortest stories.
+    """
+
+    def distance(lane: Lane) -> int:
+        has_caller = not lane.entries or lane.entries[-1].reply is not None
+        return -1 if has_caller else lane.entries[0].message.hops
+
+    turns = sorted((lane for lane in reversed(lanes) if not lane.behavior.job_size), key=distance)
+    return turns[:1] + [lane for lane in lanes if lane.behavior.job_size]

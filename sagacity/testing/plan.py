@@ -27,7 +27,8 @@ class Plan:
     """One schedule. The same test with the same plan does the same things, in any process."""
 
     order: int = 0
-    """Names one interleaving of lanes, batches, jobs and processes. 0 is first come, first run."""
+    """Names one interleaving of lanes, batches, jobs and processes. 0 is first come, first run;
+    1 puts each consequence off for as long as it can; the others are arbitrary."""
     processes: int = 1
     faults: Sequence[tuple[Fault, int]] = ()
     """Each is a kind of fault, and at which of its chances it strikes, counted from 0."""
@@ -48,7 +49,8 @@ class Choices:
     test, the others keep their order, and the failure survives the shrinking."""
 
     def __init__(self, plan: Plan) -> None:
-        self._order = plan.order
+        self.is_lazy = plan.order == 1
+        self._order = 0 if self.is_lazy else plan.order
         self._faults = frozenset(plan.faults)
         self._counts: Counter[object] = Counter()
 

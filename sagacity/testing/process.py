@@ -68,6 +68,7 @@ class Process(SimulatedHost):
         self.index = index
         self.followers = world.callers.followers
         self.workers = Workers(self)
+        self.has_news = False
         self._is_alive = True
         self._left: dict[int, Any] = {}
         """The state that each turn of this batch left, by the identity of its message."""
@@ -120,7 +121,15 @@ class Process(SimulatedHost):
             self.world.unchecked.append((turn, self._left.get(id(turn.message))))
         for other in self.world.processes:
             if other is not self:
-                other.dispatcher.look_again()
+                other.has_news = True
+                # Most news comes with a later poll, and until then the other's cache is stale.
+                if not self.world.choices.pick(4, "news", other.index):
+                    other.hear()
+
+    def hear(self) -> None:
+        if self.has_news:
+            self.has_news = False
+            self.dispatcher.look_again()
 
     def _turn_ended(self, lane: Lane) -> None:
         if lane.actor is not None and lane.actor.state is not None:

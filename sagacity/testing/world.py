@@ -149,7 +149,10 @@ class World:
 
     def _move(self) -> bool:
         """Do one of the things that are ready, if any is."""
-        ready = self._ready()
+        if not (ready := self._ready()):
+            for process in self.processes:
+                process.hear()
+            ready = self._ready()
         if not (ready or self._has_moved):
             return False
         self._has_moved = bool(ready)

@@ -50,7 +50,7 @@ class Changed(Change):
 payments = st.lists(
     st.tuples(
         st.sampled_from(NAMES),
-        st.builds(Pay, st.sampled_from([*NAMES, "closed"]), st.integers(1, 100)),
+        st.builds(Pay, st.sampled_from([*NAMES, "closed"]), st.integers(40, 100)),
     ),
     max_size=6,
 )

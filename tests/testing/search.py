@@ -1,11 +1,13 @@
 """Seeded Hypothesis runs."""
 
+import os
+
 from hypothesis import HealthCheck, Phase, settings
 
 
-def quick(examples, **options):
+def quick(count, **options):
     return settings(
-        max_examples=examples,
+        max_examples=count,
         deadline=None,
         database=None,
         derandomize=True,
@@ -13,3 +15,8 @@ def quick(examples, **options):
         suppress_health_check=[HealthCheck.too_slow],
         **{"phases": [Phase.explicit, Phase.generate, Phase.shrink], **options},
     )
+
+
+def examples(few):
+    """How many examples a property gets: SAGACITY_EXAMPLES asks for a longer search."""
+    return int(os.environ.get("SAGACITY_EXAMPLES", few))

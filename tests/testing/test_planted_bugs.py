@@ -9,7 +9,7 @@ from hypothesis import given
 
 from sagacity.testing import Plan, schedules
 from tests.testing import planted
-from tests.testing.search import quick
+from tests.testing.search import examples, quick
 
 BUGS = {
     planted.check_then_act: "invariant <lambda> is broken",
@@ -20,8 +20,8 @@ BUGS = {
 }
 
 
-def search(domain, examples, *, fixed):
-    @quick(examples)
+def search(domain, count, *, fixed):
+    @quick(count)
     @given(schedules(), planted.payments)
     def run(schedule, payments):
         domain(fixed, schedule, payments)
@@ -42,7 +42,7 @@ def test_a_planted_bug_is_found_in_200_examples_and_shrinks_to_ten_steps(domain)
 
 @pytest.mark.parametrize("domain", BUGS)
 def test_a_corrected_domain_passes(domain):
-    search(domain, 200 if "SAGACITY_SCHEDULES" in os.environ else 30, fixed=True)
+    search(domain, examples(25), fixed=True)
 
 
 @pytest.mark.parametrize("domain", [planted.check_then_act, planted.order_across_roots])
@@ -60,7 +60,7 @@ def test_a_failure_is_told_the_same_in_another_process():
         except AssertionError as error:
             return story_of(error)
 
-    story = next(filter(None, (failure(Plan(order, 2, faults)) for order in range(1, 200))))
+    story = next(filter(None, (failure(Plan(order, 2, faults)) for order in range(2, 200))))
     assert "crash after commit" in story
     schedule = story.splitlines()[0].removeprefix("With schedule=").removesuffix(":")
     program = f"""

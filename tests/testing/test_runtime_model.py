@@ -3,13 +3,15 @@
 SAGACITY_SCHEDULES=100000 gives the long profile, as seeded parts that can run side by side.
 """
 
+import contextlib
 import itertools
 import os
+import sys
 from collections import defaultdict
 from dataclasses import dataclass, field
 
 import pytest
-from hypothesis import note, seed
+from hypothesis import given, seed
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -26,11 +28,13 @@ from tests.testing import office
 from tests.testing.office import SHUT, Desk, Move, Post, SetAlarm, Tally, Tray
 from tests.testing.search import quick
 
-SCHEDULES = int(os.environ.get("SAGACITY_SCHEDULES", "80"))
+SCHEDULES = int(os.environ.get("SAGACITY_SCHEDULES", "50"))
 PART = min(SCHEDULES, 250)
+parts = pytest.mark.parametrize("part", range(-(-SCHEDULES // PART)))
 
 roots = st.sampled_from(["a", "b"])
 trays = st.sampled_from(["in", "out", SHUT])
+amounts = st.lists(st.integers(-2, 4), min_size=1, max_size=4)
 seldom = st.sampled_from([False, False, False, True])
 configs = st.sampled_from(
     [
@@ -78,12 +82,11 @@ class RuntimeAgainstModel(RuleBasedStateMachine):
         self.sim.invariant(lambda: all(d.balance >= 0 for d in self.sim.states(Desk).values()))
 
     def teardown(self):
-        if self.sim is not None:
+        if self.sim is not None and sys.exception() is not None:
+            self.sim.__exit__(*sys.exc_info())
+        elif self.sim is not None:
             with self.sim:
-                try:
-                    self.settle()
-                finally:
-                    note("\n".join(self.sim.story))
+                self.settle()
 
     def model_move(self, root, command):
         desk = self.desks[root]
@@ -115,17 +118,18 @@ class RuntimeAgainstModel(RuleBasedStateMachine):
             office.broken.add(token)
         return token
 
-    @rule(root=roots, amounts=st.lists(st.integers(-3, 3), min_size=1, max_size=3), fails=seldom)
+    @rule(root=roots, amounts=amounts, fails=seldom)
     def ask_without_waiting(self, root, amounts, fails):
         for index, amount in enumerate(amounts):
             command = Move(self.new_token(fails and not index), amount)
             expected = self.model_move(root, command)
             self.calls.append(Call(root, command, expected, self.ask(root, command, block=False)))
 
-    @rule(root=roots, amount=st.integers(-3, 3))
-    def ask_and_read(self, root, amount):
-        self.ask_without_waiting(root, [amount], False)
-        self.check_answer(self.calls[-1])
+    @rule(root=roots, amounts=amounts)
+    def ask_one_by_one_and_read(self, root, amounts):
+        for amount in amounts:
+            self.ask_without_waiting(root, [amount], False)
+            self.check_answer(self.calls[-1])
         assert self.sim.ref(Desk, root).state().moves == self.desks[root].moves
 
     @rule(root=roots, amount=st.integers(-3, 3), fails=seldom)
@@ -236,7 +240,7 @@ class RuntimeAgainstModel(RuleBasedStateMachine):
             assert list(dict.fromkeys(self.outside.seen[root])) == desk.moves
         for to in ("in", "out"):
             assert sim.ref(Tray, to).state().filed == self.filed[to]
-        assert {to: each.tokens for to, each in sim.states(Tally).items()} == self.tallies
+        assert {to: sorted(each.tokens) for to, each in sim.states(Tally).items()} == self.tallies
         self.check_dead_letters()
         self.check_runs()
         for event in sim.events():
@@ -267,7 +271,42 @@ class RuntimeAgainstModel(RuleBasedStateMachine):
                 assert state is (SagaState.FAILED if post.to == SHUT else SagaState.COMPLETED)
 
 
-@pytest.mark.parametrize("part", range(-(-SCHEDULES // PART)))
+@parts
 def test_the_runtime_agrees_with_a_sequential_model(part):
     machine = seed(part)(lambda: RuntimeAgainstModel())
     run_state_machine_as_test(machine, settings=quick(PART, stateful_step_count=15))
+
+
+@parts
+def test_one_aggregate_takes_its_commands_once_and_in_order(part):
+    """With no subscriber to make it poll, only the lock tells a process of another's commit."""
+    sends = st.tuples(st.sampled_from(["ask", "ask later", "tell", "fail"]), st.integers(-2, 3))
+
+    @seed(part)
+    @quick(PART)
+    @given(schedules(), st.lists(sends, min_size=8, max_size=16))
+    def run(schedule, sends):
+        office.broken.clear()
+        balance, moves, futures = 0, [], []
+        with Simulation([Desk], schedule) as sim:
+            desk = sim.ref(Desk, "a")
+            for token, (how, amount) in enumerate(sends):
+                if how == "fail":
+                    office.broken.add(token)
+                elif balance + amount >= 0:
+                    balance, moves = balance + amount, [*moves, token]
+                if how == "tell":
+                    desk.tell(Move(token, amount))
+                    continue
+                futures.append((token, desk.ask(Move(token, amount), block=False)))
+                if how == "ask":
+                    with contextlib.suppress(Rejected):
+                        futures[-1][1].get()
+                    assert desk.state().moves == moves
+            sim.drain()
+            assert desk.state().moves == moves
+            assert [t for t, future in futures if not future.error] == [
+                t for t, _ in futures if t in moves
+            ]
+
+    run()

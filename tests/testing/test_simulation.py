@@ -25,12 +25,6 @@ from tests.testing.office import DAY, Desk, Move, Post, SetAlarm, Tray
 from tests.testing.search import quick
 
 
-@pytest.fixture(autouse=True)
-def mended():
-    yield
-    office.broken.clear()
-
-
 def simulate(plan=None, *more, outside=None, **options):
     services = [outside or office.Outside()]
     return Simulation([*office.COMPONENTS, *more], plan, services=services, **options)
@@ -247,7 +241,7 @@ def test_projectors_survive_a_crash_and_rebuild():
 
 def test_an_async_test_awaits_the_simulation():
     async def main():
-        async with simulate(Plan(order=1, processes=2)) as sim:
+        async with simulate(Plan(order=2, processes=2)) as sim:
             run = await sim.start(office.order, Post(1, "in"), block=False)
             office.broken.add(2)
             with pytest.raises(DeadLettered):
