@@ -1,6 +1,7 @@
 """The journal: how values become bytes, and where those are kept."""
 
 import os
+import re
 
 from sagacity.errors import StoreUnavailable
 from sagacity.extras import needs_extra
@@ -28,7 +29,9 @@ def open_store(location: str | os.PathLike[str], *, create: bool = True) -> Stor
             f"{text.partition('://')[0]}:// is not a kind of store; "
             'give a path, ":memory:" or a postgresql:// URL'
         )
+    # Taken for the name of a file, either of these would show its password in messages.
     if text.startswith(("postgresql:/", "postgres:/")):
-        # Taken for a file's name, its password would appear in messages.
         raise StoreUnavailable("give a postgresql:// URL as a str; a Path drops one of its slashes")
+    if re.match(r"\s*(host|hostaddr|port|dbname|user|password|service)\s*=", text):
+        raise StoreUnavailable("give a PostgreSQL store as a postgresql:// URL, not as name=value")
     return SqliteStore(os.path.expanduser(text), create=create)

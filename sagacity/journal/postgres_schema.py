@@ -83,7 +83,10 @@ def _exists(session: PostgresSession, target: Target) -> bool:
 def _create(session: PostgresSession, target: Target) -> None:
     name = zlib.crc32(target.schema.encode()) >> 1
     try:
-        session.begin(statement(f"SELECT pg_advisory_xact_lock({_LOCK_SPACE}, {name})"))
+        session.begin(
+            statement("SET LOCAL lock_timeout = '60s'"),
+            statement(f"SELECT pg_advisory_xact_lock({_LOCK_SPACE}, {name})"),
+        )
         if _exists(session, target):
             return
         # A role may own its schema and lack the right to create one, even IF NOT EXISTS.

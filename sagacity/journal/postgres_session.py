@@ -11,7 +11,7 @@ from typing import Any
 from sagacity.errors import StoreUnavailable
 from sagacity.journal.postgres_dialect import statement
 from sagacity.journal.postgres_url import Target
-from sagacity.journal.postgres_wire import Disconnected, Statement, Wire
+from sagacity.journal.postgres_wire import Statement, Wire
 from sagacity.journal.reads import ADDRESSES, EVENT_COLUMNS, EVENT_KINDS, QUEUES
 from sagacity.journal.records import Cursor, EventRow, Heads
 from sagacity.journal.sql import Values, marks
@@ -80,8 +80,8 @@ class PostgresSession(Session):
             sent = time.monotonic_ns() // 1000
             try:
                 results = self.wire.send([*opening, *queries])
-            except Disconnected:
-                if is_new:
+            except StoreUnavailable:
+                if is_new or self.wire.is_open:  # Otherwise it may have broken long ago, unused.
                     raise
             else:
                 clock, *answers = map(self.wire.rows, results[len(opening) - 1 :])

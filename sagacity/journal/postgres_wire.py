@@ -32,10 +32,6 @@ _ADVICE = {
 }
 
 
-class Disconnected(StoreUnavailable):
-    """The connection could not be made, or broke."""
-
-
 class LockTimeout(StoreUnavailable):
     """Another process kept a lock for longer than this one would wait."""
 
@@ -63,9 +59,8 @@ class Wire:
         except psycopg.Error as error:
             failure = str(error)
         if failure is not None:  # Raised here, it has no link to an error that holds the options.
-            raise self._error(Disconnected, failure)
+            raise self._error(failure)
         self.pg: PGconn = self._connection.pgconn
-        self.pg.notify_handler = None
         self.socket = self.pg.socket
         _open_wires.add(self)
         self.pg.enter_pipeline_mode()
@@ -106,7 +101,7 @@ class Wire:
 
     def _send(self, statements: Sequence[Statement]) -> list[PGresult]:
         if not self.is_open:
-            raise self._error(Disconnected, "the connection was lost")
+            raise self._error("the connection was lost")
         results: list[PGresult] = []
         try:
             preparing = self._queue(statements)
@@ -114,7 +109,7 @@ class Wire:
         except psycopg.Error as error:
             self._close()
             said = next((r for r in results if r.status == ExecStatus.FATAL_ERROR), None)
-            raise self._error(Disconnected, _explain(said) if said else str(error)) from None
+            raise self._error(_explain(said) if said else str(error)) from None
         except BaseException:
             self._close()  # Half of an exchange cannot be resumed.
             raise
@@ -176,13 +171,15 @@ class Wire:
     def _failure(self, result: PGresult) -> StoreUnavailable:
         state = _field(result, DiagnosticField.SQLSTATE)
         if state.startswith(_REFUSALS):
-            return self._error(WriteRefused, _explain(result))
+            return self._error(_explain(result), WriteRefused)
         if state == _LOCK_TIMEOUT:
-            return self._error(LockTimeout, _explain(result))
+            return self._error(_explain(result), LockTimeout)
         self._close()  # A new connection may find a new primary.
-        return self._error(StoreUnavailable, _explain(result))
+        return self._error(_explain(result))
 
-    def _error(self, kind: type[StoreUnavailable], text: str) -> StoreUnavailable:
+    def _error(
+        self, text: str, kind: type[StoreUnavailable] = StoreUnavailable
+    ) -> StoreUnavailable:
         return kind(f"store {self._location}: {' '.join(text.split())}")
 
     def close(self) -> None:
@@ -215,7 +212,7 @@ def _after_fork_in_child() -> None:
         if wire.is_open:
             with open(os.devnull, "rb") as nothing:
                 os.dup2(nothing.fileno(), wire.socket, inheritable=False)
-            wire._close()
+            wire.socket = -1  # Another thread may have been inside libpq, so it is left alone.
 
 
 if hasattr(os, "register_at_fork"):

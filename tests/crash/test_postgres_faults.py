@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from sagacity import SagaState, StoreUnavailable, step, workflow
+from sagacity import DeadLettered, Retry, SagaState, StoreUnavailable, step, workflow
 from sagacity.journal import open_store
 from tests.actors.logbook import PATIENCE, Write, eventually, logbook, running
 from tests.journal.rows import events, follow
@@ -41,6 +41,35 @@ def test_a_commit_whose_answer_is_lost_takes_effect_once(postgres_store, monkeyp
         receipt = runtime.ref(Log, "a").ask(Write("once"), timeout=PATIENCE)
         assert (len(lost), receipt.next_sequence) == (1, 1)
         assert runtime.ref(Log, "a").state().lines == ["once"]
+
+
+def fail_appends(url, condition, state):
+    with closing(open_store(url)) as store, store.transaction() as tx:
+        tx.session.run("CREATE SEQUENCE tries")
+        tx.session.run(
+            "CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN "
+            f"IF {condition} THEN RAISE SQLSTATE '{state}'; END IF; RETURN NEW; END $$"
+        )
+        tx.session.run(
+            "CREATE TRIGGER t BEFORE INSERT ON events FOR EACH ROW EXECUTE FUNCTION fail()"
+        )
+
+
+def test_a_batch_that_the_server_picks_as_a_deadlocks_victim_uses_no_attempt(postgres_store):
+    Log = logbook()
+    fail_appends(postgres_store, "nextval('tries') < 3", "40P01")
+    with running(postgres_store, Log, retry=Retry(attempts=1)) as runtime:
+        assert runtime.ref(Log, "a").ask(Write("x"), timeout=PATIENCE).next_sequence == 1
+
+
+def test_rows_that_the_server_refuses_fail_their_own_turn_and_no_other(postgres_store):
+    Log = logbook()
+    fail_appends(postgres_store, "NEW.key = 'bad'", "23514")
+    with running(postgres_store, Log) as runtime:
+        bad, good = (runtime.ref(Log, r).ask(Write("x"), block=False) for r in ("bad", "good"))
+        assert good.get(timeout=PATIENCE).next_sequence == 1
+        with pytest.raises(DeadLettered):
+            bad.get(timeout=PATIENCE)
 
 
 def test_callers_hear_of_a_long_outage_and_the_runtime_outlives_it(server):

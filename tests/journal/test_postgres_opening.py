@@ -1,6 +1,7 @@
 """URLs, schemas and the settings of a PostgreSQL store's connections."""
 
 import os
+import stat
 import traceback
 from contextlib import closing
 from pathlib import Path
@@ -32,6 +33,7 @@ def full_report(location):
         ("postgresql://ann:%hunter2@{}/shop", "percent-encoded"),
         ("postgresql://{}:hunter2/shop", "port"),
         ("postgresql://{}/shop?password=x&hunter2", "percent-encoded"),
+        ("host={} password=hunter2", "not as name=value"),
         ("postgresql+psycopg://ann:hunter2@{}/shop", "is not a kind of store"),
         ("postgresql://ann:hunter2@{}/shop?schema=a%22b", "schema takes"),
         ("postgresql://ann:hunter2@{}/shop?partitions=0", "partitions takes"),
@@ -117,8 +119,7 @@ def test_a_forked_child_cannot_use_or_harm_the_connections(postgres_store):
             if not (child := os.fork()):
                 status = 1
                 try:
-                    with pytest.raises(OSError, match="Bad file descriptor"):
-                        os.fstat(socket)
+                    assert not stat.S_ISSOCK(os.fstat(socket).st_mode)
                     with pytest.raises(UsageError, match="forked"):
                         append(store, "a", 0)
                     store.close()
