@@ -147,12 +147,12 @@ def test_a_slow_handler_keeps_its_lock_past_the_lease_and_holds_up_no_other_part
         assert [each.get(timeout=PATIENCE).next_sequence for each in (answer, behind)] == [1, 2]
 
 
-def test_a_commit_wakes_the_other_processes(pair):
-    one, other = pair
-    heard, sequences = threading.Event(), iter(range(10**6))
-    one.listen(lambda: None)
-    other.listen(heard.set)
-    eventually(lambda: append(one, "a", next(sequences)) and heard.is_set())
+def test_a_commit_wakes_the_other_processes(postgres_server):
+    url, heard, sequences = postgres_server.store(), threading.Event(), iter(range(10**6))
+    with closing(open_store(url)) as one, closing(open_store(url)) as other:
+        one.listen(lambda: None)
+        other.listen(heard.set)
+        eventually(lambda: append(one, "a", next(sequences)) and heard.is_set())
 
 
 def test_the_clock_is_the_databases_and_a_slow_answer_does_not_set_it_back(monkeypatch):
