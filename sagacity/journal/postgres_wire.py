@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import psycopg
 from psycopg.adapt import Transformer
-from psycopg.pq import DiagnosticField, ExecStatus, Format, TransactionStatus
+from psycopg.pq import ConnStatus, DiagnosticField, ExecStatus, Format, TransactionStatus
 from psycopg.pq.abc import PGconn, PGresult
 
 from sagacity.errors import StoreUnavailable, WriteRefused
@@ -24,6 +24,7 @@ Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _MOST_PREPARED = 256
 # The classes of SQLSTATE that blame rows: bad data, constraints, triggers and size limits.
 _REFUSALS = ("22", "23", "09", "27", "P0", "54")
+_LOST = "the connection was lost"
 _LOCK_TIMEOUT = "55P03"
 _ADVICE = {
     "25006": "it is read-only; connect to the primary",
@@ -101,15 +102,16 @@ class Wire:
 
     def _send(self, statements: Sequence[Statement]) -> list[PGresult]:
         if not self.is_open:
-            raise self._error("the connection was lost")
+            raise self._error(_LOST)
         results: list[PGresult] = []
         try:
             preparing = self._queue(statements)
             self._exchange(results)
         except psycopg.Error as error:
+            cause = _LOST if self.pg.status == ConnStatus.BAD else str(error)
             self._close()
             said = next((r for r in results if r.status == ExecStatus.FATAL_ERROR), None)
-            raise self._error(_explain(said) if said else str(error)) from None
+            raise self._error(_explain(said) if said else cause) from None
         except BaseException:
             self._close()  # Half of an exchange cannot be resumed.
             raise
@@ -155,7 +157,7 @@ class Wire:
             result = pg.get_result()
             if result is None:
                 if ended:  # One None ends a statement. A second means that no more will come.
-                    raise psycopg.OperationalError("the connection was lost")
+                    raise psycopg.OperationalError(_LOST)
             elif result.status == ExecStatus.PIPELINE_SYNC:
                 return
             else:
@@ -198,7 +200,7 @@ def _field(result: PGresult, field: DiagnosticField) -> str:
 
 def _explain(result: PGresult) -> str:
     advice = _ADVICE.get(_field(result, DiagnosticField.SQLSTATE))
-    return advice or _field(result, DiagnosticField.MESSAGE_PRIMARY) or "the connection was lost"
+    return advice or _field(result, DiagnosticField.MESSAGE_PRIMARY) or _LOST
 
 
 # A fork concerns the whole process, so its connections are listed in one place.

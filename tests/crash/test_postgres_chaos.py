@@ -55,7 +55,9 @@ def torment(server, clerks):
     chance.shuffle(faults)
     for fault in faults:
         victim = chance.choice(clerks)
-        victim.await_progress()
+        # A clerk that is still starting would wait for a paused one's lock on the services' file.
+        for clerk in clerks if fault == "pause" else [victim]:
+            clerk.await_progress()
         time.sleep(chance.random() / 20)  # Any moment of a batch, not just after its replies.
         if fault == "kill":
             victim.process.kill()
