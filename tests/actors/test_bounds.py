@@ -96,7 +96,8 @@ def test_a_sagas_commands_wait_in_the_store_when_the_mailbox_is_small(store):
         pass
     with running(store, Log) as runtime:
         answers([runtime.ref(Log, "a").ask(Write(str(n)), block=False) for n in range(60)])
-    with running(store, Log, Copy, copier(Log, Copy), mailbox_size=1, max_pending=1) as runtime:
+    settings = {"mailbox_size": 1, "max_pending": 1, "batch_size": 16}
+    with running(store, Log, Copy, copier(Log, Copy), **settings) as runtime:
         runtime.drain(PATIENCE)
         assert runtime.ref(Copy, "a").state().lines == [str(n) for n in range(60)]
 

@@ -54,13 +54,13 @@ def test_one_bad_turn_does_not_fail_its_batch(store):
 
 @pytest.mark.parametrize("after", [False, True], ids=["rolled back", "committed"])
 def test_a_commit_that_raises_takes_effect_once_and_gives_its_receipt(store, after):
-    Log = logbook()
+    Log = logbook(x=(handler := Fault(0)))
     with running(store, Log) as runtime:
         log = runtime.ref(Log, "a")
         log.ask(Write("before"))
-        break_commits(runtime, fault := outage(1), after=after)
+        break_commits(runtime, outage(1), after=after)
         receipt = log.ask(Write("x"))
-        assert fault.calls >= 1
+        assert handler.calls == (1 if after else 2)
         assert [(event.sequence, event.data.text) for event in receipt.events] == [(1, "x")]
         assert log.ask(Write("after")).next_sequence == 3
         assert log.state().lines == ["before", "x", "after"]
@@ -85,12 +85,24 @@ def test_tells_and_sagas_take_effect_once_when_every_other_commit_raises(store, 
         assert runtime.dead_letters.list() == []
 
 
+def test_a_command_that_is_put_back_stays_ahead_of_those_sent_meanwhile(store):
+    gate = Gate()
+    Log = logbook(gate=gate)
+    with running(store, Log) as runtime:
+        log = runtime.ref(Log, "a")
+        break_commits(runtime, outage(1))
+        with gate.holding(log):
+            later = log.ask(Write("later"), block=False)
+        later.get()
+        assert log.state().lines == ["gate", "later"]
+
+
 def test_an_outage_uses_up_no_attempts_and_is_logged_once(store, caplog):
-    Log = logbook(x=(flaky := Fault(4)))
+    Log = logbook(x=(flaky := Fault(5)))
     with running(store, Log, retry=Retry(attempts=2, delay=0)) as runtime:
         break_commits(runtime, outage(4))
         assert runtime.ref(Log, "a").ask(Write("x")).next_sequence == 1
-    assert flaky.calls == 5
+    assert flaky.calls == 6
     assert len([record for record in caplog.records if record.levelno >= logging.ERROR]) == 1
 
 

@@ -40,9 +40,10 @@ def test_others_go_on_while_one_aggregate_waits_to_retry(store):
     with running(store, Log, retry=Retry(delay=30), close_timeout=0.05) as runtime:
         stuck = runtime.ref(Log, "a").ask(Write("bad"), block=False)
         for text in "xyz":
+            runtime.ref(Log, "a").tell(Write(text))
             runtime.ref(Log, "b").ask(Write(text))
         assert (stuck.done, fault.calls) == (False, 1)
-        assert runtime.status().components["log"].backlog == 1
+        assert runtime.status().components["log"].backlog == 4
 
 
 def test_a_components_own_retry_overrides_the_runtimes():

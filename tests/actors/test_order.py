@@ -86,8 +86,8 @@ def test_a_refusal_rests_on_what_another_runtime_has_written(store):
         one.ref(Log, "a").ask(Write("cached"))
         other.ref(Log, "a").ask(Write("news"))
         assert one.ref(Log, "a").state().lines == ["cached", "news"]
-        with pytest.raises(SequenceMismatch, match="expected sequence 1, but it is 2"):
-            one.ref(Log, "a").ask(Write("stale"), expected_sequence=1)
+        with pytest.raises(SequenceMismatch, match="expected sequence 0, but it is 2"):
+            one.ref(Log, "a").ask(Write("stale"), expected_sequence=0)
 
 
 def test_of_callers_who_expect_the_same_sequence_one_wins(store):

@@ -16,7 +16,10 @@ from tests.actors.logbook import (
     Gate,
     Write,
     answers,
+    break_commits,
+    copier,
     logbook,
+    outage,
     run_script,
     running,
 )
@@ -165,3 +168,27 @@ def test_an_aggregate_whose_rows_are_always_refused_fails_alone(path, caplog):
             b.get(timeout=PATIENCE)
         assert [event.root for event in runtime.events()] == ["door", "a", "c"]
     assert len([record for record in caplog.records if record.levelname != "INFO"]) <= 4
+
+
+def test_a_saga_keeps_moving_past_a_rollback_while_the_host_holds_a_read_open(path):
+    Copy = logbook("copy")
+    with running(path, Log, Copy, copier(Log, Copy)) as runtime:
+        with closing(sqlite3.connect(path)) as host:
+            host.execute("BEGIN")
+            host.execute("SELECT count(*) FROM events").fetchone()
+            break_commits(runtime, outage(1))
+            runtime.ref(Log, "a").ask(Write("x"))
+            runtime.drain(PATIENCE)
+        assert runtime.ref(Copy, "a").state().lines == ["x"]
+
+
+def test_a_timeout_bounds_the_wait_for_another_writers_lock(path):
+    gate = Gate()
+    Log = logbook(gate=gate)
+    with running(path, Log) as holder, running(path, Log) as runtime:
+        log = runtime.ref(Log, "a")
+        with gate.holding(holder.ref(Log, "door")):
+            with pytest.raises(OutcomeUnknown) as raised:
+                log.ask(Write("x"), timeout=0.02)
+            assert log.state().lines == []
+        assert log.ask(Write("x"), command_id=raised.value.command_id).next_sequence == 1
