@@ -208,9 +208,11 @@ class World:
         dispatchers = [process.dispatcher for process in self.processes]
         if any(each.mailbox.depth or each.jobs.claims or each.watches.asks for each in dispatchers):
             return False
+        if self.tasks or self.callers.has_unadmitted():
+            return False
         head = session.heads().positions
         followers_idle = all(follower.is_idle(head) for follower in self.callers.followers)
-        return followers_idle and not self.tasks and dispatchers[0].agenda.is_idle(session)
+        return followers_idle and dispatchers[0].agenda.is_idle(session)
 
     def _next_time(self, session: Session) -> int:
         """When something next comes due. Polls, which would find nothing, are skipped."""

@@ -138,6 +138,14 @@ def test_without_a_schedule_the_clock_is_exact():
         assert sim.dead_letters.list()[0].last_failed - start == timedelta(seconds=60)
 
 
+def test_drain_waits_for_commands_that_wait_for_room():
+    with Simulation([Desk], config=Config(mailbox_size=1)) as sim:
+        for token in range(3):
+            sim.ref(Desk, "a").ask(Move(token, 1), block=False)
+        sim.drain()
+        assert sim.ref(Desk, "a").state().moves == [0, 1, 2]
+
+
 def test_a_year_passes_over_a_held_lane():
     with simulate() as sim:
         office.broken.add(1)
