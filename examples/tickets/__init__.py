@@ -1,0 +1,1 @@
+"""A ticket shop on FastAPI."""
