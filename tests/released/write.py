@@ -1,0 +1,149 @@
+"""Write this version's stores, with work of every kind left unfinished in them.
+
+    python -m tests.released.write
+
+It replaces the folder named after the version. Add a new one to `VERSIONS` in
+tests/test_released_stores.py, and leave it alone once that version is released.
+"""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from contextlib import closing
+from datetime import UTC, datetime
+from decimal import Decimal
+from importlib.metadata import version
+from pathlib import Path
+from unittest.mock import patch
+
+import apsw
+
+from sagacity import Config, Runtime
+from tests.postgres_server import PostgresServer, binaries
+from tests.released.lending import (
+    BROKEN,
+    COMPONENTS,
+    Catalogue,
+    Desk,
+    Lend,
+    Order,
+    Reader,
+    purchase,
+)
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+LONG_AGO = datetime(2020, 1, 1, tzinfo=UTC)
+
+
+class StuckDesk(Desk):
+    def __init__(self):
+        super().__init__()
+        self.is_stuck = threading.Event()
+
+    def call(self, name, key):
+        super().call(name, key)
+        if name == "deliver":
+            self.is_stuck.set()
+            threading.Event().wait()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.01)
+
+
+def count(store, rows):
+    with closing(apsw.Connection(str(store), flags=apsw.SQLITE_OPEN_READONLY)) as connection:
+        return connection.execute(f"SELECT count(*) FROM {rows}").get
+
+
+def lend(runtime, reader, book, fee):
+    return runtime.ref(Reader, reader).ask(Lend(book, Decimal(fee)), command_id=book)
+
+
+def leave_unfinished(store):
+    desk = StuckDesk()
+    BROKEN.update(["book Emma", "bill cy"])
+    config = Config(snapshot_every=3, close_timeout=0.5)
+    with Runtime(COMPONENTS, store=store, services={"desk": desk}, config=config) as runtime:
+        # A snapshot, and an event after it.
+        for fee, book in enumerate(["Beloved", "Candide", "Dracula", "Évelina"], start=1):
+            lend(runtime, "ann", book, f"{fee}.50")
+            runtime.drain(timeout=60)
+        # A dead letter, and an event that is held behind it.
+        lend(runtime, "ben", "Emma", "1.00")
+        lend(runtime, "ben", "Faust", "2.00")
+        runtime.drain(timeout=60)
+        # A command that waits for its retry.
+        in_half_an_hour = time.time_ns() // 1000 + 1800 * 10**6
+        last = lend(runtime, "cy", "Hamlet", "3.00")
+        wait_until(lambda: count(store, f"inbox WHERE key = 'cy' AND due > {in_half_an_hour}"))
+        # A run with one step done, one in doubt and one to come.
+        runtime.start(purchase, Order("Ivanhoe"), id="purchase-1")
+        assert desk.is_stuck.wait(60)
+        runtime.wait_for(Catalogue, last.position, timeout=60)
+        wait_until(lambda: count(store, "timers") == 3)
+    # An event that no subscriber has seen.
+    with Runtime(COMPONENTS, store=store, background=False) as runtime:
+        lend(runtime, "di", "Kim", "4.00")
+    assert count(store, "snapshots WHERE component = 'reader' AND next_sequence = 3") == 1
+    return desk.calls
+
+
+def without_the_root(
+    summary, frame, *, original=traceback.StackSummary.format_frame_summary, **how
+):
+    return original(summary, frame, **how).replace(f"{ROOT}/", "")
+
+
+def sagacity(*arguments):
+    subprocess.run([sys.executable, "-m", "sagacity", *map(str, arguments)], check=True)
+
+
+def dump(store):
+    """SQL that makes the store in whichever schema is first on the search path."""
+    with PostgresServer() as server:
+        sagacity("copy", store, server.store(schema="released"))
+        options = ["--schema=released", "--inserts", "--no-owner", "--encoding=UTF8"]
+        command = [binaries() / "pg_dump", *options, server.url]
+        sql = subprocess.check_output(command, encoding="utf-8")
+    preamble = r"^(--|\\|SET |SELECT pg_catalog.set_config|CREATE SCHEMA ).*\n|^\n"
+    return re.sub(preamble, "", sql, flags=re.MULTILINE).replace("released.", "")
+
+
+def main():
+    folder = HERE / version("sagacity")
+    # With the clock put back, every timer, retry and claim is due whenever the store is opened.
+    # PostgreSQL has a clock of its own, so its store is a copy of the one written here.
+    now = time.time_ns
+    shift = now() - int(LONG_AGO.timestamp()) * 10**9
+    with tempfile.TemporaryDirectory() as scratch:
+        store, new = Path(scratch, "store.db"), Path(scratch, "new")
+        new.mkdir()
+        with (
+            patch("time.time_ns", lambda: now() - shift),
+            patch.object(traceback.StackSummary, "format_frame_summary", without_the_root),
+        ):
+            calls = leave_unfinished(store)
+        sagacity("backup", new / "store.sqlite", "--store", store)
+        (new / "store.sql").write_text(dump(store), encoding="utf-8")
+        (new / "calls.json").write_text(json.dumps(calls, indent=2) + "\n")
+        for file in new.iterdir():
+            for path in map(str, [ROOT, scratch, sys.prefix, sys.base_prefix]):
+                content = file.read_bytes()
+                assert path.encode() not in content, f"{file.name} holds {path}"
+                assert path.encode().hex().encode() not in content, f"{file.name} holds {path}"
+        shutil.copytree(new, folder, dirs_exist_ok=True)
+
+
+if __name__ == "__main__":
+    main()
