@@ -15,15 +15,15 @@ TRACEBACK_CHARACTERS = 16_000
 def checked_id(value: object, what: str) -> str:
     """Return `value` if every store can use it as a key."""
     if not isinstance(value, str):
-        raise TypeError(f"{what} must be a str, not {type(value).__name__}; pass str(...) of it")
+        raise TypeError(f"{what} must be a str, not {type(value).__name__}")
     try:
         encoded = value.encode()
     except UnicodeEncodeError:
-        raise ValueError(f"{what} holds a lone surrogate, which is not text") from None
+        raise LimitExceeded(f"{what} holds a lone surrogate, which is not text") from None
     if len(encoded) > ID_BYTES:
         raise LimitExceeded(f"{what} is {len(encoded):,} bytes long; the limit is {ID_BYTES}")
     if not encoded or 0 in encoded:
-        raise ValueError(f"{what} must not be empty or hold a NUL character")
+        raise LimitExceeded(f"{what} must not be empty or hold a NUL character")
     return value if type(value) is str else encoded.decode()
 
 

@@ -1,12 +1,17 @@
 """The vocabulary: what handlers return, what callers get, and what passes between actors."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any, Final, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Final, Generic, NamedTuple, TypeVar
 
 from msgspec import Struct
 
+if TYPE_CHECKING:
+    from sagacity.sagas.workflow import Workflow
+
+Input = TypeVar("Input")
 C = TypeVar("C", covariant=True)
 
 Address = tuple[str, str]
@@ -51,6 +56,12 @@ class Start:
     input: object
     id: str | None = None
 
+    if TYPE_CHECKING:  # This ties the input to the workflow without making `Start` generic.
+
+        def __init__(
+            self, flow: "Workflow[Input]", input: Input, id: str | None = None
+        ) -> None: ...
+
 
 @dataclass(frozen=True, slots=True)
 class Schedule:
@@ -65,6 +76,8 @@ class Schedule:
     def __post_init__(self) -> None:
         if (self.after is None) == (self.at is None):
             raise TypeError("Schedule takes either after= or at=")
+        if isinstance(self.after, float) and math.isnan(self.after):
+            raise ValueError("Schedule(after=) takes a timedelta or seconds, not NaN")
 
 
 @dataclass(frozen=True, slots=True)

@@ -104,6 +104,10 @@ class Mailbox:
         place[1].set()
         return True
 
+    def is_empty(self) -> bool:
+        """Whether no message is queued, or waits for room."""
+        return not (self.depth or self._lobby)
+
     def addresses(self) -> list[Address]:
         with self._lock:
             return list(self._lanes)
