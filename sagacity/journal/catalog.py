@@ -36,7 +36,6 @@ class Catalog:
         for codec in self.by_class.values():
             if self.by_name.setdefault(codec.name, codec) is not codec:
                 raise DefinitionError(f"{owner} has two classes named {codec.name}; rename one")
-        self.current = self.by_name
         self._chains: dict[str, list[Upcaster]] = {}
         for first in upcasters:
             chain = self._chain(first, upcasters)

@@ -250,10 +250,12 @@ UPCASTER = renamed("Old", Stocked)
     [({}, [], 0, 3), ({"weight": 2}, [], 2, 6), ({"version": 2}, [], 2, 3), ({}, [UPCASTER], 2, 3)],
     ids=["nothing", "applies", "version", "upcasters"],
 )
-def test_a_snapshot_is_dropped_when_the_code_changes(store, options, others, replayed, expected):
+def test_a_snapshot_is_dropped_when_the_code_changes(
+    sqlite_store, options, others, replayed, expected
+):
     applied = []
-    write(store, counter(), Add(1), Add(2))
-    assert total(store, counter(applied=applied, **options), *others) == expected
+    write(sqlite_store, counter(), Add(1), Add(2))
+    assert total(sqlite_store, counter(applied=applied, **options), *others) == expected
     assert len(applied) == replayed
 
 

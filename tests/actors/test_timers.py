@@ -138,7 +138,7 @@ def test_a_timer_that_is_already_due_does_nothing_once_it_is_cancelled(store):
 
 @pytest.mark.timeout(600)
 def test_many_timers_survive_a_restart_hold_no_threads_and_fire_once(store):
-    count, lead = (100_000, 60) if IS_FULL else (500, 0.3)
+    count, lead = (100_000, 120) if IS_FULL else (500, 0.3)
     due = datetime.now(UTC) + timedelta(seconds=lead)
     roots = [f"c-{number}" for number in range(count)]
     with Runtime([Clock], store=store, background=False) as runtime:
@@ -154,10 +154,11 @@ def test_many_timers_survive_a_restart_hold_no_threads_and_fire_once(store):
             assert runtime.status().components["clock"].timers == count
             print(f"\n{count:,} pending timers: {threads} threads, {used:.3f} s of CPU in 10 s")
             time.sleep((due - datetime.now(UTC)).total_seconds())
-        # A second process competes for the same timers.
+        # A second runtime competes for the same timers.
         with Runtime([Clock], store=store) as other:
-            until(lambda: other.status().components["clock"].timers == 0)
+            until(lambda: datetime.now(UTC) > due + timedelta(seconds=0.05))
             other.drain(PATIENCE * 10)
+            until(lambda: other.status().components["clock"].timers == 0)
             assert threading.active_count() <= before + 10
         rung = list(runtime.events(type=Rang))
     assert Counter(event.root for event in rung) == Counter(roots)

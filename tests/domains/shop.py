@@ -26,8 +26,11 @@ class Shop:
     def check(self, id):
         """The order was charged once at most, and is completed, undone or a dead letter."""
         assert len(self.services["payments"].records(id)) <= 1
-        state = self.runtime.run(id).state
+        progress = self.runtime.run(id).progress()
+        state = progress.state
         if not any(letter.root == id for letter in self.runtime.dead_letters.list()):
-            expected = {SagaState.COMPLETED: (2, 1, 1, 1), SagaState.FAILED: (0, 0, 0, 0)}
-            assert self.effects(id) == expected[state], id
+            allowed = {SagaState.COMPLETED: [(2, 1, 1, 1)], SagaState.FAILED: [(0, 0, 0, 0)]}
+            if progress.error == "cancelled" and "ship" in progress.results:
+                allowed[SagaState.FAILED].append((0, 0, 0, 1))  # A mail cannot be taken back.
+            assert self.effects(id) in allowed[state], id
         return state

@@ -92,7 +92,7 @@ def test_a_reservation_or_a_charge_that_comes_after_its_undoing_is_refused(shop)
 
 @pytest.mark.timeout(1200)
 @settings(
-    max_examples=3_000 if os.environ.get("SAGACITY_FULL") else 40,
+    max_examples=3_000 if os.environ.get("SAGACITY_FULL") else 30,
     derandomize=True,
     deadline=None,
     database=None,

@@ -3,7 +3,11 @@
 import asyncio
 from datetime import timedelta
 
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
 from sagacity import Rejected, Retry, SagaState, step, workflow
+from sagacity.testing import Simulation, schedules
 from tests.sagas.scripted import ROME, Script, history, simulated, trip
 
 # The second job, which is the step b, ends within the wait for a late result, or after it.
@@ -77,6 +81,28 @@ def test_a_compensation_that_times_out_is_tried_again():
     with simulated(flow, script, ("slow_step", 2)) as sim:
         assert sim.start(flow, ROME).result().state is SagaState.FAILED
     assert [context.attempt for context in script.contexts["undo_a"]] == [2]
+
+
+@settings(max_examples=25, derandomize=True, deadline=None, database=None)
+@given(schedules(max_faults=24), st.sampled_from([None, Rejected("no"), OSError()]))
+def test_under_any_schedule_a_step_runs_at_most_once_and_is_undone_after_it(schedule, last_act):
+    flow, script = trip(), Script(c=[last_act])
+    with Simulation([flow], schedule, services=[script]) as sim:
+        run = sim.start(flow, ROME)
+        sim.drain()
+        while sim.dead_letters.replay():
+            sim.drain()
+        state = run.result().state
+        succeeded = {e.data.step for e in sim.events() if getattr(e.data, "result", None)}
+    if state is SagaState.COMPLETED:
+        assert script.calls == ["a", "b", "c"]
+        return
+    assert state is SagaState.FAILED
+    for name in {*script.calls} & {*("ab" if isinstance(last_act, Rejected) else "abc")}:
+        assert script.calls.count(name) == 1
+        # An attempt that outlasts the wait can be undone after it only if it reports a success.
+        since = script.calls.index(name) if name in succeeded else 0
+        assert f"undo_{name}" in script.calls[since:]
 
 
 def test_a_step_times_out_after_an_hour_and_no_sooner():

@@ -64,33 +64,35 @@ runtime.close(0.1)
 """
 
 
-def test_a_step_that_never_returns_does_not_hold_up_exit(store):
+def test_a_step_that_never_returns_does_not_hold_up_exit(sqlite_store):
     root = Path(__file__).parents[2]
-    subprocess.run([sys.executable, "-c", HUNG, store], cwd=root, check=True, timeout=PATIENCE)
+    subprocess.run(
+        [sys.executable, "-c", HUNG, sqlite_store], cwd=root, check=True, timeout=PATIENCE
+    )
 
 
 AGAIN = {"idempotent": True}
 
 
 @pytest.mark.parametrize("names", ["abxc", "abcx", "abx", "ab"])
-def test_a_waiting_run_follows_changes_to_the_steps_ahead_of_it(store, names):
-    interrupt(store, trip(b=AGAIN), "b")
+def test_a_waiting_run_follows_changes_to_the_steps_ahead_of_it(sqlite_store, names):
+    interrupt(sqlite_store, trip(b=AGAIN), "b")
     script = Script()
-    with opened(store, trip(names, b=AGAIN), script) as runtime:
+    with opened(sqlite_store, trip(names, b=AGAIN), script) as runtime:
         assert runtime.run("t").result(PATIENCE).state is SagaState.COMPLETED
     assert script.calls == list(names[1:])
 
 
 @pytest.mark.parametrize("names", ["axbc", "axc", "xbc", "bac", "a"])
-def test_a_run_that_no_longer_fits_is_a_dead_letter_until_its_code_is_back(store, names):
-    interrupt(store, trip(b=AGAIN), "b")
+def test_a_run_that_no_longer_fits_is_a_dead_letter_until_its_code_is_back(sqlite_store, names):
+    interrupt(sqlite_store, trip(b=AGAIN), "b")
     script = Script()
-    with opened(store, trip(names, b=AGAIN), script) as runtime:
+    with opened(sqlite_store, trip(names, b=AGAIN), script) as runtime:
         runtime.drain(PATIENCE)
         (letter,) = runtime.dead_letters.list(domain="trip")
         assert (letter.root, runtime.run("t").state) == ("t", SagaState.RUNNING)
         assert "the run has reached the step" in letter.error
-    with opened(store, trip(b=AGAIN), script) as runtime:
+    with opened(sqlite_store, trip(b=AGAIN), script) as runtime:
         runtime.dead_letters.replay()
         assert runtime.run("t").result(PATIENCE).state is SagaState.COMPLETED
     assert script.calls == ["b", "c"]

@@ -77,14 +77,14 @@ def watched(loops):
     return workflow("w", [step("open", open_account, undo), step("refuse", lambda _: refuse())])
 
 
-def test_under_async_with_the_hosts_loop_runs_async_steps_even_recovered_ones(store):
+def test_under_async_with_the_hosts_loop_runs_async_steps_even_recovered_ones(sqlite_store):
     loops = []
     flow = watched(loops)
-    with Runtime([Account, flow], store=store, background=False) as runtime:
+    with Runtime([Account, flow], store=sqlite_store, background=False) as runtime:
         runtime.start(flow, "ann", id="recovered")
 
     async def main():
-        async with Runtime([Account, flow], store=store) as runtime:
+        async with Runtime([Account, flow], store=sqlite_store) as runtime:
             for run in (runtime.run("recovered"), await runtime.start(flow, "bob", block=False)):
                 result = await run.result(PATIENCE, block=False)
                 assert (result.state, result.results) == (SagaState.FAILED, {"open": 1})
@@ -94,12 +94,12 @@ def test_under_async_with_the_hosts_loop_runs_async_steps_even_recovered_ones(st
     asyncio.run(main())
 
 
-def test_under_a_plain_with_the_runtimes_own_loop_runs_them(store):
+def test_under_a_plain_with_the_runtimes_own_loop_runs_them(sqlite_store):
     loops = []
     flow = watched(loops)
 
     async def main():
-        with Runtime([Account, flow], store=store) as runtime:
+        with Runtime([Account, flow], store=sqlite_store) as runtime:
             assert runtime.start(flow, "ann").result(PATIENCE).state is SagaState.FAILED
         assert len(loops) == 3
         assert set(loops) == {loops[0]} != {asyncio.get_running_loop()}
@@ -107,7 +107,7 @@ def test_under_a_plain_with_the_runtimes_own_loop_runs_them(store):
     asyncio.run(main())
 
 
-def test_an_async_step_that_hangs_is_cancelled_and_undone(store):
+def test_an_async_step_that_hangs_is_cancelled_and_undone(sqlite_store):
     cancelled, undone = threading.Event(), []
 
     async def hang(context):
@@ -117,15 +117,15 @@ def test_an_async_step_that_hangs_is_cancelled_and_undone(store):
             cancelled.set()
 
     flow = workflow("w", [step("hang", hang, lambda _, result: undone.append(result), timeout=0.3)])
-    with Runtime([flow], store=store, config=Config(late_result_wait=0.01)) as runtime:
+    with Runtime([flow], store=sqlite_store, config=Config(late_result_wait=0.01)) as runtime:
         assert runtime.start(flow, None).result(PATIENCE).state is SagaState.FAILED
         assert cancelled.wait(PATIENCE)
     assert undone == [None]
 
 
-def test_a_service_that_is_missing_is_named(store):
+def test_a_service_that_is_missing_is_named(sqlite_store):
     flow = workflow("w", [step("mail", lambda context: context.resolve("mailer"))])
-    with Runtime([flow], store=store, services={"payments": object()}) as runtime:
+    with Runtime([flow], store=sqlite_store, services={"payments": object()}) as runtime:
         error = runtime.start(flow, None).result(PATIENCE).error
     assert "'mailer'" in error
     assert "payments" in error

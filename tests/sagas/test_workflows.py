@@ -207,10 +207,10 @@ def test_runs_are_listed_by_state_also_without_their_code(store):
             runtime.run("ugly")
 
 
-def test_waiting_runs_hold_no_threads(store):
+def test_waiting_runs_hold_no_threads(sqlite_store):
     flow, gate = trip("a"), Gate()
     script = Script(a=[gate, gate])
-    with opened(store, flow, script, workers=2) as runtime:
+    with opened(sqlite_store, flow, script, workers=2) as runtime:
         before = threading.active_count()
         runs = [each.get() for each in [runtime.start(flow, ROME, block=False) for _ in range(60)]]
         gate.reached()
