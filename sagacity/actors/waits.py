@@ -12,12 +12,12 @@ from sagacity.actors.watches import NOT_YET
 from sagacity.journal.packing import pack
 from sagacity.journal.records import Changes, Cursor
 from sagacity.journal.writes import Session
-from sagacity.model import SIGNAL, Message
+from sagacity.model import NEVER, SIGNAL, Message
 
 
 def drain(host: Host, block: bool, timeout: float | None) -> Any:
     def check(dispatcher: Dispatcher, session: Session) -> Any:
-        if dispatcher.mailbox.depth or not dispatcher.agenda.is_idle(session):
+        if not (dispatcher.mailbox.is_empty() and dispatcher.agenda.is_idle(session)):
             return NOT_YET
         head = session.heads().positions
         return None if all(follower.is_idle(head) for follower in host.followers) else NOT_YET
@@ -41,11 +41,18 @@ def _has_passed(host: Host, session: Session, projector: Behavior, goal: Cursor)
 def wait_for(
     host: Host, projector: Behavior, position: int, block: bool, timeout: float | None
 ) -> Any:
+    if type(position) is not int or not 0 <= position < NEVER:
+        raise ValueError(
+            f"a position is a whole number from 0 up, as in Receipt.position, not {position!r}"
+        )
+
     def check(_: object, session: Session) -> Any:
         goal = [0] * host.store.partitions
         if position:
             rows = session.events({"e.position = ?": position}, "1", 1)
-            goal[rows[0].part if rows else 0] = position
+            if not rows:  # A receipt's position is committed, so waiting would not bring it.
+                raise ValueError(f"no event of this store has the position {position}")
+            goal[rows[0].part] = position
         return None if _has_passed(host, session, projector, goal) else NOT_YET
 
     return host.until(check, f"{projector.name} has not reached {position}", block, timeout)

@@ -129,6 +129,8 @@ def find_runs(
     host: Host, *, id: str | None, state: SagaState | None, workflow: str | None, limit: int | None
 ) -> list[Run]:
     host.check()
+    if state is not None and state not in list(SagaState):
+        raise ValueError(f"{state!r} is not a SagaState; there are {', '.join(SagaState)}")
     conditions: dict[str, object] = {
         "key = ?": id,
         "status = ?": state and SagaState(state).value,

@@ -61,6 +61,6 @@ demo()
 def test_without_the_poker_extra_it_says_what_to_install_and_leaves_no_file(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     result = subprocess.run([sys.executable, "-c", WITHOUT_POKER], capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    assert (result.returncode, result.stderr) == (0, "")
     assert_tells(result.stdout, "[poker]")
     assert list(tmp_path.iterdir()) == []

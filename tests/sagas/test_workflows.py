@@ -205,6 +205,8 @@ def test_runs_are_listed_by_state_also_without_their_code(store):
         assert runtime.status().runs == {"trip": {"completed": 1, "failed": 1}}
         with pytest.raises(LookupError, match="no run 'ugly'"):
             runtime.run("ugly")
+        with pytest.raises(ValueError, match="there are pending, running"):
+            runtime.runs(state="RUNNING")
 
 
 def test_waiting_runs_hold_no_threads(sqlite_store):

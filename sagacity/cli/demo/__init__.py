@@ -1,5 +1,6 @@
 """`sagacity demo`: short stories on a real store, told with what the runtime returned."""
 
+import logging
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -26,13 +27,23 @@ def demo(
     narrator = Narrator(Console(highlight=False, soft_wrap=True))
     with TemporaryDirectory(prefix="sagacity-demo-") as folder:
         location = str(Path(folder, "demo.db")) if store is None else store
-        _bank_and_checkout(narrator, location)
+        log = logging.getLogger("sagacity")
+        log.addFilter(_is_untold)
+        try:
+            _bank_and_checkout(narrator, location)
+        finally:
+            log.removeFilter(_is_untold)
         narrator.chapter("A hand of poker")
         narrator.scene("Players, table and hand are aggregates, joined by sagas.")
         try:
             show_hand(narrator.console, location)
         except MissingExtra as missing:
             narrator.say(f"skipped: {missing}", "yellow")
+
+
+def _is_untold(record: logging.LogRecord) -> bool:
+    """The stories show their dead letters, whose logged stacks would look like a crash."""
+    return getattr(record, "event", None) != "dead_lettered"
 
 
 def _bank_and_checkout(narrator: Narrator, store: str) -> None:
