@@ -8,13 +8,15 @@ import random
 import sys
 import threading
 from collections import deque
+from contextlib import suppress
 from decimal import Decimal
 from itertools import count
 from pathlib import Path
 
-from sagacity import Config, Rejected, Retry, Runtime
+from sagacity import Config, Rejected, Retry, Runtime, StoreUnavailable
 from sagacity.domains import bank, checkout
 from sagacity.domains.bank import Account, SendMoney
+from tests.actors.logbook import eventually
 
 ACCOUNTS = [f"account-{number}" for number in range(12)]
 PRODUCTS = [f"product-{number}" for number in range(5)]
@@ -31,6 +33,11 @@ def open_runtime(store, folder):
         retry=Retry(attempts=100, delay=0.01, max_delay=0.5),
         config=Config(claim_time=CLAIM_TIME, max_crashes=100, outage_wait=600, snapshot_every=20),
     )
+
+
+def open_if_the_server_is_up(store, folder):
+    with suppress(StoreUnavailable):
+        return open_runtime(store, folder)
 
 
 def task(id):
@@ -62,7 +69,8 @@ def main(store, folder, name):
     stop = threading.Event()
     threading.Thread(target=lambda: (sys.stdin.read(), stop.set()), daemon=True).start()
     path, flying = Path(folder) / name, deque()
-    with open_runtime(store, folder) as runtime, path.open("ab") as notes:
+    runtime = eventually(lambda: open_if_the_server_is_up(store, folder))
+    with runtime, path.open("ab") as notes:
 
         def note():
             id, answer = flying.popleft()
