@@ -1,0 +1,156 @@
+"""The ticket shop as it is deployed: four gunicorn workers on one store."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from itertools import permutations
+from pathlib import Path
+
+import httpx
+import pytest
+
+from examples.tickets.checkout import COMPONENTS
+from examples.tickets.shows import PRICE
+from sagacity import Runtime, SagaState
+
+SECRET = "known to the gateway"
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.02)
+
+
+@pytest.fixture
+def url(store, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        options = "--workers 4 --worker-class uvicorn_worker.UvicornWorker --preload"
+        options += f" --keep-alive 120 --no-control-socket --bind fd://{listener.fileno()}"
+        settings = {"SAGACITY_STORE": store, "OUTBOX": str(tmp_path), "WEBHOOK_SECRET": SECRET}
+        server = subprocess.Popen(
+            [
+                sys.executable,
+                "-m",
+                "gunicorn",
+                *options.split(),
+                "tests.examples.labelled_shop:app",
+            ],
+            cwd=Path(__file__).parents[2],
+            env=os.environ | settings,
+            pass_fds=[listener.fileno()],
+            start_new_session=True,
+        )
+    try:
+        yield address
+        server.terminate()
+        assert server.wait(60) == 0
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
+@pytest.fixture
+def workers(url):
+    """A client for each worker. Its connection is kept alive, so it stays with that worker."""
+    found = {}
+    limits = httpx.Limits(keepalive_expiry=None)
+
+    def connect():
+        # With no TLS to verify, loading the certificates would only cost time.
+        client = httpx.Client(
+            base_url=url, limits=limits, timeout=60, trust_env=False, verify=False
+        )
+        worker = client.get("/shows/none/free-seats").raise_for_status().headers["worker"]
+        if found.setdefault(worker, client) is client:
+            clients.callback(client.close)
+        else:
+            client.close()
+
+    def all_are_found():
+        # One idle worker may take every connection, unless they come together.
+        for attempt in [pool.submit(connect) for _ in range(8)]:
+            attempt.result()
+        return len(found) == 4
+
+    with ExitStack() as clients, ThreadPoolExecutor(8) as pool:
+        eventually(all_are_found)
+        yield list(found.values())
+        for worker, client in found.items():
+            assert client.get("/shows/none/free-seats").headers["worker"] == worker
+
+
+def hold(worker, order, seat, show="gala", **options):
+    booking = {"order": order, "customer": f"c-{order}", "show": show, "seat": seat}
+    return worker.post("/holds", json={"booking": booking, **options})
+
+
+def pay(worker, order, payment, cents=PRICE, secret=SECRET):
+    notice = {"payment": payment, "order": order, "cents": cents}
+    return worker.post("/webhooks/payment", json=notice, headers={"x-secret": secret}).status_code
+
+
+def free_seats(worker, after, show="gala"):
+    return (
+        worker.get(f"/shows/{show}/free-seats", params={"after": after}).raise_for_status().json()
+    )
+
+
+def at_once(request, workers):
+    with ThreadPoolExecutor(len(workers)) as pool:
+        return list(pool.map(request, workers, range(len(workers))))
+
+
+def test_four_workers_sell_each_seat_once_and_refund_the_rest(workers, store, tmp_path):
+    a, b, c, d = workers
+
+    # Every worker shows at once what any other has written.
+    for seat, (writer, reader) in enumerate(permutations(workers, 2), start=1):
+        position = hold(writer, f"look-{seat}", seat, "matinee").json()["position"]
+        assert free_seats(reader, position, "matinee") == list(range(seat + 1, 41))
+
+    # Four customers want one seat.
+    answers = at_once(lambda worker, n: hold(worker, f"race-{n}", 1).status_code, workers)
+    assert sorted(answers) == [200, 409, 409, 409]
+
+    # The webhook comes to every worker, and so does a resent hold.
+    assert len(set(at_once(lambda worker, _: hold(worker, "twice", 2).text, workers))) == 1
+    assert at_once(lambda worker, _: pay(worker, "twice", "p-twice"), workers) == [204] * 4
+
+    # It comes early.
+    assert pay(a, "early", "p-early") == 204
+    assert hold(b, "early", 3).status_code == 200
+
+    # It does not come, so the seat is free again. When it comes after all, the sale fails.
+    position = hold(c, "late", 4, seconds=0.1).json()["position"]
+    eventually(lambda: 4 in free_seats(d, position))
+    assert hold(a, "next", 4).status_code == 200
+    assert pay(b, "late", "p-late") == pay(c, "next", "p-next") == 204
+
+    # It is for too little, or is not from the gateway. Or the request makes no sense.
+    position = hold(d, "short", 5).json()["position"]
+    assert pay(a, "short", "p-short", cents=1) == 204
+    assert pay(b, "short", "p-forged", secret="a guess") == 403
+    assert hold(c, "twice", 6).status_code == hold(c, "x" * 600, 6).status_code == 409
+    assert hold(d, "", 6).status_code == hold(d, "nul\0", 6).status_code == 409
+
+    with Runtime(COMPONENTS, store=store, background=False) as observer:
+        eventually(lambda: len(list(observer.runs(state=SagaState.COMPLETED))) == 5)
+        assert len(list(observer.runs())) == 5
+        assert not observer.dead_letters.list()
+    assert sorted(file.read_text() for file in tmp_path.glob("mail/*")) == [
+        "To c-early. Your ticket for gala: seat 3\n",
+        "To c-next. Your ticket for gala: seat 4\n",
+        "To c-twice. Your ticket for gala: seat 2\n",
+    ]
+    refunds = sorted(file.read_text() for file in tmp_path.glob("refunds/*"))
+    assert refunds == ["Refunded p-late\n", "Refunded p-short\n"]
+    assert [free_seats(worker, position) for worker in workers] == [list(range(6, 41))] * 4

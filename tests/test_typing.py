@@ -1,0 +1,60 @@
+"""What strict mypy tells a user about their own program."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+# Each line with a comment is a mistake, and the comment is part of what mypy says about it.
+PROGRAM = """
+from examples.tickets.checkout import refund, ticket
+from examples.tickets.shows import Booking, Held, Show
+from sagacity import Runtime, Start, StepContext, applies
+from sagacity.testing import Simulation
+
+class Matinee(Show, domain="matinee"):
+    @applies
+    def began(self, event: Held) -> None:
+        self.held.clear()
+        self.hled.clear()  # "Matinee" has no attribute "hled"
+
+def greet(ctx: StepContext[Booking]) -> None:
+    print(ctx.input.seat)
+    print(ctx.input.sete)  # "Booking" has no attribute "sete"
+
+async def read(runtime: Runtime, sim: Simulation) -> None:
+    show = runtime.ref(Show, "gala")
+    print(show.state().sold, (await show.state(block=False)).sold)
+    print(show.state().slod)  # "Show" has no attribute "slod"
+    print((await show.state(block=False)).slod)  # "Show" has no attribute "slod"
+    print(sim.ref(Show, "gala").state().slod)  # "Show" has no attribute "slod"
+
+async def begin(runtime: Runtime, booking: Booking) -> None:
+    runtime.start(ticket, booking)
+    runtime.start(ticket, "gala")  # "start"
+    await runtime.start(refund, "p-1", block=False)
+    await runtime.start(refund, 1, block=False)  # "start"
+    Start(ticket, booking)
+    Start(refund, booking)  # "Start"
+"""
+
+
+def test_strict_mypy_passes_the_shop_and_finds_misspelt_state_and_wrong_inputs(tmp_path):
+    program = tmp_path / "program.py"
+    program.write_text(PROGRAM)
+    # Run from the root, it has the project's settings and so can use the project's cache.
+    command = [sys.executable, "-m", "mypy", "--strict", "examples/tickets", program]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    report = result.stdout + result.stderr
+
+    errors = re.findall(r"^(.+?):(\d+): error: (.*)$", report, re.MULTILINE)
+    found = {(Path(file).name, int(line)): message for file, line, message in errors}
+    expected = {
+        (program.name, number): line.partition("  # ")[2]
+        for number, line in enumerate(PROGRAM.splitlines(), start=1)
+        if "  # " in line
+    }
+    assert found.keys() == expected.keys(), report
+    assert all(words in found[place] for place, words in expected.items()), report
