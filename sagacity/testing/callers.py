@@ -72,11 +72,6 @@ class Callers(SimulatedHost):
                 behavior.instance.__dict__ = vars(behavior.new_instance())
                 follower.rebuild()
 
-    def has_unadmitted(self) -> bool:
-        """Whether any message has yet to get into a full mailbox."""
-        sent = (entry for _, waiting in self._unanswered.values() for _, entry in waiting.values())
-        return any(entry.reply.withdraw for entry in sent)
-
     def start(self, claim: Claim) -> NoReturn:
         raise NotImplementedError("jobs run in a process")
 

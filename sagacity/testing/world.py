@@ -206,9 +206,9 @@ class World:
     def is_idle(self, session: Session) -> bool:
         """Whether all that is left waits for a timer or for an operator."""
         dispatchers = [process.dispatcher for process in self.processes]
-        if any(each.mailbox.depth or each.jobs.claims or each.watches.asks for each in dispatchers):
+        if any(each.jobs.claims or each.watches.asks for each in dispatchers):
             return False
-        if self.tasks or self.callers.has_unadmitted():
+        if self.tasks or not all(each.mailbox.is_empty() for each in dispatchers):
             return False
         head = session.heads().positions
         followers_idle = all(follower.is_idle(head) for follower in self.callers.followers)
