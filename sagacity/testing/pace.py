@@ -25,7 +25,7 @@ class PlannedPace(Pace):
         if self._choices.is_lazy:
             return [_laziest(lanes)]
         lanes.sort(key=lambda lane: self._choices.pick(64, lane.address))
-        return [[lane for lane in lanes if not self._is_held(lane)] or lanes[:1]]
+        return [[lane for lane in lanes if not self._is_held(lane)] or lanes]
 
     def _is_held(self, lane: Lane) -> bool:
         # A race needs one lane to lag through many turns of others, which even odds seldom give.
