@@ -2,12 +2,14 @@
 
 import contextvars
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from sagacity import (
     DeadLettered,
     OutcomeUnknown,
+    Overloaded,
     Retry,
     Runtime,
     StoreUnavailable,
@@ -157,6 +159,32 @@ def test_closing_finishes_queued_commands_refuses_new_ones_and_ends_its_threads(
             call()
     runtime.close()
     eventually(lambda: set(threading.enumerate()) <= before)
+
+
+def test_callers_who_race_with_close_all_get_a_true_answer(store):
+    Log, acknowledged, refused = logbook(), [], []
+
+    def send(log, sender):
+        for number in range(10**9):
+            text = f"{sender} {number}"
+            try:
+                (log.ask if sender % 2 else log.tell)(Write(text))
+            except (UsageError, Overloaded):
+                return refused.append(text)
+            except OutcomeUnknown:
+                return None
+            acknowledged.append(text)
+
+    with ThreadPoolExecutor(6) as pool, running(store, Log, mailbox_size=3) as runtime:
+        senders = [pool.submit(send, runtime.ref(Log, "a"), sender) for sender in range(6)]
+        eventually(lambda: len(acknowledged) > 20)
+    assert [sender.exception() for sender in senders] == [None] * 6
+    with running(store, Log) as runtime:
+        runtime.drain(PATIENCE)
+        lines = runtime.ref(Log, "a").state().lines
+    assert len(set(lines)) == len(lines)
+    assert set(acknowledged) <= set(lines)
+    assert set(refused).isdisjoint(lines)
 
 
 def test_closing_leaves_a_retry_stored_for_the_next_open(store):
