@@ -95,6 +95,18 @@ def in_threads(call: Callable[[int], object], threads: int) -> Load:
     return load
 
 
+def on_main_thread(call: Callable[[int], object]) -> Load:
+    def load(picks: Sequence[int]) -> Measured:
+        latencies = []
+        for pick in picks:
+            sent = time.perf_counter()
+            call(pick)
+            latencies.append(time.perf_counter() - sent)
+        return Measured(len(picks), sum(latencies), latencies)
+
+    return load
+
+
 def in_flight(
     send: Callable[[int], Any], window: int = 1000, finish: Callable[[], object] = lambda: None
 ) -> Load:

@@ -113,6 +113,11 @@ def deposits_in_threads(task: Task, threads: int) -> Measured:
         return warmed(task, measure.in_threads(lambda n: refs[n].ask(Deposit(ONE)), threads))
 
 
+def deposits_on_main_thread(task: Task) -> Measured:
+    with bank(task) as refs:
+        return warmed(task, measure.on_main_thread(lambda n: refs[n].ask(Deposit(ONE))))
+
+
 def deposits_in_tasks(task: Task, tasks: int) -> Measured:
     with bank(task) as refs:
         return warmed(

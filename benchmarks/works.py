@@ -59,7 +59,10 @@ WORKS = [
         "caller",
         "One blocking caller",
         10_000,
-        [we("deposits_in_threads", threads=1)],
+        [
+            we("deposits_in_threads", "Sagacity, one worker thread", threads=1),
+            we("deposits_on_main_thread", "Sagacity, the main thread"),
+        ],
         [they("deposits")],
     ),
     Work(

@@ -49,9 +49,9 @@ class Host(Waiter, ABC):
     def offload(self, task: Callable[[], None]) -> None:
         """Run a task off the caller's thread, and have the dispatcher step afterwards."""
 
-    @abstractmethod
     def is_interrupt(self, error: BaseException) -> bool:
-        """Whether an exception is aimed at the host program, and is no failure of a handler."""
+        """Whether an exception is the host's own, such as a simulated crash, and not a failure."""
+        return False
 
     @abstractmethod
     def is_open(self) -> bool: ...

@@ -27,6 +27,12 @@ from sagacity.model import SECOND, Address
 from sagacity.observability.telemetry import Telemetry
 
 
+def _can_lend_thread() -> bool:
+    """An event loop must stay free, and on the main thread a signal can raise at any line."""
+    is_main = threading.current_thread() is threading.main_thread()
+    return not is_main and asyncio._get_running_loop() is None
+
+
 class ThreadHost(Host):
     def __init__(
         self, store: Store, registry: Registry, telemetry: Telemetry, *, background: bool
@@ -128,7 +134,7 @@ class ThreadHost(Host):
         dispatcher = self.dispatcher
         if admission := dispatcher.mailbox.put(entry):
             self._wait_for_room(entry, admission)
-        elif may_run and asyncio._get_running_loop() is None and self._stepping.acquire(False):
+        elif may_run and _can_lend_thread() and self._stepping.acquire(False):
             # Handing a lone command to another thread costs more than running it.
             try:
                 self._stepper = threading.get_ident()
@@ -174,10 +180,6 @@ class ThreadHost(Host):
             self._hear()
 
         self._readers.submit(run)
-
-    def is_interrupt(self, error: BaseException) -> bool:
-        on_main = threading.current_thread() is threading.main_thread()
-        return on_main and isinstance(error, KeyboardInterrupt)
 
     def close(self, timeout: float | None) -> None:
         """Let running jobs and queued commands finish, but be gone by the deadline."""

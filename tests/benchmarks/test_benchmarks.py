@@ -39,7 +39,7 @@ def test_a_side_does_its_work_and_ends_in_the_right_state(work, side, tmp_path, 
 
 
 def test_a_comparison_writes_json_and_a_chart(tmp_path):
-    printed = run("benchmarks", "--tiny", "--repeats=1", "--only=caller", "--out", tmp_path)
+    printed = run("benchmarks", "--tiny", "--repeats=1", "--only=replay", "--out", tmp_path)
 
     ours, peer = json.loads((tmp_path / "results.json").read_text())["rows"]
     assert ours["ratio"] == pytest.approx(ours["rate"] / peer["rate"])
