@@ -20,7 +20,7 @@ from tests.sagas.scripted import *
 def freeze(context: StepContext[Trip]) -> str:
     # Between two batches: frozen inside one, it would hold SQLite's only lock as well.
     with runtime._host._stepping:
-        os.kill(os.getpid(), signal.SIGSTOP)
+        signal.raise_signal(signal.SIGSTOP)
     return "from the frozen process"
 
 flow = workflow("trip", [step("a", freeze, idempotent=True), *trip("b").steps])

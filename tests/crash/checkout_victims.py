@@ -63,7 +63,7 @@ def victim(store, records, own_id, fatal, passed):
         if id == own_id and fatal is None:
             passed.put(point)
         elif id == own_id and point == fatal:
-            os.kill(os.getpid(), signal.SIGKILL)
+            signal.raise_signal(signal.SIGKILL)
 
     def write(transaction, changes, write=Transaction.write):
         for event in changes.events:

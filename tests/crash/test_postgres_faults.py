@@ -113,7 +113,7 @@ def frozen(source, *arguments):
     prelude = (
         "import os, signal, sys\nfrom sagacity import *\nfrom tests.actors.logbook import *\n"
         "from sagacity.journal import open_store\nfrom tests.journal.rows import *\n"
-        "def freeze(): os.kill(os.getpid(), signal.SIGSTOP)\n"
+        "def freeze(): signal.raise_signal(signal.SIGSTOP)\n"
     )
     command = [sys.executable, "-c", prelude + textwrap.dedent(source), *arguments]
     root = Path(__file__).parents[2]
