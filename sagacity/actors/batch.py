@@ -7,6 +7,7 @@ from sagacity.actors.answers import Receipt
 from sagacity.actors.intake import Intake
 from sagacity.actors.jobs import Shift
 from sagacity.actors.lanes import Entry, Lane
+from sagacity.actors.ledger import Ledger
 from sagacity.actors.mailbox import Lanes
 from sagacity.actors.turns import Turns
 from sagacity.journal.records import Changes
@@ -35,30 +36,47 @@ class Batch:
         self._unvisited: Lanes = {}
 
     def run(self, tx: Transaction) -> None:
-        """Run rounds, each taking up what the one before it sent, until a caller is waiting."""
+        """Run rounds, each taking up what the one before it caused."""
         dispatcher, wiring = self._dispatcher, self._wiring
         self.started = time.perf_counter()
         parts = None if len(tx.parts) == wiring.store.partitions else tx.parts
         self.requests = dispatcher.mailbox.take(parts, wiring.config.batch_size)
         intake = Intake(wiring, self.requests)
-        if dispatcher.agenda.due <= tx.now or dispatcher.jobs.claims:
-            self.shift = dispatcher.jobs.shift(tx.parts, tx.now, hiring=dispatcher.is_working)
+        self.shift = dispatcher.jobs.shift(tx.parts, tx.now, hiring=dispatcher.is_working)
         for address in (*self.shift.attended, *dispatcher.own_lanes(tx.parts)):
             if wiring.store.partition(*address) in tx.parts:
                 intake.lane(address)
-        while self._round(tx, intake):
-            if self.requests or dispatcher.probation.batches_left or dispatcher.probation.marked:
-                break
-            if not wiring.pace.allows_round(len(self._rounds)):
-                break
+        ledger = self._round(tx, intake, gather=True)
+        while self._goes_on(ledger):
             intake = Intake(wiring, {})
+            for message in ledger.carried:
+                intake.add_arrival(message)
+            # A caller's events commit before any subscriber sees them: if one of them kills the
+            # process, it must be in the store to be found out.
+            ledger = self._round(tx, intake, gather=not self.requests)
+        if ledger.carried:
+            changes = Changes()
+            for message in ledger.carried:
+                changes.queue(
+                    wiring.store.partition(message.component, message.key), message, tx.now
+                )
+            tx.write(changes)
+            dispatcher.agenda.due = 0
 
-    def _round(self, tx: Transaction, intake: Intake) -> bool:
-        """Load, decide, write. Return whether any turn ran."""
+    def _goes_on(self, ledger: Ledger) -> bool:
+        probation = self._dispatcher.probation
+        if not (ledger.carried if self.requests else ledger.reports or ledger.changes.consumed):
+            return False
+        if probation.batches_left or probation.marked:
+            return False
+        return self._wiring.pace.allows_round(len(self._rounds))
+
+    def _round(self, tx: Transaction, intake: Intake, *, gather: bool) -> Ledger:
+        """Load, decide, write."""
         dispatcher = self._dispatcher
         turns, pace = Turns(dispatcher, tx), self._wiring.pace
         changes = turns.ledger.changes
-        if dispatcher.is_working and dispatcher.agenda.due <= tx.now:
+        if gather and dispatcher.is_working and dispatcher.agenda.due <= tx.now:
             dispatcher.agenda.gather(tx, intake, changes, can_work=self.shift.free > 0)
         intake.load_stored(tx)
         turns.set_timers = intake.load_outcomes(tx)
@@ -86,7 +104,7 @@ class Batch:
         if turns.unsaved:
             dispatcher.directory.snapshot(tx, dict.fromkeys(turns.unsaved))
         dispatcher.agenda.note(changes, tx.now)
-        return bool(turns.ledger.reports or changes.consumed)
+        return turns.ledger
 
     def _settle(self, lane: Lane, changes: Changes, now: int) -> None:
         """Store what did not run, except asks that only ran out of time: those are put back."""

@@ -82,6 +82,8 @@ class Jobs:
         return min(workers - sum(not claim.lost for claim in running), 2 * workers - len(running))
 
     def shift(self, parts: Collection[int], now: int, *, hiring: bool) -> Shift:
+        if not self.claims:
+            return Shift(free=self._wiring.config.workers if hiring else 0)
         shift = Shift(free=self.free() if hiring else 0)
         for claim in self.needing(now):
             if claim.part in parts:
@@ -90,7 +92,7 @@ class Jobs:
 
     def work(self, turns: Turns, lane: Lane, shift: Shift) -> None:
         """Settle the lane's claim, or make one."""
-        head = lane.entries[0] if lane.loaded else None
+        head = next(iter(lane.runnable()), None)
         owner = head.row.owner if head and head.row else None
         late = []
         for claim in shift.attended.pop(lane.address, ()):
@@ -138,7 +140,7 @@ class Jobs:
         if head.row and head.row.discarded:
             turns.ledger.accept(lane, head, lane.behavior.discarded(turn))
             return
-        entries = lane.entries[: lane.loaded]
+        entries = lane.runnable()[: lane.behavior.job_size]
         if is_lost:
             if (effects := lane.behavior.lost(turn)) is not None:
                 turns.ledger.accept(lane, head, effects)

@@ -1,5 +1,9 @@
 """Writing down what came of each turn of a round: effects, a refusal or a failure."""
 
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
 from sagacity import limits, supervisor
 from sagacity.actors import dead_letters
 from sagacity.actors.lanes import Entry, Lane
@@ -25,7 +29,10 @@ _ROW_BYTES = 128
 class Ledger:
     """Nothing in it is visible until the batch commits."""
 
-    def __init__(self, wiring: Wiring, now: int) -> None:
+    def __init__(self, wiring: Wiring, now: int, at_hand: Collection[int]) -> None:
+        self._at_hand = at_hand
+        self.carried: list[Message] = []
+        """Messages for the partitions `at_hand`, which a further round can run unstored."""
         self._wiring = wiring
         self.now = now
         self.changes = Changes()
@@ -89,7 +96,12 @@ class Ledger:
     def send(self, effects: Effects) -> None:
         for message in effects.messages:
             part = self._wiring.store.partition(message.component, message.key)
-            self.changes.queue(part, message, max(self.now, message.not_before))
+            is_ours = message.component in self._wiring.registry.by_stored
+            if is_ours and part in self._at_hand and message.not_before <= self.now:
+                # A copy, as its turn changes it and a job's report may have to be sent again.
+                self.carried.append(replace(message))
+            else:
+                self.changes.queue(part, message, max(self.now, message.not_before))
             self.size += len(message.payload) + _ROW_BYTES
 
     def _record(self, lane: Lane, message: Message, status: str, first: int, stop: int) -> Outcome:

@@ -29,7 +29,7 @@ class Turns:
         self._wiring = dispatcher.wiring
         self._tx = tx
         self._outage: StoreUnavailable | None = None
-        self.ledger = Ledger(self._wiring, tx.now)
+        self.ledger = Ledger(self._wiring, tx.now, tx.parts if dispatcher.is_working else ())
         self.set_timers: set[str] = set()
         self.unanswered: list[Entry] = []
         """Callers whose message was consumed with no reply to release: the store has theirs."""

@@ -52,10 +52,12 @@ class Watches:
             self._changed |= watched if addresses is None else watched.intersection(addresses)
 
     def awaits_background(self) -> bool:
-        return bool(self._new or None in self._watches)
+        return None in self._watches or (
+            bool(self._new) and any(w.address is None for w in self._new.copy())
+        )
 
     def needs_check(self) -> bool:
-        return bool(self._changed) or self.awaits_background()
+        return bool(self._new or self._changed or None in self._watches)
 
     def check(self, dispatcher: "Dispatcher", session: Session) -> None:
         while self._new:

@@ -1,5 +1,6 @@
 """Workflow runs, as callers see them."""
 
+import contextlib
 from dataclasses import dataclass
 from typing import Any, Literal, overload
 
@@ -11,7 +12,7 @@ from sagacity.actors.host import Host
 from sagacity.actors.refs import submit
 from sagacity.actors.state import Machine
 from sagacity.actors.watches import NOT_YET
-from sagacity.errors import UnknownShape
+from sagacity.errors import StoreUnavailable, UnknownShape
 from sagacity.journal.packing import Packed, readable
 from sagacity.journal.writes import Session
 from sagacity.model import TELL
@@ -76,6 +77,14 @@ class Run:
             run = self._load(session)
             return NOT_YET if run.to_undo else self._result(run)
 
+        def look() -> Any:
+            with self._host.store.read() as session:
+                return check(None, session)
+
+        # A run that has ended already needs no place among the dispatcher's watches.
+        with contextlib.suppress(StoreUnavailable):
+            if block and (ended := self._host.perform(look, True, None)) is not NOT_YET:
+                return ended
         return self._host.until(check, f"{self!r} has not ended", block, timeout, address)
 
     @overload
