@@ -221,7 +221,7 @@ def test_a_crash_stops_a_step_in_the_middle_of_its_ask():
         attempts.append(context.attempt)
 
     flow = workflow("flow", [step("move", move, idempotent=True)])
-    with Simulation([Desk, flow], Plan(faults=[("crash_after_commit", 2)])) as sim:
+    with Simulation([Desk, flow], Plan(faults=[("crash_after_commit", 1)])) as sim:
         assert sim.start(flow, None).result().state is SagaState.COMPLETED
         assert (attempts, sim.ref(Desk, "a").state().balance) == ([2], 5)
 
