@@ -12,8 +12,6 @@ from sagacity.model import NEVER, SECOND
 
 Queue = tuple[str, int]
 
-_JOBS_PER_POLL = 128
-
 
 class Agenda:
     def __init__(self, wiring: Wiring) -> None:
@@ -75,18 +73,19 @@ class Agenda:
                 behind.append((behavior, cursor, note))
         return behind
 
-    def gather(self, tx: Transaction, intake: Intake, changes: Changes, *, can_work: bool) -> None:
+    def gather(self, tx: Transaction, intake: Intake, changes: Changes, free_workers: int) -> None:
         """Add the due work of the locked partitions to a round."""
         session, size = tx.session, self._wiring.config.batch_size
         if self._held_parts:
             tx.release_for_code(self._names, self._wiring.registry.hold)
             self._held_parts.difference_update(tx.parts)
         queues = [(name, part) for name in self._names for part in tx.parts]
-        messages, timers = self._earliest(session, queues, tx.now, can_work)
+        messages, timers = self._earliest(session, queues, tx.now, free_workers > 0)
         if turns := [queue for queue in messages if queue[0] not in self._workers]:
             intake.add_due(session.due(turns, tx.now, max(size // len(turns), 1)))
         if jobs := [queue for queue in messages if queue[0] in self._workers]:
-            intake.add_due(session.due(jobs, tx.now, max(_JOBS_PER_POLL // len(jobs), 8)))
+            limit = 1 << (max(free_workers // len(jobs), 4) - 1).bit_length()
+            intake.add_due(session.due(jobs, tx.now, limit))
         if timers:
             limit = max(size // len(timers), 1)
             for component, key, name, id, body in session.due_timers(timers, tx.now, limit):

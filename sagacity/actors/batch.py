@@ -77,7 +77,7 @@ class Batch:
         turns, pace = Turns(dispatcher, tx), self._wiring.pace
         changes = turns.ledger.changes
         if gather and dispatcher.is_working and dispatcher.agenda.due <= tx.now:
-            dispatcher.agenda.gather(tx, intake, changes, can_work=self.shift.free > 0)
+            dispatcher.agenda.gather(tx, intake, changes, self.shift.free)
         intake.load_stored(tx)
         turns.set_timers = intake.load_outcomes(tx)
         lanes = list(intake.lanes.values())

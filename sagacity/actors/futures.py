@@ -83,6 +83,7 @@ class Future(pykka.Future[T]):
     """The result of a call made with `block=False`: `get()` it, or await it."""
 
     _get_hook: Any = None
+    _callbacks: Any = ()
     done = False
     deadline: float | None = None
     why = "no answer has come"
@@ -91,7 +92,6 @@ class Future(pykka.Future[T]):
 
     def __init__(self, waiter: Waiter | None = None, timeout: float | None = None) -> None:
         self._waiter = waiter or Waiter()
-        self._callbacks: list[Callable[[], object]] = []
         if timeout is not None:
             self.deadline = self._waiter.clock() + timeout
 
@@ -122,7 +122,8 @@ class Future(pykka.Future[T]):
 
     def when_done(self, callback: Callable[[], object]) -> None:
         """Call `callback` once, on the thread that sets the result or else on this one."""
-        self._callbacks.append(callback)
+        # Most futures never get one, and a list for each would feed the garbage collector.
+        vars(self).setdefault("_callbacks", []).append(callback)
         if self.done:
             self._notify()
 

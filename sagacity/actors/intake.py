@@ -33,7 +33,7 @@ class Intake:
         self.lanes: dict[Address, Lane] = {}
         for address, entries in requests.items():
             behavior = self._behaviors.get(address[0]) or wiring.registry.get(address[0])
-            self.lanes[address] = Lane(address, behavior, self._partition(*address), entries[:])
+            self.lanes[address] = Lane(address, behavior, self._partition(*address), entries)
         self.asked = len(self.lanes)
 
     def lane(self, address: Address) -> Lane:
@@ -53,11 +53,13 @@ class Intake:
 
     def add_arrival(self, message: Message) -> None:
         """Add an event or a timer. It goes ahead of callers, whose messages can be put back."""
-        entries = self.lane((message.component, message.key)).entries
-        place = len(entries)
-        while place and entries[place - 1].reply is not None:
-            place -= 1
-        entries.insert(place, Entry(message))
+        lane = self.lane((message.component, message.key))
+        if lane.entries and lane.entries[-1].reply is not None:
+            # The list is the batch's record of its callers, and must stay as it is.
+            place = next(n for n, entry in enumerate(lane.entries) if entry.reply is not None)
+            lane.entries = [*lane.entries[:place], Entry(message), *lane.entries[place:]]
+        else:
+            lane.entries.append(Entry(message))
 
     def load_stored(self, tx: Transaction) -> None:
         if not tx.heads.backlog:
@@ -93,7 +95,7 @@ class Intake:
                 room -= len(row.body)
             entries.append(Entry(readable_message(*lane.address, row.body), None, None, row))
         lane.loaded = len(entries)
-        lane.entries[:0] = entries
+        lane.entries = entries + lane.entries
         return room
 
     def load_outcomes(self, tx: Transaction) -> set[str]:

@@ -105,6 +105,8 @@ class SqliteStore(Store):
             self.location, flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=256
         )
         self._sessions.append(SqliteSession(connection, self.location))
+        # Otherwise a statement with `LIMIT ?` is prepared again each time that it runs.
+        connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
         connection.set_busy_timeout(_BUSY_SECONDS * 1000)
         return self._sessions[-1]
 

@@ -17,6 +17,8 @@ from sagacity.journal.records import Cursor, EventRow, Heads
 from sagacity.journal.sql import Values, marks, names
 from sagacity.journal.writes import Session
 
+_encode_json = msgspec.json.Encoder().encode
+
 _ADVICE: dict[type, str] = {
     apsw.FullError: "the disk is full; free some space",
     apsw.ReadOnlyError: "it is read-only; the file and its folder must be writable",
@@ -55,11 +57,15 @@ def _statement(kinds: str, sql: str, columns: str, is_one_row: bool) -> tuple[st
 
 def _as_json(rows: Sequence[Sequence[Any]], blob: int) -> str:
     if blob >= 0:
-        rows = lists = list(map(list, rows))
-        for row in lists:
-            if row[blob] is not None:
-                row[blob] = row[blob].hex()
-    return msgspec.json.encode(rows).decode()
+        # Row by row, so that no copy lives long enough to set off the garbage collector.
+        parts = []
+        for row in rows:
+            cells = list(row)
+            if cells[blob] is not None:
+                cells[blob] = cells[blob].hex()
+            parts.append(_encode_json(cells))
+        return (b"[%b]" % b",".join(parts)).decode()
+    return _encode_json(rows).decode()
 
 
 class SqliteSession(Session):
