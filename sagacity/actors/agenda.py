@@ -93,6 +93,8 @@ class Agenda:
                 part = self._wiring.store.partition(component, key)
                 changes.timers[component, key, name] = part, None, id, body
                 intake.add_arrival(readable_message(component, key, body))
+        if self._wiring.registry.subscribers:
+            tx.see_causes()
         for behavior, cursor, _ in self._behind(session, tx.heads.positions):
             if self._wiring.store.partition(behavior.stored, "") in tx.parts:
                 changes.cursors[behavior.stored] = self._pump(tx, behavior, cursor, intake, changes)

@@ -23,10 +23,11 @@ class Batch:
     def __init__(self, dispatcher: "Dispatcher") -> None:
         self._dispatcher = dispatcher
         self._wiring = dispatcher.wiring
+        self._is_working = dispatcher.is_working  # Closing may change it between two rounds.
         self.requests: Lanes = {}
         self.shift = Shift()
-        self.changes: Changes | None = None
-        """Those of the latest round that wrote any."""
+        self.changes: list[Changes] = []
+        """Those of each round. A store may report its refusal of one in a later round."""
         self.touched: list[Address] = []
         self.started = self.write_started = 0.0
         self._rounds: list[tuple[list[TurnReport], int]] = []
@@ -42,7 +43,7 @@ class Batch:
         parts = None if len(tx.parts) == wiring.store.partitions else tx.parts
         self.requests = dispatcher.mailbox.take(parts, wiring.config.batch_size)
         intake = Intake(wiring, self.requests)
-        self.shift = dispatcher.jobs.shift(tx.parts, tx.now, hiring=dispatcher.is_working)
+        self.shift = dispatcher.jobs.shift(tx.parts, tx.now, hiring=self._is_working)
         for address in (*self.shift.attended, *dispatcher.own_lanes(tx.parts)):
             if wiring.store.partition(*address) in tx.parts:
                 intake.lane(address)
@@ -67,16 +68,17 @@ class Batch:
         probation = self._dispatcher.probation
         if not (ledger.carried if self.requests else ledger.reports or ledger.changes.consumed):
             return False
-        if probation.batches_left or probation.marked:
+        # While a message is under suspicion, what it causes or is caused by commits separately.
+        if probation.batches_left or probation.marked or self._dispatcher.refused:
             return False
         return self._wiring.pace.allows_round(len(self._rounds))
 
     def _round(self, tx: Transaction, intake: Intake, *, gather: bool) -> Ledger:
         """Load, decide, write."""
         dispatcher = self._dispatcher
-        turns, pace = Turns(dispatcher, tx), self._wiring.pace
+        turns, pace = Turns(dispatcher, tx, self._is_working), self._wiring.pace
         changes = turns.ledger.changes
-        if gather and dispatcher.is_working and dispatcher.agenda.due <= tx.now:
+        if gather and self._is_working and dispatcher.agenda.due <= tx.now:
             dispatcher.agenda.gather(tx, intake, changes, self.shift.free)
         intake.load_stored(tx)
         turns.set_timers = intake.load_outcomes(tx)
@@ -98,8 +100,7 @@ class Batch:
                 self._settle(lane, changes, tx.now)
 
         self.write_started = time.perf_counter()
-        if changes:
-            self.changes = changes  # A store may report a refusal only in the next round.
+        self.changes.append(changes)
         self._rounds.append((turns.ledger.reports, tx.write(changes)))
         if turns.unsaved:
             dispatcher.directory.snapshot(tx, dict.fromkeys(turns.unsaved))

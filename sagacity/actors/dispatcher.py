@@ -2,7 +2,7 @@
 
 import contextvars
 import time
-from collections import deque
+from collections import ChainMap, deque
 from collections.abc import Collection
 
 from sagacity import limits
@@ -167,11 +167,11 @@ class Dispatcher:
 
     def _blame(self, batch: Batch, error: BaseException) -> bool:
         """Find the turns whose rows the store refuses, so that they fail and others go on."""
-        if not isinstance(error, WriteRefused) or batch.changes is None:
+        if not isinstance(error, WriteRefused):
             return False
         try:
             with self.wiring.store.transaction() as tx:
-                refused = tx.refused(batch.changes)
+                refused = dict(ChainMap(*map(tx.refused, batch.changes)))
         except StoreUnavailable:
             return False
         is_news = not refused.keys() <= self.refused.keys()

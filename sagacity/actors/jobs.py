@@ -5,15 +5,18 @@ again with its owner still on it, and whichever process finds it knows that the 
 """
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from sagacity import limits
 from sagacity.actors.behavior import Job, Report
 from sagacity.actors.lanes import Entry, Lane
+from sagacity.actors.ledger import Ledger
 from sagacity.actors.turn import Turn
 from sagacity.actors.turns import Turns
 from sagacity.actors.wiring import Wiring
+from sagacity.errors import SagacityError
 from sagacity.model import NEVER, SECOND, Address, Effects
 
 
@@ -92,14 +95,14 @@ class Jobs:
 
     def work(self, turns: Turns, lane: Lane, shift: Shift) -> None:
         """Settle the lane's claim, or make one."""
-        head = next(iter(lane.runnable()), None)
+        ledger, head = turns.ledger, next(iter(lane.runnable()), None)
         owner = head.row.owner if head and head.row else None
         late = []
         for claim in shift.attended.pop(lane.address, ()):
             report = claim.report
-            on_time = (claim.ended if report else turns.ledger.now) < claim.deadline
+            on_time = (claim.ended if report else ledger.now) < claim.deadline
             if head and claim.token == owner and on_time and not claim.lost:
-                self._attend(turns, lane, shift, claim, report)
+                self._attend(ledger, lane, shift, claim, report)
                 head = None
             else:
                 claim.lost = True
@@ -107,66 +110,46 @@ class Jobs:
                     late.append(report.effects)
                     shift.reported.append(claim)
         ours = self.claims.get(owner or "")
-        if head and head.is_due(turns.ledger.now) and (ours is None or ours.lost):
-            self._offer(
-                turns, lane, shift, head, is_lost=bool(owner) and owner not in self._never_started
-            )
+        if head and head.is_due(ledger.now) and (ours is None or ours.lost):
+            is_lost = owner is not None and owner not in self._never_started
+            if not _is_settled(ledger, lane, is_lost=is_lost) and shift.free > 0:
+                self._claim(turns, lane, shift)
         for effects in late:
             # Its messages are no longer its own to consume, but what it did must be heard of.
-            turns.ledger.send(effects)
+            ledger.send(effects)
 
     def _attend(
-        self, turns: Turns, lane: Lane, shift: Shift, claim: Claim, report: Report | None
+        self, ledger: Ledger, lane: Lane, shift: Shift, claim: Claim, report: Report | None
     ) -> None:
         if report is None:
-            until = (
-                turns.ledger.now
-                if self.releasing
-                else min(turns.ledger.now + self._term, claim.deadline)
-            )
+            until = ledger.now if self.releasing else min(ledger.now + self._term, claim.deadline)
             lane.entries[0].stay(until, claim.token)
             shift.renewed.append((claim, until))
             return
         shift.reported.append(claim)
         for index, entry in enumerate(lane.entries[: report.done]):
-            turns.ledger.accept(lane, entry, Effects() if index else report.effects)
+            ledger.accept(lane, entry, Effects() if index else report.effects)
         if report.error is not None:
-            turns.ledger.fail(lane, lane.entries[report.done], report.error)
+            ledger.fail(lane, lane.entries[report.done], report.error)
         elif not report.done:
-            lane.entries[0].stay(turns.ledger.now)
+            lane.entries[0].stay(ledger.now)
 
-    def _offer(self, turns: Turns, lane: Lane, shift: Shift, head: Entry, *, is_lost: bool) -> None:
-        turn = Turn(head.message, turns.ledger.now)
-        if head.row and head.row.discarded:
-            turns.ledger.accept(lane, head, lane.behavior.discarded(turn))
-            return
-        entries = lane.runnable()[: lane.behavior.job_size]
-        if is_lost:
-            if (effects := lane.behavior.lost(turn)) is not None:
-                turns.ledger.accept(lane, head, effects)
-                return
-            for entry in entries[:1] if head.message.starts else entries:
-                entry.message.starts += 1
-                entry.stay(turns.ledger.now if entry is head else None)
-        if shift.free <= 0:
-            return
-        # After a crash, one message at a time shows which of them was to blame.
-        messages = [entry.message for entry in (entries[:1] if head.message.starts else entries)]
+    def _claim(self, turns: Turns, lane: Lane, shift: Shift) -> None:
+        wiring, now, entries = self._wiring, turns.ledger.now, _next_job(lane)
+        head = entries[0]
         try:
             turns.screen(head.message)
-            job = lane.behavior.job(messages, self._wiring.host)
+            job = lane.behavior.job([entry.message for entry in entries], wiring.host)
         except BaseException as error:
             turns.pass_on(error)
             turns.ledger.fail(lane, head, error)
             return
-        deadline = (
-            NEVER if job.timeout is None else limits.later(turns.ledger.now, job.timeout * SECOND)
-        )
-        until = min(turns.ledger.now + self._term, deadline)
-        token, now = self._wiring.new_id(), self._wiring.store.now
+        deadline = NEVER if job.timeout is None else limits.later(now, job.timeout * SECOND)
+        token, until = wiring.new_id(), min(now + self._term, deadline)
         head.message.deadline = deadline
         head.stay(until, token)
-        shift.started.append(Claim(token, lane.address, lane.part, job, until, deadline, now))
+        claim = Claim(token, lane.address, lane.part, job, until, deadline, wiring.store.now)
+        shift.started.append(claim)
         shift.free -= 1
 
     def commit(self, shift: Shift) -> None:
@@ -175,9 +158,34 @@ class Jobs:
         for claim, until in shift.renewed:
             claim.until, claim.lost = until, self.releasing
         for claim in shift.started:
-            self.claims[claim.token] = claim
             self._wiring.host.start(claim)
+            self.claims[claim.token] = claim
 
     def abort(self, shift: Shift) -> None:
-        """The claims of a failed commit may be in the store, but their jobs never began."""
-        self._never_started.update(claim.token for claim in shift.started)
+        """The claims of a failed batch may be in the store although their jobs never began."""
+        self._never_started.update({claim.token for claim in shift.started} - self.claims.keys())
+
+
+def _next_job(lane: Lane) -> list[Entry]:
+    """After a crash, one message at a time shows which of them was to blame."""
+    return lane.runnable()[: 1 if lane.entries[0].message.starts else lane.behavior.job_size]
+
+
+def _is_settled(ledger: Ledger, lane: Lane, *, is_lost: bool) -> bool:
+    """Consume the lane's head if it is not to run: it was discarded, or is lost for good."""
+    head = lane.entries[0]
+    turn, effects = Turn(head.message, ledger.now), None
+    if head.row and head.row.discarded:
+        effects = Effects()
+        with suppress(SagacityError):  # What cannot be read must still be possible to discard.
+            effects = lane.behavior.discarded(turn)
+    elif is_lost:
+        with suppress(SagacityError):  # It fails again, under supervision, when it is claimed.
+            effects = lane.behavior.lost(turn)
+    if is_lost and effects is None:
+        for entry in _next_job(lane):
+            entry.message.starts += 1
+            entry.stay(ledger.now if entry is head else None)
+    if effects is not None:
+        ledger.accept(lane, head, effects)
+    return effects is not None

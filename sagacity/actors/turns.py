@@ -24,12 +24,12 @@ _COMMANDS = (ASK, TELL, SEND)
 class Turns:
     """The turns of one round."""
 
-    def __init__(self, dispatcher: "Dispatcher", tx: Transaction) -> None:
+    def __init__(self, dispatcher: "Dispatcher", tx: Transaction, carries: bool) -> None:
         self._dispatcher = dispatcher
         self._wiring = dispatcher.wiring
         self._tx = tx
         self._outage: StoreUnavailable | None = None
-        self.ledger = Ledger(self._wiring, tx.now, tx.parts if dispatcher.is_working else ())
+        self.ledger = Ledger(self._wiring, tx.now, tx.parts if carries else ())
         self.set_timers: set[str] = set()
         self.unanswered: list[Entry] = []
         """Callers whose message was consumed with no reply to release: the store has theirs."""

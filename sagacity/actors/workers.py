@@ -23,10 +23,10 @@ class Pool:
 
     def submit(self, task: Callable[[], None]) -> None:
         with self._lock:
-            self._unfinished += 1
-            if self._threads < min(self._unfinished, self._size):
-                self._threads += 1
+            if self._threads <= self._unfinished and self._threads < self._size:
                 threading.Thread(target=self._serve, name=self._name, daemon=True).start()
+                self._threads += 1
+            self._unfinished += 1
         self._tasks.put(task)
 
     def _serve(self) -> None:

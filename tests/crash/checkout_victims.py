@@ -8,7 +8,6 @@ much quicker than a new interpreter. The ids of the orders are printed.
 import contextlib
 import functools
 import multiprocessing
-import os
 import signal
 import sys
 import threading

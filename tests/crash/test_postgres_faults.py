@@ -72,6 +72,16 @@ def test_rows_that_the_server_refuses_fail_their_own_turn_and_no_other(postgres_
             bad.get(timeout=PATIENCE)
 
 
+def test_a_refusal_that_surfaces_in_a_later_round_is_still_blamed_on_its_turn(postgres_store):
+    flow = workflow("flow", [step("only", lambda context: None)])
+    fail_appends(postgres_store, "NEW.key = 'bad'", "23514")
+    with running(postgres_store, flow) as runtime:
+        runtime.drain(PATIENCE)
+        with pytest.raises(DeadLettered):
+            runtime.start(flow, None, id="bad", timeout=PATIENCE)
+        assert runtime.start(flow, None).result(PATIENCE).state is SagaState.COMPLETED
+
+
 def test_callers_hear_of_a_long_outage_and_the_runtime_outlives_it(server):
     Log = logbook()
     with running(server.store(), Log, outage_wait=0.05) as runtime:
