@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import logging
 import random
 import tempfile
 import time
@@ -19,6 +20,7 @@ from benchmarks.trial import in_new_process
 from sagacity import Aggregate, Runtime, Schedule, handles
 from sagacity.domains.bank import Account, Deposit, OpenAccount
 
+_SILENCE = logging.NullHandler()
 Figures = dict[str, float]
 SIZES = {"ids": 100_000, "history": 100_000, "backlog": 20_000, "timers": 20_000, "letters": 10_000}
 
@@ -38,17 +40,30 @@ COMPONENTS = [Account, Alarm]
 
 
 def fill(case: str, size: int, store: Path) -> None:
+    # With a handler, the line for each dead letter stays off the terminal.
+    logging.getLogger("sagacity").addHandler(_SILENCE)
+    try:
+        _fill(case, size, store)
+    finally:
+        logging.getLogger("sagacity").removeHandler(_SILENCE)
+
+
+def _fill(case: str, size: int, store: Path) -> None:
     with Runtime(COMPONENTS, store=store, background=case != "backlog") as runtime:
         refs = accounts(runtime, 1_000)
         open_all(refs)
         senders: dict[str, Callable[[int], object]] = {
             "ids": lambda n: runtime.ref(Account, f"id-{n}").ask(OpenAccount("o"), block=False),
             "history": lambda n: refs[0].ask(Deposit(ONE), block=False),
-            "backlog": lambda n: refs[n % 1_000].tell(Deposit(ONE), block=False),
+            "backlog": lambda n: runtime.ref(Account, f"id-{n}").tell(
+                OpenAccount("o"), block=False
+            ),
             "timers": lambda n: runtime.ref(Alarm, str(n)).ask(SetAlarm(), block=False),
             "letters": lambda n: runtime.ref(Account, f"no-{n}").tell(Deposit(ONE), block=False),
         }
         in_flight(senders[case])(range(size))
+        if case == "backlog":
+            expect("the backlog", runtime.status().components["account"].backlog, size)
         if case == "letters":
             runtime.drain()
             expect("the dead letters", runtime.status().dead_letters, {"account": size})
