@@ -72,6 +72,8 @@ class Process(SimulatedHost):
         self._is_alive = True
         self._left: dict[int, Any] = {}
         """The state that each turn of this batch left, by the identity of its message."""
+        self._ran: list[object] = []
+        """Those messages. Once one was freed, a later round's could get its identity."""
         self._turns: list[TurnReport] = []
         self._evicted: list[Address] = []
         store, config = FaultyStore(self), self.registry.setup.config
@@ -90,6 +92,7 @@ class Process(SimulatedHost):
 
     def step(self) -> None:
         self._left.clear()
+        self._ran.clear()
         try:
             self.dispatcher.step()
         except Killed as crash:
@@ -133,6 +136,7 @@ class Process(SimulatedHost):
 
     def _turn_ended(self, lane: Lane) -> None:
         if lane.actor is not None and lane.actor.state is not None:
+            self._ran.append(self.dispatcher.running)
             self._left[id(self.dispatcher.running)] = copy_of(lane.actor.state)
             if self.world.choices.strikes("eviction"):
                 self._evicted.append(lane.address)
