@@ -48,14 +48,14 @@ def chart(rows: list[Row], path: Path) -> None:
     rows = [row for row in rows if "to" in row and not row["to"].startswith("Sagacity")][::-1]
     if not rows:
         return
-    labels = [row["side"].partition(", ")[2] or row["work"] for row in rows]
-    figure = Figure(figsize=(9, 1.2 + 0.42 * len(rows)), layout="constrained")
+    labels = [row["work"] + row["side"].removeprefix("Sagacity") for row in rows]
+    figure = Figure(figsize=(10, 1.2 + 0.42 * len(rows)), layout="constrained")
     axes = figure.subplots()
     bars = axes.barh(labels, [row["ratio"] for row in rows], color="#2f6f9f", height=0.62)
-    notes = [f"{r['ratio']:.1f}x {r['to'].split(',')[0]}, {r['rate']:,.0f}/s" for r in rows]
-    axes.bar_label(bars, notes, padding=5, fontsize=9)
+    notes = [f"{r['rate']:,.0f}/s: {r['ratio']:.1f}x {r['to'].split(',')[0]}" for r in rows]
+    axes.bar_label(bars, notes, padding=16, fontsize=9)
     axes.axvline(1, color="#333333", linewidth=0.8)
-    axes.set_xlim(0, max(row["ratio"] for row in rows) * 1.45)
+    axes.set_xlim(0, max(row["ratio"] for row in rows) * 1.7)
     axes.set_xlabel("Sagacity's rate as a multiple of the peer's (every commit fsynced)")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=110)

@@ -80,8 +80,10 @@ WORKS = [
         "Transfers through a saga",
         8_000,
         [we("transfers")],
-        [they("transfers", ", saga application", direct=False)],
-        [they("transfers", ", accounts follow themselves", direct=True)],
+        [
+            they("transfers", ", saga application", direct=False),
+            they("transfers", ", accounts follow themselves", direct=True),
+        ],
     ),
     Work(
         "workflows",

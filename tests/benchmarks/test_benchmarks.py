@@ -18,7 +18,7 @@ OWN_PROCESS = ("ours.deposits_logged", "peer_dbos.workflows")
 SIDES = {
     f"{work.key}: {side.name}": (work, side)
     for work in WORKS
-    for side in (*work.ours, *work.peers[:1], *work.others)
+    for side in (*work.ours, *work.peers[:2], *work.others)
 }
 
 
