@@ -104,6 +104,9 @@ class Batch:
         self._rounds.append((turns.ledger.reports, tx.write(changes)))
         if turns.unsaved:
             dispatcher.directory.snapshot(tx, dict.fromkeys(turns.unsaved))
+        for address, status in changes.statuses.items():
+            if status in intake.lanes[address].behavior.final_statuses:
+                dispatcher.directory.drop(address)
         dispatcher.agenda.note(changes, tx.now)
         return turns.ledger
 

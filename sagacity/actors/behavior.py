@@ -84,6 +84,9 @@ class Behavior:
     drains_timers: ClassVar[bool] = False
     """Whether its timers are short waits, which `drain` sits out."""
 
+    final_statuses: ClassVar[frozenset[str]] = frozenset()
+    """An instance that reaches one of these is evicted at once, as it expects no more messages."""
+
     machine: Machine | None = None
     fingerprint = ""
     registry: "Registry"

@@ -21,7 +21,7 @@ from sagacity.journal.codec import Codec
 from sagacity.journal.packing import Packed
 from sagacity.model import ASK, SEND, TELL, Effects, Message
 from sagacity.sagas.progress import Progress
-from sagacity.sagas.run_state import Ending, RunState
+from sagacity.sagas.run_state import Ending, RunState, SagaState
 from sagacity.sagas.signals import SIGNALS, Attempt, AttemptEnded, CancelRun, encode_signal
 from sagacity.sagas.steps import Input, Step, StepContext, stable_key
 from sagacity.supervisor import Retry
@@ -94,6 +94,7 @@ class Running(Behavior):
     kind = "workflow"
     ordered = True
     drains_timers = True
+    final_statuses = frozenset(state.value for state in SagaState if state.is_terminal)
     machine: Machine
 
     def __init__(self, flow: Workflow[Any], setup: Setup) -> None:

@@ -84,3 +84,11 @@ def test_a_later_round_feeds_a_cause_that_was_committed_after_its_batch_began(po
         start, names = [0] * one.partitions, [effect.events[0].component]
         fed, _ = tx.session.feed(start, tx.heads.positions, names, 10)
         assert [event.position for event in fed] == [cause, position]
+
+
+def test_a_run_that_has_ended_leaves_no_actor_in_memory(sqlite_store):
+    flow = trip("ab")
+    with opened(sqlite_store, flow, Script()) as runtime:
+        assert runtime.start(flow, ROME).result(PATIENCE).state is SagaState.COMPLETED
+
+        assert runtime._host.dispatcher.directory.live() == []

@@ -1,6 +1,6 @@
 """The runtime, under any schedule, against a model that does one thing at a time.
 
-SAGACITY_SCHEDULES=50000 gives the long profile of both tests, as seeded parts that can run side by side.
+SAGACITY_SCHEDULES=50000 gives both tests their long profile, as seeded parts.
 """
 
 import contextlib
