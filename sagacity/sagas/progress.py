@@ -141,7 +141,7 @@ class Progress:
             self._record(events.StepSucceeded(name, run.late_results[name]))
             self._advance()
         else:
-            self._attempt(events.StepStarted(name, run.attempts + 1), "action")
+            self._attempt(events.StepStarted(name, run.attempts + 1))
 
     def _undo(self) -> None:
         run = self._run
@@ -156,8 +156,7 @@ class Progress:
                 self._wait_for(name)
                 return
             else:
-                phase = "late compensation" if name in run.undone_late else "compensation"
-                self._attempt(events.CompensationStarted(name, run.attempts + 1), phase)
+                self._attempt(events.CompensationStarted(name, run.attempts + 1))
                 return
         end = SagaState.COMPENSATION_FAILED if run.compensation_errors else SagaState.FAILED
         if run.state.can_become(end):
@@ -171,10 +170,13 @@ class Progress:
         timer.not_before = limits.later(self._turn.now, wait * SECOND)
         self._timers.append((_WAIT, timer))
 
-    def _attempt(self, event: events.StepStarted | events.CompensationStarted, phase: str) -> None:
+    def _attempt(self, event: events.StepStarted | events.CompensationStarted) -> None:
         run, name = self._run, event.step
-        ticket, is_retry = run.next_sequence, name in run.reached and phase == "action"
+        is_action = isinstance(event, events.StepStarted)
+        ticket, is_retry = run.next_sequence, is_action and name in run.reached
         self._record(event)
+        undoing = "late compensation" if name in run.undone_late else "compensation"
+        phase = "action" if is_action else undoing
         assert run.input is not None
         result = run.results.get(name) or run.late_results.get(name)
         job = self._signal(

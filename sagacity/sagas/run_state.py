@@ -162,11 +162,14 @@ class RunState(EventSourced):
     to_undo: list[str] = []
     passed: list[str] = []
     """The steps whose compensation has begun, or was not needed."""
+    overtaken: list[str] = []
+    """Those of them that succeeded after that."""
     undone_late: list[str] = []
-    """Those of them that succeeded after that. Their compensation runs under a second key."""
+    """Those whose compensation was then replayed. From there on it runs under a second key."""
+    undo_began: int = 0
     succeeded_late_at: dict[str, int] = {}
     undone_at: dict[str, int] = {}
-    """The ticket of each step's successful compensation."""
+    """The ticket of the first attempt of each step's successful compensation."""
 
     def needs_undoing(self, step: str) -> bool:
         """Whether the step may have an effect that no compensation has begun after."""
@@ -190,6 +193,10 @@ class RunState(EventSourced):
         steps = self.reached if isinstance(event, StepStarted) else self.passed
         if event.step not in steps:
             steps.append(event.step)
+        if isinstance(event, CompensationStarted) and event.attempt == 1:
+            self.undo_began = self.next_sequence
+            if event.step in self.overtaken:
+                self.undone_late.append(event.step)
 
     @applies
     def _succeeded(self, event: StepSucceeded) -> None:
@@ -215,7 +222,7 @@ class RunState(EventSourced):
             self.late_results[event.step] = event.result
             self.succeeded_late_at[event.step] = self.next_sequence
             if event.step in self.passed:
-                self.undone_late.append(event.step)
+                self.overtaken.append(event.step)
 
     @applies
     def _parked(self, event: StepParked) -> None:
@@ -248,7 +255,7 @@ class RunState(EventSourced):
     @applies
     def _undone(self, event: CompensationSucceeded | CompensationSkipped) -> None:
         if isinstance(event, CompensationSucceeded):
-            self.undone_at[event.step] = self.ticket or 0
+            self.undone_at[event.step] = self.undo_began
         self.compensation_errors.pop(event.step, None)
         self._pass(event.step)
 

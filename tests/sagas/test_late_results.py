@@ -47,6 +47,23 @@ def test_a_success_after_the_wait_is_a_dead_letter_whose_replay_undoes_it():
     assert len(set(script.keys("undo_b"))) == 2
 
 
+def test_a_late_success_between_two_attempts_of_a_compensation_does_not_change_its_key():
+    flow = trip(b={"retry": Retry(attempts=3, delay=3600, max_delay=3600)})
+    script = Script(undo_b=[OSError("the refund's answer was lost")] * 2)
+    with simulated(flow, script, TOO_LATE) as sim:
+        run = sim.start(flow, ROME)
+        sim.drain()
+        late, retry = "StepEndedLate", "CompensationSucceeded"
+        assert history(sim, run).index(late) < history(sim, run).index(retry)
+        first, second, third = script.keys("undo_b")
+        assert first == second == third
+
+        # A provider may have answered the retry from its record of the first attempt.
+        assert sim.dead_letters.replay() == 1
+        assert run.result().state is SagaState.FAILED
+    assert script.keys("undo_b")[3] != first
+
+
 def test_a_late_success_with_two_dead_letters_is_undone_once():
     flow, script = trip(), Script(undo_b=[Rejected("no such charge")])
     with simulated(flow, script, TOO_LATE) as sim:
