@@ -24,7 +24,7 @@ from sagacity.model import Message, StoredEvent, to_datetime
 _REFUSALS = {kind.code: kind for kind in (SequenceMismatch, LimitExceeded)}
 
 
-def stored_event(row: EventRow, registry: Registry, offset: int = 0) -> StoredEvent:
+def stored_event(row: EventRow, registry: Registry) -> StoredEvent:
     machine, sequence = registry.get(row.component).machine, row.sequence
     data: Any = None
     try:
@@ -44,7 +44,7 @@ def stored_event(row: EventRow, registry: Registry, offset: int = 0) -> StoredEv
         row.correlation_id,
         row.causation_id,
         to_datetime(row.at),
-        row.position + offset,
+        row.position,
     )
 
 
@@ -55,17 +55,16 @@ class Receipt(Struct, frozen=True, eq=False, gc=False):
     correlation_id: str
     next_sequence: int
     _rows: Sequence[EventRow]
-    _offset: int
     _registry: Registry
 
     @property
     def events(self) -> list[StoredEvent]:
-        return [stored_event(row, self._registry, self._offset) for row in self._rows]
+        return [stored_event(row, self._registry) for row in self._rows]
 
     @property
     def position(self) -> int:
         """The position of its last event in the journal, or 0 if it has none."""
-        return self._rows[-1].position + self._offset if self._rows else 0
+        return self._rows[-1].position if self._rows else 0
 
     def _identity(self) -> tuple[str, str, int, int]:
         return self.command_id, self.correlation_id, self.next_sequence, self.position

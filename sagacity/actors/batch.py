@@ -8,8 +8,9 @@ from sagacity.actors.intake import Intake
 from sagacity.actors.jobs import Shift
 from sagacity.actors.lanes import Entry, Lane
 from sagacity.actors.ledger import Ledger
-from sagacity.actors.mailbox import Lanes
+from sagacity.actors.mailbox import Lanes, Request
 from sagacity.actors.turns import Turns
+from sagacity.errors import Rejected
 from sagacity.journal.records import Changes
 from sagacity.journal.writes import Transaction
 from sagacity.model import ASK, TELL, Address
@@ -30,7 +31,8 @@ class Batch:
         """Those of each round. A store may report its refusal of one in a later round."""
         self.touched: list[Address] = []
         self.started = self.write_started = 0.0
-        self._rounds: list[tuple[list[TurnReport], int]] = []
+        self.reports: list[TurnReport] = []
+        self._answers: dict[Request, Receipt | Rejected] = {}
         self._unanswered: list[Entry] = []
         self._told: list[Entry] = []
         self._interrupted: Lanes = {}
@@ -71,7 +73,7 @@ class Batch:
         # While a message is under suspicion, what it causes or is caused by commits separately.
         if probation.batches_left or probation.marked or self._dispatcher.refused:
             return False
-        return self._wiring.pace.allows_round(len(self._rounds))
+        return self._wiring.pace.allows_round(len(self.changes))
 
     def _round(self, tx: Transaction, intake: Intake, *, gather: bool) -> Ledger:
         """Load, decide, write."""
@@ -101,7 +103,9 @@ class Batch:
 
         self.write_started = time.perf_counter()
         self.changes.append(changes)
-        self._rounds.append((turns.ledger.reports, tx.write(changes)))
+        tx.write(changes)
+        self.reports += turns.ledger.reports
+        self._answers |= turns.ledger.answers
         if turns.unsaved:
             dispatcher.directory.snapshot(tx, dict.fromkeys(turns.unsaved))
         for address, status in changes.statuses.items():
@@ -126,28 +130,19 @@ class Batch:
                 self._unanswered.append(entry)
         lane.settle(changes, now, kept)
 
-    def reports(self) -> list[TurnReport]:
-        return [report for reports, _ in self._rounds for report in reports]
-
     def release(self) -> None:
         """The batch has committed: tell the callers."""
-        dispatcher, registry = self._dispatcher, self._wiring.registry
+        dispatcher = self._dispatcher
         for lanes, first in ((self._unvisited, True), (self._interrupted, False)):
             if lanes:
                 dispatcher.mailbox.restore(lanes, first=first)
         for entry in self._unanswered:
             dispatcher.watches.add_ask(entry)
         self.requests = {}
-        for reports, offset in self._rounds:
-            for report in reports:
-                if report.reply is None:
-                    continue
-                if report.error is not None:
-                    report.reply.fail(report.error)
-                    continue
-                ids = report.message.id, report.message.correlation_id
-                report.reply.set(
-                    Receipt(*ids, report.next_sequence, report.events, offset, registry)
-                )
+        for reply, answer in self._answers.items():
+            if isinstance(answer, Receipt):
+                reply.set(answer)
+            else:
+                reply.fail(answer)
         for entry in self._told:
             entry.reply.set(None)

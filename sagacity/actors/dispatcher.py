@@ -132,7 +132,7 @@ class Dispatcher:
         if batch.shift.attended or batch.shift.reported or self.jobs.claims:
             self.agenda.due = 0
         self.jobs.commit(batch.shift)
-        if reports := batch.reports():
+        if reports := batch.reports:
             report = BatchReport(reports, tx.now, batch.write_started, committed, batch.started)
             self.wiring.telemetry.committed(report)
         batch.release()

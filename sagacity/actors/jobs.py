@@ -6,8 +6,10 @@ again with its owner still on it, and whichever process finds it knows that the 
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from sagacity import limits
 from sagacity.actors.behavior import Job, Report
@@ -42,15 +44,14 @@ class Claim:
         self.report = self.job.report(value, error)
 
 
-@dataclass
-class Shift:
+class Shift(Struct):
     """What one batch does about jobs. It takes effect when that batch commits."""
 
-    attended: dict[Address, list[Claim]] = field(default_factory=dict)
+    attended: dict[Address, list[Claim]] = {}
     free: int = 0
-    reported: list[Claim] = field(default_factory=list)
-    renewed: list[tuple[Claim, int]] = field(default_factory=list)
-    started: list[Claim] = field(default_factory=list)
+    reported: list[Claim] = []
+    renewed: list[tuple[Claim, int]] = []
+    started: list[Claim] = []
 
 
 class Jobs:

@@ -6,7 +6,9 @@ from msgspec.structs import replace
 
 from sagacity import limits, supervisor
 from sagacity.actors import dead_letters
+from sagacity.actors.answers import Receipt
 from sagacity.actors.lanes import Entry, Lane
+from sagacity.actors.mailbox import Request
 from sagacity.actors.notifications import NOTIFICATION, notification
 from sagacity.actors.turn import Turn
 from sagacity.actors.wiring import Wiring
@@ -21,7 +23,7 @@ from sagacity.journal.records import (
     encode_message,
 )
 from sagacity.model import RECORDED, REJECTION, SECOND, TELL, Effects, Message, Origin, Parked
-from sagacity.observability.reports import TurnReport
+from sagacity.observability.reports import ErrorReport, TurnReport
 
 _ROW_BYTES = 128
 
@@ -37,6 +39,7 @@ class Ledger:
         self.now = now
         self.changes = Changes()
         self.reports: list[TurnReport] = []
+        self.answers: dict[Request, Receipt | Rejected] = {}
         self.size = 0
 
     def accept(
@@ -48,7 +51,7 @@ class Ledger:
         rows = []
         for type, payload in effects.events:
             row = EventRow(
-                len(changes.events),
+                0,
                 lane.part,
                 message.component,
                 message.key,
@@ -65,7 +68,10 @@ class Ledger:
             changes.events.append(row)
             self.size += len(payload) + _ROW_BYTES
             sequence += 1
-        self.reports.append(TurnReport(message, "accepted", rows, stop, entry.reply))
+        self.reports.append(TurnReport(message, "accepted", rows))
+        if entry.reply is not None:
+            receipt = Receipt(message.id, message.correlation_id, stop, rows, self._wiring.registry)
+            self.answers[entry.reply] = receipt
         if message.kind in RECORDED:
             self._record(lane, message, ACCEPTED, first, stop)
         if message.timer is not None:
@@ -132,7 +138,9 @@ class Ledger:
         outcome = self._record(lane, message, REJECTED, head, head)
         outcome.code = limits.storable_text(str(error.code), 128)
         outcome.reason = limits.storable_text(str(error.reason))
-        self.reports.append(TurnReport(message, "rejected", (), head, entry.reply, error))
+        self.reports.append(ErrorReport(message, "rejected", error=error))
+        if entry.reply is not None:
+            self.answers[entry.reply] = error
         if message.origin is not None:
             self._notify(lane, turn, message.origin, outcome.code, outcome.reason)
         elif message.kind == TELL and not (entry.row and entry.row.discarded):
@@ -148,7 +156,7 @@ class Ledger:
         component, key = refused.source[:2] if refused.source else origin.reply_to
         events.append(
             EventRow(
-                len(events),
+                0,
                 lane.part,
                 component,
                 key,
@@ -174,13 +182,13 @@ class Ledger:
         decision = supervisor.decide(error, message.attempts + 1, lane.behavior.retry)
         if isinstance(decision, supervisor.AwaitCode):
             entry.stay(None, hold=self._wiring.registry.hold, note=limits.storable_text(str(error)))
-            self.reports.append(TurnReport(message, "waiting", error=error))
+            self.reports.append(ErrorReport(message, "waiting", error=error))
             return
         message.attempts += 1
         message.first_failed = message.first_failed or self.now
         if isinstance(decision, supervisor.Restart):
             entry.stay(limits.later(self.now, decision.delay * SECOND))
-            self.reports.append(TurnReport(message, "retried", error=error))
+            self.reports.append(ErrorReport(message, "retried", error=error))
             return
         self._park(lane, message, error, holds=lane.behavior.ordered)
         if lane.behavior.ordered:
@@ -194,4 +202,4 @@ class Ledger:
     def _file(self, lane: Lane, parked: Parked, error: BaseException, *, holds: bool) -> None:
         letter = dead_letters.letter(lane, parked, self._wiring.new_id(), self.now, holds=holds)
         self.changes.letters.append(letter)
-        self.reports.append(TurnReport(parked.message, "dead", error=error))
+        self.reports.append(ErrorReport(parked.message, "dead", error=error))

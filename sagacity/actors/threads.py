@@ -27,12 +27,6 @@ from sagacity.model import SECOND, Address
 from sagacity.observability.telemetry import Telemetry
 
 
-def _can_lend_thread() -> bool:
-    """An event loop must stay free, and on the main thread a signal can raise at any line."""
-    is_main = threading.current_thread() is threading.main_thread()
-    return not is_main and asyncio._get_running_loop() is None
-
-
 class ThreadHost(Host):
     def __init__(
         self, store: Store, registry: Registry, telemetry: Telemetry, *, background: bool
@@ -41,7 +35,7 @@ class ThreadHost(Host):
         self.store, self.registry, self.telemetry = store, registry, telemetry
         self.new_id = id_maker(store.now)
         self._config = config = registry.setup.config
-        self._pid = os.getpid()
+        self._pid, self._main_thread = os.getpid(), threading.main_thread().ident
         self.followers = followers_of(self)
         pace = Pace(config.batch_time)
         self.dispatcher = Dispatcher(
@@ -134,7 +128,7 @@ class ThreadHost(Host):
         dispatcher = self.dispatcher
         if admission := dispatcher.mailbox.put(entry):
             self._wait_for_room(entry, admission)
-        elif may_run and _can_lend_thread() and self._stepping.acquire(False):
+        elif may_run and self._can_lend_thread() and self._stepping.acquire(False):
             # Handing a lone command to another thread costs more than running it.
             try:
                 self._stepper = threading.get_ident()
@@ -146,6 +140,10 @@ class ThreadHost(Host):
                     self._wake()
         elif not self._is_rung:
             self._wake()
+
+    def _can_lend_thread(self) -> bool:
+        """An event loop must stay free, and on the main thread a signal can raise at any line."""
+        return threading.get_ident() != self._main_thread and asyncio._get_running_loop() is None
 
     def _wait_for_room(self, entry: Entry, admission: Future[None]) -> None:
         self._wake()

@@ -107,7 +107,7 @@ class Watches:
         elif message.kind == ASK:
             rows.sort(key=lambda row: row.position)
             ids = outcome.id, outcome.correlation_id
-            entry.reply.set(Receipt(*ids, outcome.next_sequence, rows, 0, self._registry))
+            entry.reply.set(Receipt(*ids, outcome.next_sequence, rows, self._registry))
         else:
             entry.reply.set(None)
 

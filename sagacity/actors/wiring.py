@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def id_maker(now: Callable[[], int]) -> Callable[[], str]:
     """Unique ids that sort by time, so that indexes on them grow at one end."""
     counter = itertools.count(secrets.randbits(75))
-    return lambda: f"{now():013x}{next(counter):019x}"
+    return lambda: (now() << 76 | next(counter)).to_bytes(16).hex()
 
 
 class Pace:

@@ -65,6 +65,8 @@ class Catalog:
         return self.by_name[name].annotation if name in self.by_name else None
 
     def decode(self, name: str, payload: bytes) -> Any:
+        if name in self.by_name and name not in self._chains:
+            return self.by_name[name].decode(payload)
         return self.read(name, *unpack_payload(payload))
 
     def read(self, name: str, shape: int, data: Any) -> Any:

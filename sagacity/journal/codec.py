@@ -20,8 +20,8 @@ _TYPED = (bytes, datetime)
 _UNTYPED = (*_TYPED, Decimal, UUID, date, time, timedelta)
 _EXACT = (str, int, bool, float, bytes, Decimal)
 _MISFIT = (ValueError, TypeError, ArithmeticError, AttributeError, msgspec.MsgspecError)
-# For plain scalars msgspec writes and reads the same bytes as msgpack, in one pass.
-_encode_exact = msgspec.msgpack.Encoder().encode
+# For a plain shape msgspec writes and reads the same bytes as msgpack, in one pass.
+_encode_plain = msgspec.msgpack.Encoder().encode
 
 
 def _dump_model(value: Any) -> Any:
@@ -45,9 +45,7 @@ class Codec:
         self.mutable = shape.mutable
         self._native = _UNTYPED if shape.untyped else _TYPED
         self._exact = _exact_fields(annotation)
-        self.quick_read = (
-            None if self._exact is None else msgspec.msgpack.Decoder(annotation).decode
-        )
+        self.quick_read = msgspec.msgpack.Decoder(annotation).decode if shape.plain else None
         """Reads the data of this shape from its bytes. `read` explains whatever it refuses."""
 
     def encode(self, value: Any) -> tuple[bytes, Any]:
@@ -58,7 +56,7 @@ class Codec:
                     break
             else:
                 try:
-                    payload = _encode_exact((self.shape, value))
+                    payload = _encode_plain((self.shape, value))
                 except (OverflowError, UnicodeError):
                     pass
                 else:
@@ -68,7 +66,7 @@ class Codec:
 
     def _encode_and_compare(self, value: Any) -> tuple[bytes, Any]:
         try:
-            payload = pack((self.shape, self._plain(value)))
+            payload = pack((self.shape, self._builtins(value)))
             if len(payload) > self._limit:
                 raise LimitExceeded(
                     f"{self.name} takes {len(payload):,} bytes; the limit is {self._limit:,}. "
@@ -90,7 +88,9 @@ class Codec:
 
     def encode_trusted(self, value: Any) -> bytes:
         """Encode one of Sagacity's own records, whose round trip its tests prove."""
-        return pack((self.shape, self._plain(value)))
+        if self.quick_read is not None:
+            return _encode_plain((self.shape, value))
+        return pack((self.shape, self._builtins(value)))
 
     def decode(self, payload: bytes) -> Any:
         if self.quick_read is not None and payload.startswith(self._prefix):
@@ -119,14 +119,14 @@ class Codec:
             raise UnknownShape(
                 f"a stored {self.name} does not fit its class ({error}); add an upcaster"
             ) from error
-        if path := _dropped(data, self._plain(value)):
+        if path := _dropped(data, self._builtins(value)):
             raise UnknownShape(
                 f"a stored {self.name} has the field {self.name}{path}, which its class lacks; "
                 "run the code that wrote it, or add an upcaster"
             )
         return value
 
-    def _plain(self, value: Any) -> Any:
+    def _builtins(self, value: Any) -> Any:
         return msgspec.to_builtins(value, builtin_types=self._native, enc_hook=_dump_model)
 
     def _refusal(self, value: Any, error: Exception) -> Exception:
@@ -136,7 +136,7 @@ class Codec:
         if dataclasses.is_dataclass(value):
             for field in dataclasses.fields(value):
                 try:
-                    pack(self._plain(getattr(value, field.name)))
+                    pack(self._builtins(getattr(value, field.name)))
                 except _MISFIT:
                     path = f".{field.name}"
                     break
@@ -145,7 +145,9 @@ class Codec:
 
 
 def _exact_fields(cls: Any) -> list[tuple[str, type]] | None:
-    """The fields of a frozen dataclass of plain scalars, whose copy could not be told from it."""
+    """The fields of a scalar, or of a frozen dataclass of them: no copy could be told from it."""
+    if cls in _EXACT:
+        return []
     if not (isinstance(cls, type) and dataclasses.is_dataclass(cls)):
         return None
     options = cls.__dataclass_params__  # type: ignore[attr-defined]

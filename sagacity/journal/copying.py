@@ -13,7 +13,7 @@ from sagacity.errors import StoreUnavailable
 from sagacity.journal import is_postgres, open_store
 from sagacity.journal.reads import PAGE_BYTES, if_small
 from sagacity.journal.renumbering import Renumbering
-from sagacity.journal.sql import Values, marks
+from sagacity.journal.sql import marks
 from sagacity.journal.sqlite import SqliteStore
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Session, Transaction
@@ -175,5 +175,4 @@ class _Copier:
     def _insert(self, table: _Table, rows: list[list[Any]]) -> None:
         if rows:
             columns = ", ".join(f"{name} {kind}" for name, kind in table.columns.items())
-            sql = f"INSERT INTO {table.name} ({', '.join(table.columns)}) SELECT * FROM v"
-            self._tx.session.run(sql, values=Values(columns, rows))
+            self._tx.session.insert(table.name, columns, rows)

@@ -25,6 +25,7 @@ class PostgresStore(Store):
         self.location = target.location
         self._pid = os.getpid()
         self._clock = Clock()
+        self.now = self._clock.now
         self._closed = threading.Event()
         self._readers = threading.Semaphore(_READERS)
         self._pool_lock = threading.Lock()
@@ -40,9 +41,6 @@ class PostgresStore(Store):
             self.close()
             raise
         self._locks = Locks(self.partitions, target.lease)
-
-    def now(self) -> int:
-        return self._clock.now()
 
     def _check(self) -> None:
         if os.getpid() != self._pid:

@@ -4,6 +4,7 @@ from typing import Final
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from sagacity.errors import CorruptRecord
 from sagacity.model import Address, Message
@@ -38,7 +39,7 @@ class Heads(Struct):
 
 class EventRow(Struct, gc=False):
     position: int
-    """Before it is written, the row's index among the events of that write."""
+    """0 until it is written."""
     part: int
     component: str
     key: str
@@ -107,27 +108,26 @@ class LetterRow(Struct, gc=False):
     body: bytes
 
 
-class Changes:
+class Changes(Struct):
     """All that one round of turns writes."""
 
-    def __init__(self) -> None:
-        self.events: list[EventRow] = []
-        self.outcomes: list[Outcome] = []
-        self.consumed: list[tuple[int]] = []
-        self.quieted: list[tuple[int]] = []
-        # part, component, key, due, owner, hold, note, position, body
-        self.queued: list[tuple[object, ...]] = []
-        # id, due, owner, hold, note, and a new body or None
-        self.amended: list[tuple[object, ...]] = []
-        self.letters: list[LetterRow] = []
-        self.verdicts: list[tuple[str, int]] = []
-        # (component, key, name) -> (part, due, id, body), or None to delete
-        self.timers: dict[tuple[str, str, str], tuple[int, int | None, str, bytes] | None] = {}
-        self.cursors: dict[str, tuple[Cursor | None, str | None]] = {}
-        self.statuses: dict[Address, str] = {}
+    events: list[EventRow] = []
+    outcomes: list[Outcome] = []
+    consumed: list[tuple[int]] = []
+    quieted: list[tuple[int]] = []
+    queued: list[tuple[object, ...]] = []
+    """Part, component, key, due, owner, hold, note, position, body."""
+    amended: list[tuple[object, ...]] = []
+    """Id, due, owner, hold, note, and a new body or None."""
+    letters: list[LetterRow] = []
+    verdicts: list[tuple[str, int]] = []
+    timers: dict[tuple[str, str, str], tuple[int, int | None, str, bytes] | None] = {}
+    """By component, key and name: part, due, id and body, or None to delete."""
+    cursors: dict[str, tuple[Cursor | None, str | None]] = {}
+    statuses: dict[Address, str] = {}
 
     def __bool__(self) -> bool:
-        return any(vars(self).values())
+        return any(astuple(self))
 
     def queue(self, part: int, message: Message, due: int | None) -> None:
         address = message.component, message.key

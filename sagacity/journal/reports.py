@@ -1,12 +1,13 @@
 """The queries that answer people: listings, counts and backlogs."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from sagacity.journal.packing import pack
 from sagacity.journal.reads import ADDRESSES, EVENT_COLUMNS, EVENT_KINDS, OUTCOME_KINDS, Reads
 from sagacity.journal.records import DEAD, Cursor, EventRow, LetterRow, Outcome
 from sagacity.journal.sql import Values, marks
+from sagacity.model import Address
 
 Conditions = dict[str, object]
 """SQL conditions, each with its parameter or a tuple of them. One with None is left out."""
@@ -180,6 +181,18 @@ class Reports(Reads):
         test, params = where(conditions)
         sql = f"SELECT key, component, status FROM statuses WHERE {test} ORDER BY key, component"
         return self.fetch("...", f"{sql} LIMIT ?", [*params, limit])
+
+    def has_settled(self, address: Address, final: Collection[str]) -> bool:
+        """Whether an instance has a final status, and no stored message that can run."""
+        ((status, hold),) = self.fetch(
+            "..",
+            "SELECT (SELECT status FROM statuses s WHERE s.key = v.key AND "
+            "s.component = v.component), (SELECT coalesce(hold, '') FROM inbox i WHERE "
+            "i.component = v.component AND i.key BETWEEN v.key AND v.key "
+            "ORDER BY i.key, i.id LIMIT 1) FROM v",
+            values=Values(ADDRESSES, [address]),
+        )
+        return status in final and hold != ""
 
     def status_counts(self) -> Sequence[Sequence[Any]]:
         """Component, status and number of instances."""

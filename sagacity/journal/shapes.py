@@ -18,6 +18,21 @@ _MUTABLE = (
     info.StructType,
     info.TypedDictType,
 )
+_PLAIN = (
+    info.BoolType,
+    info.BytesType,
+    info.DataclassType,
+    info.DecimalType,
+    info.DictType,
+    info.EnumType,
+    info.FloatType,
+    info.IntType,
+    info.ListType,
+    info.LiteralType,
+    info.NoneType,
+    info.StrType,
+    info.UnionType,
+)
 
 
 def is_model(cls: object) -> bool:
@@ -35,6 +50,8 @@ class Shape:
     def __init__(self, annotation: Any, name: str) -> None:
         self.mutable = False
         self.untyped = False
+        self.plain = True
+        """Whether msgspec alone writes and reads its values as `packing` would."""
         self._open: list[type] = []
         self._models = 0
         text = name + self._of(annotation, name)
@@ -52,6 +69,7 @@ class Shape:
     def _describe(self, node: info.Type, path: str) -> str:
         self.mutable |= isinstance(node, _MUTABLE)
         self.untyped |= isinstance(node, info.AnyType)
+        self.plain &= isinstance(node, _PLAIN)
         match node:
             case info.Metadata():
                 return self._describe(node.type, path)

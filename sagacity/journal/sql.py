@@ -1,7 +1,7 @@
 """The little that the shared SQL needs from a database driver."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 
@@ -25,6 +25,11 @@ def marks(values: Sequence[object]) -> str:
 
 class Sql(ABC):
     """One connection. Its errors are raised as `StoreUnavailable` or `WriteRefused`."""
+
+    def insert(self, table: str, columns: str, rows: Iterable[Sequence[Any]]) -> None:
+        """Add rows in order. `columns` reads as it does in `Values`."""
+        sql = f"INSERT INTO {table} ({names(columns)}) SELECT * FROM v"
+        self.run(sql, values=Values(columns, list(rows)))
 
     @abstractmethod
     def run(self, sql: str, params: Sequence[Any] = (), values: Values | None = None) -> None:

@@ -1,6 +1,7 @@
 """The SQLite store: one partition, one writing connection and a few that read."""
 
 import ctypes
+import itertools
 import os
 import queue
 import threading
@@ -21,6 +22,8 @@ MEMORY = ":memory:"
 _APPLICATION_ID = int.from_bytes(b"Saga")
 _READERS = 4
 _BUSY_SECONDS = 5
+_COMMITS_PER_CHECKPOINT = 250
+"""A sync takes twice as long while the log grows, so small commits start it over early."""
 _TABLES = schema.TABLES.format(
     text="TEXT",
     blob="BLOB",
@@ -56,8 +59,9 @@ class SqliteStore(Store):
         self, path: str, *, create: bool = True, clock: Callable[[], int] = system_clock
     ) -> None:
         self.location = path if path == MEMORY else os.path.realpath(path)
-        self._clock = clock
+        self.now = clock
         self._closed = False
+        self._commits = itertools.count(1)
         self._locks: FileLocks | None = None
         self._unclosed: list[FileLocks] = []
         self._sessions: list[SqliteSession] = []
@@ -102,7 +106,7 @@ class SqliteStore(Store):
 
     def _connect(self) -> SqliteSession:
         connection = apsw.Connection(
-            self.location, flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=256
+            self.location, flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=512
         )
         self._sessions.append(SqliteSession(connection, self.location))
         # Otherwise a statement with `LIMIT ?` is prepared again each time that it runs.
@@ -141,9 +145,6 @@ class SqliteStore(Store):
         schema.check_version(version, self.location)
         return False
 
-    def now(self) -> int:
-        return self._clock()
-
     @contextmanager
     def read(self) -> Iterator[Session]:
         if locks := self._locks:
@@ -161,18 +162,20 @@ class SqliteStore(Store):
         try:
             if locks:
                 locks.begin_writing()
-            session.run("BEGIN IMMEDIATE")
-            transaction = _Transaction(session, (0,), self._clock())
+            session.execute("BEGIN IMMEDIATE")
+            transaction = _Transaction(session, (0,), self.now())
             yield transaction
             if transaction.wrote:
                 transaction.seal()
-            session.run("COMMIT")
+            session.execute("COMMIT")
             if locks:
                 locks.check_linked()
+                if next(self._commits) % _COMMITS_PER_CHECKPOINT == 0:
+                    session.checkpoint()
         finally:
             try:
                 if not self._closed and session.connection.in_transaction:
-                    session.run("ROLLBACK")
+                    session.execute("ROLLBACK")
             finally:
                 if locks:
                     locks.end_writing()

@@ -8,6 +8,8 @@ itself for the last one and deletes the live log. Open-file-description locks st
 import os
 import struct
 import sys
+from collections.abc import Callable
+from functools import partial
 
 from sagacity.errors import StoreUnavailable
 
@@ -19,16 +21,16 @@ _QUEUE, _WRITER = 0, 1
 if sys.platform == "linux":
     import fcntl
 
-    _flock = struct.Struct("hhqqi4x").pack
-
-    def _lock(file: int, kind: int, start: int, length: int = 1) -> None:
-        fcntl.fcntl(file, fcntl.F_OFD_SETLKW, _flock(kind, 0, start, length, 0))
+    def _locker(file: int, kind: int, start: int, length: int = 1) -> Callable[[], object]:
+        request = struct.pack("hhqqi4x", kind, 0, start, length, 0)
+        return partial(fcntl.fcntl, file, fcntl.F_OFD_SETLKW, request)
 
     _READ, _WRITE, _FREE = fcntl.F_RDLCK, fcntl.F_WRLCK, fcntl.F_UNLCK
 else:
 
-    def _lock(file: int, kind: int, start: int, length: int = 1) -> None:
+    def _locker(file: int, kind: int, start: int, length: int = 1) -> Callable[[], object]:
         """Other systems have no such locks, and rely on SQLite's own."""
+        return lambda: None
 
     _READ = _WRITE = _FREE = 0
 
@@ -39,18 +41,19 @@ class FileLocks:
         self._log = os.open(f"{path}-wal", os.O_RDWR)
         self._in_use = [os.open(path + suffix, os.O_RDONLY) for suffix in _IN_USE]
         for file, span in zip(self._in_use, _IN_USE.values(), strict=True):
-            _lock(file, _READ, *span)
+            _locker(file, _READ, *span)()
+        self._join_queue = _locker(self._log, _WRITE, _QUEUE)
+        self._leave_queue = _locker(self._log, _FREE, _QUEUE)
+        self._become_writer = _locker(self._log, _WRITE, _WRITER)
+        self.end_writing = _locker(self._log, _FREE, _WRITER)
 
     def begin_writing(self) -> None:
         """Wait for the other processes. Passing through the queue keeps any from starving."""
-        _lock(self._log, _WRITE, _QUEUE)
+        self._join_queue()
         try:
-            _lock(self._log, _WRITE, _WRITER)
+            self._become_writer()
         finally:
-            _lock(self._log, _FREE, _QUEUE)
-
-    def end_writing(self) -> None:
-        _lock(self._log, _FREE, _WRITER)
+            self._leave_queue()
 
     def check_linked(self) -> None:
         if not (os.fstat(self._log).st_nlink and os.fstat(self._in_use[0]).st_nlink):
@@ -61,7 +64,7 @@ class FileLocks:
 
     def unlock(self) -> None:
         for file in self._in_use:
-            _lock(file, _FREE, 0, 0)
+            _locker(file, _FREE, 0, 0)()
 
     def close(self) -> None:
         for file in (self._log, *self._in_use):

@@ -1,11 +1,13 @@
 """One SQLite connection.
 
 The bindings give up the GIL for every row, and a busy thread in the host makes each of those
-cost milliseconds. So many rows go in, and come out, as one JSON value in one statement.
+cost milliseconds. So one statement takes many rows, and a query gives its rows as one JSON value.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import apsw
@@ -18,6 +20,7 @@ from sagacity.journal.sql import Values, marks, names
 from sagacity.journal.writes import Session
 
 _encode_json = msgspec.json.Encoder().encode
+_ROWS_STEP, _MOST_CELLS = 64, 7200
 
 _ADVICE: dict[type, str] = {
     apsw.FullError: "the disk is full; free some space",
@@ -55,6 +58,20 @@ def _statement(kinds: str, sql: str, columns: str, is_one_row: bool) -> tuple[st
     return f"WITH {','.join(tables)} {sql}" if tables else sql, blob
 
 
+@functools.lru_cache(maxsize=512)
+def _insertion(table: str, columns: str, cells: int) -> tuple[str, int]:
+    """A statement for the first of so many cells, and how many of them it takes.
+
+    Few sizes make few statements to prepare, and the bindings cache none of over 16 KB.
+    """
+    width = columns.count(",") + 1
+    rows = cells // width
+    if rows > _ROWS_STEP:
+        rows = min(rows, _MOST_CELLS // width) // _ROWS_STEP * _ROWS_STEP
+    row = f"({','.join('?' * width)})"
+    return f"INSERT INTO {table} ({names(columns)}) VALUES {','.join([row] * rows)}", rows * width
+
+
 def _as_json(rows: Sequence[Sequence[Any]], blob: int) -> str:
     if blob >= 0:
         # Row by row, so that no copy lives long enough to set off the garbage collector.
@@ -68,29 +85,37 @@ def _as_json(rows: Sequence[Sequence[Any]], blob: int) -> str:
     return _encode_json(rows).decode()
 
 
+def _bound(
+    kinds: str, sql: str, params: Sequence[Any], values: Values | None
+) -> tuple[str, Sequence[Any]]:
+    if values is None:
+        return _statement(kinds, sql, "", False)[0], params
+    if len(values.rows) == 1:
+        return _statement(kinds, sql, values.columns, True)[0], (*values.rows[0], *params)
+    sql, blob = _statement(kinds, sql, values.columns, False)
+    return sql, (_as_json(values.rows, blob), *params)
+
+
 class SqliteSession(Session):
     def __init__(self, connection: apsw.Connection, location: str) -> None:
         self.connection = connection
         self._location = location
 
-    def _execute(self, kinds: str, sql: str, params: Sequence[Any], values: Values | None) -> Any:
-        if values is None:
-            sql = _statement(kinds, sql, "", False)[0] if kinds else sql
-        elif len(values.rows) == 1:
-            sql, params = (
-                _statement(kinds, sql, values.columns, True)[0],
-                (*values.rows[0], *params),
-            )
-        else:
-            sql, blob = _statement(kinds, sql, values.columns, False)
-            params = _as_json(values.rows, blob), *params
+    def execute(self, sql: str, params: Sequence[Any] = ()) -> Any:
         try:
             return self.connection.execute(sql, params).get
         except apsw.Error as error:
             raise unavailable(self._location, error) from error
 
     def run(self, sql: str, params: Sequence[Any] = (), values: Values | None = None) -> None:
-        self._execute("", sql, params, values)
+        self.execute(*_bound("", sql, params, values))
+
+    def insert(self, table: str, columns: str, rows: Iterable[Sequence[Any]]) -> None:
+        cells = list(chain.from_iterable(rows))
+        while cells:
+            sql, taken = _insertion(table, columns, len(cells))
+            self.execute(sql, cells[:taken])
+            del cells[:taken]
 
     def fetch(
         self, kinds: str, sql: str, params: Sequence[Any] = (), values: Values | None = None
@@ -98,20 +123,22 @@ class SqliteSession(Session):
         if values is not None and not values.rows:
             return []
         # One damaged text cell must not make the rows beside it unreadable.
-        text = self._execute(kinds, sql, params, values).decode(errors="replace")
+        text = self.execute(*_bound(kinds, sql, params, values)).decode(errors="replace")
         rows: list[list[Any]] = msgspec.json.decode(text)
         if (blob := kinds.find("b")) >= 0:
             for row in rows:
                 row[blob] = bytes.fromhex(row[blob])
         return rows
 
+    def checkpoint(self) -> None:
+        """Like SQLite's own, it waits for nobody, and its failure leaves the log as it was."""
+        with suppress(apsw.Error):
+            self.connection.wal_checkpoint()
+
     def heads(self) -> Heads:
-        version, position, backlog = self._execute(
-            "",
+        version, position, backlog = self.execute(
             "SELECT version, (SELECT coalesce(max(position), 0) FROM events), "
-            "EXISTS (SELECT 1 FROM inbox) FROM partitions",
-            (),
-            None,
+            "EXISTS (SELECT 1 FROM inbox) FROM partitions"
         )
         return Heads([version + position], [position], bool(backlog))
 

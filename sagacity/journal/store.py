@@ -12,15 +12,13 @@ class Store(ABC):
     partitions: int
     location: str
     """Where the store is, for messages. It never holds a password."""
+    now: Callable[[], int]
+    """The clock that all users of this store share, in microseconds. It does no I/O."""
 
     def partition(self, component: str, key: str) -> int:
         if self.partitions == 1:
             return 0
         return zlib.crc32(f"{component}\0{key}".encode()) % self.partitions
-
-    @abstractmethod
-    def now(self) -> int:
-        """The clock that all users of this store share, in microseconds. It does no I/O."""
 
     @abstractmethod
     def read(self) -> AbstractContextManager[Session]:

@@ -12,15 +12,13 @@ Result = Literal["accepted", "rejected", "retried", "dead", "waiting"]
 COMMANDS = frozenset({ASK, TELL, SEND})
 
 
-class TurnReport(Struct):
+class TurnReport(Struct, gc=False):
     """One turn, or one message of a job. Component names are the stored ones."""
 
     message: Message
     result: Result
     events: Sequence[Any] = ()
     """The `EventRow`s that it appended."""
-    next_sequence: int = 0
-    reply: Any = None
     error: BaseException | None = None
     span: Any = None
 
@@ -32,6 +30,10 @@ class TurnReport(Struct):
             # A refused `tell` is reported as rejected, and then again as a dead letter.
             return not isinstance(self.error, Rejected)
         return self.result in ("accepted", "rejected")
+
+
+class ErrorReport(TurnReport, gc=True):
+    """Its error's traceback leads back to it, so the garbage collector has to see it."""
 
 
 class BatchReport(Struct):

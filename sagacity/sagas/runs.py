@@ -70,9 +70,7 @@ class Run:
         address = self._stored, self.id
 
         def check(_: object, session: Session) -> Any:
-            if not self._status(session).is_terminal:
-                return NOT_YET
-            if any(row.hold is None for row in session.lanes([address], 1)):
+            if not session.has_settled(address, Running.final_statuses):
                 return NOT_YET
             run = self._load(session)
             return NOT_YET if run.to_undo else self._result(run)

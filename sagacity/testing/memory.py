@@ -14,7 +14,7 @@ class ReusedStore(SqliteStore):
             store = _spares.pop()
         except IndexError:
             store = cls(MEMORY)
-        store._clock = clock
+        store.now = clock
         return store
 
     def give_back(self) -> None:
@@ -24,5 +24,5 @@ class ReusedStore(SqliteStore):
                 if table != "partitions":
                     session.run(f"DELETE FROM {table}")
             session.run("UPDATE partitions SET version = 0, position = 0")
-        self._clock = int  # The old clock would keep its whole simulation alive.
+        self.now = int  # The old clock would keep its whole simulation alive.
         _spares.append(self)

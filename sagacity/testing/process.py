@@ -114,7 +114,7 @@ class Process(SimulatedHost):
     def tell_turns(self) -> str:
         """Put the turns of the batch that is about to commit in the story, and count them."""
         batch = self.dispatcher.batch
-        self._turns = turns = batch.reports() if batch else []
+        self._turns = turns = batch.reports if batch else []
         for turn in turns:
             self.world.story.add(turn, self.index)
         return {0: "", 1: "turn"}.get(len(turns), f"{len(turns)} turns")

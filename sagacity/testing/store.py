@@ -26,9 +26,7 @@ class FaultyStore(Store):
         self._world = process.world
         self._store = store = process.world.store
         self.partitions, self.location = store.partitions, store.location
-
-    def now(self) -> int:
-        return self._world.now
+        self.now = lambda: process.world.now
 
     def read(self) -> AbstractContextManager[Session]:
         if self._world.choices.strikes("read_error"):

@@ -78,12 +78,12 @@ def test_a_later_round_feeds_a_cause_that_was_committed_after_its_batch_began(po
     ):
         cause = append(other, key_in(other, 1), 0)
         effect = events(one, key_in(one, 0), 0)
-        position = tx.write(effect)
+        tx.write(effect)
         tx.see_causes()
 
         start, names = [0] * one.partitions, [effect.events[0].component]
         fed, _ = tx.session.feed(start, tx.heads.positions, names, 10)
-        assert [event.position for event in fed] == [cause, position]
+        assert [event.position for event in fed] == [cause, effect.events[0].position]
 
 
 def test_a_run_that_has_ended_leaves_no_actor_in_memory(sqlite_store):

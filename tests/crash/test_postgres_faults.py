@@ -165,7 +165,9 @@ def test_a_frozen_process_loses_its_locks_and_its_late_write_is_refused(
 
     def take_over():
         with store.transaction([0]) as tx:
-            return tx.parts and tx.write(events(store, "other", 0))
+            if tx.parts:
+                tx.write(events(store, "other", 0))
+            return tx.parts
 
     with frozen(program, url) as thaw, closing(open_store(url)) as store:
         eventually(take_over)

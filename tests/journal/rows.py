@@ -12,11 +12,9 @@ def key_in(store, part, component="log"):
 
 def events(store, key, *sequences, component="log", payload=b"\x01"):
     changes, part = Changes(), store.partition(component, key)
-    for index, sequence in enumerate(sequences):
+    for sequence in sequences:
         changes.events.append(
-            EventRow(
-                index, part, component, key, sequence, "Written", payload, "c", "m", 0, 0, None
-            )
+            EventRow(0, part, component, key, sequence, "Written", payload, "c", "m", 0, 0, None)
         )
     return changes
 
@@ -24,14 +22,13 @@ def events(store, key, *sequences, component="log", payload=b"\x01"):
 def append(store, key, *sequences, component="log", payload=b"\x01"):
     """Commit events to one stream, and return the position of the first."""
     with store.transaction([store.partition(component, key)]) as tx:
-        return tx.write(events(store, key, *sequences, component=component, payload=payload))
+        tx.write(changes := events(store, key, *sequences, component=component, payload=payload))
+    return changes.events[0].position
 
 
 def write(store, **rows):
-    changes = Changes()
-    vars(changes).update(rows)
     with store.transaction() as tx:
-        tx.write(changes)
+        tx.write(Changes(**rows))
 
 
 def queued(store, key, body=b"m", due=0):

@@ -45,11 +45,11 @@ def test_heads_are_read_once_the_lock_is_had(pair):
 
     with ThreadPoolExecutor(1) as pool:
         with one.transaction([3]) as tx:
-            position = tx.write(events(one, key_in(one, 3), 0))
+            tx.write(written := events(one, key_in(one, 3), 0))
             waiting = pool.submit(head)
             sql = "SELECT 1 FROM pg_locks WHERE NOT granted"
             eventually(lambda: tx.session.fetch(".", sql))
-        assert waiting.result() == position
+        assert waiting.result() == written.events[0].position
 
 
 def test_two_processes_that_want_everything_overlap_and_each_gets_every_partition(

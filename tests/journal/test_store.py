@@ -182,7 +182,7 @@ def test_openers_of_an_empty_store_all_succeed_and_then_write_one_at_a_time(stor
 
 def test_the_clock_tells_the_time_in_microseconds(opened):
     with opened.transaction() as tx:
-        assert tx.write(Changes()) == 0
+        tx.write(Changes())
     assert tx.now <= opened.now() == pytest.approx(time.time() * 1e6, abs=60e6)
 
 
