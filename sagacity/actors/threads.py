@@ -81,8 +81,8 @@ class ThreadHost(Host):
         while not self._stopped.is_set():
             with self._stepping:
                 self._is_rung, self._stepper = False, threading.get_ident()
-                has_worked = dispatcher.step()
-                pause = 0 if has_worked else (dispatcher.next_time() - self.store.now()) / SECOND
+                dispatcher.step()
+                pause = (dispatcher.next_time() - self.store.now()) / SECOND
             if pause > 0 or not self._bell.empty():
                 self._sleep(min(max(pause, 0), self._config.poll_interval))
         with self._stepping:

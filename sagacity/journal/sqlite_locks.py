@@ -9,6 +9,7 @@ import os
 import struct
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from sagacity.errors import StoreUnavailable
@@ -56,11 +57,19 @@ class FileLocks:
             self._leave_queue()
 
     def check_linked(self) -> None:
-        if not (os.fstat(self._log).st_nlink and os.fstat(self._in_use[0]).st_nlink):
+        if not (self._has_log() and os.fstat(self._in_use[0]).st_nlink):
             raise StoreUnavailable(
                 f"store {self._path}: the file or its -wal file was deleted while in use, "
                 "so a commit would not survive a crash"
             )
+
+    def _has_log(self) -> bool:
+        """Once its times have been read, Linux writes a file's inode again at its next sync,
+        which makes a small commit half as slow again. Its name can be read without that."""
+        with suppress(OSError):
+            if os.readlink(f"/proc/self/fd/{self._log}").endswith("-wal"):
+                return True
+        return os.fstat(self._log).st_nlink > 0
 
     def unlock(self) -> None:
         for file in self._in_use:
