@@ -1,13 +1,13 @@
 """A pykka future that can be awaited without blocking the event loop."""
 
 import asyncio
-import contextlib
 import contextvars
 import sys
 import threading
 import time
-from collections import deque
+from collections import defaultdict
 from collections.abc import Callable, Generator
+from functools import partial
 from typing import Any, TypeVar
 
 import pykka
@@ -31,7 +31,7 @@ class Waiter:
     """How a caller waits for a future: here, on real threads and the real clock."""
 
     def __init__(self) -> None:
-        self._wakeups: dict[asyncio.AbstractEventLoop, deque[asyncio.Future[None]]] = {}
+        self._wakeups: dict[object, list[asyncio.Future[None]]] = defaultdict(list)
         self._wakeups_lock = threading.Lock()
 
     def clock(self) -> float:
@@ -47,7 +47,7 @@ class Waiter:
     def suspend(self, future: "Future[Any]", timeout: float | None) -> Generator[Any, None, None]:
         loop = asyncio.get_running_loop()
         gate = loop.create_future()
-        future.when_done(lambda: self._wake_loop(loop, gate))
+        future.when_done(partial(self._wake_loop, loop, gate))
         alarm = None if timeout is None else loop.call_later(timeout, _open, gate)
         try:
             yield from gate
@@ -58,7 +58,7 @@ class Waiter:
     def _wake_loop(self, loop: asyncio.AbstractEventLoop, gate: asyncio.Future[None]) -> None:
         """Wake a loop once for a whole batch of replies: each wake-up is a system call."""
         with self._wakeups_lock:
-            gates = self._wakeups.setdefault(loop, deque())
+            gates = self._wakeups[loop]
             gates.append(gate)
             if len(gates) > 1:
                 return
@@ -128,10 +128,12 @@ class Future(pykka.Future[T]):
             self._notify()
 
     def _notify(self) -> None:
-        # Two threads may be here at once; `pop` gives each callback to one of them.
-        with contextlib.suppress(IndexError):
-            while True:
-                self._callbacks.pop()()
+        while self._callbacks:
+            try:
+                callback = self._callbacks.pop()
+            except IndexError:  # Two threads may be here at once, and the other has taken it.
+                return
+            callback()
 
     def get(self, *, timeout: float | None = None) -> T:
         if not self.done:
