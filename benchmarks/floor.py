@@ -14,7 +14,7 @@ def deposits(task: Task) -> Measured:
     Runtime([], store=ours.location(task)).close()
     database = apsw.Connection(ours.location(task))
     database.execute(
-        "PRAGMA synchronous = FULL; PRAGMA cache_size = -65536; PRAGMA wal_autocheckpoint = 10000"
+        "PRAGMA synchronous = FULL; PRAGMA cache_size = -65536; PRAGMA wal_autocheckpoint = 2000"
     ).fetchall()
     sequences = [0] * task.accounts
     payload = bytes(16)

@@ -1,7 +1,6 @@
 """The SQLite store: one partition, one writing connection and a few that read."""
 
 import ctypes
-import itertools
 import os
 import queue
 import threading
@@ -22,8 +21,6 @@ MEMORY = ":memory:"
 _APPLICATION_ID = int.from_bytes(b"Saga")
 _READERS = 4
 _BUSY_SECONDS = 5
-_COMMITS_PER_CHECKPOINT = 250
-"""A sync takes twice as long while the log grows, so small commits start it over early."""
 _TABLES = schema.TABLES.format(
     text="TEXT",
     blob="BLOB",
@@ -61,7 +58,6 @@ class SqliteStore(Store):
         self.location = path if path == MEMORY else os.path.realpath(path)
         self.now = clock
         self._closed = False
-        self._commits = itertools.count(1)
         self._locks: FileLocks | None = None
         self._unclosed: list[FileLocks] = []
         self._sessions: list[SqliteSession] = []
@@ -118,9 +114,10 @@ class SqliteStore(Store):
         is_new = self._is_new(connection)
         if is_new and not create:
             raise StoreUnavailable(f"store {self.location}: the file is not a Sagacity store")
+        # A sync takes twice as long while the log grows, so the log is kept short.
         connection.execute(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
-            "PRAGMA cache_size = -65536; PRAGMA wal_autocheckpoint = 10000;"
+            "PRAGMA cache_size = -65536; PRAGMA wal_autocheckpoint = 2000;"
             "PRAGMA journal_size_limit = 67108864; PRAGMA temp_store = MEMORY"
         ).fetchall()
         if is_new:
@@ -170,8 +167,6 @@ class SqliteStore(Store):
             session.execute("COMMIT")
             if locks:
                 locks.check_linked()
-                if next(self._commits) % _COMMITS_PER_CHECKPOINT == 0:
-                    session.checkpoint()
         finally:
             try:
                 if not self._closed and session.connection.in_transaction:

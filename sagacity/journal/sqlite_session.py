@@ -6,7 +6,6 @@ cost milliseconds. So one statement takes many rows, and a query gives its rows 
 
 import functools
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -129,11 +128,6 @@ class SqliteSession(Session):
             for row in rows:
                 row[blob] = bytes.fromhex(row[blob])
         return rows
-
-    def checkpoint(self) -> None:
-        """Like SQLite's own, it waits for nobody, and its failure leaves the log as it was."""
-        with suppress(apsw.Error):
-            self.connection.wal_checkpoint()
 
     def heads(self) -> Heads:
         version, position, backlog = self.execute(
