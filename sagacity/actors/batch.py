@@ -71,7 +71,7 @@ class Batch:
         if not (ledger.carried if self.requests else ledger.reports or ledger.changes.consumed):
             return False
         # While a message is under suspicion, what it causes or is caused by commits separately.
-        if probation.batches_left or probation.marked or self._dispatcher.refused:
+        if probation.batches_left or probation.marked or self._dispatcher.recovery.refused:
             return False
         return self._wiring.pace.allows_round(len(self.changes))
 
@@ -146,3 +146,17 @@ class Batch:
                 reply.fail(answer)
         for entry in self._told:
             entry.reply.set(None)
+
+    def abandon(self) -> None:
+        """The batch has failed: drop its actors, and queue its callers' messages as they came."""
+        dispatcher = self._dispatcher
+        for address in self.touched:
+            dispatcher.directory.drop(address)
+        dispatcher.jobs.abort(self.shift)
+        for entries in self.requests.values():
+            for entry in entries:
+                entry.row = entry.value = None
+                entry.message.attempts = entry.message.first_failed = 0
+                entry.reply.is_new = False
+                entry.reply.in_doubt |= bool(self.write_started)
+        dispatcher.mailbox.restore(self.requests, first=True)

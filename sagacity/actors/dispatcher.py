@@ -2,27 +2,24 @@
 
 import contextvars
 import time
-from collections import ChainMap, deque
+from collections import deque
 from collections.abc import Collection
 
-from sagacity import limits
 from sagacity.actors.agenda import Agenda
 from sagacity.actors.batch import Batch
 from sagacity.actors.directory import Directory
 from sagacity.actors.futures import in_turn
 from sagacity.actors.jobs import Jobs
-from sagacity.actors.mailbox import Lanes, Mailbox
+from sagacity.actors.mailbox import Mailbox
 from sagacity.actors.probation import Probation
+from sagacity.actors.recovery import Recovery
 from sagacity.actors.watches import Watches
 from sagacity.actors.wiring import Wiring
-from sagacity.errors import StoreUnavailable, WriteRefused
+from sagacity.errors import WriteRefused
 from sagacity.journal.records import Heads
 from sagacity.journal.writes import Transaction
 from sagacity.model import NEVER, SECOND, Address, Message
 from sagacity.observability.reports import BatchReport, Vitals
-from sagacity.supervisor import Retry
-
-_OUTAGE_BACKOFF = Retry(delay=0.01, max_delay=1.0)
 
 
 class Dispatcher:
@@ -34,33 +31,29 @@ class Dispatcher:
         self.watches = Watches(wiring.registry)
         self.mailbox = Mailbox(wiring.config, wiring.store.partition, self.watches.asks)
         self.probation = Probation(wiring.new_id(), active=wiring.background)
+        self.recovery = Recovery(wiring)
         self.is_working = wiring.background
         """Whether it takes up the store's work, or only its own callers'."""
         self.heads = Heads([-1] * wiring.store.partitions, [0] * wiring.store.partitions, False)
-        self.refused: dict[tuple[str, str, str], WriteRefused] = {}
-        """Turns whose rows the store would not take, by component, key and message id."""
         self.running: Message | None = None
         self.to_evict: deque[Address] = deque()
         self.batch: Batch | None = None
         self._last_step = self._next_look = 0
-        self._failures = 0
-        self._failing_since = 0
-        self._paused_until = 0
 
-    def step(self) -> bool:
-        """Run one batch, if there is work for one, and return whether there was."""
+    def step(self) -> None:
+        """Run one batch, if there is work for one."""
         # In an empty context, a turn cannot see its caller's variables or change them.
-        return contextvars.Context().run(self._step)
+        contextvars.Context().run(self._step)
 
-    def _step(self) -> bool:
+    def _step(self) -> None:
         in_turn.set(True)
         store = self.wiring.store
         now = store.now()
         if now < self._last_step - SECOND:  # The clock was set back.
-            self._next_look = self._paused_until = 0
+            self._next_look = self.recovery.paused_until = 0
         self._last_step = now
-        if now < self._paused_until:
-            return False
+        if now < self.recovery.paused_until:
+            return
         self.batch = batch = Batch(self)
         try:
             if wanted := self._find_work(now):
@@ -69,15 +62,11 @@ class Dispatcher:
                     batch.run(tx)
                 self._committed(batch, tx)
             self._tidy()
+            self.recovery.failures = 0
         except BaseException as error:
             self._recover(batch, error)
-            if self.wiring.host.is_interrupt(error):
-                raise
-            return False
         finally:
             self.batch = self.running = None
-        self._failures = 0
-        return bool(wanted)
 
     def _find_work(self, now: int) -> set[int]:
         """The partitions to lock. Actors that are about to be needed are loaded first."""
@@ -128,13 +117,14 @@ class Dispatcher:
 
     def _committed(self, batch: Batch, tx: Transaction) -> None:
         committed = time.perf_counter()
-        self.heads, self.refused = tx.heads, {}
+        self.heads = tx.heads
+        self.recovery.refused.clear()
         if batch.shift.attended or batch.shift.reported or self.jobs.claims:
             self.agenda.due = 0
         self.jobs.commit(batch.shift)
-        if reports := batch.reports:
-            report = BatchReport(reports, tx.now, batch.write_started, committed, batch.started)
-            self.wiring.telemetry.committed(report)
+        if batch.reports:
+            times = tx.now, batch.write_started, committed, batch.started
+            self.wiring.telemetry.committed(BatchReport(batch.reports, *times))
         batch.release()
         self.watches.touch(batch.touched)
 
@@ -150,50 +140,19 @@ class Dispatcher:
 
     def _recover(self, batch: Batch, error: BaseException) -> None:
         """The batch may or may not have committed. Forget what it did, and go by the ids."""
-        for address in batch.touched:
-            self.directory.drop(address)
         self.heads.versions = [-1] * len(self.heads.versions)
         self.agenda.forget()
-        self.jobs.abort(batch.shift)
-        for entries in batch.requests.values():
-            for entry in entries:
-                entry.row = entry.value = None
-                entry.message.attempts = entry.message.first_failed = 0
-                entry.reply.is_new = False
-                entry.reply.in_doubt |= bool(batch.write_started)
-        self.mailbox.restore(batch.requests, first=True)
-        if not (self.wiring.host.is_interrupt(error) or self._blame(batch, error)):
-            self._pause(error)
-
-    def _blame(self, batch: Batch, error: BaseException) -> bool:
-        """Find the turns whose rows the store refuses, so that they fail and others go on."""
-        if not isinstance(error, WriteRefused):
-            return False
-        try:
-            with self.wiring.store.transaction() as tx:
-                refused = dict(ChainMap(*map(tx.refused, batch.changes)))
-        except StoreUnavailable:
-            return False
-        is_news = not refused.keys() <= self.refused.keys()
-        self.refused = {**self.refused, **refused}
-        return is_news
-
-    def _pause(self, error: BaseException) -> None:
-        """Back off from a failing store, which costs no message an attempt."""
-        now = self.wiring.store.now()
-        if not self._failures:
-            self._failing_since = now
-            self.wiring.telemetry.trouble("store_unavailable", error)
-        self._failures += 1
-        self._paused_until = now + int(_OUTAGE_BACKOFF.delay_after(self._failures) * SECOND)
-        if now - self._failing_since >= self.wiring.config.outage_wait * SECOND:
-            cause = limits.storable_text(f"{type(error).__name__}: {error}")
-            self.give_up(error if isinstance(error, StoreUnavailable) else StoreUnavailable(cause))
+        batch.abandon()
+        if self.wiring.host.is_interrupt(error):
+            raise error
+        if isinstance(error, WriteRefused) and self.recovery.blame(batch.changes):
+            return
+        if outage := self.recovery.back_off(error):
+            self.give_up(outage)
 
     def give_up(self, error: Exception) -> None:
         """Tell everyone who waits that no answer is coming."""
-        queued: Lanes = self.mailbox.take(None, NEVER)
-        for entries in queued.values():
+        for entries in self.mailbox.take(None, NEVER).values():
             for entry in entries:
                 entry.reply.fail(entry.reply.unknown(str(error)) if entry.reply.in_doubt else error)
         self.mailbox.admit_waiting()
@@ -213,4 +172,4 @@ class Dispatcher:
         times = [self._next_look, self.jobs.next_time(), self.agenda.due]
         if self.mailbox.depth or self.probation.marked:
             times.append(0)
-        return max(min(times), self._paused_until)
+        return max(min(times), self.recovery.paused_until)

@@ -28,6 +28,7 @@ class Turns:
         self._dispatcher = dispatcher
         self._wiring = dispatcher.wiring
         self._tx = tx
+        self._refused = dispatcher.recovery.refused
         self._outage: StoreUnavailable | None = None
         self.ledger = Ledger(self._wiring, tx.now, tx.parts if carries else ())
         self.set_timers: set[str] = set()
@@ -103,7 +104,7 @@ class Turns:
             if message.kind in _COMMANDS:
                 raise Rejected("an operator discarded it", "discarded")
             return Effects() if actor.fault else actor.behavior.discarded(turn)
-        if entry.reply is None or message.hops or self._dispatcher.refused:
+        if entry.reply is None or message.hops or self._refused:
             self.screen(message)
         expected = message.expected_sequence
         if expected is not None and actor.fault is None and expected != head:
@@ -118,7 +119,7 @@ class Turns:
             raise Undeliverable("the process died each time that it ran this message")
         if message.type == DAMAGED:
             raise Undeliverable("the stored message is damaged and cannot be read")
-        if error := self._dispatcher.refused.get((message.component, message.key, message.id)):
+        if error := self._refused.get((message.component, message.key, message.id)):
             raise error
 
     def _read(self, address: Address) -> Any:

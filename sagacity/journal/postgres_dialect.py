@@ -15,23 +15,6 @@ _TEXT, _BINARY = 0, 1
 _ARRAY_TYPES = {"int": 1016, "text": 1009, "blob": 1001}
 _BIGINT, _STRING, _BYTEA, _UNKNOWN = 20, 25, 17, 0
 
-# A queue that was empty when it was last vacuumed looks empty to the planner however it has
-# grown, and is then read whole for every batch. These forms leave one plan: an index probe for
-# each row of `v`.
-_PROBES = [
-    (
-        r"FROM v CROSS JOIN (\w+) (\w) WHERE ((?:(?!SELECT).)*?)(?= UNION ALL| ORDER BY|$)",
-        r"FROM v CROSS JOIN LATERAL (SELECT * FROM \1 \2 WHERE \3 OFFSET 0) \2",
-    ),
-    (r"\bid IN \(SELECT id FROM v\)", "id = ANY (ARRAY(SELECT id FROM v))"),
-    (r"WHERE inbox\.id = v\.id", "WHERE inbox.id = ANY (ARRAY[v.id])"),
-    (
-        r"FROM (\w+) WHERE (\([\w, ]+\)) IN \(SELECT \* FROM v\)",
-        r"FROM \1 WHERE ctid = ANY (ARRAY(SELECT (SELECT ctid FROM \1 WHERE \2 = ROW(v.*)) "
-        "FROM v))",
-    ),
-]
-
 
 def statement(sql: str, params: Sequence[Any] = (), values: Values | None = None) -> Statement:
     text, array_types = _translate(sql, values.columns if values else "")
@@ -53,8 +36,6 @@ def statement(sql: str, params: Sequence[Any] = (), values: Values | None = None
 def _translate(sql: str, columns: str) -> tuple[bytes, tuple[int, ...]]:
     declared = [column.split() for column in columns.split(",") if column]
     if declared:
-        for pattern, probe in _PROBES:
-            sql = re.sub(pattern, probe, sql)
         arrays = ", ".join(f'unnest(?) AS "{name}"' for name, _ in declared)
         sql = f"WITH v AS (SELECT {arrays}) {sql}"
     numbers = itertools.count(1)

@@ -12,7 +12,7 @@ from sagacity.errors import StoreUnavailable
 from sagacity.journal.postgres_dialect import statement
 from sagacity.journal.postgres_url import Target
 from sagacity.journal.postgres_wire import Statement, Wire
-from sagacity.journal.reads import ADDRESSES, EVENT_COLUMNS, EVENT_KINDS, QUEUES
+from sagacity.journal.reads import ADDRESSES, EVENT_COLUMNS, EVENT_KINDS
 from sagacity.journal.records import Cursor, EventRow, Heads
 from sagacity.journal.sql import Values, marks
 from sagacity.journal.writes import Session
@@ -144,6 +144,22 @@ class PostgresSession(Session):
         known, self.known_heads = self.known_heads, None
         return known or super().heads()
 
+    # A queue that was empty when it was last vacuumed looks empty to the planner however it has
+    # grown, and is then read whole for every batch. The next four phrases leave it one plan: an
+    # index probe for each row of `v`.
+
+    def joined(self, table: str, match: str) -> str:
+        return f"v CROSS JOIN LATERAL (SELECT * FROM {table} t WHERE {match} OFFSET 0) t"
+
+    def listed(self, table: str, key: str) -> str:
+        if key == "id":
+            return "id = ANY (ARRAY(SELECT id FROM v))"
+        row = f"SELECT ctid FROM {table} WHERE ({key}) = ROW(v.*)"
+        return f"ctid = ANY (ARRAY(SELECT ({row}) FROM v))"
+
+    def probe(self, column: str, value: str) -> str:
+        return f"{column} = ANY (ARRAY[{value}])"
+
     def first_rows(self, table: str, match: str, order: str, limit: int) -> str:
         if "t.key = v.key" in match:
             # Ordered by id alone, a lane could be sought by walking the whole primary key.
@@ -151,18 +167,6 @@ class PostgresSession(Session):
             order = f"t.key, {order}"
         first = f"SELECT * FROM {table} t WHERE {match} ORDER BY {order} LIMIT {limit}"
         return f"v CROSS JOIN LATERAL ({first}) i"
-
-    def earliest(self, queues: Sequence[tuple[str, int]]) -> Sequence[Sequence[Any]]:
-        # Unlike min(), ORDER BY holds the planner to the index on `due`.
-        first = (
-            "(SELECT due FROM {} t WHERE t.component = v.component AND t.part = v.part "
-            "AND t.due IS NOT NULL ORDER BY due LIMIT 1)"
-        )
-        return self.fetch(
-            "....",
-            f"SELECT v.component, v.part, {first.format('inbox')}, {first.format('timers')} FROM v",
-            values=Values(QUEUES, queues),
-        )
 
     def histories(self, spans: Sequence[tuple[str, str, int, int]]) -> Sequence[Sequence[Any]]:
         return self.fetch(

@@ -1,7 +1,7 @@
 """One connection, which sends many statements in one round trip.
 
-It drives libpq's pipeline directly: a batch is a handful of short statements, and psycopg's
-cursors would spend longer on each than the server does.
+It uses psycopg's thin layer over libpq, and not its cursors. Those forget every prepared statement
+at a rollback, which is how a batch that wrote nothing frees its locks without waiting for the disk.
 """
 
 import os

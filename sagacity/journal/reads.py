@@ -28,6 +28,7 @@ INBOX_COLUMNS = (
     f"i.id, i.component, i.key, i.due, i.owner, i.hold, i.note, i.discarded, {if_small('i.body')}"
 )
 ADDRESSES = "component text, key text"
+SAME_ADDRESS = "t.component = v.component AND t.key = v.key"
 QUEUES = "component text, part int"
 
 
@@ -53,38 +54,35 @@ class Reads(Sql):
         Notices are left out. `heads` is where the partitions stood at one instant.
         """
 
-    @abstractmethod
-    def first_rows(self, table: str, match: str, order: str, limit: int) -> str:
-        """SQL for `v` joined, as `i`, to the first rows of `table` that match each of its rows."""
-
     def snapshots(self, wanted: Sequence[tuple[str, str, str]]) -> Sequence[Sequence[Any]]:
         """Component, key, next sequence and state, for those whose fingerprint matches."""
+        snapshots = self.joined("snapshots", f"{SAME_ADDRESS} AND t.fingerprint = v.fingerprint")
         return self.fetch(
             "...b",
-            "SELECT s.component, s.key, s.next_sequence, s.state FROM v CROSS JOIN snapshots s "
-            "WHERE s.component = v.component AND s.key = v.key AND s.fingerprint = v.fingerprint",
+            f"SELECT t.component, t.key, t.next_sequence, t.state FROM {snapshots}",
             values=Values(f"{ADDRESSES}, fingerprint text", wanted),
         )
 
     def outcomes(self, wanted: Sequence[tuple[str, str, str]]) -> list[Outcome]:
         """The answers to (id, component, key). A final outcome comes after a dead letter's,
         which has the letter's id as `code`, its error as `reason` and its body as `payload`."""
+        letters = self.joined("letters", f"t.message_id = v.id AND {SAME_ADDRESS}")
+        outcomes = self.joined("outcomes", f"t.id = v.id AND {SAME_ADDRESS}")
         rows = self.fetch(
             OUTCOME_KINDS,
-            "SELECT l.message_id, l.component, l.key, l.type, l.body, l.correlation_id, NULL, "
-            f"l.last_failed, '{DEAD}', 0, 0, NULL, l.id, l.error FROM v CROSS JOIN letters l "
-            "WHERE l.message_id = v.id AND l.component = v.component AND l.key = v.key "
-            "UNION ALL SELECT o.* FROM v CROSS JOIN outcomes o "
-            "WHERE o.id = v.id AND o.component = v.component AND o.key = v.key",
+            "SELECT t.message_id, t.component, t.key, t.type, t.body, t.correlation_id, NULL, "
+            f"t.last_failed, '{DEAD}', 0, 0, NULL, t.id, t.error FROM {letters} "
+            f"UNION ALL SELECT t.* FROM {outcomes}",
             values=Values(f"id text, {ADDRESSES}", wanted),
         )
         return sorted((Outcome(*row) for row in rows), key=lambda each: each.status != DEAD)
 
     def earliest(self, queues: Sequence[tuple[str, int]]) -> Sequence[Sequence[Any]]:
         """Component, partition, and when its first message and its first timer are due."""
+        # Unlike min(), ORDER BY holds PostgreSQL's planner to the index on `due`.
         first = (
-            "(SELECT min(due) FROM {} t "
-            "WHERE t.component = v.component AND t.part = v.part AND t.due IS NOT NULL)"
+            "(SELECT due FROM {} t WHERE t.component = v.component AND t.part = v.part "
+            "AND t.due IS NOT NULL ORDER BY due LIMIT 1)"
         )
         return self.fetch(
             "....",
@@ -127,18 +125,14 @@ class Reads(Sql):
 
     def timer_ids(self, wanted: Sequence[tuple[str, str, str]]) -> set[str]:
         """The ids of the timers that are set under these (component, key, name)."""
-        rows = self.fetch(
-            ".",
-            "SELECT t.id FROM v CROSS JOIN timers t "
-            "WHERE t.component = v.component AND t.key = v.key AND t.name = v.name",
-            values=Values(f"{ADDRESSES}, name text", wanted),
-        )
+        timers = self.joined("timers", f"{SAME_ADDRESS} AND t.name = v.name")
+        values = Values(f"{ADDRESSES}, name text", wanted)
+        rows = self.fetch(".", f"SELECT t.id FROM {timers}", values=values)
         return {row[0] for row in rows}
 
     def lanes(self, addresses: Sequence[Address], limit: int) -> list[InboxRow]:
         """The first `limit` messages of each lane, in order."""
-        match = "t.component = v.component AND t.key = v.key"
-        sql = f"SELECT {INBOX_COLUMNS} FROM {self.first_rows('inbox', match, 't.id', limit)}"
+        sql = f"SELECT {INBOX_COLUMNS} FROM {self.first_rows('inbox', SAME_ADDRESS, 't.id', limit)}"
         rows = self.fetch("........b", sql, values=Values(ADDRESSES, addresses))
         return [InboxRow(*row) for row in sorted(rows, key=lambda row: row[0])]
 

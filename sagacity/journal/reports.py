@@ -4,7 +4,14 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from sagacity.journal.packing import pack
-from sagacity.journal.reads import ADDRESSES, EVENT_COLUMNS, EVENT_KINDS, OUTCOME_KINDS, Reads
+from sagacity.journal.reads import (
+    ADDRESSES,
+    EVENT_COLUMNS,
+    EVENT_KINDS,
+    OUTCOME_KINDS,
+    SAME_ADDRESS,
+    Reads,
+)
 from sagacity.journal.records import DEAD, Cursor, EventRow, LetterRow, Outcome
 from sagacity.journal.sql import Values, marks
 from sagacity.model import Address
@@ -20,9 +27,6 @@ def where(conditions: Conditions) -> tuple[str, list[object]]:
 
 
 class Reports(Reads):
-    body_holds = "instr(t.body, ?) > 0"
-    """SQL for whether the blob `t.body` contains the bytes of a parameter."""
-
     def events(self, conditions: Conditions, order: str, limit: int) -> list[EventRow]:
         test, params = where(conditions)
         sql = f"SELECT {EVENT_COLUMNS} FROM events e WHERE {test} ORDER BY {order} LIMIT ?"
@@ -35,10 +39,10 @@ class Reports(Reads):
 
     def events_of(self, outcomes: Sequence[Outcome]) -> list[EventRow]:
         spans = [(o.component, o.key, o.first_sequence, o.next_sequence) for o in outcomes]
+        match = f"{SAME_ADDRESS} AND t.sequence >= v.first AND t.sequence < v.stop"
         rows = self.fetch(
             EVENT_KINDS,
-            "SELECT e.* FROM v CROSS JOIN events e WHERE e.key = v.key AND "
-            "e.component = v.component AND e.sequence >= v.first AND e.sequence < v.stop",
+            f"SELECT t.* FROM {self.joined('events', match)}",
             values=Values(f"{ADDRESSES}, first int, stop int", spans),
         )
         return [EventRow(*row) for row in rows]
@@ -96,8 +100,8 @@ class Reports(Reads):
         """Component, key, next sequence and fingerprint of these streams' snapshots."""
         return self.fetch(
             "....",
-            "SELECT s.component, s.key, s.next_sequence, s.fingerprint FROM v "
-            "CROSS JOIN snapshots s WHERE s.component = v.component AND s.key = v.key",
+            "SELECT t.component, t.key, t.next_sequence, t.fingerprint "
+            f"FROM {self.joined('snapshots', SAME_ADDRESS)}",
             values=Values(ADDRESSES, addresses),
         )
 
@@ -161,11 +165,11 @@ class Reports(Reads):
 
     def lag(self, cursor: Cursor, components: Sequence[str] | None) -> int:
         """How many events lie past a cursor: of these components, or of any."""
-        among = "" if components is None else f" AND e.component IN ({marks(components)})"
+        among = "" if components is None else f" AND t.component IN ({marks(components)})"
+        match = f"t.part = v.part AND t.position > v.seen AND t.sequence IS NOT NULL{among}"
         rows = self.fetch(
             ".",
-            "SELECT count(*) FROM v CROSS JOIN events e "
-            f"WHERE e.part = v.part AND e.position > v.seen AND e.sequence IS NOT NULL{among}",
+            f"SELECT count(*) FROM {self.joined('events', match)}",
             components or (),
             Values("part int, seen int", list(enumerate(cursor))),
         )
@@ -184,15 +188,14 @@ class Reports(Reads):
 
     def has_settled(self, address: Address, final: Collection[str]) -> bool:
         """Whether an instance has a final status, and no stored message that can run."""
-        ((status, hold),) = self.fetch(
+        head = self.first_rows("inbox", SAME_ADDRESS, "t.id", 1)
+        rows = self.fetch(
             "..",
-            "SELECT (SELECT status FROM statuses s WHERE s.key = v.key AND "
-            "s.component = v.component), (SELECT coalesce(hold, '') FROM inbox i WHERE "
-            "i.component = v.component AND i.key BETWEEN v.key AND v.key "
-            "ORDER BY i.key, i.id LIMIT 1) FROM v",
+            f"SELECT t.status, (SELECT count(*) FROM {head} WHERE i.hold IS NULL) "
+            f"FROM {self.joined('statuses', SAME_ADDRESS)}",
             values=Values(ADDRESSES, [address]),
         )
-        return status in final and hold != ""
+        return any(status in final and not runnable for status, runnable in rows)
 
     def status_counts(self) -> Sequence[Sequence[Any]]:
         """Component, status and number of instances."""

@@ -24,7 +24,30 @@ def marks(values: Sequence[object]) -> str:
 
 
 class Sql(ABC):
-    """One connection. Its errors are raised as `StoreUnavailable` or `WriteRefused`."""
+    """One connection. Its errors are raised as `StoreUnavailable` or `WriteRefused`.
+
+    The phrases of SQL here are SQLite's. A store that needs other words overrides them.
+    """
+
+    body_holds = "instr(t.body, ?) > 0"
+    """Whether the blob `t.body` contains the bytes of a parameter."""
+
+    def joined(self, table: str, match: str) -> str:
+        """`v`, joined to the rows `t` of a table that match each of its rows."""
+        return f"v CROSS JOIN {table} t ON {match}"
+
+    def first_rows(self, table: str, match: str, order: str, limit: int) -> str:
+        """`v`, joined as `i` to the first rows `t` of a table that match each of its rows."""
+        first = f"SELECT t.rowid FROM {table} t WHERE {match} ORDER BY {order} LIMIT {limit}"
+        return f"v CROSS JOIN {table} i ON i.rowid IN ({first})"
+
+    def listed(self, table: str, key: str) -> str:
+        """Whether the key of a table's row is a row of `v`."""
+        return f"({key}) IN (SELECT * FROM v)"
+
+    def probe(self, column: str, value: str) -> str:
+        """Whether an indexed column has a value that comes from `v`."""
+        return f"{column} = {value}"
 
     def insert(self, table: str, columns: str, rows: Iterable[Sequence[Any]]) -> None:
         """Add rows in order. `columns` reads as it does in `Values`."""

@@ -136,10 +136,6 @@ class SqliteSession(Session):
         )
         return Heads([version + position], [position], bool(backlog))
 
-    def first_rows(self, table: str, match: str, order: str, limit: int) -> str:
-        first = f"SELECT t.rowid FROM {table} t WHERE {match} ORDER BY {order} LIMIT {limit}"
-        return f"v CROSS JOIN {table} i ON i.rowid IN ({first})"
-
     def histories(self, spans: Sequence[tuple[str, str, int, int]]) -> Sequence[Sequence[Any]]:
         rows = self.fetch(
             "...",

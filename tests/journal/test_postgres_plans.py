@@ -20,12 +20,10 @@ ROWS_READ = (
 
 def grow(store, keys):
     outcomes = [Outcome(k, "log", k, "T", b"", k, None, 0, ACCEPTED, 0, 1) for k in keys]
-    rows = [events(store, key, 0).events[0] for key in keys]
-    for index, row in enumerate(rows):
-        row.position = index
     write(
         store,
-        events=rows,
+        events=[events(store, key, 0).events[0] for key in keys],
+        statuses={("log", key): "ended" for key in keys},
         outcomes=outcomes,
         queued=[queued(store, key, due=9) for key in keys],
         timers={("log", key, "t"): (0, 9, key, b"t") for key in keys},
@@ -56,6 +54,7 @@ def batch(store, key):
             "snapshots": lambda: session.snapshots([("log", key, "f")]),
             "histories": lambda: session.histories([("log", key, 0, 9)]),
             "feed": lambda: session.feed([head // 2], [head], ["log"], 5),
+            "has_settled": lambda: session.has_settled(("log", key), ["ended"]),
             "held": lambda: session.held_for_other_code(["log"], "code:1"),
             "write": lambda: tx.write(changes),
         }
@@ -74,7 +73,7 @@ def test_plans_made_for_tiny_tables_read_few_rows_of_large_ones(
     with closing(open_store(postgres_server.store(schema=schema, partitions=1))) as store:
         if rows_when_analyzed is not None:
             grow(store, ["first"] * rows_when_analyzed)
-            names = "events", "outcomes", "inbox", "timers", "snapshots", "letters"
+            names = "events", "outcomes", "inbox", "timers", "snapshots", "letters", "statuses"
             with psycopg.connect(postgres_server.url, autocommit=True) as admin:
                 admin.execute(f"VACUUM ANALYZE {', '.join(f'{schema}.{n}' for n in names)}")
         batch(store, "none")
