@@ -1,4 +1,4 @@
-"""The floor: the rows that deposits make, written by bare SQLite in fsynced batches of 1,000."""
+"""The floor: the rows that deposits make, written by bare SQLite in fsynced batches."""
 
 import time
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from benchmarks.measure import Measured, Task, expect, warmed
 from sagacity import Runtime
 
 
-def deposits(task: Task) -> Measured:
+def deposits(task: Task, batch: int = 1000) -> Measured:
     Runtime([], store=ours.location(task)).close()
     database = apsw.Connection(ours.location(task))
     database.execute(
@@ -28,16 +28,16 @@ def deposits(task: Task) -> Measured:
             outcomes.append((id, *stream, "Deposit", payload, id, now, sequence, sequence + 1))
             sequences[pick] += 1
         started = time.perf_counter()
-        for first in range(0, len(picks), 1000):
+        for first in range(0, len(picks), batch):
             with database:
                 database.executemany(
                     "INSERT INTO events VALUES (NULL, 0, ?, ?, ?, ?, ?, ?, ?, ?, 0, NULL)",
-                    events[first : first + 1000],
+                    events[first : first + batch],
                 )
                 database.executemany(
                     "INSERT INTO outcomes VALUES "
                     "(?, ?, ?, ?, ?, ?, NULL, ?, 'accepted', ?, ?, NULL, NULL, NULL)",
-                    outcomes[first : first + 1000],
+                    outcomes[first : first + batch],
                 )
         return Measured(len(picks), time.perf_counter() - started)
 

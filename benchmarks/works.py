@@ -64,6 +64,7 @@ WORKS = [
             we("deposits_on_main_thread", "Sagacity, the main thread"),
         ],
         [they("deposits")],
+        [Side("bare SQLite, a commit each", "floor.deposits", {"batch": 1})],
     ),
     Work(
         "concurrent",
@@ -74,6 +75,7 @@ WORKS = [
             we("deposits_in_tasks", "Sagacity, 64 asyncio tasks", tasks=64),
         ],
         _by_threads(1, 4, 16),
+        [Side("bare SQLite, batches of 16", "floor.deposits", {"batch": 16})],
     ),
     Work(
         "transfers",

@@ -1,5 +1,6 @@
 """Faults that fall between the rounds of a batch, or just after its commit."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import apsw
@@ -8,13 +9,14 @@ from msgspec.structs import replace
 from sagacity import SagaState, StoreUnavailable
 from sagacity.journal import open_store
 from sagacity.journal.records import decode_message, encode_message
-from tests.actors.logbook import PATIENCE, Fault, Write, copier, logbook, running
+from tests.actors.logbook import PATIENCE, Fault, Gate, Write, copier, eventually, logbook, running
 from tests.journal.rows import append, events, key_in
-from tests.sagas.scripted import ROME, Gate, Script, opened, trip
+from tests.sagas.scripted import ROME, Script, opened, trip
+from tests.sagas.scripted import Gate as StepGate
 
 
 def test_a_step_is_not_run_again_because_a_read_failed_after_its_claim(sqlite_store):
-    flow, gate = trip("a", a={"timeout": 0.3}), Gate()
+    flow, gate = trip("a", a={"timeout": 0.3}), StepGate()
     script, fault = Script(a=[gate]), Fault(1, StoreUnavailable("the store is down"))
     with opened(sqlite_store, flow, script, late_result_wait=0.01) as runtime:
         dispatcher = runtime._host.dispatcher
@@ -92,3 +94,21 @@ def test_a_run_that_has_ended_leaves_no_actor_in_memory(sqlite_store):
         assert runtime.start(flow, ROME).result(PATIENCE).state is SagaState.COMPLETED
 
         assert runtime._host.dispatcher.directory.live() == []
+
+
+def test_a_close_that_begins_between_two_turns_keeps_their_messages_in_order(sqlite_store):
+    Log, Copy, gate = logbook(), logbook("copy"), Gate()
+    components = Log, Copy, copier(Log, Copy, second=gate)
+    with running(sqlite_store, *components, background=False) as runtime:
+        for line in ("first", "second"):
+            runtime.ref(Log, "a").ask(Write(line))
+
+    with running(sqlite_store, *components) as runtime, ThreadPoolExecutor(1) as pool:
+        assert gate.reached.wait(PATIENCE)
+        pool.submit(runtime.close)
+        eventually(lambda: not runtime._host.dispatcher.is_working)
+        gate.opened.set()
+
+    with running(sqlite_store, *components) as runtime:
+        runtime.drain(PATIENCE)
+        assert runtime.ref(Copy, "a").state().lines == ["first", "second"]

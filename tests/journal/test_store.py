@@ -44,6 +44,15 @@ def test_a_commit_is_seen_by_others_and_not_before(store, opened):
         assert [(event.position, event.sequence) for event in follow(other)[0]] == [(1, 0), (2, 1)]
 
 
+@pytest.mark.parametrize("count", [63, 64, 65, 1_300])
+def test_any_number_of_rows_is_written_whole_and_in_order(opened, count):
+    with opened.transaction() as tx:
+        tx.write(changes := events(opened, "a", *range(count), payload=b"\x00\xff"))
+
+    assert follow(opened, limit=500)[0] == changes.events
+    assert [event.position for event in changes.events] == list(range(1, count + 1))
+
+
 def test_an_exception_rolls_back_and_only_writes_raise_the_versions(opened):
     def versions():
         with opened.read() as session:
