@@ -1,7 +1,7 @@
 """The checks that follow each committed turn."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from typing import Any
 
 from sagacity.actors.behavior import Behavior
@@ -64,10 +64,18 @@ class Audit:
             self.require(invariant)
 
     def require(self, invariant: Callable[[], object]) -> None:
-        broken = f"the invariant {getattr(invariant, '__name__', invariant)} is broken"
+        name = f"the invariant {getattr(invariant, '__name__', invariant)}"
+        broken = f"{name} is broken"
         try:
             holds = invariant()
         except AssertionError as error:
             raise SimulationFailure(f"{broken}: {error}" if str(error) else broken) from error
+        if isinstance(holds, Coroutine | Generator | AsyncGenerator):
+            if isinstance(holds, Coroutine):
+                holds.close()  # Or Python would also warn that it was never awaited.
+            raise TypeError(
+                f"{name} gives a {type(holds).__name__}, and so would never be checked; "
+                "use a plain function that asserts, or returns a bool such as all(...)"
+            )
         if holds is not None and not holds:
             raise SimulationFailure(broken)

@@ -105,6 +105,19 @@ def test_a_failed_check_is_not_swallowed_by_the_step_that_set_it_off():
             sim.start(flow, None).result()
 
 
+def test_an_invariant_whose_body_a_call_would_not_run_is_refused():
+    async def awaited():
+        return False
+
+    def yielding():
+        yield False
+
+    with simulate() as sim:
+        for check in (awaited, yielding, lambda: (desk.balance > 0 for desk in ())):
+            with pytest.raises(TypeError, match="would never be checked"):
+                sim.invariant(check)
+
+
 def test_an_invariant_cannot_send():
     with simulate() as sim:
         sim.invariant(lambda: not sim.states(Desk) or sim.ref(Desk, "b").ask(Move(2, 1)))
