@@ -16,6 +16,6 @@ class JsonFormatter(json.JsonFormatter):
         log_data["level"] = record.levelname.lower().replace("warning", "warn")
         super().add_fields(log_data, record, message_dict)
         if record.name == "sagacity":
-            del log_data["message"]  # It only repeats the fields, for plain formatters.
+            log_data.pop("message", None)  # It only repeats the fields, for plain formatters.
         moment = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         log_data["timestamp"] = moment.replace("+00:00", "Z")

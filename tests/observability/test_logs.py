@@ -116,6 +116,12 @@ def test_json_output_touches_no_logger_of_the_host(store, capsys, caplog):
     assert not caplog.records
 
 
+@pytest.mark.parametrize("options", [{"fmt": "%(name)s"}, {"rename_fields": {"message": "text"}}])
+def test_the_formatter_takes_the_options_of_its_base(options):
+    record = logging.makeLogRecord({"name": "sagacity", "levelname": "ERROR", "event": "e"})
+    assert json.loads(JsonFormatter(**options).format(record))["event"] == "e"
+
+
 def test_a_program_without_logging_hears_of_dead_letters_but_not_of_refusals():
     script = (
         "from tests.observability.test_logs import *\n"
