@@ -31,13 +31,14 @@ def worker(
     for each in _SIGNALS:
         signal.signal(each, lambda number, _: stops.put(number))
     if isinstance(found, list):
+        _log_unless_set_up()  # Work starts as the runtime opens.
         runtime = Runtime(found, store=options.required(store), config=config, create=create)
     elif config or create:
         raise Failure(f"--config and --create are for a list of components; {app} sets its own")
     else:
         runtime = apps.runtime_of(app, found, store)
+        _log_unless_set_up()  # No sooner, as the function may set up logging.
     with runtime:
-        _log_unless_set_up()
         note(f"Working on {runtime._host.store.location}. SIGTERM or Ctrl-C stops it.")
         stops.get()
         for each in _SIGNALS:

@@ -1,10 +1,11 @@
 import json
+import logging
 import signal
 import time
 from pathlib import Path
 
-from sagacity import Runtime, SagaState, StepContext, step, workflow
-from tests.inspection.shop import Pad, Print, open_shop
+from sagacity import Projector, Runtime, SagaState, StepContext, handles, step, workflow
+from tests.inspection.shop import Pad, Print, Write, Written, open_shop
 
 
 def hold(ctx: StepContext[str]) -> None:
@@ -15,6 +16,15 @@ def hold(ctx: StepContext[str]) -> None:
 
 
 COMPONENTS = [workflow("holding", [step("hold", hold, timeout=100)])]
+
+
+class Grumbler(Projector, name="grumbler", sources=[Pad], durable=False):
+    @handles
+    def grumble(self, event: Written) -> None:
+        logging.getLogger("app").warning(event.value)
+
+
+GRUMBLING = [Pad, Grumbler]
 
 
 def until(condition):
@@ -38,6 +48,13 @@ def test_on_sigterm_a_worker_lets_the_step_in_hand_finish(new_shell, sqlite_stor
     with Runtime(COMPONENTS, store=sqlite_store) as runtime:
         assert runtime.run(run.id).result(10).state is SagaState.COMPLETED
     assert not marker.exists()
+
+
+def test_a_worker_logs_as_json_what_happens_while_it_opens(new_shell, sqlite_store):
+    with Runtime([Pad], store=sqlite_store) as runtime:
+        runtime.ref(Pad, "p").ask(Write("early"))
+    worker = new_shell(sqlite_store).start("worker", "--app", "tests.cli.test_worker:GRUMBLING")
+    assert json.loads(worker.lines.get(timeout=60))["message"] == "early"
 
 
 def test_a_worker_made_by_a_function_logs_its_failures(new_shell, sqlite_store, fault):
