@@ -6,7 +6,9 @@ from typing import Annotated
 import typer
 import yaml
 
-from sagacity.config import ConfigError, load_config
+from sagacity.cli.options import Failure
+from sagacity.cli.printing import note
+from sagacity.config import load_config
 
 
 def alerts(
@@ -16,19 +18,18 @@ def alerts(
     """Write the alerts of a configuration file as a Prometheus rule file."""
     from sagacity.observability.rules import rule_file, unknown_metrics
 
+    settings = load_config(config)
+    if not settings.alerts:
+        raise Failure(f"{config} has no `alerts`; list each with a `name` and a `condition`")
+    text = yaml.safe_dump(rule_file(settings), sort_keys=False, width=200)
     try:
-        settings = load_config(config)
-        if not settings.alerts:
-            raise ConfigError(f"{config} has no `alerts`")
-        text = yaml.safe_dump(rule_file(settings), sort_keys=False, width=200)
         if file is None:
             typer.echo(text, nl=False)
         elif file.exists() and file.samefile(config):
-            raise ConfigError(f"--file would overwrite {config}")
+            raise Failure(f"--file would overwrite {config}; name another")
         else:
             file.write_text(text, encoding="utf-8")
-    except (ConfigError, OSError) as error:
-        typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(1) from None
+    except OSError as error:
+        raise Failure(f"cannot write the rules: {error}") from None
     for alert, name in unknown_metrics(settings):
-        typer.echo(f"warning: {alert} uses {name}, which Sagacity does not export", err=True)
+        note(f"warning: {alert} uses {name}, which Sagacity does not export")

@@ -1,11 +1,10 @@
 import subprocess
 
 import pytest
-import typer
 import yaml
 from typer.testing import CliRunner
 
-from sagacity.cli.alerts import alerts
+from sagacity.cli import app
 from tests.observability.app import (
     ON_SQLITE_ONLY,
     Hand,
@@ -36,12 +35,10 @@ alerts:
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    app = typer.Typer()
-    app.command()(alerts)
 
     def run(text, *options):
         (tmp_path / "config.yaml").write_text(text)
-        return CliRunner().invoke(app, ["config.yaml", *options])
+        return CliRunner().invoke(app, ["alerts", "config.yaml", *options])
 
     return run
 
@@ -126,6 +123,7 @@ def test_a_metric_that_does_not_exist_gets_a_warning(run):
         ("alerts: [{name: a}]", [], "condition"),
         (ALERTS, ["--file", "config.yaml"], "overwrite"),
         (ALERTS, ["--file", "missing/rules.yaml"], "missing/rules.yaml"),
+        ('"\\e[2J": 1', [], r"\x1b[2J"),
     ],
 )
 def test_a_mistake_is_an_error_that_names_it(run, tmp_path, text, options, words):
