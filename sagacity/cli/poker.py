@@ -1,7 +1,6 @@
 """`sagacity poker`: the poker example at the command line."""
 
 import sys
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -46,7 +45,7 @@ def replay(
         for result in progress.track(results, len(histories), description="Hands"):
             played += result.finishing_stacks is not None
             if output is Format.JSON:
-                say_json(asdict(result))
+                say_json(result)
             elif result.finishing_stacks is not None:
                 stacks = ", ".join(map(str, result.finishing_stacks))
                 say(f"{_place(result)}: {stacks} (correlation id {result.correlation_id})")

@@ -6,8 +6,6 @@ import sys
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 
-import msgspec
-
 from sagacity.inspection import plain
 
 # Controls, line separators, invisible and reordering marks, and lone surrogates.
@@ -43,8 +41,8 @@ def note(text: object) -> None:
 
 
 def as_json(value: object) -> str:
-    text = msgspec.json.encode(plain(value)).decode()
-    return _UNSAFE.sub(lambda found: json.dumps(found[0])[1:-1].replace("\x7f", r"\u007f"), text)
+    text = json.dumps(plain(value), ensure_ascii=False, separators=(",", ":"))
+    return _UNSAFE.sub(lambda found: json.dumps(found[0])[1:-1], text)
 
 
 def say_json(value: object) -> None:

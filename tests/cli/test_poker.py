@@ -12,7 +12,8 @@ from typer.testing import CliRunner
 
 from sagacity import Runtime
 from sagacity.cli import app
-from sagacity.cli.poker_demo import show_hand
+from sagacity.cli.demo import poker_story
+from sagacity.cli.demo.narrator import Narrator
 from tests.domains.poker.samples import phh, phhs
 
 MAIN = "from sagacity.cli import main; main()"
@@ -68,6 +69,11 @@ def test_a_missing_file_is_named_and_the_others_are_played(file, tmp_path):
     assert [line["error"] is None for line in lines(result)] == [False, True, True]
 
 
+def test_a_file_name_that_is_not_utf_8_is_still_json(tmp_path):
+    name = os.fsdecode(bytes(tmp_path) + b"/caf\xe9.phh")
+    assert [line["file"] for line in lines(replay(name, "--output", "json"))] == [name]
+
+
 def test_a_store_that_cannot_be_opened_is_a_message(file, tmp_path):
     result = replay(file, "--store", tmp_path)
     assert result.exit_code == 1
@@ -104,5 +110,6 @@ def test_without_the_extra_the_command_says_what_to_install(file):
 
 def test_the_demo_plays_a_hand_to_its_end(store):
     console = Console(file=io.StringIO(), width=100)
-    assert show_hand(console, store) != show_hand(console, store)
+    for _ in range(2):
+        poker_story.tell(Narrator(console), store)
     assert console.file.getvalue().count("brought 410 chips and leave with 410") == 2

@@ -10,9 +10,8 @@ import typer
 from rich.console import Console
 
 from sagacity import Runtime
-from sagacity.cli.demo import bank_story, checkout_story
+from sagacity.cli.demo import bank_story, checkout_story, poker_story
 from sagacity.cli.demo.narrator import Narrator
-from sagacity.cli.poker_demo import show_hand
 from sagacity.domains import bank, checkout
 from sagacity.errors import MissingExtra
 
@@ -36,7 +35,7 @@ def demo(
         narrator.chapter("A hand of poker")
         narrator.scene("Players, table and hand are aggregates, joined by sagas.")
         try:
-            show_hand(narrator.console, location)
+            poker_story.tell(narrator, location)
         except MissingExtra as missing:
             narrator.say(f"skipped: {missing}", "yellow")
 

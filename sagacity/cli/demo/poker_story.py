@@ -1,19 +1,15 @@
-"""The hand of poker in `sagacity demo`."""
+"""The card room: one freshly shuffled hand."""
 
 from uuid import uuid4
 
-from rich.console import Console
-
 from sagacity import Aggregate, Runtime, StoredEvent
+from sagacity.cli.demo.narrator import PATIENCE, Narrator
 
 _BUY_INS = {"ann": 200, "ben": 60, "cy": 150}
 
 
-def show_hand(console: Console, store: str = ":memory:") -> str:
-    """Play a freshly shuffled hand, print its story and return its correlation id.
-
-    Without the `poker` extra this raises `MissingExtra`, before it prints or stores anything.
-    """
+def tell(narrator: Narrator, store: str) -> None:
+    """Without the `poker` extra this raises `MissingExtra`, before it prints or stores anything."""
     from sagacity.domains import poker
 
     table = f"poker-{uuid4().hex[:6]}"
@@ -23,7 +19,7 @@ def show_hand(console: Console, store: str = ":memory:") -> str:
         def send(kind: type[Aggregate], root: str, *commands: object) -> None:
             for command in commands:
                 runtime.ref(kind, root).ask(command, correlation_id=table)
-                runtime.drain()
+                runtime.drain(PATIENCE)
 
         send(poker.Table, table, poker.OpenTable(poker.Rules(seats=3)))
         for player, chips in zip(players, _BUY_INS.values(), strict=True):
@@ -36,11 +32,9 @@ def show_hand(console: Console, store: str = ":memory:") -> str:
 
         for event in runtime.events(correlation_id=table):
             if story := _story(event):
-                line = f"  {event.domain:<7}{event.type:<16}{story.replace(f'{table}-', '')}"
-                console.print(line, markup=False, highlight=False)
+                narrator.say(f"{event.domain:<7}{event.type:<16}{story.replace(f'{table}-', '')}")
         chips = sum(runtime.ref(poker.Player, player).state().bankroll for player in players)
-    console.print(f"  The players brought {sum(_BUY_INS.values())} chips and leave with {chips}.")
-    return table
+    narrator.say(f"The players brought {sum(_BUY_INS.values())} chips and leave with {chips}.")
 
 
 def _story(event: StoredEvent) -> str | None:
