@@ -75,4 +75,4 @@ def throughput(host: Host, seconds: float, spans: int) -> Throughput:
                 ranges[at] = (middle + 1, high) if found and found < at else (low, middle)
     firsts = [*(low for low, _ in ranges.values()), end]
     counts = [stop - first for first, stop in pairwise(firsts)]
-    return Throughput(to_datetime(start), seconds, counts, sum(counts) / (seconds * spans))
+    return Throughput(to_datetime(start), seconds, counts)

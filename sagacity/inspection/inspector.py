@@ -106,6 +106,8 @@ class Inspector:
     ) -> Iterator[RunView]:
         self._host.check()
         after = _read_cursor(cursor, tuple[str, str]) if cursor else None
+        for part in after or ():
+            checked_id(part, "an id in a cursor")
         return runs.run_views(self._host, state=state, workflow=workflow, after=after)
 
     def runs(
@@ -150,4 +152,6 @@ def _read_cursor(cursor: str, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(cursor, type=kind)
     except msgspec.DecodeError:
-        raise ValueError(f"{cursor!r} is not the cursor of such a page") from None
+        raise ValueError(
+            f"{cursor!r} is not the cursor of such a page; pass a page's `next`"
+        ) from None

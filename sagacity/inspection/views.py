@@ -116,7 +116,6 @@ class Throughput:
     start: datetime
     seconds: float
     counts: list[int]
-    per_second: float
 
 
 NodeKind = Literal["command", "timer", "compensation", "delivery", "event", "step", "verdict"]

@@ -66,6 +66,7 @@ def test_bad_input_is_named(client):
         ("api/dead-letters?domain=%00", 400, "domain"),
         ("api/runs?state=lost", 400, "state"),
         ("api/runs?cursor=7", 400, "cursor"),
+        (r'api/runs?cursor=["%5Cu0000","checkout"]', 400, "cursor"),
         ("api/trace", 400, "correlation_id"),
         ("api/run?id=ghost", 404, "ghost"),
         ("api/dead-letters/ghost", 404, "ghost"),
