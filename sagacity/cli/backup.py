@@ -25,7 +25,7 @@ def backup(
     # SQLite would take a log left under this name for the backup's own, and apply it.
     for taken in (file, f"{file}-wal", f"{file}-journal"):
         if os.path.lexists(taken):
-            raise Failure(f"{taken} exists, and a backup overwrites nothing")
+            raise Failure(f"{taken} exists, and a backup overwrites nothing; name another file")
     try:
         with TemporaryDirectory(prefix=".sagacity-backup-", dir=file.parent) as folder:
             draft = Path(folder, "draft.db").absolute()

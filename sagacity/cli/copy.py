@@ -15,7 +15,9 @@ def copy(
 ) -> None:
     """Copy a stopped store whole, between SQLite and PostgreSQL, and verify the copy."""
     if ":memory:" in (source, target):
-        raise Failure("a store in memory would be gone when this command ends")
+        raise Failure(
+            "a store in memory would be gone when this command ends; name a file or a URL"
+        )
     counts = copy_store(source, target)
     Table("TABLE", "ROWS").add(counts.items())
     say(f"Copied and verified {sum(counts.values()):,} rows.")

@@ -32,11 +32,9 @@ def replay(
     """Rebuild one stream's state from its events."""
     until = None if at is None else _read_at(at)
     with options.inspecting(store, domain) as inspector:
+        code: str | None
         if app:
-            replayer, code = (
-                Replayer(inspector.runtime, apps.components_of(app, store)),
-                app or None,
-            )
+            replayer, code = Replayer(inspector.runtime, apps.components_of(app, store)), app
             if not replayer.knows(domain):
                 raise Failure(f"--app {app} has no aggregate or process manager named {domain!r}")
         else:

@@ -78,6 +78,8 @@ def _listen(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server((host, port), family=family)
     except OSError as error:
-        raise Failure(f"cannot listen on {_address(host, port)}: {error.strerror}") from None
+        raise Failure(
+            f"cannot listen on {_address(host, port)}: {error.strerror}; change --port or --host"
+        ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -102,7 +102,9 @@ class Guard:
         host = _HOST.fullmatch(request.headers.get("host", "").lower())
         if host is None or (host[1] or host[2]) not in self._hosts:
             raise HTTPException(
-                400, "this Host is not allowed; name it with --allow-host, or in hosts= if mounted"
+                400,
+                "this Host is not allowed; name it, without a port, "
+                "with --allow-host, or in hosts= if mounted",
             )
         if request.method not in ("GET", "HEAD") and _is_from_elsewhere(request):
             raise HTTPException(403, "a page of another site may not make changes here")
