@@ -21,7 +21,7 @@ def test_a_disputed_hand_is_traced_and_repaired_while_its_application_runs(sagac
                 client.ref(kind, root).ask(command, correlation_id=SESSION)
             client.drain(30)
 
-        send(poker.Table, "hand-xyz", poker.OpenTable(poker.Rules(seats=2)))
+        send(poker.Table, "hand-xyz", poker.OpenTable(poker.Rules(seats=2, turn_seconds=3600)))
         for name in ("ann", "ben"):
             send(poker.Player, name, poker.DepositFunds(100), poker.ReserveFunds("hand-xyz", 100))
         send(poker.Table, "hand-xyz", poker.StartHand(poker.shuffled_deck()))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from decimal import Decimal
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from sagacity import Rejected, SagaState
@@ -23,6 +23,7 @@ from sagacity.domains.checkout import (
 )
 from sagacity.testing import Simulation, schedules
 from tests.domains.shop import ORDER, UNSHIPPABLE, Shop
+from tests.testing.search import quick
 
 STOCK = 5
 
@@ -91,12 +92,7 @@ def test_a_reservation_or_a_charge_that_comes_after_its_undoing_is_refused(shop)
 
 
 @pytest.mark.timeout(1200)
-@settings(
-    max_examples=3_000 if os.environ.get("SAGACITY_FULL") else 30,
-    derandomize=True,
-    deadline=None,
-    database=None,
-)
+@quick(3_000 if os.environ.get("SAGACITY_FULL") else 30)
 @given(
     schedule=schedules(max_faults=24),
     orders=st.lists(

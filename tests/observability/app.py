@@ -126,15 +126,17 @@ COMPONENTS = [Hand, Relay, Tally, deal]
 
 def settings(logging=None, tracing=None, **metrics):
     return Config(
+        slow_handler=600,  # On a busy machine any handler may be slow, and add to the logs.
         observability=ObservabilityConfig(
             logging=LoggingConfig(**logging or {}),
             metrics=MetricsConfig(**metrics),
             tracing=TracingConfig(**tracing or {}),
-        )
+        ),
     )
 
 
 def open_runtime(store, components=COMPONENTS, attempts=2, **options):
+    options.setdefault("config", settings())
     return Runtime(components, store=store, retry=Retry(attempts, delay=0), **options)
 
 

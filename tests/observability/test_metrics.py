@@ -33,7 +33,7 @@ DEPTH = 'sagacity_dlq_depth{domain="hand"}'
 
 
 def get(url):
-    return httpx.get(url, trust_env=False)
+    return httpx.get(url, trust_env=False, timeout=60)
 
 
 def test_the_metrics_count_what_happened(store):

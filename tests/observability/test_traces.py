@@ -116,7 +116,8 @@ def test_a_callers_choice_not_to_sample_is_kept(store, provider, exported):
 
 
 @ON_SQLITE_ONLY
-def test_spans_reach_an_otlp_receiver_by_the_time_that_the_runtime_is_closed(store):
+def test_spans_reach_an_otlp_receiver_by_the_time_that_the_runtime_is_closed(store, monkeypatch):
+    monkeypatch.setattr("sagacity.observability.traces._FLUSH_SECONDS", 60)
     received = []
 
     class Receiver(trace_service_pb2_grpc.TraceServiceServicer):

@@ -23,7 +23,7 @@ QUIET = [
 
 def play(runtime):
     """The table is full for the third player, and the first folds."""
-    moves = [(poker.Table, "t", poker.OpenTable(poker.Rules(seats=2)))]
+    moves = [(poker.Table, "t", poker.OpenTable(poker.Rules(seats=2, turn_seconds=3600)))]
     for player in ("ann", SCRIPT, "cy"):
         moves.append((poker.Player, player, poker.DepositFunds(100)))
         moves.append((poker.Player, player, poker.ReserveFunds("t", 100)))

@@ -23,6 +23,11 @@ def connect(address):
     return grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
 
 
+def browse(headers):
+    """The link is printed before the server has started, so the first answer may take long."""
+    return httpx.Client(headers=headers, trust_env=False, timeout=60)
+
+
 def discover(channel, token):
     """A client made from nothing but what reflection says."""
     metadata = [("authorization", f"Bearer {token}")]
@@ -58,7 +63,7 @@ def test_a_grpc_client_gets_the_same_events_as_the_json_api(store, stories):
         assert console.startswith("http://127.0.0.1:")
         assert address.startswith("127.0.0.1:")
         headers = {"Authorization": f"Bearer {token}"}
-        with connect(address) as channel, httpx.Client(headers=headers, trust_env=False) as http:
+        with connect(address) as channel, browse(headers) as http:
             call = discover(channel, token)
             for name, query in [
                 ("ByCorrelation", {"correlation_id": "visit"}),
@@ -102,7 +107,8 @@ def test_a_chosen_token_is_not_printed_and_a_proxys_name_is_allowed(store, runti
         link = printed()
         assert TOKEN not in link
         headers = {"Authorization": f"Bearer {TOKEN}", "Host": "ops.test"}
-        assert httpx.get(link.split("?")[0], headers=headers, trust_env=False).status_code == 200
+        with browse(headers) as http:
+            assert http.get(link.split("?")[0]).status_code == 200
 
 
 @ON_SQLITE_ONLY

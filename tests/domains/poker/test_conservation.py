@@ -3,13 +3,14 @@
 from contextlib import suppress
 from random import Random
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from sagacity import Rejected
 from sagacity.domains import poker
 from sagacity.domains.poker import Hand, Player, Rules, Table
 from sagacity.testing import Simulation, schedules
+from tests.testing.search import quick
 
 PLAYERS = ("ann", "ben", "cy", "di")
 TABLES = {"holdem": Rules(seats=3, antes=(1, 1, 1)), "omaha": Rules(poker.OMAHA, seats=2)}
@@ -76,7 +77,7 @@ def play_an_evening(room, rng):
     room.drain()
 
 
-@settings(max_examples=8, deadline=None, derandomize=True, database=None)
+@quick(8)
 @given(schedule=schedules(), seed=st.integers(0, 10**6))
 def test_chips_are_conserved_across_players_tables_and_pots(schedule, seed):
     with Simulation(poker.COMPONENTS, schedule) as room:
