@@ -160,7 +160,8 @@ TIMER: Final = "timer"
 REJECTION: Final = "rejection"
 EVENT: Final = "event"
 SIGNAL: Final = "signal"
-RECORDED: Final = frozenset({ASK, TELL, SEND, TIMER, REJECTION})
+COMMANDS: Final = frozenset({ASK, TELL, SEND})
+RECORDED: Final = COMMANDS | {TIMER, REJECTION}
 
 
 class Origin(Struct, array_like=True, gc=False):

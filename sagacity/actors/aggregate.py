@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Sequence
+from operator import is_not
 from typing import Any, ClassVar
 
 from sagacity.actors.behavior import Behavior, Identity, Setup
@@ -115,7 +116,12 @@ class Deciding(Behavior):
                 return listed(handler.function(state, value, context))
             return listed(handler.function(state, value))
         finally:
-            if before != state.__dict__ or (image and image != self.machine.image(state)):
+            after = state.__dict__
+            # Equality would let 5.00 pass for 5, which a replay would not bring back.
+            assigned = len(before) != len(after) or any(
+                map(is_not, before.values(), after.values())
+            )
+            if assigned or (image and image != self.machine.image(state)):
                 raise DefinitionError(
                     f"{handler.name} changed state; return an event, and change it in @applies"
                 )

@@ -48,7 +48,7 @@ def stored_event(row: EventRow, registry: Registry) -> StoredEvent:
     )
 
 
-class Receipt(Struct, frozen=True, eq=False, gc=False):
+class Receipt(Struct, frozen=True, eq=False):
     """The proof that a command was accepted and is durable."""
 
     command_id: str

@@ -119,7 +119,8 @@ class Dispatcher:
         committed = time.perf_counter()
         self.heads = tx.heads
         self.recovery.refused.clear()
-        if batch.shift.attended or batch.shift.reported or self.jobs.claims:
+        has_jobs = batch.shift.attended or batch.shift.reported or self.jobs.claims
+        if has_jobs or self.watches.awaits_background():
             self.agenda.due = 0
         self.jobs.commit(batch.shift)
         if batch.reports:

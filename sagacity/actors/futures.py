@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import logging
 import sys
 import threading
 import time
@@ -133,7 +134,10 @@ class Future(pykka.Future[T]):
                 callback = self._callbacks.pop()
             except IndexError:  # Two threads may be here at once, and the other has taken it.
                 return
-            callback()
+            try:
+                callback()
+            except Exception:  # It must not keep the rest of a batch from their replies.
+                logging.getLogger("sagacity").exception("a future's callback raised")
 
     def get(self, *, timeout: float | None = None) -> T:
         if not self.done:

@@ -38,6 +38,11 @@ def letter_rows(
     """The matching letters, oldest first, each with the number of messages held behind it."""
     if unknown := filters.keys() - Filters.__annotations__.keys():
         raise TypeError(f"{min(unknown)} is not a filter: id, {', '.join(Filters.__annotations__)}")
+    if isinstance(filters.get("ids"), str):
+        raise TypeError("ids= takes a collection of ids; for one, use id=")
+    for name, text in {"id": id, **filters}.items():
+        if name not in ("before", "ids") and not isinstance(text, str | None):
+            raise TypeError(f"{name}= takes a str, not a {type(text).__name__}")
     stored = host.registry.stored_name
     domain, component = filters.get("domain"), filters.get("component")
     before, ids = filters.get("before"), filters.get("ids")
@@ -74,15 +79,32 @@ class DeadLetters:
 
     @overload
     def list(
-        self, id: str | None = None, *, block: Literal[True] = True, **filters: Unpack[Filters]
+        self,
+        id: str | None = None,
+        *,
+        block: Literal[True] = True,
+        timeout: float | None = None,
+        **filters: Unpack[Filters],
     ) -> builtins.list[DeadLetter]: ...
     @overload
     def list(
-        self, id: str | None = None, *, block: Literal[False], **filters: Unpack[Filters]
+        self,
+        id: str | None = None,
+        *,
+        block: Literal[False],
+        timeout: float | None = None,
+        **filters: Unpack[Filters],
     ) -> Future[builtins.list[DeadLetter]]: ...
-    def list(self, id: str | None = None, *, block: bool = True, **filters: Unpack[Filters]) -> Any:
+    def list(
+        self,
+        id: str | None = None,
+        *,
+        block: bool = True,
+        timeout: float | None = None,
+        **filters: Unpack[Filters],
+    ) -> Any:
         """The letters that match every filter, oldest first."""
-        return self._host.perform(lambda: [*self.scan(id, **filters)], block, None)
+        return self._host.perform(lambda: [*self.scan(id, **filters)], block, timeout)
 
     def scan(
         self, id: str | None = None, *, after: str = "", **filters: Unpack[Filters]
@@ -92,35 +114,65 @@ class DeadLetters:
 
     @overload
     def replay(
-        self, id: str | None = None, *, block: Literal[True] = True, **filters: Unpack[Filters]
+        self,
+        id: str | None = None,
+        *,
+        block: Literal[True] = True,
+        timeout: float | None = None,
+        **filters: Unpack[Filters],
     ) -> int: ...
     @overload
     def replay(
-        self, id: str | None = None, *, block: Literal[False], **filters: Unpack[Filters]
+        self,
+        id: str | None = None,
+        *,
+        block: Literal[False],
+        timeout: float | None = None,
+        **filters: Unpack[Filters],
     ) -> Future[int]: ...
     def replay(
-        self, id: str | None = None, *, block: bool = True, **filters: Unpack[Filters]
+        self,
+        id: str | None = None,
+        *,
+        block: bool = True,
+        timeout: float | None = None,
+        **filters: Unpack[Filters],
     ) -> Any:
         """Deliver the matching letters again, with fresh attempts. Gives their number."""
-        return self._host.perform(lambda: self._judge(ReplayLetter, id, filters), block, None)
+        return self._host.perform(lambda: self._judge(ReplayLetter, id, filters), block, timeout)
 
     @overload
     def discard(
-        self, id: str | None = None, *, block: Literal[True] = True, **filters: Unpack[Filters]
+        self,
+        id: str | None = None,
+        *,
+        block: Literal[True] = True,
+        timeout: float | None = None,
+        **filters: Unpack[Filters],
     ) -> int: ...
     @overload
     def discard(
-        self, id: str | None = None, *, block: Literal[False], **filters: Unpack[Filters]
+        self,
+        id: str | None = None,
+        *,
+        block: Literal[False],
+        timeout: float | None = None,
+        **filters: Unpack[Filters],
     ) -> Future[int]: ...
     def discard(
-        self, id: str | None = None, *, block: bool = True, **filters: Unpack[Filters]
+        self,
+        id: str | None = None,
+        *,
+        block: bool = True,
+        timeout: float | None = None,
+        **filters: Unpack[Filters],
     ) -> Any:
         """Give up on the matching letters. A saga's command comes back to it as refused."""
         if id is None and all(value is None for value in filters.values()):
             raise TypeError(
                 "discard needs an id or a filter; for all, pass before=datetime.now(UTC)"
             )
-        return self._host.perform(lambda: self._judge(DiscardLetter, id, filters), block, None)
+        return self._host.perform(lambda: self._judge(DiscardLetter, id, filters), block, timeout)
 
     def _letter(self, row: LetterRow, waiting: int) -> DeadLetter:
         registry = self._host.registry

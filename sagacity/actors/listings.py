@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Self
 
 from sagacity.actors.answers import stored_event
+from sagacity.actors.futures import Future
 from sagacity.actors.host import Host
 from sagacity.journal.records import Cursor, EventRow
 from sagacity.journal.reports import Conditions
@@ -111,6 +112,8 @@ class Events:
         rows = Selection(host, domain, root, correlation_id, type).rows(after)
         self._events = (stored_event(row, host.registry) for row in rows)
         self._ahead: list[StoredEvent] = []
+        self._page: Future[list[StoredEvent]] | None = None
+        """The read in progress. It outlives a cancelled `await`, or its events would be skipped."""
 
     def __iter__(self) -> Self:
         return self
@@ -118,13 +121,16 @@ class Events:
     def __next__(self) -> StoredEvent:
         return self._ahead.pop() if self._ahead else next(self._events)
 
+    def _read_page(self) -> list[StoredEvent]:
+        return list(islice(self._events, _PAGE))[::-1]
+
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> StoredEvent:
         if not self._ahead:
-            page = self._host.perform(lambda: list(islice(self._events, _PAGE)), False, None)
-            self._ahead = (await page)[::-1]
+            self._page = page = self._page or self._host.perform(self._read_page, False, None)
+            self._ahead, self._page = await page, None
         if not self._ahead:
             raise StopAsyncIteration
         return self._ahead.pop()

@@ -18,6 +18,8 @@ class Request(Future[Any]):
     """The reply that a caller waits for."""
 
     command_id = ""
+    id_argument = "command_id"
+    """The argument under which the caller can give that id again."""
     is_new = False
     """Whether the id was made for this call and never shown, so that it needs no look-up."""
     in_doubt = False
@@ -35,7 +37,7 @@ class Request(Future[Any]):
         self.is_new = False
         return OutcomeUnknown(
             f"the outcome of command {self.command_id} is unknown: {why}. "
-            "It is safe to resend with that command_id",
+            f"It is safe to resend with that {self.id_argument}",
             self.command_id,
         )
 

@@ -1,7 +1,7 @@
 """References to aggregates. A ref holds an address, so it outlives any one actor."""
 
 from datetime import datetime
-from typing import Any, Generic, Literal, NoReturn, TypeVar, overload
+from typing import Any, Generic, Literal, NoReturn, TypedDict, TypeVar, Unpack, overload
 
 import pykka
 
@@ -19,6 +19,13 @@ from sagacity.errors import UsageError
 from sagacity.model import ASK, NEVER, TELL, Message, to_micros
 
 A = TypeVar("A", bound=Aggregate, covariant=True)
+
+
+class Options(TypedDict, total=False):
+    timeout: float | None
+    command_id: str | None
+    correlation_id: str | None
+    expected_sequence: int | None
 
 
 def submit(
@@ -138,11 +145,19 @@ class AggregateRef(pykka.ActorRef[Actor], Generic[A]):
         )
 
     @overload
-    def tell(self, message: object, *, block: Literal[True] = True, **options: Any) -> None: ...
+    def tell(
+        self, message: object, *, block: Literal[True] = True, **options: Unpack[Options]
+    ) -> None: ...
     @overload
-    def tell(self, message: object, *, block: Literal[False], **options: Any) -> Future[None]: ...
-    def tell(self, message: object, *, block: bool = True, **options: Any) -> Any:
+    def tell(
+        self, message: object, *, block: Literal[False], **options: Unpack[Options]
+    ) -> Future[None]: ...
+    def tell(self, message: object, *, block: bool = True, **options: Unpack[Options]) -> Any:
         """Store a command, with the options of `ask`. If it is refused, it is a dead letter."""
+        if unknown := options.keys() - Options.__annotations__.keys():
+            raise TypeError(
+                f"tell() takes {', '.join(Options.__annotations__)}, not {min(unknown)}"
+            )
         if options.get("command_id") is None:
             options["command_id"] = getattr(message, "command_id", None)
         encoded = self._behavior.encode(message)

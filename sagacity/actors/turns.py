@@ -13,12 +13,10 @@ from sagacity.errors import Rejected, SequenceMismatch, StoreUnavailable, Undeli
 from sagacity.journal.reads import PAGE_BYTES
 from sagacity.journal.records import Outcome
 from sagacity.journal.writes import Transaction
-from sagacity.model import ASK, SEND, TELL, Address, Effects, Message
+from sagacity.model import COMMANDS, TELL, Address, Effects, Message
 
 if TYPE_CHECKING:
     from sagacity.actors.dispatcher import Dispatcher
-
-_COMMANDS = (ASK, TELL, SEND)
 
 
 class Turns:
@@ -74,7 +72,7 @@ class Turns:
             effects = self._receive(actor, entry, turn, head)
         except BaseException as error:
             self.pass_on(error)
-            if isinstance(error, Rejected) and message.kind in _COMMANDS:
+            if isinstance(error, Rejected) and message.kind in COMMANDS:
                 ledger.refuse(lane, entry, turn, error, head)
                 is_fit = actor.next_sequence() == head  # A limit may cut in between two events.
             else:
@@ -101,7 +99,7 @@ class Turns:
     def _receive(self, actor: Actor, entry: Entry, turn: Turn, head: int) -> Effects:
         message = entry.message
         if entry.row is not None and entry.row.discarded:
-            if message.kind in _COMMANDS:
+            if message.kind in COMMANDS:
                 raise Rejected("an operator discarded it", "discarded")
             return Effects() if actor.fault else actor.behavior.discarded(turn)
         if entry.reply is None or message.hops or self._refused:

@@ -15,6 +15,7 @@ from sagacity.actors.watches import NOT_YET
 from sagacity.errors import StoreUnavailable, UnknownShape
 from sagacity.journal.packing import Packed, readable
 from sagacity.journal.writes import Session
+from sagacity.limits import checked_id
 from sagacity.model import TELL
 from sagacity.sagas.run_state import RunState, SagaState
 from sagacity.sagas.signals import CancelRun, encode_signal
@@ -81,7 +82,11 @@ class Run:
 
         # A run that has ended already needs no place among the dispatcher's watches.
         with contextlib.suppress(StoreUnavailable):
-            if block and (ended := self._host.perform(look, True, None)) is not NOT_YET:
+            if (
+                block
+                and timeout is None
+                and (ended := self._host.perform(look, True, None)) is not NOT_YET
+            ):
                 return ended
         return self._host.until(check, f"{self!r} has not ended", block, timeout, address)
 
@@ -141,7 +146,7 @@ def find_runs(
     conditions: dict[str, object] = {
         "key = ?": id,
         "status = ?": state and SagaState(state).value,
-        "component = ?": workflow and host.registry.stored_name(workflow),
+        "component = ?": workflow and host.registry.stored_name(checked_id(workflow, "workflow")),
     }
     with host.store.read() as session:
         rows = session.statuses(conditions, 2**31 if limit is None else limit)

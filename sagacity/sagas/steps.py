@@ -44,6 +44,14 @@ class StepContext(Generic[Input]):
 
     def __post_init__(self) -> None:
         self._asked: Counter[tuple[str, str, str]] = Counter()
+        self._answers: list[Future[Receipt]] = []
+
+    def _had_no_effect(self, error: BaseException) -> bool:
+        """A step's own `Rejected` says so. One from `ask` speaks for that command alone."""
+        if not isinstance(error, Rejected):
+            return False
+        is_from_ask = any(answer.error is error for answer in self._answers)
+        return not is_from_ask or all(map(_refused, self._answers))
 
     @property
     def correlation_id(self) -> str:
@@ -90,7 +98,8 @@ class StepContext(Generic[Input]):
             # A refusal is heard on the dispatcher, which must not wait for room in a mailbox.
             return contextvars.Context().run(host.perform, lambda: send(replay), False, None)
 
-        return send(0).get() if block else send(0)
+        self._answers.append(answer := send(0))
+        return answer.get() if block else answer
 
 
 def _refused(answer: Future[Any]) -> bool:

@@ -15,11 +15,11 @@ from sagacity.actors.fingerprints import fingerprint
 from sagacity.actors.host import Host
 from sagacity.actors.state import Machine
 from sagacity.actors.turn import Turn
-from sagacity.errors import DefinitionError, Rejected, Undeliverable, UnstorableValue
+from sagacity.errors import DefinitionError, Undeliverable, UnstorableValue
 from sagacity.journal.catalog import Catalog
 from sagacity.journal.codec import Codec
 from sagacity.journal.packing import Packed
-from sagacity.model import ASK, SEND, TELL, Effects, Message
+from sagacity.model import COMMANDS, Effects, Message
 from sagacity.sagas.progress import Progress
 from sagacity.sagas.run_state import Ending, RunState, SagaState
 from sagacity.sagas.signals import SIGNALS, Attempt, AttemptEnded, CancelRun, encode_signal
@@ -161,7 +161,7 @@ class Running(Behavior):
 
 
 def _is_start(message: Message) -> bool:
-    return message.kind in (ASK, TELL, SEND) and message.type != CancelRun.__name__
+    return message.kind in COMMANDS and message.type != CancelRun.__name__
 
 
 class Stepping(Behavior):
@@ -190,7 +190,8 @@ class Stepping(Behavior):
         if step is None or function is None or not fits:
             unknown = self._ended(message, attempt, "unknown step", error="no such step")
             return Job(lambda _: None, lambda *_: Report(1, unknown))
-        arguments = [self._context(attempt, message, host)]
+        context = self._context(attempt, message, host)
+        arguments = [context]
         if attempt.phase != "action":
             arguments.append(attempt.result and flow.results[step.name].read(attempt.result))
 
@@ -205,7 +206,7 @@ class Stepping(Behavior):
         is_async = inspect.iscoroutinefunction(_unwrapped(function))
         return Job(
             call_async if is_async else call,
-            lambda value, error: Report(1, self._outcome(message, attempt, value, error)),
+            lambda value, error: Report(1, self._outcome(context, attempt, value, error)),
             is_async,
             step.timeout,
         )
@@ -230,10 +231,11 @@ class Stepping(Behavior):
         )
 
     def _outcome(
-        self, message: Message, attempt: Attempt, value: Any, error: BaseException | None
+        self, context: StepContext[Any], attempt: Attempt, value: Any, error: BaseException | None
     ) -> Effects:
+        message = context._message
         if error is not None:
-            ending: Ending = "rejected" if isinstance(error, Rejected) else "raised"
+            ending: Ending = "rejected" if context._had_no_effect(error) else "raised"
             return self._ended(message, attempt, ending, None, *describe(error))
         if attempt.phase != "action":
             return self._ended(message, attempt, "succeeded")

@@ -101,3 +101,18 @@ def test_a_cancelled_wait_or_a_closed_loop_neither_recalls_the_command_nor_harms
             asyncio.run(give_up(log))
         log.ask(Write("y"))
         assert log.state().lines == ["x", "y"]
+
+
+def test_a_cancelled_wait_for_a_page_of_events_skips_none():
+    gate = Gate()
+    Log = logbook(gate=gate)
+
+    async def read(runtime):
+        events = runtime.events()
+        # A store in memory has one connection, so the read waits for the held turn.
+        with gate.holding(runtime.ref(Log, "a")), pytest.raises(TimeoutError):
+            await asyncio.wait_for(anext(events), 0.01)
+        return [event.data async for event in events]
+
+    with running(":memory:", Log) as runtime:
+        assert asyncio.run(read(runtime)) == [Written("gate")]

@@ -196,7 +196,11 @@ def test_letters_are_filtered_and_paged(store):
             letters.discard(domian="log")
         with pytest.raises(TypeError, match="needs an id or a filter"):
             letters.discard(domain=None)
-        assert letters.discard(domain="log", before=datetime.now(UTC)) == 210
+        with pytest.raises(TypeError, match="ids= takes a collection"):
+            letters.discard(ids=last.id)
+        with pytest.raises(TypeError, match="id= takes a str, not a DeadLetter"):
+            letters.replay(last)
+        assert letters.discard(domain="log", before=datetime.now(UTC), timeout=PATIENCE) == 210
         runtime.drain(PATIENCE)
         assert letters.list() == [last]
 

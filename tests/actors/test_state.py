@@ -64,6 +64,7 @@ def assign_then_refuse(state):
 
 MEDDLING = {
     "assigns": (lambda state: setattr(state, "count", 9), "changed state"),
+    "assigns an equal value": (lambda state: setattr(state, "count", 1.0), "changed state"),
     "appends": (lambda state: state.items.append("x"), "changed state"),
     "changes a nested value": (lambda state: state.nested["a"].append(1), "changed state"),
     "adds an attribute": (lambda state: setattr(state, "cache", 1), "changed state"),

@@ -61,6 +61,21 @@ def test_a_replayed_step_asks_again_for_what_was_refused_and_for_nothing_else(st
         assert (ann.state().balance, bob.state().balance) == (1, 0)
 
 
+@pytest.mark.parametrize("deposits", [0, 1])
+def test_a_refusal_that_follows_an_accepted_command_has_its_step_undone(sqlite_store, deposits):
+    def move(context: StepContext[str]) -> None:
+        for _ in range(deposits):
+            context.ask(Account, "ann", Deposit(TEN))
+        context.ask(Account, "nobody", Withdraw(TEN))
+
+    undone = []
+    flow = workflow("move", [step("move", move, lambda _, result: undone.append(result))])
+    with Runtime([Account, flow], store=sqlite_store) as runtime:
+        runtime.ref(Account, "ann").ask(OpenAccount("Ann"))
+        assert runtime.start(flow, "").result(PATIENCE).state is SagaState.FAILED
+    assert undone == [None] * deposits
+
+
 def watched(loops):
     async def open_account(context: StepContext[str]) -> int:
         loops.append(asyncio.get_running_loop())
