@@ -1,13 +1,15 @@
 """The ticket shop as it is deployed: four gunicorn workers on one store."""
 
+import json
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import permutations
 from pathlib import Path
 
@@ -17,8 +19,15 @@ import pytest
 from examples.tickets.checkout import COMPONENTS
 from examples.tickets.shows import PRICE
 from sagacity import Runtime, SagaState
+from tests.observability.app import program
 
+ROOT = Path(__file__).parents[2]
 SECRET = "known to the gateway"
+ENVIRONMENT = os.environ | {
+    "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+    "PYTHONPATH": str(ROOT),
+    "no_proxy": "*",
+}
 
 
 def eventually(condition):
@@ -28,23 +37,16 @@ def eventually(condition):
         time.sleep(0.02)
 
 
-@pytest.fixture
-def url(store, tmp_path):
+@contextmanager
+def gunicorn(command, folder, settings):
+    """Run a command that starts gunicorn, on a free port, and give its host and port."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        options = "--workers 4 --worker-class uvicorn_worker.UvicornWorker --preload"
-        options += f" --keep-alive 120 --no-control-socket --bind fd://{listener.fileno()}"
-        settings = {"SAGACITY_STORE": store, "OUTBOX": str(tmp_path), "WEBHOOK_SECRET": SECRET}
+        address = f"127.0.0.1:{listener.getsockname()[1]}"
+        options = f"--preload --keep-alive 120 --no-control-socket --bind fd://{listener.fileno()}"
         server = subprocess.Popen(
-            [
-                sys.executable,
-                "-m",
-                "gunicorn",
-                *options.split(),
-                "tests.examples.labelled_shop:app",
-            ],
-            cwd=Path(__file__).parents[2],
-            env=os.environ | settings,
+            ["bash", "-ec", command],
+            cwd=folder,
+            env=ENVIRONMENT | settings | {"GUNICORN_CMD_ARGS": options},
             pass_fds=[listener.fileno()],
             start_new_session=True,
         )
@@ -56,6 +58,15 @@ def url(store, tmp_path):
         with suppress(ProcessLookupError):
             os.killpg(server.pid, signal.SIGKILL)
         server.wait()
+
+
+@pytest.fixture
+def url(store, tmp_path):
+    options = "--workers 4 --worker-class uvicorn_worker.UvicornWorker"
+    settings = {"SAGACITY_STORE": store, "OUTBOX": str(tmp_path), "WEBHOOK_SECRET": SECRET}
+    command = f"exec gunicorn tests.examples.labelled_shop:app {options}"
+    with gunicorn(command, tmp_path, settings) as address:
+        yield f"http://{address}"
 
 
 @pytest.fixture
@@ -154,3 +165,28 @@ def test_four_workers_sell_each_seat_once_and_refund_the_rest(workers, store, tm
     refunds = sorted(file.read_text() for file in tmp_path.glob("refunds/*"))
     assert refunds == ["Refunded p-late\n", "Refunded p-short\n"]
     assert [free_seats(worker, position) for worker in workers] == [list(range(6, 41))] * 4
+
+
+def test_the_commands_of_the_readme_sell_a_ticket(tmp_path):
+    program("curl")
+    readme = (ROOT / "examples/tickets/README.md").read_text()
+    serving, visiting = re.findall(r"^```sh\n(.*?)^```$", readme, re.M | re.S)
+    serving = re.sub(r"^pip install .*", "", serving, flags=re.M)
+    holding, looking, paying, reading, tracing = visiting.splitlines()
+
+    # With `exec`, the signal to stop goes to gunicorn and not to the shell.
+    with gunicorn(serving.replace("\ngunicorn ", "\nexec gunicorn "), tmp_path, {}) as address:
+
+        def run(line):
+            line = line.replace("localhost:8000", address)
+            assert address in line or not line.startswith("curl"), "it must ask this server"
+            return subprocess.check_output(
+                ["bash", "-ec", line], cwd=tmp_path, env=ENVIRONMENT, text=True
+            )
+
+        assert json.loads(run(holding)) == {"position": 1}
+        assert json.loads(run(looking)) == [seat for seat in range(1, 41) if seat != 7]
+        assert run(paying) == ""
+        eventually(lambda: any(file.read_text() for file in tmp_path.glob("outbox/mail/*")))
+        assert run(reading) == "To c1. Your ticket for gala: seat 7\n"
+        assert "event Sold show/gala" in run(tracing)
