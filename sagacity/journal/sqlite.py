@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 
 import apsw
 
+from sagacity import limits
 from sagacity.errors import StoreUnavailable
 from sagacity.journal import schema
 from sagacity.journal.sqlite_locks import FileLocks
@@ -75,6 +76,8 @@ class SqliteStore(Store):
 
     def _open(self, create: bool) -> None:
         on_disk = self.location != MEMORY
+        if self.location != limits.storable_text(self.location, len(self.location)):
+            raise StoreUnavailable(f"store {self.location!r}: SQLite needs a path in UTF-8")
         if on_disk and not os.path.exists(self.location):
             if not create:
                 raise StoreUnavailable(f"there is no store at {self.location}")

@@ -5,15 +5,25 @@ import weakref
 
 import pytest
 
-from sagacity import EventRouter, Runtime, WaitTimeout
-from tests.actors.logbook import PATIENCE, Fault, Gate, Write, Written, eventually, logbook, running
+from sagacity import EventRouter, Retry, Runtime, WaitTimeout
+from tests.actors.logbook import (
+    PATIENCE,
+    Fault,
+    Gate,
+    Write,
+    Written,
+    eventually,
+    logbook,
+    refuse,
+    running,
+)
 from tests.sagas.scripted import ROME, trip
 
 
 def test_drain_does_not_wait_for_a_poll_to_pass_over_an_unwanted_event(sqlite_store):
     Log, Other, gate = logbook(), logbook("other"), Gate()
     saga = EventRouter("idle", source=Other).on(Written, lambda _: None)
-    Door = logbook("door", gate=gate)
+    Door = logbook("door", gate=lambda: (gate(), refuse()))
     with running(sqlite_store, Log, Other, Door, saga, poll_interval=10 * PATIENCE) as runtime:
         with gate.holding(runtime.ref(Door, "a")):
             runtime.ref(Log, "a").ask(Write("x"), block=False)
@@ -36,7 +46,7 @@ def test_a_callback_that_raises_keeps_nobody_from_a_reply(caplog):
 def test_a_runs_result_honours_its_timeout_while_the_store_is_busy():
     flow, gate = trip("a"), Gate()
     Log = logbook(gate=gate)
-    with running(":memory:", Log, flow, background=False) as runtime:
+    with running(":memory:", Log, flow, background=False, retry=Retry(attempts=1)) as runtime:
         run = runtime.start(flow, ROME)
         with gate.holding(runtime.ref(Log, "door")) as held:
             with pytest.raises(WaitTimeout):

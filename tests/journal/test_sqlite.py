@@ -93,6 +93,12 @@ def test_a_missing_store_is_not_created_on_request_or_in_a_missing_folder(path):
     assert list(path.parent.iterdir()) == []
 
 
+def test_a_path_that_is_not_utf_8_is_refused_and_leaves_no_file(tmp_path):
+    with pytest.raises(StoreUnavailable, match="path in UTF-8"):
+        open_store(tmp_path / "\udcfe.db")
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_processes_that_create_and_write_one_file_at_once_meet_no_lock_error(path):
     program = """
         Log = logbook()
