@@ -17,7 +17,7 @@ class Retry:
     def __post_init__(self) -> None:
         if self.attempts < 1:
             raise ValueError("Retry(attempts=) counts the first attempt too, so it is at least 1")
-        if self.delay < 0 or self.max_delay < 0 or self.factor < 1:
+        if not (self.delay >= 0 and self.max_delay >= 0 and self.factor >= 1):
             raise ValueError("Retry needs delays of 0 or more and a factor of 1 or more")
 
     def delay_after(self, attempt: int) -> float:

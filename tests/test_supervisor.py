@@ -31,7 +31,8 @@ def test_the_pause_stays_capped_after_any_number_of_attempts():
 
 
 @pytest.mark.parametrize(
-    "options", [{"attempts": 0}, {"delay": -1}, {"max_delay": -1}, {"factor": 0.5}]
+    "options",
+    [{"attempts": 0}, {"delay": -1}, {"max_delay": -1}, {"factor": 0.5}, {"delay": float("nan")}],
 )
 def test_a_policy_that_cannot_work_is_refused(options):
     with pytest.raises(ValueError, match="Retry"):

@@ -101,6 +101,8 @@ class Behavior:
         self.name = self.stored = limits.checked_id(identity.name, f"the name of {label}")
         self.previous_names = identity.previous_names
         self.retry = identity.retry or setup.retry
+        if not isinstance(self.retry, Retry):
+            raise DefinitionError("retry= takes a Retry, as in Retry(attempts=5)")
         self.setup = setup
         self.sources: dict[str, Behavior] = {}
 

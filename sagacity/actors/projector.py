@@ -79,7 +79,11 @@ class Projecting(Subscriber):
         self._handlers = declared(cls, "handles")
         self.followed, self.subscribed = cls._options.sources, self._handlers
         self.fingerprint = fingerprint(cls)
+        if any(declared(cls, role) for role in ("applies", "rejected", "prepares")):
+            raise DefinitionError(f"{cls.__name__} is a projector; mark its methods with @handles")
         for handler in self._handlers.values():
+            if inspect.isgeneratorfunction(handler.function):
+                raise DefinitionError(f"{handler.name} yields, so its body would never run")
             if handler.extras not in ((), ("context",)):
                 raise DefinitionError(f"after the event, {handler.name} can take only a Context")
         if inspect.iscoroutinefunction(cls.reset):

@@ -133,4 +133,6 @@ def step(
         raise DefinitionError(f'on_failure= of step {name} is "compensate" or "dead_letter"')
     if not to_seconds(timeout) > 0:
         raise DefinitionError(f"timeout= of step {name} must be more than 0 seconds")
+    if not isinstance(retry, Retry | None):
+        raise DefinitionError(f"retry= of step {name} takes a Retry, as in Retry(attempts=5)")
     return Step(name, action, compensate, idempotent, to_seconds(timeout), retry, on_failure)

@@ -79,6 +79,8 @@ def _annotations(function: Callable[..., Any], step: str, count: int) -> tuple[A
         wanted = "(context)" if count == 1 else "(context, result)"
         raise DefinitionError(f"a function of step {step} must take {wanted}") from None
     plain = _unwrapped(function)
+    if inspect.isgeneratorfunction(plain) or inspect.isasyncgenfunction(plain):
+        raise DefinitionError(f"a function of step {step} yields, so its body would never run")
     hints = hints_of(plain) if inspect.isroutine(plain) else {}
     context = typing.get_args(hints.get(next(iter(signature.parameters))))
     return context[0] if context else Any, hints.get("return", Any)

@@ -10,6 +10,7 @@ from sagacity import (
     Aggregate,
     DefinitionError,
     EventRouter,
+    Projector,
     Rejection,
     Runtime,
     Saga,
@@ -18,6 +19,8 @@ from sagacity import (
     handles,
     prepares,
     rejected,
+    step,
+    workflow,
 )
 from tests.actors.logbook import Write, Written, logbook, running
 
@@ -129,7 +132,22 @@ class Unprepared(Saga, name="x", source=Log):
     def copy(self, event: Written, destination: Log) -> Send: ...
 
 
+class Yielding(Projector, name="x", sources=[Log]):
+    @handles
+    def copy(self, event: Written):
+        yield
+
+
+class Applying(Projector, name="x", sources=[Log]):
+    @applies
+    def copy(self, event: Written) -> None: ...
+
+
 MISTAKES = [
+    (Yielding, "Yielding.copy yields"),
+    (Applying, "mark its methods with @handles"),
+    (workflow("x", [step("a", lambda _: None, lambda _, __: (yield))]), "step a yields"),
+    (logbook("x", retry=5), "takes a Retry"),
     (Nameless, "Nameless needs a name"),
     (Async, "is async.*workflow step"),
     (Unapplied, "returns Written, but there is no @applies"),
@@ -195,3 +213,16 @@ def test_a_subclass_inherits_fields_and_handlers_and_a_class_variable_is_not_sta
         runtime.ref(Shouting, "a").ask(Write("x"))
         state = runtime.ref(Shouting, "a").state()
     assert vars(state) == {"root": "a", "next_sequence": 1, "lines": ["x!"]}
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"), [({"retry": 5}, "takes a Retry"), ({"services": [1, 2]}, "one type")]
+)
+def test_a_mistake_in_the_runtimes_options_is_refused(options, complaint):
+    with pytest.raises(DefinitionError, match=complaint):
+        Runtime([Log], store=":memory:", **options)
+
+
+def test_a_steps_retry_is_checked_when_it_is_defined():
+    with pytest.raises(DefinitionError, match="retry= of step a takes a Retry"):
+        step("a", lambda _: None, retry=5)
