@@ -1,7 +1,8 @@
 """What a caller is told about a command."""
 
+import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from sagacity.errors import (
     SagacityError,
     SequenceMismatch,
 )
+from sagacity.journal.catalog import Catalog
 from sagacity.journal.packing import readable
 from sagacity.journal.records import DEAD, REJECTED, EventRow, Outcome, decode_message
 from sagacity.model import Message, StoredEvent, to_datetime
@@ -25,22 +27,29 @@ _REFUSALS = {kind.code: kind for kind in (SequenceMismatch, LimitExceeded)}
 
 
 def stored_event(row: EventRow, registry: Registry) -> StoredEvent:
-    machine, sequence = registry.get(row.component).machine, row.sequence
-    data: Any = None
+    domain = registry.public_name(row.component)
+    if row.sequence is not None or row.type != NOTIFICATION.name:
+        return _event(row, domain, registry.get(row.component).events)
+    notice = _event(row, domain, None)
+    with suppress(SagacityError):
+        sequence = NOTIFICATION.decode(row.payload).source_event_sequence
+        notice = dataclasses.replace(notice, sequence=sequence or 0)
+        notice = dataclasses.replace(notice, data=read_rejection(row.payload, registry))
+    return notice
+
+
+def _event(row: EventRow, domain: str, types: Catalog | None) -> StoredEvent:
+    """What cannot be typed is shown as plain data, with nothing left out."""
     try:
-        if sequence is None and row.type == NOTIFICATION.name:
-            sequence = NOTIFICATION.decode(row.payload).source_event_sequence
-            data = read_rejection(row.payload, registry)
-        elif machine is not None:
-            data = machine.events.decode(row.type, row.payload)
+        data = types.decode(row.type, row.payload) if types else readable(row.payload)
     except SagacityError:
-        pass  # A listing shows what it cannot type as plain data, with nothing left out.
+        data = readable(row.payload)
     return StoredEvent(
-        registry.public_name(row.component),
+        domain,
         row.key,
-        sequence or 0,
+        row.sequence or 0,
         row.type,
-        readable(row.payload) if data is None else data,
+        data,
         row.correlation_id,
         row.causation_id,
         to_datetime(row.at),
@@ -48,18 +57,20 @@ def stored_event(row: EventRow, registry: Registry) -> StoredEvent:
     )
 
 
-class Receipt(Struct, frozen=True, eq=False):
+# The garbage collector does not see it, so it must hold nothing that leads back to a service.
+class Receipt(Struct, frozen=True, eq=False, gc=False):
     """The proof that a command was accepted and is durable."""
 
     command_id: str
     correlation_id: str
     next_sequence: int
     _rows: Sequence[EventRow]
-    _registry: Registry
+    _domain: str
+    _types: Catalog | None
 
     @property
     def events(self) -> list[StoredEvent]:
-        return [stored_event(row, self._registry) for row in self._rows]
+        return [_event(row, self._domain, self._types) for row in self._rows]
 
     @property
     def position(self) -> int:

@@ -9,7 +9,7 @@ from sagacity.actors.state import Machine
 from sagacity.actors.turn import Turn
 from sagacity.config import Config
 from sagacity.errors import DefinitionError, UnknownShape
-from sagacity.journal.catalog import Upcaster
+from sagacity.journal.catalog import Catalog, Upcaster
 from sagacity.journal.records import EventRow
 from sagacity.model import Effects, Message
 from sagacity.supervisor import Retry
@@ -88,6 +88,8 @@ class Behavior:
     """An instance that reaches one of these is evicted at once, as it expects no more messages."""
 
     machine: Machine | None = None
+    events: Catalog | None = None
+    """The types of its own events, if it has any."""
     fingerprint = ""
     registry: "Registry"
 
@@ -109,6 +111,7 @@ class Behavior:
     def link(self, registry: "Registry") -> None:
         """Find the other components. This runs again once stored names are known."""
         self.registry = registry
+        self.events = self.machine.events if self.machine else None
 
     def turn(self, turn: Turn) -> Effects:
         raise NotImplementedError

@@ -70,7 +70,8 @@ class Ledger:
             sequence += 1
         self.reports.append(TurnReport(message, "accepted", rows))
         if entry.reply is not None:
-            receipt = Receipt(message.id, message.correlation_id, stop, rows, self._wiring.registry)
+            domain, types = lane.behavior.name, lane.behavior.events
+            receipt = Receipt(message.id, message.correlation_id, stop, rows, domain, types)
             self.answers[entry.reply] = receipt
         if message.kind in RECORDED:
             self._record(lane, message, ACCEPTED, first, stop)

@@ -100,14 +100,16 @@ class Watches:
                     entry.reply.fail(entry.reply.unknown(why))
 
     def _reply(self, entry: Entry, outcome: Outcome, rows: list[EventRow]) -> None:
-        message = entry.message
-        error = conflict(self._registry.get(message.component), message, outcome)
+        message, behavior = entry.message, self._registry.get(entry.message.component)
+        error = conflict(behavior, message, outcome)
         if refusal := error or (failure(outcome) if message.kind == ASK else None):
             entry.reply.fail(refusal)
         elif message.kind == ASK:
             rows.sort(key=lambda row: row.position)
             ids = outcome.id, outcome.correlation_id
-            entry.reply.set(Receipt(*ids, outcome.next_sequence, rows, self._registry))
+            entry.reply.set(
+                Receipt(*ids, outcome.next_sequence, rows, behavior.name, behavior.events)
+            )
         else:
             entry.reply.set(None)
 
