@@ -94,9 +94,6 @@ class Directory:
     def __len__(self) -> int:
         return len(self._actors)
 
-    def live(self) -> list[Actor]:
-        return list(self._actors.values())
-
     def doubt(self, part: int) -> None:
         self._epochs[part] += 1
 

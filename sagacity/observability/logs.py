@@ -9,9 +9,9 @@ from typing import Any
 from sagacity.config import LoggingConfig
 from sagacity.errors import DefinitionError, Rejected, StoreUnavailable
 from sagacity.limits import storable_text
-from sagacity.model import EVENT, REJECTION, Message
+from sagacity.model import COMMANDS, EVENT, REJECTION, Message
 from sagacity.observability.formatter import JsonFormatter
-from sagacity.observability.reports import COMMANDS, BatchReport, TurnReport
+from sagacity.observability.reports import BatchReport, TurnReport
 
 _LEVELS = {"debug": DEBUG, "info": INFO, "warn": WARNING, "error": ERROR, None: INFO}
 _COMPONENTS = {"aggregate": "coordinator", "memory projector": "projector", "steps": "workflow"}

@@ -6,8 +6,8 @@ from typing import Any, Final
 from prometheus_client import Counter, Gauge, Histogram
 
 from sagacity.limits import storable_text
-from sagacity.model import EVENT, SECOND
-from sagacity.observability.reports import COMMANDS, BatchReport, TurnReport
+from sagacity.model import COMMANDS, EVENT, SECOND
+from sagacity.observability.reports import BatchReport, TurnReport
 
 CODES_PER_DOMAIN: Final = 50
 STATEFUL: Final = "aggregate", "process manager", "workflow"

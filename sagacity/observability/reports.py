@@ -6,10 +6,9 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from sagacity.errors import Rejected
-from sagacity.model import ASK, SEND, TELL, Message
+from sagacity.model import COMMANDS, Message
 
 Result = Literal["accepted", "rejected", "retried", "dead", "waiting"]
-COMMANDS = frozenset({ASK, TELL, SEND})
 
 
 class TurnReport(Struct, gc=False):

@@ -11,8 +11,8 @@ from sagacity.config import TracingConfig
 from sagacity.errors import Rejected
 from sagacity.extras import needs_extra
 from sagacity.limits import storable_text
-from sagacity.model import EVENT, Address, Message
-from sagacity.observability.reports import COMMANDS, BatchReport
+from sagacity.model import COMMANDS, EVENT, Address, Message
+from sagacity.observability.reports import BatchReport
 
 with needs_extra("otlp", "tracing"):
     from opentelemetry import context, trace

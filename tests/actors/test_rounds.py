@@ -93,7 +93,7 @@ def test_a_run_that_has_ended_leaves_no_actor_in_memory(sqlite_store):
     with opened(sqlite_store, flow, Script()) as runtime:
         assert runtime.start(flow, ROME).result(PATIENCE).state is SagaState.COMPLETED
 
-        assert runtime._host.dispatcher.directory.live() == []
+        assert len(runtime._host.dispatcher.directory) == 0
 
 
 def test_a_close_that_begins_between_two_turns_keeps_their_messages_in_order(sqlite_store):
