@@ -1,8 +1,8 @@
 """What a caller is told about a command."""
 
-import dataclasses
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -27,29 +27,32 @@ _REFUSALS = {kind.code: kind for kind in (SequenceMismatch, LimitExceeded)}
 
 
 def stored_event(row: EventRow, registry: Registry) -> StoredEvent:
-    domain = registry.public_name(row.component)
-    if row.sequence is not None or row.type != NOTIFICATION.name:
-        return _event(row, domain, registry.get(row.component).events)
-    notice = _event(row, domain, None)
-    with suppress(SagacityError):
-        sequence = NOTIFICATION.decode(row.payload).source_event_sequence
-        notice = dataclasses.replace(notice, sequence=sequence or 0)
-        notice = dataclasses.replace(notice, data=read_rejection(row.payload, registry))
-    return notice
+    sequence = row.sequence
+    data: Any = None
+    if sequence is None and row.type == NOTIFICATION.name:
+        with suppress(SagacityError):
+            sequence = NOTIFICATION.decode(row.payload).source_event_sequence
+            data = read_rejection(row.payload, registry)
+    else:
+        data = _typed(row, registry.get(row.component).events)
+    return _event(row, registry.public_name(row.component), sequence, data)
 
 
-def _event(row: EventRow, domain: str, types: Catalog | None) -> StoredEvent:
-    """What cannot be typed is shown as plain data, with nothing left out."""
+def _typed(row: EventRow, types: Catalog | None) -> Any:
     try:
-        data = types.decode(row.type, row.payload) if types else readable(row.payload)
+        return types.decode(row.type, row.payload) if types else None
     except SagacityError:
-        data = readable(row.payload)
+        return None
+
+
+def _event(row: EventRow, domain: str, sequence: int | None, data: Any) -> StoredEvent:
+    """What could not be typed is shown as plain data, with nothing left out."""
     return StoredEvent(
         domain,
         row.key,
-        row.sequence or 0,
+        sequence or 0,
         row.type,
-        data,
+        readable(row.payload) if data is None else data,
         row.correlation_id,
         row.causation_id,
         to_datetime(row.at),
@@ -70,7 +73,9 @@ class Receipt(Struct, frozen=True, eq=False, gc=False):
 
     @property
     def events(self) -> list[StoredEvent]:
-        return [_event(row, self._domain, self._types) for row in self._rows]
+        return [
+            _event(row, self._domain, row.sequence, _typed(row, self._types)) for row in self._rows
+        ]
 
     @property
     def position(self) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from sagacity import limits
@@ -88,8 +89,6 @@ class Behavior:
     """An instance that reaches one of these is evicted at once, as it expects no more messages."""
 
     machine: Machine | None = None
-    events: Catalog | None = None
-    """The types of its own events, if it has any."""
     fingerprint = ""
     registry: "Registry"
 
@@ -108,10 +107,14 @@ class Behavior:
         self.setup = setup
         self.sources: dict[str, Behavior] = {}
 
+    @cached_property
+    def events(self) -> Catalog | None:
+        """The types of its own events, if it has any."""
+        return self.machine.events if self.machine else None
+
     def link(self, registry: "Registry") -> None:
         """Find the other components. This runs again once stored names are known."""
         self.registry = registry
-        self.events = self.machine.events if self.machine else None
 
     def turn(self, turn: Turn) -> Effects:
         raise NotImplementedError

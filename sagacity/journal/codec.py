@@ -88,9 +88,8 @@ class Codec:
 
     def encode_trusted(self, value: Any) -> bytes:
         """Encode one of Sagacity's own records, whose round trip its tests prove."""
-        if self.quick_read is not None:
-            return _encode_plain((self.shape, value))
-        return pack((self.shape, self._builtins(value)))
+        assert self.quick_read is not None, f"{self.name} must have a plain shape"
+        return _encode_plain((self.shape, value))
 
     def decode(self, payload: bytes) -> Any:
         if self.quick_read is not None and payload.startswith(self._prefix):

@@ -65,7 +65,7 @@ class FileLocks:
 
     def _has_log(self) -> bool:
         """Once its times have been read, Linux writes a file's inode again at its next sync,
-        which makes a small commit half as slow again. Its name can be read without that."""
+        which slows every small commit. Its name can be read without that."""
         with suppress(OSError):
             if os.readlink(f"/proc/self/fd/{self._log}").endswith("-wal"):
                 return True

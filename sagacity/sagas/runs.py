@@ -77,16 +77,14 @@ class Run:
             return NOT_YET if run.to_undo else self._result(run)
 
         def look() -> Any:
-            with self._host.store.read() as session:
+            with contextlib.suppress(StoreUnavailable), self._host.store.read() as session:
                 return check(None, session)
+            return NOT_YET
 
         # A run that has ended already needs no place among the dispatcher's watches.
-        with contextlib.suppress(StoreUnavailable):
-            if (
-                block
-                and timeout is None
-                and (ended := self._host.perform(look, True, None)) is not NOT_YET
-            ):
+        if block and timeout is None:
+            ended = self._host.perform(look, True, None)
+            if ended is not NOT_YET:
                 return ended
         return self._host.until(check, f"{self!r} has not ended", block, timeout, address)
 
