@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 from sagacity import Aggregate, Runtime, applies, handles
+from tests.actors.logbook import PATIENCE, eventually
 
 
 @dataclass(frozen=True)
@@ -14,12 +15,13 @@ class Count:
 
 @pytest.mark.parametrize("kind", [SystemExit, KeyboardInterrupt])
 def test_a_signal_during_an_ask_reaches_the_program_and_the_command_runs_once(kind, sqlite_store):
-    handled = threading.Event()
+    sent, handled = threading.Event(), threading.Event()
 
     class Counter(Aggregate, domain="counter"):
         @handles
         def count(self, command: Count) -> Count:
-            if not handled.is_set():
+            if not sent.is_set():  # Only once, or a retry would make up for a swallowed signal.
+                sent.set()
                 signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
                 handled.wait(30)
             return command
@@ -37,6 +39,9 @@ def test_a_signal_during_an_ask_reaches_the_program_and_the_command_runs_once(ki
     try:
         with Runtime([Counter], store=sqlite_store) as runtime:
             counter = runtime.ref(Counter, "a")
+            # Only an idle dispatcher would lend its turn to the caller.
+            runtime.drain(PATIENCE)
+            eventually(lambda: not runtime._host._stepping.locked())
             with pytest.raises(kind):
                 counter.ask(Count(), command_id="1")
             handled.set()

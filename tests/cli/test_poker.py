@@ -113,3 +113,5 @@ def test_the_demo_plays_a_hand_to_its_end(store):
     for _ in range(2):
         poker_story.tell(Narrator(console), store)
     assert console.file.getvalue().count("brought 410 chips and leave with 410") == 2
+    with Runtime([], store=store, background=False) as runtime:
+        assert len({event.correlation_id for event in runtime.events(type="HandEnded")}) == 2
