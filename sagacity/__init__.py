@@ -1,15 +1,16 @@
 """Event-sourced aggregates, sagas and workflows as supervised actors."""
 
 from sagacity.actors.aggregate import Aggregate
-from sagacity.actors.answers import Receipt
-from sagacity.actors.declarations import applies, handles, prepares, rejected
-from sagacity.actors.futures import Future
+from sagacity.actors.handlers import applies, handles, prepares, rejected
 from sagacity.actors.keys import BY_CORRELATION, BY_ROOT
 from sagacity.actors.projector import Projector
-from sagacity.actors.refs import AggregateRef
-from sagacity.actors.status import Status
 from sagacity.actors.turn import Context
+from sagacity.client.refs import AggregateRef
+from sagacity.client.status import Status
+from sagacity.codec.type_registry import upcasts
 from sagacity.config import Config, ConfigError
+from sagacity.engine.answers import Receipt
+from sagacity.engine.futures import Future
 from sagacity.errors import (
     CommandIdConflict,
     CorruptRecord,
@@ -27,16 +28,15 @@ from sagacity.errors import (
     UsageError,
     WaitTimeout,
 )
-from sagacity.journal.catalog import upcasts
 from sagacity.model import Cancel, DeadLetter, Rejection, Schedule, Send, Start, StoredEvent
 from sagacity.runtime import Runtime
 from sagacity.sagas.process_manager import ProcessManager
-from sagacity.sagas.run_state import SagaState
-from sagacity.sagas.runs import Run, RunResult
 from sagacity.sagas.saga import EventRouter, Saga
-from sagacity.sagas.steps import StepContext, step
-from sagacity.sagas.workflow import workflow
 from sagacity.supervisor import Retry
+from sagacity.workflows.definition import workflow
+from sagacity.workflows.runs import Run, RunResult
+from sagacity.workflows.state import SagaState
+from sagacity.workflows.steps import StepContext, step
 
 __all__ = [
     "BY_CORRELATION",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Final, Generic, NamedTuple, TypeVar
 from msgspec import Struct
 
 if TYPE_CHECKING:
-    from sagacity.sagas.workflow import Workflow
+    from sagacity.workflows.definition import Workflow
 
 Input = TypeVar("Input")
 C = TypeVar("C", covariant=True)

@@ -20,7 +20,7 @@ from sagacity import (
     handles,
     limits,
 )
-from tests.actors.logbook import PATIENCE, Write, answers, copier, logbook, run_script, running
+from tests.logbook import PATIENCE, Write, answers, copier, logbook, run_script, running
 
 Log = logbook()
 

@@ -16,7 +16,7 @@ from sagacity import (
     UsageError,
     WaitTimeout,
 )
-from tests.actors.logbook import (
+from tests.logbook import (
     PATIENCE,
     Fault,
     Gate,

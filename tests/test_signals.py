@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 from sagacity import Aggregate, Runtime, applies, handles
-from tests.actors.logbook import PATIENCE, eventually
+from tests.logbook import PATIENCE, eventually
 
 
 @dataclass(frozen=True)

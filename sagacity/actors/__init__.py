@@ -1,1 +1,1 @@
-"""Actors, and the dispatcher that runs their turns."""
+"""What a component is: its protocols, handlers and state. Aggregates and projectors."""

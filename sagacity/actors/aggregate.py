@@ -5,15 +5,15 @@ from collections.abc import Iterable, Sequence
 from operator import is_not
 from typing import Any, ClassVar
 
-from sagacity.actors.behavior import Behavior, Identity, Setup
-from sagacity.actors.declarations import Handler, declared
 from sagacity.actors.fingerprints import fingerprint
-from sagacity.actors.notifications import read_rejection
+from sagacity.actors.handlers import Handler, declared
 from sagacity.actors.outputs import effects_of, listed
-from sagacity.actors.state import EventSourced, Machine
+from sagacity.actors.protocols import Behavior, Identity, Setup
+from sagacity.actors.rejections import read_rejection
+from sagacity.actors.state import EventSourced, Evolver
 from sagacity.actors.turn import Context, Turn
+from sagacity.codec.type_registry import TypeRegistry
 from sagacity.errors import DefinitionError, Undeliverable
-from sagacity.journal.catalog import Catalog
 from sagacity.model import REJECTION, Cancel, Effects, Message, Schedule, Send, Start
 from sagacity.supervisor import Retry
 
@@ -39,24 +39,24 @@ class Aggregate(EventSourced):
 
     @classmethod
     def _behaviors(cls, setup: Setup) -> list[Behavior]:
-        return [Deciding(cls, cls._identity, setup)]
+        return [AggregateBehavior(cls, cls._identity, setup)]
 
 
-class Deciding(Behavior):
+class AggregateBehavior(Behavior):
     """Runs the handlers of event-sourced state, and holds them to leaving it unchanged."""
 
     kind = "aggregate"
-    machine: Machine
+    evolver: Evolver
 
     def __init__(self, cls: type[EventSourced], identity: Identity, setup: Setup) -> None:
         super().__init__(cls, identity, setup)
-        self.machine = Machine(cls, setup.upcasters)
+        self.evolver = Evolver(cls, setup.upcasters)
         self.handlers = declared(cls, "handles")
         self._refusals = declared(cls, "rejected")
-        codecs = [self.machine.layout.codec_of(kind) for kind in self.sendable()]
-        self.commands = Catalog(cls.__name__, codecs, setup.upcasters)
-        self.fingerprint = fingerprint(self.machine.fingerprint, [each.shape for each in codecs])
-        self._mutable = bool(self.machine.layout.mutable)
+        codecs = [self.evolver.layout.codec_of(kind) for kind in self.sendable()]
+        self.commands = TypeRegistry(cls.__name__, codecs, setup.upcasters)
+        self.fingerprint = fingerprint(self.evolver.fingerprint, [each.shape for each in codecs])
+        self._mutable = bool(self.evolver.layout.mutable)
         for handler in (*self.handlers.values(), *self._refusals.values()):
             self._check(handler)
 
@@ -68,7 +68,7 @@ class Deciding(Behavior):
         if handler.extras not in ((), ("context",)):
             raise DefinitionError(f"after the message, {handler.name} can take only a Context")
         for kind in handler.returns:
-            known = kind in self.machine.events.by_class or kind in (Send, Start, Schedule, Cancel)
+            known = kind in self.evolver.events.by_class or kind in (Send, Start, Schedule, Cancel)
             # A base class of events says nothing about which of them is returned.
             if dataclasses.is_dataclass(kind) and not known and not kind.__subclasses__():  # type: ignore[union-attr]
                 raise DefinitionError(
@@ -109,7 +109,7 @@ class Deciding(Behavior):
     def _decide(self, handler: Handler, turn: Turn, value: Any) -> Iterable[Any]:
         state = turn.state
         before = state.__dict__.copy()
-        image = self.machine.image(state) if self._mutable and turn.watched else None
+        image = self.evolver.image(state) if self._mutable and turn.watched else None
         try:
             if handler.extras:
                 context = Context(turn, self.registry.public_name)
@@ -121,7 +121,7 @@ class Deciding(Behavior):
             assigned = len(before) != len(after) or any(
                 map(is_not, before.values(), after.values())
             )
-            if assigned or (image and image != self.machine.image(state)):
+            if assigned or (image and image != self.evolver.image(state)):
                 raise DefinitionError(
                     f"{handler.name} changed state; return an event, and change it in @applies"
                 )

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from sagacity import limits
-from sagacity.actors.aggregate import Aggregate, Deciding
-from sagacity.actors.behavior import Behavior, Setup
-from sagacity.actors.declarations import applies, handles
-from sagacity.actors.lanes import Lane
+from sagacity.actors.aggregate import Aggregate, AggregateBehavior
+from sagacity.actors.handlers import applies, handles
+from sagacity.actors.protocols import Behavior, Setup
 from sagacity.actors.turn import Turn
+from sagacity.engine.lanes import Lane
 from sagacity.errors import Rejected
 from sagacity.journal.records import LetterRow, encode_message
 from sagacity.model import ASK, TELL, Effects, Message, Parked
@@ -60,7 +60,7 @@ def letter(lane: Lane, parked: Parked, id: str, now: int, *, holds: bool) -> Let
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Resolution:
     letter_id: str
     component: str
     root: str
@@ -70,22 +70,22 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class ReplayLetter(Verdict):
+class ReplayLetter(Resolution):
     pass
 
 
 @dataclass(frozen=True)
-class DiscardLetter(Verdict):
+class DiscardLetter(Resolution):
     pass
 
 
 @dataclass(frozen=True)
-class LetterReplayed(Verdict):
+class LetterReplayed(Resolution):
     pass
 
 
 @dataclass(frozen=True)
-class LetterDiscarded(Verdict):
+class LetterDiscarded(Resolution):
     pass
 
 
@@ -108,10 +108,10 @@ class DeadLetterQueue(Aggregate, domain="sagacity.dlq"):
 
     @classmethod
     def _behaviors(cls, setup: Setup) -> list[Behavior]:
-        return [_Judging(cls, cls._identity, setup)]
+        return [DeadLetterBehavior(cls, cls._identity, setup)]
 
 
-class _Judging(Deciding):
+class DeadLetterBehavior(AggregateBehavior):
     def turn(self, turn: Turn) -> Effects:
         turn.value = verdict = turn.value or self.decode(turn.message)
         effects = super().turn(turn)

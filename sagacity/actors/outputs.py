@@ -6,7 +6,7 @@ from types import GeneratorType
 from typing import Any
 
 from sagacity import limits
-from sagacity.actors.behavior import Behavior
+from sagacity.actors.protocols import Behavior
 from sagacity.actors.turn import Turn, derived_id
 from sagacity.errors import DefinitionError, LimitExceeded
 from sagacity.model import (
@@ -42,12 +42,12 @@ def effects_of(behavior: Behavior, turn: Turn, outputs: Iterable[Any]) -> Effect
     events: list[tuple[str, bytes]] = []
     messages: list[Message] = []
     timers: list[tuple[str, Message | None]] = []
-    machine = behavior.machine
+    evolver = behavior.evolver
     for index, output in enumerate(outputs):
         kind = type(output)
         if kind is Send or kind is Start:
             messages.append(_command(behavior, turn, index, output))
-        elif machine is None:
+        elif evolver is None:
             raise DefinitionError(
                 f"{behavior.name} returned a {kind.__name__}; a saga returns Send or Start"
             )
@@ -56,7 +56,7 @@ def effects_of(behavior: Behavior, turn: Turn, outputs: Iterable[Any]) -> Effect
         elif kind is Cancel:
             timers.append((limits.checked_id(output.name, "a timer's name"), None))
         else:
-            events.append(machine.record(turn.state, output))
+            events.append(evolver.record(turn.state, output))
     return Effects(events, messages, timers)
 
 
@@ -78,7 +78,7 @@ def _command(issuer: Behavior, turn: Turn, index: int, output: Send | Start) -> 
     event = None
     if cause.kind == EVENT and cause.source:
         message.source, event = cause.source, (cause.type, cause.payload)
-        if issuer.machine is None:
+        if issuer.evolver is None:
             reply_to = cause.source[:2]
     message.origin = Origin(issuer.name, issuer.kind, reply_to, event)
     if isinstance(output, Send) and output.expected_sequence is not None:

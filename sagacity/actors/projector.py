@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar, overload
 
-from sagacity.actors.behavior import Behavior, Identity, Job, Report, Setup
-from sagacity.actors.declarations import declared
 from sagacity.actors.fingerprints import fingerprint
-from sagacity.actors.host import Host
+from sagacity.actors.handlers import declared
 from sagacity.actors.keys import Key, check_key, key_of
+from sagacity.actors.protocols import Behavior, Identity, Job, Report, Setup
 from sagacity.actors.registry import Registry
 from sagacity.actors.subscriptions import Subscriber
 from sagacity.actors.turn import Context, Turn
+from sagacity.engine.host import Host
 from sagacity.errors import DefinitionError, UnknownShape
 from sagacity.journal.records import EventRow
 from sagacity.model import SIGNAL, Effects, Message
@@ -66,10 +66,12 @@ class Projector:
 
     @classmethod
     def _behaviors(cls, setup: Setup) -> list[Behavior]:
-        return [(Projecting if cls._options.durable else ProjectingInMemory)(cls, setup)]
+        return [
+            (ProjectorBehavior if cls._options.durable else MemoryProjectorBehavior)(cls, setup)
+        ]
 
 
-class Projecting(Subscriber):
+class ProjectorBehavior(Subscriber):
     kind = "projector"
     job_size = 256
 
@@ -139,5 +141,5 @@ class Projecting(Subscriber):
         return Effects(rewind=turn.message.kind == SIGNAL)
 
 
-class ProjectingInMemory(Projecting):
+class MemoryProjectorBehavior(ProjectorBehavior):
     kind = "memory projector"

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from sagacity.actors.behavior import Behavior, Identity, Setup
 from sagacity.actors.fingerprints import fingerprint
+from sagacity.actors.protocols import Behavior, Identity, Setup
+from sagacity.codec.type_registry import Upcaster
 from sagacity.errors import DefinitionError
-from sagacity.journal.catalog import Upcaster
 from sagacity.journal.records import Changes
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Session, Transaction

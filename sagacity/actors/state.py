@@ -9,14 +9,14 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from sagacity.actors.declarations import declared, hints_of
 from sagacity.actors.fingerprints import fingerprint
+from sagacity.actors.handlers import declared, hints_of
+from sagacity.codec.codec import Codec
+from sagacity.codec.packing import split_payloads, unpack
+from sagacity.codec.sameness import difference
+from sagacity.codec.shapes import Shape
+from sagacity.codec.type_registry import TypeRegistry, Upcaster
 from sagacity.errors import DefinitionError, Rejected, UnstorableValue
-from sagacity.journal.catalog import Catalog, Upcaster
-from sagacity.journal.codec import Codec
-from sagacity.journal.packing import split_payloads, unpack
-from sagacity.journal.sameness import difference
-from sagacity.journal.shapes import Shape
 
 _SNAPSHOT_BYTES = 256 * 1024 * 1024
 _encode_image = msgspec.msgpack.Encoder(enc_hook=repr).encode
@@ -121,13 +121,13 @@ def layout_of(cls: type[EventSourced]) -> Layout:
     return layout
 
 
-class Machine:
+class Evolver:
     """A class of state together with one runtime's upcasters."""
 
     def __init__(self, cls: type[EventSourced], upcasters: Sequence[Upcaster]) -> None:
         self.cls = cls
         self.layout = layout = layout_of(cls)
-        self.events = Catalog(cls.__name__, layout.events, upcasters)
+        self.events = TypeRegistry(cls.__name__, layout.events, upcasters)
         changes = [part for each in upcasters for part in (each.old_name, each.function)]
         self.fingerprint = fingerprint(layout.fingerprint, *changes)
         self._size = len(layout.fields) + 2

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
-from sagacity.actors.behavior import Behavior
+from sagacity.actors.protocols import Behavior
+from sagacity.codec.type_registry import TypeRegistry
 from sagacity.errors import DefinitionError, UnknownShape
-from sagacity.journal.catalog import Catalog
 from sagacity.journal.records import EventRow
 from sagacity.model import EVENT, Message
 
@@ -45,10 +45,10 @@ class Subscriber(Behavior):
             raise DefinitionError(f"{self.name} names no source to follow")
         self.sources, self._catalogs = {}, {}
         for source in map(registry.of, self.followed):
-            if source.machine is None:
+            if source.evolver is None:
                 raise DefinitionError(f"{self.name} follows {source.name}, which has no events")
             self.sources[source.stored] = source
-            self._catalogs[source.stored] = source.machine.events
+            self._catalogs[source.stored] = source.evolver.events
         for kind in self.subscribed:
             if not any(kind in catalog.by_class for catalog in self._catalogs.values()):
                 names = " or ".join(catalog.owner for catalog in self._catalogs.values())
@@ -63,7 +63,7 @@ class Subscriber(Behavior):
         # A type that this code does not know may matter to newer code, so it is never skipped.
         return kind is None or kind in self.subscribed
 
-    def catalog(self, component: str) -> Catalog:
+    def catalog(self, component: str) -> TypeRegistry:
         if component not in self._catalogs:
             raise UnknownShape(f"{self.name} does not follow {component}")
         return self._catalogs[component]

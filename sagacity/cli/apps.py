@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-from sagacity.actors.behavior import Setup
+from sagacity.actors.protocols import Setup
 from sagacity.cli.options import Failure
 from sagacity.errors import MissingExtra, SagacityError
 from sagacity.runtime import Runtime, before_open

@@ -13,8 +13,8 @@ from sagacity.cli import options
 from sagacity.cli.options import Failure
 from sagacity.cli.printing import note
 from sagacity.journal import is_postgres, open_store
-from sagacity.journal.copying import copy_store
-from sagacity.journal.sqlite_session import SqliteSession
+from sagacity.journal.copy import copy_store
+from sagacity.journal.sqlite.connection import SqliteSession
 
 
 def backup(

@@ -6,7 +6,7 @@ import typer
 
 from sagacity.cli.options import Failure
 from sagacity.cli.printing import Table, say
-from sagacity.journal.copying import copy_store
+from sagacity.journal.copy import copy_store
 
 
 def copy(

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from sagacity.actors.letter_desk import Filters
 from sagacity.cli import options
 from sagacity.cli.options import Failure, Format, checked
 from sagacity.cli.printing import Table, as_json, note, say, say_fields, say_json
 from sagacity.cli.times import age, clock, read_time
+from sagacity.client.dead_letters import Filters
 from sagacity.inspection import Inspector, LetterView
 
 app = typer.Typer(no_args_is_help=True, help="List, show, replay and discard dead letters.")

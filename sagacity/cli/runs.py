@@ -10,7 +10,7 @@ from sagacity.cli.options import Failure, Format, checked
 from sagacity.cli.printing import Table, as_json, note, say, say_fields, say_json
 from sagacity.cli.times import clock
 from sagacity.inspection import RunView, StepView
-from sagacity.sagas.run_state import SagaState
+from sagacity.workflows.state import SagaState
 
 app = typer.Typer(no_args_is_help=True, help="List, show and cancel workflow runs.")
 

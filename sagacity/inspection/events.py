@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from itertools import islice, pairwise
 
-from sagacity.actors.host import Host
-from sagacity.actors.listings import Selection
 from sagacity.actors.registry import Registry
+from sagacity.client.events import Selection
+from sagacity.engine.host import Host
 from sagacity.inspection.plain import data_of
 from sagacity.inspection.views import EventView, Throughput
 from sagacity.journal.records import Cursor, EventRow

@@ -7,8 +7,8 @@ from typing import TypedDict, TypeVar, Unpack
 
 import msgspec
 
-from sagacity.actors.letter_desk import Filters, letter_rows
-from sagacity.actors.listings import Selection
+from sagacity.client.dead_letters import Filters, letter_rows
+from sagacity.client.events import Selection
 from sagacity.inspection import events, letters, runs, traces
 from sagacity.inspection.events import Tail
 from sagacity.inspection.views import (

@@ -1,7 +1,7 @@
 """Dead letters as views."""
 
-from sagacity.actors.host import Host
-from sagacity.actors.intake import readable_message
+from sagacity.engine.host import Host
+from sagacity.engine.intake import readable_message
 from sagacity.inspection.plain import data_of
 from sagacity.inspection.views import LetterGroup, LetterView
 from sagacity.journal.records import LetterRow

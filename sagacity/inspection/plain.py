@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
-from sagacity.journal.packing import Packed, readable
-from sagacity.journal.shapes import is_model
+from sagacity.codec.packing import Packed, readable
+from sagacity.codec.shapes import is_model
 
 _LARGEST_INT = 10**600  # Python may refuse to write longer ones in decimal.
 

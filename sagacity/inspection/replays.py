@@ -6,24 +6,24 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, Literal
 
-from sagacity.actors.actor import Actor
-from sagacity.actors.behavior import Behavior, Identity
-from sagacity.actors.directory import catch_up
-from sagacity.actors.listings import Selection
 from sagacity.actors.projector import Projector
-from sagacity.actors.state import Machine
+from sagacity.actors.protocols import Behavior, Identity
+from sagacity.actors.state import Evolver
+from sagacity.client.events import Selection
+from sagacity.codec.packing import unpack_payload
+from sagacity.codec.sameness import difference
 from sagacity.config import Config
+from sagacity.engine.actor import Actor
+from sagacity.engine.actor_cache import catch_up
 from sagacity.errors import SagacityError
 from sagacity.inspection.events import event_view
 from sagacity.inspection.plain import plain
 from sagacity.inspection.views import EventView
-from sagacity.journal.packing import unpack_payload
-from sagacity.journal.sameness import difference
 from sagacity.journal.writes import Session
 from sagacity.limits import checked_sequence
 from sagacity.model import NEVER, to_micros
 from sagacity.runtime import Runtime, register
-from sagacity.sagas.run_state import RunState
+from sagacity.workflows.state import RunState
 
 _STREAMS = 200
 
@@ -54,18 +54,18 @@ class Replayer:
         with self._host.store.read() as session:
             registry.adopt_names(session)
             workflows = {row[1] for row in session.components() if row[2] == "workflow"}
-        self._behaviors = {name: each for name, each in registry.by_stored.items() if each.machine}
+        self._behaviors = {name: each for name, each in registry.by_stored.items() if each.evolver}
         for name in workflows - self._behaviors.keys():
             behavior = self._behaviors[name] = Behavior(None, Identity(name), registry.setup)
-            behavior.machine = Machine(RunState, ())
+            behavior.evolver = Evolver(RunState, ())
 
     def knows(self, domain: str) -> bool:
         return self._registry.stored_name(domain) in self._behaviors
 
     def could_have_written(self, domain: str, root: str) -> bool:
         """Whether each event of a stream has just the name and fields that this code gives it."""
-        machine = self._registry.get(self._registry.stored_name(domain)).machine
-        shapes = {name: c.shape for name, c in machine.events.by_name.items()} if machine else {}
+        evolver = self._registry.get(self._registry.stored_name(domain)).evolver
+        shapes = {name: c.shape for name, c in evolver.events.by_name.items()} if evolver else {}
         return all(
             row.sequence is None or shapes.get(row.type) == unpack_payload(row.payload)[0]
             for row in Selection(self._host, domain, root).rows()
@@ -150,14 +150,14 @@ class Replayer:
 
     def _check_snapshot(self, session: Session, actor: Actor, result: Replay, stop: int) -> None:
         """Replay as far as the snapshot, and compare the two."""
-        machine = actor.behavior.machine
-        assert machine is not None
+        evolver = actor.behavior.evolver
+        assert evolver is not None
         result.snapshot = "unused"
-        wanted = actor.behavior.stored, actor.key, machine.fingerprint
+        wanted = actor.behavior.stored, actor.key, evolver.fingerprint
         for _, _, sequence, payload in session.snapshots([wanted]):
-            saved = machine.cls(actor.key)
+            saved = evolver.cls(actor.key)
             try:
-                machine.restore(saved, sequence, payload)
+                evolver.restore(saved, sequence, payload)
             except SagacityError:
                 return
             result.snapshot = "unchecked"

@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from sagacity.actors.host import Host
-from sagacity.actors.letter_desk import letter_rows
-from sagacity.actors.listings import Selection
+from sagacity.client.dead_letters import letter_rows
+from sagacity.client.events import Selection
+from sagacity.engine.host import Host
 from sagacity.inspection.events import event_view
 from sagacity.inspection.letters import letter_view
 from sagacity.inspection.plain import plain
 from sagacity.inspection.views import EventView, RunDetail, RunView, StepView
 from sagacity.journal.reports import Conditions
 from sagacity.model import to_datetime
-from sagacity.sagas.run_state import SagaState
-from sagacity.sagas.runs import Run
+from sagacity.workflows.runs import Run
+from sagacity.workflows.state import SagaState
 
 _PAGE = 200
 _ENDINGS: dict[str, Any] = {"succeeded": "succeeded", "rejected": "rejected"}

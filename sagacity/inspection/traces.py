@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from sagacity.actors.host import Host
-from sagacity.actors.intake import readable_message
-from sagacity.actors.letter_desk import letter_rows
-from sagacity.actors.listings import Selection
-from sagacity.actors.notifications import NOTIFICATION
+from sagacity.actors.rejections import NOTIFICATION
+from sagacity.client.dead_letters import letter_rows
+from sagacity.client.events import Selection
+from sagacity.engine.host import Host
+from sagacity.engine.intake import readable_message
 from sagacity.inspection.letters import QUEUES
 from sagacity.inspection.plain import data_of
 from sagacity.inspection.views import NodeKind, NodeStatus, Trace, TraceNode

@@ -5,7 +5,7 @@ import re
 
 from sagacity.errors import StoreUnavailable
 from sagacity.extras import needs_extra
-from sagacity.journal.sqlite import SqliteStore
+from sagacity.journal.sqlite.store import SqliteStore
 from sagacity.journal.store import Store
 
 __all__ = ["Store", "is_postgres", "open_store"]
@@ -22,7 +22,7 @@ def open_store(location: str | os.PathLike[str], *, create: bool = True) -> Stor
         raise StoreUnavailable('store= is empty; give a path, ":memory:" or a postgresql:// URL')
     if is_postgres(text):
         with needs_extra("postgres", "A PostgreSQL store"):
-            from sagacity.journal.postgres import PostgresStore
+            from sagacity.journal.postgres.store import PostgresStore
         return PostgresStore(text, create=create)
     if "://" in text:
         raise StoreUnavailable(

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sagacity.journal.packing import pack
-from sagacity.journal.reads import (
+from sagacity.codec.packing import pack
+from sagacity.journal.queries import (
     ADDRESSES,
     EVENT_COLUMNS,
     EVENT_KINDS,

@@ -8,7 +8,7 @@ from sagacity.observability.metrics import STATEFUL, Instruments
 from sagacity.observability.reports import Vitals
 
 if TYPE_CHECKING:
-    from sagacity.actors.status import Status
+    from sagacity.client.status import Status
 
 RUN_STATES = "pending", "running", "compensating", "completed", "failed", "compensation_failed"
 _SUBSCRIBERS = "saga", "process manager", "projector", "memory projector"

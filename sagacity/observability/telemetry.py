@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
     from prometheus_client import CollectorRegistry
 
-    from sagacity.actors.status import Status
+    from sagacity.client.status import Status
     from sagacity.observability.gauges import Gauges
     from sagacity.observability.metrics import Metrics
     from sagacity.observability.traces import Traces

@@ -1,1 +1,1 @@
-"""Work that spans aggregates: event sagas, process managers and step workflows."""
+"""Event sagas and process managers."""

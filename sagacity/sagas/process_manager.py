@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
-from sagacity.actors.aggregate import Deciding
-from sagacity.actors.behavior import Behavior, Identity, Setup
-from sagacity.actors.declarations import declared
+from sagacity.actors.aggregate import AggregateBehavior
+from sagacity.actors.handlers import declared
 from sagacity.actors.keys import Key, check_key, key_of
+from sagacity.actors.protocols import Behavior, Identity, Setup
 from sagacity.actors.registry import Registry
 from sagacity.actors.state import EventSourced
 from sagacity.actors.subscriptions import Subscriber
@@ -46,10 +46,10 @@ class ProcessManager(EventSourced):
 
     @classmethod
     def _behaviors(cls, setup: Setup) -> list[Behavior]:
-        return [Managing(cls, setup)]
+        return [ProcessManagerBehavior(cls, setup)]
 
 
-class Managing(Subscriber, Deciding):
+class ProcessManagerBehavior(Subscriber, AggregateBehavior):
     kind = "process manager"
 
     def __init__(self, cls: type[ProcessManager], setup: Setup) -> None:
@@ -64,17 +64,17 @@ class Managing(Subscriber, Deciding):
         return [kind for kind in self.handlers if names[kind.__name__] == 1 or kind not in events]
 
     def link(self, registry: Registry) -> None:
-        machines = [registry.of(source).machine for source in self.followed]
-        events = {kind for machine in machines if machine for kind in machine.events.by_class}
+        evolvers = [registry.of(source).evolver for source in self.followed]
+        events = {kind for evolver in evolvers if evolver for kind in evolver.events.by_class}
         # The other handled types are the messages of its timers.
         self.subscribed = events.intersection(self.handlers)
         super().link(registry)
         check_key(self, self._key)
         # Taken for a timer's message, an event of a forgotten source would just never come.
         for other in registry.behaviors:
-            if other is self or other.machine is None:
+            if other is self or other.evolver is None:
                 continue
-            for kind in other.machine.events.by_class:
+            for kind in other.evolver.events.by_class:
                 if kind in self.handlers and kind not in events:
                     raise DefinitionError(
                         f"{self.name} handles {kind.__name__}, an event of {other.name}; "

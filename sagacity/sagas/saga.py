@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
 from sagacity import limits
-from sagacity.actors.behavior import Behavior, Identity, Setup
-from sagacity.actors.declarations import Handler, declared, handler_of, members
 from sagacity.actors.fingerprints import fingerprint
+from sagacity.actors.handlers import Handler, declared, handler_of, members
 from sagacity.actors.outputs import effects_of, listed
+from sagacity.actors.protocols import Behavior, Identity, Setup
 from sagacity.actors.registry import Registry
 from sagacity.actors.subscriptions import Subscriber
 from sagacity.actors.turn import Context, Turn
@@ -56,7 +56,7 @@ class EventRouter:
         return self
 
     def _behaviors(self, setup: Setup) -> list[Behavior]:
-        return [Translating(self, setup, self._handlers, self._preparers, tuple)]
+        return [SagaBehavior(self, setup, self._handlers, self._preparers, tuple)]
 
 
 class Saga:
@@ -87,10 +87,10 @@ class Saga:
             )
         handlers, preparers = declared(cls, "handles"), declared(cls, "prepares")
         # A new instance for each event, so that nothing can be kept on `self`.
-        return [Translating(cls, setup, handlers, preparers, lambda: (cls(),))]
+        return [SagaBehavior(cls, setup, handlers, preparers, lambda: (cls(),))]
 
 
-class Translating(Subscriber):
+class SagaBehavior(Subscriber):
     kind = "saga"
 
     def __init__(

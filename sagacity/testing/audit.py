@@ -4,11 +4,11 @@ import copy
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from typing import Any
 
-from sagacity.actors.behavior import Behavior
+from sagacity.actors.protocols import Behavior
 from sagacity.actors.registry import Registry
 from sagacity.actors.state import layout_of
+from sagacity.codec.sameness import difference
 from sagacity.errors import DefinitionError, WriteRefused
-from sagacity.journal.sameness import difference
 from sagacity.model import Address
 from sagacity.observability.reports import TurnReport
 
@@ -48,12 +48,12 @@ class Audit:
         # No retry should hide these: a mistake in a component, or rows that break a unique key.
         if isinstance(turn.error, DefinitionError | WriteRefused):
             raise SimulationFailure(f"{name}: {turn.error}") from turn.error
-        if behavior.machine is not None:
+        if behavior.evolver is not None:
             if address not in self._replays:
-                self._replays[address] = behavior.machine.cls(address[1])
+                self._replays[address] = behavior.evolver.cls(address[1])
             replay = self._replays[address]
             for row in turn.events:
-                behavior.machine.replay(replay, [row.type], row.payload)
+                behavior.evolver.replay(replay, [row.type], row.payload)
             if live is not None and (found := difference(vars(live), vars(replay))):
                 raise SimulationFailure(
                     f"the live state of {name} is not its replayed state: state{found[0]} is "

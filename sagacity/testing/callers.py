@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, NoReturn
 
 from msgspec.structs import replace
 
-from sagacity.actors.followers import followers_of
-from sagacity.actors.futures import refuse_in_turn
-from sagacity.actors.jobs import Claim
-from sagacity.actors.lanes import Entry
-from sagacity.actors.watches import Watch
+from sagacity.engine.followers import followers_of
+from sagacity.engine.futures import refuse_in_turn
+from sagacity.engine.jobs import Claim
+from sagacity.engine.lanes import Entry
+from sagacity.engine.watches import Watch
 from sagacity.errors import UsageError
 from sagacity.model import Address, Message
 from sagacity.testing.process import Process, SimulatedHost

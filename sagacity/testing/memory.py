@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from sagacity.journal.sqlite import MEMORY, SqliteStore
+from sagacity.journal.sqlite.store import MEMORY, SqliteStore
 
 _spares: list["ReusedStore"] = []
 

@@ -4,18 +4,18 @@ import asyncio
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any
 
-from sagacity.actors.dispatcher import Dispatcher
-from sagacity.actors.futures import Future, refuse_in_turn
-from sagacity.actors.host import Host
-from sagacity.actors.jobs import Claim
-from sagacity.actors.lanes import Entry, Lane
-from sagacity.actors.watches import Watch
-from sagacity.actors.wiring import Wiring
+from sagacity.engine.dispatcher import Dispatcher
+from sagacity.engine.futures import Future, refuse_in_turn
+from sagacity.engine.host import Host
+from sagacity.engine.jobs import Claim
+from sagacity.engine.lanes import Entry, Lane
+from sagacity.engine.watches import Watch
+from sagacity.engine.wiring import Wiring
 from sagacity.model import SECOND, Address
 from sagacity.observability.reports import TurnReport
 from sagacity.testing.audit import copy_of
+from sagacity.testing.batch_policy import PlannedBatchPolicy
 from sagacity.testing.loop import VirtualLoop
-from sagacity.testing.pace import PlannedPace
 from sagacity.testing.store import FaultyStore, Killed
 from sagacity.testing.workers import Workers
 
@@ -77,7 +77,7 @@ class Process(SimulatedHost):
         self._turns: list[TurnReport] = []
         self._evicted: list[Address] = []
         store, config = FaultyStore(self), self.registry.setup.config
-        pace = PlannedPace(world.choices, self._turn_ended)
+        pace = PlannedBatchPolicy(world.choices, self._turn_ended)
         self.dispatcher = Dispatcher(
             Wiring(store, self.registry, config, self.telemetry, self.new_id, pace, self)
         )

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Self
 
-from sagacity.actors.behavior import Behavior, Setup
+from sagacity.actors.protocols import Behavior, Setup
 from sagacity.actors.registry import Registry
 from sagacity.actors.turn import Turn, derived_id
 from sagacity.errors import Rejected, UsageError
@@ -53,7 +53,7 @@ class Scenario:
         self._behavior = behavior = self._registry.of(component)
         if behavior.kind not in ("aggregate", "saga", "process manager"):
             raise TypeError(f"{behavior.name} is a {behavior.kind}; test it in a Simulation")
-        self._owner = behavior if behavior.machine else next(iter(behavior.sources.values()))
+        self._owner = behavior if behavior.evolver else next(iter(behavior.sources.values()))
         self._root = root
         self._now = to_micros(now)
         self._states: dict[Address, Any] = {}
@@ -80,15 +80,15 @@ class Scenario:
         """
         origin = source and (self._registry.of(source[0]), source[1])
         for each in self._behavior.sources.values():
-            assert each.machine is not None
-            codec = each.machine.events.by_class.get(type(message))
+            assert each.evolver is not None
+            codec = each.evolver.events.by_class.get(type(message))
             if codec and (origin is None or origin[0] is each):
                 stream = each, self._root if origin is None else origin[1]
                 sent = self._message(EVENT, codec.name, codec.encode(message)[0], stream)
                 if each is self._owner:
                     self._record(*stream, [message])
                 return self._run(sent, None)
-        if self._behavior.machine is None:
+        if self._behavior.evolver is None:
             raise TypeError(f"{type(message).__name__} is not an event of {self._owner.name}")
         name, payload, value = self._behavior.encode(message)
         return self._run(self._message(ASK, name, payload, origin), value)
@@ -97,7 +97,7 @@ class Scenario:
         self, send: Send, *, reason: str = "", code: str = "rejected", event: object = None
     ) -> Self:
         """Run the `@rejected` handler for a refused `Send`, which `event` had caused."""
-        if self._behavior.machine is None:
+        if self._behavior.evolver is None:
             raise TypeError(f"a saga's refusals go to its source; test {self._owner.name}")
         target = self._registry.of(send.target)
         command = target.encode(send.command)[2]
@@ -131,17 +131,17 @@ class Scenario:
 
     def _state(self, address: Address) -> Any:
         if address not in self._states:
-            machine = self._registry.get(address[0]).machine
-            self._states[address] = machine and machine.cls(address[1])
+            evolver = self._registry.get(address[0]).evolver
+            self._states[address] = evolver and evolver.cls(address[1])
         return self._states[address]
 
     def _record(self, behavior: Behavior, root: str, events: Iterable[object]) -> Self:
-        if behavior.machine is None:
+        if behavior.evolver is None:
             raise TypeError(f"{behavior.name} is a {behavior.kind}, which has no events")
         for event in events:
-            if type(event) not in behavior.machine.events.by_class:
+            if type(event) not in behavior.evolver.events.by_class:
                 raise TypeError(f"{type(event).__name__} is not an event of {behavior.name}")
-            behavior.machine.record(self._state((behavior.stored, root)), event)
+            behavior.evolver.record(self._state((behavior.stored, root)), event)
         return self
 
     def _message(
@@ -169,8 +169,8 @@ class Scenario:
     def _outputs(self, cause: Message, effects: Effects) -> list[object]:
         """The effects, read back from their stored form."""
         behavior, outputs = self._behavior, list[object]()
-        if behavior.machine:
-            outputs += [behavior.machine.events.decode(*event) for event in effects.events]
+        if behavior.evolver:
+            outputs += [behavior.evolver.events.decode(*event) for event in effects.events]
         count = len(effects.events) + len(effects.messages) + len(effects.timers)
         unnamed = {derived_id(cause, f"run {index}") for index in range(count)}
         for sent in effects.messages:

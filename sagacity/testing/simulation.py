@@ -6,10 +6,10 @@ from typing import Any, Literal, TypeVar, overload
 
 from msgspec.structs import replace
 
-from sagacity.actors.futures import Future
 from sagacity.actors.state import EventSourced
-from sagacity.actors.watches import NOT_YET
 from sagacity.config import Config, load_config
+from sagacity.engine.futures import Future
+from sagacity.engine.watches import NOT_YET
 from sagacity.journal.writes import Session
 from sagacity.model import to_datetime, to_micros, to_seconds
 from sagacity.runtime import Path, Runtime, Services, register
@@ -73,7 +73,7 @@ class Simulation(Runtime):
     def states(self, component: type[S]) -> dict[str, S]:
         """A copy of each instance that has events, by root, as of the latest committed turn."""
         behavior = self._host.registry.of(component)
-        if behavior.machine is None:
+        if behavior.evolver is None:
             raise TypeError(f"{behavior.name} is a {behavior.kind}, which has no state")
         return self._world.audit.states(behavior)
 

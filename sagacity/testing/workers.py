@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
-from sagacity.actors.jobs import Claim
+from sagacity.engine.jobs import Claim
 from sagacity.model import NEVER, SECOND
 from sagacity.testing.store import Killed
 

@@ -192,7 +192,7 @@ class World:
     def _poll(self) -> None:
         """The one poll that can find something: the first after all else has come to rest."""
         if (process := self.processes[0]).dispatcher.batch is None:
-            process.dispatcher.agenda.due = 0
+            process.dispatcher.scheduler.due = 0
             process.step()
 
     def _check(self) -> None:
@@ -212,7 +212,7 @@ class World:
             return False
         head = session.heads().positions
         followers_idle = all(follower.is_idle(head) for follower in self.callers.followers)
-        return followers_idle and dispatchers[0].agenda.is_idle(session)
+        return followers_idle and dispatchers[0].scheduler.is_idle(session)
 
     def _next_time(self, session: Session) -> int:
         """When something next comes due. Polls, which would find nothing, are skipped."""

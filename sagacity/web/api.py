@@ -20,8 +20,8 @@ from sagacity.inspection import (
     plain,
 )
 from sagacity.inspection.inspector import TRACE_LIMIT
-from sagacity.sagas.run_state import SagaState
 from sagacity.web.parameters import Id, Store
+from sagacity.workflows.state import SagaState
 
 Limit = Annotated[int, Query(ge=1, le=1_000)]
 Cursor = Annotated[str | None, Query(description="The `next` of the page before.")]

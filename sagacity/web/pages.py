@@ -8,11 +8,11 @@ from fastapi.responses import RedirectResponse
 from pydantic import AwareDatetime
 
 from sagacity.inspection import LetterView
-from sagacity.sagas.run_state import SagaState
 from sagacity.web import diagram
 from sagacity.web.api import Verdict, judge
 from sagacity.web.parameters import Field, Id, Store
 from sagacity.web.rendering import link, render
+from sagacity.workflows.state import SagaState
 
 router = APIRouter(include_in_schema=False)
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import pytest
 
 from sagacity import DeadLettered, EventRouter, Rejected, Retry, Send, limits
-from tests.actors.logbook import (
+from tests.logbook import (
     PATIENCE,
     Fault,
     Gate,

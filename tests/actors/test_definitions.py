@@ -22,7 +22,7 @@ from sagacity import (
     step,
     workflow,
 )
-from tests.actors.logbook import Write, Written, logbook, running
+from tests.logbook import Write, Written, logbook, running
 
 Log = logbook()
 

@@ -25,7 +25,7 @@ from sagacity import (
     upcasts,
     workflow,
 )
-from tests.sagas.scripted import PATIENCE, until
+from tests.workflows.scripted import PATIENCE, until
 
 
 def shape(name, *fields):

@@ -16,7 +16,7 @@ from sagacity import (
 )
 from sagacity.domains.bank import COMPONENTS, Account, Deposit, Deposited, OpenAccount, SendMoney
 from sagacity.testing import Simulation, schedules
-from tests.sagas.scripted import PATIENCE, QUICK
+from tests.workflows.scripted import PATIENCE, QUICK
 
 
 class Table:

@@ -9,7 +9,7 @@ import pytest
 
 from sagacity import Aggregate, DeadLettered, Rejected, Retry, applies, handles
 from sagacity.domains.bank import Account, Deposit, OpenAccount
-from tests.actors.logbook import Write, Written, answers, logbook, running
+from tests.logbook import Write, Written, answers, logbook, running
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ from typer.testing import CliRunner
 from sagacity import SagaState, StoreUnavailable
 from sagacity.cli.copy import copy
 from sagacity.domains.bank import Account, Deposit, SendMoney
-from sagacity.journal import copying, open_store
-from sagacity.journal.copying import copy_store
+from sagacity.journal import copy as copying
+from sagacity.journal import open_store
+from sagacity.journal.copy import copy_store
 from tests.inspection import shop
 from tests.inspection.shop import Pad
 from tests.journal.rows import append, events, follow, key_in, write

@@ -102,7 +102,7 @@ def test_stored_text_is_printed_as_text_by_every_command(sagacity, shop, fault):
 
 
 def test_a_listing_holds_only_a_page_of_events_at_a_time(sqlite_store, monkeypatch):
-    monkeypatch.setattr("sagacity.actors.listings._PAGE", 20)
+    monkeypatch.setattr("sagacity.client.events._PAGE", 20)
     monkeypatch.setattr("sagacity.cli.printing._MEASURED_ROWS", 20)
     with Runtime([Pad], store=sqlite_store) as runtime, open(os.devnull, "w") as nowhere:
         pad = runtime.ref(Pad, "p")

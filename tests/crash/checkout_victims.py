@@ -14,8 +14,8 @@ import threading
 from dataclasses import replace
 
 from sagacity import Config, Rejected, Retry, Runtime, workflow
+from sagacity.codec.packing import readable
 from sagacity.domains.checkout import Inventory, checkout, example_services
-from sagacity.journal.packing import readable
 from sagacity.journal.writes import Transaction
 from tests.domains.shop import ORDER, UNSHIPPABLE
 

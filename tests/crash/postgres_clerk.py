@@ -16,7 +16,7 @@ from pathlib import Path
 from sagacity import Config, Rejected, Retry, Runtime, StoreUnavailable
 from sagacity.domains import bank, checkout
 from sagacity.domains.bank import Account, SendMoney
-from tests.actors.logbook import eventually
+from tests.logbook import eventually
 
 ACCOUNTS = [f"account-{number}" for number in range(12)]
 PRODUCTS = [f"product-{number}" for number in range(5)]

@@ -18,8 +18,8 @@ import pytest
 from sagacity import SagaState
 from sagacity.domains import checkout
 from sagacity.domains.bank import Account, OpenAccount
-from tests.actors.logbook import eventually
 from tests.crash.postgres_clerk import ACCOUNTS, CLAIM_TIME, PRODUCTS, open_runtime, task
+from tests.logbook import eventually
 
 KILLS, PAUSES, RESTARTS = (50, 10, 5) if os.environ.get("SAGACITY_FULL") else (3, 1, 1)
 OPENING, STOCK = Decimal(2_000), 10**6

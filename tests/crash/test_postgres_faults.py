@@ -13,8 +13,8 @@ import pytest
 
 from sagacity import DeadLettered, Retry, SagaState, StoreUnavailable, step, workflow
 from sagacity.journal import open_store
-from tests.actors.logbook import PATIENCE, Write, eventually, logbook, running
 from tests.journal.rows import events, follow
+from tests.logbook import PATIENCE, Write, eventually, logbook, running
 
 psycopg = pytest.importorskip("psycopg")
 
@@ -26,7 +26,7 @@ def server(postgres_server):
 
 
 def test_a_commit_whose_answer_is_lost_takes_effect_once(postgres_store, monkeypatch):
-    from sagacity.journal.postgres_wire import Wire
+    from sagacity.journal.postgres.wire import Wire
 
     Log, exchange, lost = logbook(), Wire._exchange, []
 
@@ -121,7 +121,7 @@ def test_every_run_finishes_when_the_server_restarts_during_recovery(server):
 def frozen(source, *arguments):
     """Run a script until it calls `freeze()`. The block gets a function that thaws it."""
     prelude = (
-        "import os, signal, sys\nfrom sagacity import *\nfrom tests.actors.logbook import *\n"
+        "import os, signal, sys\nfrom sagacity import *\nfrom tests.logbook import *\n"
         "from sagacity.journal import open_store\nfrom tests.journal.rows import *\n"
         "def freeze(): signal.raise_signal(signal.SIGSTOP)\n"
     )

@@ -17,7 +17,7 @@ from sagacity.domains.bank import (
     Withdraw,
     WithdrawHeld,
 )
-from tests.actors.logbook import PATIENCE, running
+from tests.logbook import PATIENCE, running
 
 
 def request(to, amount):

@@ -18,7 +18,7 @@ from sagacity import (
 )
 from sagacity.testing import Simulation, schedules
 from tests.sagas.orders import COMPONENTS, HOUR, Noted, Order, Paid, Pay, Payment, Place, Placed
-from tests.sagas.scripted import PATIENCE, ROME, Script, Trip, trip
+from tests.workflows.scripted import PATIENCE, ROME, Script, Trip, trip
 
 
 def notes(runtime, root, domain="fulfilment"):

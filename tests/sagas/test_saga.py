@@ -16,7 +16,7 @@ from sagacity import (
     prepares,
     rejected,
 )
-from tests.actors.logbook import (
+from tests.logbook import (
     PATIENCE,
     Fault,
     Write,

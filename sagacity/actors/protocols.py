@@ -1,0 +1,150 @@
+"""The one protocol through which the dispatcher runs every kind of component."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from sagacity import limits
+from sagacity.actors.state import Evolver
+from sagacity.actors.turn import Turn
+from sagacity.codec.type_registry import TypeRegistry, Upcaster
+from sagacity.config import Config
+from sagacity.errors import DefinitionError, UnknownShape
+from sagacity.journal.records import EventRow
+from sagacity.model import Effects, Message
+from sagacity.supervisor import Retry
+
+if TYPE_CHECKING:
+    from sagacity.actors.registry import Registry
+    from sagacity.engine.host import Host
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a runtime gives to each of its components."""
+
+    config: Config = field(default_factory=Config)
+    retry: Retry = field(default_factory=Retry)
+    services: Mapping[Any, Any] = field(default_factory=dict)
+    upcasters: Sequence[Upcaster] = ()
+
+    def resolve(self, wanted: Any) -> Any:
+        """The service under that name or type, or else the only one of that type."""
+        if wanted in self.services:
+            return self.services[wanted]
+        if isinstance(wanted, type):
+            matches = [each for each in self.services.values() if wanted in type(each).__mro__]
+            if len(matches) == 1:
+                return matches[0]
+        known = ", ".join(getattr(key, "__name__", str(key)) for key in self.services) or "none"
+        raise LookupError(
+            f"no one service is {getattr(wanted, '__name__', wanted)!r}; "
+            f"Runtime(services=) has: {known}"
+        )
+
+
+@dataclass(frozen=True)
+class Identity:
+    """The options that every component takes."""
+
+    name: str | None
+    previous_names: Sequence[str] = ()
+    retry: Retry | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    """How a job ended: how many of its messages are done, and why the next one is not."""
+
+    done: int
+    effects: Effects = field(default_factory=Effects)
+    error: BaseException | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """User I/O, to run on a worker once its claim has committed."""
+
+    call: Callable[[Callable[[], bool]], Any]
+    """Given a way to ask whether the claim still holds. It may return an awaitable."""
+    report: Callable[[Any, BaseException | None], Report]
+    """Given what `call` returned or raised."""
+    is_async: bool = False
+    timeout: float | None = None
+
+
+class Behavior:
+    """A component as one runtime runs it."""
+
+    kind: ClassVar[str] = "absent"
+    ordered: ClassVar[bool] = False
+    """Whether a lane waits behind its dead letter."""
+    job_size: ClassVar[int] = 0
+    """How many messages one job takes, or 0 if messages are handled by turns."""
+    drains_timers: ClassVar[bool] = False
+    """Whether its timers are short waits, which `drain` sits out."""
+
+    final_statuses: ClassVar[frozenset[str]] = frozenset()
+    """An instance that reaches one of these is evicted at once, as it expects no more messages."""
+
+    evolver: Evolver | None = None
+    fingerprint = ""
+    registry: "Registry"
+
+    def __init__(self, definition: object, identity: Identity, setup: Setup) -> None:
+        label = getattr(definition, "__name__", repr(definition))
+        if identity.name is None:
+            raise DefinitionError(f"{label} needs a name: domain= on an aggregate, else name=")
+        if isinstance(identity.previous_names, str):
+            raise DefinitionError(f"previous_names= of {label} takes a list of names")
+        self.definition = definition
+        self.name = self.stored = limits.checked_id(identity.name, f"the name of {label}")
+        self.previous_names = identity.previous_names
+        self.retry = identity.retry or setup.retry
+        if not isinstance(self.retry, Retry):
+            raise DefinitionError("retry= takes a Retry, as in Retry(attempts=5)")
+        self.setup = setup
+        self.sources: dict[str, Behavior] = {}
+
+    @cached_property
+    def events(self) -> TypeRegistry | None:
+        """The types of its own events, if it has any."""
+        return self.evolver.events if self.evolver else None
+
+    def link(self, registry: "Registry") -> None:
+        """Find the other components. This runs again once stored names are known."""
+        self.registry = registry
+
+    def turn(self, turn: Turn) -> Effects:
+        raise NotImplementedError
+
+    def discarded(self, turn: Turn) -> Effects:
+        """The turn of a dead letter that an operator gave up on."""
+        return Effects()
+
+    def encode(self, value: object) -> tuple[str, bytes, Any]:
+        """The stored type, the payload and the decoded copy of a value sent to this component."""
+        raise TypeError(f"{self.name} is a {self.kind}, which takes no commands")
+
+    def decode(self, message: Message) -> Any:
+        raise UnknownShape(f"{self.name} is not among this runtime's components")
+
+    def subject(self, message: Message) -> tuple[str, str]:
+        """The stored domain and the root that a dead letter of this message is filed under."""
+        return self.stored, message.key
+
+    def wants(self, component: str, type: str) -> bool:
+        """Whether this subscriber may have a use for such an event."""
+        return False
+
+    def route(self, event: EventRow) -> str:
+        """The key of the lane that a wanted event goes to."""
+        return event.key
+
+    def job(self, messages: Sequence[Message], host: "Host") -> Job:
+        raise NotImplementedError
+
+    def lost(self, turn: Turn) -> Effects | None:
+        """The turn of a message whose job timed out or lost its process; None runs it again."""
+        return None

@@ -1,0 +1,1 @@
+"""What callers hold: refs, event listings, dead letters, status and waits."""

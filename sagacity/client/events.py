@@ -1,0 +1,136 @@
+"""Reading the journal's events, a page at a time."""
+
+import heapq
+from collections.abc import Iterator
+from itertools import islice
+from operator import attrgetter
+from typing import Self
+
+from sagacity.engine.answers import stored_event
+from sagacity.engine.futures import Future
+from sagacity.engine.host import Host
+from sagacity.journal.records import Cursor, EventRow
+from sagacity.journal.reports import Conditions
+from sagacity.limits import checked_id
+from sagacity.model import NEVER, StoredEvent
+
+_PAGE = 500
+_position = attrgetter("position")
+
+
+class Selection:
+    """The rows of the events that match some filters."""
+
+    def __init__(
+        self,
+        host: Host,
+        domain: str | None = None,
+        root: str | None = None,
+        correlation_id: str | None = None,
+        type: str | None = None,
+    ) -> None:
+        host.check()
+        self._host = host
+        self._component = domain and host.registry.stored_name(checked_id(domain, "domain"))
+        self._root = root and checked_id(root, "root")
+        self._filters: Conditions = {
+            "e.component = ?": self._component,
+            "e.key = ?": self._root,
+            "e.correlation_id = ?": correlation_id and checked_id(correlation_id, "correlation_id"),
+            "e.type = ?": type and checked_id(type, "type"),
+        }
+
+    def rows(
+        self, after: int = 0, before: int = NEVER, *, newest_first: bool = False
+    ) -> Iterator[EventRow]:
+        """Those strictly between two positions."""
+        if self._root is None:
+            return self._pages({}, "position", after, before, newest_first)
+        return self._of_root(self._root, after, before, newest_first)
+
+    def between(self, cursor: Cursor, heads: Cursor) -> Iterator[EventRow]:
+        """Those committed between two readings of the partitions' heads, notices included.
+
+        Positions are in commit order only within a partition, so each is read by itself.
+        """
+        parts = [
+            self._pages({"e.part = ?": part}, "position", seen, head + 1, False)
+            for part, (seen, head) in enumerate(zip(cursor, heads, strict=True))
+            if seen < head
+        ]
+        return heapq.merge(*parts, key=_position)
+
+    def _pages(
+        self, conditions: Conditions, column: str, low: int, high: int, backwards: bool
+    ) -> Iterator[EventRow]:
+        order = f"e.{column} DESC" if backwards else f"e.{column}"
+        while True:
+            self._host.check()
+            span = {f"e.{column} > ?": low, f"e.{column} < ?": high}
+            with self._host.store.read() as session:
+                rows = session.events({**self._filters, **conditions, **span}, order, _PAGE)
+            if not rows:
+                return
+            yield from rows
+            last = getattr(rows[-1], column)
+            low, high = (low, last) if backwards else (last, high)
+
+    def _of_root(self, root: str, after: int, before: int, backwards: bool) -> Iterator[EventRow]:
+        """A stream's index is ordered by sequence, so each stream is read by itself."""
+        streams = []
+        with self._host.store.read() as session:
+            names = {row[1] for row in session.components()}
+            for name in names if self._component is None else [self._component]:
+                # The sum keeps the planner from trading the stream's index for the positions'.
+                span = "e.position + 0 > ? AND e.position + 0 < ?"
+                stream: Conditions = {"e.component = ?": name, span: (after, before)}
+                streams.append(self._pages(stream, "sequence", -1, NEVER, backwards))
+                notices = [each for each in session.notices(name, root) if after < each < before]
+                streams.append(self._at(notices[::-1] if backwards else notices))
+        yield from heapq.merge(*streams, key=_position, reverse=backwards)
+
+    def _at(self, positions: list[int]) -> Iterator[EventRow]:
+        for position in positions:
+            with self._host.store.read() as session:
+                rows = session.events({**self._filters, "e.position = ?": position}, "1", 1)
+            yield from rows
+
+
+class Events:
+    """Stored events, oldest first. Iterate with `for` or with `async for`."""
+
+    def __init__(
+        self,
+        host: Host,
+        domain: str | None,
+        root: str | None,
+        correlation_id: str | None,
+        type: str | None,
+        after: int,
+    ) -> None:
+        self._host = host
+        rows = Selection(host, domain, root, correlation_id, type).rows(after)
+        self._events = (stored_event(row, host.registry) for row in rows)
+        self._ahead: list[StoredEvent] = []
+        self._page: Future[list[StoredEvent]] | None = None
+        """The read in progress. It outlives a cancelled `await`, or its events would be skipped."""
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> StoredEvent:
+        return self._ahead.pop() if self._ahead else next(self._events)
+
+    def _read_page(self) -> list[StoredEvent]:
+        return list(islice(self._events, _PAGE))[::-1]
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> StoredEvent:
+        if not self._ahead:
+            self._page = page = self._page or self._host.perform(self._read_page, False, None)
+            self._ahead, self._page = await page, None
+        if not self._ahead:
+            raise StopAsyncIteration
+        return self._ahead.pop()

@@ -1,0 +1,1 @@
+"""How values become bytes, and how stored bytes are read by later code."""

@@ -1,0 +1,1 @@
+"""The dispatcher, and all that it needs to run turns and jobs against a store."""

@@ -1,0 +1,183 @@
+"""The live actors of one process: loaded on demand, kept current, evicted when idle."""
+
+import copy
+import time
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from sagacity.codec.sameness import difference
+from sagacity.engine.actor import Actor
+from sagacity.engine.lanes import Lane
+from sagacity.engine.wiring import Wiring
+from sagacity.errors import CorruptRecord, DefinitionError, SagacityError
+from sagacity.journal.queries import HISTORY_PAGE
+from sagacity.journal.writes import Session, Transaction
+from sagacity.model import NEVER, SECOND, Address
+from sagacity.observability.telemetry import Telemetry
+
+
+def catch_up(
+    session: Session,
+    actors: Sequence[Actor],
+    telemetry: Telemetry,
+    *,
+    stop: int = NEVER,
+    snapshots: bool = True,
+    for_turn: bool = False,
+) -> None:
+    """Replay each actor up to sequence `stop`. One that cannot be replayed gets a `fault`."""
+    behind = {(actor.behavior.stored, actor.key): actor for actor in actors}
+    # A replay is reported whole. The time of a read that several share goes to the first of them.
+    spent: dict[Address, tuple[int, float]] = {}
+    since = time.perf_counter()
+    if snapshots:
+        _restore(session, behind, stop)
+    while behind:
+        spans = []
+        for address, actor in behind.items():
+            first = actor.state.next_sequence
+            spans.append((*address, first, min(first + HISTORY_PAGE, stop)))
+        paged, behind = behind, {}
+        for component, key, types, payloads, last in session.histories(spans):
+            actor, names = paged[component, key], types.split(",")
+            try:
+                if actor.state.next_sequence + len(names) != last + 1:
+                    raise CorruptRecord(f"{actor} lacks an event before sequence {last}")
+                actor.behavior.evolver.replay(actor.state, names, payloads)  # type: ignore[union-attr]
+            except (Exception, SystemExit) as error:
+                actor.fault = error
+            else:
+                if len(names) == HISTORY_PAGE:
+                    behind[component, key] = actor
+            events, seconds = spent.get((component, key), (0, 0.0))
+            now = time.perf_counter()
+            spent[component, key], since = (events + len(names), seconds + now - since), now
+    for address, cost in spent.items():
+        telemetry.replayed(*address, *cost, for_turn=for_turn)
+
+
+def _restore(session: Session, actors: dict[Address, Actor], stop: int) -> None:
+    cold = [
+        (*address, actor.behavior.evolver.fingerprint)
+        for address, actor in actors.items()
+        if actor.behavior.evolver and not actor.state.next_sequence
+    ]
+    for component, key, next_sequence, payload in session.snapshots(cold) if cold else ():
+        actor = actors[component, key]
+        if next_sequence <= stop:
+            try:
+                actor.behavior.evolver.restore(actor.state, next_sequence, payload)  # type: ignore[union-attr]
+            except SagacityError:
+                continue  # A snapshot is only a cache: the events say the same.
+            actor.saved = next_sequence
+
+
+def load(session: Session, actor: Actor, telemetry: Telemetry, stop: int = NEVER) -> Any:
+    """The state of an actor that is not live."""
+    catch_up(session, [actor], telemetry, stop=stop)
+    if actor.fault is not None:
+        raise actor.fault
+    return actor.state
+
+
+class ActorCache:
+    """An actor is current while its epoch is its partition's, which moves on when another
+    process writes there. So a lone process never reads back what it has cached."""
+
+    def __init__(self, wiring: Wiring) -> None:
+        self._wiring = wiring
+        self._actors: OrderedDict[Address, Actor] = OrderedDict()
+        self._epochs = [0] * wiring.store.partitions
+        self._unsaved: set[str] = set()
+
+    def __len__(self) -> int:
+        return len(self._actors)
+
+    def doubt(self, part: int) -> None:
+        self._epochs[part] += 1
+
+    def drop(self, address: Address) -> None:
+        self._actors.pop(address, None)
+
+    def warm(self, addresses: Iterable[Address]) -> None:
+        """Load cold actors now, so that their replay does not hold the store's lock."""
+        store, registry = self._wiring.store, self._wiring.registry
+        cold = [address for address in addresses if address not in self._actors]
+        if cold := cold[: self._wiring.config.batch_size]:
+            lanes = [Lane(at, registry.get(at[0]), store.partition(*at), []) for at in cold]
+            with store.read() as session:
+                self.activate(session, lanes, store.now())
+
+    def activate(self, session: Session, lanes: Iterable[Lane], now: int) -> None:
+        """Give each lane its actor, at the head of its stream."""
+        actors, epochs = self._actors, self._epochs
+        stale = []
+        for lane in lanes:
+            actor = actors.get(lane.address)
+            if actor is None:
+                if lane.behavior.kind == "absent":
+                    continue
+                lane.actor = actor = Actor(lane.behavior, lane.address[1])
+                if actor.state is None:
+                    continue
+            else:
+                lane.actor = actor
+                actors.move_to_end(lane.address)
+            actor.used = now
+            if actor.epoch != epochs[lane.part]:
+                stale.append((lane, actor))
+        if not stale:
+            return
+        for lane, _ in stale:
+            self.drop(lane.address)
+        catch_up(session, [actor for _, actor in stale], self._wiring.telemetry, for_turn=True)
+        for lane, actor in stale:
+            if actor.fault is None:
+                actor.epoch = epochs[lane.part]
+                actors[lane.address] = actor
+
+    def read(self, transaction: Transaction, address: Address) -> Any:
+        """A copy of an aggregate's state, for another actor's turn."""
+        actor, part = self._actors.get(address), self._wiring.store.partition(*address)
+        if actor is not None and part in transaction.parts and actor.epoch == self._epochs[part]:
+            return copy.deepcopy(actor.state)
+        actor = Actor(self._wiring.registry.get(address[0]), address[1])
+        return load(transaction.session, actor, self._wiring.telemetry)
+
+    def snapshot(self, transaction: Transaction, actors: Iterable[Actor]) -> None:
+        rows = []
+        for actor in actors:
+            name, evolver = actor.behavior.stored, actor.behavior.evolver
+            if evolver is None or self._actors.get((name, actor.key)) is not actor:
+                continue
+            if not actor.watched:
+                self._verify(transaction.session, actor)
+            actor.saved, actor.watched = actor.state.next_sequence, True
+            try:
+                payload = evolver.snapshot(actor.state)
+            except SagacityError as error:
+                if name not in self._unsaved:
+                    self._unsaved.add(name)
+                    self._wiring.telemetry.trouble("snapshot_refused", error, name)
+            else:
+                rows.append((name, actor.key, actor.saved, evolver.fingerprint, payload))
+        if rows:
+            transaction.save_snapshots(rows)
+
+    def _verify(self, session: Session, actor: Actor) -> None:
+        """State too large to watch on every turn is replaced by its replay before it is saved."""
+        twin = Actor(actor.behavior, actor.key)
+        catch_up(session, [twin], self._wiring.telemetry)
+        if twin.fault is None and (found := difference(vars(actor.state), vars(twin.state))):
+            error = DefinitionError(f"a handler of {actor} changed state{found[0]} in place")
+            self._wiring.telemetry.trouble("state_diverged", error, actor.behavior.stored)
+            actor.state = twin.state
+
+    def evict(self, now: int) -> None:
+        actors, config = self._actors, self._wiring.config
+        idle_since = now - config.idle_timeout * SECOND
+        while actors and (
+            len(actors) > config.max_actors or next(iter(actors.values())).used < idle_since
+        ):
+            actors.popitem(last=False)

@@ -1,0 +1,126 @@
+"""What a caller is told about a command."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from sagacity.actors.protocols import Behavior
+from sagacity.actors.registry import Registry
+from sagacity.actors.rejections import NOTIFICATION, read_rejection
+from sagacity.codec.packing import readable
+from sagacity.codec.type_registry import TypeRegistry
+from sagacity.errors import (
+    CommandIdConflict,
+    DeadLettered,
+    LimitExceeded,
+    Rejected,
+    SagacityError,
+    SequenceMismatch,
+)
+from sagacity.journal.records import DEAD, REJECTED, EventRow, Outcome, decode_message
+from sagacity.model import Message, StoredEvent, to_datetime
+
+_REFUSALS = {kind.code: kind for kind in (SequenceMismatch, LimitExceeded)}
+
+
+def stored_event(row: EventRow, registry: Registry) -> StoredEvent:
+    sequence = row.sequence
+    data: Any = None
+    if sequence is None and row.type == NOTIFICATION.name:
+        with suppress(SagacityError):
+            sequence = NOTIFICATION.decode(row.payload).source_event_sequence
+            data = read_rejection(row.payload, registry)
+    else:
+        data = _typed(row, registry.get(row.component).events)
+    return _event(row, registry.public_name(row.component), sequence, data)
+
+
+def _typed(row: EventRow, types: TypeRegistry | None) -> Any:
+    try:
+        return types.decode(row.type, row.payload) if types else None
+    except SagacityError:
+        return None
+
+
+def _event(row: EventRow, domain: str, sequence: int | None, data: Any) -> StoredEvent:
+    """What could not be typed is shown as plain data, with nothing left out."""
+    return StoredEvent(
+        domain,
+        row.key,
+        sequence or 0,
+        row.type,
+        readable(row.payload) if data is None else data,
+        row.correlation_id,
+        row.causation_id,
+        to_datetime(row.at),
+        row.position,
+    )
+
+
+# The garbage collector does not see it, so it must hold nothing that leads back to a service.
+class Receipt(Struct, frozen=True, eq=False, gc=False):
+    """The proof that a command was accepted and is durable."""
+
+    command_id: str
+    correlation_id: str
+    next_sequence: int
+    _rows: Sequence[EventRow]
+    _domain: str
+    _types: TypeRegistry | None
+
+    @property
+    def events(self) -> list[StoredEvent]:
+        return [
+            _event(row, self._domain, row.sequence, _typed(row, self._types)) for row in self._rows
+        ]
+
+    @property
+    def position(self) -> int:
+        """The position of its last event in the journal, or 0 if it has none."""
+        return self._rows[-1].position if self._rows else 0
+
+    def _identity(self) -> tuple[str, str, int, int]:
+        return self.command_id, self.correlation_id, self.next_sequence, self.position
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Receipt) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __repr__(self) -> str:
+        return (
+            f"Receipt(events={[event.data for event in self.events]}, "
+            f"next_sequence={self.next_sequence}, position={self.position}, "
+            f"correlation_id={self.correlation_id!r})"
+        )
+
+
+def conflict(behavior: Behavior, message: Message, outcome: Outcome) -> CommandIdConflict | None:
+    """The error for a repeated id, unless it came with the same command."""
+    try:
+        payload = outcome.payload
+        if outcome.status == DEAD:
+            payload = decode_message(payload).payload
+        first = replace(message, type=outcome.type, payload=payload)
+        if payload == message.payload or behavior.decode(first) == behavior.decode(message):
+            return None
+    except SagacityError:
+        pass  # A command that this code cannot read is not the one that it has just written.
+    return CommandIdConflict(
+        f"command id {message.id!r} was already used on {behavior.name}/{message.key} "
+        f"for a different command, a {outcome.type}"
+    )
+
+
+def failure(outcome: Outcome) -> SagacityError | None:
+    """The error that an outcome stands for, if it is not an acceptance."""
+    code, reason = outcome.code or "", outcome.reason or ""
+    if outcome.status == DEAD:
+        return DeadLettered(f"{outcome.type} is dead letter {code}: {reason}", code)
+    if outcome.status == REJECTED:
+        return _REFUSALS.get(code, Rejected)(reason, code)
+    return None

@@ -1,0 +1,90 @@
+"""Projectors that live in memory. Each process follows the journal for its own copy."""
+
+import threading
+from typing import TYPE_CHECKING
+
+from sagacity import limits
+from sagacity.actors.projector import MemoryProjectorBehavior
+from sagacity.actors.subscriptions import delivery
+from sagacity.engine.scheduler import advanced, is_before
+from sagacity.journal.records import Cursor
+from sagacity.model import SECOND
+
+if TYPE_CHECKING:
+    from sagacity.engine.host import Host
+
+_PAGE = 2_000
+
+
+def followers_of(host: "Host") -> list["Follower"]:
+    behaviors = host.registry.behaviors
+    return [Follower(host, each) for each in behaviors if isinstance(each, MemoryProjectorBehavior)]
+
+
+class Follower:
+    """It has nothing to dead-letter, so it tries a failing event again for as long as it lives."""
+
+    def __init__(self, host: "Host", behavior: MemoryProjectorBehavior) -> None:
+        self._host = host
+        self.behavior = behavior
+        self._lock = threading.Lock()
+        self._is_queued = False
+        self._needs_reset = True
+        self._failures = 0
+        self._retry_at = 0
+        self.cursor: Cursor = [0] * host.store.partitions
+        self.error: str | None = None
+
+    def is_idle(self, head: Cursor) -> bool:
+        return self._failures >= self.behavior.retry.attempts or not is_before(self.cursor, head)
+
+    def follow(self, head: Cursor) -> None:
+        if self._is_queued or not is_before(self.cursor, head):
+            return
+        if self._host.store.now() >= self._retry_at:
+            self._is_queued = True
+            self._host.offload(self.catch_up)
+
+    def rebuild(self) -> None:
+        with self._lock:
+            self.cursor, self._needs_reset = [0] * len(self.cursor), True
+            self._reset()
+        self.catch_up()
+
+    def _reset(self) -> None:
+        """No event is projected again until a reset has succeeded, or it would count twice."""
+        if self._needs_reset:
+            self.behavior.instance.reset()
+            self._needs_reset = False
+
+    def catch_up(self) -> None:
+        with self._lock:
+            try:
+                self._reset()
+                while self._project_page():
+                    pass
+            except (Exception, SystemExit) as error:
+                if not self._failures:
+                    self._host.telemetry.trouble("projector_stalled", error, self.behavior.name)
+                self._failures += 1
+                self.error = limits.storable_text(f"{type(error).__name__}: {error}")
+                delay = self.behavior.retry.delay_after(self._failures)
+                self._retry_at = self._host.store.now() + int(delay * SECOND)
+            else:
+                self._failures, self.error = 0, None
+            finally:
+                self._is_queued = False
+
+    def _project_page(self) -> bool:
+        behavior = self.behavior
+        with self._host.store.read() as session:
+            head = session.heads().positions
+            events, after = session.feed(self.cursor, head, list(behavior.sources), _PAGE)
+        for event in events:
+            if behavior.wants(event.component, event.type):
+                message = delivery(event, behavior.stored, "")
+                behavior.project(behavior.instance, message, self._host.telemetry)
+                self._failures = 0
+            self.cursor = advanced(self.cursor, [event])
+        self.cursor = after
+        return is_before(after, head)

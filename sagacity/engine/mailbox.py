@@ -1,0 +1,173 @@
+"""Callers' messages that are not yet stored: bounded, in order, and fair across actors."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Collection
+from typing import Any
+
+from sagacity.config import Config
+from sagacity.engine.futures import Future
+from sagacity.engine.lanes import Entry
+from sagacity.errors import OutcomeUnknown, Overloaded, UsageError
+from sagacity.model import Address
+
+Lanes = dict[Address, list[Entry]]
+
+
+class Request(Future[Any]):
+    """The reply that a caller waits for."""
+
+    command_id = ""
+    id_argument = "command_id"
+    """The argument under which the caller can give that id again."""
+    is_new = False
+    """Whether the id was made for this call and never shown, so that it needs no look-up."""
+    in_doubt = False
+    """Whether a commit that held it failed."""
+    withdraw: Callable[[], bool] | None = None
+    """While it waits for room: take it back, if it still does."""
+
+    def timed_out(self) -> BaseException:
+        withdraw = self.withdraw
+        if withdraw is not None and withdraw():
+            return self.error  # type: ignore[return-value]
+        return self.unknown("its time ran out")
+
+    def unknown(self, why: str) -> OutcomeUnknown:
+        self.is_new = False
+        return OutcomeUnknown(
+            f"the outcome of command {self.command_id} is unknown: {why}. "
+            f"It is safe to resend with that {self.id_argument}",
+            self.command_id,
+        )
+
+
+def _weight(entry: Entry) -> int:
+    """A message counts once, and once more for each 4 KiB, which bounds bytes as well."""
+    return 1 + (len(entry.message.payload) >> 12)
+
+
+class Mailbox:
+    def __init__(self, config: Config, partition: Callable[[str, str], int], stored: Lanes) -> None:
+        self._stored = stored
+        """Asks that were stored and whose callers still wait. They keep their places."""
+        self._lane_size = config.mailbox_size
+        self._capacity = config.max_pending
+        self._partition = partition
+        self._lock = threading.Lock()
+        self._lanes: Lanes = {}
+        self._lobby: dict[Address, deque[tuple[Entry, Future[None]]]] = {}
+        self._closed = False
+        self.depth = 0
+
+    def put(self, entry: Entry) -> Future[None] | None:
+        """Queue a message. If there is no room, return a future of its admission or withdrawal."""
+        message = entry.message
+        address = message.component, message.key
+        with self._lock:
+            if self._closed:
+                raise UsageError("the runtime is closed")
+            if address not in self._lobby and self._admit(address, entry):
+                return None
+            admitted: Future[None] = Future()
+            self._lobby.setdefault(address, deque()).append((entry, admitted))
+            entry.reply.withdraw = lambda: self._withdraw(address, entry)
+            return admitted
+
+    def _admit(self, address: Address, entry: Entry) -> bool:
+        if self.depth >= self._capacity:
+            return False
+        lane, room = self._lanes.get(address), self._lane_size
+        if self._stored:
+            room -= len(self._stored.get(address, ()))
+            if len(self._stored) >= self._capacity:
+                return False
+        if lane is None and room > 0:
+            self._lanes[address] = [entry]
+        elif lane is not None and len(lane) < room:
+            lane.append(entry)
+        else:
+            return False
+        self.depth += _weight(entry)
+        return True
+
+    def _withdraw(self, address: Address, entry: Entry) -> bool:
+        with self._lock:
+            waiting = self._lobby.get(address, deque())
+            place = next((each for each in waiting if each[0] is entry), None)
+            if place is None:
+                return False
+            waiting.remove(place)
+            if not waiting:
+                del self._lobby[address]
+        entry.reply.fail(
+            Overloaded(f"the mailbox of {'/'.join(address)} is full; nothing was stored")
+        )
+        place[1].set()
+        return True
+
+    def is_empty(self) -> bool:
+        """Whether no message is queued, or waits for room."""
+        return not (self.depth or self._lobby)
+
+    def addresses(self) -> list[Address]:
+        with self._lock:
+            return list(self._lanes)
+
+    def take(self, parts: Collection[int] | None, limit: int) -> Lanes:
+        """Take an equal share from each lane in `parts`. What is left goes to the back."""
+        with self._lock:
+            if parts is None and self.depth <= limit:
+                taken, self._lanes, self.depth = self._lanes, {}, 0
+            else:
+                taken = self._share_out(parts, limit)
+            return taken
+
+    def _share_out(self, parts: Collection[int] | None, limit: int) -> Lanes:
+        lanes = self._lanes
+        eligible = [a for a in lanes if parts is None or self._partition(*a) in parts][:limit]
+        taken: Lanes = {}
+        for index, address in enumerate(eligible):
+            if limit <= 0:
+                break
+            lane, share = lanes.pop(address), max(1, limit // (len(eligible) - index))
+            count = weight = 0
+            while count < len(lane) and weight < share:
+                weight += _weight(lane[count])
+                count += 1
+            taken[address] = lane[:count]
+            if count < len(lane):
+                lanes[address] = lane[count:]
+            limit -= weight
+            self.depth -= weight
+        return taken
+
+    def restore(self, lanes: Lanes, *, first: bool) -> None:
+        """Put back messages that were taken, ahead of later ones for the same actor."""
+        with self._lock:
+            self.depth += sum(_weight(entry) for lane in lanes.values() for entry in lane)
+            merged = {at: lane + self._lanes.pop(at, []) for at, lane in lanes.items()}
+            self._lanes = merged | self._lanes if first else self._lanes | merged
+
+    def admit_waiting(self) -> None:
+        if not self._lobby:
+            return
+        admitted = []
+        with self._lock:
+            for address, waiting in list(self._lobby.items()):
+                while waiting and self._admit(address, waiting[0][0]):
+                    entry, admission = waiting.popleft()
+                    entry.reply.withdraw = None
+                    admitted.append(admission)
+                if not waiting:
+                    del self._lobby[address]
+        for admission in admitted:
+            admission.set()
+
+    def close(self) -> None:
+        """Refuse new messages, and those that wait for room."""
+        with self._lock:
+            self._closed = True
+            waiting = [(at, each[0]) for at, lobby in self._lobby.items() for each in lobby]
+        for address, entry in waiting:
+            self._withdraw(address, entry)

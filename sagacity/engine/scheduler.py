@@ -1,0 +1,164 @@
+"""Finding the work that the store holds: due messages, due timers and events not yet seen."""
+
+from sagacity import limits
+from sagacity.actors.protocols import Behavior
+from sagacity.actors.subscriptions import delivery
+from sagacity.engine.intake import Intake, readable_message
+from sagacity.engine.wiring import Wiring
+from sagacity.errors import UnknownShape
+from sagacity.journal.records import Changes, Cursor, EventRow, Heads
+from sagacity.journal.writes import Session, Transaction
+from sagacity.model import NEVER, SECOND
+
+Queue = tuple[str, int]
+
+
+class Scheduler:
+    def __init__(self, wiring: Wiring) -> None:
+        self._wiring = wiring
+        registry = wiring.registry
+        self._names = [behavior.stored for behavior in registry.running]
+        self._workers = {behavior.stored for behavior in registry.running if behavior.job_size}
+        self._stalled: dict[str, Cursor] = {}
+        self._recheck = 0
+        self._held_parts: set[int] = set()
+        self.due = 0
+        """The earliest time at which the store may hold work for this process."""
+
+    def forget(self) -> None:
+        """After a failed commit, nothing that was concluded under the lock can be relied on."""
+        self.due = self._recheck = 0
+        self._stalled.clear()
+
+    def survey(self, session: Session, heads: Heads, now: int, *, can_work: bool) -> set[int]:
+        """The partitions that have work now. It takes no lock."""
+        store = self._wiring.store
+        self.due = NEVER
+        queues = [(name, part) for name in self._names for part in range(store.partitions)]
+        messages, timers = self._earliest(session, queues, now, can_work)
+        parts = {part for _, part in (*messages, *timers)}
+        for behavior, _, _ in self._behind(session, heads.positions):
+            parts.add(store.partition(behavior.stored, ""))
+        if heads.backlog and now >= self._recheck:
+            self._recheck = now + SECOND
+            self._held_parts = session.held_for_other_code(self._names, self._wiring.registry.hold)
+        elif heads.backlog:
+            self.due = min(self.due, self._recheck)
+        if parts or self._held_parts:
+            self.due = 0
+        return parts | self._held_parts
+
+    def _earliest(
+        self, session: Session, queues: list[Queue], now: int, can_work: bool
+    ) -> tuple[list[Queue], list[Queue]]:
+        """The queues with a due message, and those with a due timer."""
+        found: tuple[list[Queue], list[Queue]] = [], []
+        for component, part, *times in session.earliest(queues):
+            if component in self._workers and not can_work:
+                continue
+            for queues_due, time in zip(found, times, strict=True):
+                if time is not None and time <= now:
+                    queues_due.append((component, part))
+                elif time is not None:
+                    self.due = min(self.due, time)
+        return found
+
+    def _behind(self, session: Session, head: Cursor) -> list[tuple[Behavior, Cursor, str | None]]:
+        subscribers = self._wiring.registry.subscribers
+        cursors = session.cursors() if subscribers else {}
+        behind = []
+        for behavior in subscribers:
+            cursor, note = cursors[behavior.stored]
+            if cursor and cursor != self._stalled.get(behavior.stored) and is_before(cursor, head):
+                behind.append((behavior, cursor, note))
+        return behind
+
+    def gather(self, tx: Transaction, intake: Intake, changes: Changes, free_workers: int) -> None:
+        """Add the due work of the locked partitions to a round."""
+        session, size = tx.session, self._wiring.config.batch_size
+        if self._held_parts:
+            tx.release_for_code(self._names, self._wiring.registry.hold)
+            self._held_parts.difference_update(tx.parts)
+        queues = [(name, part) for name in self._names for part in tx.parts]
+        messages, timers = self._earliest(session, queues, tx.now, free_workers > 0)
+        if turns := [queue for queue in messages if queue[0] not in self._workers]:
+            intake.add_due(session.due(turns, tx.now, max(size // len(turns), 1)))
+        if jobs := [queue for queue in messages if queue[0] in self._workers]:
+            limit = 1 << (max(free_workers // len(jobs), 4) - 1).bit_length()
+            intake.add_due(session.due(jobs, tx.now, limit))
+        if timers:
+            limit = max(size // len(timers), 1)
+            for component, key, name, id, body in session.due_timers(timers, tx.now, limit):
+                # The row stays until the timer's turn, so that a Cancel can still overtake it.
+                part = self._wiring.store.partition(component, key)
+                changes.timers[component, key, name] = part, None, id, body
+                intake.add_arrival(readable_message(component, key, body))
+        if self._wiring.registry.subscribers:
+            tx.see_causes()
+        for behavior, cursor, _ in self._behind(session, tx.heads.positions):
+            if self._wiring.store.partition(behavior.stored, "") in tx.parts:
+                changes.cursors[behavior.stored] = self._pump(tx, behavior, cursor, intake, changes)
+
+    def _pump(
+        self, tx: Transaction, behavior: Behavior, cursor: Cursor, intake: Intake, changes: Changes
+    ) -> tuple[Cursor, str | None]:
+        """Move a subscriber's next events to their lanes. Return its cursor, and why it stalls."""
+        store, name = self._wiring.store, behavior.stored
+        size = self._wiring.config.batch_size
+        events, after = tx.session.feed(cursor, tx.heads.positions, list(behavior.sources), size)
+        for index, event in enumerate(events):
+            if not behavior.wants(event.component, event.type):
+                continue
+            try:
+                message = delivery(event, name, behavior.route(event))
+            except UnknownShape as error:
+                # Without the event there is no telling its lane, so all of them wait.
+                self._stalled[name] = stop = advanced(cursor, events[:index])
+                return stop, limits.storable_text(str(error))
+            part = store.partition(name, message.key)
+            if part in tx.parts:
+                intake.add_arrival(message)
+            else:
+                changes.queue(part, message, tx.now)
+        return after, None
+
+    def note(self, changes: Changes, now: int) -> None:
+        """Take in the work that a round has made."""
+        subscribers = self._wiring.registry.subscribers
+        if changes.queued or changes.amended or changes.timers or changes.verdicts:
+            self.due = 0
+        if not (changes.events and subscribers):
+            return
+        # Subscribers run at once for events that they want, and pass over the rest at leisure.
+        kinds = {(event.component, event.type) for event in changes.events}
+        if any(each.wants(*kind) for each in subscribers for kind in kinds):
+            self.due = 0
+        else:
+            self.due = min(self.due, now + int(self._wiring.config.poll_interval * SECOND))
+
+    def is_idle(self, session: Session) -> bool:
+        """Whether nothing is runnable, or soon to be, in any process that runs our components."""
+        heads = session.heads()
+        if any(note is None for _, _, note in self._behind(session, heads.positions)):
+            return False
+        registry, now = self._wiring.registry, self._wiring.store.now()
+        queues = [(name, part) for name in self._names for part in range(len(heads.versions))]
+        for component, _, message, timer in session.earliest(queues):
+            awaited = timer is not None and (timer <= now or registry.get(component).drains_timers)
+            if message is not None or awaited:
+                return False
+        if heads.backlog and self._recheck == 0 and self._wiring.background:
+            return False
+        # Work that moved between two of these queries would have been missed by both.
+        return session.heads().versions == heads.versions
+
+
+def is_before(cursor: Cursor, head: Cursor) -> bool:
+    return any(seen < last for seen, last in zip(cursor, head, strict=True))
+
+
+def advanced(cursor: Cursor, events: list[EventRow]) -> Cursor:
+    moved = list(cursor)
+    for event in events:
+        moved[event.part] = event.position
+    return moved

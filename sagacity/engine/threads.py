@@ -1,0 +1,226 @@
+"""The host of a real runtime: a dispatcher thread, a watchdog, and pools that grow on demand."""
+
+import asyncio
+import contextlib
+import os
+import queue
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from sagacity.actors.registry import Registry
+from sagacity.engine.dispatcher import Dispatcher
+from sagacity.engine.followers import followers_of
+from sagacity.engine.futures import Future, refuse_in_turn
+from sagacity.engine.host import Host
+from sagacity.engine.jobs import Claim
+from sagacity.engine.lanes import Entry
+from sagacity.engine.watches import Watch
+from sagacity.engine.wiring import BatchPolicy, Wiring, id_maker
+from sagacity.engine.workers import Pool, Workers
+from sagacity.errors import UsageError
+from sagacity.journal.store import Store
+from sagacity.model import SECOND, Address
+from sagacity.observability.telemetry import Telemetry
+
+
+class ThreadHost(Host):
+    def __init__(
+        self, store: Store, registry: Registry, telemetry: Telemetry, *, background: bool
+    ) -> None:
+        super().__init__()
+        self.store, self.registry, self.telemetry = store, registry, telemetry
+        self.new_id = id_maker(store.now)
+        self._config = config = registry.setup.config
+        self._pid, self._main_thread = os.getpid(), threading.main_thread().ident
+        self.followers = followers_of(self)
+        pace = BatchPolicy(config.batch_time)
+        self.dispatcher = Dispatcher(
+            Wiring(store, registry, config, telemetry, self.new_id, pace, self, background)
+        )
+        self.workers = Workers(config.workers, config.late_result_wait, self._wake)
+        self._readers = Pool("sagacity-reader", 4 + len(self.followers))
+        self._stepping = threading.Lock()
+        self._stepper = 0
+        self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._is_rung = False
+        self._closing = threading.Lock()
+        self._is_closed = False
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._serve, name="sagacity-dispatcher", daemon=True)
+
+    def begin(self) -> None:
+        for follower in self.followers:
+            self.perform(follower.rebuild, True, None)
+        self._awaits_entry = asyncio._get_running_loop() is not None
+        self.store.listen(self._hear)
+        self._thread.start()
+        threading.Thread(target=self._guard, name="sagacity-watchdog", daemon=True).start()
+
+    def enter(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        self.workers.host_loop = loop
+        self._wake()
+
+    def _wake(self) -> None:
+        if not self._is_rung:
+            self._is_rung = True
+            self._bell.put(None)
+
+    def _hear(self) -> None:
+        self.dispatcher.look_again()
+        self._wake()
+
+    def _serve(self) -> None:
+        dispatcher = self.dispatcher
+        if self._awaits_entry:
+            # An `async with` is about to say on which loop recovered steps are to run.
+            self._sleep(1.0)
+        while not self._stopped.is_set():
+            with self._stepping:
+                self._is_rung, self._stepper = False, threading.get_ident()
+                dispatcher.step()
+                pause = (dispatcher.next_time() - self.store.now()) / SECOND
+            if pause > 0 or not self._bell.empty():
+                self._sleep(min(max(pause, 0), self._config.poll_interval))
+        with self._stepping:
+            dispatcher.give_up(UsageError("the runtime closed first"))
+            self.store.close()
+
+    def _sleep(self, seconds: float) -> None:
+        with contextlib.suppress(queue.Empty):
+            self._bell.get(timeout=seconds)
+
+    def _guard(self) -> None:
+        """Log a handler that holds up every other, with the line that it is on."""
+        limit = self._config.slow_handler
+        seen, since, logged = None, 0.0, False
+        while not self._stopped.wait(limit / 4):
+            message = self.dispatcher.running
+            if message is None or message is not seen:
+                seen, since, logged = message, time.monotonic(), False
+            elif not logged and (seconds := time.monotonic() - since) >= limit * 0.7:
+                stack = traceback.format_stack(sys._current_frames().get(self._stepper))
+                self.telemetry.slow(message, seconds, "".join(stack))
+                logged = True
+
+    def check(self) -> None:
+        refuse_in_turn()
+        if os.getpid() != self._pid:
+            raise UsageError(
+                "this runtime was opened before the process forked; open one in each process, "
+                "after the fork"
+            )
+        if self._is_closed:
+            raise UsageError("the runtime is closed")
+
+    def is_open(self) -> bool:
+        return not self._is_closed and os.getpid() == self._pid
+
+    def block(self, future: Future[Any], timeout: float | None) -> None:
+        if os.getpid() != self._pid:
+            self.check()
+        super().block(future, timeout)
+
+    def send(self, entry: Entry, *, may_run: bool) -> None:
+        dispatcher = self.dispatcher
+        if admission := dispatcher.mailbox.put(entry):
+            self._wait_for_room(entry, admission)
+        elif may_run and self._can_lend_thread() and self._stepping.acquire(False):
+            # Handing a lone command to another thread costs more than running it.
+            try:
+                self._stepper = threading.get_ident()
+                dispatcher.step()
+            finally:
+                is_busy = dispatcher.has_work()
+                self._stepping.release()
+                if is_busy:
+                    self._wake()
+        elif not self._is_rung:
+            self._wake()
+
+    def _can_lend_thread(self) -> bool:
+        """An event loop must stay free, and on the main thread a signal can raise at any line."""
+        return threading.get_ident() != self._main_thread and asyncio._get_running_loop() is None
+
+    def _wait_for_room(self, entry: Entry, admission: Future[None]) -> None:
+        self._wake()
+        withdraw, wait = entry.reply.withdraw, self._config.overload_wait
+        if withdraw is None:
+            return
+        if entry.reply.deadline is not None:
+            wait = max(min(wait, entry.reply.deadline - self.clock()), 0)
+        if loop := asyncio._get_running_loop():
+            loop.call_later(wait, withdraw)
+        else:
+            self.block(admission, wait)
+            if withdraw():
+                entry.reply.get()
+
+    def watch(self, watch: Watch) -> None:
+        self.dispatcher.watches.add(watch)
+        self._hear()
+        if self._stopped.is_set():
+            watch.future.fail(UsageError("the runtime is closed"))
+
+    def evict(self, address: Address) -> None:
+        self.dispatcher.to_evict.append(address)
+        self._wake()
+
+    def start(self, claim: Claim) -> None:
+        self.workers.start(claim)
+
+    def offload(self, task: Callable[[], None]) -> None:
+        def run() -> None:
+            task()
+            self._hear()
+
+        self._readers.submit(run)
+
+    def close(self, timeout: float | None) -> None:
+        """Let running jobs and queued commands finish, but be gone by the deadline."""
+        refuse_in_turn()
+        if os.getpid() != self._pid:
+            return
+        with self._closing:
+            if not self._is_closed:
+                self._shut_down(self._config.close_timeout if timeout is None else timeout)
+
+    def _shut_down(self, timeout: float) -> None:
+        dispatcher, start = self.dispatcher, time.monotonic()
+
+        def wait_until(share: float, condition: Callable[[], object]) -> None:
+            while time.monotonic() < start + share * timeout:
+                if self._stepping.acquire(timeout=0.01):
+                    is_met = condition()
+                    self._stepping.release()
+                    if is_met:
+                        return
+                self._wake()
+                time.sleep(0.002)
+
+        def jobs_ended() -> bool:
+            return all(claim.lost and not claim.report for claim in dispatcher.jobs.claims.values())
+
+        dispatcher.is_working = False
+        wait_until(0.8, lambda: not dispatcher.jobs.claims)
+        self._is_closed = dispatcher.jobs.releasing = True
+        dispatcher.mailbox.close()
+        wait_until(
+            0.95, lambda: jobs_ended() and not (dispatcher.has_work() or dispatcher.watches.asks)
+        )
+        self._stopped.set()
+        self._bell.put(None)
+        self._thread.join(max(start + timeout - time.monotonic(), 0.5))
+        if self._thread.is_alive():
+            # A handler or a lock holds the dispatcher, which closes the store once it is free.
+            batch = dispatcher.batch
+            for entries in batch.requests.values() if batch else ():
+                for entry in entries:
+                    entry.reply.fail(entry.reply.unknown("the runtime closed first"))
+            dispatcher.give_up(UsageError("the runtime closed first"))
+        self.workers.close()
+        self._readers.close()
+        self.telemetry.close()

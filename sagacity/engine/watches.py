@@ -1,0 +1,135 @@
+"""Callers who wait for something that any process may bring about."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from sagacity.actors.registry import Registry
+from sagacity.engine.answers import Receipt, conflict, failure
+from sagacity.engine.futures import Future
+from sagacity.engine.lanes import Entry
+from sagacity.errors import StoreUnavailable
+from sagacity.journal.records import ACCEPTED, DEAD, EventRow, Outcome
+from sagacity.journal.writes import Session
+from sagacity.model import ASK, Address
+
+if TYPE_CHECKING:
+    from sagacity.engine.dispatcher import Dispatcher
+
+NOT_YET: Any = object()
+
+
+@dataclass(frozen=True)
+class Watch:
+    future: Future[Any]
+    check: Callable[["Dispatcher", Session], Any]
+    """Gives the future's value, or `NOT_YET`. It runs on the dispatcher, between batches."""
+    address: Address | None = None
+    """The one actor whose turns can change the answer, if there is one."""
+
+
+class Watches:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._new: deque[Watch] = deque()
+        self._watches: dict[Address | None, list[Watch]] = {}
+        self.asks: dict[Address, list[Entry]] = {}
+        """Commands that were stored, or had been answered before, with a caller still waiting."""
+        self._changed: set[Address | None] = set()
+
+    def add(self, watch: Watch) -> None:
+        """Any thread may call this."""
+        self._new.append(watch)
+
+    def add_ask(self, entry: Entry) -> None:
+        self.asks.setdefault((entry.message.component, entry.message.key), []).append(entry)
+
+    def touch(self, addresses: Collection[Address] | None = None) -> None:
+        """Note that these actors, or any, may have changed."""
+        if self.asks or self._watches:
+            watched = self.asks.keys() | self._watches.keys()
+            self._changed |= watched if addresses is None else watched.intersection(addresses)
+
+    def awaits_background(self) -> bool:
+        return None in self._watches or (
+            bool(self._new) and any(w.address is None for w in self._new.copy())
+        )
+
+    def needs_check(self) -> bool:
+        return bool(self._new or self._changed or None in self._watches)
+
+    def check(self, dispatcher: "Dispatcher", session: Session) -> None:
+        while self._new:
+            watch = self._new.popleft()
+            self._watches.setdefault(watch.address, []).append(watch)
+            self._changed.add(watch.address)
+        self._answer(session, [at for at in self.asks if at in self._changed])
+        for address in [at for at in self._watches if at is None or at in self._changed]:
+            for watch in self._watches[address]:
+                try:
+                    value = watch.check(dispatcher, session)
+                except StoreUnavailable:
+                    raise
+                except Exception as error:
+                    watch.future.fail(error)
+                else:
+                    if value is not NOT_YET:
+                        watch.future.set(value)
+            _keep(self._watches, address, lambda watch: watch.future)
+        self._changed.clear()
+
+    def _answer(self, session: Session, addresses: list[Address]) -> None:
+        if not addresses:
+            return
+        wanted = {(entry.message.id, *at): None for at in addresses for entry in self.asks[at]}
+        outcomes = {(o.id, o.component, o.key): o for o in session.outcomes(list(wanted))}
+        events = defaultdict(list)
+        for row in session.events_of([o for o in outcomes.values() if o.status == ACCEPTED]):
+            events[row.causation_id, row.component, row.key].append(row)
+        for address in addresses:
+            for entry in self.asks[address]:
+                name = entry.message.id, *address
+                if name in outcomes:
+                    self._reply(entry, outcomes[name], events[name])
+            _keep(self.asks, address, lambda entry: entry.reply)
+        for head in session.lanes([at for at in addresses if at in self.asks], 1):
+            if head.hold not in (None, DEAD):
+                for entry in self.asks.pop((head.component, head.key)):
+                    why = f"it is stored, and waits for other code: {head.note}"
+                    entry.reply.fail(entry.reply.unknown(why))
+
+    def _reply(self, entry: Entry, outcome: Outcome, rows: list[EventRow]) -> None:
+        message, behavior = entry.message, self._registry.get(entry.message.component)
+        error = conflict(behavior, message, outcome)
+        if refusal := error or (failure(outcome) if message.kind == ASK else None):
+            entry.reply.fail(refusal)
+        elif message.kind == ASK:
+            rows.sort(key=lambda row: row.position)
+            ids = outcome.id, outcome.correlation_id
+            entry.reply.set(
+                Receipt(*ids, outcome.next_sequence, rows, behavior.name, behavior.events)
+            )
+        else:
+            entry.reply.set(None)
+
+    def give_up(self, error: Exception) -> None:
+        asks = self.asks.copy()
+        self.asks.clear()
+        watches, self._watches = [self._new.copy(), *self._watches.values()], {}
+        self._new.clear()
+        for entries in asks.values():
+            for entry in entries:
+                entry.reply.fail(entry.reply.unknown(str(error)))
+        for group in watches:
+            for watch in group:
+                watch.future.fail(error)
+
+
+def _keep(waiting: dict[Any, list[Any]], key: Any, future_of: Callable[[Any], Future[Any]]) -> None:
+    """Forget those under `key` that are answered or no longer waited for."""
+    left = [w for w in waiting[key] if not (future_of(w).done or future_of(w).is_overdue())]
+    if left:
+        waiting[key] = left
+    else:
+        del waiting[key]

@@ -1,0 +1,218 @@
+"""One turn of a run: take in a signal, then move on as far as is possible without waiting."""
+
+from typing import TYPE_CHECKING
+
+from sagacity import limits
+from sagacity.actors.turn import Turn
+from sagacity.codec.packing import Packed
+from sagacity.errors import Undeliverable
+from sagacity.model import SECOND, SIGNAL, TIMER, Effects, Message, Parked
+from sagacity.workflows import signals
+from sagacity.workflows import state as events
+from sagacity.workflows.state import RunState, SagaState
+
+if TYPE_CHECKING:
+    from sagacity.workflows.definition import WorkflowBehavior
+
+_WAIT = "late result"
+
+
+class Progress:
+    def __init__(self, flow: "WorkflowBehavior", turn: Turn) -> None:
+        self._flow = flow
+        self._turn = turn
+        self._run: RunState = turn.state
+        self._state_before = self._run.state
+        self._events: list[tuple[str, bytes]] = []
+        self._messages: list[Message] = []
+        self._timers: list[tuple[str, Message | None]] = []
+        self._parked: list[Parked] = []
+
+    def effects(self) -> Effects:
+        state = self._run.state
+        status = None if state is self._state_before else state.value
+        return Effects(self._events, self._messages, self._timers, self._parked, status=status)
+
+    def begin(self, input: Packed) -> None:
+        if self._run.state is SagaState.PENDING:
+            self._record(events.RunStarted(input))
+            self._advance()
+
+    def hear(self, signal: object) -> None:
+        run = self._run
+        match signal:
+            case signals.AttemptEnded() if signal.ticket in run.unended:
+                self._ended_late(signal)
+            case signals.AttemptEnded() if signal.ticket != run.ticket:
+                return
+            case signals.AttemptEnded() if run.state is SagaState.RUNNING:
+                self._action_ended(signal)
+            case signals.AttemptEnded():
+                self._compensation_ended(signal)
+            case signals.CancelRun() if run.state is SagaState.RUNNING and not run.cancelled:
+                self._record(events.RunCancelled())
+            case signals.WaitOver() if run.waiting:
+                self._record(events.WaitEnded(run.waiting))
+            case signals.FailedStep(step) if run.parked == step:
+                self._record(events.StepReplayed(step))
+            case signals.FailedCompensation(step) if step in run.compensation_errors:
+                self._record(events.CompensationReplayed(step))
+            case signals.LateSuccess(step, _):
+                self._record(events.CompensationReplayed(step))
+            case _:
+                return
+        self._advance()
+
+    def give_up(self, signal: object) -> None:
+        """An operator discarded the dead letter that held `signal`."""
+        run = self._run
+        if isinstance(signal, signals.FailedStep):
+            if run.parked == signal.step:
+                self._record(events.RunCompensating(run.error or "discarded"))
+                self._advance()
+        elif isinstance(signal, signals.AttemptEnded | signals.WaitOver):
+            # The run could not go forward from here. It still has to know what there is to undo.
+            if run.state is SagaState.RUNNING and not run.cancelled:
+                self._record(events.RunCancelled())
+            self.hear(signal)
+
+    def _action_ended(self, ended: signals.AttemptEnded) -> None:
+        run = self._run
+        if ended.result is not None:
+            self._record(events.StepSucceeded(ended.step, ended.result))
+            return
+        self._record(events.StepFailed(ended.step, ended.ending, ended.error))
+        if ended.ending == "unknown step" or run.cancelled:
+            return
+        step = self._flow.step(ended.step)
+        in_doubt = ended.ending != "rejected"
+        if in_doubt and step.idempotent and run.attempts < self._flow.retry_of(step).attempts:
+            return
+        error = f"{ended.step}: {ended.error}"
+        if step.on_failure == "dead_letter":
+            self._park(signals.FailedStep(ended.step), error, ended.traceback)
+            self._record(events.StepParked(ended.step, error))
+        else:
+            self._record(events.RunCompensating(error))
+
+    def _compensation_ended(self, ended: signals.AttemptEnded) -> None:
+        if ended.ending == "succeeded":
+            self._record(events.CompensationSucceeded(ended.step))
+            return
+        step = self._flow.steps.get(ended.step)
+        allowed = self._flow.retry_of(step).attempts if step else 0
+        if ended.ending == "rejected" or self._run.attempts >= allowed:
+            self._cannot_undo(ended.step, ended.error, ended.traceback)
+        else:
+            self._record(events.CompensationFailed(ended.step, ended.error, exhausted=False))
+
+    def _cannot_undo(self, step: str, error: str, traceback: str = "") -> None:
+        self._park(signals.FailedCompensation(step), f"undoing {step}: {error}", traceback)
+        self._record(events.CompensationFailed(step, error, exhausted=True))
+
+    def _ended_late(self, ended: signals.AttemptEnded) -> None:
+        if ended.ending == "lost":
+            return
+        run = self._run
+        self._record(events.StepEndedLate(ended.step, ended.ticket, ended.ending, ended.result))
+        if ended.result is not None and ended.step in run.passed:
+            error = f"{ended.step} succeeded after the run had moved on to undo it"
+            self._park(signals.LateSuccess(ended.step, ended.result), error)
+        if run.waiting == ended.step and ended.step not in run.unended.values():
+            self._record(events.WaitEnded(ended.step))
+            self._timers.append((_WAIT, None))
+
+    def _advance(self) -> None:
+        run, names = self._run, self._flow.names
+        if run.ticket is not None or run.waiting or (run.parked and not run.cancelled):
+            return
+        if run.state is SagaState.RUNNING and run.cancelled:
+            self._record(events.RunCompensating("cancelled"))
+        if run.state is not SagaState.RUNNING:
+            self._undo()
+        elif run.reached != names[: len(run.reached)]:
+            raise Undeliverable(
+                f"the run has reached the steps {run.reached}, which {names} does not begin with"
+            )
+        elif len(run.results) == len(names):
+            self._record(events.RunEnded(SagaState.COMPLETED))
+        elif (name := names[len(run.results)]) in run.late_results:
+            # An attempt that was given up for lost has succeeded, so another would do it twice.
+            self._record(events.StepSucceeded(name, run.late_results[name]))
+            self._advance()
+        else:
+            self._attempt(events.StepStarted(name, run.attempts + 1))
+
+    def _undo(self) -> None:
+        run = self._run
+        while run.to_undo:
+            name = run.to_undo[0]
+            step = self._flow.steps.get(name)
+            if not run.needs_undoing(name) or (step and step.compensate is None):
+                self._record(events.CompensationSkipped(name))
+            elif step is None:
+                self._cannot_undo(name, f"{self._flow.name} no longer has this step")
+            elif name in run.unended.values() and name not in run.waited:
+                self._wait_for(name)
+                return
+            else:
+                self._attempt(events.CompensationStarted(name, run.attempts + 1))
+                return
+        end = SagaState.COMPENSATION_FAILED if run.compensation_errors else SagaState.FAILED
+        if run.state.can_become(end):
+            self._record(events.RunEnded(end))
+
+    def _wait_for(self, step: str) -> None:
+        self._record(events.WaitStarted(step))
+        timer = self._signal(signals.WaitOver(), TIMER)
+        timer.timer = _WAIT
+        wait = self._flow.setup.config.late_result_wait
+        timer.not_before = limits.later(self._turn.now, wait * SECOND)
+        self._timers.append((_WAIT, timer))
+
+    def _attempt(self, event: events.StepStarted | events.CompensationStarted) -> None:
+        run, name = self._run, event.step
+        is_action = isinstance(event, events.StepStarted)
+        ticket, is_retry = run.next_sequence, is_action and name in run.reached
+        self._record(event)
+        undoing = "late compensation" if name in run.undone_late else "compensation"
+        phase = "action" if is_action else undoing
+        assert run.input is not None
+        result = run.results.get(name) or run.late_results.get(name)
+        job = self._signal(
+            signals.Attempt(
+                run.root,
+                name,
+                ticket,
+                event.attempt,
+                phase,
+                run.replays,
+                run.input,
+                run.results,
+                result,
+            )
+        )
+        # Each attempt has a lane of its own, and the id of the event that recorded it.
+        job.component, job.key = self._flow.jobs.stored, f"{run.root}/{ticket}"
+        job.id = f"{self._flow.stored}/{run.root}/{ticket}"
+        if is_retry or event.attempt > 1:
+            delay = self._flow.retry_of(self._flow.step(name)).delay_after(
+                max(event.attempt - 1, 1)
+            )
+            job.not_before = limits.later(self._turn.now, delay * SECOND)
+        self._messages.append(job)
+
+    def _park(self, signal: object, error: str, traceback: str = "") -> None:
+        message = self._signal(signal)
+        message.attempts = self._run.attempts
+        self._parked.append(Parked(message, limits.storable_text(error), traceback))
+
+    def _signal(self, signal: object, kind: str = SIGNAL) -> Message:
+        address = self._flow.stored, self._run.root
+        index = self._run.next_sequence, type(signal).__name__
+        message = self._turn.output(index, address, kind, *signals.encode_signal(signal)[:2])
+        message.hops -= 1  # A run ends by itself, so its own steps are no sign of a loop.
+        return message
+
+    def _record(self, event: object) -> None:
+        self._events.append(self._flow.evolver.record_trusted(self._run, event))

@@ -1,0 +1,151 @@
+"""Workflow runs, as callers see them."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any, Literal, overload
+
+from sagacity.actors.protocols import Behavior, Identity
+from sagacity.actors.state import Evolver
+from sagacity.client.refs import submit
+from sagacity.codec.packing import Packed, readable
+from sagacity.engine.actor import Actor
+from sagacity.engine.actor_cache import load
+from sagacity.engine.futures import Future
+from sagacity.engine.host import Host
+from sagacity.engine.watches import NOT_YET
+from sagacity.errors import StoreUnavailable, UnknownShape
+from sagacity.journal.writes import Session
+from sagacity.limits import checked_id
+from sagacity.model import TELL
+from sagacity.workflows.definition import WorkflowBehavior
+from sagacity.workflows.signals import CancelRun, encode_signal
+from sagacity.workflows.state import RunState, SagaState
+
+
+@dataclass(frozen=True)
+class RunResult:
+    state: SagaState
+    results: dict[str, Any]
+    error: str | None
+    compensation_errors: dict[str, str]
+
+
+class Run:
+    """A handle on one run. It works without the workflow's code, with results as plain data."""
+
+    def __init__(self, host: Host, stored: str, id: str) -> None:
+        self._host = host
+        self._stored = stored
+        self.workflow = host.registry.public_name(stored)
+        self.id = id
+
+    def __repr__(self) -> str:
+        return f"Run({self.workflow!r}, {self.id!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Run) and (other.workflow, other.id) == (self.workflow, self.id)
+
+    def __hash__(self) -> int:
+        return hash((self.workflow, self.id))
+
+    @property
+    def state(self) -> SagaState:
+        self._host.check()
+        with self._host.store.read() as session:
+            return self._status(session)
+
+    def progress(self) -> RunResult:
+        """Where the run stands now."""
+        self._host.check()
+        with self._host.store.read() as session:
+            return self._result(self._load(session))
+
+    @overload
+    def result(self, timeout: float | None = None, *, block: Literal[True] = True) -> RunResult: ...
+    @overload
+    def result(
+        self, timeout: float | None = None, *, block: Literal[False]
+    ) -> Future[RunResult]: ...
+    def result(self, timeout: float | None = None, *, block: bool = True) -> Any:
+        """Wait until the run has ended, and any replay of its dead letters has too."""
+        address = self._stored, self.id
+
+        def check(_: object, session: Session) -> Any:
+            if not session.has_settled(address, WorkflowBehavior.final_statuses):
+                return NOT_YET
+            run = self._load(session)
+            return NOT_YET if run.to_undo else self._result(run)
+
+        def look() -> Any:
+            with contextlib.suppress(StoreUnavailable), self._host.store.read() as session:
+                return check(None, session)
+            return NOT_YET
+
+        # A run that has ended already needs no place among the dispatcher's watches.
+        if block and timeout is None:
+            ended = self._host.perform(look, True, None)
+            if ended is not NOT_YET:
+                return ended
+        return self._host.until(check, f"{self!r} has not ended", block, timeout, address)
+
+    @overload
+    def cancel(self, *, block: Literal[True] = True, timeout: float | None = None) -> None: ...
+    @overload
+    def cancel(self, *, block: Literal[False], timeout: float | None = None) -> Future[None]: ...
+    def cancel(self, *, block: bool = True, timeout: float | None = None) -> Any:
+        """Store a request to stop after the step in hand and undo. An ended run ignores it."""
+        host = self._host
+        behavior, signal = host.registry.get(self._stored), encode_signal(CancelRun())
+
+        def send() -> Any:
+            stream = {"e.key = ?": self.id, "e.component = ?": self._stored, "e.sequence = ?": 0}
+            with host.store.read() as session:
+                (started,) = session.events(stream, "e.sequence", 1)
+            ids = None, started.correlation_id
+            return submit(host, behavior, self.id, TELL, signal, False, timeout, *ids)
+
+        stored = host.future(timeout, f"the request to cancel {self!r} may not be stored")
+        stored.follow(host.perform(send, False, None), Future.get)
+        return stored.get() if block else stored
+
+    def _status(self, session: Session) -> SagaState:
+        rows = session.statuses({"key = ?": self.id, "component = ?": self._stored}, 1)
+        return SagaState(rows[0][2]) if rows else SagaState.PENDING
+
+    def _load(self, session: Session) -> RunState:
+        registry = self._host.registry
+        behavior = registry.by_stored.get(self._stored)
+        if behavior is None:
+            behavior = Behavior(None, Identity(self._stored), registry.setup)
+            behavior.evolver = Evolver(RunState, ())
+        run: RunState = load(session, Actor(behavior, self.id), self._host.telemetry)
+        return run
+
+    def _result(self, run: RunState) -> RunResult:
+        results = {step: self._read(step, value) for step, value in run.results.items()}
+        return RunResult(run.state, results, run.error, run.compensation_errors)
+
+    def _read(self, step: str, value: Packed) -> Any:
+        flow = self._host.registry.get(self._stored)
+        try:
+            if isinstance(flow, WorkflowBehavior) and step in flow.results:
+                return flow.results[step].read(value)
+        except UnknownShape:
+            pass
+        return readable(value.packed)
+
+
+def find_runs(
+    host: Host, *, id: str | None, state: SagaState | None, workflow: str | None, limit: int | None
+) -> list[Run]:
+    host.check()
+    if state is not None and state not in list(SagaState):
+        raise ValueError(f"{state!r} is not a SagaState; there are {', '.join(SagaState)}")
+    conditions: dict[str, object] = {
+        "key = ?": id,
+        "status = ?": state and SagaState(state).value,
+        "component = ?": workflow and host.registry.stored_name(checked_id(workflow, "workflow")),
+    }
+    with host.store.read() as session:
+        rows = session.statuses(conditions, 2**31 if limit is None else limit)
+    return [Run(host, component, key) for key, component, _ in rows]

@@ -1,0 +1,138 @@
+"""What a user writes to define a workflow: steps, and the context that they run in."""
+
+import contextvars
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Generic, Literal, TypeVar, overload
+
+from sagacity import limits
+from sagacity.client.refs import submit
+from sagacity.engine.answers import Receipt
+from sagacity.engine.futures import Future
+from sagacity.engine.host import Host
+from sagacity.errors import DefinitionError, Rejected
+from sagacity.model import ASK, Message, to_seconds
+from sagacity.supervisor import Retry
+
+Input = TypeVar("Input")
+T = TypeVar("T")
+
+
+def stable_key(*parts: object) -> str:
+    return hashlib.blake2b("\0".join(map(str, parts)).encode(), digest_size=16).hexdigest()
+
+
+@dataclass(kw_only=True)
+class StepContext(Generic[Input]):
+    """What an action or a compensation is given."""
+
+    input: Input
+    results: Mapping[str, Any]
+    """The results of the steps that have succeeded, by name."""
+    run_id: str
+    attempt: int
+    idempotency_key: str
+    """The same on every attempt. A compensation has another than its action."""
+    action_key: str
+    """The action's key, by which a compensation with no result can find what to undo."""
+    _host: Host
+    _message: Message
+    _replays: int
+
+    def __post_init__(self) -> None:
+        self._asked: Counter[tuple[str, str, str]] = Counter()
+        self._answers: list[Future[Receipt]] = []
+
+    def _had_no_effect(self, error: BaseException) -> bool:
+        """A step's own `Rejected` says so. One from `ask` speaks for that command alone."""
+        if not isinstance(error, Rejected):
+            return False
+        is_from_ask = any(answer.error is error for answer in self._answers)
+        return not is_from_ask or all(map(_refused, self._answers))
+
+    @property
+    def correlation_id(self) -> str:
+        return self._message.correlation_id
+
+    @overload
+    def resolve(self, service: type[T]) -> T: ...
+    @overload
+    def resolve(self, service: Any) -> Any: ...
+    def resolve(self, service: Any) -> Any:
+        """One of `Runtime(services=)`, by name or by type."""
+        return self._host.registry.setup.resolve(service)
+
+    @overload
+    def ask(
+        self, aggregate: type, root: str, command: object, *, block: Literal[True] = True
+    ) -> Receipt: ...
+    @overload
+    def ask(
+        self, aggregate: type, root: str, command: object, *, block: Literal[False]
+    ) -> Future[Receipt]: ...
+    def ask(self, aggregate: type, root: str, command: object, *, block: bool = True) -> Any:
+        """Send a command that takes effect once, however often this step runs."""
+        host = self._host
+        behavior = host.registry.of(aggregate)
+        call = behavior.stored, limits.checked_id(root, "a root"), type(command).__name__
+        self._asked[call] += 1
+        seed = self.idempotency_key, *call, self._asked[call]
+
+        def send(replay: int) -> Future[Receipt]:
+            options: dict[str, Any] = {
+                "command_id": stable_key(*seed, replay),
+                "cause": self._message,
+            }
+            asked = submit(host, behavior, root, ASK, behavior.encode(command), False, **options)
+            # A refusal is final for its id. An operator's replay asks again under the next one.
+            if replay == self._replays:
+                return asked  # type: ignore[no-any-return]
+            answer: Future[Receipt] = Future(host)
+            answer.follow(asked, lambda done: resend(replay + 1) if _refused(done) else done.get())
+            return answer
+
+        def resend(replay: int) -> Any:
+            # A refusal is heard on the dispatcher, which must not wait for room in a mailbox.
+            return contextvars.Context().run(host.perform, lambda: send(replay), False, None)
+
+        self._answers.append(answer := send(0))
+        return answer.get() if block else answer
+
+
+def _refused(answer: Future[Any]) -> bool:
+    return isinstance(answer.error, Rejected)
+
+
+@dataclass(frozen=True)
+class Step(Generic[Input]):
+    name: str
+    action: Callable[[StepContext[Input]], Any]
+    compensate: Callable[[StepContext[Input], Any], Any] | None
+    idempotent: bool
+    timeout: float
+    retry: Retry | None
+    on_failure: str
+
+
+def step(
+    name: str,
+    action: Callable[[StepContext[Input]], Any],
+    compensate: Callable[[StepContext[Input], Any], Any] | None = None,
+    *,
+    idempotent: bool = False,
+    timeout: float | timedelta = 30,
+    retry: Retry | None = None,
+    on_failure: Literal["compensate", "dead_letter"] = "compensate",
+) -> Step[Input]:
+    """One step of a workflow. Only an `idempotent` action is run again when it is in doubt."""
+    limits.checked_id(name, "a step's name")
+    if on_failure not in ("compensate", "dead_letter"):
+        raise DefinitionError(f'on_failure= of step {name} is "compensate" or "dead_letter"')
+    if not to_seconds(timeout) > 0:
+        raise DefinitionError(f"timeout= of step {name} must be more than 0 seconds")
+    if not isinstance(retry, Retry | None):
+        raise DefinitionError(f"retry= of step {name} takes a Retry, as in Retry(attempts=5)")
+    return Step(name, action, compensate, idempotent, to_seconds(timeout), retry, on_failure)

@@ -1,0 +1,195 @@
+"""A value comes back with the same types and contents, or is refused, naming the field."""
+
+import enum
+import random
+from collections import OrderedDict, defaultdict
+from dataclasses import dataclass, field, make_dataclass
+from datetime import UTC, date, datetime, time, timedelta, timezone
+from decimal import Decimal
+from typing import Any, Literal, NamedTuple, TypedDict
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import pydantic
+import pytest
+
+from sagacity import CorruptRecord, SagacityError, UnknownShape, UnstorableValue
+from sagacity.codec.codec import Codec
+
+ID = UUID(int=7)
+AMBIGUOUS = datetime(2025, 10, 26, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Paris"))
+
+
+class Point(NamedTuple):
+    x: int
+    y: Decimal
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+class Level(enum.IntEnum):
+    HIGH = 2
+
+
+class Row(TypedDict):
+    on: date
+
+
+@dataclass(frozen=True)
+class Line:
+    price: Decimal
+
+
+@dataclass(frozen=True)
+class TaxedLine(Line):
+    tax: Decimal
+
+
+@dataclass
+class Tree:
+    branches: list["Tree"] = field(default_factory=list)
+
+
+class Model(pydantic.BaseModel):
+    price: Decimal
+    at: datetime
+    label: str = pydantic.Field(alias="Label")
+
+
+class Text(str):
+    pass
+
+
+def holder(annotation):
+    cls = make_dataclass("Holder", [("value", annotation)], frozen=True)
+    return cls, Codec(cls, "Holder")
+
+
+KEPT = [
+    (int, -(2**200)),
+    (int, 2**64),
+    (float, float("nan")),
+    (float, -0.0),
+    (bool, True),
+    (str, "a\0b \N{GRINNING FACE}"),
+    (bytes, b"\0\xff"),
+    (Decimal, Decimal("1.10")),
+    (Decimal, Decimal("1234567890123456789012345678901234567890E-7")),
+    (Decimal | None, None),
+    (int | str, "1"),
+    (Literal["a", "b"], "b"),
+    (UUID, ID),
+    (datetime, datetime(2025, 1, 2, 3, 4, 5, 6, UTC)),
+    (datetime, datetime(2025, 1, 2, tzinfo=timezone(timedelta(hours=5, minutes=30)))),
+    (datetime, datetime(2025, 1, 2)),
+    (datetime, AMBIGUOUS),
+    (date, date(1, 1, 1)),
+    (time, time(1, 2, 3, 4)),
+    (timedelta, timedelta(days=-1, microseconds=1)),
+    (Colour, Colour.RED),
+    (Level, Level.HIGH),
+    (tuple[int, str], (1, "a")),
+    (tuple[Decimal, ...], (Decimal(1), Decimal("2.0"))),
+    (Point, Point(1, Decimal(2))),
+    (set[int], {1, 2}),
+    (frozenset[tuple[int, int]], frozenset({(1, 2)})),
+    (dict[int, str], {2: "b", 1: "a"}),
+    (dict[tuple[int, str], int], {(1, "a"): 2}),
+    (dict[UUID, Decimal], {ID: Decimal(1)}),
+    (dict[Colour, list[Line]], {Colour.RED: [Line(Decimal(1))]}),
+    (dict[date, int], {date(2025, 1, 2): 1}),
+    (Row, {"on": date(2025, 1, 2)}),
+    (Tree, Tree([Tree([Tree()])])),
+    (Model, Model(price=Decimal("1.10"), at=datetime(2025, 1, 2), Label="x")),
+    (Any, {"a": [1, 2.5, None, b"x", Decimal("1.10"), ID, AMBIGUOUS, date(2025, 1, 2)]}),
+    (dict[str, Any], {"span": timedelta(1), "time": time(1), "text": "1.10"}),
+]
+
+
+@pytest.mark.parametrize(("annotation", "value"), KEPT, ids=lambda each: repr(each)[:30])
+def test_the_same_types_and_values_come_back(annotation, value):
+    cls, codec = holder(annotation)
+    payload, copy = codec.encode(cls(value))
+    assert repr(codec.decode(payload).value) == repr(copy.value) == repr(value)
+
+
+REFUSED = [
+    (int, 1.5),
+    (int, True),
+    (int, "1"),
+    (int, Level.HIGH),
+    (str, None),
+    (str, Text("x")),
+    (str, "\ud800"),
+    (str, Decimal(1)),
+    (bytes, "eA=="),
+    (float, 2**53 + 1),
+    (Decimal, 0.1),
+    (Decimal, "1.10"),
+    (UUID, str(ID)),
+    (date, datetime(2025, 1, 2)),
+    (Colour, "red"),
+    (Literal["a"], "b"),
+    (list[int], (1, 2)),
+    (tuple[int, ...], [1, 2]),
+    (Point, (1, Decimal(2))),
+    (dict[int, int], {"1": 1}),
+    (dict[str, int], OrderedDict(a=1)),
+    (dict[str, int], defaultdict(int)),
+    (Line, TaxedLine(Decimal(1), Decimal(2))),
+    (Line, {"price": Decimal(1)}),
+    (list[Line], [Line(Decimal(1)), Line(0.5)]),
+    (Any, (1, 2)),
+    (Any, {1}),
+    (Any, Colour.RED),
+    (Any, Line(Decimal(1))),
+    (Any, object),
+]
+
+
+@pytest.mark.parametrize(("annotation", "value"), REFUSED, ids=lambda each: ascii(each)[:30])
+def test_a_value_that_would_change_is_refused_by_its_field(annotation, value):
+    cls, codec = holder(annotation)
+    with pytest.raises(UnstorableValue, match=r"Holder\.value"):
+        codec.encode(cls(value))
+
+
+@pytest.mark.parametrize("annotation", [Decimal, float])
+def test_a_whole_number_is_widened_in_the_copy_as_in_the_store(annotation):
+    cls, codec = holder(annotation)
+    payload, copy = codec.encode(cls(5))
+    assert repr(copy.value) == repr(codec.decode(payload).value) == repr(annotation(5))
+
+
+def test_a_class_that_changes_its_value_each_time_it_is_built_is_refused():
+    @dataclass
+    class Doubling:
+        count: int
+
+        def __post_init__(self):
+            self.count *= 2
+
+    with pytest.raises(UnstorableValue, match=r"Doubling\.count"):
+        Codec(Doubling, "Doubling").encode(Doubling(1))
+
+
+def test_a_stored_field_that_the_class_lacks_is_not_dropped():
+    payload, _ = Codec(TaxedLine, "Line").encode(TaxedLine(Decimal(1), Decimal(2)))
+    with pytest.raises(UnknownShape, match=r"Line\.tax"):
+        Codec(Line, "Line").decode(payload)
+
+
+def test_damaged_bytes_give_a_value_or_one_of_sagacitys_errors():
+    cls, codec = holder(tuple[Decimal, datetime, dict[tuple[int, int], Any], Colour, Line])
+    value = Decimal(1), AMBIGUOUS, {(1, 2): [ID, timedelta(1), 2**70]}, Colour.RED, Line(Decimal(1))
+    payload, chance, errors = codec.encode(cls(value))[0], random.Random(1), set()
+    for _ in range(2_000):
+        damaged = bytearray(payload)
+        damaged[chance.randrange(len(payload))] = chance.randrange(256)
+        try:
+            codec.decode(bytes(damaged))
+        except SagacityError as error:
+            errors.add(type(error))
+    assert errors - {UnknownShape} == {CorruptRecord}

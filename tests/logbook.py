@@ -1,0 +1,159 @@
+"""A small domain whose handlers do what a test tells them to, and ways to break its store."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from sagacity import (
+    Aggregate,
+    Config,
+    EventRouter,
+    Rejected,
+    Retry,
+    Runtime,
+    Send,
+    StoreUnavailable,
+    applies,
+    handles,
+)
+
+PATIENCE = 30
+"""Seconds after which a wait is taken for a hang."""
+
+
+@dataclass(frozen=True)
+class Write:
+    text: str
+
+
+@dataclass(frozen=True)
+class Written:
+    text: str
+
+
+def logbook(domain="log", retry=None, **hooks):
+    """An aggregate that keeps lines. Its handler first calls the hook named by the line."""
+
+    class Log(Aggregate, domain=domain, retry=retry):
+        lines: list[str] = []
+
+        @handles
+        def write(self, command: Write) -> Written:
+            hooks.get(command.text, lambda: None)()
+            return Written(command.text)
+
+        @applies
+        def written(self, event: Written) -> None:
+            self.lines.append(event.text)
+
+    return Log
+
+
+def copier(source, target, **hooks):
+    """A saga that copies each line to the same root of `target`, after calling its hook."""
+
+    def copy(event, context):
+        hooks.get(event.text, lambda: None)()
+        return Send(target, context.source.root, Write(event.text))
+
+    return EventRouter("copier", source=source).on(Written, copy)
+
+
+def refuse():
+    raise Rejected("not today", code="closed")
+
+
+class Fault:
+    """A hook that raises `times` times, or until it is mended."""
+
+    def __init__(self, times=float("inf"), error=None):
+        self.times, self.error, self.calls = times, error, 0
+
+    def __call__(self):
+        self.calls += 1
+        if self.calls <= self.times:
+            raise self.error or RuntimeError("broken")
+
+    def mend(self):
+        self.times = 0
+
+
+class Gate:
+    """A hook that holds the dispatcher, so that what is sent meanwhile forms the next batch."""
+
+    def __init__(self):
+        self.reached, self.opened = threading.Event(), threading.Event()
+
+    def __call__(self):
+        self.reached.set()
+        assert self.opened.wait(PATIENCE)
+
+    @contextmanager
+    def holding(self, ref):
+        """Hold the dispatcher in a turn of `ref`, whose hook for "gate" this is."""
+        answer = ref.ask(Write("gate"), block=False)
+        assert self.reached.wait(PATIENCE)
+        try:
+            yield answer
+        finally:
+            self.opened.set()
+
+
+QUICKLY = Retry(delay=0.001)
+
+
+def running(store, *components, retry=QUICKLY, background=True, **settings):
+    config = Config(**{"poll_interval": 0.01, **settings})
+    return Runtime(components, store=store, retry=retry, config=config, background=background)
+
+
+def answers(futures):
+    return [future.get(timeout=PATIENCE) for future in futures]
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.005)
+    return value
+
+
+def break_commits(runtime, fault, *, after=False):
+    """Call `fault` just before, or just after, each commit that has something to write."""
+    store = runtime._host.store
+    intact = store.transaction
+
+    @contextmanager
+    def transaction(wanted=None):
+        with intact(wanted) as tx:
+            yield tx
+            if tx.wrote and not after:
+                fault()
+        if tx.wrote and after:
+            fault()
+
+    store.transaction = transaction
+
+
+def outage(times=float("inf")):
+    return Fault(times, StoreUnavailable("the store is down"))
+
+
+def run_script(source, *arguments):
+    """Run Python in a new process, with Sagacity's names and this module's imported."""
+    prelude = "import os, sys\nfrom sagacity import *\nfrom tests.logbook import *\n"
+    return subprocess.run(
+        [sys.executable, "-c", prelude + textwrap.dedent(source), *map(str, arguments)],
+        env={**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=2 * PATIENCE,
+    )
