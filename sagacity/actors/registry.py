@@ -8,9 +8,10 @@ from sagacity.actors.fingerprints import fingerprint
 from sagacity.actors.protocols import Behavior, Identity, Setup
 from sagacity.codec.type_registry import Upcaster
 from sagacity.errors import DefinitionError
-from sagacity.journal.records import Changes
+from sagacity.journal.queries import Session
+from sagacity.journal.records import Changes, ComponentRow, CursorRow
 from sagacity.journal.store import Store
-from sagacity.journal.writes import Session, Transaction
+from sagacity.journal.writes import Transaction
 
 
 class Registry:
@@ -66,39 +67,38 @@ class Registry:
     def stored_name(self, name: str) -> str:
         return self._stored.get(name, name)
 
-    def adopt_names(self, session: Session) -> list[tuple[str, str, str, int]]:
+    def adopt_names(self, session: Session) -> list[ComponentRow]:
         """Take up the store's names, and return the rows that it lacks.
 
         A renamed component keeps its first name in the store, so no row moves and old and new
         code can run side by side.
         """
-        known = {row[0]: tuple(row) for row in session.components()}
+        known = {row.name: row for row in session.components()}
         rows = dict(known)
         for behavior in self.running:
-            behavior.stored = self._first_name(behavior, known)
+            behavior.stored = stored = self._first_name(behavior, known)
             if behavior.name not in known:
-                for name, stored, kind, _ in known.values():
-                    if stored == behavior.stored:
-                        rows[name] = name, stored, kind, 0
-                rows[behavior.name] = behavior.name, behavior.stored, behavior.kind, 1
-        self._stored = {name: stored for name, stored, _, _ in rows.values()}
-        self._public = {stored: name for name, stored, _, current in rows.values() if current}
+                earlier = [row for row in known.values() if row.stored_name == stored]
+                rows |= {row.name: ComponentRow(row.name, stored, row.kind, 0) for row in earlier}
+                rows[behavior.name] = ComponentRow(behavior.name, stored, behavior.kind, 1)
+        self._stored = {row.name: row.stored_name for row in rows.values()}
+        self._public = {row.stored_name: row.name for row in rows.values() if row.current}
         self._public |= {each.stored: each.name for each in self.behaviors}
         self._index()
         return [row for name, row in rows.items() if known.get(name) != row]
 
-    def _first_name(self, behavior: Behavior, known: dict[str, tuple[Any, ...]]) -> str:
+    def _first_name(self, behavior: Behavior, known: dict[str, ComponentRow]) -> str:
         rows = [known[name] for name in (behavior.name, *behavior.previous_names) if name in known]
-        if len({row[1] for row in rows}) > 1:
+        if len({row.stored_name for row in rows}) > 1:
             raise DefinitionError(
-                f"the store has separate data under {' and '.join(row[0] for row in rows)}, "
+                f"the store has separate data under {' and '.join(row.name for row in rows)}, "
                 "so they cannot be names of one component"
             )
-        if rows and rows[0][2] != behavior.kind:
+        if rows and rows[0].kind != behavior.kind:
             raise DefinitionError(
-                f"in this store {rows[0][0]!r} names a {rows[0][2]}, not a {behavior.kind}"
+                f"in this store {rows[0].name!r} names a {rows[0].kind}, not a {behavior.kind}"
             )
-        return str(rows[0][1]) if rows else behavior.name
+        return rows[0].stored_name if rows else behavior.name
 
     def enrol(self, store: Store) -> None:
         """Record components that are new to the store, and where new subscribers start."""
@@ -109,12 +109,9 @@ class Registry:
                 self._enrol(transaction)
 
     def _enrol(self, transaction: Transaction) -> None:
-        if rows := self.adopt_names(transaction.session):
-            transaction.save_components(rows)
+        changes = Changes(rows=[*self.adopt_names(transaction.session)])
         cursors, head = transaction.session.cursors(), transaction.heads.positions
-        changes = Changes()
         for behavior in self.subscribers:
             if behavior.stored not in cursors:
-                start = [0] * len(head) if behavior.job_size else list(head)
-                changes.cursors[behavior.stored] = start, None
+                changes.rows.append(CursorRow(behavior.stored, [] if behavior.job_size else head))
         transaction.write(changes)

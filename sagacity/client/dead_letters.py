@@ -13,9 +13,7 @@ from sagacity.engine.futures import Future
 from sagacity.engine.host import Host
 from sagacity.engine.intake import readable_message
 from sagacity.errors import CommandIdConflict, SagacityError
-from sagacity.journal.records import LetterRow
-from sagacity.journal.reports import Conditions
-from sagacity.journal.sql import marks
+from sagacity.journal.reports import LetterFilter, ListedLetter, Reports
 from sagacity.model import ASK, DeadLetter, to_datetime, to_micros
 
 _PAGE = 200
@@ -34,8 +32,8 @@ class Filters(TypedDict, total=False):
 
 def letter_rows(
     host: Host, id: str | None, filters: Filters, after: str = ""
-) -> Iterator[tuple[LetterRow, int]]:
-    """The matching letters, oldest first, each with the number of messages held behind it."""
+) -> Iterator[ListedLetter]:
+    """The matching letters, oldest first."""
     if unknown := filters.keys() - Filters.__annotations__.keys():
         raise TypeError(f"{min(unknown)} is not a filter: id, {', '.join(Filters.__annotations__)}")
     if isinstance(filters.get("ids"), str):
@@ -46,31 +44,19 @@ def letter_rows(
     stored = host.registry.stored_name
     domain, component = filters.get("domain"), filters.get("component")
     before, ids = filters.get("before"), filters.get("ids")
-    conditions: Conditions = {
-        "l.id = ?": id,
-        "l.domain = ?": domain and stored(domain),
-        "l.component = ?": component and stored(component),
-        "l.correlation_id = ?": filters.get("correlation_id"),
-        "l.error = ?": filters.get("error"),
-        "l.last_failed < ?": before and to_micros(before),
-    }
-    if ids is None:
-        yield from _pages(host, conditions, after)
-        return
-    wanted = iter(sorted(set(ids)))
-    while some := tuple(islice(wanted, _PAGE)):
-        yield from _pages(host, {**conditions, f"l.id IN ({marks(some)})": some}, after)
-
-
-def _pages(host: Host, conditions: Conditions, after: str) -> Iterator[tuple[LetterRow, int]]:
-    while True:
-        host.check()
-        with host.store.read() as session:
-            page = session.letters({**conditions, "l.id > ?": after}, _PAGE)
-        yield from page
-        if len(page) < _PAGE:
-            return
-        after = page[-1][0].id
+    names = domain and stored(domain), component and stored(component)
+    filter = LetterFilter(id, *names, filters.get("correlation_id"), filters.get("error"))
+    until, wanted = to_micros(before) if before else None, sorted(set(ids or ()))
+    groups = [tuple(wanted[at : at + _PAGE]) for at in range(0, len(wanted), _PAGE)]
+    for some in [None] if ids is None else groups:
+        while True:
+            host.check()
+            with host.store.read() as session:
+                page = Reports(session).letters(filter, some, until, after, _PAGE)
+            yield from page
+            if len(page) < _PAGE:
+                break
+            after = page[-1].id
 
 
 class DeadLetters:
@@ -110,7 +96,7 @@ class DeadLetters:
         self, id: str | None = None, *, after: str = "", **filters: Unpack[Filters]
     ) -> Iterator[DeadLetter]:
         """As `list`, but lazily, and from the letter after the id `after`."""
-        return (self._letter(*each) for each in letter_rows(self._host, id, filters, after))
+        return map(self._letter, letter_rows(self._host, id, filters, after))
 
     @overload
     def replay(
@@ -174,7 +160,7 @@ class DeadLetters:
             )
         return self._host.perform(lambda: self._judge(DiscardLetter, id, filters), block, timeout)
 
-    def _letter(self, row: LetterRow, waiting: int) -> DeadLetter:
+    def _letter(self, row: ListedLetter) -> DeadLetter:
         registry = self._host.registry
         message = readable_message(row.component, row.key, row.body)
         try:
@@ -194,7 +180,7 @@ class DeadLetters:
             first_failed=to_datetime(row.first_failed),
             last_failed=to_datetime(row.last_failed),
             payload=payload,
-            waiting=waiting,
+            waiting=row.waiting,
         )
 
     def _judge(self, kind: type[Resolution], id: str | None, filters: Filters) -> int:
@@ -215,7 +201,7 @@ class DeadLetters:
                     r.correlation_id,
                     kind(r.id, r.component, r.root, r.message_id, r.type, r.error),
                 )
-                for r, _ in letter_rows(host, id, filters)
+                for r in letter_rows(host, id, filters)
             ]
         )
         count = 0

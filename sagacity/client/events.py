@@ -1,16 +1,19 @@
 """Reading the journal's events, a page at a time."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from operator import attrgetter
 from typing import Self
+
+from msgspec.structs import replace
 
 from sagacity.engine.answers import stored_event
 from sagacity.engine.futures import Future
 from sagacity.engine.host import Host
 from sagacity.journal.records import Cursor, EventRow
-from sagacity.journal.reports import Conditions
+from sagacity.journal.reports import EventFilter, Reports
 from sagacity.limits import checked_id
 from sagacity.model import NEVER, StoredEvent
 
@@ -31,22 +34,20 @@ class Selection:
     ) -> None:
         host.check()
         self._host = host
-        self._component = domain and host.registry.stored_name(checked_id(domain, "domain"))
-        self._root = root and checked_id(root, "root")
-        self._filters: Conditions = {
-            "e.component = ?": self._component,
-            "e.key = ?": self._root,
-            "e.correlation_id = ?": correlation_id and checked_id(correlation_id, "correlation_id"),
-            "e.type = ?": type and checked_id(type, "type"),
-        }
+        self._filter = EventFilter(
+            domain and host.registry.stored_name(checked_id(domain, "domain")),
+            root and checked_id(root, "root"),
+            correlation_id and checked_id(correlation_id, "correlation_id"),
+            type and checked_id(type, "type"),
+        )
 
     def rows(
         self, after: int = 0, before: int = NEVER, *, newest_first: bool = False
     ) -> Iterator[EventRow]:
         """Those strictly between two positions."""
-        if self._root is None:
-            return self._pages({}, "position", after, before, newest_first)
-        return self._of_root(self._root, after, before, newest_first)
+        if self._filter.key is None:
+            return self._pages(Reports.events, self._filter, after, before, newest_first)
+        return self._of_root(after, before, newest_first)
 
     def between(self, cursor: Cursor, heads: Cursor) -> Iterator[EventRow]:
         """Those committed between two readings of the partitions' heads, notices included.
@@ -54,46 +55,48 @@ class Selection:
         Positions are in commit order only within a partition, so each is read by itself.
         """
         parts = [
-            self._pages({"e.part = ?": part}, "position", seen, head + 1, False)
+            self._pages(Reports.events, replace(self._filter, part=part), seen, head + 1, False)
             for part, (seen, head) in enumerate(zip(cursor, heads, strict=True))
             if seen < head
         ]
         return heapq.merge(*parts, key=_position)
 
     def _pages(
-        self, conditions: Conditions, column: str, low: int, high: int, backwards: bool
+        self,
+        query: Callable[..., list[EventRow]],
+        filter: EventFilter,
+        low: int,
+        high: int,
+        backwards: bool,
+        order: str = "position",
     ) -> Iterator[EventRow]:
-        order = f"e.{column} DESC" if backwards else f"e.{column}"
         while True:
             self._host.check()
-            span = {f"e.{column} > ?": low, f"e.{column} < ?": high}
             with self._host.store.read() as session:
-                rows = session.events({**self._filters, **conditions, **span}, order, _PAGE)
+                rows = query(Reports(session), filter, low, high, _PAGE, backwards=backwards)
             if not rows:
                 return
             yield from rows
-            last = getattr(rows[-1], column)
+            last = getattr(rows[-1], order)
             low, high = (low, last) if backwards else (last, high)
 
-    def _of_root(self, root: str, after: int, before: int, backwards: bool) -> Iterator[EventRow]:
+    def _of_root(self, after: int, before: int, backwards: bool) -> Iterator[EventRow]:
         """A stream's index is ordered by sequence, so each stream is read by itself."""
-        streams = []
+        streams, query = [], partial(Reports.stream, positions=(after, before))
         with self._host.store.read() as session:
-            names = {row[1] for row in session.components()}
-            for name in names if self._component is None else [self._component]:
-                # The sum keeps the planner from trading the stream's index for the positions'.
-                span = "e.position + 0 > ? AND e.position + 0 < ?"
-                stream: Conditions = {"e.component = ?": name, span: (after, before)}
-                streams.append(self._pages(stream, "sequence", -1, NEVER, backwards))
-                notices = [each for each in session.notices(name, root) if after < each < before]
+            names = {row.stored_name for row in session.components()}
+            for name in [self._filter.component] if self._filter.component else names:
+                stream = replace(self._filter, component=name)
+                streams.append(self._pages(query, stream, -1, NEVER, backwards, "sequence"))
+                notices = [at for at in Reports(session).notices(stream) if after < at < before]
                 streams.append(self._at(notices[::-1] if backwards else notices))
         yield from heapq.merge(*streams, key=_position, reverse=backwards)
 
     def _at(self, positions: list[int]) -> Iterator[EventRow]:
         for position in positions:
             with self._host.store.read() as session:
-                rows = session.events({**self._filters, "e.position = ?": position}, "1", 1)
-            yield from rows
+                row = session.event_at(position)
+            yield from filter(None, [row])
 
 
 class Events:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from sagacity.engine.host import Host
+from sagacity.journal.reports import Reports
 from sagacity.model import SECOND
 
 
@@ -33,27 +34,28 @@ class Status:
 def read_status(host: Host) -> Status:
     registry, public = host.registry, host.registry.public_name
     with host.store.read() as session:
+        reports = Reports(session)
         found = {
-            stored: ComponentStatus(kind, stored in registry.by_stored)
-            for _, stored, kind, _ in session.components()
+            row.stored_name: ComponentStatus(row.kind, row.stored_name in registry.by_stored)
+            for row in session.components()
         }
-        for stored, backlog, held, reason in session.backlogs():
-            each = found[stored]
-            each.backlog, each.waiting_for_code, each.reason = backlog, held, reason
-        for stored, timers, overdue in session.timer_counts(host.store.now() - SECOND):
-            found[stored].timers, found[stored].overdue_timers = timers, overdue
-        for stored, (cursor, note) in session.cursors().items():
-            sources = list(registry.get(stored).sources) or None
-            found[stored].lag = session.lag(cursor or [0] * host.store.partitions, sources)
-            found[stored].reason = found[stored].reason or note
+        for count in reports.backlogs():
+            each = found[count.name]
+            each.backlog, each.waiting_for_code, each.reason = count.total, count.some, count.label
+        for count in reports.timer_counts(host.store.now() - SECOND):
+            found[count.name].timers, found[count.name].overdue_timers = count.total, count.some
+        for stored, cursor in session.cursors().items():
+            each, sources = found[stored], list(registry.get(stored).sources) or None
+            each.lag = reports.lag(cursor.positions or [0] * host.store.partitions, sources)
+            each.reason = each.reason or cursor.note
         for follower in host.followers:
             behavior = follower.behavior
-            lag = session.lag(follower.cursor, list(behavior.sources))
+            lag = reports.lag(follower.cursor, list(behavior.sources))
             found[behavior.stored] = ComponentStatus(
                 behavior.kind, True, lag=lag, reason=follower.error
             )
         runs: dict[str, dict[str, int]] = {}
-        for stored, state, count in session.status_counts():
-            runs.setdefault(public(stored), {})[state] = count
-        letters = {public(domain): count for domain, count in session.letter_counts().items()}
+        for count in reports.status_counts():
+            runs.setdefault(public(count.name), {})[count.label or ""] = count.total
+        letters = {public(count.name): count.total for count in reports.letter_counts()}
     return Status({public(stored): each for stored, each in found.items()}, letters, runs)

@@ -8,10 +8,9 @@ from sagacity.codec.packing import pack
 from sagacity.engine.dispatcher import Dispatcher
 from sagacity.engine.followers import Follower
 from sagacity.engine.host import Host
-from sagacity.engine.scheduler import is_before
 from sagacity.engine.watches import NOT_YET
-from sagacity.journal.records import Changes, Cursor
-from sagacity.journal.writes import Session
+from sagacity.journal.queries import Session
+from sagacity.journal.records import Changes, Cursor, CursorRow, InboxRow, is_before
 from sagacity.model import NEVER, SIGNAL, Message
 
 
@@ -32,7 +31,7 @@ def _follower(host: Host, projector: Behavior) -> Follower | None:
 def _has_passed(host: Host, session: Session, projector: Behavior, goal: Cursor) -> bool:
     if follower := _follower(host, projector):
         return not is_before(follower.cursor, goal)
-    cursor = session.cursors()[projector.stored][0]
+    cursor = session.cursors()[projector.stored].positions
     if cursor is None or is_before(cursor, goal):
         return False
     return not session.is_pending(projector.stored, max(goal))
@@ -49,10 +48,10 @@ def wait_for(
     def check(_: object, session: Session) -> Any:
         goal = [0] * host.store.partitions
         if position:
-            rows = session.events({"e.position = ?": position}, "1", 1)
-            if not rows:  # A receipt's position is committed, so waiting would not bring it.
+            event = session.event_at(position)
+            if not event:  # A receipt's position is committed, so waiting would not bring it.
                 raise ValueError(f"no event of this store has the position {position}")
-            goal[rows[0].part] = position
+            goal[event.part] = position
         return None if _has_passed(host, session, projector, goal) else NOT_YET
 
     return host.until(check, f"{projector.name} has not reached {position}", block, timeout)
@@ -82,12 +81,11 @@ def _reset(host: Host, projector: Behavior) -> Cursor:
     with host.store.transaction() as tx:
         # The reset runs once any job that was under way has lost its claim. It then moves
         # the cursor, which until then is unset, to the start.
-        changes, id, name = Changes(), host.new_id(), projector.stored
+        id, name = host.new_id(), projector.stored
         message = Message(name, "", SIGNAL, id, RESET, pack((0, {})), id, tx.now)
         earlier = []
-        if tx.session.cursors()[name][0] is None:  # Another reset is still waiting for such a job.
+        if tx.session.cursors()[name].positions is None:  # Another reset waits for such a job.
             earlier = [row.due or 0 for row in tx.session.lanes([(name, "")], 1)]
-        changes.queue(host.store.partition(name, ""), message, max([tx.clear(name), *earlier]))
-        changes.cursors[name] = None, None
-        tx.write(changes)
+        row = InboxRow.of(message, host.store.partition(name, ""), max([tx.clear(name), *earlier]))
+        tx.write(Changes(queued=[row], rows=[CursorRow(name, None)]))
     return tx.heads.positions

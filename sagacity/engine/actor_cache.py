@@ -11,8 +11,9 @@ from sagacity.engine.actor import Actor
 from sagacity.engine.lanes import Lane
 from sagacity.engine.wiring import Wiring
 from sagacity.errors import CorruptRecord, DefinitionError, SagacityError
-from sagacity.journal.queries import HISTORY_PAGE
-from sagacity.journal.writes import Session, Transaction
+from sagacity.journal.queries import HISTORY_PAGE, Session
+from sagacity.journal.records import Changes, SnapshotRow
+from sagacity.journal.writes import Transaction
 from sagacity.model import NEVER, SECOND, Address
 from sagacity.observability.telemetry import Telemetry
 
@@ -39,8 +40,14 @@ def catch_up(
             first = actor.state.next_sequence
             spans.append((*address, first, min(first + HISTORY_PAGE, stop)))
         paged, behind = behind, {}
-        for component, key, types, payloads, last in session.histories(spans):
-            actor, names = paged[component, key], types.split(",")
+        for history in session.histories(spans):
+            component, key, payloads, last = (
+                history.component,
+                history.key,
+                history.payloads,
+                history.last,
+            )
+            actor, names = paged[component, key], history.types.split(",")
             try:
                 if actor.state.next_sequence + len(names) != last + 1:
                     raise CorruptRecord(f"{actor} lacks an event before sequence {last}")
@@ -63,8 +70,8 @@ def _restore(session: Session, actors: dict[Address, Actor], stop: int) -> None:
         for address, actor in actors.items()
         if actor.behavior.evolver and not actor.state.next_sequence
     ]
-    for component, key, next_sequence, payload in session.snapshots(cold) if cold else ():
-        actor = actors[component, key]
+    for row in session.snapshots(cold) if cold else ():
+        actor, next_sequence, payload = actors[row.component, row.key], row.next_sequence, row.state
         if next_sequence <= stop:
             try:
                 actor.behavior.evolver.restore(actor.state, next_sequence, payload)  # type: ignore[union-attr]
@@ -161,9 +168,8 @@ class ActorCache:
                     self._unsaved.add(name)
                     self._wiring.telemetry.trouble("snapshot_refused", error, name)
             else:
-                rows.append((name, actor.key, actor.saved, evolver.fingerprint, payload))
-        if rows:
-            transaction.save_snapshots(rows)
+                rows.append(SnapshotRow(name, actor.key, actor.saved, evolver.fingerprint, payload))
+        transaction.write(Changes(rows=[*rows]))
 
     def _verify(self, session: Session, actor: Actor) -> None:
         """State too large to watch on every turn is replaced by its replay before it is saved."""

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from sagacity import limits
 from sagacity.actors.projector import MemoryProjectorBehavior
 from sagacity.actors.subscriptions import delivery
-from sagacity.engine.scheduler import advanced, is_before
-from sagacity.journal.records import Cursor
+from sagacity.engine.scheduler import advanced
+from sagacity.journal.records import Cursor, is_before
 from sagacity.model import SECOND
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from sagacity.actors.registry import Registry
 from sagacity.engine.futures import Future, Waiter
 from sagacity.engine.watches import Watch
+from sagacity.journal.queries import Session
 from sagacity.journal.store import Store
-from sagacity.journal.writes import Session
 from sagacity.model import Address
 from sagacity.observability.telemetry import Telemetry
 

@@ -1,14 +1,13 @@
 """Building a round's lanes: stored messages first, then those that have just arrived."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable
 
 from sagacity.engine.lanes import Entry, Lane
 from sagacity.engine.mailbox import Lanes
 from sagacity.engine.wiring import Wiring
 from sagacity.errors import CorruptRecord
-from sagacity.journal.queries import PAGE_BYTES
+from sagacity.journal.queries import PAGE_BYTES, DueMessage
 from sagacity.journal.records import InboxRow, decode_message
 from sagacity.journal.writes import Transaction
 from sagacity.model import RECORDED, SIGNAL, Address, Message
@@ -43,9 +42,9 @@ class Intake:
             lane = self.lanes[address] = Lane(address, behavior, self._partition(*address), [])
         return lane
 
-    def add_due(self, rows: Iterable[Sequence[Any]]) -> None:
-        for id, component, key in rows:
-            lane = self.lane((component, key))
+    def add_due(self, rows: Iterable[DueMessage]) -> None:
+        for row in rows:
+            lane, id = self.lane((row.component, row.key)), row.id
             if lane.polled is None:
                 lane.polled = [id]
             else:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from sagacity.actors.protocols import Behavior
 from sagacity.engine.actor import Actor
@@ -29,12 +30,9 @@ class Entry(Struct):
         note: str | None = None,
     ) -> None:
         """Keep this message in the inbox, as it now is, on these terms."""
-        id, discarded = (self.row.id, self.row.discarded) if self.row else (0, 0)
-        message = self.message
-        body = encode_message(message)
-        self.row = InboxRow(
-            id, message.component, message.key, due, owner, hold, note, discarded, body
-        )
+        row = self.row = self.row or InboxRow.of(self.message, 0, None)
+        row.due, row.owner, row.hold, row.note = due, owner, hold, note
+        row.body = encode_message(self.message)
         self.changed = True
 
     def is_due(self, now: int) -> bool:
@@ -73,25 +71,21 @@ class Lane(Struct):
         """
         done, loaded = self.done, self.loaded
         stored = [entry.row for entry in self.entries[:loaded] if entry.row]
-        changes.consumed += [(row.id,) for row in stored[:done]]
+        changes.consumed += [row.id for row in stored[:done]]
         waiting = stored[done:] + ([self.beyond] if self.beyond else [])
         changed = {e.row.id for e in self.entries[done:loaded] if e.changed and e.row}
         for row in waiting:
-            body = row.body if row.id in changed else None
-            if row is waiting[0] and body is None and row.hold is None:
-                if row.due is None or (done and row.due < now):
-                    changes.amended.append((row.id, now, row.owner, None, None, None))
-            elif body is not None:
-                changes.amended.append((row.id, row.due, row.owner, row.hold, row.note, body))
+            if row.id in changed:
+                changes.amended.append(row)
+            elif (
+                row is waiting[0] and not row.hold and (row.due is None or (done and row.due < now))
+            ):
+                changes.amended.append(replace(row, due=now, note=None, body=b""))
         if self.polled and waiting:
             settled = {waiting[0].id, *changed, *(row.id for row in stored[:done])}
-            changes.quieted += [(id,) for id in self.polled if id not in settled]
+            changes.quieted += [id for id in self.polled if id not in settled]
         is_head = not waiting
         for entry in self.entries[max(done, loaded) : kept]:
-            if entry.row is None:
-                changes.queue(self.part, entry.message, now if is_head else None)
-            else:
-                row = entry.row
-                terms = row.due, row.owner, row.hold, row.note, entry.message.position
-                changes.queued.append((self.part, *self.address, *terms, row.body))
-            is_head = False
+            row = entry.row or InboxRow.of(entry.message, self.part, now if is_head else None)
+            row.part, is_head = self.part, False
+            changes.queued.append(row)

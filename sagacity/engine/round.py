@@ -131,7 +131,7 @@ class Turns:
         name, changed = (timer.component, timer.key, timer.timer or ""), self.ledger.changes.timers
         if name in changed:
             current = changed[name]
-            return current is not None and current[2] == timer.id
+            return current is not None and current.id == timer.id
         return timer.id in self.set_timers
 
     def _repeat(self, lane: Lane, entry: Entry, outcome: Outcome) -> None:

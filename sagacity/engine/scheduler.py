@@ -6,11 +6,19 @@ from sagacity.actors.subscriptions import delivery
 from sagacity.engine.intake import Intake, readable_message
 from sagacity.engine.wiring import Wiring
 from sagacity.errors import UnknownShape
-from sagacity.journal.records import Changes, Cursor, EventRow, Heads
-from sagacity.journal.writes import Session, Transaction
+from sagacity.journal.queries import Session
+from sagacity.journal.records import (
+    Changes,
+    Cursor,
+    CursorRow,
+    EventRow,
+    Heads,
+    InboxRow,
+    Queue,
+    is_before,
+)
+from sagacity.journal.writes import Transaction
 from sagacity.model import NEVER, SECOND
-
-Queue = tuple[str, int]
 
 
 class Scheduler:
@@ -53,7 +61,8 @@ class Scheduler:
     ) -> tuple[list[Queue], list[Queue]]:
         """The queues with a due message, and those with a due timer."""
         found: tuple[list[Queue], list[Queue]] = [], []
-        for component, part, *times in session.earliest(queues):
+        for each in session.earliest(queues):
+            component, part, times = each.component, each.part, (each.message, each.timer)
             if component in self._workers and not can_work:
                 continue
             for queues_due, time in zip(found, times, strict=True):
@@ -68,7 +77,7 @@ class Scheduler:
         cursors = session.cursors() if subscribers else {}
         behind = []
         for behavior in subscribers:
-            cursor, note = cursors[behavior.stored]
+            cursor, note = cursors[behavior.stored].positions, cursors[behavior.stored].note
             if cursor and cursor != self._stalled.get(behavior.stored) and is_before(cursor, head):
                 behind.append((behavior, cursor, note))
         return behind
@@ -82,22 +91,22 @@ class Scheduler:
         queues = [(name, part) for name in self._names for part in tx.parts]
         messages, timers = self._earliest(session, queues, tx.now, free_workers > 0)
         if turns := [queue for queue in messages if queue[0] not in self._workers]:
-            intake.add_due(session.due(turns, tx.now, max(size // len(turns), 1)))
+            intake.add_due(session.due_messages(turns, tx.now, max(size // len(turns), 1)))
         if jobs := [queue for queue in messages if queue[0] in self._workers]:
             limit = 1 << (max(free_workers // len(jobs), 4) - 1).bit_length()
-            intake.add_due(session.due(jobs, tx.now, limit))
+            intake.add_due(session.due_messages(jobs, tx.now, limit))
         if timers:
             limit = max(size // len(timers), 1)
-            for component, key, name, id, body in session.due_timers(timers, tx.now, limit):
+            for row in session.due_timers(timers, tx.now, limit):
                 # The row stays until the timer's turn, so that a Cancel can still overtake it.
-                part = self._wiring.store.partition(component, key)
-                changes.timers[component, key, name] = part, None, id, body
-                intake.add_arrival(readable_message(component, key, body))
+                row.due, changes.timers[row.component, row.key, row.name] = None, row
+                intake.add_arrival(readable_message(row.component, row.key, row.body))
         if self._wiring.registry.subscribers:
             tx.see_causes()
         for behavior, cursor, _ in self._behind(session, tx.heads.positions):
             if self._wiring.store.partition(behavior.stored, "") in tx.parts:
-                changes.cursors[behavior.stored] = self._pump(tx, behavior, cursor, intake, changes)
+                moved = self._pump(tx, behavior, cursor, intake, changes)
+                changes.rows.append(CursorRow(behavior.stored, *moved))
 
     def _pump(
         self, tx: Transaction, behavior: Behavior, cursor: Cursor, intake: Intake, changes: Changes
@@ -119,13 +128,13 @@ class Scheduler:
             if part in tx.parts:
                 intake.add_arrival(message)
             else:
-                changes.queue(part, message, tx.now)
+                changes.queued.append(InboxRow.of(message, part, tx.now))
         return after, None
 
     def note(self, changes: Changes, now: int) -> None:
         """Take in the work that a round has made."""
         subscribers = self._wiring.registry.subscribers
-        if changes.queued or changes.amended or changes.timers or changes.verdicts:
+        if changes.leaves_work():
             self.due = 0
         if not (changes.events and subscribers):
             return
@@ -143,7 +152,8 @@ class Scheduler:
             return False
         registry, now = self._wiring.registry, self._wiring.store.now()
         queues = [(name, part) for name in self._names for part in range(len(heads.versions))]
-        for component, _, message, timer in session.earliest(queues):
+        for each in session.earliest(queues):
+            component, message, timer = each.component, each.message, each.timer
             awaited = timer is not None and (timer <= now or registry.get(component).drains_timers)
             if message is not None or awaited:
                 return False
@@ -151,10 +161,6 @@ class Scheduler:
             return False
         # Work that moved between two of these queries would have been missed by both.
         return session.heads().versions == heads.versions
-
-
-def is_before(cursor: Cursor, head: Cursor) -> bool:
-    return any(seen < last for seen, last in zip(cursor, head, strict=True))
 
 
 def advanced(cursor: Cursor, events: list[EventRow]) -> Cursor:

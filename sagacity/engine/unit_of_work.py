@@ -18,8 +18,13 @@ from sagacity.journal.records import (
     DEAD,
     REJECTED,
     Changes,
+    CursorRow,
     EventRow,
+    InboxRow,
     Outcome,
+    ResolutionRow,
+    StatusRow,
+    TimerRow,
     encode_message,
 )
 from sagacity.model import RECORDED, REJECTION, SECOND, TELL, Effects, Message, Origin, Parked
@@ -88,17 +93,18 @@ class UnitOfWork:
         for name, timer in effects.timers:
             setting = None
             if timer is not None:
-                setting = lane.part, timer.not_before, timer.id, encode_message(timer)
+                body = encode_message(timer)
+                setting = TimerRow(*lane.address, name, lane.part, timer.not_before, timer.id, body)
                 self.size += len(timer.payload)
             changes.timers[(*lane.address, name)] = setting
         for parked in effects.parked:
             self._file(lane, parked, Undeliverable(parked.error), holds=False)
         if effects.status is not None:
-            changes.statuses[lane.address] = effects.status
+            changes.rows.append(StatusRow(lane.address[1], lane.address[0], effects.status))
         if effects.verdict is not None:
-            changes.verdicts.append((effects.verdict[0], int(effects.verdict[1])))
+            changes.rows.append(ResolutionRow(effects.verdict[0], int(effects.verdict[1])))
         if effects.rewind:
-            changes.cursors[lane.address[0]] = [0] * self._wiring.store.partitions, None
+            changes.rows.append(CursorRow(lane.address[0], []))
 
     def send(self, effects: Effects) -> None:
         for message in effects.messages:
@@ -108,7 +114,9 @@ class UnitOfWork:
                 # A copy, as its turn changes it and a job's report may have to be sent again.
                 self.carried.append(replace(message))
             else:
-                self.changes.queue(part, message, max(self.now, message.not_before))
+                self.changes.queued.append(
+                    InboxRow.of(message, part, max(self.now, message.not_before))
+                )
             self.size += len(message.payload) + _ROW_BYTES
 
     def _record(self, lane: Lane, message: Message, status: str, first: int, stop: int) -> Outcome:

@@ -10,8 +10,8 @@ from sagacity.engine.answers import Receipt, conflict, failure
 from sagacity.engine.futures import Future
 from sagacity.engine.lanes import Entry
 from sagacity.errors import StoreUnavailable
+from sagacity.journal.queries import Session
 from sagacity.journal.records import ACCEPTED, DEAD, EventRow, Outcome
-from sagacity.journal.writes import Session
 from sagacity.model import ASK, Address
 
 if TYPE_CHECKING:

@@ -9,6 +9,7 @@ from sagacity.engine.host import Host
 from sagacity.inspection.plain import data_of
 from sagacity.inspection.views import EventView, Throughput
 from sagacity.journal.records import Cursor, EventRow
+from sagacity.journal.reports import Reports
 from sagacity.model import SECOND, to_datetime
 
 
@@ -69,7 +70,8 @@ def throughput(host: Host, seconds: float, spans: int) -> Throughput:
         while middles := {
             at: (low + high) // 2 for at, (low, high) in ranges.items() if low < high
         }:
-            times = session.times_at(sorted(set(middles.values())))
+            positions = sorted(set(middles.values()))
+            times = dict(zip(positions, Reports(session).times_at(positions), strict=True))
             for at, middle in middles.items():
                 (low, high), found = ranges[at], times[middle]
                 ranges[at] = (middle + 1, high) if found and found < at else (low, middle)

@@ -53,7 +53,7 @@ class Inspector:
         """The kind of every component that the store has known, under each of its names."""
         self._host.check()
         with self._host.store.read() as session:
-            return {name: kind for name, _, kind, _ in sorted(map(tuple, session.components()))}
+            return dict(sorted((row.name, row.kind) for row in session.components()))
 
     def events(
         self,
@@ -83,7 +83,7 @@ class Inspector:
         self, id: str | None = None, *, after: str = "", **filters: Unpack[Filters]
     ) -> Iterator[LetterView]:
         rows = letter_rows(self._host, id, filters, after)
-        return (letters.letter_view(self._host, *each) for each in rows)
+        return (letters.letter_view(self._host, each) for each in rows)
 
     def letters(
         self, *, cursor: str | None = None, limit: int = 100, **filters: Unpack[Filters]

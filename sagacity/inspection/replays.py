@@ -1,6 +1,6 @@
 """Rebuilding state from events alone, and holding snapshots to it. Nothing here writes."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
@@ -19,7 +19,8 @@ from sagacity.errors import SagacityError
 from sagacity.inspection.events import event_view
 from sagacity.inspection.plain import plain
 from sagacity.inspection.views import EventView
-from sagacity.journal.writes import Session
+from sagacity.journal.queries import Session
+from sagacity.journal.reports import Reports, StreamSize
 from sagacity.limits import checked_sequence
 from sagacity.model import NEVER, to_micros
 from sagacity.runtime import Runtime, register
@@ -53,7 +54,7 @@ class Replayer:
         self._registry = registry = register(wanted, (), None, Config())
         with self._host.store.read() as session:
             registry.adopt_names(session)
-            workflows = {row[1] for row in session.components() if row[2] == "workflow"}
+            workflows = {row.stored_name for row in session.components() if row.kind == "workflow"}
         self._behaviors = {name: each for name, each in registry.by_stored.items() if each.evolver}
         for name in workflows - self._behaviors.keys():
             behavior = self._behaviors[name] = Behavior(None, Identity(name), registry.setup)
@@ -75,16 +76,16 @@ class Replayer:
         """A stream's state: now, just after the event of a sequence, or at a time."""
         address = self._registry.stored_name(domain), root
         with self._host.store.read() as session:
-            stop = head = session.count_until(*address, NEVER)
+            stop = head = Reports(session).count_until(address, NEVER)
             if not head:
                 raise LookupError(f"{domain} has no events under the root {root!r}")
             if isinstance(at, datetime):
-                stop = session.count_until(*address, to_micros(at))
+                stop = Reports(session).count_until(address, to_micros(at))
             elif at is not None and (stop := checked_sequence(at) + 1) > head:
                 raise LookupError(f"{domain}/{root} ends at sequence {head - 1}")
             result = Replay(domain, root, stop)
-            marks = session.snapshot_marks([address])
-            has_snapshot = bool(marks) and (at is None or marks[0][2] <= stop)
+            marks = Reports(session).snapshot_marks([address])
+            has_snapshot = bool(marks) and (at is None or marks[0].next_sequence <= stop)
             if address[0] in self._behaviors:
                 actor = Actor(self._behaviors[address[0]], root)
                 if has_snapshot:
@@ -108,36 +109,35 @@ class Replayer:
         only, after = domain and self._registry.stored_name(domain), ("", "")
         while True:
             with self._host.store.read() as session:
-                page = session.streams(after, _STREAMS)
-                streams = [row for row in page if row[2] and only in (None, row[1])]
+                page = Reports(session).streams(after, _STREAMS)
+                streams = [row for row in page if row.count and only in (None, row.component)]
                 results = self._verify(session, streams)
             yield from results
             if len(page) < _STREAMS:
                 break
-            after = page[-1][0], page[-1][1]
+            after = page[-1].key, page[-1].component
         with self._host.store.read() as session:
-            orphans = session.snapshots_without_events()
-        for component, key in orphans:
-            if only in (None, component):
-                name = self._registry.public_name(component)
-                yield Replay(name, key, 0, None, "differs", "it has a snapshot but no events")
+            orphans = Reports(session).snapshots_without_events()
+        for row in orphans:
+            if only in (None, row.component):
+                name = self._registry.public_name(row.component)
+                yield Replay(name, row.key, 0, None, "differs", "it has a snapshot but no events")
 
-    def _verify(self, session: Session, streams: Sequence[Sequence[Any]]) -> list[Replay]:
-        marked = {
-            (row[0], row[1]) for row in session.snapshot_marks([(c, k) for k, c, *_ in streams])
-        }
+    def _verify(self, session: Session, streams: list[StreamSize]) -> list[Replay]:
+        marks = Reports(session).snapshot_marks([(row.component, row.key) for row in streams])
+        marked = {(row.component, row.key) for row in marks}
         results, replayed = [], []
-        for key, component, count, last in streams:
-            result = Replay(self._registry.public_name(component), key, last + 1)
+        for row in streams:
+            result = Replay(self._registry.public_name(row.component), row.key, row.last + 1)
             results.append(result)
-            if (component, key) in marked:
+            if has_snapshot := (row.component, row.key) in marked:
                 result.snapshot = "unchecked"
-            if count <= last:
-                result.problem = f"it lacks {last + 1 - count:,} of its {last + 1:,} events"
-            elif component in self._behaviors:
-                actor = Actor(self._behaviors[component], key)
+            if missing := max(result.events - row.count, 0):
+                result.problem = f"it lacks {missing:,} of its {result.events:,} events"
+            elif row.component in self._behaviors:
+                actor = Actor(self._behaviors[row.component], row.key)
                 replayed.append((actor, result))
-                if (component, key) in marked:
+                if has_snapshot:
                     self._check_snapshot(session, actor, result, NEVER)
         self._advance(session, [actor for actor, _ in replayed], NEVER)
         for actor, result in replayed:
@@ -154,10 +154,10 @@ class Replayer:
         assert evolver is not None
         result.snapshot = "unused"
         wanted = actor.behavior.stored, actor.key, evolver.fingerprint
-        for _, _, sequence, payload in session.snapshots([wanted]):
-            saved = evolver.cls(actor.key)
+        for row in session.snapshots([wanted]):
+            saved, sequence = evolver.cls(actor.key), row.next_sequence
             try:
-                evolver.restore(saved, sequence, payload)
+                evolver.restore(saved, sequence, row.state)
             except SagacityError:
                 return
             result.snapshot = "unchecked"

@@ -10,7 +10,10 @@ from sagacity.inspection.events import event_view
 from sagacity.inspection.letters import letter_view
 from sagacity.inspection.plain import plain
 from sagacity.inspection.views import EventView, RunDetail, RunView, StepView
-from sagacity.journal.reports import Conditions
+from sagacity.journal.reports import (
+    EventFilter,
+    Reports,
+)
 from sagacity.model import to_datetime
 from sagacity.workflows.runs import Run
 from sagacity.workflows.state import SagaState
@@ -29,27 +32,22 @@ def run_views(
 ) -> Iterator[RunView]:
     """Runs in order of id, from the one after an id and a workflow's name."""
     stored = host.registry.stored_name
-    conditions: Conditions = {
-        "key = ?": id,
-        "status = ?": state and SagaState(state).value,
-        "component = ?": workflow and stored(workflow),
-    }
+    wanted = id, workflow and stored(workflow), state and SagaState(state).value
     after = after and (after[0], stored(after[1]))
     while True:
         with host.store.read() as session:
-            page = session.statuses({**conditions, "(key, component) > (?, ?)": after}, _PAGE)
-        for key, component, status in page:
-            yield _view(host, component, key, status)
+            page = Reports(session).statuses(*wanted, _PAGE, after)
+        for row in page:
+            yield _view(host, row.component, row.key, row.status)
         if len(page) < _PAGE:
             return
-        after = page[-1][0], page[-1][1]
+        after = page[-1].key, page[-1].component
 
 
 def _view(host: Host, component: str, key: str, status: str) -> RunView:
-    stream: Conditions = {"e.key = ?": key, "e.component = ?": component, "e.sequence >= ?": 0}
     with host.store.read() as session:
-        (first,) = session.events(stream, "e.sequence", 1)
-        (last,) = session.events(stream, "e.sequence DESC", 1)
+        (first,) = Reports(session).stream(EventFilter(component, key))
+        (last,) = Reports(session).stream(EventFilter(component, key), backwards=True)
     times = to_datetime(first.at), to_datetime(last.at)
     return RunView(host.registry.public_name(component), key, status, first.correlation_id, *times)
 
@@ -70,7 +68,7 @@ def run_detail(host: Host, run: Run) -> RunDetail:
         steps=_steps(events),
         letters=[
             letter
-            for letter in (letter_view(host, *each) for each in letters)
+            for letter in (letter_view(host, each) for each in letters)
             if (letter.domain, letter.root) == (run.workflow, run.id)
         ],
     )

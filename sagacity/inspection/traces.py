@@ -18,6 +18,7 @@ from sagacity.inspection.letters import QUEUES
 from sagacity.inspection.plain import data_of
 from sagacity.inspection.views import NodeKind, NodeStatus, Trace, TraceNode
 from sagacity.journal.records import DEAD, REJECTED, EventRow, Outcome
+from sagacity.journal.reports import Pending, Reports
 from sagacity.model import EVENT, NEVER, REJECTION, SIGNAL, TIMER, Address, Message, to_datetime
 
 _KINDS: dict[str, NodeKind] = {
@@ -53,38 +54,37 @@ def trace(host: Host, correlation_id: str, limit: int) -> Trace:
     selection = Selection(host, correlation_id=correlation_id)
     # Work moves from timer to inbox to letter or outcome. Read in that order, none slips past.
     with host.store.read() as session:
-        timers = session.timers_with(correlation_id, limit + 1)
-        queued = session.queued_with(correlation_id, limit + 1)
+        timers = Reports(session).timers_with(correlation_id, limit + 1)
+        queued = Reports(session).queued_with(correlation_id, limit + 1)
     letters = list(islice(letter_rows(host, None, {"correlation_id": correlation_id}), limit + 1))
     rows = list(islice(selection.rows(), limit + 1))
     with host.store.read() as session:
-        outcomes = session.correlated_outcomes(correlation_id, limit + 1)
-        workflows = {stored for _, stored, kind, _ in session.components() if kind == "workflow"}
+        outcomes = Reports(session).correlated_outcomes(correlation_id, limit + 1)
+        workflows = {row.stored_name for row in session.components() if row.kind == "workflow"}
 
     tree = _Tree(host, workflows)
     for row in rows[:limit]:
         tree.add_event(row)
     for outcome in outcomes[:limit]:
         tree.add_outcome(outcome)
-    for letter, _ in letters[:limit]:
+    for letter in letters[:limit]:
         message = readable_message(letter.component, letter.key, letter.body)
         tree.add_message(message, "dead", letter.error, letter.last_failed, letter.id)
-    for body, *delivery in [*queued[:limit], *([body] for body in timers[:limit])]:
-        message = readable_message("", "", body)
+    for pending in queued[:limit] + timers[:limit]:
+        message = readable_message("", "", pending.body)
         if message.correlation_id == correlation_id:
-            tree.add_message(message, "pending", _why(message, *delivery), message.at)
+            tree.add_message(message, "pending", _why(message, pending), message.at)
     truncated = any(len(each) > limit for each in (timers, queued, letters, rows, outcomes))
     return Trace(correlation_id, tree.nodes(), truncated)
 
 
-def _why(
-    message: Message, owner: str | None = None, note: str | None = None, hold: str | None = None
-) -> str:
+def _why(message: Message, pending: Pending) -> str:
+    hold, note = pending.hold, pending.note
     if hold == DEAD:
         return "held behind a dead letter"
     if hold:
         return f"waiting for code: {note}" if note else "held behind a message that waits for code"
-    if owner:
+    if pending.owner:
         return "running"
     if message.attempts:
         return f"to be retried after attempt {message.attempts}"

@@ -1,173 +1,250 @@
 """The queries that run actors."""
 
 import json
-from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
 
-from sagacity.journal.records import DEAD, Cursor, EventRow, Heads, InboxRow, Outcome
-from sagacity.journal.sql import Sql, Values, marks
+from msgspec import Struct
+
+from sagacity.journal.records import (
+    DEAD,
+    ComponentRow,
+    Cursor,
+    CursorRow,
+    EventRow,
+    Heads,
+    History,
+    InboxRow,
+    LetterRow,
+    Outcome,
+    Queue,
+    SnapshotRow,
+    StatusRow,
+    TimerRow,
+)
+from sagacity.journal.sql import Connection, Values, marks, select
 from sagacity.model import Address
 
 HISTORY_PAGE = 5_000
 PAGE_BYTES = 8 * 1024 * 1024
 
-
-def if_small(column: str) -> str:
-    """Read large blobs as empty, so that a page of many rows has a bounded size."""
-    return f"CASE WHEN length({column}) <= 8192 THEN {column} ELSE substr({column}, 1, 0) END"
-
-
-EVENT_KINDS = "......b....."
-EVENT_COLUMNS = (
-    f"e.position, e.part, e.component, e.key, e.sequence, e.type, {if_small('e.payload')}, "
-    "e.correlation_id, e.causation_id, e.at, e.hops, e.trace"
-)
-OUTCOME_KINDS = "....b........."
-INBOX_COLUMNS = (
-    f"i.id, i.component, i.key, i.due, i.owner, i.hold, i.note, i.discarded, {if_small('i.body')}"
-)
 ADDRESSES = "component text, key text"
 SAME_ADDRESS = "t.component = v.component AND t.key = v.key"
-QUEUES = "component text, part int"
+SPANS = f"{ADDRESSES}, first int, stop int"
+IN_SPAN = f"{SAME_ADDRESS} AND t.sequence >= v.first AND t.sequence < v.stop"
+EVENT = select(EventRow, "e", paged="payload")
+_QUEUES = "component text, part int"
+_SAME_QUEUE = "t.component = v.component AND t.part = v.part"
+
+Span = tuple[str, str, int, int]
+"""A stream's component and key, a first sequence, and the one after the last."""
 
 
-class Reads(Sql):
+class Head(Struct):
+    version: int
+    position: int
+    backlog: int
+
+
+class Earliest(Struct, gc=False):
+    """When a queue's first message and its first timer are due."""
+
+    component: str
+    part: int
+    message: int | None
+    timer: int | None
+
+
+class DueMessage(Struct, gc=False):
+    id: int
+    component: str
+    key: str
+
+
+class StoredCursor(Struct):
+    component: str
+    positions: str | None
+    note: str | None
+
+
+class Session(ABC):
+    """The store as one connection sees it."""
+
+    def __init__(self, sql: Connection) -> None:
+        self.sql = sql
+
     def heads(self) -> Heads:
-        rows = self.fetch(
-            "...",
-            "SELECT version, position, EXISTS (SELECT 1 FROM inbox) FROM partitions ORDER BY part",
-        )
-        return Heads([row[0] for row in rows], [row[1] for row in rows], bool(rows[0][2]))
+        sql = "SELECT version, position, EXISTS (SELECT 1 FROM inbox) FROM partitions ORDER BY part"
+        rows = self.sql.fetch(Head, sql)
+        return Heads([r.version for r in rows], [r.position for r in rows], bool(rows[0].backlog))
 
     @abstractmethod
-    def histories(self, spans: Sequence[tuple[str, str, int, int]]) -> Sequence[Sequence[Any]]:
-        """For each (component, key, first, end) that has events, in any order: component, key,
-        the events' types joined by commas, their payloads end to end, and the last sequence."""
+    def histories(self, spans: Sequence[Span]) -> list[History]:
+        """The events of each span that has any, in any order of spans."""
 
-    @abstractmethod
     def feed(
         self, cursor: Cursor, heads: Cursor, components: Sequence[str], limit: int
     ) -> tuple[list[EventRow], Cursor]:
         """The next events of these components, causes before effects, and the cursor after them.
 
-        Notices are left out. `heads` is where the partitions stood at one instant.
+        Notices are left out. `heads` is where the partitions stood at one instant. A position
+        below another partition's head may have committed since, and is left for the next call.
         """
-
-    def snapshots(self, wanted: Sequence[tuple[str, str, str]]) -> Sequence[Sequence[Any]]:
-        """Component, key, next sequence and state, for those whose fingerprint matches."""
-        snapshots = self.joined("snapshots", f"{SAME_ADDRESS} AND t.fingerprint = v.fingerprint")
-        return self.fetch(
-            "...b",
-            f"SELECT t.component, t.key, t.next_sequence, t.state FROM {snapshots}",
-            values=Values(f"{ADDRESSES}, fingerprint text", wanted),
+        behind = [(part, seen) for part, seen in enumerate(cursor) if seen < heads[part]]
+        if not behind:
+            return [], list(cursor)
+        start, last = min(seen for _, seen in behind), max(heads[part] for part, _ in behind)
+        if last - start > limit and len(cursor) > 1:
+            # A partition that was quiet for long has a cursor far below its next event.
+            (start,) = self.sql.fetch(
+                int,
+                "SELECT coalesce(min((SELECT position FROM events e WHERE (e.part, e.position) > "
+                "(v.part, v.seen) ORDER BY e.part, e.position LIMIT 1)) - 1, $1) FROM v",
+                [last],
+                Values("part int, seen int", behind),
+            )
+        end = min(last, start + limit)
+        seen, head = self.sql.element("$3", "e.part"), self.sql.element("$4", "e.part")
+        rows = self.sql.fetch(
+            EventRow,
+            f"SELECT {EVENT} FROM events e WHERE e.position > $1 AND e.position <= $2 "
+            f"AND e.component IN ({marks(components, 5)}) AND e.sequence IS NOT NULL "
+            f"AND e.position > {seen} AND e.position <= {head} ORDER BY e.position",
+            [start, end, list(cursor), list(heads), *components],
         )
+        events = self.whole_events(rows)
+        if len(events) < len(rows):
+            end = events[-1].position
+        return events, [max(at, min(top, end)) for at, top in zip(cursor, heads, strict=True)]
 
-    def outcomes(self, wanted: Sequence[tuple[str, str, str]]) -> list[Outcome]:
-        """The answers to (id, component, key). A final outcome comes after a dead letter's,
-        which has the letter's id as `code`, its error as `reason` and its body as `payload`."""
-        letters = self.joined("letters", f"t.message_id = v.id AND {SAME_ADDRESS}")
-        outcomes = self.joined("outcomes", f"t.id = v.id AND {SAME_ADDRESS}")
-        rows = self.fetch(
-            OUTCOME_KINDS,
-            "SELECT t.message_id, t.component, t.key, t.type, t.body, t.correlation_id, NULL, "
-            f"t.last_failed, '{DEAD}', 0, 0, NULL, t.id, t.error FROM {letters} "
-            f"UNION ALL SELECT t.* FROM {outcomes}",
-            values=Values(f"id text, {ADDRESSES}", wanted),
-        )
-        return sorted((Outcome(*row) for row in rows), key=lambda each: each.status != DEAD)
-
-    def earliest(self, queues: Sequence[tuple[str, int]]) -> Sequence[Sequence[Any]]:
-        """Component, partition, and when its first message and its first timer are due."""
-        # Unlike min(), ORDER BY holds PostgreSQL's planner to the index on `due`.
-        first = (
-            "(SELECT due FROM {} t WHERE t.component = v.component AND t.part = v.part "
-            "AND t.due IS NOT NULL ORDER BY due LIMIT 1)"
-        )
-        return self.fetch(
-            "....",
-            f"SELECT v.component, v.part, {first.format('inbox')}, {first.format('timers')} FROM v",
-            values=Values(QUEUES, queues),
-        )
-
-    def _due_in(self, table: str, order: str, limit: int) -> str:
-        match = "t.component = v.component AND t.part = v.part AND t.due <= ?"
-        return self.first_rows(table, match, order, limit)
-
-    def due(
-        self, queues: Sequence[tuple[str, int]], now: int, limit: int
-    ) -> Sequence[Sequence[Any]]:
-        """Id, component and key of up to `limit` due messages of each queue, oldest first."""
-        source = self._due_in("inbox", "t.due, t.id", limit)
-        sql = f"SELECT i.id, i.component, i.key FROM {source} ORDER BY i.due, i.id"
-        return self.fetch("...", sql, [now], Values(QUEUES, queues))
-
-    def due_timers(
-        self, queues: Sequence[tuple[str, int]], now: int, limit: int
-    ) -> list[tuple[str, str, str, str, bytes]]:
-        """Component, key, name, id and message of due timers, oldest first."""
-        rows = self.fetch(
-            "....b",
-            f"SELECT i.component, i.key, i.name, i.id, {if_small('i.body')} "
-            f"FROM {self._due_in('timers', 't.due', limit)} ORDER BY i.due, i.id",
-            [now],
-            Values(QUEUES, queues),
-        )
-        timers, size = [], 0
-        for component, key, name, id, body in rows:
-            if not body:
-                sql = "SELECT body FROM timers WHERE component = ? AND key = ? AND name = ?"
-                body = self.fetch("b", sql, [component, key, name])[0][0]
-            timers.append((component, key, name, id, body))
-            if (size := size + len(body)) > PAGE_BYTES:
-                break
-        return timers
-
-    def timer_ids(self, wanted: Sequence[tuple[str, str, str]]) -> set[str]:
-        """The ids of the timers that are set under these (component, key, name)."""
-        timers = self.joined("timers", f"{SAME_ADDRESS} AND t.name = v.name")
-        values = Values(f"{ADDRESSES}, name text", wanted)
-        rows = self.fetch(".", f"SELECT t.id FROM {timers}", values=values)
-        return {row[0] for row in rows}
-
-    def lanes(self, addresses: Sequence[Address], limit: int) -> list[InboxRow]:
-        """The first `limit` messages of each lane, in order."""
-        sql = f"SELECT {INBOX_COLUMNS} FROM {self.first_rows('inbox', SAME_ADDRESS, 't.id', limit)}"
-        rows = self.fetch("........b", sql, values=Values(ADDRESSES, addresses))
-        return [InboxRow(*row) for row in sorted(rows, key=lambda row: row[0])]
-
-    def body(self, row: int) -> bytes:
-        body: bytes = self.fetch("b", "SELECT body FROM inbox WHERE id = ?", [row])[0][0]
-        return body
-
-    def held_for_other_code(self, components: Sequence[str], hold: str) -> set[int]:
-        """The partitions with a lane that code other than `hold` could not read."""
-        sql = f"SELECT DISTINCT part FROM inbox WHERE {other_code(components)}"
-        return {row[0] for row in self.fetch(".", sql, [*components, hold])}
-
-    def cursors(self) -> dict[str, tuple[Cursor | None, str | None]]:
-        """Each subscriber's cursor (None while it awaits a reset), and why it is stalled."""
-        rows = self.fetch("...", "SELECT component, positions, note FROM cursors")
-        return {name: (at and json.loads(at), note) for name, at, note in rows}
-
-    def components(self) -> Sequence[Sequence[Any]]:
-        """Name, stored name, kind, and whether the name is current, of all that ever opened it."""
-        return self.fetch("....", "SELECT name, stored_name, kind, current FROM components")
-
-    def whole_events(self, rows: Sequence[Sequence[Any]]) -> list[EventRow]:
+    def whole_events(self, events: list[EventRow]) -> list[EventRow]:
         """Fill in large payloads. The list is cut short once they pass the size of a page."""
-        events = [EventRow(*row) for row in rows]
         size = 0
         for index, event in enumerate(events):
             if not event.payload:
                 if size > PAGE_BYTES:
                     return events[:index]
-                sql = "SELECT payload FROM events WHERE position = ?"
-                event.payload = self.fetch("b", sql, [event.position])[0][0]
+                sql = "SELECT payload FROM events WHERE position = $1"
+                (event.payload,) = self.sql.fetch(bytes, sql, [event.position])
                 size += len(event.payload)
         return events
 
+    def event_at(self, position: int) -> EventRow | None:
+        sql = f"SELECT {select(EventRow, 'e')} FROM events e WHERE e.position = $1"
+        return next(iter(self.sql.fetch(EventRow, sql, [position])), None)
+
+    def events_of(self, outcomes: Sequence[Outcome]) -> list[EventRow]:
+        spans = [(o.component, o.key, o.first_sequence, o.next_sequence) for o in outcomes]
+        sql = f"SELECT {select(EventRow, 't')} FROM {self.sql.joined(EventRow, 'events', IN_SPAN)}"
+        return self.sql.fetch(EventRow, sql, values=Values(SPANS, spans))
+
+    def snapshots(self, wanted: Sequence[tuple[str, str, str]]) -> list[SnapshotRow]:
+        """Those that match a component, a key and a fingerprint."""
+        match = f"{SAME_ADDRESS} AND t.fingerprint = v.fingerprint"
+        snapshots = self.sql.joined(SnapshotRow, "snapshots", match)
+        values = Values(f"{ADDRESSES}, fingerprint text", wanted)
+        sql = f"SELECT {select(SnapshotRow, 't')} FROM {snapshots}"
+        return self.sql.fetch(SnapshotRow, sql, values=values)
+
+    def outcomes(self, wanted: Sequence[tuple[str, str, str]]) -> list[Outcome]:
+        """The answers to (id, component, key). A final outcome comes after a dead letter's,
+        which has the letter's id as `code`, its error as `reason` and its body as `payload`."""
+        letters = self.sql.joined(LetterRow, "letters", f"t.message_id = v.id AND {SAME_ADDRESS}")
+        outcomes = self.sql.joined(Outcome, "outcomes", f"t.id = v.id AND {SAME_ADDRESS}")
+        rows = self.sql.fetch(
+            Outcome,
+            "SELECT t.message_id, t.component, t.key, t.type, t.body, t.correlation_id, NULL, "
+            f"t.last_failed, '{DEAD}', 0, 0, NULL, t.id, t.error FROM {letters} "
+            f"UNION ALL SELECT {select(Outcome, 't')} FROM {outcomes}",
+            values=Values(f"id text, {ADDRESSES}", wanted),
+        )
+        return sorted(rows, key=lambda each: each.status != DEAD)
+
+    def earliest(self, queues: Sequence[Queue]) -> list[Earliest]:
+        # Unlike min(), ORDER BY holds PostgreSQL's planner to the index on `due`.
+        first = f"t WHERE {_SAME_QUEUE} AND t.due IS NOT NULL ORDER BY due LIMIT 1"
+        return self.sql.fetch(
+            Earliest,
+            "SELECT v.component, v.part, "
+            f"(SELECT due FROM inbox {first}), (SELECT due FROM timers {first}) FROM v",
+            values=Values(_QUEUES, queues),
+        )
+
+    def due_messages(self, queues: Sequence[Queue], now: int, limit: int) -> list[DueMessage]:
+        """Up to `limit` of each queue, oldest first."""
+        match = f"{_SAME_QUEUE} AND t.due <= $1"
+        due = self.sql.first_rows(InboxRow, "inbox", match, "t.due, t.id", limit)
+        sql = f"SELECT {select(DueMessage, 'i')} FROM {due} ORDER BY i.due, i.id"
+        return self.sql.fetch(DueMessage, sql, [now], Values(_QUEUES, queues))
+
+    def due_timers(self, queues: Sequence[Queue], now: int, limit: int) -> list[TimerRow]:
+        """Up to `limit` of each queue, oldest first, and no more than fit in a page."""
+        match = f"{_SAME_QUEUE} AND t.due <= $1"
+        due = self.sql.first_rows(TimerRow, "timers", match, "t.due", limit)
+        sql = f"SELECT {select(TimerRow, 'i', paged='body')} FROM {due} ORDER BY i.due, i.id"
+        timers, size = self.sql.fetch(TimerRow, sql, [now], Values(_QUEUES, queues)), 0
+        for count, timer in enumerate(timers, 1):
+            if not timer.body:
+                sql = "SELECT body FROM timers WHERE component = $1 AND key = $2 AND name = $3"
+                (timer.body,) = self.sql.fetch(bytes, sql, [timer.component, timer.key, timer.name])
+            if (size := size + len(timer.body)) > PAGE_BYTES:
+                return timers[:count]
+        return timers
+
+    def timer_ids(self, wanted: Sequence[tuple[str, str, str]]) -> set[str]:
+        """The ids of the timers that are set under these (component, key, name)."""
+        timers = self.sql.joined(TimerRow, "timers", f"{SAME_ADDRESS} AND t.name = v.name")
+        values = Values(f"{ADDRESSES}, name text", wanted)
+        return set(self.sql.fetch(str, f"SELECT t.id FROM {timers}", values=values))
+
+    def _lanes(self, limit: int) -> str:
+        # Ordered by id alone, a lane could be sought by walking PostgreSQL's whole primary key.
+        match = "t.component = v.component AND t.key BETWEEN v.key AND v.key"
+        return self.sql.first_rows(InboxRow, "inbox", match, "t.key, t.id", limit)
+
+    def lanes(self, addresses: Sequence[Address], limit: int) -> list[InboxRow]:
+        """The first `limit` messages of each lane, in order."""
+        sql = f"SELECT {select(InboxRow, 'i', paged='body')} FROM {self._lanes(limit)}"
+        rows = self.sql.fetch(InboxRow, sql, values=Values(ADDRESSES, addresses))
+        return sorted(rows, key=lambda row: row.id)
+
+    def body(self, row: int) -> bytes:
+        return self.sql.fetch(bytes, "SELECT body FROM inbox WHERE id = $1", [row])[0]
+
+    def held_for_other_code(self, components: Sequence[str], hold: str) -> set[int]:
+        """The partitions with a lane that code other than `hold` could not read."""
+        sql = f"SELECT DISTINCT part FROM inbox WHERE {other_code(components)}"
+        return set(self.sql.fetch(int, sql, [hold, *components]))
+
+    def is_pending(self, component: str, position: int) -> bool:
+        """Whether a subscriber still holds, in its inbox, an event at or before `position`."""
+        sql = "SELECT 1 FROM inbox WHERE component = $1 AND position <= $2 LIMIT 1"
+        return bool(self.sql.fetch(int, sql, [component, position]))
+
+    def has_settled(self, address: Address, final: Collection[str]) -> bool:
+        """Whether an instance has a final status, and no stored message that can run."""
+        found = self.sql.fetch(
+            str,
+            f"SELECT t.status FROM {self.sql.joined(StatusRow, 'statuses', SAME_ADDRESS)} "
+            f"WHERE (SELECT count(*) FROM {self._lanes(1)} WHERE i.hold IS NULL) = 0",
+            values=Values(ADDRESSES, [address]),
+        )
+        return any(status in final for status in found)
+
+    def cursors(self) -> dict[str, CursorRow]:
+        rows = self.sql.fetch(StoredCursor, "SELECT component, positions, note FROM cursors")
+        return {
+            row.component: CursorRow(row.component, json.loads(row.positions or "null"), row.note)
+            for row in rows
+        }
+
+    def components(self) -> list[ComponentRow]:
+        """Every name of every component that ever opened the store."""
+        return self.sql.fetch(ComponentRow, f"SELECT {select(ComponentRow, 'c')} FROM components c")
+
 
 def other_code(components: Sequence[str]) -> str:
+    """Its parameters are this code's hold, and then the components."""
     # Holds for code are "code:" and a fingerprint; the range keeps dead letters out of the scan.
-    return f"component IN ({marks(components)}) AND hold > 'code:' AND hold < 'code;' AND hold <> ?"
+    among = f"component IN ({marks(components, 2)})"
+    return f"{among} AND hold > 'code:' AND hold < 'code;' AND hold <> $1"

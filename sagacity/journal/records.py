@@ -7,10 +7,12 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from sagacity.errors import CorruptRecord
-from sagacity.model import Address, Message
+from sagacity.model import Message
 
 Cursor = list[int]
 """The last position consumed in each partition."""
+Queue = tuple[str, int]
+"""A component's stored name and a partition: the unit in which due work is looked for."""
 
 ACCEPTED: Final = "accepted"
 REJECTED: Final = "rejected"
@@ -26,6 +28,10 @@ def decode_message(body: bytes) -> Message:
         return _decode_message(body)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise CorruptRecord(f"a stored message is damaged ({error})") from error
+
+
+def is_before(cursor: Cursor, head: Cursor) -> bool:
+    return any(seen < last for seen, last in zip(cursor, head, strict=True))
 
 
 class Heads(Struct):
@@ -73,19 +79,50 @@ class Outcome(Struct, gc=False):
     reason: str | None = None
 
 
+class History(Struct, gc=False):
+    """Consecutive events of one stream, in the form that is quickest to replay."""
+
+    component: str
+    key: str
+    types: str
+    """Joined by commas."""
+    payloads: bytes
+    """End to end."""
+    last: int
+
+
 class InboxRow(Struct, gc=False):
     """A stored message. Only the head of a lane needs a `due`; a `hold` stops the lane."""
 
     id: int
+    """0 until it is written."""
+    part: int
     component: str
     key: str
-    due: int | None
-    owner: str | None
-    hold: str | None
-    note: str | None
-    discarded: int
+    position: int | None
     body: bytes
-    """Empty when it is large: `Session.body` reads it."""
+    """Empty when it was read and is large: `Session.body` reads it."""
+    due: int | None
+    owner: str | None = None
+    hold: str | None = None
+    note: str | None = None
+    discarded: int = 0
+
+    @classmethod
+    def of(cls, message: Message, part: int, due: int | None) -> "InboxRow":
+        body = encode_message(message)
+        return cls(0, part, message.component, message.key, message.position, body, due)
+
+
+class TimerRow(Struct, gc=False):
+    component: str
+    key: str
+    name: str
+    part: int
+    due: int | None
+    """None once it has fired, until its turn has run."""
+    id: str
+    body: bytes
 
 
 class LetterRow(Struct, gc=False):
@@ -108,28 +145,68 @@ class LetterRow(Struct, gc=False):
     body: bytes
 
 
+class ResolutionRow(Struct, gc=False):
+    """The decision to replay a dead letter, or to discard it."""
+
+    id: str
+    discarded: int
+
+
+class CursorRow(Struct, gc=False):
+    component: str
+    positions: Cursor | None
+    """None while a rebuild waits to start. An empty list is written as the journal's start."""
+    note: str | None = None
+    """Why the subscriber is stalled."""
+
+
+class SnapshotRow(Struct, gc=False):
+    component: str
+    key: str
+    next_sequence: int
+    fingerprint: str
+    state: bytes
+
+
+class StatusRow(Struct, gc=False):
+    """A label that instances can be listed by."""
+
+    key: str
+    component: str
+    status: str
+
+
+class ComponentRow(Struct, gc=False):
+    name: str
+    stored_name: str
+    kind: str
+    current: int
+
+
+Row = ResolutionRow | CursorRow | SnapshotRow | StatusRow | ComponentRow
+"""A row that replaces any earlier one with its key."""
+
+
 class Changes(Struct):
     """All that one round of turns writes."""
 
     events: list[EventRow] = []
     outcomes: list[Outcome] = []
-    consumed: list[tuple[int]] = []
-    quieted: list[tuple[int]] = []
-    queued: list[tuple[object, ...]] = []
-    """Part, component, key, due, owner, hold, note, position, body."""
-    amended: list[tuple[object, ...]] = []
-    """Id, due, owner, hold, note, and a new body or None."""
+    queued: list[InboxRow] = []
+    amended: list[InboxRow] = []
+    """With an empty body, a row keeps the one that it has."""
+    quieted: list[int] = []
+    """The ids of messages that are no longer due, as they wait behind another."""
+    consumed: list[int] = []
     letters: list[LetterRow] = []
-    verdicts: list[tuple[str, int]] = []
-    timers: dict[tuple[str, str, str], tuple[int, int | None, str, bytes] | None] = {}
-    """By component, key and name: part, due, id and body, or None to delete."""
-    cursors: dict[str, tuple[Cursor | None, str | None]] = {}
-    statuses: dict[Address, str] = {}
+    timers: dict[tuple[str, str, str], TimerRow | None] = {}
+    """By component, key and name. None deletes."""
+    rows: list[Row] = []
 
     def __bool__(self) -> bool:
         return any(astuple(self))
 
-    def queue(self, part: int, message: Message, due: int | None) -> None:
-        address = message.component, message.key
-        body = encode_message(message)
-        self.queued.append((part, *address, due, None, None, None, message.position, body))
+    def leaves_work(self) -> bool:
+        """Whether a message or a timer may be due once this is written."""
+        resolves = self.rows and any(isinstance(row, ResolutionRow) for row in self.rows)
+        return bool(self.queued or self.amended or self.timers or resolves)

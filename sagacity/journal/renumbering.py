@@ -5,22 +5,29 @@ still on its way. In the copy such events trade positions, until every subscribe
 exactly those up to some position. Causes stay first: no cursor passes an effect before its cause.
 """
 
+from msgspec import Struct
+
 from sagacity.errors import StoreUnavailable
+from sagacity.journal.queries import Session
 from sagacity.journal.records import Cursor
-from sagacity.journal.writes import Session
+
+
+class _Place(Struct):
+    position: int
+    part: int
 
 
 class Renumbering:
     def __init__(self, source: Session) -> None:
-        self._source = source
-        cursors = [cursor for cursor, _ in source.cursors().values() if cursor]
+        self._sql = source.sql
+        cursors = [row.positions for row in source.cursors().values() if row.positions]
         self._parts: dict[int, int] = {}
         """The partition of each event that lies between a cursor's two edges."""
         for cursor in cursors:
             if unseen := self._neighbours(cursor, ">", "ASC"):
-                sql = "SELECT position, part FROM events WHERE position >= ? AND position <= ?"
-                rows = source.fetch("..", sql, [min(unseen), self._last(cursor)])
-                self._parts.update((position, part) for position, part in rows)
+                sql = "SELECT position, part FROM events WHERE position BETWEEN $1 AND $2"
+                rows = self._sql.fetch(_Place, sql, [min(unseen), self._last(cursor)])
+                self._parts.update((row.position, row.part) for row in rows)
 
         def awaited_by(position: int) -> int:
             return sum(position > cursor[self._parts[position]] for cursor in cursors)
@@ -48,7 +55,7 @@ class Renumbering:
     def _neighbours(self, cursor: Cursor, side: str, direction: str) -> list[int]:
         """The nearest position on one side of the cursor, in each partition that has one."""
         sql = (
-            f"SELECT position FROM events WHERE part = ? AND position {side} ? "
+            f"SELECT position FROM events WHERE part = $1 AND position {side} $2 "
             f"ORDER BY position {direction} LIMIT 1"
         )
-        return [row[0] for at in enumerate(cursor) for row in self._source.fetch(".", sql, at)]
+        return [found for at in enumerate(cursor) for found in self._sql.fetch(int, sql, at)]

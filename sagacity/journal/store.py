@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 
-from sagacity.journal.writes import Session, Transaction
+from sagacity.journal.queries import Session
+from sagacity.journal.writes import Transaction
 
 
 class Store(ABC):
@@ -23,6 +24,10 @@ class Store(ABC):
     @abstractmethod
     def read(self) -> AbstractContextManager[Session]:
         """Borrow a session that sees committed data only. Any thread may call this."""
+
+    @abstractmethod
+    def snapshot(self) -> AbstractContextManager[Session]:
+        """Borrow a session that sees the store as it is now, while others go on writing."""
 
     @abstractmethod
     def transaction(

@@ -19,10 +19,10 @@ class ReusedStore(SqliteStore):
 
     def give_back(self) -> None:
         with self.read() as session:
-            tables = session.fetch(".", "SELECT name FROM sqlite_schema WHERE type = 'table'")
-            for (table,) in tables:
+            tables = session.sql.fetch(str, "SELECT name FROM sqlite_schema WHERE type = 'table'")
+            for table in tables:
                 if table != "partitions":
-                    session.run(f"DELETE FROM {table}")
-            session.run("UPDATE partitions SET version = 0, position = 0")
+                    session.sql.run(f"DELETE FROM {table}")
+            session.sql.run("UPDATE partitions SET version = 0, position = 0")
         self.now = int  # The old clock would keep its whole simulation alive.
         _spares.append(self)

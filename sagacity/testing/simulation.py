@@ -10,7 +10,7 @@ from sagacity.actors.state import EventSourced
 from sagacity.config import Config, load_config
 from sagacity.engine.futures import Future
 from sagacity.engine.watches import NOT_YET
-from sagacity.journal.writes import Session
+from sagacity.journal.queries import Session
 from sagacity.model import to_datetime, to_micros, to_seconds
 from sagacity.runtime import Path, Runtime, Services, register
 from sagacity.supervisor import Retry

@@ -5,8 +5,9 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
 from sagacity.errors import StoreUnavailable
+from sagacity.journal.queries import Session
 from sagacity.journal.store import Store
-from sagacity.journal.writes import Session, Transaction
+from sagacity.journal.writes import Transaction
 
 if TYPE_CHECKING:
     from sagacity.testing.process import Process
@@ -32,6 +33,8 @@ class FaultyStore(Store):
         if self._world.choices.strikes("read_error"):
             raise SimulatedOutage(self._process.tell("store error on a read"))
         return self._store.read()
+
+    snapshot = read
 
     @contextmanager
     def transaction(self, wanted: Collection[int] | None = None) -> Iterator[Transaction]:

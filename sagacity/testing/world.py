@@ -8,7 +8,7 @@ from typing import Any
 
 from sagacity.actors.registry import Registry
 from sagacity.errors import UsageError
-from sagacity.journal.writes import Session
+from sagacity.journal.queries import Session
 from sagacity.model import NEVER, SECOND
 from sagacity.observability.reports import BatchReport, TurnReport
 from sagacity.observability.telemetry import Telemetry
@@ -217,7 +217,9 @@ class World:
     def _next_time(self, session: Session) -> int:
         """When something next comes due. Polls, which would find nothing, are skipped."""
         queues = [(behavior.stored, 0) for behavior in self.registry.running]
-        times = [time for _, _, *due in session.earliest(queues) for time in due if time]
+        times = [
+            time for due in session.earliest(queues) for time in (due.message, due.timer) if time
+        ]
         if self._loop:
             times.append(self._loop.next_time())
         for process in self.processes:

@@ -14,9 +14,10 @@ from sagacity.engine.futures import Future
 from sagacity.engine.host import Host
 from sagacity.engine.watches import NOT_YET
 from sagacity.errors import StoreUnavailable, UnknownShape
-from sagacity.journal.writes import Session
+from sagacity.journal.queries import Session
+from sagacity.journal.reports import EventFilter, Reports
 from sagacity.limits import checked_id
-from sagacity.model import TELL
+from sagacity.model import NEVER, TELL
 from sagacity.workflows.definition import WorkflowBehavior
 from sagacity.workflows.signals import CancelRun, encode_signal
 from sagacity.workflows.state import RunState, SagaState
@@ -98,9 +99,8 @@ class Run:
         behavior, signal = host.registry.get(self._stored), encode_signal(CancelRun())
 
         def send() -> Any:
-            stream = {"e.key = ?": self.id, "e.component = ?": self._stored, "e.sequence = ?": 0}
             with host.store.read() as session:
-                (started,) = session.events(stream, "e.sequence", 1)
+                (started,) = Reports(session).stream(EventFilter(self._stored, self.id))
             ids = None, started.correlation_id
             return submit(host, behavior, self.id, TELL, signal, False, timeout, *ids)
 
@@ -109,8 +109,8 @@ class Run:
         return stored.get() if block else stored
 
     def _status(self, session: Session) -> SagaState:
-        rows = session.statuses({"key = ?": self.id, "component = ?": self._stored}, 1)
-        return SagaState(rows[0][2]) if rows else SagaState.PENDING
+        rows = Reports(session).statuses(self.id, self._stored, None, 1)
+        return SagaState(rows[0].status) if rows else SagaState.PENDING
 
     def _load(self, session: Session) -> RunState:
         registry = self._host.registry
@@ -141,11 +141,8 @@ def find_runs(
     host.check()
     if state is not None and state not in list(SagaState):
         raise ValueError(f"{state!r} is not a SagaState; there are {', '.join(SagaState)}")
-    conditions: dict[str, object] = {
-        "key = ?": id,
-        "status = ?": state and SagaState(state).value,
-        "component = ?": workflow and host.registry.stored_name(checked_id(workflow, "workflow")),
-    }
+    stored = workflow and host.registry.stored_name(checked_id(workflow, "workflow"))
     with host.store.read() as session:
-        rows = session.statuses(conditions, 2**31 if limit is None else limit)
-    return [Run(host, component, key) for key, component, _ in rows]
+        status, most = state and SagaState(state).value, NEVER if limit is None else limit
+        rows = Reports(session).statuses(id, stored, status, most)
+    return [Run(host, row.component, row.key) for row in rows]

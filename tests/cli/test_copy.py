@@ -10,8 +10,10 @@ from sagacity import SagaState, StoreUnavailable
 from sagacity.cli.copy import copy
 from sagacity.domains.bank import Account, Deposit, SendMoney
 from sagacity.journal import copy as copying
-from sagacity.journal import open_store
 from sagacity.journal.copy import copy_store
+from sagacity.journal.opening import open_store
+from sagacity.journal.records import CursorRow
+from sagacity.journal.reports import Reports
 from tests.inspection import shop
 from tests.inspection.shop import Pad
 from tests.journal.rows import append, events, follow, key_in, write
@@ -65,7 +67,9 @@ def test_an_application_goes_on_where_it_stopped_after_each_move(
             assert runtime.run("order").state is SagaState.COMPLETED
             assert [runtime.ref(Pad, root).state().lines for root in ("due", "later")] == [1, 0]
         with closing(open_store(location)) as opened, opened.read() as session:
-            assert [row[:2] for row in map(tuple, session.timer_counts(0))] == [("pad", 1)]
+            assert [(row.name, row.total) for row in Reports(session).timer_counts(0)] == [
+                ("pad", 1)
+            ]
 
 
 @pytest.fixture
@@ -96,11 +100,11 @@ def test_a_missing_source_creates_no_target(tmp_path):
 
 def test_a_copy_that_reads_back_different_is_not_kept(source, postgres_store):
     with closing(open_store(postgres_store)) as target, target.transaction() as tx:
-        tx.session.run(
+        tx.session.sql.run(
             "CREATE FUNCTION spoil() RETURNS trigger LANGUAGE plpgsql AS "
             "$$ BEGIN NEW.payload := 'spoilt'; RETURN NEW; END $$"
         )
-        tx.session.run(
+        tx.session.sql.run(
             "CREATE TRIGGER spoil BEFORE INSERT ON events FOR EACH ROW EXECUTE FUNCTION spoil()"
         )
     with pytest.raises(StoreUnavailable, match="the events read back are not those of the source"):
@@ -149,12 +153,12 @@ def test_a_subscriber_that_overtook_a_slow_commit_misses_and_repeats_nothing(
             "done": follow(source)[1],
             "reset": None,
         }
-        write(source, cursors={name: (at, None) for name, at in cursors.items()})
+        write(source, rows=[CursorRow(*each) for each in cursors.items()])
     copy_store(postgres_store, sqlite_store)
     with closing(open_store(sqlite_store)) as target, target.read() as session:
         left = {
-            name: at and [(event.key, event.sequence) for event in follow(target, at)[0]]
-            for name, (at, _) in session.cursors().items()
+            name: row.positions and [(e.key, e.sequence) for e in follow(target, row.positions)[0]]
+            for name, row in session.cursors().items()
         }
     assert left == {
         "ahead": [(slow, 0), (fast, 2)],
@@ -167,7 +171,7 @@ def test_a_subscriber_that_overtook_a_slow_commit_misses_and_repeats_nothing(
 def test_cursors_that_no_single_order_fits_are_refused(postgres_store, sqlite_store):
     with closing(open_store(postgres_store)) as source:
         _, _, one = commit_out_of_order(source)
-        write(source, cursors={"one": (one, None), "other": ([2, 1, *one[2:]], None)})
+        write(source, rows=[CursorRow("one", one), CursorRow("other", [2, 1, *one[2:]])])
     with pytest.raises(StoreUnavailable, match="until they catch up"):
         copy_store(postgres_store, sqlite_store)
     assert keys_in(sqlite_store) == []

@@ -6,7 +6,7 @@ import pytest
 from sagacity import Config, Runtime
 from sagacity.domains import bank
 from sagacity.domains.bank import Account, Deposit
-from sagacity.journal import open_store
+from sagacity.journal.opening import open_store
 from tests.cli.conftest import on_sqlite
 from tests.inspection.shop import Order, Pad, Write, open_accounts, purchase
 
@@ -26,7 +26,7 @@ def pads(store):
 def tamper(store, sql):
     with closing(open_store(store)) as opened, opened.transaction() as transaction:
         transaction.wrote = True
-        transaction.session.run(sql)
+        transaction.session.sql.run(sql)
 
 
 def marks(store):

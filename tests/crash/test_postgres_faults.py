@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from sagacity import DeadLettered, Retry, SagaState, StoreUnavailable, step, workflow
-from sagacity.journal import open_store
+from sagacity.journal.opening import open_store
 from tests.journal.rows import events, follow
 from tests.logbook import PATIENCE, Write, eventually, logbook, running
 
@@ -45,12 +45,12 @@ def test_a_commit_whose_answer_is_lost_takes_effect_once(postgres_store, monkeyp
 
 def fail_appends(url, condition, state):
     with closing(open_store(url)) as store, store.transaction() as tx:
-        tx.session.run("CREATE SEQUENCE tries")
-        tx.session.run(
+        tx.session.sql.run("CREATE SEQUENCE tries")
+        tx.session.sql.run(
             "CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN "
             f"IF {condition} THEN RAISE SQLSTATE '{state}'; END IF; RETURN NEW; END $$"
         )
-        tx.session.run(
+        tx.session.sql.run(
             "CREATE TRIGGER t BEFORE INSERT ON events FOR EACH ROW EXECUTE FUNCTION fail()"
         )
 
@@ -122,7 +122,7 @@ def frozen(source, *arguments):
     """Run a script until it calls `freeze()`. The block gets a function that thaws it."""
     prelude = (
         "import os, signal, sys\nfrom sagacity import *\nfrom tests.logbook import *\n"
-        "from sagacity.journal import open_store\nfrom tests.journal.rows import *\n"
+        "from sagacity.journal.opening import open_store\nfrom tests.journal.rows import *\n"
         "def freeze(): signal.raise_signal(signal.SIGSTOP)\n"
     )
     command = [sys.executable, "-c", prelude + textwrap.dedent(source), *arguments]
@@ -144,8 +144,8 @@ def frozen(source, *arguments):
     "freezing",
     [
         "freeze()",
-        "tx.session.wire._wait = lambda _: (vars(tx.session.wire).pop('_wait'), freeze()); "
-        "tx.session.fetch('.', \"SELECT repeat('x', 30000) FROM generate_series(1, 9999)\")",
+        "tx.session.sql.wire._wait = lambda _: (vars(tx.session.sql.wire).pop('_wait'), freeze()); "
+        "tx.session.sql.fetch(str, \"SELECT repeat('x', 30000) FROM generate_series(1, 9999)\")",
     ],
     ids=["between statements", "while the server sends to it"],
 )

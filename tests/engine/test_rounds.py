@@ -7,7 +7,7 @@ import apsw
 from msgspec.structs import replace
 
 from sagacity import SagaState, StoreUnavailable
-from sagacity.journal import open_store
+from sagacity.journal.opening import open_store
 from sagacity.journal.records import decode_message, encode_message
 from tests.journal.rows import append, events, key_in
 from tests.logbook import PATIENCE, Fault, Gate, Write, copier, eventually, logbook, running

@@ -2,7 +2,7 @@
 
 from itertools import count
 
-from sagacity.journal.records import Changes, EventRow
+from sagacity.journal.records import Changes, EventRow, InboxRow, TimerRow
 
 
 def key_in(store, part, component="log"):
@@ -32,7 +32,12 @@ def write(store, **rows):
 
 
 def queued(store, key, body=b"m", due=0):
-    return store.partition("log", key), "log", key, due, None, None, None, None, body
+    return InboxRow(0, store.partition("log", key), "log", key, None, body, due)
+
+
+def timer(store, key, name, due, body=b"t"):
+    row = TimerRow("log", key, name, store.partition("log", key), due, f"{name}{due}", body)
+    return {("log", key, name): row}
 
 
 def follow(store, cursor=None, limit=100):

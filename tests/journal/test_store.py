@@ -7,11 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
 from sagacity.errors import StoreUnavailable, WriteRefused
-from sagacity.journal import open_store
-from sagacity.journal.records import ACCEPTED, Changes, Outcome
-from tests.journal.rows import append, events, follow, queued, write
+from sagacity.journal.opening import open_store
+from sagacity.journal.records import ACCEPTED, Changes, History, Outcome, StatusRow
+from sagacity.journal.reports import Reports
+from tests.journal.rows import append, events, follow, queued, timer, write
 
 AWKWARD = [
     "NULL",
@@ -92,14 +94,15 @@ def test_text_and_bytes_come_back_as_they_went_in_and_keys_sort_bytewise(opened)
         rows = [Outcome(k, "log", k, "T", blob, k, None, 2**62, ACCEPTED, 0, 0, k) for k in keys]
         for row in rows:
             row.id += str(len(keys))
-        write(opened, outcomes=rows, statuses={("log", key): "new" for key in keys})
+        write(opened, outcomes=rows, rows=[StatusRow(key, "log", "new") for key in keys])
         with opened.read() as session:
             found = session.outcomes([(row.id, "log", row.key) for row in rows])
         assert sorted(found, key=repr) == sorted(rows, key=repr)
     with opened.read() as session:
-        listed = [row[0] for row in session.statuses({}, 100)]
+        statuses = Reports(session).statuses
+        listed = [row.key for row in statuses(None, None, None, 100)]
         assert listed == sorted([*AWKWARD, "B", "a", "_"], key=str.encode)
-        assert all(session.statuses({"key = ?": key}, 9)[0][0] == key for key in AWKWARD)
+        assert all(statuses(key, None, None, 9)[0].key == key for key in AWKWARD)
 
 
 def test_a_history_is_in_order_within_its_span_and_has_no_notices(opened):
@@ -107,7 +110,7 @@ def test_a_history_is_in_order_within_its_span_and_has_no_notices(opened):
         append(opened, "a", sequence, payload=bytes([sequence or 0]))
     with opened.read() as session:
         (history,) = session.histories([("log", "a", 1, 3), ("log", "unknown", 0, 9)])
-    assert tuple(history) == ("log", "a", "Written,Written", b"\1\2", 2)
+    assert history == History("log", "a", "Written,Written", b"\1\2", 2)
 
 
 @pytest.mark.parametrize("limit", [1, 7, 1000])
@@ -148,25 +151,26 @@ def test_lanes_keep_their_order_and_only_due_messages_are_offered(opened):
     queues = [("log", part) for part in range(opened.partitions)]
     with opened.read() as session:
         assert session.heads().backlog
-        assert [row[2] for row in session.due(queues, 10, 9)] == ["a"]
-        assert min(row[2] for row in session.earliest(queues) if row[2]) == 5
+        assert [row.key for row in session.due_messages(queues, 10, 9)] == ["a"]
+        assert min(row.message for row in session.earliest(queues) if row.message) == 5
         first, other, second = session.lanes([("log", "a"), ("log", "b")], 2)
     assert [first.body, other.body, second.body] == [b"1", b"2", b"3"]
-    amended = [(second.id, 7, "me", None, None, None)]
-    write(opened, consumed=[(first.id,)], quieted=[(other.id,)], amended=amended)
+    amended = [replace(second, due=7, owner="me", body=b"")]
+    write(opened, consumed=[first.id], quieted=[other.id], amended=amended)
     with opened.read() as session:
-        assert [row[0] for row in session.due(queues, 99, 9)] == [second.id]
+        assert [row.id for row in session.due_messages(queues, 99, 9)] == [second.id]
         lane = session.lanes([("log", "a")], 9)
     assert [(row.body, row.owner) for row in lane] == [(b"3", "me"), (b"4", None)]
 
 
 def test_a_timer_is_replaced_and_cancelled_by_its_name(opened):
     part = opened.partition("log", "a")
-    write(opened, timers={("log", "a", name): (part, 5, name, b"old") for name in "xyz"})
-    write(opened, timers={("log", "a", "x"): (part, 9, "x2", b"new"), ("log", "a", "y"): None})
+    for name in "xyz":
+        write(opened, timers=timer(opened, "a", name, 5, b"old"))
+    write(opened, timers={**timer(opened, "a", "x", 9, b"new"), ("log", "a", "y"): None})
     with opened.read() as session:
         due = session.due_timers([("log", part)], 10, 9)
-    assert [timer[2:] for timer in due] == [("z", "z", b"old"), ("x", "x2", b"new")]
+    assert [(row.id, row.body) for row in due] == [("z5", b"old"), ("x9", b"new")]
 
 
 def test_openers_of_an_empty_store_all_succeed_and_then_write_one_at_a_time(store):
@@ -180,7 +184,7 @@ def test_openers_of_an_empty_store_all_succeed_and_then_write_one_at_a_time(stor
                     with opened.transaction([opened.partition("log", "a")]) as tx:
                         if tx.parts:
                             history = tx.session.histories([("log", "a", 0, 999)])
-                            tx.write(events(opened, "a", history[0][4] + 1 if history else 0))
+                            tx.write(events(opened, "a", history[0].last + 1 if history else 0))
                             break
 
     with ThreadPoolExecutor(4) as pool:

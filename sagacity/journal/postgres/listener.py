@@ -33,8 +33,8 @@ class Listener:
         self._dead_rows = 0
         self._next_sweep = 0.0
         self._stopped = threading.Event()
-        self._bell, self._rope = socket.socketpair()
-        self._rope.setblocking(False)
+        self._wakeups, self._waker = socket.socketpair()
+        self._waker.setblocking(False)
         self._thread = threading.Thread(target=self._serve, name="sagacity-listener", daemon=True)
         self._thread.start()
 
@@ -42,20 +42,20 @@ class Listener:
         self._dead_rows += dead_rows
         if not self._has_news:
             self._has_news = True
-            self._ring()
+            self._wake()
 
     def stop(self) -> None:
         self._stopped.set()
-        self._ring()
+        self._wake()
         self._thread.join(0.2)
 
-    def _ring(self) -> None:
+    def _wake(self) -> None:
         with contextlib.suppress(OSError):
-            self._rope.send(b".")
+            self._waker.send(b".")
 
     def _serve(self) -> None:
         pause = 0.0
-        with self._bell, self._rope:
+        with self._wakeups, self._waker:
             while not self._stopped.wait(pause):
                 pause = min(2 * pause + 0.05, 2.0)
                 with (
@@ -71,7 +71,7 @@ class Listener:
         notify = statement(f"NOTIFY \"{self._target.schema}\", '{self._name}'")
         with Selector() as selector:
             selector.register(wire.socket, selectors.EVENT_READ)
-            selector.register(self._bell, selectors.EVENT_READ)
+            selector.register(self._wakeups, selectors.EVENT_READ)
             while True:
                 if self._has_news:
                     self._has_news = False
@@ -82,8 +82,8 @@ class Listener:
                     self._changed()
                 if self._stopped.wait(_GAP):
                     return
-                if any(key.fileobj is self._bell for key, _ in selector.select()):
-                    self._bell.recv(4096)
+                if any(key.fileobj is self._wakeups for key, _ in selector.select()):
+                    self._wakeups.recv(4096)
 
     def _sweep(self, wire: Wire) -> None:
         """Polling steps over every consumed row until a vacuum, and autovacuum takes a minute."""

@@ -1,8 +1,6 @@
 """The shared SQL and its parameters, as PostgreSQL takes them."""
 
 import functools
-import itertools
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,30 +15,24 @@ _BIGINT, _STRING, _BYTEA, _UNKNOWN = 20, 25, 17, 0
 
 
 def statement(sql: str, params: Sequence[Any] = (), values: Values | None = None) -> Statement:
-    text, array_types = _translate(sql, values.columns if values else "")
-    cells: list[bytes | None] = []
+    text, array_types = _with_values(sql, values.columns if values else "", len(params) + 1)
+    bound = list(map(_scalar, params))
     if values:
         columns = zip(*values.rows, strict=True) if values.rows else [()] * len(array_types)
-        cells += map(_array, columns, array_types)
-    types, formats = list(array_types), [_TEXT] * len(cells)
-    for param in params:
-        kind, format, cell = _scalar(param)
-        types.append(kind)
-        formats.append(format)
-        cells.append(cell)
+        bound += [(t, _TEXT, _array(c, t)) for c, t in zip(columns, array_types, strict=True)]
+    types, formats, cells = zip(*bound, strict=True) if bound else ((), (), ())
     # The best plan for a listing depends on its filters' values, so those are planned each time.
-    return Statement(text, cells, tuple(types), formats, bool(values) or not params)
+    return Statement(text, cells, types, formats, bool(values) or not params)
 
 
 @functools.lru_cache(maxsize=512)
-def _translate(sql: str, columns: str) -> tuple[bytes, tuple[int, ...]]:
+def _with_values(sql: str, columns: str, first: int) -> tuple[bytes, list[int]]:
+    """Add `v`, which takes an array for each column from the parameter `first` on."""
     declared = [column.split() for column in columns.split(",") if column]
     if declared:
-        arrays = ", ".join(f'unnest(?) AS "{name}"' for name, _ in declared)
-        sql = f"WITH v AS (SELECT {arrays}) {sql}"
-    numbers = itertools.count(1)
-    sql = re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
-    return sql.encode(), tuple(_ARRAY_TYPES[kind] for _, kind in declared)
+        arrays = (f'unnest(${n}) AS "{name}"' for n, (name, _) in enumerate(declared, first))
+        sql = f"WITH v AS (SELECT {', '.join(arrays)}) {sql}"
+    return sql.encode(), [_ARRAY_TYPES[kind] for _, kind in declared]
 
 
 def _scalar(value: object) -> tuple[int, int, bytes | None]:

@@ -6,14 +6,16 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
 from sagacity.errors import StoreUnavailable, UsageError
-from sagacity.journal.postgres.connection import Clock, PostgresSession
+from sagacity.journal.postgres.connection import Clock, PostgresConnection
 from sagacity.journal.postgres.listener import Listener
-from sagacity.journal.postgres.locks import Locks, SignedTransaction
+from sagacity.journal.postgres.locks import Locked, Locks
+from sagacity.journal.postgres.queries import PostgresSession, PostgresTransaction
 from sagacity.journal.postgres.schema import prepare
 from sagacity.journal.postgres.statements import statement
 from sagacity.journal.postgres.url import parse
+from sagacity.journal.queries import Session
 from sagacity.journal.store import Store
-from sagacity.journal.writes import Session, Transaction
+from sagacity.journal.writes import Transaction
 
 _READERS = 4
 _SNAPSHOT = statement("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
@@ -29,14 +31,14 @@ class PostgresStore(Store):
         self._closed = threading.Event()
         self._readers = threading.Semaphore(_READERS)
         self._pool_lock = threading.Lock()
-        self._idle: list[PostgresSession] = []
-        self._busy: set[PostgresSession] = set()
-        self._chores: Listener | None = None
+        self._idle: list[PostgresConnection] = []
+        self._busy: set[PostgresConnection] = set()
+        self._listener: Listener | None = None
         self._keeper = threading.Thread(target=self._keep, name="sagacity-lease", daemon=True)
         self._keeper.start()
         try:
-            with self._session() as session:
-                self.partitions = prepare(session, target, create=create)
+            with self._connection() as sql:
+                self.partitions = prepare(sql, target, create=create)
         except BaseException:
             self.close()
             raise
@@ -49,70 +51,68 @@ class PostgresStore(Store):
             raise StoreUnavailable(f"store {self.location} is closed")
 
     @contextmanager
-    def _session(self) -> Iterator[PostgresSession]:
+    def _connection(self) -> Iterator[PostgresConnection]:
         self._check()
         with self._pool_lock:
-            session = self._idle.pop() if self._idle else PostgresSession(self._target, self._clock)
-            self._busy.add(session)
+            sql = self._idle.pop() if self._idle else PostgresConnection(self._target, self._clock)
+            self._busy.add(sql)
         try:
-            yield session
+            yield sql
         finally:
             try:
-                session.end()
+                sql.end()
             finally:
                 with self._pool_lock:
-                    self._busy.remove(session)
+                    self._busy.remove(sql)
                     if self._closed.is_set():
-                        session.close()
+                        sql.close()
                     else:
-                        self._idle.append(session)
+                        self._idle.append(sql)
 
     @contextmanager
     def read(self) -> Iterator[Session]:
         self._check()
-        with self._readers, self._session() as session:
-            yield session
+        with self._readers, self._connection() as sql:
+            yield PostgresSession(sql)
 
     @contextmanager
     def snapshot(self) -> Iterator[Session]:
-        """Borrow a session that sees the store as it is now, while others go on writing."""
-        with self._session() as session:
-            session.begin(how=_SNAPSHOT)
-            yield session
+        with self._connection() as sql:
+            sql.begin(how=_SNAPSHOT)
+            yield PostgresSession(sql)
 
     @contextmanager
     def transaction(self, wanted: Collection[int] | None = None) -> Iterator[Transaction]:
         """If every wanted partition stays busy it locks none, so that one slow or frozen process
         does not keep the caller from work that has arrived for the others."""
-        with self._session() as session:
-            parts = self._take_all(session) if wanted is None else self._locks.take(session, wanted)
-            transaction = SignedTransaction(session, parts, self.now())
-            transaction.writer = self._locks.writer
+        with self._connection() as sql:
+            locked = self._take_all(sql) if wanted is None else self._locks.take(sql, wanted)
+            transaction = PostgresTransaction(sql, *locked, self.now(), self._locks.writer)
             yield transaction
             if transaction.wrote:
                 transaction.seal()
-            session.commit()
-            if transaction.wrote and self._chores and session.wire:
-                self._chores.committed(session.wire.dead_rows)
-                session.wire.dead_rows = 0
+            sql.commit()
+            if transaction.wrote and self._listener and sql.wire:
+                self._listener.committed(sql.wire.dead_rows)
+                sql.wire.dead_rows = 0
 
-    def _take_all(self, session: PostgresSession) -> list[int]:
+    def _take_all(self, sql: PostgresConnection) -> Locked:
         patience = 1.0
-        while not (parts := self._locks.take_all(session, patience)):
+        while not (locked := self._locks.take_all(sql, patience)):
             self._check()
             patience = min(patience + 1, 2 * self._target.lease)
-        return parts
+        return locked
 
     def _keep(self) -> None:
         """Renew the lease of each open transaction, which a slow handler may hold for long."""
         while not self._closed.wait(self._target.lease / 5):
             with self._pool_lock:
-                wires = [session.wire for session in self._busy if session.wire]
+                wires = [sql.wire for sql in self._busy if sql.wire]
             for wire in wires:
                 wire.ping()
 
     def listen(self, changed: Callable[[], None]) -> None:
-        self._chores = Listener(self._target, str(self._locks.writer), changed)
+        self._listener = Listener(self._target, str(self._locks.writer), changed)
 
     def close(self) -> None:
         if os.getpid() != self._pid or self._closed.is_set():
@@ -120,8 +120,8 @@ class PostgresStore(Store):
         with self._pool_lock:
             self._closed.set()
             idle, self._idle = self._idle, []
-        for session in idle:
-            session.close()
-        if self._chores:
-            self._chores.stop()
+        for sql in idle:
+            sql.close()
+        if self._listener:
+            self._listener.stop()
         self._keeper.join(0.2)

@@ -11,12 +11,10 @@ from typing import Any
 
 import apsw
 import msgspec
+from msgspec import Struct
 
 from sagacity.errors import StoreUnavailable, WriteRefused
-from sagacity.journal.queries import ADDRESSES, EVENT_COLUMNS, EVENT_KINDS
-from sagacity.journal.records import Cursor, EventRow, Heads
-from sagacity.journal.sql import Values, marks, names
-from sagacity.journal.writes import Session
+from sagacity.journal.sql import Connection, Row, Values, columns_of, marks, names
 
 _encode_json = msgspec.json.Encoder().encode
 _ROWS_STEP, _MOST_CELLS = 64, 7200
@@ -37,24 +35,33 @@ def unavailable(location: str, error: Exception) -> StoreUnavailable:
     return kind(f"store {location}: {_ADVICE.get(type(error), error)}")
 
 
+@functools.cache
+def _blobs(columns: str) -> list[bool]:
+    """For each column, whether it is a blob. JSON holds those in hexadecimal."""
+    return [column.endswith(" blob") for column in columns.split(",") if column]
+
+
+@functools.cache
+def _result(row: type[Any]) -> str:
+    return columns_of(row) if issubclass(row, Struct) else "c blob" if row is bytes else "c any"
+
+
 @functools.lru_cache(maxsize=512)
-def _statement(kinds: str, sql: str, columns: str, is_one_row: bool) -> tuple[str, int]:
-    """Add `v` to a statement and gather a query's rows. Also give the place of `v`'s blob."""
+def _statement(result: str, sql: str, columns: str, first: int, is_one_row: bool) -> str:
+    """Add `v`, whose parameters start at `first`, and gather a query's rows."""
     tables = []
-    types = [column.split()[1] for column in columns.split(",") if column]
     if is_one_row:
-        tables.append(f"v({names(columns)}) AS (VALUES ({marks(types)}))")
-    elif types:
-        cells = [f"value->>{index}" for index in range(len(types))]
-        cells = [f"unhex({c})" if t == "blob" else c for c, t in zip(cells, types, strict=True)]
-        tables.append(f"v({names(columns)}) AS (SELECT {','.join(cells)} FROM jsonb_each(?))")
-    if kinds:
-        cells = [f"c{index}" for index in range(len(kinds))]
-        tables.append(f"q({','.join(cells)}) AS ({sql})")
-        cells = [f"hex({c})" if kind == "b" else c for c, kind in zip(cells, kinds, strict=True)]
+        tables.append(f"v({names(columns)}) AS (VALUES ({marks(_blobs(columns), first)}))")
+    elif columns:
+        cells = [f"{'unhex' * blob}(value->>{n})" for n, blob in enumerate(_blobs(columns))]
+        tables.append(
+            f"v({names(columns)}) AS (SELECT {','.join(cells)} FROM jsonb_each(${first}))"
+        )
+    if result:
+        tables.append(f"q({','.join(f'c{n}' for n in range(len(_blobs(result))))}) AS ({sql})")
+        cells = [f"{'hex' * blob}(c{n})" for n, blob in enumerate(_blobs(result))]
         sql = f"SELECT CAST(json_group_array(json_array({','.join(cells)})) AS BLOB) FROM q"
-    blob = types.index("blob") if "blob" in types else -1
-    return f"WITH {','.join(tables)} {sql}" if tables else sql, blob
+    return f"WITH {','.join(tables)} {sql}" if tables else sql
 
 
 @functools.lru_cache(maxsize=512)
@@ -71,38 +78,36 @@ def _insertion(table: str, columns: str, cells: int) -> tuple[str, int]:
     return f"INSERT INTO {table} ({names(columns)}) VALUES {','.join([row] * rows)}", rows * width
 
 
-def _as_json(rows: Sequence[Sequence[Any]], blob: int) -> str:
-    if blob >= 0:
-        # Row by row, so that no copy lives long enough to set off the garbage collector.
-        parts = []
-        for row in rows:
-            cells = list(row)
-            if cells[blob] is not None:
-                cells[blob] = cells[blob].hex()
-            parts.append(_encode_json(cells))
-        return (b"[%b]" % b",".join(parts)).decode()
-    return _encode_json(rows).decode()
+def _as_json(values: Values) -> str:
+    if not any(blobs := _blobs(values.columns)):
+        return _encode_json(values.rows).decode()
+    # Row by row, so that no copy lives long enough to set off the garbage collector.
+    blob, parts = blobs.index(True), []
+    for row in values.rows:
+        cells = list(row)
+        cells[blob] = cells[blob].hex()
+        parts.append(_encode_json(cells))
+    return (b"[%b]" % b",".join(parts)).decode()
 
 
 def _bound(
-    kinds: str, sql: str, params: Sequence[Any], values: Values | None
-) -> tuple[str, Sequence[Any]]:
-    if values is None:
-        return _statement(kinds, sql, "", False)[0], params
-    if len(values.rows) == 1:
-        return _statement(kinds, sql, values.columns, True)[0], (*values.rows[0], *params)
-    sql, blob = _statement(kinds, sql, values.columns, False)
-    return sql, (_as_json(values.rows, blob), *params)
+    result: str, sql: str, params: Sequence[Any], values: Values | None
+) -> tuple[str, dict[str, Any]]:
+    is_one_row = values is not None and len(values.rows) == 1
+    sql = _statement(result, sql, values.columns if values else "", len(params) + 1, is_one_row)
+    if values is not None:
+        params = [*params, *(values.rows[0] if is_one_row else [_as_json(values)])]
+    return sql, {str(n): str(p) if type(p) is list else p for n, p in enumerate(params, 1)}
 
 
-class SqliteSession(Session):
-    def __init__(self, connection: apsw.Connection, location: str) -> None:
-        self.connection = connection
+class SqliteConnection(Connection):
+    def __init__(self, driver: apsw.Connection, location: str) -> None:
+        self.driver = driver
         self._location = location
 
-    def execute(self, sql: str, params: Sequence[Any] = ()) -> Any:
+    def execute(self, sql: str, params: Sequence[Any] | dict[str, Any] = ()) -> Any:
         try:
-            return self.connection.execute(sql, params).get
+            return self.driver.execute(sql, params).get
         except apsw.Error as error:
             raise unavailable(self._location, error) from error
 
@@ -117,54 +122,35 @@ class SqliteSession(Session):
             del cells[:taken]
 
     def fetch(
-        self, kinds: str, sql: str, params: Sequence[Any] = (), values: Values | None = None
-    ) -> Sequence[Sequence[Any]]:
+        self, row: type[Row], sql: str, params: Sequence[Any] = (), values: Values | None = None
+    ) -> list[Row]:
         if values is not None and not values.rows:
             return []
+        result = _result(row)  # type: ignore[arg-type]
         # One damaged text cell must not make the rows beside it unreadable.
-        text = self.execute(*_bound(kinds, sql, params, values)).decode(errors="replace")
+        text = self.execute(*_bound(result, sql, params, values)).decode(errors="replace")
         rows: list[list[Any]] = msgspec.json.decode(text)
-        if (blob := kinds.find("b")) >= 0:
-            for row in rows:
-                row[blob] = bytes.fromhex(row[blob])
-        return rows
+        if any(blobs := _blobs(result)):
+            blob = blobs.index(True)
+            for cells in rows:
+                cells[blob] = bytes.fromhex(cells[blob])
+        return [row(*cells) if issubclass(row, Struct) else cells[0] for cells in rows]
 
-    def heads(self) -> Heads:
-        version, position, backlog = self.execute(
-            "SELECT version, (SELECT coalesce(max(position), 0) FROM events), "
-            "EXISTS (SELECT 1 FROM inbox) FROM partitions"
-        )
-        return Heads([version + position], [position], bool(backlog))
+    def joined(self, row: type[Struct], table: str, match: str) -> str:
+        return f"v CROSS JOIN {table} t ON {match}"
 
-    def histories(self, spans: Sequence[tuple[str, str, int, int]]) -> Sequence[Sequence[Any]]:
-        rows = self.fetch(
-            "...",
-            "SELECT v.component, v.key, (SELECT group_concat(type) || ' ' || "
-            "hex(group_concat(payload, '')) || ' ' || max(sequence) FROM "
-            "(SELECT type, payload, sequence FROM events e WHERE e.key = v.key AND "
-            "e.component = v.component AND e.sequence >= v.first AND e.sequence < v.stop "
-            "ORDER BY e.sequence)) FROM v",
-            values=Values(f"{ADDRESSES}, first int, stop int", spans),
-        )
-        found = []
-        for component, key, history in rows:
-            if history is not None:
-                types, payloads, last = history.rsplit(" ", 2)
-                found.append((component, key, types, bytes.fromhex(payloads), int(last)))
-        return found
+    def first_rows(self, row: type[Struct], table: str, match: str, order: str, limit: int) -> str:
+        first = f"SELECT t.rowid FROM {table} t WHERE {match} ORDER BY {order} LIMIT {limit}"
+        return f"v CROSS JOIN {table} i ON i.rowid IN ({first})"
 
-    def feed(
-        self, cursor: Cursor, heads: Cursor, components: Sequence[str], limit: int
-    ) -> tuple[list[EventRow], Cursor]:
-        end = max(cursor[0], min(heads[0], cursor[0] + limit))
-        rows = self.fetch(
-            EVENT_KINDS,
-            f"SELECT {EVENT_COLUMNS} FROM events e WHERE e.position > ? AND e.position <= ? AND "
-            f"e.component IN ({marks(components)}) AND e.sequence IS NOT NULL ORDER BY e.position",
-            [cursor[0], end, *components],
-        )
-        events = self.whole_events(rows)
-        return events, [end if len(events) == len(rows) else events[-1].position]
+    def listed(self, table: str, key: str) -> str:
+        return f"({key}) IN (SELECT {key} FROM v)"
 
-    def reserve_positions(self, count: int, heads: Heads) -> int:
-        return heads.positions[0] + 1
+    def probe(self, column: str, value: str) -> str:
+        return f"{column} = {value}"
+
+    def element(self, array: str, index: str) -> str:
+        return f"({array} ->> {index})"
+
+    def contains(self, blob: str, part: str) -> str:
+        return f"instr({blob}, {part}) > 0"

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import pytest
 
 from sagacity import StoreUnavailable, UsageError
-from sagacity.journal import open_store
+from sagacity.journal.opening import open_store
 from tests.journal.rows import append, follow
 
 psycopg = pytest.importorskip("psycopg")
@@ -70,7 +70,7 @@ def test_the_number_of_partitions_is_fixed_when_the_store_is_made(postgres_store
 
 def test_a_newer_format_is_refused(postgres_store):
     with closing(open_store(postgres_store)) as store, store.transaction() as tx:
-        tx.session.run("UPDATE sagacity_format SET version = 99")
+        tx.session.sql.run("UPDATE sagacity_format SET version = 99")
     assert "format 99, from a newer Sagacity" in full_report(postgres_store)
 
 
@@ -98,15 +98,18 @@ def test_a_role_that_owns_only_its_schema_can_run_a_store(postgres_server, admin
 def test_commits_are_durable_whatever_the_default_and_no_setting_outlives_them(postgres_server):
     careless = "-c synchronous_commit=off -c default_transaction_isolation=serializable"
     names = "synchronous_commit", "transaction_isolation", "enable_seqscan", "search_path"
+    from sagacity.journal.postgres.statements import statement
+
     sql = f"SELECT {', '.join(f'current_setting({name!r})' for name in names)}"
     url = postgres_server.store(schema="careful", options=quote(careless, safe=""))
     with closing(open_store(url)) as store:
         with store.transaction() as tx:
-            assert tx.session.fetch("", sql) == [("on", "read committed", "off", '"careful"')]
+            assert tx.session.sql.query(statement(sql)) == [
+                ("on", "read committed", "off", '"careful"')
+            ]
             tx.wrote = True
-        from sagacity.journal.postgres.statements import statement
 
-        wire = tx.session.wire
+        wire = tx.session.sql.wire
         (after,) = wire.rows(wire.send([statement(sql)])[0])
     assert after == ("off", "serializable", "on", '"$user", public')
 
@@ -115,7 +118,7 @@ def test_commits_are_durable_whatever_the_default_and_no_setting_outlives_them(p
 def test_a_forked_child_cannot_use_or_harm_the_connections(postgres_store):
     with closing(open_store(postgres_store)) as store:
         with store.transaction() as tx:
-            socket = tx.session.wire.socket
+            socket = tx.session.sql.wire.socket
             if not (child := os.fork()):
                 status = 1
                 try:

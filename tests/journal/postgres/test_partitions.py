@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from sagacity.journal import open_store
+from sagacity.journal.opening import open_store
 from tests.journal.rows import append, events, follow, key_in
 from tests.logbook import (
     PATIENCE,
@@ -48,7 +48,7 @@ def test_heads_are_read_once_the_lock_is_had(pair):
             tx.write(written := events(one, key_in(one, 3), 0))
             waiting = pool.submit(head)
             sql = "SELECT 1 FROM pg_locks WHERE NOT granted"
-            eventually(lambda: tx.session.fetch(".", sql))
+            eventually(lambda: tx.session.sql.fetch(int, sql))
         assert waiting.result() == written.events[0].position
 
 
@@ -100,7 +100,7 @@ def test_a_partition_that_another_keeps_locking_is_had_in_the_end(pair):
 def test_blocks_of_positions_never_overlap(pair):
     def reserve(store):
         with store.transaction([pair.index(store)]) as tx:
-            return [tx.session.reserve_positions(10, tx.heads) for _ in range(300)]
+            return [tx.reserve_positions(10) for _ in range(300)]
 
     with ThreadPoolExecutor(2) as pool:
         firsts = sorted(first for block in pool.map(reserve, pair) for first in block)
@@ -126,7 +126,7 @@ def test_subscribers_move_past_a_rollback_and_an_unrelated_open_transaction(post
             tx.session.heads()
             raise KeyError
         with pair[1].snapshot(), pair[0].transaction([]) as unrelated:
-            unrelated.session.fetch(".", "SELECT txid_current()")
+            unrelated.session.sql.fetch(int, "SELECT txid_current()")
             runtime.ref(Log, "a").ask(Write("after"))
             runtime.drain(PATIENCE)
             assert runtime.ref(Copy, "a").state().lines == ["after"]

@@ -4,9 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from sagacity.journal import open_store
-from sagacity.journal.records import ACCEPTED, Changes, Outcome
-from tests.journal.rows import events, queued, write
+from sagacity.journal.opening import open_store
+from sagacity.journal.records import ACCEPTED, Changes, Outcome, SnapshotRow, StatusRow
+from tests.journal.rows import events, queued, timer, write
 from tests.logbook import eventually
 
 psycopg = pytest.importorskip("psycopg")
@@ -23,13 +23,12 @@ def grow(store, keys):
     write(
         store,
         events=[events(store, key, 0).events[0] for key in keys],
-        statuses={("log", key): "ended" for key in keys},
+        rows=[StatusRow(key, "log", "ended") for key in keys],
         outcomes=outcomes,
         queued=[queued(store, key, due=9) for key in keys],
-        timers={("log", key, "t"): (0, 9, key, b"t") for key in keys},
+        timers={name: row for key in keys for name, row in timer(store, key, "t", 9).items()},
     )
-    with store.transaction() as tx:
-        tx.save_snapshots([("log", key, 1, "f", b"s") for key in keys])
+    write(store, rows=[SnapshotRow("log", key, 1, "f", b"s") for key in keys])
 
 
 def batch(store, key):
@@ -39,14 +38,14 @@ def batch(store, key):
     with store.transaction() as tx:
         session, head = tx.session, tx.heads.positions[0]
         lane = session.lanes([("log", key)], 9)
-        changes.quieted = changes.consumed = [(lane[0].id if lane else 0,)]
-        changes.amended = [(0, 1, None, None, None, None)]
+        changes.quieted = changes.consumed = [lane[0].id if lane else 0]
+        changes.amended = [queued(store, key)]
         changes.timers["log", key, "t"] = None
         steps = {
             "heads": session.heads,
             "lanes": lambda: session.lanes([("log", key)], 9),
             "earliest": lambda: session.earliest(queues),
-            "due": lambda: session.due(queues, 10, 5),
+            "due": lambda: session.due_messages(queues, 10, 5),
             "due_timers": lambda: session.due_timers(queues, 10, 5),
             "timer_ids": lambda: session.timer_ids([("log", key, "t")]),
             "outcomes": lambda: session.outcomes([(key, "log", key)]),
@@ -59,9 +58,9 @@ def batch(store, key):
             "write": lambda: tx.write(changes),
         }
         for name, step in steps.items():
-            before = session.fetch(".", ROWS_READ)[0][0]
+            before = session.sql.fetch(int, ROWS_READ)[0]
             step()
-            read[name] = session.fetch(".", ROWS_READ)[0][0] - before
+            read[name] = session.sql.fetch(int, ROWS_READ)[0] - before
     return read
 
 
@@ -88,7 +87,7 @@ def test_consumed_messages_are_swept_without_waiting_for_autovacuum(postgres_ser
     with closing(open_store(postgres_server.store())) as store:
         store.listen(lambda: None)
         write(store, queued=[queued(store, "a")] * 100)
-        write(store, consumed=[(id,) for id in range(1, 101)])
+        write(store, consumed=list(range(1, 101)))
         with store.read() as session:
             sql = "SELECT pg_stat_get_vacuum_count('inbox'::regclass)"
-            eventually(lambda: session.fetch(".", sql)[0][0])
+            eventually(lambda: session.sql.fetch(int, sql)[0])

@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from sagacity import DeadLettered, OutcomeUnknown, Runtime, StoreUnavailable
-from sagacity.journal import open_store
+from sagacity.journal.opening import open_store
 from tests.logbook import (
     PATIENCE,
     Fault,
@@ -39,7 +39,7 @@ def execute(path, script):
 
 def test_commits_are_synced_to_a_write_ahead_log(path):
     with closing(open_store(path)) as store, store.transaction() as tx:
-        pragma = tx.session.connection.pragma
+        pragma = tx.session.sql.driver.pragma
         assert (pragma("journal_mode"), pragma("synchronous"), pragma("fullfsync")) == ("wal", 2, 1)
 
 
