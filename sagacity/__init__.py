@@ -6,7 +6,6 @@ from sagacity.actors.keys import BY_CORRELATION, BY_ROOT
 from sagacity.actors.projector import Projector
 from sagacity.actors.turn import Context
 from sagacity.client.refs import AggregateRef
-from sagacity.client.status import Status
 from sagacity.codec.type_registry import upcasts
 from sagacity.config import Config, ConfigError
 from sagacity.engine.answers import Receipt
@@ -28,7 +27,7 @@ from sagacity.errors import (
     UsageError,
     WaitTimeout,
 )
-from sagacity.model import Cancel, DeadLetter, Rejection, Schedule, Send, Start, StoredEvent
+from sagacity.model import Cancel, DeadLetter, Rejection, Schedule, Send, Start, Status, StoredEvent
 from sagacity.runtime import Runtime
 from sagacity.sagas.process_manager import ProcessManager
 from sagacity.sagas.saga import EventRouter, Saga

@@ -1,15 +1,11 @@
 """The vocabulary: what handlers return, what callers get, and what passes between actors."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, Final, Generic, NamedTuple, TypeVar
 
 from msgspec import Struct
-
-if TYPE_CHECKING:
-    from sagacity.workflows.definition import Workflow
 
 Input = TypeVar("Input")
 C = TypeVar("C", covariant=True)
@@ -48,6 +44,10 @@ class Send:
     expected_sequence: int | None = None
 
 
+class Startable(Generic[Input]):
+    """A workflow, which is started with an `Input`."""
+
+
 @dataclass(frozen=True, slots=True)
 class Start:
     """Begin a workflow run, in the commit of this turn. A repeated id gives the same run."""
@@ -58,9 +58,7 @@ class Start:
 
     if TYPE_CHECKING:  # This ties the input to the workflow without making `Start` generic.
 
-        def __init__(
-            self, flow: "Workflow[Input]", input: Input, id: str | None = None
-        ) -> None: ...
+        def __init__(self, flow: Startable[Input], input: Input, id: str | None = None): ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,6 +150,30 @@ class DeadLetter:
     waiting: int
 
 
+@dataclass
+class ComponentStatus:
+    kind: str
+    registered: bool
+    """Whether this runtime has its code. A backlog that no process has the code for stays."""
+    backlog: int = 0
+    lag: int = 0
+    """Events that a subscriber has not yet taken in."""
+    timers: int = 0
+    overdue_timers: int = 0
+    waiting_for_code: int = 0
+    """Lanes that hold a type or field that the code does not know."""
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Status:
+    components: dict[str, ComponentStatus]
+    dead_letters: dict[str, int]
+    """By domain."""
+    runs: dict[str, dict[str, int]]
+    """By workflow, then by state."""
+
+
 # Kinds of message. The kind says who hears of a refusal, and whether an outcome is kept.
 ASK: Final = "ask"
 TELL: Final = "tell"
@@ -197,26 +219,3 @@ class Message(Struct, array_like=True, gc=False):
     first_failed: int = 0
     starts: int = 0
     deadline: int = NEVER
-
-
-class Parked(Struct, gc=False):
-    """A message that a turn hands to the dead-letter queue."""
-
-    message: Message
-    error: str
-    traceback: str = ""
-
-
-class Effects(Struct, gc=False):
-    """All that a turn did. It commits whole, with the consumption of the turn's message."""
-
-    events: Sequence[tuple[str, bytes]] = ()
-    messages: Sequence[Message] = ()
-    timers: Sequence[tuple[str, Message | None]] = ()
-    parked: Sequence[Parked] = ()
-    verdict: tuple[str, bool] | None = None
-    """A dead letter's id, and whether it is discarded rather than replayed."""
-    status: str | None = None
-    """A label that instances can be listed by."""
-    rewind: bool = False
-    """Move this subscriber's cursor to the start of the journal."""

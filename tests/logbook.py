@@ -127,7 +127,7 @@ def eventually(condition):
 
 def break_commits(runtime, fault, *, after=False):
     """Call `fault` just before, or just after, each commit that has something to write."""
-    store = runtime._host.store
+    store = runtime._store
     intact = store.transaction
 
     @contextmanager

@@ -141,7 +141,7 @@ def test_a_turn_past_a_limit_is_refused_whole(runtime, command, complaint):
 
 def test_a_full_disk_is_named_and_writing_resumes_when_there_is_room(path):
     def allow_pages(count):
-        with runtime._host.store.transaction() as tx:
+        with runtime._store.transaction() as tx:
             tx.session.sql.driver.pragma("max_page_count", count)
 
     with running(path, Log, outage_wait=0.03) as runtime:

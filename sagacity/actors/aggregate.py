@@ -8,13 +8,18 @@ from typing import Any, ClassVar
 from sagacity.actors.fingerprints import fingerprint
 from sagacity.actors.handlers import Handler, declared
 from sagacity.actors.outputs import effects_of, listed
-from sagacity.actors.protocols import Behavior, Identity, Setup
+from sagacity.actors.protocols import (
+    Behavior,
+    Identity,
+    Setup,
+    TakesTurns,
+)
 from sagacity.actors.rejections import read_rejection
 from sagacity.actors.state import EventSourced, Evolver
-from sagacity.actors.turn import Context, Turn
+from sagacity.actors.turn import Context, Effects, Turn
 from sagacity.codec.type_registry import TypeRegistry
 from sagacity.errors import DefinitionError, Undeliverable
-from sagacity.model import REJECTION, Cancel, Effects, Message, Schedule, Send, Start
+from sagacity.model import REJECTION, Cancel, Message, Schedule, Send, Start
 from sagacity.supervisor import Retry
 
 WATCHED_BYTES = 32 * 1024
@@ -42,7 +47,7 @@ class Aggregate(EventSourced):
         return [AggregateBehavior(cls, cls._identity, setup)]
 
 
-class AggregateBehavior(Behavior):
+class AggregateBehavior(TakesTurns):
     """Runs the handlers of event-sourced state, and holds them to leaving it unchanged."""
 
     kind = "aggregate"

@@ -12,12 +12,14 @@ from msgspec.structs import replace
 from sagacity import limits
 from sagacity.actors.aggregate import Aggregate, AggregateBehavior
 from sagacity.actors.handlers import applies, handles
-from sagacity.actors.protocols import Behavior, Setup
-from sagacity.actors.turn import Turn
-from sagacity.engine.lanes import Lane
+from sagacity.actors.protocols import (
+    Behavior,
+    Setup,
+)
+from sagacity.actors.turn import Effects, Parked, Turn
 from sagacity.errors import Rejected
-from sagacity.journal.records import LetterRow, encode_message
-from sagacity.model import ASK, TELL, Effects, Message, Parked
+from sagacity.journal.records import LetterRow, ResolutionRow, encode_message
+from sagacity.model import ASK, TELL
 
 
 def describe(error: BaseException) -> tuple[str, str]:
@@ -32,20 +34,19 @@ def describe(error: BaseException) -> tuple[str, str]:
     )
 
 
-def renewed(message: Message, id: str) -> Message:
-    return replace(message, id=id, cause=message.id)
-
-
-def letter(lane: Lane, parked: Parked, id: str, now: int, *, holds: bool) -> LetterRow:
+def letter(
+    behavior: Behavior, part: int, parked: Parked, id: str, now: int, holds: bool
+) -> LetterRow:
     message = parked.message
     # Nobody waits for a replay's answer, and it starts with all of its attempts and hops.
     kind = TELL if message.kind == ASK else message.kind
     fresh = replace(message, kind=kind, attempts=0, first_failed=0, starts=0, hops=0)
     return LetterRow(
         id,
-        lane.part,
-        *lane.behavior.subject(message),
-        *lane.address,
+        part,
+        *behavior.subject(message),
+        behavior.stored,
+        message.key,
         message.id,
         message.type,
         message.correlation_id,
@@ -90,7 +91,7 @@ class LetterDiscarded(Resolution):
 
 
 class DeadLetterQueue(Aggregate, domain="sagacity.dlq"):
-    """Its root is the domain. A verdict's command id names the letter, so each has only one."""
+    """Its root is the domain. A command's id is that of its letter, so each is resolved once."""
 
     resolved: int = 0
 
@@ -113,7 +114,7 @@ class DeadLetterQueue(Aggregate, domain="sagacity.dlq"):
 
 class DeadLetterBehavior(AggregateBehavior):
     def turn(self, turn: Turn) -> Effects:
-        turn.value = verdict = turn.value or self.decode(turn.message)
+        turn.value = command = turn.value or self.decode(turn.message)
         effects = super().turn(turn)
-        effects.verdict = verdict.letter_id, isinstance(verdict, DiscardLetter)
+        effects.rows = [ResolutionRow(command.letter_id, int(isinstance(command, DiscardLetter)))]
         return effects

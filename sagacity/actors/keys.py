@@ -45,6 +45,6 @@ def key_of(subscriber: Subscriber, key: Key, event: EventRow) -> str:
         return event.correlation_id
     if key is BY_ROOT:
         return event.key
-    data = subscriber.catalog(event.component).decode(event.type, event.payload)
+    data = subscriber.types_of(event.component).decode(event.type, event.payload)
     value = getattr(data, key) if isinstance(key, str) else key(data)
     return limits.checked_id(str(value) if type(value) in (int, UUID) else value, "a key")

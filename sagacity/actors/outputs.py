@@ -6,8 +6,8 @@ from types import GeneratorType
 from typing import Any
 
 from sagacity import limits
-from sagacity.actors.protocols import Behavior
-from sagacity.actors.turn import Turn, derived_id
+from sagacity.actors.protocols import Behavior, Subscribes
+from sagacity.actors.turn import Effects, Turn, derived_id
 from sagacity.errors import DefinitionError, LimitExceeded
 from sagacity.model import (
     EVENT,
@@ -15,7 +15,6 @@ from sagacity.model import (
     SEND,
     TIMER,
     Cancel,
-    Effects,
     Message,
     Origin,
     Schedule,
@@ -61,7 +60,7 @@ def effects_of(behavior: Behavior, turn: Turn, outputs: Iterable[Any]) -> Effect
 
 
 def _command(issuer: Behavior, turn: Turn, index: int, output: Send | Start) -> Message:
-    if issuer.kind == "aggregate":
+    if not isinstance(issuer, Subscribes):
         raise DefinitionError(
             f"{issuer.name} returned {type(output).__name__}, which an aggregate cannot; "
             "return an event, and let a saga react to it"

@@ -1,21 +1,28 @@
 """Projectors: read models, built from events by jobs."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar, overload
 
 from sagacity.actors.fingerprints import fingerprint
 from sagacity.actors.handlers import declared
 from sagacity.actors.keys import Key, check_key, key_of
-from sagacity.actors.protocols import Behavior, Identity, Job, Report, Setup
-from sagacity.actors.registry import Registry
+from sagacity.actors.protocols import (
+    Behavior,
+    Components,
+    Identity,
+    Job,
+    Report,
+    RunsJobs,
+    Setup,
+    Worker,
+)
 from sagacity.actors.subscriptions import Subscriber
-from sagacity.actors.turn import Context, Turn
-from sagacity.engine.host import Host
+from sagacity.actors.turn import Context, Effects, Turn
 from sagacity.errors import DefinitionError, UnknownShape
-from sagacity.journal.records import EventRow
-from sagacity.model import SIGNAL, Effects, Message
+from sagacity.journal.records import CursorRow, EventRow
+from sagacity.model import SIGNAL, Message
 from sagacity.observability.telemetry import Telemetry
 from sagacity.supervisor import Retry
 
@@ -66,14 +73,14 @@ class Projector:
 
     @classmethod
     def _behaviors(cls, setup: Setup) -> list[Behavior]:
-        return [
-            (ProjectorBehavior if cls._options.durable else MemoryProjectorBehavior)(cls, setup)
-        ]
+        kind = DurableProjectorBehavior if cls._options.durable else ProjectorBehavior
+        return [kind(cls, setup)]
 
 
 class ProjectorBehavior(Subscriber):
-    kind = "projector"
-    job_size = 256
+    """By itself, a projector in memory. It has no lane: each process follows the journal."""
+
+    kind = "memory projector"
 
     def __init__(self, cls: type[Projector], setup: Setup) -> None:
         super().__init__(cls, cls._options.identity, setup)
@@ -92,7 +99,7 @@ class ProjectorBehavior(Subscriber):
             raise DefinitionError(f"{cls.__name__}.reset cannot be async; it runs on a worker")
         self.instance = self.new_instance()
 
-    def link(self, registry: Registry) -> None:
+    def link(self, registry: Components) -> None:
         super().link(registry)
         if self._cls._options.key is not None:
             check_key(self, self._cls._options.key)
@@ -119,27 +126,29 @@ class ProjectorBehavior(Subscriber):
             with telemetry.job(message):
                 handler.function(instance, event, *[context][: len(handler.extras)])
 
-    def job(self, messages: Sequence[Message], host: Host) -> Job:
+
+class DurableProjectorBehavior(ProjectorBehavior, RunsJobs):
+    kind = "projector"
+    job_size = 256
+
+    def job(self, messages: Sequence[Message]) -> Job:
         if messages[0].kind == SIGNAL:
             return Job(
-                lambda holds: self.instance.reset(),
-                lambda _, error: (
-                    Report(0, error=error) if error else Report(1, Effects(rewind=True))
-                ),
+                lambda _: self.instance.reset(),
+                lambda _, error: Report(0, error=error) if error else Report(1, self._rewind()),
             )
         done = 0
 
-        def call(holds: Callable[[], bool]) -> None:
+        def call(worker: Worker) -> None:
             nonlocal done
-            while done < len(messages) and holds():
-                self.project(self.instance, messages[done], host.telemetry)
+            while done < len(messages) and worker.holds():
+                self.project(self.instance, messages[done], worker.telemetry)
                 done += 1
 
         return Job(call, lambda _, error: Report(done, error=error))
 
     def discarded(self, turn: Turn) -> Effects:
-        return Effects(rewind=turn.message.kind == SIGNAL)
+        return self._rewind() if turn.message.kind == SIGNAL else Effects()
 
-
-class MemoryProjectorBehavior(ProjectorBehavior):
-    kind = "memory projector"
+    def _rewind(self) -> Effects:
+        return Effects(rows=[CursorRow(self.stored, [])])

@@ -1,23 +1,25 @@
-"""The one protocol through which the dispatcher runs every kind of component."""
+"""How the engine sees a component: as a behavior that follows some of three protocols.
 
+It takes turns, or it runs jobs, and either way it may subscribe to events. The protocols are plain
+classes because the engine tests for them on every lane, which is slow for an ABC.
+"""
+
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from sagacity import limits
 from sagacity.actors.state import Evolver
-from sagacity.actors.turn import Turn
+from sagacity.actors.turn import Effects, Turn
 from sagacity.codec.type_registry import TypeRegistry, Upcaster
 from sagacity.config import Config
 from sagacity.errors import DefinitionError, UnknownShape
 from sagacity.journal.records import EventRow
-from sagacity.model import Effects, Message
+from sagacity.model import Message
+from sagacity.observability.telemetry import Telemetry
 from sagacity.supervisor import Retry
-
-if TYPE_CHECKING:
-    from sagacity.actors.registry import Registry
-    from sagacity.engine.host import Host
 
 
 @dataclass(frozen=True)
@@ -53,44 +55,27 @@ class Identity:
     retry: Retry | None = None
 
 
-@dataclass(frozen=True)
-class Report:
-    """How a job ended: how many of its messages are done, and why the next one is not."""
+class Components(Protocol):
+    """How one component finds the others."""
 
-    done: int
-    effects: Effects = field(default_factory=Effects)
-    error: BaseException | None = None
+    behaviors: list["Behavior"]
 
-
-@dataclass(frozen=True)
-class Job:
-    """User I/O, to run on a worker once its claim has committed."""
-
-    call: Callable[[Callable[[], bool]], Any]
-    """Given a way to ask whether the claim still holds. It may return an awaitable."""
-    report: Callable[[Any, BaseException | None], Report]
-    """Given what `call` returned or raised."""
-    is_async: bool = False
-    timeout: float | None = None
+    def of(self, definition: object) -> "Behavior": ...
+    def get(self, stored: str) -> "Behavior": ...
+    def public_name(self, stored: str) -> str: ...
 
 
 class Behavior:
-    """A component as one runtime runs it."""
+    """A component as one runtime runs it. By itself it stands for one whose code is absent."""
 
     kind: ClassVar[str] = "absent"
+    """A label for the store and for people."""
     ordered: ClassVar[bool] = False
     """Whether a lane waits behind its dead letter."""
-    job_size: ClassVar[int] = 0
-    """How many messages one job takes, or 0 if messages are handled by turns."""
-    drains_timers: ClassVar[bool] = False
-    """Whether its timers are short waits, which `drain` sits out."""
-
-    final_statuses: ClassVar[frozenset[str]] = frozenset()
-    """An instance that reaches one of these is evicted at once, as it expects no more messages."""
 
     evolver: Evolver | None = None
     fingerprint = ""
-    registry: "Registry"
+    registry: Components
 
     def __init__(self, definition: object, identity: Identity, setup: Setup) -> None:
         label = getattr(definition, "__name__", repr(definition))
@@ -105,19 +90,15 @@ class Behavior:
         if not isinstance(self.retry, Retry):
             raise DefinitionError("retry= takes a Retry, as in Retry(attempts=5)")
         self.setup = setup
-        self.sources: dict[str, Behavior] = {}
 
     @cached_property
     def events(self) -> TypeRegistry | None:
         """The types of its own events, if it has any."""
         return self.evolver.events if self.evolver else None
 
-    def link(self, registry: "Registry") -> None:
+    def link(self, registry: Components) -> None:
         """Find the other components. This runs again once stored names are known."""
         self.registry = registry
-
-    def turn(self, turn: Turn) -> Effects:
-        raise NotImplementedError
 
     def discarded(self, turn: Turn) -> Effects:
         """The turn of a dead letter that an operator gave up on."""
@@ -134,17 +115,72 @@ class Behavior:
         """The stored domain and the root that a dead letter of this message is filed under."""
         return self.stored, message.key
 
-    def wants(self, component: str, type: str) -> bool:
-        """Whether this subscriber may have a use for such an event."""
+
+class TakesTurns(Behavior):
+    """Handles each message under the store's lock, with no I/O and no clock."""
+
+    drains_timers: ClassVar[bool] = False
+    """Whether its timers are short waits, which `drain` sits out."""
+
+    @abstractmethod
+    def turn(self, turn: Turn) -> Effects: ...
+
+    def is_finished(self, state: Any) -> bool:
+        """Whether an instance expects no more messages, and so is evicted at once."""
         return False
 
-    def route(self, event: EventRow) -> str:
-        """The key of the lane that a wanted event goes to."""
-        return event.key
 
-    def job(self, messages: Sequence[Message], host: "Host") -> Job:
-        raise NotImplementedError
+class Worker(NamedTuple):
+    """What a job is given when it runs."""
+
+    holds: Callable[[], bool]
+    """Whether the job's claim still holds."""
+    telemetry: Telemetry
+    host: Any
+    """The engine's `Host`, through which a job sends commands."""
+
+
+class Report(NamedTuple):
+    """How a job ended: how many of its messages are done, and why the next one is not."""
+
+    done: int
+    effects: Effects = Effects()
+    error: BaseException | None = None
+
+
+class Job(NamedTuple):
+    call: Callable[[Worker], Any]
+    """It may return an awaitable."""
+    report: Callable[[Any, BaseException | None], Report]
+    """Given what `call` returned or raised."""
+    is_async: bool = False
+    timeout: float | None = None
+
+
+class RunsJobs(Behavior):
+    """Handles messages on a worker, where it may do I/O, once a claim on them has committed."""
+
+    job_size: ClassVar[int] = 1
+    """The most messages that one job takes."""
+
+    @abstractmethod
+    def job(self, messages: Sequence[Message]) -> Job: ...
 
     def lost(self, turn: Turn) -> Effects | None:
         """The turn of a message whose job timed out or lost its process; None runs it again."""
         return None
+
+
+class Subscribes(Behavior):
+    """Is sent the events of its `sources`, which are by stored name."""
+
+    ordered = True
+    sources: dict[str, Behavior]
+
+    @abstractmethod
+    def wants(self, component: str, type: str) -> bool:
+        """Whether it may have a use for such an event."""
+
+    def route(self, event: EventRow) -> str:
+        """The key of the lane that a wanted event goes to."""
+        return event.key

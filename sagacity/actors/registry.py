@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from sagacity.actors.fingerprints import fingerprint
-from sagacity.actors.protocols import Behavior, Identity, Setup
+from sagacity.actors.protocols import Behavior, Identity, RunsJobs, Setup, Subscribes, TakesTurns
 from sagacity.codec.type_registry import Upcaster
 from sagacity.errors import DefinitionError
 from sagacity.journal.queries import Session
@@ -47,8 +47,9 @@ class Registry:
                 )
         for behavior in self.behaviors:
             behavior.link(self)
-        self.running = [each for each in self.behaviors if each.kind != "memory projector"]
-        self.subscribers = [each for each in self.running if each.sources]
+        with_lanes = TakesTurns | RunsJobs
+        self.running: list[Behavior] = [b for b in self.behaviors if isinstance(b, with_lanes)]
+        self.subscribers = [each for each in self.running if isinstance(each, Subscribes)]
 
     def of(self, definition: object) -> Behavior:
         behavior = self._by_definition.get(id(definition))
@@ -113,5 +114,7 @@ class Registry:
         cursors, head = transaction.session.cursors(), transaction.heads.positions
         for behavior in self.subscribers:
             if behavior.stored not in cursors:
-                changes.rows.append(CursorRow(behavior.stored, [] if behavior.job_size else head))
+                # A read model wants the past too, but a saga must not act on it.
+                start = [] if isinstance(behavior, RunsJobs) else head
+                changes.rows.append(CursorRow(behavior.stored, start))
         transaction.write(changes)

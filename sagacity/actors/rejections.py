@@ -1,16 +1,14 @@
 """The stored form of a refusal on its way back to its issuer."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from sagacity.actors.protocols import Components
 from sagacity.actors.turn import source_of
 from sagacity.codec.codec import Codec
 from sagacity.codec.packing import Packed
 from sagacity.errors import UnknownShape
 from sagacity.model import SEND, Message, Origin, Rejection, Target
-
-if TYPE_CHECKING:
-    from sagacity.actors.registry import Registry
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ def notification(refused: Message, origin: Origin, code: str, reason: str) -> by
     )
 
 
-def read_rejection(payload: bytes, registry: "Registry") -> Rejection[Any]:
+def read_rejection(payload: bytes, registry: Components) -> Rejection[Any]:
     notice = NOTIFICATION.decode(payload)
     target, stream = notice.target, notice.source_aggregate
     command = notice.command

@@ -1,16 +1,13 @@
 """What sagas, process managers and projectors share: following other components' events."""
 
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from sagacity.actors.protocols import Behavior
+from sagacity.actors.protocols import Components, Subscribes
 from sagacity.codec.type_registry import TypeRegistry
 from sagacity.errors import DefinitionError, UnknownShape
 from sagacity.journal.records import EventRow
 from sagacity.model import EVENT, Message
-
-if TYPE_CHECKING:
-    from sagacity.actors.registry import Registry
 
 
 def delivery(event: EventRow, component: str, key: str) -> Message:
@@ -33,45 +30,43 @@ def delivery(event: EventRow, component: str, key: str) -> Message:
     )
 
 
-class Subscriber(Behavior):
-    ordered = True
-
+class Subscriber(Subscribes):
     followed: Sequence[type] = ()
     subscribed: Collection[type] = ()
 
-    def link(self, registry: "Registry") -> None:
+    def link(self, registry: Components) -> None:
         super().link(registry)
         if not self.followed:
             raise DefinitionError(f"{self.name} names no source to follow")
-        self.sources, self._catalogs = {}, {}
+        self.sources, self._types = {}, {}
         for source in map(registry.of, self.followed):
             if source.evolver is None:
                 raise DefinitionError(f"{self.name} follows {source.name}, which has no events")
             self.sources[source.stored] = source
-            self._catalogs[source.stored] = source.evolver.events
+            self._types[source.stored] = source.evolver.events
         for kind in self.subscribed:
-            if not any(kind in catalog.by_class for catalog in self._catalogs.values()):
-                names = " or ".join(catalog.owner for catalog in self._catalogs.values())
+            if not any(kind in types.by_class for types in self._types.values()):
+                names = " or ".join(types.owner for types in self._types.values())
                 raise DefinitionError(
                     f"{self.name} handles {kind.__name__}, which is not an event of {names}"
                 )
 
     def wants(self, component: str, type: str) -> bool:
-        if component not in self._catalogs:
+        if component not in self._types:
             return False
-        kind = self._catalogs[component].class_of(type)
+        kind = self._types[component].class_of(type)
         # A type that this code does not know may matter to newer code, so it is never skipped.
         return kind is None or kind in self.subscribed
 
-    def catalog(self, component: str) -> TypeRegistry:
-        if component not in self._catalogs:
+    def types_of(self, component: str) -> TypeRegistry:
+        if component not in self._types:
             raise UnknownShape(f"{self.name} does not follow {component}")
-        return self._catalogs[component]
+        return self._types[component]
 
     def decode(self, message: Message) -> Any:
         if message.kind != EVENT or message.source is None:
             return super().decode(message)
-        return self.catalog(message.source[0]).decode(message.type, message.payload)
+        return self.types_of(message.source[0]).decode(message.type, message.payload)
 
     def subject(self, message: Message) -> tuple[str, str]:
         if message.kind == EVENT and message.source:

@@ -1,12 +1,13 @@
-"""One turn's input, and the view of it that handlers get."""
+"""A turn's input, its effects, and the view of it that handlers get."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
 
+from sagacity.journal.records import Row
 from sagacity.model import Address, Message, Source, to_datetime
 
 
@@ -47,6 +48,24 @@ class Turn(Struct):
             cause.hops + 1,
             self.trace or cause.trace,
         )
+
+
+class Parked(Struct, gc=False):
+    """A message that goes to the dead-letter queue instead of to its actor."""
+
+    message: Message
+    error: str
+    traceback: str = ""
+
+
+class Effects(Struct, gc=False):
+    """All that a turn did. It commits whole, with the consumption of the turn's message."""
+
+    events: Sequence[tuple[str, bytes]] = ()
+    messages: Sequence[Message | Parked] = ()
+    timers: Sequence[tuple[str, Message | None]] = ()
+    """By name. None cancels."""
+    rows: Sequence[Row] = ()
 
 
 def source_of(

@@ -39,7 +39,7 @@ def worker(
         runtime = apps.runtime_of(app, found, store)
         _log_unless_set_up()  # No sooner, as the function may set up logging.
     with runtime:
-        note(f"Working on {runtime._host.store.location}. SIGTERM or Ctrl-C stops it.")
+        note(f"Working on {runtime._store.location}. SIGTERM or Ctrl-C stops it.")
         stops.get()
         for each in _SIGNALS:
             signal.signal(each, signal.SIG_DFL)  # A second one ends it at once, which is safe too.

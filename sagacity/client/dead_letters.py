@@ -7,13 +7,13 @@ from itertools import islice
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 from sagacity.actors.dead_letters import DeadLetterQueue, DiscardLetter, ReplayLetter, Resolution
-from sagacity.client.refs import submit
+from sagacity.client.reader import Reader
 from sagacity.codec.packing import readable
 from sagacity.engine.futures import Future
 from sagacity.engine.host import Host
-from sagacity.engine.intake import readable_message
 from sagacity.errors import CommandIdConflict, SagacityError
-from sagacity.journal.reports import LetterFilter, ListedLetter, Reports
+from sagacity.journal.records import readable_message
+from sagacity.journal.reports import LetterFilter, ListedLetter
 from sagacity.model import ASK, DeadLetter, to_datetime, to_micros
 
 _PAGE = 200
@@ -30,8 +30,12 @@ class Filters(TypedDict, total=False):
     """Just these letters, such as those that a person has reviewed."""
 
 
+class _Options(Filters, total=False):
+    timeout: float | None
+
+
 def letter_rows(
-    host: Host, id: str | None, filters: Filters, after: str = ""
+    reader: Reader, id: str | None, filters: Filters, after: str = ""
 ) -> Iterator[ListedLetter]:
     """The matching letters, oldest first."""
     if unknown := filters.keys() - Filters.__annotations__.keys():
@@ -41,7 +45,7 @@ def letter_rows(
     for name, text in {"id": id, **filters}.items():
         if name not in ("before", "ids") and not isinstance(text, str | None):
             raise TypeError(f"{name}= takes a str, not a {type(text).__name__}")
-    stored = host.registry.stored_name
+    stored = reader.registry.stored_name
     domain, component = filters.get("domain"), filters.get("component")
     before, ids = filters.get("before"), filters.get("ids")
     names = domain and stored(domain), component and stored(component)
@@ -50,9 +54,8 @@ def letter_rows(
     groups = [tuple(wanted[at : at + _PAGE]) for at in range(0, len(wanted), _PAGE)]
     for some in [None] if ids is None else groups:
         while True:
-            host.check()
-            with host.store.read() as session:
-                page = Reports(session).letters(filter, some, until, after, _PAGE)
+            with reader.reports() as reports:
+                page = reports.letters(filter, some, until, after, _PAGE)
             yield from page
             if len(page) < _PAGE:
                 break
@@ -60,26 +63,16 @@ def letter_rows(
 
 
 class DeadLetters:
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, host: Host, reader: Reader) -> None:
+        self._host, self._reader = host, reader
 
     @overload
     def list(
-        self,
-        id: str | None = None,
-        *,
-        block: Literal[True] = True,
-        timeout: float | None = None,
-        **filters: Unpack[Filters],
+        self, id: str | None = None, *, block: Literal[True] = True, **options: Unpack[_Options]
     ) -> builtins.list[DeadLetter]: ...
     @overload
     def list(
-        self,
-        id: str | None = None,
-        *,
-        block: Literal[False],
-        timeout: float | None = None,
-        **filters: Unpack[Filters],
+        self, id: str | None = None, *, block: Literal[False], **options: Unpack[_Options]
     ) -> Future[builtins.list[DeadLetter]]: ...
     def list(
         self,
@@ -96,25 +89,15 @@ class DeadLetters:
         self, id: str | None = None, *, after: str = "", **filters: Unpack[Filters]
     ) -> Iterator[DeadLetter]:
         """As `list`, but lazily, and from the letter after the id `after`."""
-        return map(self._letter, letter_rows(self._host, id, filters, after))
+        return map(self._letter, letter_rows(self._reader, id, filters, after))
 
     @overload
     def replay(
-        self,
-        id: str | None = None,
-        *,
-        block: Literal[True] = True,
-        timeout: float | None = None,
-        **filters: Unpack[Filters],
+        self, id: str | None = None, *, block: Literal[True] = True, **options: Unpack[_Options]
     ) -> int: ...
     @overload
     def replay(
-        self,
-        id: str | None = None,
-        *,
-        block: Literal[False],
-        timeout: float | None = None,
-        **filters: Unpack[Filters],
+        self, id: str | None = None, *, block: Literal[False], **options: Unpack[_Options]
     ) -> Future[int]: ...
     def replay(
         self,
@@ -125,25 +108,15 @@ class DeadLetters:
         **filters: Unpack[Filters],
     ) -> Any:
         """Deliver the matching letters again, with fresh attempts. Gives their number."""
-        return self._host.perform(lambda: self._judge(ReplayLetter, id, filters), block, timeout)
+        return self._host.perform(lambda: self._resolve(ReplayLetter, id, filters), block, timeout)
 
     @overload
     def discard(
-        self,
-        id: str | None = None,
-        *,
-        block: Literal[True] = True,
-        timeout: float | None = None,
-        **filters: Unpack[Filters],
+        self, id: str | None = None, *, block: Literal[True] = True, **options: Unpack[_Options]
     ) -> int: ...
     @overload
     def discard(
-        self,
-        id: str | None = None,
-        *,
-        block: Literal[False],
-        timeout: float | None = None,
-        **filters: Unpack[Filters],
+        self, id: str | None = None, *, block: Literal[False], **options: Unpack[_Options]
     ) -> Future[int]: ...
     def discard(
         self,
@@ -158,10 +131,10 @@ class DeadLetters:
             raise TypeError(
                 "discard needs an id or a filter; for all, pass before=datetime.now(UTC)"
             )
-        return self._host.perform(lambda: self._judge(DiscardLetter, id, filters), block, timeout)
+        return self._host.perform(lambda: self._resolve(DiscardLetter, id, filters), block, timeout)
 
     def _letter(self, row: ListedLetter) -> DeadLetter:
-        registry = self._host.registry
+        registry = self._reader.registry
         message = readable_message(row.component, row.key, row.body)
         try:
             payload = registry.get(row.component).decode(message)
@@ -183,33 +156,25 @@ class DeadLetters:
             waiting=row.waiting,
         )
 
-    def _judge(self, kind: type[Resolution], id: str | None, filters: Filters) -> int:
-        host = self._host
-        queue = host.registry.of(DeadLetterQueue)
+    def _resolve(self, kind: type[Resolution], id: str | None, filters: Filters) -> int:
+        queue = self._reader.registry.of(DeadLetterQueue)
 
-        def send(domain: str, correlation_id: str, verdict: Resolution) -> Any:
-            encoded = queue.encode(verdict)
-            return submit(
-                host, queue, domain, ASK, encoded, False, None, verdict.letter_id, correlation_id
-            )
+        def send(domain: str, correlation_id: str, command: Resolution) -> Any:
+            ids = command.letter_id, correlation_id
+            return self._host.submit(queue, domain, ASK, queue.encode(command), False, None, *ids)
 
         # All are listed first: a replay that fails again is a new letter, and not for this call.
-        verdicts = iter(
-            [
-                (
-                    r.domain,
-                    r.correlation_id,
-                    kind(r.id, r.component, r.root, r.message_id, r.type, r.error),
-                )
-                for r in letter_rows(host, id, filters)
-            ]
-        )
+        listed = []
+        for row in letter_rows(self._reader, id, filters):
+            command = kind(row.id, row.component, row.root, row.message_id, row.type, row.error)
+            listed.append((row.domain, row.correlation_id, command))
+        resolutions = iter(listed)
         count = 0
-        while answers := [send(*each) for each in islice(verdicts, _PAGE)]:
+        while answers := [send(*each) for each in islice(resolutions, _PAGE)]:
             for answer in answers:
                 try:
                     answer.get()
                 except CommandIdConflict:
-                    continue  # Someone else has just given it the other verdict.
+                    continue  # Someone else has just resolved it the other way.
                 count += 1
         return count

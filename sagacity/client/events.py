@@ -9,6 +9,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
+from sagacity.client.reader import Reader
 from sagacity.engine.answers import stored_event
 from sagacity.engine.futures import Future
 from sagacity.engine.host import Host
@@ -26,16 +27,16 @@ class Selection:
 
     def __init__(
         self,
-        host: Host,
+        reader: Reader,
         domain: str | None = None,
         root: str | None = None,
         correlation_id: str | None = None,
         type: str | None = None,
     ) -> None:
-        host.check()
-        self._host = host
+        reader.check()
+        self._reader = reader
         self._filter = EventFilter(
-            domain and host.registry.stored_name(checked_id(domain, "domain")),
+            domain and reader.registry.stored_name(checked_id(domain, "domain")),
             root and checked_id(root, "root"),
             correlation_id and checked_id(correlation_id, "correlation_id"),
             type and checked_id(type, "type"),
@@ -71,9 +72,8 @@ class Selection:
         order: str = "position",
     ) -> Iterator[EventRow]:
         while True:
-            self._host.check()
-            with self._host.store.read() as session:
-                rows = query(Reports(session), filter, low, high, _PAGE, backwards=backwards)
+            with self._reader.reports() as reports:
+                rows = query(reports, filter, low, high, _PAGE, backwards=backwards)
             if not rows:
                 return
             yield from rows
@@ -83,37 +83,28 @@ class Selection:
     def _of_root(self, after: int, before: int, backwards: bool) -> Iterator[EventRow]:
         """A stream's index is ordered by sequence, so each stream is read by itself."""
         streams, query = [], partial(Reports.stream, positions=(after, before))
-        with self._host.store.read() as session:
-            names = {row.stored_name for row in session.components()}
+        with self._reader.reports() as reports:
+            names = {row.stored_name for row in reports.session.components()}
             for name in [self._filter.component] if self._filter.component else names:
                 stream = replace(self._filter, component=name)
                 streams.append(self._pages(query, stream, -1, NEVER, backwards, "sequence"))
-                notices = [at for at in Reports(session).notices(stream) if after < at < before]
+                notices = [at for at in reports.notices(stream) if after < at < before]
                 streams.append(self._at(notices[::-1] if backwards else notices))
         yield from heapq.merge(*streams, key=_position, reverse=backwards)
 
     def _at(self, positions: list[int]) -> Iterator[EventRow]:
         for position in positions:
-            with self._host.store.read() as session:
-                row = session.event_at(position)
+            with self._reader.reports() as reports:
+                row = reports.session.event_at(position)
             yield from filter(None, [row])
 
 
 class Events:
     """Stored events, oldest first. Iterate with `for` or with `async for`."""
 
-    def __init__(
-        self,
-        host: Host,
-        domain: str | None,
-        root: str | None,
-        correlation_id: str | None,
-        type: str | None,
-        after: int,
-    ) -> None:
+    def __init__(self, host: Host, reader: Reader, rows: Iterator[EventRow]) -> None:
         self._host = host
-        rows = Selection(host, domain, root, correlation_id, type).rows(after)
-        self._events = (stored_event(row, host.registry) for row in rows)
+        self._events = (stored_event(row, reader.registry) for row in rows)
         self._ahead: list[StoredEvent] = []
         self._page: Future[list[StoredEvent]] | None = None
         """The read in progress. It outlives a cancelled `await`, or its events would be skipped."""

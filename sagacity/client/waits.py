@@ -1,91 +1,79 @@
-"""Waiting for background work: all of it, or one projector's."""
+"""Waiting for a projector: until it has passed an event, or until it is rebuilt."""
 
 from typing import Any
 
 from sagacity.actors.projector import RESET
 from sagacity.actors.protocols import Behavior
 from sagacity.codec.packing import pack
-from sagacity.engine.dispatcher import Dispatcher
 from sagacity.engine.followers import Follower
+from sagacity.engine.futures import Future
 from sagacity.engine.host import Host
 from sagacity.engine.watches import NOT_YET
 from sagacity.journal.queries import Session
 from sagacity.journal.records import Changes, Cursor, CursorRow, InboxRow, is_before
+from sagacity.journal.store import Store
 from sagacity.model import NEVER, SIGNAL, Message
 
 
-def drain(host: Host, block: bool, timeout: float | None) -> Any:
-    def check(dispatcher: Dispatcher, session: Session) -> Any:
-        if not (dispatcher.mailbox.is_empty() and dispatcher.scheduler.is_idle(session)):
-            return NOT_YET
-        head = session.heads().positions
-        return None if all(follower.is_idle(head) for follower in host.followers) else NOT_YET
+class ProjectorWaits:
+    def __init__(
+        self, host: Host, store: Store, projector: Behavior, followers: list[Follower]
+    ) -> None:
+        self._host, self._store, self._projector = host, store, projector
+        self._follower = next((each for each in followers if each.behavior is projector), None)
 
-    return host.until(check, "work is still running; status() says where", block, timeout)
+    def wait_for(self, position: int, block: bool, timeout: float | None) -> Any:
+        if type(position) is not int or not 0 <= position < NEVER:
+            raise ValueError(
+                f"a position is a whole number from 0 up, as in Receipt.position, not {position!r}"
+            )
 
+        def check(session: Session) -> Any:
+            goal = [0] * self._store.partitions
+            if position:
+                event = session.event_at(position)
+                if not event:  # A receipt's position is committed, so waiting would not bring it.
+                    raise ValueError(f"no event of this store has the position {position}")
+                goal[event.part] = position
+            return self._passed(session, goal)
 
-def _follower(host: Host, projector: Behavior) -> Follower | None:
-    return next((each for each in host.followers if each.behavior is projector), None)
+        why = f"{self._projector.name} has not reached {position}"
+        return self._host.until(check, why, block, timeout)
 
+    def rebuild(self, block: bool, timeout: float | None) -> Any:
+        host, why = self._host, f"{self._projector.name} is still rebuilding"
 
-def _has_passed(host: Host, session: Session, projector: Behavior, goal: Cursor) -> bool:
-    if follower := _follower(host, projector):
-        return not is_before(follower.cursor, goal)
-    cursor = session.cursors()[projector.stored].positions
-    if cursor is None or is_before(cursor, goal):
-        return False
-    return not session.is_pending(projector.stored, max(goal))
+        def begin() -> Any:
+            goal = self._reset()
+            return host.until(lambda session: self._passed(session, goal), why, False, timeout)
 
+        rebuilt = host.future(timeout, why)
+        rebuilt.follow(host.perform(begin, False, None), Future.get)
+        return rebuilt.get() if block else rebuilt
 
-def wait_for(
-    host: Host, projector: Behavior, position: int, block: bool, timeout: float | None
-) -> Any:
-    if type(position) is not int or not 0 <= position < NEVER:
-        raise ValueError(
-            f"a position is a whole number from 0 up, as in Receipt.position, not {position!r}"
-        )
+    def _passed(self, session: Session, goal: Cursor) -> Any:
+        if self._follower:
+            return NOT_YET if is_before(self._follower.cursor, goal) else None
+        name = self._projector.stored
+        cursor = session.cursors()[name].positions
+        is_behind = cursor is None or is_before(cursor, goal) or session.is_pending(name, max(goal))
+        return NOT_YET if is_behind else None
 
-    def check(_: object, session: Session) -> Any:
-        goal = [0] * host.store.partitions
-        if position:
-            event = session.event_at(position)
-            if not event:  # A receipt's position is committed, so waiting would not bring it.
-                raise ValueError(f"no event of this store has the position {position}")
-            goal[event.part] = position
-        return None if _has_passed(host, session, projector, goal) else NOT_YET
-
-    return host.until(check, f"{projector.name} has not reached {position}", block, timeout)
-
-
-def rebuild(host: Host, projector: Behavior, block: bool, timeout: float | None) -> Any:
-    def begin() -> Any:
-        goal = _reset(host, projector)
-
-        def check(_: object, session: Session) -> Any:
-            return None if _has_passed(host, session, projector, goal) else NOT_YET
-
-        return host.until(check, why, False, timeout)
-
-    why = f"{projector.name} is still rebuilding"
-    rebuilt = host.future(timeout, why)
-    rebuilt.follow(host.perform(begin, False, None), lambda done: done.get())
-    return rebuilt.get() if block else rebuilt
-
-
-def _reset(host: Host, projector: Behavior) -> Cursor:
-    """Start a projector again from the first event, and return where the journal ends."""
-    if follower := _follower(host, projector):
-        follower.rebuild()
-        with host.store.read() as session:
-            return session.heads().positions
-    with host.store.transaction() as tx:
-        # The reset runs once any job that was under way has lost its claim. It then moves
-        # the cursor, which until then is unset, to the start.
-        id, name = host.new_id(), projector.stored
-        message = Message(name, "", SIGNAL, id, RESET, pack((0, {})), id, tx.now)
-        earlier = []
-        if tx.session.cursors()[name].positions is None:  # Another reset waits for such a job.
-            earlier = [row.due or 0 for row in tx.session.lanes([(name, "")], 1)]
-        row = InboxRow.of(message, host.store.partition(name, ""), max([tx.clear(name), *earlier]))
-        tx.write(Changes(queued=[row], rows=[CursorRow(name, None)]))
-    return tx.heads.positions
+    def _reset(self) -> Cursor:
+        """Start the projector again from the first event, and return where the journal ends."""
+        if self._follower:
+            self._follower.rebuild()
+            with self._store.read() as session:
+                return session.heads().positions
+        with self._store.transaction() as tx:
+            # The reset runs once any job that was under way has lost its claim. It then moves
+            # the cursor, which until then is unset, to the start.
+            id, name, earlier = self._host.new_id(), self._projector.stored, []
+            message = Message(name, "", SIGNAL, id, RESET, pack((0, {})), id, tx.now)
+            if tx.session.cursors()[name].positions is None:  # Another reset waits for such a job.
+                earlier = [row.due or 0 for row in tx.session.lanes([(name, "")], 1)]
+            part, due = self._store.partition(name, ""), max([tx.clear(name), *earlier])
+            tx.write(
+                Changes(queued=[InboxRow.of(message, part, due)], rows=[CursorRow(name, None)])
+            )
+        return tx.heads.positions

@@ -1,57 +1,67 @@
-"""A pykka actor with no thread of its own. Every use of pykka's internal hooks is here.
+"""A pykka actor that has no thread of its own. The engine drives it through pykka's lifecycle.
 
 `pykka.Actor.__init__` is not called: its lock, uuid and queue would outweigh an account's state.
-The dispatcher's lanes are the inbox, its loop is the actor's loop, and the directory stands in
-for pykka's process-wide registry.
+A lane is its inbox, a round is its loop, and the actor cache is its registry.
 """
 
+from types import TracebackType
 from typing import Any, NoReturn
 
 import pykka
 
 from sagacity.actors.protocols import Behavior
-from sagacity.actors.turn import Turn
-from sagacity.engine.futures import Future
+from sagacity.actors.turn import Effects, Turn
 from sagacity.errors import UsageError
-from sagacity.model import Effects
+
+
+def no_direct_access(*_: object) -> NoReturn:
+    raise UsageError("that would bypass the journal; use ask, tell and state on runtime.ref(...)")
 
 
 class Actor(pykka.Actor):
     __slots__ = ("behavior", "epoch", "fault", "key", "saved", "state", "used", "watched")
 
+    # pykka requires these of every actor, to start one with a thread and a queue.
+    _create_actor_inbox = _create_future = _start_actor_loop = staticmethod(no_direct_access)
+    start = staticmethod(no_direct_access)
+
     def __init__(self, behavior: Behavior, key: str) -> None:
-        self.behavior = behavior
+        self.behavior: Any = behavior
         self.key = key
-        self.state: Any = behavior.evolver.cls(key) if behavior.evolver else None
+        self.state: Any = None
         self.epoch = -1
         self.used = 0
         self.saved = 0
         """The sequence at which its snapshot was last taken or tried."""
         self.watched = True
         self.fault: BaseException | None = None
-        """Why its history could not be replayed."""
+        """Why it takes no more turns."""
 
     def __str__(self) -> str:
         return f"{self.behavior.name}/{self.key}"
 
-    def next_sequence(self) -> int:
-        return 0 if self.state is None else self.state.next_sequence
+    def on_start(self) -> None:
+        """Take the state that precedes every event. Many actors then catch up in one query."""
+        if self.behavior.evolver:
+            self.state = self.behavior.evolver.cls(self.key)
 
     def on_receive(self, message: Turn) -> Effects:
         if self.fault is not None:
             raise self.fault
         message.watched = self.watched
-        effects = self.behavior.turn(message)
+        effects: Effects = self.behavior.turn(message)
         self.watched = message.watched
         return effects
 
-    @staticmethod
-    def _create_future() -> Future[Any]:
-        return Future()
+    def on_failure(
+        self,
+        exception_type: type[BaseException] | None,
+        exception_value: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        """A replay or a turn broke off, so the state may be half changed."""
+        self.fault = exception_value
 
-    @staticmethod
-    def _create_actor_inbox() -> NoReturn:
-        raise UsageError("messages reach a Sagacity actor through runtime.ref(...)")
-
-    def _start_actor_loop(self) -> NoReturn:
-        raise UsageError("a Sagacity actor starts when it is first sent a message")
+    def on_stop(self) -> None:
+        """It has left the cache, and another actor may now take its stream further."""
+        self.fault = pykka.ActorDeadError(f"{self} has stopped")

@@ -3,42 +3,72 @@
 import contextvars
 import time
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Callable
 
+from sagacity.actors.registry import Registry
+from sagacity.engine import failed_commits
 from sagacity.engine.actor_cache import ActorCache
 from sagacity.engine.batch import Batch
-from sagacity.engine.failed_commits import Recovery
+from sagacity.engine.batch_policy import BatchPolicy
 from sagacity.engine.futures import in_turn
-from sagacity.engine.jobs import Jobs
+from sagacity.engine.jobs import Claim, Jobs
+from sagacity.engine.lanes import Lanes
 from sagacity.engine.mailbox import Mailbox
 from sagacity.engine.poison import PoisonDetector
+from sagacity.engine.round import Round
 from sagacity.engine.scheduler import Scheduler
-from sagacity.engine.watches import Watches
-from sagacity.engine.wiring import Wiring
+from sagacity.engine.unit_of_work import UnitOfWork
+from sagacity.engine.watches import Watch, Watches
 from sagacity.errors import WriteRefused
-from sagacity.journal.records import Heads
+from sagacity.journal.queries import Session
+from sagacity.journal.records import Changes, Cursor, Heads, InboxRow
+from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
 from sagacity.model import NEVER, SECOND, Address, Message
-from sagacity.observability.reports import BatchReport, Vitals
+from sagacity.observability.reports import Vitals
+from sagacity.observability.telemetry import Telemetry
 
 
 class Dispatcher:
-    def __init__(self, wiring: Wiring) -> None:
-        self.wiring = wiring
-        self.directory = ActorCache(wiring)
-        self.scheduler = Scheduler(wiring)
-        self.jobs = Jobs(wiring)
-        self.watches = Watches(wiring.registry)
-        self.mailbox = Mailbox(wiring.config, wiring.store.partition, self.watches.asks)
-        self.probation = PoisonDetector(wiring.new_id(), active=wiring.background)
-        self.recovery = Recovery(wiring)
-        self.is_working = wiring.background
-        """Whether it takes up the store's work, or only its own callers'."""
-        self.heads = Heads([-1] * wiring.store.partitions, [0] * wiring.store.partitions, False)
-        self.running: Message | None = None
-        self.to_evict: deque[Address] = deque()
-        self.batch: Batch | None = None
+    """Without `background` it runs only its own callers' messages. It calls `start_job` once a
+    claim has committed, and `follow` with the journal's head after each step."""
+
+    def __init__(
+        self,
+        store: Store,
+        registry: Registry,
+        telemetry: Telemetry,
+        policy: BatchPolicy,
+        *,
+        new_id: Callable[[], str],
+        start_job: Callable[[Claim], None],
+        follow: Callable[[Cursor], None],
+        background: bool = True,
+        careful: bool = True,
+    ) -> None:
+        self._store, self._registry, self._telemetry = store, registry, telemetry
+        self._policy, self._new_id, self._start_job, self._follow = (
+            policy,
+            new_id,
+            start_job,
+            follow,
+        )
+        self._config = config = registry.setup.config
+        self._cache = ActorCache(store, registry, telemetry)
+        self._scheduler = Scheduler(store, registry, background)
+        self._jobs = Jobs(config, store.now, new_id)
+        self._watches = Watches(registry)
+        self._mailbox = Mailbox(config, store.partition, self._watches.asks)
+        self._poison = PoisonDetector(new_id(), config.max_crashes, careful and background)
+        self._backoff = failed_commits.Backoff(config, telemetry)
+        self._is_working = background
+        self._heads = Heads([-1] * store.partitions, [0] * store.partitions, False)
+        self._to_evict: deque[Address] = deque()
+        self._batch: Batch | None = None
+        self._round: Round | None = None
         self._last_step = self._next_look = 0
+        # Any thread may call these two.
+        self.send, self.evict = self._mailbox.put, self._to_evict.append
 
     def step(self) -> None:
         """Run one batch, if there is work for one."""
@@ -47,130 +77,203 @@ class Dispatcher:
 
     def _step(self) -> None:
         in_turn.set(True)
-        store = self.wiring.store
-        now = store.now()
+        now = self._store.now()
         if now < self._last_step - SECOND:  # The clock was set back.
-            self._next_look = self.recovery.paused_until = 0
+            self._next_look = 0
+            self._backoff.reset()
         self._last_step = now
-        if now < self.recovery.paused_until:
+        if now < self._backoff.paused_until:
             return
-        self.batch = batch = Batch(self)
+        self._batch = batch = Batch(self._is_working)
         try:
             if wanted := self._find_work(now):
-                with store.transaction(wanted) as tx:
+                with self._store.transaction(wanted) as tx:
                     self._notice(tx.heads)
-                    batch.run(tx)
+                    self._run(batch, tx)
                 self._committed(batch, tx)
             self._tidy()
-            self.recovery.failures = 0
+            self._backoff.reset()
         except BaseException as error:
-            self._recover(batch, error)
+            self._failed(batch, error)
         finally:
-            self.batch = self.running = None
+            self._batch = self._round = None
 
     def _find_work(self, now: int) -> set[int]:
         """The partitions to lock. Actors that are about to be needed are loaded first."""
-        store = self.wiring.store
-        while self.to_evict:
-            self.directory.drop(self.to_evict.popleft())
-        if self.watches.awaits_background():
-            self.scheduler.due = 0
-        addresses = self.mailbox.addresses()
-        self.directory.warm(addresses)
-        if store.partitions == 1 and addresses and self.scheduler.due > now:
+        store, scheduler = self._store, self._scheduler
+        while self._to_evict:
+            self._cache.drop(self._to_evict.popleft())
+        if self._watches.awaits_background():
+            scheduler.wake()
+        addresses = self._mailbox.addresses()
+        self._cache.warm(addresses)
+        if store.partitions == 1 and addresses and scheduler.due > now:
             return {0}
-        parts = {store.partition(*address) for address in (*addresses, *self.probation.marked)}
-        parts.update(claim.part for claim in self.jobs.needing(now))
-        if now >= min(self._next_look, self.scheduler.due):
-            self._next_look = now + int(self.wiring.config.poll_interval * SECOND)
+        parts = {store.partition(*address) for address in (*addresses, *self._poison.marked)}
+        parts.update(claim.part for claim in self._jobs.needing(now))
+        if now >= min(self._next_look, scheduler.due):
+            self._next_look = now + int(self._config.poll_interval * SECOND)
             with store.read() as session:
                 self._notice(session.heads())
-                if not self.is_working:
-                    self.scheduler.due = NEVER
-                    parts.update(store.partition(*address) for address in self.watches.asks)
-                elif self.scheduler.due <= now:
-                    parts |= self.scheduler.survey(
-                        session, self.heads, now, can_work=self.jobs.free() > 0
-                    )
+                if not self._is_working:
+                    scheduler.sleep()
+                    parts.update(store.partition(*address) for address in self._watches.asks)
+                elif scheduler.due <= now:
+                    parts |= scheduler.survey(session, self._heads, now, self._jobs.free() > 0)
         if not parts:
-            self.probation.batches_left = 0
+            self._poison.relax()
         return parts
-
-    def own_lanes(self, parts: Collection[int]) -> list[Address]:
-        """Lanes for the next batch that polling would not find."""
-        marked = self.probation.next_batch(lambda at: self.wiring.store.partition(*at) in parts)
-        return marked if self.is_working else [*marked, *self.watches.asks]
 
     def _notice(self, heads: Heads) -> None:
         """Take in what other processes have committed."""
-        if heads.versions != self.heads.versions:
+        if heads.versions != self._heads.versions:
             for part, version in enumerate(heads.versions):
-                if version != self.heads.versions[part]:
-                    self.directory.doubt(part)
-            self.scheduler.due = 0
-            self.watches.touch()
-        self.heads = Heads(heads.versions[:], heads.positions[:], heads.backlog)
+                if version != self._heads.versions[part]:
+                    self._cache.invalidate(part)
+            self._scheduler.wake()
+            self._watches.touch()
+        self._heads = Heads(heads.versions[:], heads.positions[:], heads.backlog)
+
+    def _run(self, batch: Batch, tx: Transaction) -> None:
+        """Run rounds, each taking up what the one before it caused."""
+        batch.started, partition = time.perf_counter(), self._store.partition
+        parts = None if len(tx.parts) == self._store.partitions else tx.parts
+        batch.requests = self._mailbox.take(parts, self._config.batch_size)
+        lanes = Lanes(self._registry, partition, batch.requests)
+        # These lanes are this process's own, and polling would not find them.
+        claimed = self._jobs.begin(tx.parts, tx.now, may_claim=batch.is_working)
+        marked = self._poison.next_batch(lambda address: partition(*address) in tx.parts)
+        for address in (*claimed, *marked, *(() if self._is_working else self._watches.asks)):
+            if partition(*address) in tx.parts:
+                lanes.add(address)
+        work = self._run_round(batch, tx, lanes, gather=True)
+        while self._goes_on(batch, work):
+            lanes = Lanes(self._registry, partition, {})
+            for message in work.carried:
+                lanes.add_arrival(message)
+            # A caller's events commit before any subscriber sees them: if one of them kills the
+            # process, it must be in the store to be found out.
+            work = self._run_round(batch, tx, lanes, gather=not batch.requests)
+        if work.carried:
+            rows = [InboxRow.of(m, partition(m.component, m.key), tx.now) for m in work.carried]
+            tx.write(Changes(queued=rows))
+            self._scheduler.wake()
+
+    def _run_round(self, batch: Batch, tx: Transaction, lanes: Lanes, gather: bool) -> UnitOfWork:
+        if gather and batch.is_working and self._scheduler.due <= tx.now:
+            self._scheduler.gather(tx, lanes, self._jobs.places)
+        batch.touched += lanes
+        self._round = Round(tx, lanes, self._cache, self._policy, self._poison, self._telemetry)
+        work = self._round.run(self._jobs, self._new_id, carries=batch.is_working)
+        batch.write(tx, work)
+        self._policy.round_ended(work.reports)
+        self._cache.settle(tx, lanes.values())
+        self._scheduler.note(work.changes, tx.now)
+        return work
+
+    def _goes_on(self, batch: Batch, work: UnitOfWork) -> bool:
+        has_more = work.carried if batch.requests else work.reports or work.changes.consumed
+        if not has_more or self._poison.is_wary():
+            return False
+        return self._policy.allows_round(len(batch.rounds))
+
+    def _committed(self, batch: Batch, tx: Transaction) -> None:
+        report = batch.report(tx.now, time.perf_counter())
+        self._heads = tx.heads
+        self._poison.forgive()
+        if self._jobs.claims or self._watches.awaits_background():
+            self._scheduler.wake()
+        self._jobs.commit(self._start_job)
+        if report.turns:
+            self._telemetry.committed(report)
+        batch.reply(self._mailbox, self._watches)
+        self._watches.touch(batch.touched)
+
+    def _tidy(self) -> None:
+        self._cache.evict(self._store.now())
+        self._follow(self._heads.positions)
+        if self._watches.needs_check():
+            with self._store.read() as session:
+                self._watches.check(session)
+        self._mailbox.admit_waiting()
+
+    def _failed(self, batch: Batch, error: BaseException) -> None:
+        self._heads.versions = [-1] * len(self._heads.versions)
+        self._scheduler.forget()
+        self._jobs.abort()
+        failed_commits.abandon(batch, self._cache, self._mailbox)
+        if self._policy.is_interrupt(error):
+            raise error
+        is_refusal = isinstance(error, WriteRefused)
+        if is_refusal and self._poison.blame(failed_commits.refused_turns(self._store, batch)):
+            return
+        if outage := self._backoff.pause(error, self._store.now()):
+            self.give_up(outage)
+
+    def watch(self, watch: Watch) -> None:
+        """Any thread may call this."""
+        self._watches.add(watch)
+        self.look_again()
 
     def look_again(self) -> None:
         """Have the next step ask the store for news. Any thread may call this."""
         self._next_look = 0
 
-    def _committed(self, batch: Batch, tx: Transaction) -> None:
-        committed = time.perf_counter()
-        self.heads = tx.heads
-        self.recovery.refused.clear()
-        has_jobs = batch.shift.attended or batch.shift.reported or self.jobs.claims
-        if has_jobs or self.watches.awaits_background():
-            self.scheduler.due = 0
-        self.jobs.commit(batch.shift)
-        if batch.reports:
-            times = tx.now, batch.write_started, committed, batch.started
-            self.wiring.telemetry.committed(BatchReport(batch.reports, *times))
-        batch.release()
-        self.watches.touch(batch.touched)
+    def wake(self) -> None:
+        """Have the next step look for stored work, whether or not there is news."""
+        self._scheduler.wake()
 
-    def _tidy(self) -> None:
-        store = self.wiring.store
-        self.directory.evict(store.now())
-        for follower in self.wiring.host.followers:
-            follower.follow(self.heads.positions)
-        if self.watches.needs_check():
-            with store.read() as session:
-                self.watches.check(self, session)
-        self.mailbox.admit_waiting()
-
-    def _recover(self, batch: Batch, error: BaseException) -> None:
-        """The batch may or may not have committed. Forget what it did, and go by the ids."""
-        self.heads.versions = [-1] * len(self.heads.versions)
-        self.scheduler.forget()
-        batch.abandon()
-        if self.wiring.host.is_interrupt(error):
-            raise error
-        if isinstance(error, WriteRefused) and self.recovery.blame(batch.changes):
-            return
-        if outage := self.recovery.back_off(error):
-            self.give_up(outage)
-
-    def give_up(self, error: Exception) -> None:
-        """Tell everyone who waits that no answer is coming."""
-        for entries in self.mailbox.take(None, NEVER).values():
-            for entry in entries:
-                entry.reply.fail(entry.reply.unknown(str(error)) if entry.reply.in_doubt else error)
-        self.mailbox.admit_waiting()
-        self.watches.give_up(error)
+    def running(self) -> Message | None:
+        """The message whose turn is under way. Any thread may call this."""
+        round = self._round
+        return round.running if round else None
 
     def vitals(self) -> Vitals:
         """Any thread may call this."""
-        return Vitals(self.heads.versions, len(self.directory), self.mailbox.depth)
+        return Vitals(self._heads.versions, len(self._cache), self._mailbox.depth)
 
     def has_work(self) -> bool:
         """Whether another step would find something that is known of already."""
-        waiting = self.mailbox.depth or self.probation.marked
-        return bool(waiting or (self.is_working and self.scheduler.due <= self.wiring.store.now()))
+        waiting = self._mailbox.depth or self._poison.marked
+        return bool(waiting or (self._is_working and self._scheduler.due <= self._store.now()))
+
+    def has_jobs(self) -> bool:
+        return bool(self._jobs.claims)
+
+    def has_callers(self) -> bool:
+        return bool(self._watches.asks) or not self._mailbox.is_empty()
+
+    def is_idle(self, session: Session) -> bool:
+        return self._mailbox.is_empty() and self._scheduler.is_idle(session)
 
     def next_time(self) -> int:
         """When `step` is next worth calling, if nothing arrives before."""
-        times = [self._next_look, self.jobs.next_time(), self.scheduler.due]
-        if self.mailbox.depth or self.probation.marked:
-            times.append(0)
-        return max(min(times), self.recovery.paused_until)
+        due = 0 if self._mailbox.depth or self._poison.marked else self._scheduler.due
+        return max(min(due, self._next_look, self.next_renewal()), self._backoff.paused_until)
+
+    def next_renewal(self) -> int:
+        return self._jobs.next_time()
+
+    def stop_working(self) -> None:
+        """Take up no more stored work."""
+        self._is_working = False
+
+    def stop_accepting(self) -> None:
+        """Refuse new messages, and hand unfinished jobs back."""
+        self._jobs.release()
+        self._mailbox.close()
+
+    def has_stopped(self) -> bool:
+        return self._jobs.are_released() and not (self.has_work() or self._watches.asks)
+
+    def give_up(self, error: Exception) -> None:
+        """Tell everyone who waits that no answer is coming, even if a batch is stuck."""
+        batch = self._batch
+        for entries in batch.requests.values() if batch else ():
+            for entry in entries:
+                entry.reply.fail(entry.reply.unknown(str(error)))
+        for entries in self._mailbox.take(None, NEVER).values():
+            for entry in entries:
+                entry.reply.fail(entry.reply.unknown(str(error)) if entry.reply.in_doubt else error)
+        self._mailbox.admit_waiting()
+        self._watches.give_up(error)

@@ -1,53 +1,68 @@
-"""What to do about a batch that the store did not take: blame some of its turns, or back off."""
+"""What follows a batch that failed. If its commit raised, it is doubtful: it may have happened.
+
+One rule covers both cases. Forget all that the batch did, queue its callers' messages again, and
+let their ids find the outcomes, if there are any. Then blame the turns whose rows the store
+refuses, or else take the failure for an outage, and back off.
+"""
 
 from collections import ChainMap
 
 from sagacity import limits
-from sagacity.engine.wiring import Wiring
+from sagacity.config import Config
+from sagacity.engine.actor_cache import ActorCache
+from sagacity.engine.batch import Batch
+from sagacity.engine.mailbox import Mailbox
 from sagacity.errors import StoreUnavailable, WriteRefused
-from sagacity.journal.records import Changes
+from sagacity.journal.store import Store
+from sagacity.journal.writes import TurnId
 from sagacity.model import SECOND
+from sagacity.observability.telemetry import Telemetry
 from sagacity.supervisor import Retry
 
 _BACKOFF = Retry(delay=0.01, max_delay=1.0)
 
 
-class Recovery:
-    def __init__(self, wiring: Wiring) -> None:
-        self._wiring = wiring
-        self.refused: dict[tuple[str, str, str], WriteRefused] = {}
-        """Turns whose rows the store would not take, by component, key and message id."""
-        self.failures = 0
-        """Of batches in a row."""
-        self.paused_until = 0
-        self._failing_since = 0
+def abandon(batch: Batch, cache: ActorCache, mailbox: Mailbox) -> None:
+    for address in batch.touched:
+        cache.drop(address)
+    requests, batch.requests = batch.requests, {}
+    for entries in requests.values():
+        for entry in entries:
+            entry.row = entry.value = None
+            entry.message.attempts = entry.message.first_failed = 0
+            entry.reply.is_new = False
+            entry.reply.in_doubt |= bool(batch.rounds)
+    mailbox.restore(requests, first=True)
 
-    def blame(self, rounds: list[Changes]) -> bool:
-        """Find the turns whose rows the store refuses, so that they fail and others go on.
 
-        Return whether any of them is news.
-        """
-        try:
-            with self._wiring.store.transaction() as tx:
-                found = ChainMap(*map(tx.refused, rounds))
-        except StoreUnavailable:
-            return False
-        is_news = not found.keys() <= self.refused.keys()
-        self.refused.update(found)
-        return is_news
+def refused_turns(store: Store, batch: Batch) -> dict[TurnId, WriteRefused]:
+    """A store may report its refusal of one round's rows in a later round, so all are tried."""
+    try:
+        with store.transaction() as tx:
+            return dict(ChainMap(*(tx.refused(work.changes) for work in batch.rounds)))
+    except StoreUnavailable:
+        return {}
 
-    def back_off(self, error: BaseException) -> StoreUnavailable | None:
-        """Pause, which costs no message an attempt.
 
-        Once callers have waited for long enough, return the error to give them.
-        """
-        now = self._wiring.store.now()
-        if not self.failures:
+class Backoff:
+    """The pauses during an outage. They cost no message an attempt."""
+
+    def __init__(self, config: Config, telemetry: Telemetry) -> None:
+        self._patience = config.outage_wait * SECOND
+        self._telemetry = telemetry
+        self._failures = self._failing_since = self.paused_until = 0
+
+    def reset(self) -> None:
+        self._failures = self.paused_until = 0
+
+    def pause(self, error: BaseException, now: int) -> StoreUnavailable | None:
+        """Once callers have waited for long enough, return the error to give them."""
+        if not self._failures:
             self._failing_since = now
-            self._wiring.telemetry.trouble("store_unavailable", error)
-        self.failures += 1
-        self.paused_until = now + int(_BACKOFF.delay_after(self.failures) * SECOND)
-        if now - self._failing_since < self._wiring.config.outage_wait * SECOND:
+            self._telemetry.trouble("store_unavailable", error)
+        self._failures += 1
+        self.paused_until = now + int(_BACKOFF.delay_after(self._failures) * SECOND)
+        if now - self._failing_since < self._patience:
             return None
         if isinstance(error, StoreUnavailable):
             return error

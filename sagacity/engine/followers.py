@@ -1,49 +1,49 @@
 """Projectors that live in memory. Each process follows the journal for its own copy."""
 
 import threading
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from sagacity import limits
-from sagacity.actors.projector import MemoryProjectorBehavior
+from sagacity.actors.projector import ProjectorBehavior
+from sagacity.actors.registry import Registry
 from sagacity.actors.subscriptions import delivery
 from sagacity.engine.scheduler import advanced
 from sagacity.journal.records import Cursor, is_before
+from sagacity.journal.store import Store
 from sagacity.model import SECOND
-
-if TYPE_CHECKING:
-    from sagacity.engine.host import Host
+from sagacity.observability.telemetry import Telemetry
 
 _PAGE = 2_000
 
 
-def followers_of(host: "Host") -> list["Follower"]:
-    behaviors = host.registry.behaviors
-    return [Follower(host, each) for each in behaviors if isinstance(each, MemoryProjectorBehavior)]
+def followers_of(registry: Registry, store: Store, telemetry: Telemetry) -> list["Follower"]:
+    projectors = [each for each in registry.behaviors if isinstance(each, ProjectorBehavior)]
+    return [Follower(each, store, telemetry) for each in projectors if each not in registry.running]
 
 
 class Follower:
     """It has nothing to dead-letter, so it tries a failing event again for as long as it lives."""
 
-    def __init__(self, host: "Host", behavior: MemoryProjectorBehavior) -> None:
-        self._host = host
+    def __init__(self, behavior: ProjectorBehavior, store: Store, telemetry: Telemetry) -> None:
+        self._store, self._telemetry = store, telemetry
         self.behavior = behavior
         self._lock = threading.Lock()
         self._is_queued = False
         self._needs_reset = True
         self._failures = 0
         self._retry_at = 0
-        self.cursor: Cursor = [0] * host.store.partitions
+        self.cursor: Cursor = [0] * store.partitions
         self.error: str | None = None
 
     def is_idle(self, head: Cursor) -> bool:
         return self._failures >= self.behavior.retry.attempts or not is_before(self.cursor, head)
 
-    def follow(self, head: Cursor) -> None:
+    def follow(self, head: Cursor, offload: Callable[[Callable[[], None]], None]) -> None:
         if self._is_queued or not is_before(self.cursor, head):
             return
-        if self._host.store.now() >= self._retry_at:
+        if self._store.now() >= self._retry_at:
             self._is_queued = True
-            self._host.offload(self.catch_up)
+            offload(self.catch_up)
 
     def rebuild(self) -> None:
         with self._lock:
@@ -65,11 +65,11 @@ class Follower:
                     pass
             except (Exception, SystemExit) as error:
                 if not self._failures:
-                    self._host.telemetry.trouble("projector_stalled", error, self.behavior.name)
+                    self._telemetry.trouble("projector_stalled", error, self.behavior.name)
                 self._failures += 1
                 self.error = limits.storable_text(f"{type(error).__name__}: {error}")
                 delay = self.behavior.retry.delay_after(self._failures)
-                self._retry_at = self._host.store.now() + int(delay * SECOND)
+                self._retry_at = self._store.now() + int(delay * SECOND)
             else:
                 self._failures, self.error = 0, None
             finally:
@@ -77,13 +77,13 @@ class Follower:
 
     def _project_page(self) -> bool:
         behavior = self.behavior
-        with self._host.store.read() as session:
+        with self._store.read() as session:
             head = session.heads().positions
             events, after = session.feed(self.cursor, head, list(behavior.sources), _PAGE)
         for event in events:
             if behavior.wants(event.component, event.type):
                 message = delivery(event, behavior.stored, "")
-                behavior.project(behavior.instance, message, self._host.telemetry)
+                behavior.project(behavior.instance, message, self._telemetry)
                 self._failures = 0
             self.cursor = advanced(self.cursor, [event])
         self.cursor = after

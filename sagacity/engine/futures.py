@@ -115,7 +115,7 @@ class Future(pykka.Future[T]):
             self.set()
 
     def set_exception(self, exc_info: Any = None) -> None:
-        self.fail((exc_info or sys.exc_info())[1])  # type: ignore[arg-type]
+        self.fail((exc_info or sys.exc_info())[1] or UsageError("set_exception found no exception"))
 
     def set_get_hook(self, func: Callable[[float | None], T]) -> None:
         pykka.Future.__init__(self)
@@ -123,6 +123,8 @@ class Future(pykka.Future[T]):
 
     def when_done(self, callback: Callable[[], object]) -> None:
         """Call `callback` once, on the thread that sets the result or else on this one."""
+        if self._get_hook is not None:
+            raise UsageError("a future from map, filter, join or reduce can only be waited for")
         # Most futures never get one, and a list for each would feed the garbage collector.
         vars(self).setdefault("_callbacks", []).append(callback)
         if self.done:

@@ -1,38 +1,51 @@
-"""What runs a dispatcher and stands between it and callers: threads, or a simulation."""
+"""What stands between callers and a dispatcher, and runs it: threads, or a simulation."""
 
 import asyncio
 import contextvars
+import itertools
+import secrets
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from sagacity.actors.registry import Registry
+from sagacity import limits
+from sagacity.actors.protocols import Behavior
+from sagacity.engine.followers import Follower
 from sagacity.engine.futures import Future, Waiter
+from sagacity.engine.lanes import Entry
+from sagacity.engine.mailbox import Request
 from sagacity.engine.watches import Watch
 from sagacity.journal.queries import Session
-from sagacity.journal.store import Store
-from sagacity.model import Address
+from sagacity.journal.records import Cursor
+from sagacity.model import Address, Message
 from sagacity.observability.telemetry import Telemetry
 
-if TYPE_CHECKING:
-    from sagacity.engine.followers import Follower
-    from sagacity.engine.jobs import Claim
-    from sagacity.engine.lanes import Entry
+
+def id_maker(now: Callable[[], int]) -> Callable[[], str]:
+    """Unique ids that sort by time, so that indexes on them grow at one end."""
+    counter = itertools.count(secrets.randbits(75))
+    return lambda: (now() << 76 | next(counter)).to_bytes(16).hex()
 
 
 class Host(Waiter, ABC):
-    store: Store
-    registry: Registry
-    telemetry: Telemetry
-    new_id: Callable[[], str]
-    followers: Sequence["Follower"]
+    def __init__(
+        self,
+        now: Callable[[], int],
+        new_id: Callable[[], str],
+        telemetry: Telemetry,
+        followers: Sequence[Follower],
+    ) -> None:
+        super().__init__()
+        self._now, self.new_id, self._telemetry, self._followers = now, new_id, telemetry, followers
+        self.closed = threading.Event()
 
     @abstractmethod
     def check(self) -> None:
         """Raise if this is no place to call the runtime from."""
 
     @abstractmethod
-    def send(self, entry: "Entry", *, may_run: bool) -> None:
+    def send(self, entry: Entry, *, may_run: bool) -> None:
         """Queue a caller's message. If `may_run`, the calling thread may run its batch."""
 
     @abstractmethod
@@ -42,25 +55,63 @@ class Host(Waiter, ABC):
     def evict(self, address: Address) -> None: ...
 
     @abstractmethod
-    def start(self, claim: "Claim") -> None:
-        """Run a claimed job on a worker, and call `claim.end` with what came of it."""
-
-    @abstractmethod
     def offload(self, task: Callable[[], None]) -> None:
         """Run a task off the caller's thread, and have the dispatcher step afterwards."""
 
-    def is_interrupt(self, error: BaseException) -> bool:
-        """Whether an exception is the host's own, such as a simulated crash, and not a failure."""
-        return False
-
     @abstractmethod
-    def is_open(self) -> bool: ...
+    def is_idle(self, session: Session) -> bool:
+        """Whether all that is left waits for a timer or for an operator. Only a watch asks."""
 
     @abstractmethod
     def close(self, timeout: float | None) -> None: ...
 
+    def is_open(self) -> bool:
+        return not self.closed.is_set()
+
     def enter(self, loop: asyncio.AbstractEventLoop | None) -> None:
         """The runtime's `with` block begins; `loop` is given for an `async with`."""
+
+    def _follow(self, head: Cursor) -> None:
+        for follower in self._followers:
+            follower.follow(head, self.offload)
+
+    def submit(
+        self,
+        behavior: Behavior,
+        key: str,
+        kind: str,
+        encoded: tuple[str, bytes, Any],
+        block: bool = True,
+        timeout: float | None = None,
+        command_id: str | None = None,
+        correlation_id: str | None = None,
+        expected_sequence: int | None = None,
+        cause: Message | None = None,
+    ) -> Any:
+        """Send a message from outside. Give its answer, or a future of it."""
+        self.check()
+        reply = Request(self, timeout)
+        if command_id is None:
+            reply.command_id = generated = self.new_id()
+            reply.is_new = True
+        else:
+            reply.command_id = limits.checked_id(command_id, "command_id")
+            generated = self.new_id() if correlation_id is None else ""
+        if correlation_id is not None:
+            generated = limits.checked_id(correlation_id, "correlation_id")
+        type, payload, value = encoded
+        message = Message(
+            behavior.stored, key, kind, reply.command_id, type, payload, generated, self._now()
+        )
+        if expected_sequence is not None:
+            message.expected_sequence = limits.checked_sequence(expected_sequence)
+        if cause is not None:
+            message.correlation_id, message.cause = cause.correlation_id, cause.id
+            message.hops = cause.hops + 1
+        if self._telemetry.tracing:
+            message.trace = self._telemetry.caller_trace()
+        self.send(Entry(message, reply, value), may_run=block and timeout is None)
+        return reply.get() if block else reply
 
     def future(self, timeout: float | None, why: str) -> Future[Any]:
         self.check()
@@ -70,7 +121,7 @@ class Host(Waiter, ABC):
 
     def until(
         self,
-        check: Callable[[Any, Session], Any],
+        check: Callable[[Session], Any],
         why: str,
         block: bool,
         timeout: float | None,

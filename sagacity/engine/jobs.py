@@ -7,19 +7,16 @@ again with its owner still on it, and whichever process finds it knows that the 
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
-
-from msgspec import Struct
+from typing import Any, cast
 
 from sagacity import limits
-from sagacity.actors.protocols import Job, Report
-from sagacity.actors.turn import Turn
+from sagacity.actors.protocols import Job, Report, RunsJobs
+from sagacity.actors.turn import Effects, Parked, Turn
+from sagacity.config import Config
 from sagacity.engine.lanes import Entry, Lane
-from sagacity.engine.round import Turns
 from sagacity.engine.unit_of_work import UnitOfWork
-from sagacity.engine.wiring import Wiring
 from sagacity.errors import SagacityError
-from sagacity.model import NEVER, SECOND, Address, Effects
+from sagacity.model import NEVER, SECOND, Address, Message
 
 
 @dataclass(eq=False)
@@ -44,29 +41,33 @@ class Claim:
         self.report = self.job.report(value, error)
 
 
-class Shift(Struct):
-    """What one batch does about jobs. It takes effect when that batch commits."""
-
-    attended: dict[Address, list[Claim]] = {}
-    free: int = 0
-    reported: list[Claim] = []
-    renewed: list[tuple[Claim, int]] = []
-    started: list[Claim] = []
-
-
 class Jobs:
-    def __init__(self, wiring: Wiring) -> None:
-        self._wiring = wiring
-        self._term = int(wiring.config.claim_time * SECOND)
+    """The claims of one process. What a batch does about them takes effect when it commits."""
+
+    def __init__(self, config: Config, now: Callable[[], int], new_id: Callable[[], str]) -> None:
+        self._workers, self._term = config.workers, int(config.claim_time * SECOND)
+        self._now, self._new_id = now, new_id
         self.claims: dict[str, Claim] = {}
         self._never_started: set[str] = set()
-        self.releasing = False
-        """Set at close, to hand unfinished jobs back at once."""
+        self._releasing = False
+        self.places = 0
+        """How many more claims this batch may make."""
+        self._attended: dict[Address, list[Claim]] = {}
+        self._reported: list[Claim] = []
+        self._renewed: list[tuple[Claim, int]] = []
+        self._started: list[Claim] = []
+
+    def release(self) -> None:
+        """From now on, hand unfinished jobs back at once."""
+        self._releasing = True
+
+    def are_released(self) -> bool:
+        return all(claim.lost and not claim.report for claim in self.claims.values())
 
     def _renewal(self, claim: Claim) -> int:
         if claim.lost:
             return NEVER
-        if self.releasing:
+        if self._releasing:
             return 0
         return (
             claim.deadline if claim.until == claim.deadline else claim.until - self._term * 2 // 3
@@ -82,111 +83,103 @@ class Jobs:
     def free(self) -> int:
         """A job that outlives its claim frees its place, up to as many threads again."""
         running = [claim for claim in self.claims.values() if claim.report is None]
-        workers = self._wiring.config.workers
-        return min(workers - sum(not claim.lost for claim in running), 2 * workers - len(running))
+        held = sum(not claim.lost for claim in running)
+        return min(self._workers - held, 2 * self._workers - len(running))
 
-    def shift(self, parts: Collection[int], now: int, *, hiring: bool) -> Shift:
-        if not self.claims:
-            return Shift(free=self._wiring.config.workers if hiring else 0)
-        shift = Shift(free=self.free() if hiring else 0)
-        for claim in self.needing(now):
-            if claim.part in parts:
-                shift.attended.setdefault(claim.address, []).append(claim)
-        return shift
+    def begin(self, parts: Collection[int], now: int, *, may_claim: bool) -> Collection[Address]:
+        """Begin a batch. Return the lanes whose claims it must attend to."""
+        self.places, self._attended = self._workers if may_claim else 0, {}
+        if self.claims:
+            self.places = min(self.places, self.free())
+            for claim in self.needing(now):
+                if claim.part in parts:
+                    self._attended.setdefault(claim.address, []).append(claim)
+        return self._attended
 
-    def work(self, turns: Turns, lane: Lane, shift: Shift) -> None:
-        """Settle the lane's claim, or make one."""
-        ledger, head = turns.ledger, next(iter(lane.runnable()), None)
+    def settle(self, lane: Lane, work: UnitOfWork) -> bool:
+        """Report on the lane's claims, or renew them. Return whether to make a new one."""
+        head = next(iter(lane.runnable()), None)
         owner = head.row.owner if head and head.row else None
-        late = []
-        for claim in shift.attended.pop(lane.address, ()):
+        late: list[Message | Parked] = []
+        for claim in self._attended.pop(lane.address, ()):
             report = claim.report
-            on_time = (claim.ended if report else ledger.now) < claim.deadline
+            on_time = (claim.ended if report else work.now) < claim.deadline
             if head and claim.token == owner and on_time and not claim.lost:
-                self._attend(ledger, lane, shift, claim, report)
+                self._attend(work, lane, claim, report)
                 head = None
             else:
                 claim.lost = True
                 if report:
-                    late.append(report.effects)
-                    shift.reported.append(claim)
-        ours = self.claims.get(owner or "")
-        if head and head.is_due(ledger.now) and (ours is None or ours.lost):
+                    late += report.effects.messages
+                    self._reported.append(claim)
+        ours, is_open = self.claims.get(owner or ""), False
+        if head and head.is_due(work.now) and (ours is None or ours.lost):
             is_lost = owner is not None and owner not in self._never_started
-            if not _is_settled(ledger, lane, is_lost=is_lost) and shift.free > 0:
-                self._claim(turns, lane, shift)
-        for effects in late:
-            # Its messages are no longer its own to consume, but what it did must be heard of.
-            ledger.send(effects)
+            is_open = not _is_settled(work, lane, is_lost=is_lost)
+        # A late job's messages are no longer its own to consume, but what it did must be heard of.
+        work.send(lane, late)
+        return is_open and self.places > 0
 
-    def _attend(
-        self, ledger: UnitOfWork, lane: Lane, shift: Shift, claim: Claim, report: Report | None
-    ) -> None:
+    def _attend(self, work: UnitOfWork, lane: Lane, claim: Claim, report: Report | None) -> None:
         if report is None:
-            until = ledger.now if self.releasing else min(ledger.now + self._term, claim.deadline)
+            until = work.now if self._releasing else min(work.now + self._term, claim.deadline)
             lane.entries[0].stay(until, claim.token)
-            shift.renewed.append((claim, until))
+            self._renewed.append((claim, until))
             return
-        shift.reported.append(claim)
+        self._reported.append(claim)
         for index, entry in enumerate(lane.entries[: report.done]):
-            ledger.accept(lane, entry, Effects() if index else report.effects)
+            work.accept(lane, entry, Effects() if index else report.effects)
         if report.error is not None:
-            ledger.fail(lane, lane.entries[report.done], report.error)
+            work.fail(lane, lane.entries[report.done], report.error)
         elif not report.done:
-            lane.entries[0].stay(ledger.now)
+            lane.entries[0].stay(work.now)
 
-    def _claim(self, turns: Turns, lane: Lane, shift: Shift) -> None:
-        wiring, now, entries = self._wiring, turns.ledger.now, _next_job(lane)
-        head = entries[0]
-        try:
-            turns.screen(head.message)
-            job = lane.behavior.job([entry.message for entry in entries], wiring.host)
-        except BaseException as error:
-            turns.pass_on(error)
-            turns.ledger.fail(lane, head, error)
-            return
+    def claim(self, lane: Lane, now: int) -> None:
+        job = cast(RunsJobs, lane.behavior).job([entry.message for entry in _next_job(lane)])
         deadline = NEVER if job.timeout is None else limits.later(now, job.timeout * SECOND)
-        token, until = wiring.new_id(), min(now + self._term, deadline)
-        head.message.deadline = deadline
-        head.stay(until, token)
-        claim = Claim(token, lane.address, lane.part, job, until, deadline, wiring.store.now)
-        shift.started.append(claim)
-        shift.free -= 1
+        token, until = self._new_id(), min(now + self._term, deadline)
+        lane.entries[0].message.deadline = deadline
+        lane.entries[0].stay(until, token)
+        self._started.append(Claim(token, lane.address, lane.part, job, until, deadline, self._now))
+        self.places -= 1
 
-    def commit(self, shift: Shift) -> None:
-        for claim in shift.reported:
+    def commit(self, start: Callable[[Claim], None]) -> None:
+        for claim in self._reported:
             del self.claims[claim.token]
-        for claim, until in shift.renewed:
-            claim.until, claim.lost = until, self.releasing
-        for claim in shift.started:
-            self._wiring.host.start(claim)
+        for claim, until in self._renewed:
+            claim.until, claim.lost = until, self._releasing
+        for claim in self._started:
+            start(claim)
             self.claims[claim.token] = claim
+        self._reported, self._renewed, self._started = [], [], []
 
-    def abort(self, shift: Shift) -> None:
+    def abort(self) -> None:
         """The claims of a failed batch may be in the store although their jobs never began."""
-        self._never_started.update({claim.token for claim in shift.started} - self.claims.keys())
+        self._never_started.update({claim.token for claim in self._started} - self.claims.keys())
+        self._reported, self._renewed, self._started = [], [], []
 
 
 def _next_job(lane: Lane) -> list[Entry]:
     """After a crash, one message at a time shows which of them was to blame."""
-    return lane.runnable()[: 1 if lane.entries[0].message.starts else lane.behavior.job_size]
+    size = cast(RunsJobs, lane.behavior).job_size
+    return lane.runnable()[: 1 if lane.entries[0].message.starts else size]
 
 
-def _is_settled(ledger: UnitOfWork, lane: Lane, *, is_lost: bool) -> bool:
+def _is_settled(work: UnitOfWork, lane: Lane, *, is_lost: bool) -> bool:
     """Consume the lane's head if it is not to run: it was discarded, or is lost for good."""
     head = lane.entries[0]
-    turn, effects = Turn(head.message, ledger.now), None
+    turn, effects = Turn(head.message, work.now), None
     if head.row and head.row.discarded:
         effects = Effects()
         with suppress(SagacityError):  # What cannot be read must still be possible to discard.
             effects = lane.behavior.discarded(turn)
     elif is_lost:
         with suppress(SagacityError):  # It fails again, under supervision, when it is claimed.
-            effects = lane.behavior.lost(turn)
+            effects = cast(RunsJobs, lane.behavior).lost(turn)
     if is_lost and effects is None:
         for entry in _next_job(lane):
             entry.message.starts += 1
-            entry.stay(ledger.now if entry is head else None)
+            entry.stay(work.now if entry is head else None)
     if effects is not None:
-        ledger.accept(lane, head, effects)
+        work.accept(lane, head, effects)
     return effects is not None

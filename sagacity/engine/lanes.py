@@ -1,14 +1,20 @@
 """A lane: the messages of one actor in one round, stored ones first."""
 
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from sagacity.actors.protocols import Behavior
+from sagacity.actors.protocols import Behavior, RunsJobs
+from sagacity.actors.registry import Registry
 from sagacity.engine.actor import Actor
-from sagacity.journal.records import Changes, InboxRow, Outcome, encode_message
-from sagacity.model import Address, Message
+from sagacity.journal.queries import PAGE_BYTES, DueMessage, Session
+from sagacity.journal.records import Changes, InboxRow, Outcome, encode_message, readable_message
+from sagacity.model import RECORDED, Address, Message
+
+_FEWEST_ROWS = 8
 
 
 class Entry(Struct):
@@ -32,12 +38,15 @@ class Entry(Struct):
         """Keep this message in the inbox, as it now is, on these terms."""
         row = self.row = self.row or InboxRow.of(self.message, 0, None)
         row.due, row.owner, row.hold, row.note = due, owner, hold, note
-        row.body = encode_message(self.message)
-        self.changed = True
+        row.body, self.changed = encode_message(self.message), True
 
     def is_due(self, now: int) -> bool:
         row = self.row
         return row is None or (row.hold is None and (row.due is None or row.due <= now))
+
+
+Requests = dict[Address, list[Entry]]
+"""The messages of callers in this process, by actor."""
 
 
 class Lane(Struct):
@@ -74,13 +83,11 @@ class Lane(Struct):
         changes.consumed += [row.id for row in stored[:done]]
         waiting = stored[done:] + ([self.beyond] if self.beyond else [])
         changed = {e.row.id for e in self.entries[done:loaded] if e.changed and e.row}
-        for row in waiting:
-            if row.id in changed:
-                changes.amended.append(row)
-            elif (
-                row is waiting[0] and not row.hold and (row.due is None or (done and row.due < now))
-            ):
-                changes.amended.append(replace(row, due=now, note=None, body=b""))
+        changes.amended += [row for row in waiting if row.id in changed]
+        for head in waiting[:1]:
+            needs_time = head.due is None or (done and head.due < now)
+            if needs_time and head.id not in changed and not head.hold:
+                changes.amended.append(replace(head, due=now, note=None, body=b""))
         if self.polled and waiting:
             settled = {waiting[0].id, *changed, *(row.id for row in stored[:done])}
             changes.quieted += [id for id in self.polled if id not in settled]
@@ -89,3 +96,94 @@ class Lane(Struct):
             row = entry.row or InboxRow.of(entry.message, self.part, now if is_head else None)
             row.part, is_head = self.part, False
             changes.queued.append(row)
+
+
+class Lanes(dict[Address, Lane]):
+    """The input of one round. The first `asked` lanes have callers."""
+
+    def __init__(
+        self, registry: Registry, partition: Callable[[str, str], int], requests: Requests
+    ) -> None:
+        self.registry = registry
+        self.partition = partition
+        self.changes = Changes()
+        """What gathering these lanes has changed: the cursors and timers that it moved."""
+        self.asked = len(requests)
+        for address, entries in requests.items():
+            behavior = registry.by_stored.get(address[0]) or registry.get(address[0])
+            self[address] = Lane(address, behavior, partition(*address), entries)
+
+    def add(self, address: Address) -> Lane:
+        if address not in self:
+            behavior = self.registry.by_stored[address[0]]
+            self[address] = Lane(address, behavior, self.partition(*address), [])
+        return self[address]
+
+    def add_due(self, rows: Iterable[DueMessage]) -> None:
+        for row in rows:
+            lane = self.add((row.component, row.key))
+            lane.polled = lane.polled or []
+            lane.polled.append(row.id)
+
+    def add_arrival(self, message: Message) -> None:
+        """Add an event or a timer. It goes ahead of callers, whose messages can be put back."""
+        lane = self.add((message.component, message.key))
+        if lane.entries and lane.entries[-1].reply is not None:
+            # The list is the batch's record of its callers, and must stay as it is.
+            place = next(n for n, entry in enumerate(lane.entries) if entry.reply is not None)
+            lane.entries = [*lane.entries[:place], Entry(message), *lane.entries[place:]]
+        else:
+            lane.entries.append(Entry(message))
+
+    def load_stored(self, session: Session) -> None:
+        """Put each lane's first stored messages ahead of its others."""
+        polled = sum(lane.polled is not None for lane in self.values())
+        share = max(self.registry.setup.config.batch_size // max(polled, 1), _FEWEST_ROWS)
+        share = 1 << (share.bit_length() - 1)  # Few sizes make few statements to prepare.
+        by_limit = defaultdict(list)
+        for address, lane in self.items():
+            limit = _FEWEST_ROWS if lane.polled is None else share
+            if isinstance(lane.behavior, RunsJobs):
+                limit = lane.behavior.job_size
+            by_limit[limit].append(address)
+        room = PAGE_BYTES
+        for limit, addresses in by_limit.items():
+            stored: dict[Address, list[InboxRow]] = defaultdict(list)
+            for row in session.lanes(addresses, limit + 1):
+                stored[row.component, row.key].append(row)
+            for address in filter(stored.__contains__, addresses):
+                room = _fill(session, self[address], stored[address], limit, room)
+
+    def load_outcomes(self, session: Session) -> list[Message]:
+        """Find the commands that were answered before. Return the messages that are timers'."""
+        commands, timers = [], []
+        for (component, key), lane in self.items():
+            for entry in lane.entries:
+                if entry.reply is not None and entry.reply.is_new:
+                    continue
+                message = entry.message
+                if message.kind in RECORDED:
+                    commands.append((message.id, component, key))
+                if message.timer is not None:
+                    timers.append(message)
+        for outcome in session.outcomes(commands) if commands else ():
+            lane = self[outcome.component, outcome.key]
+            lane.outcomes = lane.outcomes or {}
+            lane.outcomes[outcome.id] = outcome
+        return timers
+
+
+def _fill(session: Session, lane: Lane, rows: list[InboxRow], limit: int, room: int) -> int:
+    # A claimed job's messages are all needed, to settle its report.
+    is_claimed = isinstance(lane.behavior, RunsJobs) and rows[0].owner
+    entries: list[Entry] = []
+    for row in rows:
+        if len(entries) == limit or (not row.body and room <= 0 and not is_claimed):
+            lane.beyond = row
+            break
+        if not row.body:
+            row.body = session.body(row.id)
+            room -= len(row.body)
+        entries.append(Entry(readable_message(*lane.address, row.body), None, None, row))
+    lane.loaded, lane.entries = len(entries), entries + lane.entries
+    return room

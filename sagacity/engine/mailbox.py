@@ -2,16 +2,14 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from sagacity.config import Config
 from sagacity.engine.futures import Future
-from sagacity.engine.lanes import Entry
+from sagacity.engine.lanes import Entry, Requests
 from sagacity.errors import OutcomeUnknown, Overloaded, UsageError
 from sagacity.model import Address
-
-Lanes = dict[Address, list[Entry]]
 
 
 class Request(Future[Any]):
@@ -48,15 +46,20 @@ def _weight(entry: Entry) -> int:
 
 
 class Mailbox:
-    def __init__(self, config: Config, partition: Callable[[str, str], int], stored: Lanes) -> None:
+    def __init__(
+        self,
+        config: Config,
+        partition: Callable[[str, str], int],
+        stored: Mapping[Address, list[Entry]],
+    ) -> None:
         self._stored = stored
         """Asks that were stored and whose callers still wait. They keep their places."""
         self._lane_size = config.mailbox_size
         self._capacity = config.max_pending
         self._partition = partition
         self._lock = threading.Lock()
-        self._lanes: Lanes = {}
-        self._lobby: dict[Address, deque[tuple[Entry, Future[None]]]] = {}
+        self._lanes: Requests = {}
+        self._waiting: dict[Address, deque[tuple[Entry, Future[None]]]] = {}
         self._closed = False
         self.depth = 0
 
@@ -67,10 +70,10 @@ class Mailbox:
         with self._lock:
             if self._closed:
                 raise UsageError("the runtime is closed")
-            if address not in self._lobby and self._admit(address, entry):
+            if address not in self._waiting and self._admit(address, entry):
                 return None
             admitted: Future[None] = Future()
-            self._lobby.setdefault(address, deque()).append((entry, admitted))
+            self._waiting.setdefault(address, deque()).append((entry, admitted))
             entry.reply.withdraw = lambda: self._withdraw(address, entry)
             return admitted
 
@@ -93,13 +96,13 @@ class Mailbox:
 
     def _withdraw(self, address: Address, entry: Entry) -> bool:
         with self._lock:
-            waiting = self._lobby.get(address, deque())
+            waiting = self._waiting.get(address, deque())
             place = next((each for each in waiting if each[0] is entry), None)
             if place is None:
                 return False
             waiting.remove(place)
             if not waiting:
-                del self._lobby[address]
+                del self._waiting[address]
         entry.reply.fail(
             Overloaded(f"the mailbox of {'/'.join(address)} is full; nothing was stored")
         )
@@ -108,13 +111,13 @@ class Mailbox:
 
     def is_empty(self) -> bool:
         """Whether no message is queued, or waits for room."""
-        return not (self.depth or self._lobby)
+        return not (self.depth or self._waiting)
 
     def addresses(self) -> list[Address]:
         with self._lock:
             return list(self._lanes)
 
-    def take(self, parts: Collection[int] | None, limit: int) -> Lanes:
+    def take(self, parts: Collection[int] | None, limit: int) -> Requests:
         """Take an equal share from each lane in `parts`. What is left goes to the back."""
         with self._lock:
             if parts is None and self.depth <= limit:
@@ -123,10 +126,10 @@ class Mailbox:
                 taken = self._share_out(parts, limit)
             return taken
 
-    def _share_out(self, parts: Collection[int] | None, limit: int) -> Lanes:
+    def _share_out(self, parts: Collection[int] | None, limit: int) -> Requests:
         lanes = self._lanes
         eligible = [a for a in lanes if parts is None or self._partition(*a) in parts][:limit]
-        taken: Lanes = {}
+        taken: Requests = {}
         for index, address in enumerate(eligible):
             if limit <= 0:
                 break
@@ -142,7 +145,7 @@ class Mailbox:
             self.depth -= weight
         return taken
 
-    def restore(self, lanes: Lanes, *, first: bool) -> None:
+    def restore(self, lanes: Requests, *, first: bool) -> None:
         """Put back messages that were taken, ahead of later ones for the same actor."""
         with self._lock:
             self.depth += sum(_weight(entry) for lane in lanes.values() for entry in lane)
@@ -150,17 +153,17 @@ class Mailbox:
             self._lanes = merged | self._lanes if first else self._lanes | merged
 
     def admit_waiting(self) -> None:
-        if not self._lobby:
+        if not self._waiting:
             return
         admitted = []
         with self._lock:
-            for address, waiting in list(self._lobby.items()):
+            for address, waiting in list(self._waiting.items()):
                 while waiting and self._admit(address, waiting[0][0]):
                     entry, admission = waiting.popleft()
                     entry.reply.withdraw = None
                     admitted.append(admission)
                 if not waiting:
-                    del self._lobby[address]
+                    del self._waiting[address]
         for admission in admitted:
             admission.set()
 
@@ -168,6 +171,6 @@ class Mailbox:
         """Refuse new messages, and those that wait for room."""
         with self._lock:
             self._closed = True
-            waiting = [(at, each[0]) for at, lobby in self._lobby.items() for each in lobby]
+            waiting = [(at, each[0]) for at, queue in self._waiting.items() for each in queue]
         for address, entry in waiting:
             self._withdraw(address, entry)

@@ -1,10 +1,11 @@
 """Finding the work that the store holds: due messages, due timers and events not yet seen."""
 
 from sagacity import limits
-from sagacity.actors.protocols import Behavior
+from sagacity.actors.protocols import RunsJobs, Subscribes, TakesTurns
+from sagacity.actors.registry import Registry
 from sagacity.actors.subscriptions import delivery
-from sagacity.engine.intake import Intake, readable_message
-from sagacity.engine.wiring import Wiring
+from sagacity.engine.lanes import Lanes
+from sagacity.engine.timers import fire_due
 from sagacity.errors import UnknownShape
 from sagacity.journal.queries import Session
 from sagacity.journal.records import (
@@ -17,30 +18,39 @@ from sagacity.journal.records import (
     Queue,
     is_before,
 )
+from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
 from sagacity.model import NEVER, SECOND
 
 
 class Scheduler:
-    def __init__(self, wiring: Wiring) -> None:
-        self._wiring = wiring
-        registry = wiring.registry
+    def __init__(self, store: Store, registry: Registry, background: bool) -> None:
+        self._store, self._registry, self._background = store, registry, background
+        self._config = registry.setup.config
         self._names = [behavior.stored for behavior in registry.running]
-        self._workers = {behavior.stored for behavior in registry.running if behavior.job_size}
+        self._workers = {each.stored for each in registry.running if isinstance(each, RunsJobs)}
+        turns = [each for each in registry.running if isinstance(each, TakesTurns)]
+        self._short_timers = {each.stored for each in turns if each.drains_timers}
         self._stalled: dict[str, Cursor] = {}
         self._recheck = 0
         self._held_parts: set[int] = set()
         self.due = 0
         """The earliest time at which the store may hold work for this process."""
 
+    def wake(self) -> None:
+        self.due = 0
+
+    def sleep(self) -> None:
+        self.due = NEVER
+
     def forget(self) -> None:
         """After a failed commit, nothing that was concluded under the lock can be relied on."""
         self.due = self._recheck = 0
         self._stalled.clear()
 
-    def survey(self, session: Session, heads: Heads, now: int, *, can_work: bool) -> set[int]:
+    def survey(self, session: Session, heads: Heads, now: int, can_work: bool) -> set[int]:
         """The partitions that have work now. It takes no lock."""
-        store = self._wiring.store
+        store = self._store
         self.due = NEVER
         queues = [(name, part) for name in self._names for part in range(store.partitions)]
         messages, timers = self._earliest(session, queues, now, can_work)
@@ -49,7 +59,7 @@ class Scheduler:
             parts.add(store.partition(behavior.stored, ""))
         if heads.backlog and now >= self._recheck:
             self._recheck = now + SECOND
-            self._held_parts = session.held_for_other_code(self._names, self._wiring.registry.hold)
+            self._held_parts = session.held_for_other_code(self._names, self._registry.hold)
         elif heads.backlog:
             self.due = min(self.due, self._recheck)
         if parts or self._held_parts:
@@ -61,19 +71,20 @@ class Scheduler:
     ) -> tuple[list[Queue], list[Queue]]:
         """The queues with a due message, and those with a due timer."""
         found: tuple[list[Queue], list[Queue]] = [], []
-        for each in session.earliest(queues):
-            component, part, times = each.component, each.part, (each.message, each.timer)
-            if component in self._workers and not can_work:
+        for first in session.earliest(queues):
+            if first.component in self._workers and not can_work:
                 continue
-            for queues_due, time in zip(found, times, strict=True):
+            for queues_due, time in zip(found, (first.message, first.timer), strict=True):
                 if time is not None and time <= now:
-                    queues_due.append((component, part))
+                    queues_due.append((first.component, first.part))
                 elif time is not None:
                     self.due = min(self.due, time)
         return found
 
-    def _behind(self, session: Session, head: Cursor) -> list[tuple[Behavior, Cursor, str | None]]:
-        subscribers = self._wiring.registry.subscribers
+    def _behind(
+        self, session: Session, head: Cursor
+    ) -> list[tuple[Subscribes, Cursor, str | None]]:
+        subscribers = self._registry.subscribers
         cursors = session.cursors() if subscribers else {}
         behind = []
         for behavior in subscribers:
@@ -82,38 +93,32 @@ class Scheduler:
                 behind.append((behavior, cursor, note))
         return behind
 
-    def gather(self, tx: Transaction, intake: Intake, changes: Changes, free_workers: int) -> None:
+    def gather(self, tx: Transaction, lanes: Lanes, free_workers: int) -> None:
         """Add the due work of the locked partitions to a round."""
-        session, size = tx.session, self._wiring.config.batch_size
+        session, size = tx.session, self._config.batch_size
         if self._held_parts:
-            tx.release_for_code(self._names, self._wiring.registry.hold)
+            tx.release_for_code(self._names, self._registry.hold)
             self._held_parts.difference_update(tx.parts)
         queues = [(name, part) for name in self._names for part in tx.parts]
         messages, timers = self._earliest(session, queues, tx.now, free_workers > 0)
         if turns := [queue for queue in messages if queue[0] not in self._workers]:
-            intake.add_due(session.due_messages(turns, tx.now, max(size // len(turns), 1)))
+            lanes.add_due(session.due_messages(turns, tx.now, max(size // len(turns), 1)))
         if jobs := [queue for queue in messages if queue[0] in self._workers]:
             limit = 1 << (max(free_workers // len(jobs), 4) - 1).bit_length()
-            intake.add_due(session.due_messages(jobs, tx.now, limit))
+            lanes.add_due(session.due_messages(jobs, tx.now, limit))
         if timers:
-            limit = max(size // len(timers), 1)
-            for row in session.due_timers(timers, tx.now, limit):
-                # The row stays until the timer's turn, so that a Cancel can still overtake it.
-                row.due, changes.timers[row.component, row.key, row.name] = None, row
-                intake.add_arrival(readable_message(row.component, row.key, row.body))
-        if self._wiring.registry.subscribers:
+            fire_due(session, timers, tx.now, max(size // len(timers), 1), lanes)
+        if self._registry.subscribers:
             tx.see_causes()
         for behavior, cursor, _ in self._behind(session, tx.heads.positions):
-            if self._wiring.store.partition(behavior.stored, "") in tx.parts:
-                moved = self._pump(tx, behavior, cursor, intake, changes)
-                changes.rows.append(CursorRow(behavior.stored, *moved))
+            if self._store.partition(behavior.stored, "") in tx.parts:
+                lanes.changes.rows.append(self._pump(tx, behavior, cursor, lanes))
 
     def _pump(
-        self, tx: Transaction, behavior: Behavior, cursor: Cursor, intake: Intake, changes: Changes
-    ) -> tuple[Cursor, str | None]:
-        """Move a subscriber's next events to their lanes. Return its cursor, and why it stalls."""
-        store, name = self._wiring.store, behavior.stored
-        size = self._wiring.config.batch_size
+        self, tx: Transaction, behavior: Subscribes, cursor: Cursor, lanes: Lanes
+    ) -> CursorRow:
+        """Move a subscriber's next events to their lanes, and its cursor past them."""
+        name, size = behavior.stored, self._config.batch_size
         events, after = tx.session.feed(cursor, tx.heads.positions, list(behavior.sources), size)
         for index, event in enumerate(events):
             if not behavior.wants(event.component, event.type):
@@ -123,17 +128,17 @@ class Scheduler:
             except UnknownShape as error:
                 # Without the event there is no telling its lane, so all of them wait.
                 self._stalled[name] = stop = advanced(cursor, events[:index])
-                return stop, limits.storable_text(str(error))
-            part = store.partition(name, message.key)
+                return CursorRow(name, stop, limits.storable_text(str(error)))
+            part = self._store.partition(name, message.key)
             if part in tx.parts:
-                intake.add_arrival(message)
+                lanes.add_arrival(message)
             else:
-                changes.queued.append(InboxRow.of(message, part, tx.now))
-        return after, None
+                lanes.changes.queued.append(InboxRow.of(message, part, tx.now))
+        return CursorRow(name, after)
 
     def note(self, changes: Changes, now: int) -> None:
         """Take in the work that a round has made."""
-        subscribers = self._wiring.registry.subscribers
+        subscribers = self._registry.subscribers
         if changes.leaves_work():
             self.due = 0
         if not (changes.events and subscribers):
@@ -143,21 +148,20 @@ class Scheduler:
         if any(each.wants(*kind) for each in subscribers for kind in kinds):
             self.due = 0
         else:
-            self.due = min(self.due, now + int(self._wiring.config.poll_interval * SECOND))
+            self.due = min(self.due, now + int(self._config.poll_interval * SECOND))
 
     def is_idle(self, session: Session) -> bool:
         """Whether nothing is runnable, or soon to be, in any process that runs our components."""
         heads = session.heads()
         if any(note is None for _, _, note in self._behind(session, heads.positions)):
             return False
-        registry, now = self._wiring.registry, self._wiring.store.now()
+        now = self._store.now()
         queues = [(name, part) for name in self._names for part in range(len(heads.versions))]
-        for each in session.earliest(queues):
-            component, message, timer = each.component, each.message, each.timer
-            awaited = timer is not None and (timer <= now or registry.get(component).drains_timers)
-            if message is not None or awaited:
+        for first in session.earliest(queues):
+            until = NEVER if first.component in self._short_timers else now
+            if first.message is not None or (first.timer is not None and first.timer <= until):
                 return False
-        if heads.backlog and self._recheck == 0 and self._wiring.background:
+        if heads.backlog and self._recheck == 0 and self._background:
             return False
         # Work that moved between two of these queries would have been missed by both.
         return session.heads().versions == heads.versions

@@ -12,16 +12,16 @@ from collections.abc import Callable
 from typing import Any
 
 from sagacity.actors.registry import Registry
+from sagacity.engine.batch_policy import BatchPolicy
 from sagacity.engine.dispatcher import Dispatcher
-from sagacity.engine.followers import followers_of
+from sagacity.engine.followers import Follower
 from sagacity.engine.futures import Future, refuse_in_turn
-from sagacity.engine.host import Host
-from sagacity.engine.jobs import Claim
+from sagacity.engine.host import Host, id_maker
 from sagacity.engine.lanes import Entry
 from sagacity.engine.watches import Watch
-from sagacity.engine.wiring import BatchPolicy, Wiring, id_maker
-from sagacity.engine.workers import Pool, Workers
+from sagacity.engine.workers import Pool, ThreadWorkers
 from sagacity.errors import UsageError
+from sagacity.journal.queries import Session
 from sagacity.journal.store import Store
 from sagacity.model import SECOND, Address
 from sagacity.observability.telemetry import Telemetry
@@ -29,81 +29,90 @@ from sagacity.observability.telemetry import Telemetry
 
 class ThreadHost(Host):
     def __init__(
-        self, store: Store, registry: Registry, telemetry: Telemetry, *, background: bool
+        self,
+        store: Store,
+        registry: Registry,
+        telemetry: Telemetry,
+        followers: list[Follower],
+        background: bool,
     ) -> None:
-        super().__init__()
-        self.store, self.registry, self.telemetry = store, registry, telemetry
-        self.new_id = id_maker(store.now)
+        super().__init__(store.now, id_maker(store.now), telemetry, followers)
+        self._store = store
         self._config = config = registry.setup.config
         self._pid, self._main_thread = os.getpid(), threading.main_thread().ident
-        self.followers = followers_of(self)
-        pace = BatchPolicy(config.batch_time)
-        self.dispatcher = Dispatcher(
-            Wiring(store, registry, config, telemetry, self.new_id, pace, self, background)
+        self._workers = ThreadWorkers(self, telemetry, config, self._wake)
+        self._readers = Pool("sagacity-reader", 4 + len(followers))
+        self._dispatcher = Dispatcher(
+            store,
+            registry,
+            telemetry,
+            BatchPolicy(config.batch_time),
+            new_id=self.new_id,
+            start_job=self._workers.start,
+            follow=self._follow,
+            background=background,
         )
-        self.workers = Workers(config.workers, config.late_result_wait, self._wake)
-        self._readers = Pool("sagacity-reader", 4 + len(self.followers))
+        self.vitals = self._dispatcher.vitals
         self._stepping = threading.Lock()
         self._stepper = 0
-        self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._is_rung = False
+        self._alarms: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._is_woken = False
         self._closing = threading.Lock()
-        self._is_closed = False
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._serve, name="sagacity-dispatcher", daemon=True)
 
     def begin(self) -> None:
-        for follower in self.followers:
+        for follower in self._followers:
             self.perform(follower.rebuild, True, None)
         self._awaits_entry = asyncio._get_running_loop() is not None
-        self.store.listen(self._hear)
+        self._store.listen(self._hear)
         self._thread.start()
         threading.Thread(target=self._guard, name="sagacity-watchdog", daemon=True).start()
 
     def enter(self, loop: asyncio.AbstractEventLoop | None) -> None:
-        self.workers.host_loop = loop
+        self._workers.use_loop(loop)
         self._wake()
 
     def _wake(self) -> None:
-        if not self._is_rung:
-            self._is_rung = True
-            self._bell.put(None)
+        if not self._is_woken:
+            self._is_woken = True
+            self._alarms.put(None)
 
     def _hear(self) -> None:
-        self.dispatcher.look_again()
+        self._dispatcher.look_again()
         self._wake()
 
     def _serve(self) -> None:
-        dispatcher = self.dispatcher
+        dispatcher = self._dispatcher
         if self._awaits_entry:
             # An `async with` is about to say on which loop recovered steps are to run.
             self._sleep(1.0)
         while not self._stopped.is_set():
             with self._stepping:
-                self._is_rung, self._stepper = False, threading.get_ident()
+                self._is_woken, self._stepper = False, threading.get_ident()
                 dispatcher.step()
-                pause = (dispatcher.next_time() - self.store.now()) / SECOND
-            if pause > 0 or not self._bell.empty():
+                pause = (dispatcher.next_time() - self._store.now()) / SECOND
+            if pause > 0 or not self._alarms.empty():
                 self._sleep(min(max(pause, 0), self._config.poll_interval))
         with self._stepping:
             dispatcher.give_up(UsageError("the runtime closed first"))
-            self.store.close()
+            self._store.close()
 
     def _sleep(self, seconds: float) -> None:
         with contextlib.suppress(queue.Empty):
-            self._bell.get(timeout=seconds)
+            self._alarms.get(timeout=seconds)
 
     def _guard(self) -> None:
         """Log a handler that holds up every other, with the line that it is on."""
         limit = self._config.slow_handler
         seen, since, logged = None, 0.0, False
         while not self._stopped.wait(limit / 4):
-            message = self.dispatcher.running
+            message = self._dispatcher.running()
             if message is None or message is not seen:
                 seen, since, logged = message, time.monotonic(), False
             elif not logged and (seconds := time.monotonic() - since) >= limit * 0.7:
                 stack = traceback.format_stack(sys._current_frames().get(self._stepper))
-                self.telemetry.slow(message, seconds, "".join(stack))
+                self._telemetry.slow(message, seconds, "".join(stack))
                 logged = True
 
     def check(self) -> None:
@@ -113,11 +122,11 @@ class ThreadHost(Host):
                 "this runtime was opened before the process forked; open one in each process, "
                 "after the fork"
             )
-        if self._is_closed:
+        if self.closed.is_set():
             raise UsageError("the runtime is closed")
 
     def is_open(self) -> bool:
-        return not self._is_closed and os.getpid() == self._pid
+        return super().is_open() and os.getpid() == self._pid
 
     def block(self, future: Future[Any], timeout: float | None) -> None:
         if os.getpid() != self._pid:
@@ -125,8 +134,8 @@ class ThreadHost(Host):
         super().block(future, timeout)
 
     def send(self, entry: Entry, *, may_run: bool) -> None:
-        dispatcher = self.dispatcher
-        if admission := dispatcher.mailbox.put(entry):
+        dispatcher = self._dispatcher
+        if admission := dispatcher.send(entry):
             self._wait_for_room(entry, admission)
         elif may_run and self._can_lend_thread() and self._stepping.acquire(False):
             # Handing a lone command to another thread costs more than running it.
@@ -138,7 +147,7 @@ class ThreadHost(Host):
                 self._stepping.release()
                 if is_busy:
                     self._wake()
-        elif not self._is_rung:
+        elif not self._is_woken:
             self._wake()
 
     def _can_lend_thread(self) -> bool:
@@ -160,17 +169,20 @@ class ThreadHost(Host):
                 entry.reply.get()
 
     def watch(self, watch: Watch) -> None:
-        self.dispatcher.watches.add(watch)
-        self._hear()
+        self._dispatcher.watch(watch)
+        self._wake()
         if self._stopped.is_set():
             watch.future.fail(UsageError("the runtime is closed"))
 
     def evict(self, address: Address) -> None:
-        self.dispatcher.to_evict.append(address)
+        self._dispatcher.evict(address)
         self._wake()
 
-    def start(self, claim: Claim) -> None:
-        self.workers.start(claim)
+    def is_idle(self, session: Session) -> bool:
+        if not self._dispatcher.is_idle(session):
+            return False
+        head = session.heads().positions
+        return all(follower.is_idle(head) for follower in self._followers)
 
     def offload(self, task: Callable[[], None]) -> None:
         def run() -> None:
@@ -185,11 +197,11 @@ class ThreadHost(Host):
         if os.getpid() != self._pid:
             return
         with self._closing:
-            if not self._is_closed:
+            if not self.closed.is_set():
                 self._shut_down(self._config.close_timeout if timeout is None else timeout)
 
     def _shut_down(self, timeout: float) -> None:
-        dispatcher, start = self.dispatcher, time.monotonic()
+        dispatcher, start = self._dispatcher, time.monotonic()
 
         def wait_until(share: float, condition: Callable[[], object]) -> None:
             while time.monotonic() < start + share * timeout:
@@ -201,26 +213,17 @@ class ThreadHost(Host):
                 self._wake()
                 time.sleep(0.002)
 
-        def jobs_ended() -> bool:
-            return all(claim.lost and not claim.report for claim in dispatcher.jobs.claims.values())
-
-        dispatcher.is_working = False
-        wait_until(0.8, lambda: not dispatcher.jobs.claims)
-        self._is_closed = dispatcher.jobs.releasing = True
-        dispatcher.mailbox.close()
-        wait_until(
-            0.95, lambda: jobs_ended() and not (dispatcher.has_work() or dispatcher.watches.asks)
-        )
+        dispatcher.stop_working()
+        wait_until(0.8, lambda: not dispatcher.has_jobs())
+        self.closed.set()
+        dispatcher.stop_accepting()
+        wait_until(0.95, dispatcher.has_stopped)
         self._stopped.set()
-        self._bell.put(None)
+        self._alarms.put(None)
         self._thread.join(max(start + timeout - time.monotonic(), 0.5))
         if self._thread.is_alive():
             # A handler or a lock holds the dispatcher, which closes the store once it is free.
-            batch = dispatcher.batch
-            for entries in batch.requests.values() if batch else ():
-                for entry in entries:
-                    entry.reply.fail(entry.reply.unknown("the runtime closed first"))
             dispatcher.give_up(UsageError("the runtime closed first"))
-        self.workers.close()
+        self._workers.close()
         self._readers.close()
-        self.telemetry.close()
+        self._telemetry.close()

@@ -1,33 +1,27 @@
-"""Writing down what came of each turn of a round: effects, a refusal or a failure."""
+"""The result of a round: what came of each turn, as rows to write and replies to give."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 
 from msgspec.structs import replace
 
 from sagacity import limits, supervisor
 from sagacity.actors import dead_letters
 from sagacity.actors.rejections import NOTIFICATION, notification
-from sagacity.actors.turn import Turn
+from sagacity.actors.turn import Effects, Parked, Turn
 from sagacity.engine.answers import Receipt
-from sagacity.engine.lanes import Entry, Lane
+from sagacity.engine.lanes import Entry, Lane, Lanes, Requests
 from sagacity.engine.mailbox import Request
-from sagacity.engine.wiring import Wiring
+from sagacity.engine.timers import set_timer
 from sagacity.errors import Rejected, Undeliverable
 from sagacity.journal.records import (
     ACCEPTED,
     DEAD,
     REJECTED,
-    Changes,
-    CursorRow,
     EventRow,
     InboxRow,
     Outcome,
-    ResolutionRow,
-    StatusRow,
-    TimerRow,
-    encode_message,
 )
-from sagacity.model import RECORDED, REJECTION, SECOND, TELL, Effects, Message, Origin, Parked
+from sagacity.model import ASK, RECORDED, REJECTION, SECOND, TELL, Message, Origin
 from sagacity.observability.reports import ErrorReport, TurnReport
 
 _ROW_BYTES = 128
@@ -36,16 +30,23 @@ _ROW_BYTES = 128
 class UnitOfWork:
     """Nothing in it is visible until the batch commits."""
 
-    def __init__(self, wiring: Wiring, now: int, at_hand: Collection[int]) -> None:
-        self._at_hand = at_hand
+    def __init__(
+        self, lanes: Lanes, now: int, at_hand: Collection[int], new_id: Callable[[], str]
+    ) -> None:
+        self._registry, self._partition = lanes.registry, lanes.partition
+        self._at_hand, self._new_id = at_hand, new_id
+        self.now = now
+        self.changes = lanes.changes
+        self.size = 0
+        self.reports: list[TurnReport] = []
         self.carried: list[Message] = []
         """Messages for the partitions `at_hand`, which a further round can run unstored."""
-        self._wiring = wiring
-        self.now = now
-        self.changes = Changes()
-        self.reports: list[TurnReport] = []
-        self.answers: dict[Request, Receipt | Rejected] = {}
-        self.size = 0
+        self.answers: dict[Request, Receipt | Rejected | None] = {}
+        self.unanswered: list[Entry] = []
+        """Callers who must get their answer from the store."""
+        self.unvisited: Requests = {}
+        self.interrupted: Requests = {}
+        """Asks that ran out of time, in lanes that had no turn, and in lanes that had one."""
 
     def accept(
         self, lane: Lane, entry: Entry, effects: Effects, stop: int = 0, trace: str | None = None
@@ -81,43 +82,42 @@ class UnitOfWork:
         if message.kind in RECORDED:
             self._record(lane, message, ACCEPTED, first, stop)
         if message.timer is not None:
-            changes.timers[(*lane.address, message.timer)] = None
+            set_timer(changes, lane, message.timer, None)
+        for name, timer in effects.timers:
+            set_timer(changes, lane, name, timer)
+            self.size += len(timer.payload) if timer else 0
         if effects.messages:
-            self.send(effects)
-        if effects.timers or effects.parked or effects.status or effects.verdict or effects.rewind:
-            self._rarer_effects(lane, effects)
+            self.send(lane, effects.messages)
+        if effects.rows:
+            changes.rows += effects.rows
         lane.done += 1
 
-    def _rarer_effects(self, lane: Lane, effects: Effects) -> None:
-        changes = self.changes
-        for name, timer in effects.timers:
-            setting = None
-            if timer is not None:
-                body = encode_message(timer)
-                setting = TimerRow(*lane.address, name, lane.part, timer.not_before, timer.id, body)
-                self.size += len(timer.payload)
-            changes.timers[(*lane.address, name)] = setting
-        for parked in effects.parked:
-            self._file(lane, parked, Undeliverable(parked.error), holds=False)
-        if effects.status is not None:
-            changes.rows.append(StatusRow(lane.address[1], lane.address[0], effects.status))
-        if effects.verdict is not None:
-            changes.rows.append(ResolutionRow(effects.verdict[0], int(effects.verdict[1])))
-        if effects.rewind:
-            changes.rows.append(CursorRow(lane.address[0], []))
-
-    def send(self, effects: Effects) -> None:
-        for message in effects.messages:
-            part = self._wiring.store.partition(message.component, message.key)
-            is_ours = message.component in self._wiring.registry.by_stored
-            if is_ours and part in self._at_hand and message.not_before <= self.now:
+    def send(self, sender: Lane, messages: Iterable[Message | Parked]) -> None:
+        for message in messages:
+            if isinstance(message, Parked):
+                self._file(sender, message, Undeliverable(message.error), holds=False)
+                continue
+            part, due = self._partition(message.component, message.key), message.not_before
+            is_ours = message.component in self._registry.by_stored
+            if is_ours and part in self._at_hand and due <= self.now:
                 # A copy, as its turn changes it and a job's report may have to be sent again.
                 self.carried.append(replace(message))
             else:
-                self.changes.queued.append(
-                    InboxRow.of(message, part, max(self.now, message.not_before))
-                )
+                self.changes.queued.append(InboxRow.of(message, part, max(self.now, due)))
             self.size += len(message.payload) + _ROW_BYTES
+
+    def leave(self, lane: Lane) -> None:
+        """Store what did not run, except asks that only ran out of time: those are put back."""
+        left, kept = lane.entries[lane.done :], len(lane.entries)
+        if left and not lane.is_backed_up() and left[0].reply and left[0].message.kind == ASK:
+            (self.interrupted if lane.done else self.unvisited)[lane.address] = left
+            kept, left = lane.done, []
+        for entry in filter(lambda entry: entry.reply, left):
+            if entry.message.kind == TELL and entry.message.id not in (lane.outcomes or ()):
+                self.answers[entry.reply] = None
+            else:
+                self.unanswered.append(entry)
+        lane.settle(self.changes, self.now, kept)
 
     def _record(self, lane: Lane, message: Message, status: str, first: int, stop: int) -> Outcome:
         outcome = Outcome(
@@ -161,7 +161,7 @@ class UnitOfWork:
         payload = notification(refused, origin, code, reason)
         notice = turn.output("refusal", origin.reply_to, REJECTION, NOTIFICATION.name, payload)
         notice.source = refused.source
-        self.send(Effects(messages=[notice]))
+        self.send(lane, [notice])
         component, key = refused.source[:2] if refused.source else origin.reply_to
         events.append(
             EventRow(
@@ -182,7 +182,7 @@ class UnitOfWork:
 
     def park_refused(self, lane: Lane, message: Message, error: BaseException) -> None:
         """The message's id has its final outcome, so the letter gets an id of its own."""
-        self._park(lane, dead_letters.renewed(message, self._wiring.new_id()), error, holds=False)
+        self._park(lane, replace(message, id=self._new_id(), cause=message.id), error, holds=False)
 
     def fail(self, lane: Lane, entry: Entry, error: BaseException) -> None:
         """Carry out the supervisor's decision."""
@@ -190,7 +190,7 @@ class UnitOfWork:
         message.starts = 0
         decision = supervisor.decide(error, message.attempts + 1, lane.behavior.retry)
         if isinstance(decision, supervisor.AwaitCode):
-            entry.stay(None, hold=self._wiring.registry.hold, note=limits.storable_text(str(error)))
+            entry.stay(None, hold=self._registry.hold, note=limits.storable_text(str(error)))
             self.reports.append(ErrorReport(message, "waiting", error=error))
             return
         message.attempts += 1
@@ -202,13 +202,17 @@ class UnitOfWork:
         self._park(lane, message, error, holds=lane.behavior.ordered)
         if lane.behavior.ordered:
             entry.stay(None, hold=DEAD)
-        else:
-            lane.done += 1
+            return
+        lane.done += 1
+        if entry.reply is not None and entry.row is None:
+            self.unanswered.append(entry)
 
     def _park(self, lane: Lane, message: Message, error: BaseException, *, holds: bool) -> None:
         self._file(lane, Parked(message, *dead_letters.describe(error)), error, holds=holds)
 
     def _file(self, lane: Lane, parked: Parked, error: BaseException, *, holds: bool) -> None:
-        letter = dead_letters.letter(lane, parked, self._wiring.new_id(), self.now, holds=holds)
+        letter = dead_letters.letter(
+            lane.behavior, lane.part, parked, self._new_id(), self.now, holds
+        )
         self.changes.letters.append(letter)
         self.reports.append(ErrorReport(parked.message, "dead", error=error))

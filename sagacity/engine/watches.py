@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sagacity.actors.registry import Registry
 from sagacity.engine.answers import Receipt, conflict, failure
@@ -14,16 +14,13 @@ from sagacity.journal.queries import Session
 from sagacity.journal.records import ACCEPTED, DEAD, EventRow, Outcome
 from sagacity.model import ASK, Address
 
-if TYPE_CHECKING:
-    from sagacity.engine.dispatcher import Dispatcher
-
 NOT_YET: Any = object()
 
 
 @dataclass(frozen=True)
 class Watch:
     future: Future[Any]
-    check: Callable[["Dispatcher", Session], Any]
+    check: Callable[[Session], Any]
     """Gives the future's value, or `NOT_YET`. It runs on the dispatcher, between batches."""
     address: Address | None = None
     """The one actor whose turns can change the answer, if there is one."""
@@ -59,7 +56,7 @@ class Watches:
     def needs_check(self) -> bool:
         return bool(self._new or self._changed or None in self._watches)
 
-    def check(self, dispatcher: "Dispatcher", session: Session) -> None:
+    def check(self, session: Session) -> None:
         while self._new:
             watch = self._new.popleft()
             self._watches.setdefault(watch.address, []).append(watch)
@@ -68,7 +65,7 @@ class Watches:
         for address in [at for at in self._watches if at is None or at in self._changed]:
             for watch in self._watches[address]:
                 try:
-                    value = watch.check(dispatcher, session)
+                    value = watch.check(session)
                 except StoreUnavailable:
                     raise
                 except Exception as error:

@@ -5,11 +5,10 @@ from itertools import islice, pairwise
 
 from sagacity.actors.registry import Registry
 from sagacity.client.events import Selection
-from sagacity.engine.host import Host
+from sagacity.client.reader import Reader
 from sagacity.inspection.plain import data_of
 from sagacity.inspection.views import EventView, Throughput
 from sagacity.journal.records import Cursor, EventRow
-from sagacity.journal.reports import Reports
 from sagacity.model import SECOND, to_datetime
 
 
@@ -30,8 +29,8 @@ def event_view(row: EventRow, registry: Registry) -> EventView:
 class Tail:
     """A reader that misses no event and repeats none, in whatever order partitions commit."""
 
-    def __init__(self, host: Host, selection: Selection) -> None:
-        self._host = host
+    def __init__(self, reader: Reader, selection: Selection) -> None:
+        self._reader = reader
         self._selection = selection
         self._cursor = self._heads()
 
@@ -42,20 +41,20 @@ class Tail:
         rows: Iterator[EventRow] = (row for row in listed if row.position <= heads[row.part])
         if last is not None:
             rows = reversed(list(islice(rows, last)))
-        return (event_view(row, self._host.registry) for row in rows)
+        return (event_view(row, self._reader.registry) for row in rows)
 
     def news(self) -> Iterator[EventView]:
         """The events committed since the previous call. Read them all before calling again."""
         seen, self._cursor = self._cursor, self._heads()
         rows = self._selection.between(seen, self._cursor)
-        return (event_view(row, self._host.registry) for row in rows)
+        return (event_view(row, self._reader.registry) for row in rows)
 
     def _heads(self) -> Cursor:
-        with self._host.store.read() as session:
-            return session.heads().positions
+        with self._reader.reports() as reports:
+            return reports.session.heads().positions
 
 
-def throughput(host: Host, seconds: float, spans: int) -> Throughput:
+def throughput(reader: Reader, seconds: float, spans: int) -> Throughput:
     """Times have no index, but they rise with positions, so each boundary is found by bisection.
 
     Positions that PostgreSQL rolled back are counted too.
@@ -63,15 +62,15 @@ def throughput(host: Host, seconds: float, spans: int) -> Throughput:
     width = int(seconds * SECOND)
     if width < 1 or spans < 1:
         raise ValueError("throughput needs at least one span, of more than 0 seconds")
-    with host.store.read() as session:
-        end = max(session.heads().positions) + 1
-        start = host.store.now() - spans * width
+    with reader.reports() as reports:
+        end = max(reports.session.heads().positions) + 1
+        start = reader.now() - spans * width
         ranges = {start + index * width: (1, end) for index in range(spans)}
         while middles := {
             at: (low + high) // 2 for at, (low, high) in ranges.items() if low < high
         }:
             positions = sorted(set(middles.values()))
-            times = dict(zip(positions, Reports(session).times_at(positions), strict=True))
+            times = dict(zip(positions, reports.times_at(positions), strict=True))
             for at, middle in middles.items():
                 (low, high), found = ranges[at], times[middle]
                 ranges[at] = (middle + 1, high) if found and found < at else (low, middle)

@@ -47,13 +47,12 @@ class Inspector:
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
-        self._host = runtime._host
+        self._reader = runtime._reader
 
     def components(self) -> dict[str, str]:
         """The kind of every component that the store has known, under each of its names."""
-        self._host.check()
-        with self._host.store.read() as session:
-            return dict(sorted((row.name, row.kind) for row in session.components()))
+        with self._reader.reports() as reports:
+            return dict(sorted((row.name, row.kind) for row in reports.session.components()))
 
     def events(
         self,
@@ -67,23 +66,23 @@ class Inspector:
         if cursor is not None:
             position = min(max(_read_cursor(cursor, int), 0), NEVER)
             after, before = (0, position) if newest_first else (position, NEVER)
-        rows = Selection(self._host, **filters).rows(after, before, newest_first=newest_first)
-        views = (events.event_view(row, self._host.registry) for row in rows)
+        rows = Selection(self._reader, **filters).rows(after, before, newest_first=newest_first)
+        views = (events.event_view(row, self._reader.registry) for row in rows)
         return _page(views, limit, lambda event: str(event.position))
 
     def tail(self, **filters: Unpack[EventFilters]) -> Tail:
         """A lazy reader of the events so far, and then of new ones."""
-        return Tail(self._host, Selection(self._host, **filters))
+        return Tail(self._reader, Selection(self._reader, **filters))
 
     def trace(self, correlation_id: str, *, limit: int = TRACE_LIMIT) -> Trace:
         """What a correlation id led to, as far as its first `limit` events and commands."""
-        return traces.trace(self._host, checked_id(correlation_id, "a correlation id"), limit)
+        return traces.trace(self._reader, checked_id(correlation_id, "a correlation id"), limit)
 
     def scan_letters(
         self, id: str | None = None, *, after: str = "", **filters: Unpack[Filters]
     ) -> Iterator[LetterView]:
-        rows = letter_rows(self._host, id, filters, after)
-        return (letters.letter_view(self._host, each) for each in rows)
+        rows = letter_rows(self._reader, id, filters, after)
+        return (letters.letter_view(self._reader, each) for each in rows)
 
     def letters(
         self, *, cursor: str | None = None, limit: int = 100, **filters: Unpack[Filters]
@@ -98,17 +97,16 @@ class Inspector:
 
     def letter_groups(self, *, domain: str | None = None, limit: int = 100) -> list[LetterGroup]:
         """List a group's letters with the filters `domain`, `component` and `error`."""
-        self._host.check()
-        return letters.letter_groups(self._host, domain, limit)
+        return letters.letter_groups(self._reader, domain, limit)
 
     def scan_runs(
         self, *, state: str | None = None, workflow: str | None = None, cursor: str | None = None
     ) -> Iterator[RunView]:
-        self._host.check()
+        self._reader.check()
         after = _read_cursor(cursor, tuple[str, str]) if cursor else None
         for part in after or ():
             checked_id(part, "an id in a cursor")
-        return runs.run_views(self._host, state=state, workflow=workflow, after=after)
+        return runs.run_views(self._reader, state=state, workflow=workflow, after=after)
 
     def runs(
         self,
@@ -122,23 +120,27 @@ class Inspector:
         return _page(views, limit, lambda run: json.dumps([run.id, run.workflow]))
 
     def run(self, id: str, *, workflow: str | None = None) -> RunDetail:
-        return runs.run_detail(self._host, self.runtime.run(id, workflow=workflow))
+        return runs.run_detail(self._reader, self.runtime.run(id, workflow=workflow))
 
     def status(self) -> StatusView:
-        status, store = self.runtime.status(), self._host.store
-        with store.read() as session:
-            position = max(session.heads().positions)
+        status = self.runtime.status()
+        with self._reader.reports() as reports:
+            position = max(reports.session.heads().positions)
         components = {
             name: each for name, each in sorted(status.components.items()) if name != letters.QUEUES
         }
-        now = to_datetime(store.now())
+        now = to_datetime(self._reader.now())
         return StatusView(
-            store.location, now, position, components, status.dead_letters, status.runs
+            self.runtime._store.location,
+            now,
+            position,
+            components,
+            status.dead_letters,
+            status.runs,
         )
 
     def throughput(self, *, seconds: float = 60, spans: int = 60) -> Throughput:
-        self._host.check()
-        return events.throughput(self._host, seconds, spans)
+        return events.throughput(self._reader, seconds, spans)
 
 
 def _page(views: Iterator[T], limit: int, cursor_of: Callable[[T], str]) -> Page[T]:

@@ -1,24 +1,24 @@
 """Dead letters as views."""
 
-from sagacity.engine.host import Host
-from sagacity.engine.intake import readable_message
+from sagacity.client.reader import Reader
 from sagacity.inspection.plain import data_of
 from sagacity.inspection.views import LetterGroup, LetterView
-from sagacity.journal.reports import LetterFilter, ListedLetter, Reports
+from sagacity.journal.records import readable_message
+from sagacity.journal.reports import LetterFilter, ListedLetter
 from sagacity.model import SECOND, to_datetime
 
 QUEUES = "sagacity.dlq"
 """The domain of the audit record, whose roots are the other domains."""
 
 
-def letter_view(host: Host, row: ListedLetter) -> LetterView:
-    domain = host.registry.public_name(row.domain)
+def letter_view(reader: Reader, row: ListedLetter) -> LetterView:
+    domain = reader.registry.public_name(row.domain)
     return LetterView(
         id=row.id,
         queue=f"{QUEUES}.{domain}",
         domain=domain,
         root=row.root,
-        component=host.registry.public_name(row.component),
+        component=reader.registry.public_name(row.component),
         event_type=row.type,
         correlation_id=row.correlation_id,
         error=row.error,
@@ -26,16 +26,16 @@ def letter_view(host: Host, row: ListedLetter) -> LetterView:
         attempts=row.attempts,
         first_failed=to_datetime(row.first_failed),
         last_failed=to_datetime(row.last_failed),
-        age_seconds=max(host.store.now() - row.first_failed, 0) / SECOND,
+        age_seconds=max(reader.now() - row.first_failed, 0) / SECOND,
         waiting=row.waiting,
         payload=data_of(readable_message(row.component, row.key, row.body).payload),
     )
 
 
-def letter_groups(host: Host, domain: str | None, limit: int) -> list[LetterGroup]:
-    public, stored = host.registry.public_name, host.registry.stored_name
-    with host.store.read() as session:
-        rows = Reports(session).letter_groups(LetterFilter(domain=domain and stored(domain)), limit)
+def letter_groups(reader: Reader, domain: str | None, limit: int) -> list[LetterGroup]:
+    public, stored = reader.registry.public_name, reader.registry.stored_name
+    with reader.reports() as reports:
+        rows = reports.letter_groups(LetterFilter(domain=domain and stored(domain)), limit)
     groups = []
     for row in rows:
         names = public(row.domain), public(row.component)

@@ -7,14 +7,12 @@ from itertools import islice
 from typing import Any, Literal
 
 from sagacity.actors.projector import Projector
-from sagacity.actors.protocols import Behavior, Identity
-from sagacity.actors.state import Evolver
 from sagacity.client.events import Selection
 from sagacity.codec.packing import unpack_payload
 from sagacity.codec.sameness import difference
 from sagacity.config import Config
 from sagacity.engine.actor import Actor
-from sagacity.engine.actor_cache import catch_up
+from sagacity.engine.actor_cache import catch_up, started
 from sagacity.errors import SagacityError
 from sagacity.inspection.events import event_view
 from sagacity.inspection.plain import plain
@@ -24,7 +22,7 @@ from sagacity.journal.reports import Reports, StreamSize
 from sagacity.limits import checked_sequence
 from sagacity.model import NEVER, to_micros
 from sagacity.runtime import Runtime, register
-from sagacity.workflows.state import RunState
+from sagacity.workflows.runs import without_code
 
 _STREAMS = 200
 
@@ -48,17 +46,19 @@ class Replayer:
     """
 
     def __init__(self, runtime: Runtime, components: Iterable[object] = ()) -> None:
-        self._host = runtime._host
+        self._reader, self._store, self._telemetry = (
+            runtime._reader,
+            runtime._store,
+            runtime._telemetry,
+        )
         # A projector has no part in state, and making one may need its services.
         wanted = [c for c in components if not (isinstance(c, type) and issubclass(c, Projector))]
         self._registry = registry = register(wanted, (), None, Config())
-        with self._host.store.read() as session:
+        with self._store.read() as session:
             registry.adopt_names(session)
             workflows = {row.stored_name for row in session.components() if row.kind == "workflow"}
         self._behaviors = {name: each for name, each in registry.by_stored.items() if each.evolver}
-        for name in workflows - self._behaviors.keys():
-            behavior = self._behaviors[name] = Behavior(None, Identity(name), registry.setup)
-            behavior.evolver = Evolver(RunState, ())
+        self._behaviors |= {name: without_code(name) for name in workflows - self._behaviors.keys()}
 
     def knows(self, domain: str) -> bool:
         return self._registry.stored_name(domain) in self._behaviors
@@ -69,13 +69,13 @@ class Replayer:
         shapes = {name: c.shape for name, c in evolver.events.by_name.items()} if evolver else {}
         return all(
             row.sequence is None or shapes.get(row.type) == unpack_payload(row.payload)[0]
-            for row in Selection(self._host, domain, root).rows()
+            for row in Selection(self._reader, domain, root).rows()
         )
 
     def replay(self, domain: str, root: str, at: int | datetime | None = None) -> Replay:
         """A stream's state: now, just after the event of a sequence, or at a time."""
         address = self._registry.stored_name(domain), root
-        with self._host.store.read() as session:
+        with self._store.read() as session:
             stop = head = Reports(session).count_until(address, NEVER)
             if not head:
                 raise LookupError(f"{domain} has no events under the root {root!r}")
@@ -87,7 +87,7 @@ class Replayer:
             marks = Reports(session).snapshot_marks([address])
             has_snapshot = bool(marks) and (at is None or marks[0].next_sequence <= stop)
             if address[0] in self._behaviors:
-                actor = Actor(self._behaviors[address[0]], root)
+                actor = started(self._behaviors[address[0]], root)
                 if has_snapshot:
                     self._check_snapshot(session, actor, result, NEVER if at is None else stop)
                 self._advance(session, [actor], max(stop, actor.state.next_sequence))
@@ -100,15 +100,15 @@ class Replayer:
 
     def history(self, replay: Replay) -> Iterator[EventView]:
         """The events that a replay covers."""
-        rows = Selection(self._host, replay.domain, replay.root).rows()
+        rows = Selection(self._reader, replay.domain, replay.root).rows()
         events = islice((row for row in rows if row.sequence is not None), replay.events)
-        return (event_view(row, self._host.registry) for row in events)
+        return (event_view(row, self._reader.registry) for row in events)
 
     def verify(self, domain: str | None = None) -> Iterator[Replay]:
         """Replay every stream. One whose code is not at hand is only checked for gaps."""
         only, after = domain and self._registry.stored_name(domain), ("", "")
         while True:
-            with self._host.store.read() as session:
+            with self._store.read() as session:
                 page = Reports(session).streams(after, _STREAMS)
                 streams = [row for row in page if row.count and only in (None, row.component)]
                 results = self._verify(session, streams)
@@ -116,7 +116,7 @@ class Replayer:
             if len(page) < _STREAMS:
                 break
             after = page[-1].key, page[-1].component
-        with self._host.store.read() as session:
+        with self._store.read() as session:
             orphans = Reports(session).snapshots_without_events()
         for row in orphans:
             if only in (None, row.component):
@@ -135,7 +135,7 @@ class Replayer:
             if missing := max(result.events - row.count, 0):
                 result.problem = f"it lacks {missing:,} of its {result.events:,} events"
             elif row.component in self._behaviors:
-                actor = Actor(self._behaviors[row.component], row.key)
+                actor = started(self._behaviors[row.component], row.key)
                 replayed.append((actor, result))
                 if has_snapshot:
                     self._check_snapshot(session, actor, result, NEVER)
@@ -146,7 +146,7 @@ class Replayer:
 
     def _advance(self, session: Session, actors: list[Actor], stop: int) -> None:
         sound = [actor for actor in actors if actor.fault is None]
-        catch_up(session, sound, self._host.telemetry, stop=stop, snapshots=False)
+        catch_up(session, sound, self._telemetry, stop=stop, snapshots=False)
 
     def _check_snapshot(self, session: Session, actor: Actor, result: Replay, stop: int) -> None:
         """Replay as far as the snapshot, and compare the two."""

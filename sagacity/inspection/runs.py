@@ -5,14 +5,13 @@ from typing import Any
 
 from sagacity.client.dead_letters import letter_rows
 from sagacity.client.events import Selection
-from sagacity.engine.host import Host
+from sagacity.client.reader import Reader
 from sagacity.inspection.events import event_view
 from sagacity.inspection.letters import letter_view
 from sagacity.inspection.plain import plain
 from sagacity.inspection.views import EventView, RunDetail, RunView, StepView
 from sagacity.journal.reports import (
     EventFilter,
-    Reports,
 )
 from sagacity.model import to_datetime
 from sagacity.workflows.runs import Run
@@ -23,7 +22,7 @@ _ENDINGS: dict[str, Any] = {"succeeded": "succeeded", "rejected": "rejected"}
 
 
 def run_views(
-    host: Host,
+    reader: Reader,
     *,
     id: str | None = None,
     state: str | None = None,
@@ -31,33 +30,35 @@ def run_views(
     after: tuple[str, str] | None = None,
 ) -> Iterator[RunView]:
     """Runs in order of id, from the one after an id and a workflow's name."""
-    stored = host.registry.stored_name
+    stored = reader.registry.stored_name
     wanted = id, workflow and stored(workflow), state and SagaState(state).value
     after = after and (after[0], stored(after[1]))
     while True:
-        with host.store.read() as session:
-            page = Reports(session).statuses(*wanted, _PAGE, after)
+        with reader.reports() as reports:
+            page = reports.statuses(*wanted, _PAGE, after)
         for row in page:
-            yield _view(host, row.component, row.key, row.status)
+            yield _view(reader, row.component, row.key, row.status)
         if len(page) < _PAGE:
             return
         after = page[-1].key, page[-1].component
 
 
-def _view(host: Host, component: str, key: str, status: str) -> RunView:
-    with host.store.read() as session:
-        (first,) = Reports(session).stream(EventFilter(component, key))
-        (last,) = Reports(session).stream(EventFilter(component, key), backwards=True)
+def _view(reader: Reader, component: str, key: str, status: str) -> RunView:
+    with reader.reports() as reports:
+        (first,) = reports.stream(EventFilter(component, key))
+        (last,) = reports.stream(EventFilter(component, key), backwards=True)
     times = to_datetime(first.at), to_datetime(last.at)
-    return RunView(host.registry.public_name(component), key, status, first.correlation_id, *times)
+    return RunView(
+        reader.registry.public_name(component), key, status, first.correlation_id, *times
+    )
 
 
-def run_detail(host: Host, run: Run) -> RunDetail:
-    (view,) = run_views(host, id=run.id, workflow=run.workflow)
+def run_detail(reader: Reader, run: Run) -> RunDetail:
+    (view,) = run_views(reader, id=run.id, workflow=run.workflow)
     progress = run.progress()
-    rows = Selection(host, run.workflow, run.id).rows()
-    events = [event_view(row, host.registry) for row in rows if row.sequence is not None]
-    letters = letter_rows(host, None, {"correlation_id": view.correlation_id})
+    rows = Selection(reader, run.workflow, run.id).rows()
+    events = [event_view(row, reader.registry) for row in rows if row.sequence is not None]
+    letters = letter_rows(reader, None, {"correlation_id": view.correlation_id})
     return RunDetail(
         **vars(view),
         input=events[0].data.get("input"),
@@ -68,7 +69,7 @@ def run_detail(host: Host, run: Run) -> RunDetail:
         steps=_steps(events),
         letters=[
             letter
-            for letter in (letter_view(host, each) for each in letters)
+            for letter in (letter_view(reader, each) for each in letters)
             if (letter.domain, letter.root) == (run.workflow, run.id)
         ],
     )

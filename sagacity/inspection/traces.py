@@ -12,13 +12,12 @@ from typing import Any
 from sagacity.actors.rejections import NOTIFICATION
 from sagacity.client.dead_letters import letter_rows
 from sagacity.client.events import Selection
-from sagacity.engine.host import Host
-from sagacity.engine.intake import readable_message
+from sagacity.client.reader import Reader
 from sagacity.inspection.letters import QUEUES
 from sagacity.inspection.plain import data_of
 from sagacity.inspection.views import NodeKind, NodeStatus, Trace, TraceNode
-from sagacity.journal.records import DEAD, REJECTED, EventRow, Outcome
-from sagacity.journal.reports import Pending, Reports
+from sagacity.journal.records import DEAD, REJECTED, EventRow, Outcome, readable_message
+from sagacity.journal.reports import Pending
 from sagacity.model import EVENT, NEVER, REJECTION, SIGNAL, TIMER, Address, Message, to_datetime
 
 _KINDS: dict[str, NodeKind] = {
@@ -50,19 +49,21 @@ class _Link:
     children: list["_Link"] = field(default_factory=list)
 
 
-def trace(host: Host, correlation_id: str, limit: int) -> Trace:
-    selection = Selection(host, correlation_id=correlation_id)
+def trace(reader: Reader, correlation_id: str, limit: int) -> Trace:
+    selection = Selection(reader, correlation_id=correlation_id)
     # Work moves from timer to inbox to letter or outcome. Read in that order, none slips past.
-    with host.store.read() as session:
-        timers = Reports(session).timers_with(correlation_id, limit + 1)
-        queued = Reports(session).queued_with(correlation_id, limit + 1)
-    letters = list(islice(letter_rows(host, None, {"correlation_id": correlation_id}), limit + 1))
+    with reader.reports() as reports:
+        timers = reports.timers_with(correlation_id, limit + 1)
+        queued = reports.queued_with(correlation_id, limit + 1)
+    letters = list(islice(letter_rows(reader, None, {"correlation_id": correlation_id}), limit + 1))
     rows = list(islice(selection.rows(), limit + 1))
-    with host.store.read() as session:
-        outcomes = Reports(session).correlated_outcomes(correlation_id, limit + 1)
-        workflows = {row.stored_name for row in session.components() if row.kind == "workflow"}
+    with reader.reports() as reports:
+        outcomes = reports.correlated_outcomes(correlation_id, limit + 1)
+        workflows = {
+            row.stored_name for row in reports.session.components() if row.kind == "workflow"
+        }
 
-    tree = _Tree(host, workflows)
+    tree = _Tree(reader, workflows)
     for row in rows[:limit]:
         tree.add_event(row)
     for outcome in outcomes[:limit]:
@@ -94,8 +95,8 @@ def _why(message: Message, pending: Pending) -> str:
 
 
 class _Tree:
-    def __init__(self, host: Host, workflows: set[str]) -> None:
-        self._public = host.registry.public_name
+    def __init__(self, reader: Reader, workflows: set[str]) -> None:
+        self._public = reader.registry.public_name
         self._workflows = workflows
         self._links: list[_Link] = []
         self._events: dict[str, _Link] = {}

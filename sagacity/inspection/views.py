@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
-from sagacity.client.status import ComponentStatus
+from sagacity.model import ComponentStatus
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from sagacity.errors import CorruptRecord
-from sagacity.model import Message
+from sagacity.model import SIGNAL, Message
 
 Cursor = list[int]
 """The last position consumed in each partition."""
@@ -18,6 +18,7 @@ ACCEPTED: Final = "accepted"
 REJECTED: Final = "rejected"
 DEAD: Final = "dead"
 """Not a final outcome: the message is a dead letter. Also the hold on that letter's lane."""
+DAMAGED: Final = "(damaged)"
 
 encode_message = msgspec.msgpack.Encoder().encode
 _decode_message = msgspec.msgpack.Decoder(Message).decode
@@ -28,6 +29,14 @@ def decode_message(body: bytes) -> Message:
         return _decode_message(body)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise CorruptRecord(f"a stored message is damaged ({error})") from error
+
+
+def readable_message(component: str, key: str, body: bytes) -> Message:
+    """Decode a stored message. A damaged one becomes a message that can only be dead-lettered."""
+    try:
+        return decode_message(body)
+    except CorruptRecord:
+        return Message(component, key, SIGNAL, DAMAGED, DAMAGED, body, DAMAGED, 0)
 
 
 def is_before(cursor: Cursor, head: Cursor) -> bool:

@@ -87,7 +87,7 @@ def _equal(filter: Struct, table: str) -> dict[str, object]:
 
 class Reports:
     def __init__(self, session: Session) -> None:
-        self._session = session
+        self.session = session
         self._sql = session.sql
 
     def events(
@@ -119,7 +119,7 @@ class Reports:
         test, params = where(limit, conditions)
         direction = "DESC" if backwards else "ASC"
         sql = f"SELECT {EVENT} FROM events e WHERE {test} ORDER BY {order} {direction} LIMIT $1"
-        return self._session.whole_events(self._sql.fetch(EventRow, sql, params))
+        return self.session.whole_events(self._sql.fetch(EventRow, sql, params))
 
     def notices(self, filter: EventFilter) -> list[int]:
         """The positions of one stream's notices."""

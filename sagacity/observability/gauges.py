@@ -2,13 +2,11 @@
 
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from sagacity.model import Status
 from sagacity.observability.metrics import STATEFUL, Instruments
 from sagacity.observability.reports import Vitals
-
-if TYPE_CHECKING:
-    from sagacity.client.status import Status
 
 RUN_STATES = "pending", "running", "compensating", "completed", "failed", "compensation_failed"
 _SUBSCRIBERS = "saga", "process manager", "projector", "memory projector"
@@ -24,7 +22,7 @@ class Gauges:
         self._shown: set[Any] = set()
         self._versions: list[int] | None = None
 
-    def watch(self, status: Callable[[], "Status"], vitals: Callable[[], Vitals]) -> None:
+    def watch(self, status: Callable[[], Status], vitals: Callable[[], Vitals]) -> None:
         self._sources = status, vitals
 
     def keep_fresh(self, interval: float) -> None:
@@ -60,7 +58,7 @@ class Gauges:
                 if not self._closed.is_set():
                     self._failed(error)
 
-    def _show(self, status: "Status") -> None:
+    def _show(self, status: Status) -> None:
         gauges = self._instruments
         values = dict.fromkeys(self._shown, 0)
         for name, each in status.components.items():

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from sagacity.errors import Rejected
+from sagacity.journal.records import EventRow
 from sagacity.model import COMMANDS, Message
 
 Result = Literal["accepted", "rejected", "retried", "dead", "waiting"]
@@ -16,8 +17,7 @@ class TurnReport(Struct, gc=False):
 
     message: Message
     result: Result
-    events: Sequence[Any] = ()
-    """The `EventRow`s that it appended."""
+    events: Sequence[EventRow] = ()
     error: BaseException | None = None
     span: Any = None
 

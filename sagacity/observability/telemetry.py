@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from sagacity.config import ConfigError, MetricsConfig, ObservabilityConfig
 from sagacity.errors import UsageError
-from sagacity.model import Message
+from sagacity.model import Message, Status
 from sagacity.observability.logs import Logs
 from sagacity.observability.reports import BatchReport, Vitals
 
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
     from prometheus_client import CollectorRegistry
 
-    from sagacity.client.status import Status
     from sagacity.observability.gauges import Gauges
     from sagacity.observability.metrics import Metrics
     from sagacity.observability.traces import Traces
@@ -117,7 +116,7 @@ class Telemetry:
             with suppress(Exception):  # The log may be what is broken.
                 self._logs.trouble("telemetry_failed", error, None)
 
-    def started(self, status: Callable[[], "Status"], vitals: Callable[[], Vitals]) -> None:
+    def started(self, status: Callable[[], Status], vitals: Callable[[], Vitals]) -> None:
         """The runtime is open. `status` reads the store, and is never called on the dispatcher."""
         self._safely(self._logs.lifecycle, "runtime_started")
         self._opened.callback(self._logs.lifecycle, "runtime_stopped")

@@ -9,14 +9,18 @@ from msgspec.structs import replace
 from sagacity.actors.aggregate import AggregateBehavior
 from sagacity.actors.handlers import declared
 from sagacity.actors.keys import Key, check_key, key_of
-from sagacity.actors.protocols import Behavior, Identity, Setup
-from sagacity.actors.registry import Registry
+from sagacity.actors.protocols import (
+    Behavior,
+    Components,
+    Identity,
+    Setup,
+)
 from sagacity.actors.state import EventSourced
 from sagacity.actors.subscriptions import Subscriber
-from sagacity.actors.turn import Turn
+from sagacity.actors.turn import Effects, Turn
 from sagacity.errors import DefinitionError, UnknownShape
 from sagacity.journal.records import EventRow
-from sagacity.model import EVENT, Effects
+from sagacity.model import EVENT
 from sagacity.supervisor import Retry
 
 # The lane of an event whose key could not be found. There it fails, is dead-lettered, and on
@@ -63,7 +67,7 @@ class ProcessManagerBehavior(Subscriber, AggregateBehavior):
         events = {kind for source in classes for kind in declared(source, "applies")}
         return [kind for kind in self.handlers if names[kind.__name__] == 1 or kind not in events]
 
-    def link(self, registry: Registry) -> None:
+    def link(self, registry: Components) -> None:
         evolvers = [registry.of(source).evolver for source in self.followed]
         events = {kind for evolver in evolvers if evolver for kind in evolver.events.by_class}
         # The other handled types are the messages of its timers.

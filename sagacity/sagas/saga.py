@@ -7,12 +7,17 @@ from sagacity import limits
 from sagacity.actors.fingerprints import fingerprint
 from sagacity.actors.handlers import Handler, declared, handler_of, members
 from sagacity.actors.outputs import effects_of, listed
-from sagacity.actors.protocols import Behavior, Identity, Setup
-from sagacity.actors.registry import Registry
+from sagacity.actors.protocols import (
+    Behavior,
+    Components,
+    Identity,
+    Setup,
+    TakesTurns,
+)
 from sagacity.actors.subscriptions import Subscriber
-from sagacity.actors.turn import Context, Turn
+from sagacity.actors.turn import Context, Effects, Turn
 from sagacity.errors import DefinitionError
-from sagacity.model import Effects, Send
+from sagacity.model import Send
 from sagacity.supervisor import Retry
 
 E = TypeVar("E")
@@ -90,7 +95,7 @@ class Saga:
         return [SagaBehavior(cls, setup, handlers, preparers, lambda: (cls(),))]
 
 
-class SagaBehavior(Subscriber):
+class SagaBehavior(Subscriber, TakesTurns):
     kind = "saga"
 
     def __init__(
@@ -119,7 +124,7 @@ class SagaBehavior(Subscriber):
                     f"{handler.name} takes destinations, but no @prepares names any"
                 )
 
-    def link(self, registry: Registry) -> None:
+    def link(self, registry: Components) -> None:
         super().link(registry)
         if self._target is not None:
             registry.of(self._target)

@@ -1,19 +1,29 @@
 """The order of lanes and the ends of batches, chosen by the schedule."""
 
 from collections.abc import Callable
+from typing import Any
 
+from sagacity.actors.protocols import RunsJobs
+from sagacity.engine.batch_policy import BatchPolicy
 from sagacity.engine.lanes import Lane
-from sagacity.engine.wiring import BatchPolicy
+from sagacity.model import Address, Message
+from sagacity.observability.reports import TurnReport
+from sagacity.testing.audit import copy_of
 from sagacity.testing.plan import Choices
+from sagacity.testing.world import is_interrupt
 
 _EIGHTHS_HELD = (0, 0, 1, 7)
 _TURNS_PER_BATCH = (2, 8, 32, 64)
 
 
 class PlannedBatchPolicy(BatchPolicy):
-    def __init__(self, choices: Choices, turn_ended: Callable[[Lane], None]) -> None:
-        self._choices = choices
-        self._turn_ended = turn_ended
+    def __init__(
+        self, choices: Choices, round_ended: Callable[[list[tuple[TurnReport, Any]]], None]
+    ) -> None:
+        self._choices, self._round_ended = choices, round_ended
+        self._left: dict[int, tuple[Message, Any]] = {}
+        """The state that each turn left, by the identity of its message, which is kept alive."""
+        self.evicted: list[Address] = []
         self._is_open = True
         self._batch_turns = _TURNS_PER_BATCH[choices.trait(len(_TURNS_PER_BATCH), "batch")]
 
@@ -30,7 +40,7 @@ class PlannedBatchPolicy(BatchPolicy):
     def _is_held(self, lane: Lane) -> bool:
         # A race needs one lane to lag through many turns of others, which even odds seldom give.
         eighths = _EIGHTHS_HELD[self._choices.trait(len(_EIGHTHS_HELD), lane.address)]
-        if not eighths or lane.behavior.job_size:
+        if not eighths or isinstance(lane.behavior, RunsJobs):
             return False
         return self._choices.pick(8, "held", lane.address) < eighths
 
@@ -43,9 +53,19 @@ class PlannedBatchPolicy(BatchPolicy):
     def allows_round(self, done: int) -> bool:
         return self._is_open and done < 4 and self._choices.pick(self._batch_turns, "round") != 1
 
-    def turn_ended(self, lane: Lane) -> None:
+    def is_interrupt(self, error: BaseException) -> bool:
+        return is_interrupt(error)
+
+    def turn_ended(self, lane: Lane, message: Message) -> None:
         self._is_open = self._choices.pick(self._batch_turns, "batch", lane.address) != 1
-        self._turn_ended(lane)
+        if lane.actor is not None and lane.actor.state is not None:
+            self._left[id(message)] = message, copy_of(lane.actor.state)
+            if self._choices.strikes("eviction"):
+                self.evicted.append(lane.address)
+
+    def round_ended(self, reports: list[TurnReport]) -> None:
+        left, self._left = self._left, {}
+        self._round_ended([(turn, left.get(id(turn.message), (0, None))[1]) for turn in reports])
 
 
 def _laziest(lanes: list[Lane]) -> list[Lane]:
@@ -59,5 +79,6 @@ def _laziest(lanes: list[Lane]) -> list[Lane]:
         has_caller = not lane.entries or lane.entries[-1].reply is not None
         return -1 if has_caller else lane.entries[0].message.hops
 
-    turns = sorted((lane for lane in reversed(lanes) if not lane.behavior.job_size), key=distance)
-    return turns[:1] + [lane for lane in lanes if lane.behavior.job_size]
+    jobs = [lane for lane in lanes if isinstance(lane.behavior, RunsJobs)]
+    turns = [lane for lane in reversed(lanes) if not isinstance(lane.behavior, RunsJobs)]
+    return sorted(turns, key=distance)[:1] + jobs

@@ -1,41 +1,35 @@
 """The test's side of a simulation: a client that outlives the processes which it calls."""
 
-from typing import TYPE_CHECKING, NoReturn
-
 from msgspec.structs import replace
 
-from sagacity.engine.followers import followers_of
 from sagacity.engine.futures import refuse_in_turn
-from sagacity.engine.jobs import Claim
 from sagacity.engine.lanes import Entry
 from sagacity.engine.watches import Watch
 from sagacity.errors import UsageError
 from sagacity.model import Address, Message
 from sagacity.testing.process import Process, SimulatedHost
-
-if TYPE_CHECKING:
-    from sagacity.testing.world import World
+from sagacity.testing.world import World
 
 
 class Callers(SimulatedHost):
-    def __init__(self, world: "World") -> None:
+    def __init__(self, world: World, processes: int) -> None:
         super().__init__(world)
-        self.followers = followers_of(self)
-        self._is_closed = False
         self._unanswered: dict[Address, tuple[int, dict[int, tuple[Message, Entry]]]] = {}
         """For each actor, the process that has its messages, and those as they were sent."""
         self._watches: list[Watch] = []
+        # Most processes are long past the careful batches that follow a start.
+        careful = world.choices.trait(4, "newly started") == 3
+        self._processes = [Process(world, n, self._restart, careful) for n in range(processes)]
+        world.processes = self._processes
+        self._reconnect(0)
 
     def check(self) -> None:
         refuse_in_turn()
-        if self._is_closed:
+        if not self.is_open():
             raise UsageError("the simulation is closed")
 
-    def is_open(self) -> bool:
-        return not self._is_closed
-
     def send(self, entry: Entry, *, may_run: bool) -> None:
-        world, message = self.world, entry.message
+        world, message = self._world, entry.message
         address = message.component, message.key
         world.dawdle(address)
         # One sender's messages keep their order only if they go by one way.
@@ -51,32 +45,34 @@ class Callers(SimulatedHost):
                 del self._unanswered[address]
 
         entry.reply.when_done(forget)
-        world.processes[index].send(entry, may_run=False)
+        self._processes[index].send(entry, may_run=False)
 
     def watch(self, watch: Watch) -> None:
         self._watches = [each for each in self._watches if not each.future.done] + [watch]
-        self.world.processes[0].watch(watch)
+        self._processes[0].watch(watch)
 
-    def reconnect(self, process: Process) -> None:
+    def _restart(self, index: int) -> None:
+        self._processes[index] = Process(self._world, index, self._restart, careful=True)
+        self._reconnect(index)
+
+    def _reconnect(self, restarted: int) -> None:
         """Resend, with their ids, the calls that the crash of this one's forerunner cut off."""
+        process = self._processes[restarted]
         for index, waiting in self._unanswered.values():
-            for message, entry in waiting.values() if index == process.index else ():
+            for message, entry in waiting.values() if index == restarted else ():
                 entry.reply.is_new, entry.reply.withdraw = False, None
                 process.send(Entry(replace(message), entry.reply), may_run=False)
-        if process.index == 0:
+        if restarted == 0:
             for watch in self._watches:
                 process.watch(watch)
-            for follower in self.followers:
+            for follower in self._followers:
                 # It is as new, but stays the object that the test may be holding.
                 behavior = follower.behavior
                 behavior.instance.__dict__ = vars(behavior.new_instance())
                 follower.rebuild()
 
-    def start(self, claim: Claim) -> NoReturn:
-        raise NotImplementedError("jobs run in a process")
-
     def close(self, timeout: float | None) -> None:
         refuse_in_turn()
-        if not self._is_closed:
-            self._is_closed = True
-            self.world.close()
+        if self.is_open():
+            self.closed.set()
+            self._world.close()

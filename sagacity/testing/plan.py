@@ -32,10 +32,12 @@ class Plan:
     processes: int = 1
     faults: Sequence[tuple[Fault, int]] = ()
     """Each is a kind of fault, and at which of its chances it strikes, counted from 0."""
+    partitions: int = 1
+    """With more than one, the store locks and numbers events as PostgreSQL's does."""
 
     def __post_init__(self) -> None:
-        if self.processes < 1:
-            raise ValueError("a simulation needs at least one process")
+        if self.processes < 1 or self.partitions < 1:
+            raise ValueError("a simulation needs at least one process and one partition")
         for kind, chance in self.faults:
             if kind not in FAULTS:
                 raise ValueError(f"{kind!r} is not a fault; there are {', '.join(FAULTS)}")

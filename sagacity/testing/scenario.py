@@ -7,9 +7,14 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Self
 
-from sagacity.actors.protocols import Behavior, Setup
+from sagacity.actors.protocols import (
+    Behavior,
+    Setup,
+    Subscribes,
+    TakesTurns,
+)
 from sagacity.actors.registry import Registry
-from sagacity.actors.turn import Turn, derived_id
+from sagacity.actors.turn import Effects, Turn, derived_id
 from sagacity.errors import Rejected, UsageError
 from sagacity.model import (
     ASK,
@@ -17,7 +22,6 @@ from sagacity.model import (
     REJECTION,
     Address,
     Cancel,
-    Effects,
     Message,
     Rejection,
     Schedule,
@@ -50,10 +54,12 @@ class Scenario:
 
     def __init__(self, component: object, root: str = "root", *, now: datetime = START) -> None:
         self._registry = _OpenRegistry([], Setup())
-        self._behavior = behavior = self._registry.of(component)
-        if behavior.kind not in ("aggregate", "saga", "process manager"):
+        behavior = self._registry.of(component)
+        if not isinstance(behavior, TakesTurns) or behavior.kind == "workflow":
             raise TypeError(f"{behavior.name} is a {behavior.kind}; test it in a Simulation")
-        self._owner = behavior if behavior.evolver else next(iter(behavior.sources.values()))
+        self._behavior: TakesTurns = behavior
+        self._sources = [*behavior.sources.values()] if isinstance(behavior, Subscribes) else []
+        self._owner = behavior if behavior.evolver else self._sources[0]
         self._root = root
         self._now = to_micros(now)
         self._states: dict[Address, Any] = {}
@@ -79,7 +85,7 @@ class Scenario:
         `source` is the component and root of the event, or of the one that caused the command.
         """
         origin = source and (self._registry.of(source[0]), source[1])
-        for each in self._behavior.sources.values():
+        for each in self._sources:
             assert each.evolver is not None
             codec = each.evolver.events.by_class.get(type(message))
             if codec and (origin is None or origin[0] is each):
@@ -174,6 +180,7 @@ class Scenario:
         count = len(effects.events) + len(effects.messages) + len(effects.timers)
         unnamed = {derived_id(cause, f"run {index}") for index in range(count)}
         for sent in effects.messages:
+            assert isinstance(sent, Message)
             target = self._registry.get(sent.component)
             definition: Any = target.definition
             value = target.decode(sent)

@@ -2,18 +2,16 @@
 
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
-from typing import Any, Literal, TypeVar, overload
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from sagacity.actors.state import EventSourced
 from sagacity.config import Config, load_config
-from sagacity.engine.futures import Future
-from sagacity.engine.watches import NOT_YET
-from sagacity.journal.queries import Session
 from sagacity.model import to_datetime, to_micros, to_seconds
 from sagacity.runtime import Path, Runtime, Services, register
 from sagacity.supervisor import Retry
+from sagacity.testing.callers import Callers
 from sagacity.testing.plan import Plan
 from sagacity.testing.world import World
 
@@ -49,8 +47,9 @@ class Simulation(Runtime):
         # No message causes a simulated crash or outage, so none is given up on because of them.
         settings = replace(settings, max_crashes=10**9, outage_wait=10**9)
         registry = register(components, services, retry, settings)
-        self._world = World(registry, self.schedule, to_micros(now))
-        self._host = self._world.callers
+        self._world = world = World(registry, self.schedule, to_micros(now))
+        self._callers = Callers(world, self.schedule.processes)
+        self._attach(self._callers, world.store, registry, world.telemetry, world.followers)
 
     def __exit__(self, *raised: object) -> None:
         self.close()
@@ -72,7 +71,7 @@ class Simulation(Runtime):
 
     def states(self, component: type[S]) -> dict[str, S]:
         """A copy of each instance that has events, by root, as of the latest committed turn."""
-        behavior = self._host.registry.of(component)
+        behavior = self._registry.of(component)
         if behavior.evolver is None:
             raise TypeError(f"{behavior.name} is a {behavior.kind}, which has no state")
         return self._world.audit.states(behavior)
@@ -83,31 +82,18 @@ class Simulation(Runtime):
         self._world.audit.invariants.append(check)
         return check
 
-    @overload
-    def drain(self, timeout: float | None = None, *, block: Literal[True] = True) -> None: ...
-    @overload
-    def drain(self, timeout: float | None = None, *, block: Literal[False]) -> Future[None]: ...
-    def drain(self, timeout: float | None = None, *, block: bool = True) -> Any:
-        """Run until only timers are left. The clock moves over retries and stalled steps."""
-
-        def check(_: object, session: Session) -> Any:
-            return None if self._world.is_idle(session) else NOT_YET
-
-        return self._host.until(check, "work is still waiting", block, timeout)
-
     def advance(self, span: timedelta | float) -> None:
         """Move the clock on, and run everything that comes due on the way, each at its time."""
         seconds = to_seconds(span)
         if not 0 <= seconds <= (datetime.max.replace(tzinfo=UTC) - self.now).total_seconds():
             raise ValueError(f"the clock cannot advance by {span}")
-        callers = self._world.callers
-        callers.wait(lambda: False, 0, "advance() has not ended")
+        self._callers.wait(lambda: False, 0, "advance() has not ended")
         self._world.story.add(f"the clock advances by {timedelta(seconds=seconds)}")
-        callers.wait(lambda: False, seconds, "advance() has not ended")
+        self._callers.wait(lambda: False, seconds, "advance() has not ended")
 
     def crash(self) -> None:
         """Kill every process and start new ones. Calls that had no answer are sent again."""
         self._host.check()
         self._world.refuse_in_invariant()
-        for process in self._world.processes:
+        for process in [*self._world.processes]:
             process.crash("crash")

@@ -2,59 +2,72 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING
+from typing import Any
 
-from sagacity.errors import StoreUnavailable
 from sagacity.journal.queries import Session
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
-
-if TYPE_CHECKING:
-    from sagacity.testing.process import Process
-
-
-class Killed(BaseException):
-    """Unwinds code whose process has crashed, or whose simulation has failed."""
-
-
-class SimulatedOutage(StoreUnavailable):
-    pass
+from sagacity.observability.reports import TurnReport
+from sagacity.testing.world import Killed, SimulatedOutage, World
 
 
 class FaultyStore(Store):
-    def __init__(self, process: "Process") -> None:
-        self._process = process
-        self._world = process.world
-        self._store = store = process.world.store
-        self.partitions, self.location = store.partitions, store.location
-        self.now = lambda: process.world.now
+    def __init__(self, world: World, process: int) -> None:
+        self._world, self._process, self._store = world, process, world.store
+        self.partitions, self.location = world.store.partitions, world.store.location
+        self.now = world.store.now
+        self._turns: list[tuple[TurnReport, Any]] = []
 
     def read(self) -> AbstractContextManager[Session]:
         if self._world.choices.strikes("read_error"):
-            raise SimulatedOutage(self._process.tell("store error on a read"))
+            raise SimulatedOutage(self._tell("store error on a read"))
         return self._store.read()
 
     snapshot = read
 
     @contextmanager
     def transaction(self, wanted: Collection[int] | None = None) -> Iterator[Transaction]:
-        process, strikes = self._process, self._world.choices.strikes
-        self._world.race(process)
-        with self._store.transaction(wanted) as transaction:
+        strikes = self._world.choices.strikes
+        self._world.race(self._process)
+        with self._store.transaction(wanted and self._share(wanted)) as transaction:
+            self._turns = []
+            self._overlap()
             yield transaction
             if not transaction.wrote:
                 return
-            turns = process.tell_turns()
-            undone = f", which undoes the last {turns}" if turns else ""
+            for turn, _ in self._turns:
+                self._world.story.add(turn, self._process)
+            turns = "turn" if len(self._turns) == 1 else f"{len(self._turns)} turns"
+            undone = f", which undoes the last {turns}" if self._turns else ""
             if strikes("crash_before_commit"):
                 raise Killed(f"crash before commit{undone}")
             if strikes("write_error"):
-                raise SimulatedOutage(process.tell(f"store error before commit{undone}"))
-        process.committed()
+                raise SimulatedOutage(self._tell(f"store error before commit{undone}"))
+        self._world.committed(self._process, self._turns)
         if strikes("crash_after_commit"):
             raise Killed("crash after commit")
         if strikes("unknown_commit"):
-            raise SimulatedOutage(process.tell("the commit succeeds, but reports an error"))
+            raise SimulatedOutage(self._tell("the commit succeeds, but reports an error"))
+
+    def round_ended(self, turns: list[tuple[TurnReport, Any]]) -> None:
+        """Take in the turns that a round has written, each with the state that it left."""
+        self._turns += turns
+        self._overlap()
+
+    def _share(self, wanted: Collection[int]) -> list[int]:
+        """Among peers a process gets only some of the partitions that it wants."""
+        pick = self._world.choices.pick
+        some = [part for part in sorted(wanted) if pick(4, "lock", self._process, part) != 3]
+        return some or sorted(wanted)
+
+    def _overlap(self) -> None:
+        if self.partitions > 1 and len(self._world.processes) > 1:
+            with self._store.overlap():
+                self._world.race(self._process)
+
+    def _tell(self, step: str) -> str:
+        self._world.story.add(step, self._process)
+        return step
 
     def close(self) -> None:
         """The store outlives each process."""

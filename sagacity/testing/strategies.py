@@ -18,6 +18,7 @@ def schedules(
     *,
     reordering: bool = True,
     processes: int = 2,
+    partitions: int = 4,
     evictions: bool = True,
     crashes: bool = True,
     store_errors: bool = True,
@@ -29,8 +30,8 @@ def schedules(
     with needs_extra("testing", "schedules()"):
         from hypothesis import strategies as st
 
-    if processes < 1 or max_faults < 0:
-        raise ValueError("schedules() needs processes= of 1 or more and max_faults= of 0 or more")
+    if min(processes, partitions) < 1 or max_faults < 0:
+        raise ValueError("processes= and partitions= take 1 or more, and max_faults= 0 or more")
     switches: list[tuple[bool, list[Fault]]] = [
         (evictions, ["eviction"]),
         (crashes, ["crash_before_commit", "crash_after_commit"]),
@@ -46,4 +47,5 @@ def schedules(
         order=st.integers(0, 2**24 if reordering else 0),
         processes=st.integers(1, processes),
         faults=st.lists(fault, max_size=max_faults if kinds else 0),
+        partitions=st.integers(1, partitions),
     )

@@ -1,96 +1,73 @@
-"""The jobs of one simulated process: workflow steps and projectors' batches."""
+"""The workers of one simulated process: the production ones, with stalls and crashes."""
 
 import asyncio
 import contextvars
-import inspect
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
+from sagacity.engine.host import Host
 from sagacity.engine.jobs import Claim
+from sagacity.engine.workers import Workers
 from sagacity.model import NEVER, SECOND
-from sagacity.testing.store import Killed
-
-if TYPE_CHECKING:
-    from sagacity.testing.process import Process
+from sagacity.testing.world import Killed, World, is_interrupt
 
 
-class Workers:
-    def __init__(self, process: "Process") -> None:
-        self._process = process
-        self._world = process.world
-        self._late_wait = process.registry.setup.config.late_result_wait
+class SimulatedWorkers(Workers):
+    def __init__(self, world: World, index: int, host: Host, ended: Callable[[], None]) -> None:
+        late_wait = world.registry.setup.config.late_result_wait
+        super().__init__(host, world.telemetry, late_wait, ended)
+        self._world, self._index = world, index
         self.waiting: dict[Claim, int] = {}
-        """Jobs that have not begun, and when each may."""
-        self.tasks: list[asyncio.Task[None]] = []
+        """Jobs that have not begun and need a thread, and when each may."""
 
-    def accept(self, claim: Claim) -> None:
-        begins, strikes = self._world.now, self._world.choices.strikes
+    def _stall(self, claim: Claim) -> int:
+        """When the job begins."""
         if claim.deadline != NEVER:
-            if strikes("slow_step"):
-                begins = claim.deadline + int(self._late_wait * SECOND / 2)
-                self._process.tell(f"{self._name(claim)} stalls past its timeout")
-            elif strikes("very_slow_step"):
-                begins = claim.deadline + int(self._late_wait * SECOND * 2)
-                self._process.tell(f"{self._name(claim)} stalls past the wait for a late result")
-        if claim.job.is_async:
-            self._spawn(claim, lambda: self._begin_async(claim, begins))
-        else:
-            self.waiting[claim] = begins
+            if self._world.choices.strikes("slow_step"):
+                self._tell(f"{self._name(claim)} stalls past its timeout")
+                return claim.deadline + int(self._late_wait * SECOND / 2)
+            if self._world.choices.strikes("very_slow_step"):
+                self._tell(f"{self._name(claim)} stalls past the wait for a late result")
+                return claim.deadline + int(self._late_wait * SECOND * 2)
+        return self._world.now
+
+    def _submit(self, claim: Claim) -> None:
+        self.waiting[claim] = self._stall(claim)
+
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return self._world.loop()
 
     def run(self, claim: Claim) -> None:
         del self.waiting[claim]
-        try:
-            value = contextvars.Context().run(self._begin, claim)
-        except BaseException as error:
-            self._end(claim, None, error)
-        else:
-            if inspect.isawaitable(value):
-                self._spawn(claim, lambda: value)
-            else:
-                self._end(claim, value, None)
+        contextvars.Context().run(self._run, claim)
 
-    def _begin(self, claim: Claim) -> Any:
-        if self._world.choices.strikes("crash_before_job"):
-            self._process.crash(f"crash before {self._name(claim)} runs")
-        self._process.check()
-        self._process.tell(f"{self._name(claim)} runs")
-        return claim.job.call(claim.holds)
+    def _call(self, claim: Claim) -> Any:
+        return self._call_later(claim) if claim.job.is_async else self._call_now(claim)
 
-    async def _begin_async(self, claim: Claim, begins: int) -> Any:
-        await asyncio.sleep((begins - self._world.now) / SECOND)
-        return await self._begin(claim)
+    async def _call_later(self, claim: Claim) -> Any:
+        await asyncio.sleep((self._stall(claim) - self._world.now) / SECOND)
+        return await self._call_now(claim)
 
-    def _spawn(self, claim: Claim, begin: Callable[[], Awaitable[Any]]) -> None:
-        async def run() -> None:
-            limit = claim.job.timeout
-            try:
-                async with asyncio.timeout(limit and limit + self._late_wait):
-                    value = await begin()
-            except BaseException as error:
-                self._end(claim, None, error)
-            else:
-                self._end(claim, value, None)
-
-        task = self._world.loop().create_task(run(), context=contextvars.Context())
-        self.tasks.append(task)
-        task.add_done_callback(self.tasks.remove)
+    def _call_now(self, claim: Claim) -> Any:
+        if self._host.is_open() and self._world.choices.strikes("crash_before_job"):
+            self._world.crash(self._index, f"crash before {self._name(claim)} runs")
+        self._host.check()
+        self._tell(f"{self._name(claim)} runs")
+        return super()._call(claim)
 
     def _end(self, claim: Claim, value: Any, error: BaseException | None) -> None:
-        process = self._process
-        if isinstance(error, Killed) or not process.is_open():
+        if isinstance(error, Killed) or not self._host.is_open():
             return
-        if error is not None and process.is_interrupt(error):
+        if error is not None and is_interrupt(error):
             self._world.fail(error)
         elif self._world.choices.strikes("crash_after_job"):
-            process.crash(f"crash after {self._name(claim)} has run, before its report")
+            how = f"crash after {self._name(claim)} has run, before its report"
+            self._world.crash(self._index, how)
         else:
-            claim.end(value, error)
-            process.dispatcher.look_again()
+            super()._end(claim, value, error)
 
-    def stop(self) -> None:
-        self.waiting.clear()
-        for task in self.tasks:
-            task.cancel()
+    def _tell(self, step: str) -> None:
+        self._world.story.add(step, self._index)
 
     def _name(self, claim: Claim) -> str:
         return f"the job {self._world.story.name(claim.address)}"

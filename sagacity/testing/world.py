@@ -1,29 +1,57 @@
 """The simulation's loop: run something that is ready, check it, or else move the clock."""
 
+import asyncio
 import itertools
 from collections import deque
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol
 
 from sagacity.actors.registry import Registry
-from sagacity.errors import UsageError
+from sagacity.engine.dispatcher import Dispatcher
+from sagacity.engine.followers import followers_of
+from sagacity.errors import StoreUnavailable, UsageError
 from sagacity.journal.queries import Session
+from sagacity.journal.sqlite.memory import MemoryStore
 from sagacity.model import NEVER, SECOND
 from sagacity.observability.reports import BatchReport, TurnReport
 from sagacity.observability.telemetry import Telemetry
 from sagacity.testing.audit import Audit, SimulationFailure
-from sagacity.testing.callers import Callers
 from sagacity.testing.loop import VirtualLoop
-from sagacity.testing.memory import ReusedStore
 from sagacity.testing.plan import Choices, Plan
-from sagacity.testing.process import Process
-from sagacity.testing.store import Killed, SimulatedOutage
 from sagacity.testing.story import Story
 
 _MOST_MOVES = 100_000
 _DEEPEST = 8
 """A step that waits runs the simulation on top of its own stack, and so may the next one."""
+
+
+class Killed(BaseException):
+    """Unwinds code whose process has crashed, or whose simulation has failed."""
+
+
+class SimulatedOutage(StoreUnavailable):
+    pass
+
+
+def is_interrupt(error: BaseException) -> bool:
+    # What a test runner raises, for a timeout or `pytest.fail`, is no `Exception` either.
+    return not isinstance(
+        error, Exception | SystemExit | asyncio.CancelledError | BaseExceptionGroup
+    )
+
+
+class Runnable(Protocol):
+    """A process, as the world moves it."""
+
+    dispatcher: Dispatcher
+    is_stepping: bool
+
+    def step(self) -> None: ...
+    def jobs(self) -> Iterable[tuple[int, Callable[[], None]]]:
+        """The jobs that have not begun: when each may, and how to run it."""
+
+    def crash(self, how: str) -> None: ...
+    def close(self, timeout: float | None) -> None: ...
 
 
 class _Quiet(Telemetry):
@@ -55,7 +83,7 @@ class World:
         self.choices = Choices(plan)
         self.story = Story(registry, plan.processes)
         self.audit = Audit(registry)
-        self.unchecked: deque[tuple[TurnReport, Any]] = deque()
+        self._unchecked: deque[tuple[TurnReport, Any]] = deque()
         self.tasks: deque[Callable[[], None]] = deque()
         self.failure: BaseException | None = None
         self._ids = itertools.count()
@@ -63,15 +91,13 @@ class World:
         self._depth = 0
         self._is_checking = False
         self._has_moved = False
-        self.store = ReusedStore.borrow(lambda: self.now)
+        self.store = MemoryStore(plan.partitions, lambda: self.now)
         registry.enrol(self.store)
         self.telemetry = _Quiet(self)
-        self.callers = Callers(self)
-        self.processes = [Process(self, index) for index in range(plan.processes)]
-        if self.choices.trait(4, "newly started") < 3:
-            for process in self.processes:  # Most are long past a new process's careful batches.
-                process.dispatcher.probation.batches_left = 0
-        self.callers.reconnect(self.processes[0])
+        self.followers = followers_of(registry, self.store, self.telemetry)
+        self.processes: Sequence[Runnable] = []
+        self._uninformed: set[int] = set()
+        """The processes that have yet to hear of another's commit."""
 
     def new_id(self) -> str:
         return f"{self.now:013x}{next(self._ids):019x}"
@@ -102,7 +128,9 @@ class World:
 
     def _pass_time(self, end: int, why: str) -> bool:
         """Move the clock to when something comes due. Return False if the wait is at its end."""
-        resumptions = [at for each in self.processes if (at := each.resumes_at()) > self.now]
+        self._ring()  # Told to look at once, a dispatcher names a later time only if it backs off.
+        times = [process.dispatcher.next_time() for process in self.processes]
+        resumptions = [time for time in times if time > self.now]
         with self.store.read() as session:
             is_idle = not resumptions and self.is_idle(session)
             span = min([self._next_time(session), *resumptions]) - self.now
@@ -132,15 +160,26 @@ class World:
             self._move()
             self._is_sound()
 
-    def race(self, process: Process) -> None:
-        """Let another process take the lock after this one has looked, and before it locks."""
+    def race(self, index: int) -> None:
+        """Let others overtake a process that is about to lock, or that holds some partitions."""
         for other in self.processes:
-            if other.is_ready() and self.choices.pick(3, "race", process.index) == 2:
+            if self._is_ready(other) and self.choices.pick(3, "race", index) == 2:
                 other.step()
 
-    def restart(self, crashed: Process) -> None:
-        self.processes[crashed.index] = process = Process(self, crashed.index)
-        self.callers.reconnect(process)
+    def committed(self, index: int, turns: list[tuple[TurnReport, Any]]) -> None:
+        self._unchecked += turns
+        for other in range(len(self.processes)):
+            # Most news comes with a later poll, and until then the other's cache is stale.
+            if other != index and self.choices.pick(4, "news", other):
+                self._uninformed.add(other)
+            elif other != index:
+                self.processes[other].dispatcher.look_again()
+
+    def crash(self, index: int, how: str) -> None:
+        self.processes[index].crash(how)
+
+    def _is_ready(self, process: Runnable) -> bool:
+        return not process.is_stepping and process.dispatcher.next_time() <= self.now
 
     def _is_sound(self) -> bool:
         if self.failure is not None:
@@ -150,8 +189,8 @@ class World:
     def _move(self) -> bool:
         """Do one of the things that are ready, if any is."""
         if not (ready := self._ready()):
-            for process in self.processes:
-                process.hear()
+            while self._uninformed:
+                self.processes[self._uninformed.pop()].dispatcher.look_again()
             ready = self._ready()
         if not (ready or self._has_moved):
             return False
@@ -170,13 +209,12 @@ class World:
         return True
 
     def _ready(self) -> list[Callable[[], None]]:
-        ready: list[Callable[[], None]] = [each.step for each in self.processes if each.is_ready()]
+        ready: list[Callable[[], None]] = [p.step for p in self.processes if self._is_ready(p)]
         if self._loop and self._loop.next_time() <= self.now:
             ready.append(self._loop.run_once)
         if self._depth < _DEEPEST:
-            for workers in (process.workers for process in self.processes):
-                due = (claim for claim, at in workers.waiting.items() if at <= self.now)
-                ready += [partial(workers.run, claim) for claim in itertools.islice(due, 4)]
+            for process in self.processes:
+                ready += itertools.islice((run for at, run in process.jobs() if at <= self.now), 4)
             if self.tasks:
                 ready.append(self._run_task)
         return ready
@@ -191,41 +229,42 @@ class World:
 
     def _poll(self) -> None:
         """The one poll that can find something: the first after all else has come to rest."""
-        if (process := self.processes[0]).dispatcher.batch is None:
-            process.dispatcher.scheduler.due = 0
+        if not (process := self.processes[0]).is_stepping:
+            process.dispatcher.wake()
             process.step()
 
     def _check(self) -> None:
         self._is_checking = True
         try:
-            while self.unchecked and self.failure is None:
-                self.audit.check(*self.unchecked.popleft())
+            while self._unchecked and self.failure is None:
+                self.audit.check(*self._unchecked.popleft())
         finally:
             self._is_checking = False
 
     def is_idle(self, session: Session) -> bool:
         """Whether all that is left waits for a timer or for an operator."""
         dispatchers = [process.dispatcher for process in self.processes]
-        if any(each.jobs.claims or each.watches.asks for each in dispatchers):
+        has_work = any(each.has_jobs() or each.has_callers() for each in dispatchers)
+        if has_work or self.tasks or self.store.locked:
             return False
-        if self.tasks or not all(each.mailbox.is_empty() for each in dispatchers):
-            return False
+        return self._have_followed(session) and dispatchers[0].is_idle(session)
+
+    def _have_followed(self, session: Session) -> bool:
         head = session.heads().positions
-        followers_idle = all(follower.is_idle(head) for follower in self.callers.followers)
-        return followers_idle and dispatchers[0].scheduler.is_idle(session)
+        return all(follower.is_idle(head) for follower in self.followers)
 
     def _next_time(self, session: Session) -> int:
         """When something next comes due. Polls, which would find nothing, are skipped."""
-        queues = [(behavior.stored, 0) for behavior in self.registry.running]
+        parts = range(self.store.partitions)
+        queues = [(behavior.stored, part) for behavior in self.registry.running for part in parts]
         times = [
             time for due in session.earliest(queues) for time in (due.message, due.timer) if time
         ]
         if self._loop:
             times.append(self._loop.next_time())
         for process in self.processes:
-            times += [process.dispatcher.jobs.next_time(), *process.workers.waiting.values()]
-        head = session.heads().positions
-        if not all(follower.is_idle(head) for follower in self.callers.followers):
+            times += [process.dispatcher.next_renewal(), *(at for at, _ in process.jobs())]
+        if not self._have_followed(session):
             times.append(self.now + int(self.registry.setup.config.poll_interval * SECOND))
         return min((time for time in times if time > self.now), default=NEVER)
 
@@ -237,5 +276,5 @@ class World:
                 if self._loop.next_time() <= self.now:
                     self._loop.run_once()
             self._loop.close()
-        self.store.give_back()
+        self.store.close()
         self.telemetry.close()

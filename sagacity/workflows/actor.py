@@ -1,37 +1,122 @@
-"""One turn of a run: take in a signal, then move on as far as is possible without waiting."""
+"""A run is an event-sourced actor. Each turn takes in a signal, and moves on as far as it can."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import Any
 
 from sagacity import limits
-from sagacity.actors.turn import Turn
+from sagacity.actors.fingerprints import fingerprint
+from sagacity.actors.protocols import Behavior, Identity, Setup, TakesTurns
+from sagacity.actors.state import Evolver
+from sagacity.actors.turn import Effects, Parked, Turn
 from sagacity.codec.packing import Packed
-from sagacity.errors import Undeliverable
-from sagacity.model import SECOND, SIGNAL, TIMER, Effects, Message, Parked
+from sagacity.errors import DefinitionError, Undeliverable, UnstorableValue
+from sagacity.journal.records import StatusRow
+from sagacity.model import COMMANDS, SECOND, SIGNAL, TIMER, Message
+from sagacity.supervisor import Retry
 from sagacity.workflows import signals
 from sagacity.workflows import state as events
+from sagacity.workflows.signals import SIGNALS, CancelRun
+from sagacity.workflows.signatures import Slot, annotations
 from sagacity.workflows.state import RunState, SagaState
-
-if TYPE_CHECKING:
-    from sagacity.workflows.definition import WorkflowBehavior
+from sagacity.workflows.steps import Step
 
 _WAIT = "late result"
 
 
+class WorkflowBehavior(TakesTurns):
+    kind = "workflow"
+    ordered = True
+    drains_timers = True
+    evolver: Evolver
+    jobs: Behavior
+    """The component that runs its attempts."""
+
+    def __init__(
+        self, flow: object, identity: Identity, steps: Sequence[Step[Any]], setup: Setup
+    ) -> None:
+        super().__init__(flow, identity, setup)
+        self.evolver = Evolver(RunState, ())
+        self.steps = {step.name: step for step in steps}
+        self.names = list(self.steps)
+        self.results = {}
+        inputs = []
+        for step in steps:
+            takes, returns = annotations(step.action, step.name, 1)
+            self.results[step.name] = Slot(returns, f"the result of {step.name}", setup)
+            inputs.append(takes)
+            if step.compensate is not None:
+                inputs.append(annotations(step.compensate, step.name, 2)[0])
+        declared = {each for each in inputs if each is not Any}
+        if len(declared) > 1:
+            raise DefinitionError(f"the steps of {self.name} disagree on its input: {declared}")
+        self.input = Slot(declared.pop() if declared else Any, "input", setup)
+        if self.input.codec.name == CancelRun.__name__:
+            raise DefinitionError(f"rename the input of {self.name}; that name is taken")
+        shapes = [slot.codec.shape for slot in (self.input, *self.results.values())]
+        self.fingerprint = fingerprint(self.names, shapes, *(u.function for u in setup.upcasters))
+
+    def step(self, name: str) -> Step[Any]:
+        if name not in self.steps:
+            raise Undeliverable(f"the run has reached the step {name!r}, which {self.name} lacks")
+        return self.steps[name]
+
+    def retry_of(self, step: Step[Any]) -> Retry:
+        return step.retry or self.retry
+
+    def encode(self, value: object) -> tuple[str, bytes, Any]:
+        codec = self.input.codec
+        try:
+            return codec.name, codec.encode(value)[0], None
+        except UnstorableValue as error:
+            if codec.annotation is not Any:
+                raise
+            raise UnstorableValue(
+                f"no step of {self.name} declares its input; annotate one's first parameter "
+                f"as StepContext[{type(value).__name__}]"
+            ) from error
+
+    def decode(self, message: Message) -> Any:
+        if _is_start(message):
+            return self.input.read(Packed(message.type, message.payload))
+        return SIGNALS.decode(message.type, message.payload)
+
+    def turn(self, turn: Turn) -> Effects:
+        message, progress = turn.message, Progress(self, turn)
+        if _is_start(message):
+            progress.begin(Packed(message.type, message.payload))
+        else:
+            progress.hear(self.decode(message))
+        return progress.effects()
+
+    def is_finished(self, state: RunState) -> bool:
+        return state.state.is_terminal
+
+    def discarded(self, turn: Turn) -> Effects:
+        progress = Progress(self, turn)
+        if turn.message.type in SIGNALS.by_name:
+            progress.give_up(self.decode(turn.message))
+        return progress.effects()
+
+
+def _is_start(message: Message) -> bool:
+    return message.kind in COMMANDS and message.type != CancelRun.__name__
+
+
 class Progress:
-    def __init__(self, flow: "WorkflowBehavior", turn: Turn) -> None:
+    def __init__(self, flow: WorkflowBehavior, turn: Turn) -> None:
         self._flow = flow
         self._turn = turn
         self._run: RunState = turn.state
         self._state_before = self._run.state
         self._events: list[tuple[str, bytes]] = []
-        self._messages: list[Message] = []
+        self._messages: list[Message | Parked] = []
         self._timers: list[tuple[str, Message | None]] = []
-        self._parked: list[Parked] = []
 
     def effects(self) -> Effects:
-        state = self._run.state
-        status = None if state is self._state_before else state.value
-        return Effects(self._events, self._messages, self._timers, self._parked, status=status)
+        run, effects = self._run, Effects(self._events, self._messages, self._timers)
+        if run.state is not self._state_before:
+            effects.rows = [StatusRow(run.root, self._flow.stored, run.state.value)]
+        return effects
 
     def begin(self, input: Packed) -> None:
         if self._run.state is SagaState.PENDING:
@@ -205,7 +290,7 @@ class Progress:
     def _park(self, signal: object, error: str, traceback: str = "") -> None:
         message = self._signal(signal)
         message.attempts = self._run.attempts
-        self._parked.append(Parked(message, limits.storable_text(error), traceback))
+        self._messages.append(Parked(message, limits.storable_text(error), traceback))
 
     def _signal(self, signal: object, kind: str = SIGNAL) -> Message:
         address = self._flow.stored, self._run.root

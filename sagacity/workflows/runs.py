@@ -4,23 +4,30 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any, Literal, overload
 
-from sagacity.actors.protocols import Behavior, Identity
+from sagacity.actors.protocols import Behavior, Identity, Setup
 from sagacity.actors.state import Evolver
-from sagacity.client.refs import submit
+from sagacity.client.reader import Reader
 from sagacity.codec.packing import Packed, readable
-from sagacity.engine.actor import Actor
-from sagacity.engine.actor_cache import load
 from sagacity.engine.futures import Future
 from sagacity.engine.host import Host
 from sagacity.engine.watches import NOT_YET
 from sagacity.errors import StoreUnavailable, UnknownShape
 from sagacity.journal.queries import Session
-from sagacity.journal.reports import EventFilter, Reports
+from sagacity.journal.reports import EventFilter
 from sagacity.limits import checked_id
 from sagacity.model import NEVER, TELL
-from sagacity.workflows.definition import WorkflowBehavior
+from sagacity.workflows.actor import WorkflowBehavior
 from sagacity.workflows.signals import CancelRun, encode_signal
 from sagacity.workflows.state import RunState, SagaState
+
+_ENDED = frozenset(state.value for state in SagaState if state.is_terminal)
+
+
+def without_code(stored: str) -> Behavior:
+    """Enough of a workflow to replay its runs."""
+    behavior = Behavior(None, Identity(stored), Setup())
+    behavior.evolver = Evolver(RunState, ())
+    return behavior
 
 
 @dataclass(frozen=True)
@@ -34,10 +41,9 @@ class RunResult:
 class Run:
     """A handle on one run. It works without the workflow's code, with results as plain data."""
 
-    def __init__(self, host: Host, stored: str, id: str) -> None:
-        self._host = host
-        self._stored = stored
-        self.workflow = host.registry.public_name(stored)
+    def __init__(self, host: Host, reader: Reader, stored: str, id: str) -> None:
+        self._host, self._reader, self._stored = host, reader, stored
+        self.workflow = reader.registry.public_name(stored)
         self.id = id
 
     def __repr__(self) -> str:
@@ -51,15 +57,14 @@ class Run:
 
     @property
     def state(self) -> SagaState:
-        self._host.check()
-        with self._host.store.read() as session:
-            return self._status(session)
+        with self._reader.reports() as reports:
+            rows = reports.statuses(self.id, self._stored, None, 1)
+        return SagaState(rows[0].status) if rows else SagaState.PENDING
 
     def progress(self) -> RunResult:
         """Where the run stands now."""
-        self._host.check()
-        with self._host.store.read() as session:
-            return self._result(self._load(session))
+        with self._reader.reports() as reports:
+            return self._result(self._load(reports.session))
 
     @overload
     def result(self, timeout: float | None = None, *, block: Literal[True] = True) -> RunResult: ...
@@ -71,15 +76,15 @@ class Run:
         """Wait until the run has ended, and any replay of its dead letters has too."""
         address = self._stored, self.id
 
-        def check(_: object, session: Session) -> Any:
-            if not session.has_settled(address, WorkflowBehavior.final_statuses):
+        def check(session: Session) -> Any:
+            if not session.has_settled(address, _ENDED):
                 return NOT_YET
             run = self._load(session)
             return NOT_YET if run.to_undo else self._result(run)
 
         def look() -> Any:
-            with contextlib.suppress(StoreUnavailable), self._host.store.read() as session:
-                return check(None, session)
+            with contextlib.suppress(StoreUnavailable), self._reader.reports() as reports:
+                return check(reports.session)
             return NOT_YET
 
         # A run that has ended already needs no place among the dispatcher's watches.
@@ -95,30 +100,23 @@ class Run:
     def cancel(self, *, block: Literal[False], timeout: float | None = None) -> Future[None]: ...
     def cancel(self, *, block: bool = True, timeout: float | None = None) -> Any:
         """Store a request to stop after the step in hand and undo. An ended run ignores it."""
-        host = self._host
-        behavior, signal = host.registry.get(self._stored), encode_signal(CancelRun())
+        host, reader = self._host, self._reader
+        behavior, signal = reader.registry.get(self._stored), encode_signal(CancelRun())
 
         def send() -> Any:
-            with host.store.read() as session:
-                (started,) = Reports(session).stream(EventFilter(self._stored, self.id))
+            with reader.reports() as reports:
+                (started,) = reports.stream(EventFilter(self._stored, self.id))
             ids = None, started.correlation_id
-            return submit(host, behavior, self.id, TELL, signal, False, timeout, *ids)
+            return host.submit(behavior, self.id, TELL, signal, False, timeout, *ids)
 
         stored = host.future(timeout, f"the request to cancel {self!r} may not be stored")
         stored.follow(host.perform(send, False, None), Future.get)
         return stored.get() if block else stored
 
-    def _status(self, session: Session) -> SagaState:
-        rows = Reports(session).statuses(self.id, self._stored, None, 1)
-        return SagaState(rows[0].status) if rows else SagaState.PENDING
-
     def _load(self, session: Session) -> RunState:
-        registry = self._host.registry
-        behavior = registry.by_stored.get(self._stored)
-        if behavior is None:
-            behavior = Behavior(None, Identity(self._stored), registry.setup)
-            behavior.evolver = Evolver(RunState, ())
-        run: RunState = load(session, Actor(behavior, self.id), self._host.telemetry)
+        registry = self._reader.registry
+        behavior = registry.by_stored.get(self._stored) or without_code(self._stored)
+        run: RunState = self._reader.state(session, behavior, self.id)
         return run
 
     def _result(self, run: RunState) -> RunResult:
@@ -126,7 +124,7 @@ class Run:
         return RunResult(run.state, results, run.error, run.compensation_errors)
 
     def _read(self, step: str, value: Packed) -> Any:
-        flow = self._host.registry.get(self._stored)
+        flow = self._reader.registry.get(self._stored)
         try:
             if isinstance(flow, WorkflowBehavior) and step in flow.results:
                 return flow.results[step].read(value)
@@ -136,13 +134,17 @@ class Run:
 
 
 def find_runs(
-    host: Host, *, id: str | None, state: SagaState | None, workflow: str | None, limit: int | None
+    host: Host,
+    reader: Reader,
+    id: str | None,
+    state: SagaState | None,
+    workflow: str | None,
+    limit: int | None,
 ) -> list[Run]:
-    host.check()
     if state is not None and state not in list(SagaState):
         raise ValueError(f"{state!r} is not a SagaState; there are {', '.join(SagaState)}")
-    stored = workflow and host.registry.stored_name(checked_id(workflow, "workflow"))
-    with host.store.read() as session:
+    stored = workflow and reader.registry.stored_name(checked_id(workflow, "workflow"))
+    with reader.reports() as reports:
         status, most = state and SagaState(state).value, NEVER if limit is None else limit
-        rows = Reports(session).statuses(id, stored, status, most)
-    return [Run(host, row.component, row.key) for row in rows]
+        rows = reports.statuses(id, stored, status, most)
+    return [Run(host, reader, row.component, row.key) for row in rows]

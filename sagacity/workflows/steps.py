@@ -9,7 +9,7 @@ from datetime import timedelta
 from typing import Any, Generic, Literal, TypeVar, overload
 
 from sagacity import limits
-from sagacity.client.refs import submit
+from sagacity.actors.protocols import Behavior
 from sagacity.engine.answers import Receipt
 from sagacity.engine.futures import Future
 from sagacity.engine.host import Host
@@ -38,11 +38,12 @@ class StepContext(Generic[Input]):
     """The same on every attempt. A compensation has another than its action."""
     action_key: str
     """The action's key, by which a compensation with no result can find what to undo."""
-    _host: Host
+    _behavior: Behavior
     _message: Message
     _replays: int
 
     def __post_init__(self) -> None:
+        self._host: Host  # Its worker's.
         self._asked: Counter[tuple[str, str, str]] = Counter()
         self._answers: list[Future[Receipt]] = []
 
@@ -63,7 +64,7 @@ class StepContext(Generic[Input]):
     def resolve(self, service: Any) -> Any: ...
     def resolve(self, service: Any) -> Any:
         """One of `Runtime(services=)`, by name or by type."""
-        return self._host.registry.setup.resolve(service)
+        return self._behavior.setup.resolve(service)
 
     @overload
     def ask(
@@ -75,18 +76,14 @@ class StepContext(Generic[Input]):
     ) -> Future[Receipt]: ...
     def ask(self, aggregate: type, root: str, command: object, *, block: bool = True) -> Any:
         """Send a command that takes effect once, however often this step runs."""
-        host = self._host
-        behavior = host.registry.of(aggregate)
+        host, behavior = self._host, self._behavior.registry.of(aggregate)
         call = behavior.stored, limits.checked_id(root, "a root"), type(command).__name__
         self._asked[call] += 1
         seed = self.idempotency_key, *call, self._asked[call]
 
         def send(replay: int) -> Future[Receipt]:
-            options: dict[str, Any] = {
-                "command_id": stable_key(*seed, replay),
-                "cause": self._message,
-            }
-            asked = submit(host, behavior, root, ASK, behavior.encode(command), False, **options)
+            id, encoded = stable_key(*seed, replay), behavior.encode(command)
+            asked = host.submit(behavior, root, ASK, encoded, False, None, id, cause=self._message)
             # A refusal is final for its id. An operator's replay asks again under the next one.
             if replay == self._replays:
                 return asked  # type: ignore[no-any-return]

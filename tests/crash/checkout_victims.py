@@ -82,8 +82,8 @@ def victim(store, records, own_id, fatal, passed):
             passing(own_id, f"after committing {point}")
 
     runtime, flow = opened(store, records, passing)
-    written, begin = [], runtime._host.store.transaction
-    Transaction.write, runtime._host.store.transaction = write, transaction
+    written, begin = [], runtime._store.transaction
+    Transaction.write, runtime._store.transaction = write, transaction
     with runtime:
         runtime.start(flow, order_of(own_id), id=own_id, correlation_id=own_id).result(60)
 

@@ -21,7 +21,7 @@ from tests.logbook import (
 
 
 def live_actors(runtime):
-    return len(runtime._host.dispatcher.directory)
+    return len(runtime._host._dispatcher._cache)
 
 
 def test_threads_and_actors_do_not_grow_with_the_ids_touched():
@@ -152,7 +152,7 @@ def test_a_runtime_with_only_waiting_work_does_not_spin(store):
         for root, text in ("a", "dead"), ("a", "held"), ("b", "bad"), ("b", "behind"):
             runtime.ref(Log, root).tell(Write(text))
         eventually(lambda: [letter for letter in runtime.dead_letters.list() if letter.waiting])
-        dispatcher, steps = runtime._host.dispatcher, []
+        dispatcher, steps = runtime._host._dispatcher, []
         step = dispatcher.step
         dispatcher.step = lambda: steps.append(time.monotonic()) or step()
         runtime.drain(block=False)

@@ -33,7 +33,7 @@ def test_actors_refs_and_futures_are_pykkas_but_stay_out_of_its_global_registry(
     ref = runtime.ref(Log, "a")
     future = ref.ask(Write("x"), block=False)
     future.get()
-    [actor] = runtime._host.dispatcher.directory._actors.values()
+    [actor] = runtime._host._dispatcher._cache._actors.values()
     assert isinstance(actor, pykka.Actor)
     assert isinstance(ref, pykka.ActorRef)
     assert isinstance(future, pykka.Future)
@@ -63,7 +63,7 @@ def test_stop_evicts_and_the_next_message_brings_the_actor_back(runtime):
     ref = runtime.ref(Log, "a")
     ref.ask(Write("x"))
     assert ref.stop() is True
-    eventually(lambda: not runtime._host.dispatcher.directory)
+    eventually(lambda: not runtime._host._dispatcher._cache)
     assert ref.is_alive()
     assert ref.ask(Write("y")).next_sequence == 2
     runtime.close()

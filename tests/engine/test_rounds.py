@@ -19,9 +19,9 @@ def test_a_step_is_not_run_again_because_a_read_failed_after_its_claim(sqlite_st
     flow, gate = trip("a", a={"timeout": 0.3}), StepGate()
     script, fault = Script(a=[gate]), Fault(1, StoreUnavailable("the store is down"))
     with opened(sqlite_store, flow, script, late_result_wait=0.01) as runtime:
-        dispatcher = runtime._host.dispatcher
+        dispatcher = runtime._host._dispatcher
         tidy = dispatcher._tidy
-        dispatcher._tidy = lambda: (dispatcher.jobs.claims and fault(), tidy())
+        dispatcher._tidy = lambda: (dispatcher.has_jobs() and fault(), tidy())
         result = runtime.start(flow, ROME).result(PATIENCE)
         gate.open()
 
@@ -32,8 +32,9 @@ def test_a_step_is_not_run_again_because_a_read_failed_after_its_claim(sqlite_st
 def test_a_step_that_gets_no_thread_runs_once_there_is_one(sqlite_store):
     flow, script, fault = trip("a"), Script(), Fault(1, RuntimeError("can't start new thread"))
     with opened(sqlite_store, flow, script, claim_time=1) as runtime:
-        start = runtime._host.start
-        runtime._host.start = lambda claim: (fault(), start(claim))
+        pool = runtime._host._workers._pool
+        submit = pool.submit
+        pool.submit = lambda task: (fault(), submit(task))
 
         assert runtime.start(flow, ROME).result(PATIENCE).state is SagaState.COMPLETED
     assert (fault.calls, script.calls) == (2, ["a"])
@@ -93,7 +94,7 @@ def test_a_run_that_has_ended_leaves_no_actor_in_memory(sqlite_store):
     with opened(sqlite_store, flow, Script()) as runtime:
         assert runtime.start(flow, ROME).result(PATIENCE).state is SagaState.COMPLETED
 
-        assert len(runtime._host.dispatcher.directory) == 0
+        assert len(runtime._host._dispatcher._cache) == 0
 
 
 def test_a_close_that_begins_between_two_turns_keeps_their_messages_in_order(sqlite_store):
@@ -106,7 +107,7 @@ def test_a_close_that_begins_between_two_turns_keeps_their_messages_in_order(sql
     with running(sqlite_store, *components) as runtime, ThreadPoolExecutor(1) as pool:
         assert gate.reached.wait(PATIENCE)
         pool.submit(runtime.close)
-        eventually(lambda: not runtime._host.dispatcher.is_working)
+        eventually(lambda: not runtime._host._dispatcher._is_working)
         gate.opened.set()
 
     with running(sqlite_store, *components) as runtime:

@@ -109,7 +109,7 @@ def test_throughput_counts_each_event_in_the_span_of_its_time(shop, inspector, m
     for index in range(20):
         shop.ref(Pad, "p").ask(Write(index))
     assert inspector.throughput(seconds=3600, spans=3).counts == [0, 0, 22]
-    store = inspector.runtime._host.store
+    store = inspector.runtime._store
     later = store.now() + 3600 * 10**6
     monkeypatch.setattr(store, "now", lambda: later)
     assert inspector.throughput(seconds=3600, spans=3).counts == [0, 22, 0]

@@ -180,7 +180,7 @@ import sagacity.runtime
 from tests.observability.app import *
 
 reads, read_status = [], sagacity.runtime.read_status
-sagacity.runtime.read_status = lambda host: reads.append(1) or read_status(host)
+sagacity.runtime.read_status = lambda *args: reads.append(1) or read_status(*args)
 config = settings(port=int(sys.argv[2]), refresh_interval=0.01)
 with open_runtime(sys.argv[1], [Hand], config=config) as runtime:
     runtime.ref(Hand, "a").ask(Note())

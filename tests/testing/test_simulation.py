@@ -62,7 +62,7 @@ def test_the_story_tells_turns_and_faults_and_escapes_control_characters():
         sim.ref(Desk, "a\u202e").ask(Move(1, 5))
         raise ZeroDivisionError
     assert failure.value.__notes__[0].splitlines() == [
-        "With schedule=Plan(order=0, processes=1, faults=(('crash_before_commit', 0),)):",
+        f"With schedule={plan!r}:",
         "  1. desk/a\\u202e handles Move(token=1, amount=5) -> Moved",
         "  2. crash before commit, which undoes the last turn",
         "  3. desk/a\\u202e handles Move(token=1, amount=5) -> Moved",

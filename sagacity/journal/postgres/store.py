@@ -87,7 +87,8 @@ class PostgresStore(Store):
         does not keep the caller from work that has arrived for the others."""
         with self._connection() as sql:
             locked = self._take_all(sql) if wanted is None else self._locks.take(sql, wanted)
-            transaction = PostgresTransaction(sql, *locked, self.now(), self._locks.writer)
+            transaction = PostgresTransaction(PostgresSession(sql), *locked, self.now())
+            transaction.writer = self._locks.writer
             yield transaction
             if transaction.wrote:
                 transaction.seal()

@@ -16,6 +16,7 @@ from msgspec import Struct
 from sagacity.errors import StoreUnavailable, WriteRefused
 from sagacity.journal.sql import Connection, Row, Values, columns_of, marks, names
 
+BUSY_SECONDS = 5
 _encode_json = msgspec.json.Encoder().encode
 _ROWS_STEP, _MOST_CELLS = 64, 7200
 
@@ -154,3 +155,11 @@ class SqliteConnection(Connection):
 
     def contains(self, blob: str, part: str) -> str:
         return f"instr({blob}, {part}) > 0"
+
+
+def connect(location: str) -> SqliteConnection:
+    driver = apsw.Connection(location, flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=512)
+    # Otherwise a statement with `LIMIT ?` is prepared again each time that it runs.
+    driver.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
+    driver.set_busy_timeout(BUSY_SECONDS * 1000)
+    return SqliteConnection(driver, location)

@@ -138,7 +138,7 @@ def test_a_slow_handler_keeps_its_lock_past_the_lease_and_holds_up_no_other_part
     gate, url = Gate(), new_postgres_store(lease=0.5)
     Log = logbook(gate=gate)
     with running(url, Log) as slow, running(url, Log) as other:
-        store = slow._host.store
+        store = slow._store
         with gate.holding(slow.ref(Log, key_in(store, 0))) as answer:
             behind = other.ref(Log, key_in(store, 0)).ask(Write("behind"), block=False)
             until = store.now() + 1_000_000

@@ -1,0 +1,111 @@
+"""A store for simulations: in memory, for one thread, with any number of partitions.
+
+With several it behaves as PostgreSQL's does. A transaction locks only some of them, positions come
+from a counter that is never rolled back, and transactions overlap.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing, contextmanager
+
+import apsw
+
+from sagacity.errors import StoreUnavailable
+from sagacity.journal.queries import Session
+from sagacity.journal.sqlite.connection import SqliteConnection, connect
+from sagacity.journal.sqlite.queries import SqliteSession, SqliteTransaction
+from sagacity.journal.sqlite.store import MEMORY, tables
+from sagacity.journal.store import Store
+from sagacity.journal.writes import Transaction
+
+# Preparing a connection's statements costs as much as a short test does, so it is used again.
+_spares: list[SqliteConnection] = []
+
+
+class _Session(SqliteSession):
+    heads = Session.heads
+
+
+class _Transaction(Transaction):
+    def __init__(self, store: "MemoryStore", session: Session, parts: Collection[int]) -> None:
+        super().__init__(session, parts, session.heads(), store.now())
+        self._store = store
+
+    def reserve_positions(self, count: int) -> int:
+        self._store.last_position += count
+        return self._store.last_position - count + 1
+
+
+class MemoryStore(Store):
+    location = MEMORY
+
+    def __init__(self, partitions: int, clock: Callable[[], int]) -> None:
+        self.partitions, self.now = partitions, clock
+        self.last_position = 0
+        self.locked: set[int] = set()
+        try:
+            self._sql = _spares.pop()
+        except IndexError:
+            self._sql = connect(MEMORY)
+            self._sql.execute(tables(serial="INTEGER PRIMARY KEY AUTOINCREMENT"))
+            self._sql.execute("ALTER TABLE partitions ADD writer")
+        rows = [(part, 0, 0) for part in range(partitions)]
+        self._sql.insert("partitions", "part int, version int, position int", rows)
+        self._session = (SqliteSession if partitions == 1 else _Session)(self._sql)
+        self._recorders: list[apsw.Session] = []
+
+    @contextmanager
+    def read(self) -> Iterator[Session]:
+        yield self._session
+
+    snapshot = read
+
+    @contextmanager
+    def transaction(self, wanted: Collection[int] | None = None) -> Iterator[Transaction]:
+        if wanted is None and self.locked:
+            raise StoreUnavailable("another transaction holds a partition")
+        parts = sorted({*(range(self.partitions) if wanted is None else wanted)} - self.locked)
+        self.locked.update(parts)
+        self._begin()
+        try:
+            if self.partitions == 1:
+                tx: Transaction = SqliteTransaction(self._session, self.now())
+            else:
+                tx = _Transaction(self, self._session, parts)
+            yield tx
+            if tx.wrote:
+                tx.seal()
+            self._sql.execute("COMMIT")
+        finally:
+            self.locked.difference_update(parts)
+            if self._recorders:
+                self._recorders.pop().close()
+            if self._sql.driver.in_transaction:
+                self._sql.execute("ROLLBACK")
+
+    def _begin(self) -> None:
+        self._sql.execute("BEGIN")
+        if self.partitions > 1:
+            self._recorders.append(apsw.Session(self._sql.driver, "main"))
+            self._recorders[-1].attach()
+
+    @contextmanager
+    def overlap(self) -> Iterator[None]:
+        """Let other transactions run in the midst of the open one, which keeps its locks.
+
+        SQLite has one writer, so the open one's rows are taken out, and put back afterwards.
+        """
+        with closing(self._recorders.pop()) as recorder:
+            rows = recorder.changeset()
+        ids = self._sql.fetch(int, "SELECT seq FROM sqlite_sequence")
+        self._sql.execute("ROLLBACK; DELETE FROM sqlite_sequence")
+        self._sql.insert("sqlite_sequence", "name text, seq int", [("inbox", id) for id in ids])
+        try:
+            yield
+        finally:
+            self._begin()
+        apsw.Changeset.apply(rows, self._sql.driver)
+
+    def close(self) -> None:
+        for table in self._sql.fetch(str, "SELECT name FROM sqlite_schema WHERE type = 'table'"):
+            self._sql.run(f"DELETE FROM {table}")
+        _spares.append(self._sql)

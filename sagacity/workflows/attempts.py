@@ -1,0 +1,130 @@
+"""Each attempt of a step is a job, which tells its run how it ended."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from sagacity.actors.dead_letters import describe
+from sagacity.actors.protocols import (
+    Identity,
+    Job,
+    Report,
+    RunsJobs,
+    Worker,
+)
+from sagacity.actors.turn import Effects, Turn
+from sagacity.codec.packing import Packed
+from sagacity.model import Message
+from sagacity.workflows.actor import WorkflowBehavior
+from sagacity.workflows.signals import SIGNALS, Attempt, AttemptEnded, encode_signal
+from sagacity.workflows.signatures import unwrapped
+from sagacity.workflows.state import Ending
+from sagacity.workflows.steps import StepContext, stable_key
+
+
+class StepBehavior(RunsJobs):
+    kind = "steps"
+
+    def __init__(self, flow: WorkflowBehavior) -> None:
+        previous = [f"{name}/steps" for name in flow.previous_names]
+        super().__init__(None, Identity(f"{flow.name}/steps", previous, flow.retry), flow.setup)
+        self._flow = flow
+
+    def decode(self, message: Message) -> Any:
+        return SIGNALS.decode(message.type, message.payload)
+
+    def subject(self, message: Message) -> tuple[str, str]:
+        return self._flow.stored, message.key.rpartition("/")[0]
+
+    def job(self, messages: Sequence[Message]) -> Job:
+        (message,), flow = messages, self._flow
+        attempt: Attempt = self.decode(message)
+        step = flow.steps.get(attempt.step)
+        function: Any = step and (step.action if attempt.phase == "action" else step.compensate)
+        fits = attempt.phase != "action" or attempt.results.keys() <= flow.steps.keys()
+        if step is None or function is None or not fits:
+            unknown = self._ended(message, attempt, "unknown step", error="no such step")
+            return Job(lambda _: None, lambda *_: Report(1, unknown))
+        context = self._context(attempt, message)
+        arguments = [context]
+        if attempt.phase != "action":
+            arguments.append(attempt.result and flow.results[step.name].read(attempt.result))
+
+        def call(worker: Worker) -> Any:
+            context._host = worker.host
+            with worker.telemetry.job(message, step.name):
+                return function(*arguments)
+
+        async def call_async(worker: Worker) -> Any:
+            context._host = worker.host
+            with worker.telemetry.job(message, step.name):
+                return await function(*arguments)
+
+        is_async = inspect.iscoroutinefunction(unwrapped(function))
+        return Job(
+            call_async if is_async else call,
+            lambda value, error: Report(1, self._outcome(context, attempt, value, error)),
+            is_async,
+            step.timeout,
+        )
+
+    def _context(self, attempt: Attempt, message: Message) -> Any:
+        flow = self._flow
+        name = flow.stored, attempt.run_id, attempt.step
+        return StepContext(
+            input=flow.input.read(attempt.input),
+            results={
+                step: flow.results[step].read(result)
+                for step, result in attempt.results.items()
+                if step in flow.results
+            },
+            run_id=attempt.run_id,
+            attempt=attempt.attempt,
+            idempotency_key=stable_key(*name, attempt.phase),
+            action_key=stable_key(*name, "action"),
+            _behavior=self,
+            _message=message,
+            _replays=attempt.replays,
+        )
+
+    def _outcome(
+        self, context: StepContext[Any], attempt: Attempt, value: Any, error: BaseException | None
+    ) -> Effects:
+        message = context._message
+        if error is not None:
+            ending: Ending = "rejected" if context._had_no_effect(error) else "raised"
+            return self._ended(message, attempt, ending, None, *describe(error))
+        if attempt.phase != "action":
+            return self._ended(message, attempt, "succeeded")
+        codec = self._flow.results[attempt.step].codec
+        try:
+            result = Packed(codec.name, codec.encode(value)[0])
+        except Exception as unstorable:  # The step did run, so it counts as in doubt.
+            return self._ended(message, attempt, "raised", None, *describe(unstorable))
+        return self._ended(message, attempt, "succeeded", result)
+
+    def lost(self, turn: Turn) -> Effects:
+        why = "it timed out" if turn.now >= turn.message.deadline else "its process stopped"
+        return self._ended(turn.message, self.decode(turn.message), "lost", error=why)
+
+    def discarded(self, turn: Turn) -> Effects:
+        if turn.message.type != Attempt.__name__:
+            return Effects()
+        return self._ended(turn.message, self.decode(turn.message), "rejected", error="discarded")
+
+    def _ended(
+        self,
+        job: Message,
+        attempt: Attempt,
+        ending: Ending,
+        result: Packed | None = None,
+        error: str = "",
+        traceback: str = "",
+    ) -> Effects:
+        ended = AttemptEnded(attempt.step, attempt.ticket, ending, result, error, traceback)
+        type, payload, _ = encode_signal(ended)
+        run = {"component": self._flow.stored, "key": attempt.run_id}
+        signal = replace(job, **run, type=type, payload=payload, not_before=0, attempts=0, starts=0)
+        return Effects(messages=[signal])

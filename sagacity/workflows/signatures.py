@@ -1,0 +1,51 @@
+"""What a step's annotations say about how the input and its result are stored."""
+
+import inspect
+import typing
+from collections.abc import Callable
+from typing import Any
+
+from sagacity.actors.handlers import hints_of
+from sagacity.actors.protocols import (
+    Setup,
+)
+from sagacity.codec.codec import Codec
+from sagacity.codec.packing import Packed
+from sagacity.codec.type_registry import TypeRegistry
+from sagacity.errors import DefinitionError
+
+
+class Slot:
+    """Stores a run's input, or one step's result, by its annotation."""
+
+    def __init__(self, annotation: Any, role: str, setup: Setup) -> None:
+        is_named = isinstance(annotation, type) and annotation is not Any
+        self.codec = Codec(annotation, annotation.__name__ if is_named else role)
+        self._types = TypeRegistry(role, [self.codec], setup.upcasters)
+
+    def read(self, value: Packed) -> Any:
+        if self._types.class_of(value.packed_type) is None:
+            return self.codec.decode(value.packed)
+        return self._types.decode(value.packed_type, value.packed)
+
+
+def annotations(function: Callable[..., Any], step: str, count: int) -> tuple[Any, Any]:
+    """The input type that a step's function declares, and its return type."""
+    signature = inspect.signature(function)
+    try:
+        signature.bind(*range(count))
+    except TypeError:
+        wanted = "(context)" if count == 1 else "(context, result)"
+        raise DefinitionError(f"a function of step {step} must take {wanted}") from None
+    plain = unwrapped(function)
+    if inspect.isgeneratorfunction(plain) or inspect.isasyncgenfunction(plain):
+        raise DefinitionError(f"a function of step {step} yields, so its body would never run")
+    hints = hints_of(plain) if inspect.isroutine(plain) else {}
+    context = typing.get_args(hints.get(next(iter(signature.parameters))))
+    return context[0] if context else Any, hints.get("return", Any)
+
+
+def unwrapped(function: Any) -> Any:
+    """The function behind a `functools.partial` or a callable object."""
+    function = getattr(function, "func", function)
+    return function if inspect.isroutine(function) else type(function).__call__
