@@ -1,10 +1,63 @@
 import ast
+import importlib
 import re
 from pathlib import Path
+
+import pytest
 
 import sagacity
 
 ROOT = Path(__file__).parent.parent
+
+# Users' programs import these. To take one away is a breaking change, for the changelog.
+PUBLIC = {
+    "sagacity": """
+        BY_CORRELATION BY_ROOT Aggregate AggregateRef Cancel CommandIdConflict Config
+        ConfigError Context CorruptRecord DeadLetter DeadLettered DefinitionError EventRouter
+        Future LimitExceeded OutcomeUnknown Overloaded ProcessManager Projector Receipt Rejected
+        Rejection Retry Run RunResult Runtime Saga SagaState SagacityError Schedule Send
+        SequenceMismatch Start Status StepContext StoreUnavailable StoredEvent UnknownShape
+        UnstorableValue UsageError WaitTimeout applies handles prepares rejected step upcasts
+        workflow
+    """,
+    "sagacity.testing": """
+        Plan Scenario Simulation SimulationFailure schedules
+    """,
+    "sagacity.inspection": """
+        EventView Inspector LetterGroup LetterView Page RunDetail RunView StatusView StepView
+        Throughput Trace TraceNode plain
+    """,
+    "sagacity.observability": "JsonFormatter",
+    "sagacity.web": "LOOPBACK Token create_app",
+    "sagacity.domains.checkout": """
+        COMPONENTS DECLINED_CARD UNDELIVERABLE Charge ExampleMailer ExamplePayments
+        ExampleShipping Inventory Mailer Order Payments Release Released Reserve Reserved
+        Restock Restocked Shipment Shipping checkout example_services
+    """,
+    "sagacity.domains.poker": """
+        COMPONENTS HOLDEM OMAHA CallOffHand CheckOrCall DepositFunds Fold Hand History
+        LeaveTable MuckCards OpenTable Player RaiseTo Replayed ReserveFunds Rules ShowCards
+        StartHand Table Unreadable WithdrawFunds read_histories replay shuffled_deck
+    """,
+    "sagacity.config": """
+        Alert Config ConfigError LoggingConfig MetricsConfig ObservabilityConfig TracingConfig
+    """,
+    "sagacity.model": "Message",
+    "sagacity.web.event_service": "serving_events",
+    "sagacity.domains.bank": """
+        COMPONENTS Account AccountClosed AccountOpened CloseAccount Deposit Deposited
+        HeldWithdrawn MoneySent MoneyTransferRequested OpenAccount Refunded RequestMoneyTransfer
+        SendMoney Transfer Withdraw WithdrawHeld Withdrawn
+    """,
+}
+
+
+@pytest.mark.parametrize("path", PUBLIC)
+def test_the_public_names_are_just_these(path):
+    module, names = importlib.import_module(path), set(PUBLIC[path].split())
+
+    assert names - set(vars(module)) == set()
+    assert set(getattr(module, "__all__", names)) == names
 
 
 def test_the_reference_shows_every_public_name():
@@ -31,3 +84,10 @@ def test_links_between_pages_lead_somewhere():
                 headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
                 slugs = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
                 assert anchor in slugs, f"{page.name} links to {target}#{anchor}"
+
+
+def test_the_architecture_names_files_that_exist():
+    files = re.findall(r"`(\w+/[\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
+
+    assert files
+    assert [file for file in files if not (ROOT / "sagacity" / file).exists()] == []

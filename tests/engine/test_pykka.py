@@ -1,13 +1,12 @@
-"""What Sagacity relies on inside pykka, and what pykka's users may rely on in Sagacity."""
-
-import inspect
+"""What Sagacity uses of pykka, and what pykka's users may rely on in Sagacity."""
 
 import pykka
 import pytest
 
 from sagacity import Future, Rejected, UsageError
 from sagacity.engine.actor import Actor
-from tests.logbook import PATIENCE, Write, eventually, logbook, refuse, running
+from sagacity.testing import Simulation
+from tests.logbook import PATIENCE, Fault, Write, logbook, refuse, running
 
 Log = logbook(no=refuse)
 
@@ -18,23 +17,73 @@ def runtime():
         yield runtime
 
 
-def test_the_hooks_that_are_overridden_are_all_that_pykka_requires():
-    hooks = {"_create_actor_inbox", "_create_future", "_start_actor_loop"}
-    assert pykka.Actor.__abstractmethods__ == hooks
-    assert not inspect.isabstract(Actor)
+@pytest.fixture
+def hooks(monkeypatch):
+    """Each call of one of pykka's lifecycle hooks, with its actor."""
+    calls = []
+
+    def spy(name, hook):
+        return lambda actor, *arguments: calls.append((name, actor)) or hook(actor, *arguments)
+
+    for name in ("on_start", "on_receive", "on_failure", "on_stop"):
+        monkeypatch.setattr(Actor, name, spy(name, getattr(Actor, name)))
+    return calls
 
 
-def test_every_public_method_of_a_pykka_ref_is_overridden(runtime):
-    public = {name for name in vars(pykka.ActorRef) if not name.startswith("_")}
-    assert public <= vars(type(runtime.ref(Log, "a"))).keys()
+def test_an_actor_lives_through_pykkas_lifecycle(hooks):
+    Flaky = logbook(flaky=Fault(1))
+    with Simulation([Flaky]) as sim:
+        ref = sim.ref(Flaky, "a")
+        ref.ask(Write("flaky"))
+        assert ref.stop() is True
+        assert ref.ask(Write("again")).next_sequence == 2
+
+    lives = {}
+    for name, actor in hooks:
+        lives.setdefault(actor, []).append(name)
+    assert list(lives.values()) == [
+        ["on_start", "on_receive", "on_failure"],
+        ["on_start", "on_receive", "on_stop"],
+        ["on_start", "on_receive"],
+    ]
+    failed, stopped, _ = lives
+    assert isinstance(failed, pykka.Actor)
+    with pytest.raises(RuntimeError, match="broken"):
+        failed.on_receive(None)
+    with pytest.raises(pykka.ActorDeadError):
+        stopped.on_receive(None)
 
 
-def test_actors_refs_and_futures_are_pykkas_but_stay_out_of_its_global_registry(runtime):
+def test_every_public_member_of_a_ref_works_or_refuses_clearly(runtime):
+    ref = runtime.ref(Log, "a")
+    works = {
+        "ask": lambda: ref.ask(Write("x")).next_sequence == 1,
+        "tell": lambda: ref.tell(Write("y")) is None,
+        "stop": lambda: ref.stop(block=False).get(),
+        "is_alive": ref.is_alive,
+        "actor_urn": lambda: ref.actor_urn == "urn:sagacity:log/a",
+        "actor_stopped": lambda: not ref.actor_stopped.is_set(),
+    }
+    refuses = {
+        "proxy": ref.proxy,
+        "actor_inbox": lambda: ref.actor_inbox.put(Write("z")),
+        "actor_class": ref.actor_class.start,
+    }
+    members = {*vars(pykka.ActorRef), *pykka.ActorRef.__annotations__}
+    assert {name for name in members if not name.startswith("_")} == {*works, *refuses}
+    assert all(use() for use in works.values())
+    for use in refuses.values():
+        with pytest.raises(UsageError, match="bypass the journal"):
+            use()
+    runtime.close()
+    assert ref.actor_stopped.wait(0)
+    assert not ref.is_alive()
+
+
+def test_refs_and_futures_are_pykkas_but_stay_out_of_its_global_registry(runtime):
     ref = runtime.ref(Log, "a")
     future = ref.ask(Write("x"), block=False)
     future.get()
-    [actor] = runtime._host._dispatcher._cache._actors.values()
-    assert isinstance(actor, pykka.Actor)
     assert isinstance(ref, pykka.ActorRef)
     assert isinstance(future, pykka.Future)
     assert pykka.ActorRegistry.get_all() == []
@@ -44,32 +93,23 @@ def test_actors_refs_and_futures_are_pykkas_but_stay_out_of_its_global_registry(
 
 def test_pykkas_combinators_work_on_replies(runtime):
     one, two = (runtime.ref(Log, "a").ask(Write(text), block=False) for text in "xy")
-    assert one.map(lambda receipt: receipt.next_sequence).get(timeout=PATIENCE) == 1
     assert one.join(two).get(timeout=PATIENCE) == pykka.get_all([one, two], timeout=PATIENCE)
+    heads = one.join(two).map(lambda receipts: [each.next_sequence for each in receipts])
+    assert heads.filter(lambda head: head > 1).get() == [2]
+    assert heads.reduce(int.__add__).get() == 3
+    with pytest.raises(UsageError, match="can only be waited for"):
+        heads.when_done(print)
     with pytest.raises(Rejected):
         runtime.ref(Log, "a").ask(Write("no"), block=False).map(str).get()
 
 
-def test_a_future_times_out_and_fails_as_pykkas_do():
-    future = Future()
+def test_a_future_is_set_times_out_and_fails_as_pykkas_do():
+    failed, done, hooked = Future(), Future(), Future()
     with pytest.raises(pykka.Timeout):
-        future.get(timeout=0)
-    future.set_exception((KeyError, KeyError("x"), None))
+        failed.get(timeout=0)
+    failed.set_exception((KeyError, KeyError("x"), None))
     with pytest.raises(KeyError):
-        future.get()
-
-
-def test_stop_evicts_and_the_next_message_brings_the_actor_back(runtime):
-    ref = runtime.ref(Log, "a")
-    ref.ask(Write("x"))
-    assert ref.stop() is True
-    eventually(lambda: not runtime._host._dispatcher._cache)
-    assert ref.is_alive()
-    assert ref.ask(Write("y")).next_sequence == 2
-    runtime.close()
-    assert not ref.is_alive()
-
-
-def test_a_proxy_is_refused(runtime):
-    with pytest.raises(UsageError, match="bypass the journal"):
-        runtime.ref(Log, "a").proxy()
+        failed.get()
+    done.set(1)
+    hooked.set_get_hook(lambda timeout: timeout)
+    assert (done.get(), hooked.get(timeout=7)) == (1, 7)

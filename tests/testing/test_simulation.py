@@ -297,10 +297,10 @@ SWITCHES = {
 @pytest.mark.parametrize("left_on", [*SWITCHES, None])
 def test_each_kind_of_fault_has_its_switch(left_on):
     switches, plans = {name: name == left_on for name in SWITCHES}, []
-    strategy = schedules(reordering=False, processes=1, **switches)
+    strategy = schedules(reordering=False, processes=1, partitions=1, **switches)
     quick(15)(given(strategy)(lambda plan: plans.append(plan)))()
     assert {kind for plan in plans for kind, _ in plan.faults} == SWITCHES.get(left_on, set())
-    assert {(plan.order, plan.processes) for plan in plans} == {(0, 1)}
+    assert {(plan.order, plan.processes, plan.partitions) for plan in plans} == {(0, 1, 1)}
 
 
 @pytest.mark.parametrize(
@@ -308,6 +308,7 @@ def test_each_kind_of_fault_has_its_switch(left_on):
     [
         (lambda: Plan(faults=[("flood", 0)]), "'flood' is not a fault"),
         (lambda: Plan(processes=0), "at least one process"),
+        (lambda: Plan(partitions=0), "one partition"),
         (lambda: schedules(processes=0), "1 or more"),
         (lambda: Simulation([Desk], schedules()), "draw one with @given"),
         (lambda: Simulation([Desk]).advance(-1), "cannot advance"),
