@@ -8,12 +8,7 @@ from typing import Any, ClassVar
 from sagacity.actors.fingerprints import fingerprint
 from sagacity.actors.handlers import Handler, declared
 from sagacity.actors.outputs import effects_of, listed
-from sagacity.actors.protocols import (
-    Behavior,
-    Identity,
-    Setup,
-    TakesTurns,
-)
+from sagacity.actors.protocols import Behavior, Identity, Setup, TakesTurns
 from sagacity.actors.rejections import read_rejection
 from sagacity.actors.state import EventSourced, Evolver
 from sagacity.actors.turn import Context, Effects, Turn

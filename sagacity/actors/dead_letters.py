@@ -12,10 +12,7 @@ from msgspec.structs import replace
 from sagacity import limits
 from sagacity.actors.aggregate import Aggregate, AggregateBehavior
 from sagacity.actors.handlers import applies, handles
-from sagacity.actors.protocols import (
-    Behavior,
-    Setup,
-)
+from sagacity.actors.protocols import Behavior, Setup
 from sagacity.actors.turn import Effects, Parked, Turn
 from sagacity.errors import Rejected
 from sagacity.journal.records import LetterRow, ResolutionRow, encode_message

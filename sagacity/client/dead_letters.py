@@ -3,10 +3,10 @@
 import builtins
 from collections.abc import Collection, Iterator
 from datetime import datetime
-from itertools import islice
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 from sagacity.actors.dead_letters import DeadLetterQueue, DiscardLetter, ReplayLetter, Resolution
+from sagacity.actors.registry import Registry
 from sagacity.client.reader import Reader
 from sagacity.codec.packing import readable
 from sagacity.engine.futures import Future
@@ -60,6 +60,18 @@ def letter_rows(
             if len(page) < _PAGE:
                 break
             after = page[-1].id
+
+
+def letter_fields(row: ListedLetter, registry: Registry) -> dict[str, Any]:
+    """What people are shown of a letter, besides its payload."""
+    as_stored = "id", "root", "correlation_id", "error", "traceback", "attempts", "waiting"
+    return {name: getattr(row, name) for name in as_stored} | {
+        "domain": registry.public_name(row.domain),
+        "component": registry.public_name(row.component),
+        "event_type": row.type,
+        "first_failed": to_datetime(row.first_failed),
+        "last_failed": to_datetime(row.last_failed),
+    }
 
 
 class DeadLetters:
@@ -140,38 +152,22 @@ class DeadLetters:
             payload = registry.get(row.component).decode(message)
         except SagacityError:
             payload = readable(message.payload)
-        return DeadLetter(
-            id=row.id,
-            domain=registry.public_name(row.domain),
-            root=row.root,
-            component=registry.public_name(row.component),
-            event_type=row.type,
-            correlation_id=row.correlation_id,
-            error=row.error,
-            traceback=row.traceback,
-            attempts=row.attempts,
-            first_failed=to_datetime(row.first_failed),
-            last_failed=to_datetime(row.last_failed),
-            payload=payload,
-            waiting=row.waiting,
-        )
+        return DeadLetter(**letter_fields(row, registry), payload=payload)
 
     def _resolve(self, kind: type[Resolution], id: str | None, filters: Filters) -> int:
         queue = self._reader.registry.of(DeadLetterQueue)
 
-        def send(domain: str, correlation_id: str, command: Resolution) -> Any:
+        def send(correlation_id: str, domain: str, command: Resolution) -> Any:
             ids = command.letter_id, correlation_id
             return self._host.submit(queue, domain, ASK, queue.encode(command), False, None, *ids)
 
         # All are listed first: a replay that fails again is a new letter, and not for this call.
-        listed = []
+        listed, count = [], 0
         for row in letter_rows(self._reader, id, filters):
             command = kind(row.id, row.component, row.root, row.message_id, row.type, row.error)
-            listed.append((row.domain, row.correlation_id, command))
-        resolutions = iter(listed)
-        count = 0
-        while answers := [send(*each) for each in islice(resolutions, _PAGE)]:
-            for answer in answers:
+            listed.append((row.correlation_id, row.domain, command))
+        for start in range(0, len(listed), _PAGE):
+            for answer in [send(*each) for each in listed[start : start + _PAGE]]:
                 try:
                     answer.get()
                 except CommandIdConflict:

@@ -4,7 +4,6 @@
 A lane is its inbox, a round is its loop, and the actor cache is its registry.
 """
 
-from types import TracebackType
 from typing import Any, NoReturn
 
 import pykka
@@ -53,12 +52,7 @@ class Actor(pykka.Actor):
         self.watched = message.watched
         return effects
 
-    def on_failure(
-        self,
-        exception_type: type[BaseException] | None,
-        exception_value: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def on_failure(self, exception_type: object, exception_value: Any, traceback: object) -> None:
         """A replay or a turn broke off, so the state may be half changed."""
         self.fault = exception_value
 

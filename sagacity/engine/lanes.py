@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from sagacity.actors.protocols import Behavior, RunsJobs
 from sagacity.actors.registry import Registry
 from sagacity.engine.actor import Actor
-from sagacity.journal.queries import PAGE_BYTES, DueMessage, Session
+from sagacity.journal.queries import DueMessage, Session
 from sagacity.journal.records import Changes, InboxRow, Outcome, encode_message, readable_message
+from sagacity.journal.sql import PAGE_BYTES
 from sagacity.model import RECORDED, Address, Message
 
 _FEWEST_ROWS = 8
@@ -182,8 +183,7 @@ def _fill(session: Session, lane: Lane, rows: list[InboxRow], limit: int, room: 
             lane.beyond = row
             break
         if not row.body:
-            row.body = session.body(row.id)
-            room -= len(row.body)
+            room -= session.fill(row)
         entries.append(Entry(readable_message(*lane.address, row.body), None, None, row))
     lane.loaded, lane.entries = len(entries), entries + lane.entries
     return room

@@ -15,8 +15,8 @@ from sagacity.engine.lanes import Entry, Lane, Lanes
 from sagacity.engine.poison import PoisonDetector
 from sagacity.engine.unit_of_work import UnitOfWork
 from sagacity.errors import Rejected, SequenceMismatch, StoreUnavailable
-from sagacity.journal.queries import PAGE_BYTES
 from sagacity.journal.records import Outcome
+from sagacity.journal.sql import PAGE_BYTES
 from sagacity.journal.writes import Transaction
 from sagacity.model import COMMANDS, TELL, Address, Message
 from sagacity.observability.telemetry import Telemetry

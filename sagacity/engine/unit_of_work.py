@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from msgspec.structs import replace
 
 from sagacity import limits, supervisor
-from sagacity.actors import dead_letters
+from sagacity.actors.dead_letters import describe, letter
 from sagacity.actors.rejections import NOTIFICATION, notification
 from sagacity.actors.turn import Effects, Parked, Turn
 from sagacity.engine.answers import Receipt
@@ -13,14 +13,7 @@ from sagacity.engine.lanes import Entry, Lane, Lanes, Requests
 from sagacity.engine.mailbox import Request
 from sagacity.engine.timers import set_timer
 from sagacity.errors import Rejected, Undeliverable
-from sagacity.journal.records import (
-    ACCEPTED,
-    DEAD,
-    REJECTED,
-    EventRow,
-    InboxRow,
-    Outcome,
-)
+from sagacity.journal.records import ACCEPTED, DEAD, REJECTED, EventRow, InboxRow, Outcome
 from sagacity.model import ASK, RECORDED, REJECTION, SECOND, TELL, Message, Origin
 from sagacity.observability.reports import ErrorReport, TurnReport
 
@@ -54,26 +47,13 @@ class UnitOfWork:
         """Consume a message with its effects. `stop` is the sequence after its last event."""
         message, changes = entry.message, self.changes
         sequence = first = stop - len(effects.events)
-        rows = []
+        cause = message.correlation_id, message.id, self.now, message.hops, trace or message.trace
+        rows, (component, key) = [], lane.address
         for type, payload in effects.events:
-            row = EventRow(
-                0,
-                lane.part,
-                message.component,
-                message.key,
-                sequence,
-                type,
-                payload,
-                message.correlation_id,
-                message.id,
-                self.now,
-                message.hops,
-                trace or message.trace,
-            )
-            rows.append(row)
-            changes.events.append(row)
+            rows.append(EventRow(0, lane.part, component, key, sequence, type, payload, *cause))
             self.size += len(payload) + _ROW_BYTES
             sequence += 1
+        changes.events += rows
         self.reports.append(TurnReport(message, "accepted", rows))
         if entry.reply is not None:
             domain, types = lane.behavior.name, lane.behavior.events
@@ -163,22 +143,8 @@ class UnitOfWork:
         notice.source = refused.source
         self.send(lane, [notice])
         component, key = refused.source[:2] if refused.source else origin.reply_to
-        events.append(
-            EventRow(
-                0,
-                lane.part,
-                component,
-                key,
-                None,
-                notice.type,
-                payload,
-                refused.correlation_id,
-                refused.id,
-                self.now,
-                refused.hops,
-                notice.trace,
-            )
-        )
+        cause = refused.correlation_id, refused.id, self.now, refused.hops, notice.trace
+        events.append(EventRow(0, lane.part, component, key, None, notice.type, payload, *cause))
 
     def park_refused(self, lane: Lane, message: Message, error: BaseException) -> None:
         """The message's id has its final outcome, so the letter gets an id of its own."""
@@ -208,11 +174,9 @@ class UnitOfWork:
             self.unanswered.append(entry)
 
     def _park(self, lane: Lane, message: Message, error: BaseException, *, holds: bool) -> None:
-        self._file(lane, Parked(message, *dead_letters.describe(error)), error, holds=holds)
+        self._file(lane, Parked(message, *describe(error)), error, holds=holds)
 
     def _file(self, lane: Lane, parked: Parked, error: BaseException, *, holds: bool) -> None:
-        letter = dead_letters.letter(
-            lane.behavior, lane.part, parked, self._new_id(), self.now, holds
-        )
-        self.changes.letters.append(letter)
-        self.reports.append(ErrorReport(parked.message, "dead", error=error))
+        message, id, now = parked.message, self._new_id(), self.now
+        self.changes.letters.append(letter(lane.behavior, lane.part, parked, id, now, holds))
+        self.reports.append(ErrorReport(message, "dead", error=error))

@@ -1,5 +1,6 @@
 """Dead letters as views."""
 
+from sagacity.client.dead_letters import letter_fields
 from sagacity.client.reader import Reader
 from sagacity.inspection.plain import data_of
 from sagacity.inspection.views import LetterGroup, LetterView
@@ -12,23 +13,11 @@ QUEUES = "sagacity.dlq"
 
 
 def letter_view(reader: Reader, row: ListedLetter) -> LetterView:
-    domain = reader.registry.public_name(row.domain)
+    fields = letter_fields(row, reader.registry)
+    age = max(reader.now() - row.first_failed, 0) / SECOND
+    payload = data_of(readable_message(row.component, row.key, row.body).payload)
     return LetterView(
-        id=row.id,
-        queue=f"{QUEUES}.{domain}",
-        domain=domain,
-        root=row.root,
-        component=reader.registry.public_name(row.component),
-        event_type=row.type,
-        correlation_id=row.correlation_id,
-        error=row.error,
-        traceback=row.traceback,
-        attempts=row.attempts,
-        first_failed=to_datetime(row.first_failed),
-        last_failed=to_datetime(row.last_failed),
-        age_seconds=max(reader.now() - row.first_failed, 0) / SECOND,
-        waiting=row.waiting,
-        payload=data_of(readable_message(row.component, row.key, row.body).payload),
+        **fields, queue=f"{QUEUES}.{fields['domain']}", age_seconds=age, payload=payload
     )
 
 

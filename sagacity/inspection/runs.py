@@ -10,9 +10,7 @@ from sagacity.inspection.events import event_view
 from sagacity.inspection.letters import letter_view
 from sagacity.inspection.plain import plain
 from sagacity.inspection.views import EventView, RunDetail, RunView, StepView
-from sagacity.journal.reports import (
-    EventFilter,
-)
+from sagacity.journal.reports import EventFilter
 from sagacity.model import to_datetime
 from sagacity.workflows.runs import Run
 from sagacity.workflows.state import SagaState

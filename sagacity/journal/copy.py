@@ -13,24 +13,16 @@ from msgspec.structs import astuple
 
 from sagacity.errors import StoreUnavailable
 from sagacity.journal.opening import is_postgres, open_store
-from sagacity.journal.queries import PAGE_BYTES, Session
+from sagacity.journal.queries import Session
+from sagacity.journal.records import TABLES, EventRow, StoredCursor
 from sagacity.journal.renumbering import Renumbering
-from sagacity.journal.sql import Connection, columns_of, marks, select
+from sagacity.journal.sql import Connection, key_of, marks, select
 from sagacity.journal.sqlite.connection import unavailable
-from sagacity.journal.sqlite.store import MEMORY, SqliteStore
+from sagacity.journal.sqlite.store import SqliteStore
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
 
 _PAGE = 2_000
-_TYPES = {"TEXT": str, "BLOB": bytes}
-
-
-@dataclass(frozen=True)
-class _Table:
-    name: str
-    row: Any
-    key: list[str]
-    blob: str
 
 
 @dataclass
@@ -40,12 +32,10 @@ class _Tally:
     count: int = 0
     checksum: int = 0
 
-    def add(self, row: tuple[Any, ...]) -> int:
-        """Return the row's size."""
-        encoded = msgspec.msgpack.encode(row)
-        self.count += 1
-        self.checksum += int.from_bytes(hashlib.blake2b(encoded, digest_size=16).digest())
-        return len(encoded)
+    def add(self, rows: list[Any]) -> None:
+        self.count += len(rows)
+        for encoded in map(msgspec.msgpack.encode, rows):
+            self.checksum += int.from_bytes(hashlib.blake2b(encoded, digest_size=16).digest())
 
 
 def copy_store(source: str, target: str, *, live: bool = False) -> dict[str, int]:
@@ -54,20 +44,20 @@ def copy_store(source: str, target: str, *, live: bool = False) -> dict[str, int
     The copy is one transaction, and commits only once it has been read back and compared. Unless
     `live`, it fails if the source is written to meanwhile, since a move would lose those writes.
     """
-    tables = _tables()
     with (
         closing(open_store(source, create=False)) as old,
         old.snapshot() as reading,
         closing(open_store(target)) as new,
         new.transaction() as tx,
     ):
-        for table in tables:
-            if tx.session.sql.fetch(int, f"SELECT 1 FROM {table.name} LIMIT 1"):
+        for table, _ in TABLES.values():
+            if tx.session.sql.fetch(int, f"SELECT 1 FROM {table} LIMIT 1"):
                 raise StoreUnavailable(
                     f"store {new.location} is not empty; copy into a new file or schema"
                 )
         copier = _Copier(reading, new, tx)
-        counts = {table.name: copier.copy(table) for table in tables}
+        # Events come first, for the cursors to be set against.
+        counts = {table: copier.copy(kind) for kind, (table, _) in TABLES.items()}
         if is_postgres(target):
             tx.session.sql.run(
                 "SELECT setval('positions', (SELECT max(position) FROM events)), "
@@ -100,36 +90,15 @@ def back_up(source: str, file: str) -> None:
             raise unavailable(file, error) from error
 
 
-def _tables() -> list[_Table]:
-    """As a new store declares them. Events come first, for the cursors to be set against."""
-    tables = []
-    with closing(SqliteStore(MEMORY)) as model, model.read() as session:
-        query: Any = session.sql.driver.execute
-        sql = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name <> 'partitions'"
-        for name in session.sql.fetch(str, sql):
-            columns = query("SELECT name, type FROM pragma_table_info(?)", [name]).fetchall()
-            row = msgspec.defstruct(name, [(c, _TYPES.get(kind, int)) for c, kind in columns])
-            sql = "SELECT name FROM pragma_table_info($1) WHERE pk ORDER BY pk"
-            blob = next((column for column, kind in columns if kind == "BLOB"), "")
-            tables.append(_Table(name, row, session.sql.fetch(str, sql, [name]), blob))
-    return sorted(tables, key=lambda table: table.name != "events")
-
-
-def _rows(sql: Connection, table: _Table) -> Iterator[Any]:
-    rows = f"SELECT {select(table.row, 't', paged=table.blob)} FROM {table.name} t"
-    key, place = ", ".join(table.key), marks(table.key)
-    last: list[Any] = []
+def _pages(sql: Connection, kind: Any) -> Iterator[list[Any]]:
+    (table, length), key, last = TABLES[kind], key_of(kind), ()
     while True:
-        past = f"WHERE ({key}) > ({place})" if last else ""
-        page = sql.fetch(table.row, f"{rows} {past} ORDER BY {key} LIMIT {_PAGE}", last)
-        for row in page:
-            last = [getattr(row, name) for name in table.key]
-            if table.blob and not getattr(row, table.blob):
-                query = f"SELECT {table.blob} FROM {table.name} WHERE ({key}) = ({place})"
-                setattr(row, table.blob, sql.fetch(bytes, query, last)[0])
-            yield row
-        if len(page) < _PAGE:
+        past = f"WHERE ({key}) > ({marks(last)})" if last else ""
+        rows = f"SELECT {select(kind, 't', paged=True)} FROM {table} t {past} ORDER BY {key}"
+        if not (page := sql.page(sql.fetch(kind, f"{rows} LIMIT {_PAGE}", last))):
             return
+        last = astuple(page[-1])[:length]
+        yield page
 
 
 class _Copier:
@@ -139,36 +108,31 @@ class _Copier:
         self._tx = tx
         self._renumbering = Renumbering(source)
 
-    def copy(self, table: _Table) -> int:
-        written, found = _Tally(), _Tally()
-        page: list[tuple[Any, ...]] = []
-        size = 0
-        for row in _rows(self._source, table):
-            self._place(table, row)
-            page.append(astuple(row))
-            size += written.add(page[-1])
-            if len(page) == _PAGE or size > PAGE_BYTES:
-                self._tx.session.sql.insert(table.name, columns_of(table.row), page)
-                page, size = [], 0
-        self._tx.session.sql.insert(table.name, columns_of(table.row), page)
-        for row in _rows(self._tx.session.sql, table):
-            found.add(astuple(row))
-        (expected,) = self._source.fetch(int, f"SELECT count(*) FROM {table.name}")
+    def copy(self, kind: type[Any]) -> int:
+        table, written, found = TABLES[kind][0], _Tally(), _Tally()
+        for page in _pages(self._source, kind):
+            for row in page:
+                self._place(row)
+            self._tx.session.sql.add(page)
+            written.add(page)
+        for page in _pages(self._tx.session.sql, kind):
+            found.add(page)
+        (expected,) = self._source.fetch(int, f"SELECT count(*) FROM {table}")
         if found != written or found.count != expected:
             raise StoreUnavailable(
-                f"store {self._target.location}: the {table.name} read back are not those of the "
+                f"store {self._target.location}: the {table} read back are not those of the "
                 f"source ({found.count:,} rows for {expected:,}), so nothing was copied"
             )
         return found.count
 
-    def _place(self, table: _Table, row: Any) -> None:
+    def _place(self, row: Any) -> None:
         heads = self._tx.heads.positions
         if hasattr(row, "part"):
             row.part = self._target.partition(row.component, row.key)
         if hasattr(row, "position"):
             row.position = self._renumbering.moved.get(row.position, row.position)
-        if table.name == "events":
+        if isinstance(row, EventRow):
             heads[row.part] = max(heads[row.part], row.position)
-        if table.name == "cursors" and row.positions:
+        if isinstance(row, StoredCursor) and row.positions:
             seen = self._renumbering.last_seen(json.loads(row.positions))
             row.positions = json.dumps([min(seen, head) for head in heads])

@@ -20,30 +20,24 @@ from sagacity.journal.records import (
     Queue,
     SnapshotRow,
     StatusRow,
+    StoredCursor,
     TimerRow,
 )
 from sagacity.journal.sql import Connection, Values, marks, select
 from sagacity.model import Address
 
 HISTORY_PAGE = 5_000
-PAGE_BYTES = 8 * 1024 * 1024
 
 ADDRESSES = "component text, key text"
 SAME_ADDRESS = "t.component = v.component AND t.key = v.key"
 SPANS = f"{ADDRESSES}, first int, stop int"
 IN_SPAN = f"{SAME_ADDRESS} AND t.sequence >= v.first AND t.sequence < v.stop"
-EVENT = select(EventRow, "e", paged="payload")
+EVENT = select(EventRow, "e", paged=True)
 _QUEUES = "component text, part int"
 _SAME_QUEUE = "t.component = v.component AND t.part = v.part"
 
 Span = tuple[str, str, int, int]
 """A stream's component and key, a first sequence, and the one after the last."""
-
-
-class Head(Struct):
-    version: int
-    position: int
-    backlog: int
 
 
 class Earliest(Struct, gc=False):
@@ -61,12 +55,6 @@ class DueMessage(Struct, gc=False):
     key: str
 
 
-class StoredCursor(Struct):
-    component: str
-    positions: str | None
-    note: str | None
-
-
 class Session(ABC):
     """The store as one connection sees it."""
 
@@ -75,8 +63,9 @@ class Session(ABC):
 
     def heads(self) -> Heads:
         sql = "SELECT version, position, EXISTS (SELECT 1 FROM inbox) FROM partitions ORDER BY part"
-        rows = self.sql.fetch(Head, sql)
-        return Heads([r.version for r in rows], [r.position for r in rows], bool(rows[0].backlog))
+        rows = self.sql.fetch(tuple[int, int, int], sql)
+        versions, positions, backlog = zip(*rows, strict=True)
+        return Heads(list(versions), list(positions), bool(backlog[0]))
 
     @abstractmethod
     def histories(self, spans: Sequence[Span]) -> list[History]:
@@ -112,22 +101,10 @@ class Session(ABC):
             f"AND e.position > {seen} AND e.position <= {head} ORDER BY e.position",
             [start, end, list(cursor), list(heads), *components],
         )
-        events = self.whole_events(rows)
+        events = self.sql.page(rows)
         if len(events) < len(rows):
             end = events[-1].position
         return events, [max(at, min(top, end)) for at, top in zip(cursor, heads, strict=True)]
-
-    def whole_events(self, events: list[EventRow]) -> list[EventRow]:
-        """Fill in large payloads. The list is cut short once they pass the size of a page."""
-        size = 0
-        for index, event in enumerate(events):
-            if not event.payload:
-                if size > PAGE_BYTES:
-                    return events[:index]
-                sql = "SELECT payload FROM events WHERE position = $1"
-                (event.payload,) = self.sql.fetch(bytes, sql, [event.position])
-                size += len(event.payload)
-        return events
 
     def event_at(self, position: int) -> EventRow | None:
         sql = f"SELECT {select(EventRow, 'e')} FROM events e WHERE e.position = $1"
@@ -135,13 +112,13 @@ class Session(ABC):
 
     def events_of(self, outcomes: Sequence[Outcome]) -> list[EventRow]:
         spans = [(o.component, o.key, o.first_sequence, o.next_sequence) for o in outcomes]
-        sql = f"SELECT {select(EventRow, 't')} FROM {self.sql.joined(EventRow, 'events', IN_SPAN)}"
+        sql = f"SELECT {select(EventRow, 't')} FROM {self.sql.joined(EventRow, IN_SPAN)}"
         return self.sql.fetch(EventRow, sql, values=Values(SPANS, spans))
 
     def snapshots(self, wanted: Sequence[tuple[str, str, str]]) -> list[SnapshotRow]:
         """Those that match a component, a key and a fingerprint."""
         match = f"{SAME_ADDRESS} AND t.fingerprint = v.fingerprint"
-        snapshots = self.sql.joined(SnapshotRow, "snapshots", match)
+        snapshots = self.sql.joined(SnapshotRow, match)
         values = Values(f"{ADDRESSES}, fingerprint text", wanted)
         sql = f"SELECT {select(SnapshotRow, 't')} FROM {snapshots}"
         return self.sql.fetch(SnapshotRow, sql, values=values)
@@ -149,8 +126,8 @@ class Session(ABC):
     def outcomes(self, wanted: Sequence[tuple[str, str, str]]) -> list[Outcome]:
         """The answers to (id, component, key). A final outcome comes after a dead letter's,
         which has the letter's id as `code`, its error as `reason` and its body as `payload`."""
-        letters = self.sql.joined(LetterRow, "letters", f"t.message_id = v.id AND {SAME_ADDRESS}")
-        outcomes = self.sql.joined(Outcome, "outcomes", f"t.id = v.id AND {SAME_ADDRESS}")
+        letters = self.sql.joined(LetterRow, f"t.message_id = v.id AND {SAME_ADDRESS}")
+        outcomes = self.sql.joined(Outcome, f"t.id = v.id AND {SAME_ADDRESS}")
         rows = self.sql.fetch(
             Outcome,
             "SELECT t.message_id, t.component, t.key, t.type, t.body, t.correlation_id, NULL, "
@@ -173,43 +150,36 @@ class Session(ABC):
     def due_messages(self, queues: Sequence[Queue], now: int, limit: int) -> list[DueMessage]:
         """Up to `limit` of each queue, oldest first."""
         match = f"{_SAME_QUEUE} AND t.due <= $1"
-        due = self.sql.first_rows(InboxRow, "inbox", match, "t.due, t.id", limit)
+        due = self.sql.first_rows(InboxRow, match, "t.due, t.id", limit)
         sql = f"SELECT {select(DueMessage, 'i')} FROM {due} ORDER BY i.due, i.id"
         return self.sql.fetch(DueMessage, sql, [now], Values(_QUEUES, queues))
 
     def due_timers(self, queues: Sequence[Queue], now: int, limit: int) -> list[TimerRow]:
         """Up to `limit` of each queue, oldest first, and no more than fit in a page."""
         match = f"{_SAME_QUEUE} AND t.due <= $1"
-        due = self.sql.first_rows(TimerRow, "timers", match, "t.due", limit)
-        sql = f"SELECT {select(TimerRow, 'i', paged='body')} FROM {due} ORDER BY i.due, i.id"
-        timers, size = self.sql.fetch(TimerRow, sql, [now], Values(_QUEUES, queues)), 0
-        for count, timer in enumerate(timers, 1):
-            if not timer.body:
-                sql = "SELECT body FROM timers WHERE component = $1 AND key = $2 AND name = $3"
-                (timer.body,) = self.sql.fetch(bytes, sql, [timer.component, timer.key, timer.name])
-            if (size := size + len(timer.body)) > PAGE_BYTES:
-                return timers[:count]
-        return timers
+        due = self.sql.first_rows(TimerRow, match, "t.due", limit)
+        sql = f"SELECT {select(TimerRow, 'i', paged=True)} FROM {due} ORDER BY i.due, i.id"
+        return self.sql.page(self.sql.fetch(TimerRow, sql, [now], Values(_QUEUES, queues)))
 
     def timer_ids(self, wanted: Sequence[tuple[str, str, str]]) -> set[str]:
         """The ids of the timers that are set under these (component, key, name)."""
-        timers = self.sql.joined(TimerRow, "timers", f"{SAME_ADDRESS} AND t.name = v.name")
+        timers = self.sql.joined(TimerRow, f"{SAME_ADDRESS} AND t.name = v.name")
         values = Values(f"{ADDRESSES}, name text", wanted)
         return set(self.sql.fetch(str, f"SELECT t.id FROM {timers}", values=values))
 
     def _lanes(self, limit: int) -> str:
         # Ordered by id alone, a lane could be sought by walking PostgreSQL's whole primary key.
         match = "t.component = v.component AND t.key BETWEEN v.key AND v.key"
-        return self.sql.first_rows(InboxRow, "inbox", match, "t.key, t.id", limit)
+        return self.sql.first_rows(InboxRow, match, "t.key, t.id", limit)
 
     def lanes(self, addresses: Sequence[Address], limit: int) -> list[InboxRow]:
         """The first `limit` messages of each lane, in order."""
-        sql = f"SELECT {select(InboxRow, 'i', paged='body')} FROM {self._lanes(limit)}"
+        sql = f"SELECT {select(InboxRow, 'i', paged=True)} FROM {self._lanes(limit)}"
         rows = self.sql.fetch(InboxRow, sql, values=Values(ADDRESSES, addresses))
         return sorted(rows, key=lambda row: row.id)
 
-    def body(self, row: int) -> bytes:
-        return self.sql.fetch(bytes, "SELECT body FROM inbox WHERE id = $1", [row])[0]
+    def fill(self, row: InboxRow) -> int:
+        return self.sql.fill(row)
 
     def held_for_other_code(self, components: Sequence[str], hold: str) -> set[int]:
         """The partitions with a lane that code other than `hold` could not read."""
@@ -225,7 +195,7 @@ class Session(ABC):
         """Whether an instance has a final status, and no stored message that can run."""
         found = self.sql.fetch(
             str,
-            f"SELECT t.status FROM {self.sql.joined(StatusRow, 'statuses', SAME_ADDRESS)} "
+            f"SELECT t.status FROM {self.sql.joined(StatusRow, SAME_ADDRESS)} "
             f"WHERE (SELECT count(*) FROM {self._lanes(1)} WHERE i.hold IS NULL) = 0",
             values=Values(ADDRESSES, [address]),
         )

@@ -110,7 +110,7 @@ class InboxRow(Struct, gc=False):
     key: str
     position: int | None
     body: bytes
-    """Empty when it was read and is large: `Session.body` reads it."""
+    """Empty when it was read and is large: `Connection.fill` reads it."""
     due: int | None
     owner: str | None = None
     hold: str | None = None
@@ -169,6 +169,12 @@ class CursorRow(Struct, gc=False):
     """Why the subscriber is stalled."""
 
 
+class StoredCursor(Struct):
+    component: str
+    positions: str | None
+    note: str | None
+
+
 class SnapshotRow(Struct, gc=False):
     component: str
     key: str
@@ -191,6 +197,19 @@ class ComponentRow(Struct, gc=False):
     kind: str
     current: int
 
+
+TABLES: dict[type[Struct], tuple[str, int]] = {
+    EventRow: ("events", 1),
+    Outcome: ("outcomes", 3),
+    InboxRow: ("inbox", 1),
+    TimerRow: ("timers", 3),
+    LetterRow: ("letters", 1),
+    StoredCursor: ("cursors", 1),
+    SnapshotRow: ("snapshots", 2),
+    StatusRow: ("statuses", 2),
+    ComponentRow: ("components", 1),
+}
+"""The table of each row type, and how many of its first fields are the key."""
 
 Row = ResolutionRow | CursorRow | SnapshotRow | StatusRow | ComponentRow
 """A row that replaces any earlier one with its key."""

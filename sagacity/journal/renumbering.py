@@ -5,16 +5,9 @@ still on its way. In the copy such events trade positions, until every subscribe
 exactly those up to some position. Causes stay first: no cursor passes an effect before its cause.
 """
 
-from msgspec import Struct
-
 from sagacity.errors import StoreUnavailable
 from sagacity.journal.queries import Session
 from sagacity.journal.records import Cursor
-
-
-class _Place(Struct):
-    position: int
-    part: int
 
 
 class Renumbering:
@@ -26,8 +19,8 @@ class Renumbering:
         for cursor in cursors:
             if unseen := self._neighbours(cursor, ">", "ASC"):
                 sql = "SELECT position, part FROM events WHERE position BETWEEN $1 AND $2"
-                rows = self._sql.fetch(_Place, sql, [min(unseen), self._last(cursor)])
-                self._parts.update((row.position, row.part) for row in rows)
+                span = min(unseen), self._last(cursor)
+                self._parts.update(self._sql.fetch(tuple[int, int], sql, span))
 
         def awaited_by(position: int) -> int:
             return sum(position > cursor[self._parts[position]] for cursor in cursors)

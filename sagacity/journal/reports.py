@@ -66,12 +66,6 @@ class StreamSize(Struct):
     last: int
 
 
-class SnapshotMark(Struct):
-    component: str
-    key: str
-    next_sequence: int
-
-
 class Count(Struct):
     """How many rows a name has, how many of those are of some sort, and a word about them."""
 
@@ -119,7 +113,7 @@ class Reports:
         test, params = where(limit, conditions)
         direction = "DESC" if backwards else "ASC"
         sql = f"SELECT {EVENT} FROM events e WHERE {test} ORDER BY {order} {direction} LIMIT $1"
-        return self.session.whole_events(self._sql.fetch(EventRow, sql, params))
+        return self._sql.page(self._sql.fetch(EventRow, sql, params))
 
     def notices(self, filter: EventFilter) -> list[int]:
         """The positions of one stream's notices."""
@@ -176,17 +170,15 @@ class Reports:
             [*after, limit],
         )
 
-    def snapshot_marks(self, addresses: Sequence[Address]) -> list[SnapshotMark]:
-        snapshots = self._sql.joined(SnapshotRow, "snapshots", SAME_ADDRESS)
-        sql = f"SELECT {select(SnapshotMark, 't')} FROM {snapshots}"
-        return self._sql.fetch(SnapshotMark, sql, values=Values(ADDRESSES, addresses))
+    def snapshot_marks(self, addresses: Sequence[Address]) -> list[SnapshotRow]:
+        snapshots = self._sql.joined(SnapshotRow, SAME_ADDRESS)
+        sql = f"SELECT {select(SnapshotRow, 't', paged=True)} FROM {snapshots}"
+        return self._sql.fetch(SnapshotRow, sql, values=Values(ADDRESSES, addresses))
 
-    def snapshots_without_events(self) -> list[SnapshotMark]:
-        return self._sql.fetch(
-            SnapshotMark,
-            f"SELECT {select(SnapshotMark, 's')} FROM snapshots s WHERE NOT EXISTS (SELECT 1 "
-            "FROM events WHERE key = s.key AND component = s.component AND sequence IS NOT NULL)",
-        )
+    def snapshots_without_events(self) -> list[SnapshotRow]:
+        events = "events WHERE key = s.key AND component = s.component AND sequence IS NOT NULL"
+        rows = f"SELECT {select(SnapshotRow, 's', paged=True)} FROM snapshots s"
+        return self._sql.fetch(SnapshotRow, f"{rows} WHERE NOT EXISTS (SELECT 1 FROM {events})")
 
     def count_until(self, address: Address, at: int) -> int:
         """How many events a stream had at a time."""
@@ -252,7 +244,7 @@ class Reports:
         """How many events lie past a cursor: of these components, or of any."""
         among = "" if components is None else f" AND t.component IN ({marks(components)})"
         match = f"t.part = v.part AND t.position > v.seen AND t.sequence IS NOT NULL{among}"
-        sql = f"SELECT count(*) FROM {self._sql.joined(EventRow, 'events', match)}"
+        sql = f"SELECT count(*) FROM {self._sql.joined(EventRow, match)}"
         values = Values("part int, seen int", list(enumerate(cursor)))
         return self._sql.fetch(int, sql, components or (), values)[0]
 

@@ -4,13 +4,17 @@ import functools
 import typing
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import astuple, fields
 
+from sagacity.journal.records import TABLES
+
 Row = TypeVar("Row")
 
+PAGE_BYTES = 8 * 1024 * 1024
 _TYPES = {int: "int", str: "text", bytes: "blob"}
 
 
@@ -40,14 +44,20 @@ def names(columns: str) -> str:
 
 
 @functools.cache
-def select(row: type[Any], table: str, *, paged: str = "") -> str:
-    """A row type's columns in a table.
+def blob_of(row: Any) -> str:
+    return next((field.name for field in fields(row) if field.type is bytes), "")
 
-    The blob that `paged` names reads as empty if it is large, which bounds the size of a page.
-    """
+
+def key_of(row: Any) -> str:
+    return ", ".join(row.__struct_fields__[: TABLES[row][1]])
+
+
+@functools.cache
+def select(row: Any, table: str, *, paged: bool = False) -> str:
+    """A row type's columns. If `paged`, a large blob reads as empty, which bounds a page's size."""
     cells = {name: f"{table}.{name}" for name in row.__struct_fields__}
-    if blob := cells.get(paged):
-        cells[paged] = f"CASE WHEN length({blob}) <= 8192 THEN {blob} ELSE substr({blob}, 1, 0) END"
+    if paged and (blob := cells.get(name := blob_of(row))):
+        cells[name] = f"CASE WHEN length({blob}) <= 8192 THEN {blob} ELSE substr({blob}, 1, 0) END"
     return ", ".join(cells.values())
 
 
@@ -79,11 +89,30 @@ class Connection(ABC):
     def fetch(
         self, row: type[Row], sql: str, params: Sequence[Any] = (), values: Values | None = None
     ) -> list[Row]:
-        """Run a query. `row` is a Struct with a field for each column, or a lone column's type."""
+        """Run a query. `row` is a Struct or a tuple with a type for each column, or one type."""
 
     @abstractmethod
     def insert(self, table: str, columns: str, rows: Iterable[Sequence[Any]]) -> None:
         """Add rows in order. `columns` reads as it does in `Values`."""
+
+    def add(self, rows: Sequence[Struct]) -> None:
+        if rows:
+            self.insert(TABLES[type(rows[0])][0], columns_of(type(rows[0])), map(astuple, rows))
+
+    def fill(self, row: Any) -> int:
+        """Read the blob that a paged query left out of a row. Return its size."""
+        kind: Any = type(row)
+        (table, length), blob = TABLES[kind], blob_of(kind)
+        if blob and not getattr(row, blob):
+            key = astuple(row)[:length]
+            sql = f"SELECT {blob} FROM {table} WHERE ({key_of(kind)}) = ({marks(key)})"
+            setattr(row, blob, self.fetch(bytes, sql, key)[0])
+        return len(getattr(row, blob, b""))
+
+    def page(self, rows: list[Row]) -> list[Row]:
+        """Fill rows, and cut the list short once they pass the size of a page."""
+        sizes = enumerate(accumulate(map(self.fill, rows)), 1)
+        return next((rows[:count] for count, size in sizes if size > PAGE_BYTES), rows)
 
     def savepoint(self, name: str) -> None:
         self.run(f"SAVEPOINT {name}")
@@ -91,11 +120,11 @@ class Connection(ABC):
     # The phrases that each database needs in its own words.
 
     @abstractmethod
-    def joined(self, row: type[Struct], table: str, match: str) -> str:
+    def joined(self, row: type[Struct], match: str) -> str:
         """`v`, joined to the rows `t` of a table that match each of its rows."""
 
     @abstractmethod
-    def first_rows(self, row: type[Struct], table: str, match: str, order: str, limit: int) -> str:
+    def first_rows(self, row: type[Struct], match: str, order: str, limit: int) -> str:
         """`v`, joined as `i` to the first rows `t` of a table that match each of its rows."""
 
     @abstractmethod
@@ -112,3 +141,10 @@ class Connection(ABC):
 
     @abstractmethod
     def contains(self, blob: str, part: str) -> str: ...
+
+
+def typed(row: Any, rows: Iterable[Sequence[Any]]) -> list[Any]:
+    """A query's result, as `Connection.fetch` gives it."""
+    if typing.get_args(row):
+        return list(map(tuple, rows))
+    return [row(*cells) if issubclass(row, Struct) else cells[0] for cells in rows]

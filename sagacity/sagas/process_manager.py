@@ -9,12 +9,7 @@ from msgspec.structs import replace
 from sagacity.actors.aggregate import AggregateBehavior
 from sagacity.actors.handlers import declared
 from sagacity.actors.keys import Key, check_key, key_of
-from sagacity.actors.protocols import (
-    Behavior,
-    Components,
-    Identity,
-    Setup,
-)
+from sagacity.actors.protocols import Behavior, Components, Identity, Setup
 from sagacity.actors.state import EventSourced
 from sagacity.actors.subscriptions import Subscriber
 from sagacity.actors.turn import Effects, Turn

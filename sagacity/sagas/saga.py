@@ -7,13 +7,7 @@ from sagacity import limits
 from sagacity.actors.fingerprints import fingerprint
 from sagacity.actors.handlers import Handler, declared, handler_of, members
 from sagacity.actors.outputs import effects_of, listed
-from sagacity.actors.protocols import (
-    Behavior,
-    Components,
-    Identity,
-    Setup,
-    TakesTurns,
-)
+from sagacity.actors.protocols import Behavior, Components, Identity, Setup, TakesTurns
 from sagacity.actors.subscriptions import Subscriber
 from sagacity.actors.turn import Context, Effects, Turn
 from sagacity.errors import DefinitionError

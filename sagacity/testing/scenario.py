@@ -7,12 +7,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Self
 
-from sagacity.actors.protocols import (
-    Behavior,
-    Setup,
-    Subscribes,
-    TakesTurns,
-)
+from sagacity.actors.protocols import Behavior, Setup, Subscribes, TakesTurns
 from sagacity.actors.registry import Registry
 from sagacity.actors.turn import Effects, Turn, derived_id
 from sagacity.errors import Rejected, UsageError

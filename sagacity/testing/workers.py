@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from sagacity.engine.host import Host
@@ -17,6 +18,7 @@ class SimulatedWorkers(Workers):
         late_wait = world.registry.setup.config.late_result_wait
         super().__init__(host, world.telemetry, late_wait, ended)
         self._world, self._index = world, index
+        self._tell = partial(world.story.add, process=index)
         self.waiting: dict[Claim, int] = {}
         """Jobs that have not begun and need a thread, and when each may."""
 
@@ -65,9 +67,6 @@ class SimulatedWorkers(Workers):
             self._world.crash(self._index, how)
         else:
             super()._end(claim, value, error)
-
-    def _tell(self, step: str) -> None:
-        self._world.story.add(step, self._index)
 
     def _name(self, claim: Claim) -> str:
         return f"the job {self._world.story.name(claim.address)}"

@@ -7,13 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from sagacity.actors.dead_letters import describe
-from sagacity.actors.protocols import (
-    Identity,
-    Job,
-    Report,
-    RunsJobs,
-    Worker,
-)
+from sagacity.actors.protocols import Identity, Job, Report, RunsJobs, Worker
 from sagacity.actors.turn import Effects, Turn
 from sagacity.codec.packing import Packed
 from sagacity.model import Message

@@ -6,9 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sagacity.actors.handlers import hints_of
-from sagacity.actors.protocols import (
-    Setup,
-)
+from sagacity.actors.protocols import Setup
 from sagacity.codec.codec import Codec
 from sagacity.codec.packing import Packed
 from sagacity.codec.type_registry import TypeRegistry

@@ -16,17 +16,7 @@ from sagacity import (
     prepares,
     rejected,
 )
-from tests.logbook import (
-    PATIENCE,
-    Fault,
-    Write,
-    Written,
-    answers,
-    copier,
-    logbook,
-    refuse,
-    running,
-)
+from tests.logbook import PATIENCE, Fault, Write, Written, answers, copier, logbook, refuse, running
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ cost milliseconds. So one statement takes many rows, and a query gives its rows 
 """
 
 import functools
+import typing
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any
@@ -14,7 +15,8 @@ import msgspec
 from msgspec import Struct
 
 from sagacity.errors import StoreUnavailable, WriteRefused
-from sagacity.journal.sql import Connection, Row, Values, columns_of, marks, names
+from sagacity.journal.records import TABLES
+from sagacity.journal.sql import Connection, Row, Values, columns_of, marks, names, typed
 
 BUSY_SECONDS = 5
 _encode_json = msgspec.json.Encoder().encode
@@ -44,7 +46,11 @@ def _blobs(columns: str) -> list[bool]:
 
 @functools.cache
 def _result(row: type[Any]) -> str:
-    return columns_of(row) if issubclass(row, Struct) else "c blob" if row is bytes else "c any"
+    if not typing.get_args(row) and issubclass(row, Struct):
+        return columns_of(row)
+    return ",".join(
+        "c blob" if kind is bytes else "c any" for kind in typing.get_args(row) or [row]
+    )
 
 
 @functools.lru_cache(maxsize=512)
@@ -135,12 +141,13 @@ class SqliteConnection(Connection):
             blob = blobs.index(True)
             for cells in rows:
                 cells[blob] = bytes.fromhex(cells[blob])
-        return [row(*cells) if issubclass(row, Struct) else cells[0] for cells in rows]
+        return typed(row, rows)
 
-    def joined(self, row: type[Struct], table: str, match: str) -> str:
-        return f"v CROSS JOIN {table} t ON {match}"
+    def joined(self, row: type[Struct], match: str) -> str:
+        return f"v CROSS JOIN {TABLES[row][0]} t ON {match}"
 
-    def first_rows(self, row: type[Struct], table: str, match: str, order: str, limit: int) -> str:
+    def first_rows(self, row: type[Struct], match: str, order: str, limit: int) -> str:
+        table = TABLES[row][0]
         first = f"SELECT t.rowid FROM {table} t WHERE {match} ORDER BY {order} LIMIT {limit}"
         return f"v CROSS JOIN {table} i ON i.rowid IN ({first})"
 

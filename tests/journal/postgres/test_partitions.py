@@ -8,15 +8,7 @@ import pytest
 
 from sagacity.journal.opening import open_store
 from tests.journal.rows import append, events, follow, key_in
-from tests.logbook import (
-    PATIENCE,
-    Gate,
-    Write,
-    copier,
-    eventually,
-    logbook,
-    running,
-)
+from tests.logbook import PATIENCE, Gate, Write, copier, eventually, logbook, running
 
 ALL = range(16)
 
