@@ -1,4 +1,4 @@
-"""What to do about a failed turn: a pure decision, which the dispatcher carries out."""
+"""What to do about a failed turn: a pure decision, which `engine/retries.py` carries out."""
 
 from dataclasses import dataclass
 

@@ -121,13 +121,11 @@ class TakesTurns(Behavior):
 
     drains_timers: ClassVar[bool] = False
     """Whether its timers are short waits, which `drain` sits out."""
+    is_finished: Callable[[Any], bool] | None = None
+    """Says of a state that it expects no more messages, so that its actor is evicted at once."""
 
     @abstractmethod
     def turn(self, turn: Turn) -> Effects: ...
-
-    def is_finished(self, state: Any) -> bool:
-        """Whether an instance expects no more messages, and so is evicted at once."""
-        return False
 
 
 class Worker(NamedTuple):

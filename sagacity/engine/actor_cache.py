@@ -159,16 +159,16 @@ class ActorCache:
         behavior = self._registry.get(address[0])
         return load(transaction.session, behavior, address[1], self._telemetry)
 
-    def settle(self, tx: Transaction, lanes: Iterable[Lane]) -> None:
+    def snapshot_or_drop(self, tx: Transaction, lanes: Iterable[Lane]) -> None:
         """After a round is written, take the snapshots that are due and drop finished actors."""
         every, changes = self._config.snapshot_every, Changes()
         for lane in lanes:
             actor = lane.actor
-            if actor is None or actor.state is None or actor.fault or not lane.done:
+            if actor is None or (state := actor.state) is None or actor.fault or not lane.done:
                 continue
-            if actor.state.next_sequence - actor.saved >= every:
+            if state.next_sequence - actor.saved >= every:
                 changes.rows += self._snapshot(tx.session, actor)
-            if actor.behavior.is_finished(actor.state):
+            if (is_finished := actor.behavior.is_finished) and is_finished(state):
                 self.drop(lane.address)
         if changes.rows:
             tx.write(changes)

@@ -1,6 +1,7 @@
 """The order in which lanes run, and where a batch ends. A simulation makes other choices."""
 
 import time
+from collections.abc import Callable
 
 from sagacity.engine.lanes import Lane
 from sagacity.model import Message
@@ -8,6 +9,9 @@ from sagacity.observability.reports import TurnReport
 
 
 class BatchPolicy:
+    turn_ended: Callable[[Lane, Message], None] | None = None
+    """A place to look at an actor between turns."""
+
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._deadline = 0.0
@@ -29,9 +33,6 @@ class BatchPolicy:
     def is_interrupt(self, error: BaseException) -> bool:
         """Whether an exception ends the whole step, as a simulated crash does."""
         return False
-
-    def turn_ended(self, lane: Lane, message: Message) -> None:
-        """A place to look at an actor between turns."""
 
     def round_ended(self, reports: list[TurnReport]) -> None:
         """A place to look at turns before they commit."""

@@ -61,7 +61,7 @@ class Dispatcher:
         self._mailbox = Mailbox(config, store.partition, self._watches.asks)
         self._poison = PoisonDetector(new_id(), config.max_crashes, careful and background)
         self._backoff = failed_commits.Backoff(config, telemetry)
-        self._is_working = background
+        self._runs_stored_work = background
         self._heads = Heads([-1] * store.partitions, [0] * store.partitions, False)
         self._to_evict: deque[Address] = deque()
         self._batch: Batch | None = None
@@ -84,7 +84,7 @@ class Dispatcher:
         self._last_step = now
         if now < self._backoff.paused_until:
             return
-        self._batch = batch = Batch(self._is_working)
+        self._batch = batch = Batch(self._runs_stored_work)
         try:
             if wanted := self._find_work(now):
                 with self._store.transaction(wanted) as tx:
@@ -115,7 +115,7 @@ class Dispatcher:
             self._next_look = now + int(self._config.poll_interval * SECOND)
             with store.read() as session:
                 self._notice(session.heads())
-                if not self._is_working:
+                if not self._runs_stored_work:
                     scheduler.sleep()
                     parts.update(store.partition(*address) for address in self._watches.asks)
                 elif scheduler.due <= now:
@@ -141,9 +141,9 @@ class Dispatcher:
         batch.requests = self._mailbox.take(parts, self._config.batch_size)
         lanes = Lanes(self._registry, partition, batch.requests)
         # These lanes are this process's own, and polling would not find them.
-        claimed = self._jobs.begin(tx.parts, tx.now, may_claim=batch.is_working)
+        claimed = self._jobs.begin(tx.parts, tx.now, may_claim=batch.runs_stored_work)
         marked = self._poison.next_batch(lambda address: partition(*address) in tx.parts)
-        for address in (*claimed, *marked, *(() if self._is_working else self._watches.asks)):
+        for address in (*claimed, *marked, *(() if self._runs_stored_work else self._watches.asks)):
             if partition(*address) in tx.parts:
                 lanes.add(address)
         work = self._run_round(batch, tx, lanes, gather=True)
@@ -160,14 +160,14 @@ class Dispatcher:
             self._scheduler.wake()
 
     def _run_round(self, batch: Batch, tx: Transaction, lanes: Lanes, gather: bool) -> UnitOfWork:
-        if gather and batch.is_working and self._scheduler.due <= tx.now:
+        if gather and batch.runs_stored_work and self._scheduler.due <= tx.now:
             self._scheduler.gather(tx, lanes, self._jobs.places)
         batch.touched += lanes
         self._round = Round(tx, lanes, self._cache, self._policy, self._poison, self._telemetry)
-        work = self._round.run(self._jobs, self._new_id, carries=batch.is_working)
+        work = self._round.run(self._jobs, self._new_id, carries=batch.runs_stored_work)
         batch.write(tx, work)
         self._policy.round_ended(work.reports)
-        self._cache.settle(tx, lanes.values())
+        self._cache.snapshot_or_drop(tx, lanes.values())
         self._scheduler.note(work.changes, tx.now)
         return work
 
@@ -204,8 +204,10 @@ class Dispatcher:
         failed_commits.abandon(batch, self._cache, self._mailbox)
         if self._policy.is_interrupt(error):
             raise error
-        is_refusal = isinstance(error, WriteRefused)
-        if is_refusal and self._poison.blame(failed_commits.refused_turns(self._store, batch)):
+        is_write_error = isinstance(error, WriteRefused)
+        if is_write_error and self._poison.blame(
+            failed_commits.unwritable_turns(self._store, batch)
+        ):
             return
         if outage := self._backoff.pause(error, self._store.now()):
             self.give_up(outage)
@@ -235,7 +237,9 @@ class Dispatcher:
     def has_work(self) -> bool:
         """Whether another step would find something that is known of already."""
         waiting = self._mailbox.depth or self._poison.marked
-        return bool(waiting or (self._is_working and self._scheduler.due <= self._store.now()))
+        return bool(
+            waiting or (self._runs_stored_work and self._scheduler.due <= self._store.now())
+        )
 
     def has_jobs(self) -> bool:
         return bool(self._jobs.claims)
@@ -256,7 +260,7 @@ class Dispatcher:
 
     def stop_working(self) -> None:
         """Take up no more stored work."""
-        self._is_working = False
+        self._runs_stored_work = False
 
     def stop_accepting(self) -> None:
         """Refuse new messages, and hand unfinished jobs back."""

@@ -1,6 +1,6 @@
-"""What follows a batch that failed. If its commit raised, it is doubtful: it may have happened.
+"""What follows a batch that failed: before its commit, or in a doubtful one that may have happened.
 
-One rule covers both cases. Forget all that the batch did, queue its callers' messages again, and
+Both are treated alike. Forget all that the batch did, queue its callers' messages again, and
 let their ids find the outcomes, if there are any. Then blame the turns whose rows the store
 refuses, or else take the failure for an outage, and back off.
 """
@@ -35,7 +35,7 @@ def abandon(batch: Batch, cache: ActorCache, mailbox: Mailbox) -> None:
     mailbox.restore(requests, first=True)
 
 
-def refused_turns(store: Store, batch: Batch) -> dict[TurnId, WriteRefused]:
+def unwritable_turns(store: Store, batch: Batch) -> dict[TurnId, WriteRefused]:
     """A store may report its refusal of one round's rows in a later round, so all are tried."""
     try:
         with store.transaction() as tx:

@@ -14,7 +14,7 @@ from sagacity.actors.protocols import Behavior
 from sagacity.engine.followers import Follower
 from sagacity.engine.futures import Future, Waiter
 from sagacity.engine.lanes import Entry
-from sagacity.engine.mailbox import Request
+from sagacity.engine.mailbox import Reply
 from sagacity.engine.watches import Watch
 from sagacity.journal.queries import Session
 from sagacity.journal.records import Cursor
@@ -90,7 +90,7 @@ class Host(Waiter, ABC):
     ) -> Any:
         """Send a message from outside. Give its answer, or a future of it."""
         self.check()
-        reply = Request(self, timeout)
+        reply = Reply(self, timeout)
         if command_id is None:
             reply.command_id = generated = self.new_id()
             reply.is_new = True

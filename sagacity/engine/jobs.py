@@ -14,6 +14,7 @@ from sagacity.actors.protocols import Job, Report, RunsJobs
 from sagacity.actors.turn import Effects, Parked, Turn
 from sagacity.config import Config
 from sagacity.engine.lanes import Entry, Lane
+from sagacity.engine.retries import supervise
 from sagacity.engine.unit_of_work import UnitOfWork
 from sagacity.errors import SagacityError
 from sagacity.model import NEVER, SECOND, Address, Message
@@ -96,7 +97,7 @@ class Jobs:
                     self._attended.setdefault(claim.address, []).append(claim)
         return self._attended
 
-    def settle(self, lane: Lane, work: UnitOfWork) -> bool:
+    def attend(self, lane: Lane, work: UnitOfWork) -> bool:
         """Report on the lane's claims, or renew them. Return whether to make a new one."""
         head = next(iter(lane.runnable()), None)
         owner = head.row.owner if head and head.row else None
@@ -105,7 +106,7 @@ class Jobs:
             report = claim.report
             on_time = (claim.ended if report else work.now) < claim.deadline
             if head and claim.token == owner and on_time and not claim.lost:
-                self._attend(work, lane, claim, report)
+                self._report_or_renew(work, lane, claim, report)
                 head = None
             else:
                 claim.lost = True
@@ -120,7 +121,9 @@ class Jobs:
         work.send(lane, late)
         return is_open and self.places > 0
 
-    def _attend(self, work: UnitOfWork, lane: Lane, claim: Claim, report: Report | None) -> None:
+    def _report_or_renew(
+        self, work: UnitOfWork, lane: Lane, claim: Claim, report: Report | None
+    ) -> None:
         if report is None:
             until = work.now if self._releasing else min(work.now + self._term, claim.deadline)
             lane.entries[0].stay(until, claim.token)
@@ -130,7 +133,7 @@ class Jobs:
         for index, entry in enumerate(lane.entries[: report.done]):
             work.accept(lane, entry, Effects() if index else report.effects)
         if report.error is not None:
-            work.fail(lane, lane.entries[report.done], report.error)
+            supervise(work, lane, lane.entries[report.done], report.error)
         elif not report.done:
             lane.entries[0].stay(work.now)
 

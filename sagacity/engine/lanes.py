@@ -1,4 +1,4 @@
-"""A lane: the messages of one actor in one round, stored ones first."""
+"""One round's view of its lanes: each actor's next messages, stored ones first."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -23,8 +23,9 @@ class Entry(Struct):
 
     message: Message
     reply: Any = None
-    """The `Request` of a caller in this process."""
+    """The `Reply` of a caller in this process."""
     value: Any = None
+    """The decoded payload, where the caller already had it."""
     row: InboxRow | None = None
     """Its place in the inbox. The id is 0 until it is written there."""
     changed: bool = False
@@ -73,10 +74,10 @@ class Lane(Struct):
         """Whether a message of this lane stays in the inbox."""
         return self.beyond is not None or self.entries[self.done].row is not None
 
-    def settle(self, changes: Changes, now: int, kept: int) -> None:
+    def write_inbox(self, changes: Changes, now: int, kept: int) -> None:
         """Write down what was consumed, and store what is left of the first `kept` entries.
 
-        Only the head of a lane stays due, so a long lane that waits costs polling nothing, and
+        Only the head of a lane is kept due, so a long lane that waits costs polling nothing, and
         a long lane that ran goes to the back of the queue.
         """
         done, loaded = self.done, self.loaded
@@ -109,9 +110,9 @@ class Lanes(dict[Address, Lane]):
         self.partition = partition
         self.changes = Changes()
         """What gathering these lanes has changed: the cursors and timers that it moved."""
-        self.asked = len(requests)
+        self.asked, known = len(requests), registry.by_stored
         for address, entries in requests.items():
-            behavior = registry.by_stored.get(address[0]) or registry.get(address[0])
+            behavior = known.get(address[0]) or registry.get(address[0])
             self[address] = Lane(address, behavior, partition(*address), entries)
 
     def add(self, address: Address) -> Lane:
@@ -155,8 +156,8 @@ class Lanes(dict[Address, Lane]):
             for address in filter(stored.__contains__, addresses):
                 room = _fill(session, self[address], stored[address], limit, room)
 
-    def load_outcomes(self, session: Session) -> list[Message]:
-        """Find the commands that were answered before. Return the messages that are timers'."""
+    def look_up(self, session: Session) -> list[Message]:
+        """Find the outcomes of repeated commands. In the same pass, list the fired timers."""
         commands, timers = [], []
         for (component, key), lane in self.items():
             for entry in lane.entries:

@@ -12,7 +12,7 @@ from sagacity.errors import OutcomeUnknown, Overloaded, UsageError
 from sagacity.model import Address
 
 
-class Request(Future[Any]):
+class Reply(Future[Any]):
     """The reply that a caller waits for."""
 
     command_id = ""

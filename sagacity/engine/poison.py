@@ -1,8 +1,9 @@
 """Poison detection: finding the messages that must not run, or that take others down with them.
 
 A message that kills the process leaves no trace, as its batch never commits. But it is still first
-in line at the next start. So after a start, each stored message is marked before it runs. One that
-is found with another process's mark runs by itself, and in the end is dead-lettered.
+in line at the next start. So for up to 20 batches after a start, each stored message is marked: its
+`starts` is raised, and that commits before it runs. One that is found with another process's mark
+runs by itself, and in the end is dead-lettered.
 """
 
 from collections.abc import Callable
@@ -22,7 +23,7 @@ class PoisonDetector:
         self._process = process
         self._max_crashes = max_crashes
         self._batches_left = _CAREFUL_BATCHES if careful else 0
-        self.refused: dict[TurnId, WriteRefused] = {}
+        self.unwritable: dict[TurnId, WriteRefused] = {}
         """Turns whose rows the store would not take. They fail, so that the others can commit."""
         self.marked: list[Address] = []
         """Lanes that are not due for other processes, and that the next batch must run."""
@@ -36,18 +37,18 @@ class PoisonDetector:
             raise Undeliverable("the process died each time that it ran this message")
         if message.type == DAMAGED:
             raise Undeliverable("the stored message is damaged and cannot be read")
-        if error := self.refused.get((message.component, message.key, message.id)):
+        if error := self.unwritable.get((message.component, message.key, message.id)):
             raise error
 
     def blame(self, refused: dict[TurnId, WriteRefused]) -> bool:
         """Return whether any of these is news."""
-        is_news = not refused.keys() <= self.refused.keys()
-        self.refused.update(refused)
+        is_news = not refused.keys() <= self.unwritable.keys()
+        self.unwritable.update(refused)
         return is_news
 
     def forgive(self) -> None:
         """A batch has committed."""
-        self.refused.clear()
+        self.unwritable.clear()
 
     def relax(self) -> None:
         """The work that was stored at the start has all run."""
@@ -55,7 +56,7 @@ class PoisonDetector:
 
     def is_wary(self) -> bool:
         """Whether what a message causes, or is caused by, must commit apart from it."""
-        return bool(self._batches_left or self.marked or self.refused)
+        return bool(self._batches_left or self.marked or self.unwritable)
 
     def next_batch(self, is_locked: Callable[[Address], bool]) -> list[Address]:
         self._batches_left = max(self._batches_left - 1, 0)
@@ -63,7 +64,7 @@ class PoisonDetector:
         self.marked = [address for address in marked if not is_locked(address)]
         return marked
 
-    def admits(self, lane: Lane, now: int) -> bool:
+    def admit_or_mark(self, lane: Lane, now: int) -> bool:
         """Whether the lane's next message, which has no caller here, may run now."""
         entry = lane.entries[lane.done]
         if entry.row and entry.row.owner == self._process:

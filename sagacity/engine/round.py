@@ -13,6 +13,7 @@ from sagacity.engine.batch_policy import BatchPolicy
 from sagacity.engine.jobs import Jobs
 from sagacity.engine.lanes import Entry, Lane, Lanes
 from sagacity.engine.poison import PoisonDetector
+from sagacity.engine.retries import supervise
 from sagacity.engine.unit_of_work import UnitOfWork
 from sagacity.errors import Rejected, SequenceMismatch, StoreUnavailable
 from sagacity.journal.records import Outcome
@@ -43,7 +44,8 @@ class Round:
         self._work = work = UnitOfWork(self._lanes, tx.now, tx.parts if carries else (), new_id)
         if tx.heads.backlog:
             self._lanes.load_stored(tx.session)
-        self._timers = timers.still_set(tx.session, self._lanes.load_outcomes(tx.session))
+        fired = self._lanes.look_up(tx.session)
+        self._live_timers = timers.still_set(tx.session, fired)
         self._cache.activate(tx.session, lanes, tx.now)
         asked = self._lanes.asked
         for group in self._policy.arrange(lanes[:asked], lanes[asked:]):
@@ -51,7 +53,7 @@ class Round:
             for lane in group:
                 if lane.actor is not None:
                     self._run_turns(lane, lane.actor)
-                elif isinstance(lane.behavior, RunsJobs) and jobs.settle(lane, work):
+                elif isinstance(lane.behavior, RunsJobs) and jobs.attend(lane, work):
                     self._claim(lane, jobs)
         self.running = None
         for lane in lanes:
@@ -65,7 +67,7 @@ class Round:
             jobs.claim(lane, self._tx.now)
         except BaseException as error:
             self._pass_on(error)
-            self._work.fail(lane, lane.entries[0], error)
+            supervise(self._work, lane, lane.entries[0], error)
 
     def _run_turns(self, lane: Lane, actor: Actor) -> None:
         policy, work = self._policy, self._work
@@ -76,13 +78,13 @@ class Round:
                 return  # Its caller waits for it to be stored, and not for its handler.
             if work.size > PAGE_BYTES or not policy.allows_turn():
                 return
-            if entry.reply is None and not self._poison.admits(lane, work.now):
+            if entry.reply is None and not self._poison.admit_or_mark(lane, work.now):
                 return
             self.running = message
             if outcome:
                 self._repeat(lane, entry, outcome)
             elif message.timer is not None and not timers.is_set(
-                message, work.changes, self._timers
+                message, work.changes, self._live_timers
             ):
                 lane.done += 1
             elif error := self._take_turn(lane, actor, entry):
@@ -90,7 +92,8 @@ class Round:
                 actor.on_failure(type(error), error, error.__traceback__)
                 self._cache.drop(lane.address)
                 lane.actor = None
-            policy.turn_ended(lane, message)
+            if policy.turn_ended:
+                policy.turn_ended(lane, message)
             if lane.actor is None:
                 return
 
@@ -99,36 +102,36 @@ class Round:
         message, work, telemetry, state = entry.message, self._work, self._telemetry, actor.state
         span = telemetry.start_turn(message) if telemetry.tracing else None
         turn = Turn(message, work.now, state, entry.value, span and span.trace, self._read)
-        reported, head = len(work.reports), 0 if state is None else state.next_sequence
+        reported, sequence = len(work.reports), 0 if state is None else state.next_sequence
         failure: BaseException | None = None
         try:
-            effects = self._receive(actor, entry, turn, head)
+            effects = self._receive(actor, entry, turn, sequence)
         except BaseException as error:
             self._pass_on(error)
             if isinstance(error, Rejected) and message.kind in COMMANDS:
-                work.refuse(lane, entry, turn, error, head)
-                if state is not None and state.next_sequence != head:
+                work.refuse(lane, entry, turn, error, sequence)
+                if state is not None and state.next_sequence != sequence:
                     failure = error  # A limit cut in between two events.
             else:
-                work.fail(lane, entry, failure := error)
+                supervise(work, lane, entry, failure := error)
         else:
-            work.accept(lane, entry, effects, head + len(effects.events), turn.trace)
+            work.accept(lane, entry, effects, sequence + len(effects.events), turn.trace)
         if span is not None:
             telemetry.end_turn(span)
             work.reports[reported].span = span
         return failure
 
-    def _receive(self, actor: Actor, entry: Entry, turn: Turn, head: int) -> Effects:
+    def _receive(self, actor: Actor, entry: Entry, turn: Turn, sequence: int) -> Effects:
         message = entry.message
         if entry.row is not None and entry.row.discarded:
             if message.kind in COMMANDS:
                 raise Rejected("an operator discarded it", "discarded")
             return Effects() if actor.fault else actor.behavior.discarded(turn)
-        if entry.reply is None or message.hops or self._poison.refused:
+        if entry.reply is None or message.hops or self._poison.unwritable:
             self._poison.screen(message)
         expected = message.expected_sequence
-        if expected is not None and actor.fault is None and expected != head:
-            raise SequenceMismatch(f"expected sequence {expected}, but it is {head}")
+        if expected is not None and actor.fault is None and expected != sequence:
+            raise SequenceMismatch(f"expected sequence {expected}, but it is {sequence}")
         return actor.on_receive(turn)
 
     def _pass_on(self, error: BaseException) -> None:

@@ -28,7 +28,7 @@ class Scheduler:
         self._store, self._registry, self._background = store, registry, background
         self._config = registry.setup.config
         self._names = [behavior.stored for behavior in registry.running]
-        self._workers = {each.stored for each in registry.running if isinstance(each, RunsJobs)}
+        self._with_jobs = {each.stored for each in registry.running if isinstance(each, RunsJobs)}
         turns = [each for each in registry.running if isinstance(each, TakesTurns)]
         self._short_timers = {each.stored for each in turns if each.drains_timers}
         self._stalled: dict[str, Cursor] = {}
@@ -72,7 +72,7 @@ class Scheduler:
         """The queues with a due message, and those with a due timer."""
         found: tuple[list[Queue], list[Queue]] = [], []
         for first in session.earliest(queues):
-            if first.component in self._workers and not can_work:
+            if first.component in self._with_jobs and not can_work:
                 continue
             for queues_due, time in zip(found, (first.message, first.timer), strict=True):
                 if time is not None and time <= now:
@@ -101,9 +101,9 @@ class Scheduler:
             self._held_parts.difference_update(tx.parts)
         queues = [(name, part) for name in self._names for part in tx.parts]
         messages, timers = self._earliest(session, queues, tx.now, free_workers > 0)
-        if turns := [queue for queue in messages if queue[0] not in self._workers]:
+        if turns := [queue for queue in messages if queue[0] not in self._with_jobs]:
             lanes.add_due(session.due_messages(turns, tx.now, max(size // len(turns), 1)))
-        if jobs := [queue for queue in messages if queue[0] in self._workers]:
+        if jobs := [queue for queue in messages if queue[0] in self._with_jobs]:
             limit = 1 << (max(free_workers // len(jobs), 4) - 1).bit_length()
             lanes.add_due(session.due_messages(jobs, tx.now, limit))
         if timers:

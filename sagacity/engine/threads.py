@@ -58,6 +58,7 @@ class ThreadHost(Host):
         self._alarms: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._is_woken = False
         self._closing = threading.Lock()
+        self._is_closed = False  # Quicker to test than the event.
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._serve, name="sagacity-dispatcher", daemon=True)
 
@@ -122,7 +123,7 @@ class ThreadHost(Host):
                 "this runtime was opened before the process forked; open one in each process, "
                 "after the fork"
             )
-        if self.closed.is_set():
+        if self._is_closed:
             raise UsageError("the runtime is closed")
 
     def is_open(self) -> bool:
@@ -215,6 +216,7 @@ class ThreadHost(Host):
 
         dispatcher.stop_working()
         wait_until(0.8, lambda: not dispatcher.has_jobs())
+        self._is_closed = True
         self.closed.set()
         dispatcher.stop_accepting()
         wait_until(0.95, dispatcher.has_stopped)

@@ -4,17 +4,17 @@ from collections.abc import Callable, Collection, Iterable
 
 from msgspec.structs import replace
 
-from sagacity import limits, supervisor
+from sagacity import limits
 from sagacity.actors.dead_letters import describe, letter
 from sagacity.actors.rejections import NOTIFICATION, notification
 from sagacity.actors.turn import Effects, Parked, Turn
 from sagacity.engine.answers import Receipt
 from sagacity.engine.lanes import Entry, Lane, Lanes, Requests
-from sagacity.engine.mailbox import Request
+from sagacity.engine.mailbox import Reply
 from sagacity.engine.timers import set_timer
 from sagacity.errors import Rejected, Undeliverable
-from sagacity.journal.records import ACCEPTED, DEAD, REJECTED, EventRow, InboxRow, Outcome
-from sagacity.model import ASK, RECORDED, REJECTION, SECOND, TELL, Message, Origin
+from sagacity.journal.records import ACCEPTED, REJECTED, EventRow, InboxRow, Outcome
+from sagacity.model import ASK, RECORDED, REJECTION, TELL, Message, Origin
 from sagacity.observability.reports import ErrorReport, TurnReport
 
 _ROW_BYTES = 128
@@ -24,17 +24,17 @@ class UnitOfWork:
     """Nothing in it is visible until the batch commits."""
 
     def __init__(
-        self, lanes: Lanes, now: int, at_hand: Collection[int], new_id: Callable[[], str]
+        self, lanes: Lanes, now: int, carry_to: Collection[int], new_id: Callable[[], str]
     ) -> None:
         self._registry, self._partition = lanes.registry, lanes.partition
-        self._at_hand, self._new_id = at_hand, new_id
-        self.now = now
+        self._carry_to, self._new_id = carry_to, new_id
+        self.now, self.hold_for_code = now, lanes.registry.hold
         self.changes = lanes.changes
         self.size = 0
         self.reports: list[TurnReport] = []
         self.carried: list[Message] = []
-        """Messages for the partitions `at_hand`, which a further round can run unstored."""
-        self.answers: dict[Request, Receipt | Rejected | None] = {}
+        """Messages for the `carry_to` partitions, which a further round can run unstored."""
+        self.answers: dict[Reply, Receipt | Rejected | None] = {}
         self.unanswered: list[Entry] = []
         """Callers who must get their answer from the store."""
         self.unvisited: Requests = {}
@@ -47,10 +47,23 @@ class UnitOfWork:
         """Consume a message with its effects. `stop` is the sequence after its last event."""
         message, changes = entry.message, self.changes
         sequence = first = stop - len(effects.events)
-        cause = message.correlation_id, message.id, self.now, message.hops, trace or message.trace
-        rows, (component, key) = [], lane.address
+        rows = []
         for type, payload in effects.events:
-            rows.append(EventRow(0, lane.part, component, key, sequence, type, payload, *cause))
+            row = EventRow(
+                0,
+                lane.part,
+                message.component,
+                message.key,
+                sequence,
+                type,
+                payload,
+                message.correlation_id,
+                message.id,
+                self.now,
+                message.hops,
+                trace or message.trace,
+            )
+            rows.append(row)
             self.size += len(payload) + _ROW_BYTES
             sequence += 1
         changes.events += rows
@@ -63,9 +76,10 @@ class UnitOfWork:
             self._record(lane, message, ACCEPTED, first, stop)
         if message.timer is not None:
             set_timer(changes, lane, message.timer, None)
-        for name, timer in effects.timers:
-            set_timer(changes, lane, name, timer)
-            self.size += len(timer.payload) if timer else 0
+        if effects.timers:
+            for name, timer in effects.timers:
+                set_timer(changes, lane, name, timer)
+                self.size += len(timer.payload) if timer else 0
         if effects.messages:
             self.send(lane, effects.messages)
         if effects.rows:
@@ -79,7 +93,7 @@ class UnitOfWork:
                 continue
             part, due = self._partition(message.component, message.key), message.not_before
             is_ours = message.component in self._registry.by_stored
-            if is_ours and part in self._at_hand and due <= self.now:
+            if is_ours and part in self._carry_to and due <= self.now:
                 # A copy, as its turn changes it and a job's report may have to be sent again.
                 self.carried.append(replace(message))
             else:
@@ -97,7 +111,7 @@ class UnitOfWork:
                 self.answers[entry.reply] = None
             else:
                 self.unanswered.append(entry)
-        lane.settle(self.changes, self.now, kept)
+        lane.write_inbox(self.changes, self.now, kept)
 
     def _record(self, lane: Lane, message: Message, status: str, first: int, stop: int) -> Outcome:
         outcome = Outcome(
@@ -148,32 +162,9 @@ class UnitOfWork:
 
     def park_refused(self, lane: Lane, message: Message, error: BaseException) -> None:
         """The message's id has its final outcome, so the letter gets an id of its own."""
-        self._park(lane, replace(message, id=self._new_id(), cause=message.id), error, holds=False)
+        self.park(lane, replace(message, id=self._new_id(), cause=message.id), error, holds=False)
 
-    def fail(self, lane: Lane, entry: Entry, error: BaseException) -> None:
-        """Carry out the supervisor's decision."""
-        message = entry.message
-        message.starts = 0
-        decision = supervisor.decide(error, message.attempts + 1, lane.behavior.retry)
-        if isinstance(decision, supervisor.AwaitCode):
-            entry.stay(None, hold=self._registry.hold, note=limits.storable_text(str(error)))
-            self.reports.append(ErrorReport(message, "waiting", error=error))
-            return
-        message.attempts += 1
-        message.first_failed = message.first_failed or self.now
-        if isinstance(decision, supervisor.Restart):
-            entry.stay(limits.later(self.now, decision.delay * SECOND))
-            self.reports.append(ErrorReport(message, "retried", error=error))
-            return
-        self._park(lane, message, error, holds=lane.behavior.ordered)
-        if lane.behavior.ordered:
-            entry.stay(None, hold=DEAD)
-            return
-        lane.done += 1
-        if entry.reply is not None and entry.row is None:
-            self.unanswered.append(entry)
-
-    def _park(self, lane: Lane, message: Message, error: BaseException, *, holds: bool) -> None:
+    def park(self, lane: Lane, message: Message, error: BaseException, *, holds: bool) -> None:
         self._file(lane, Parked(message, *describe(error)), error, holds=holds)
 
     def _file(self, lane: Lane, parked: Parked, error: BaseException, *, holds: bool) -> None:

@@ -24,6 +24,7 @@ class PlannedBatchPolicy(BatchPolicy):
         self._left: dict[int, tuple[Message, Any]] = {}
         """The state that each turn left, by the identity of its message, which is kept alive."""
         self.evicted: list[Address] = []
+        self.turn_ended = self._turn_ended
         self._is_open = True
         self._batch_turns = _TURNS_PER_BATCH[choices.trait(len(_TURNS_PER_BATCH), "batch")]
 
@@ -56,7 +57,7 @@ class PlannedBatchPolicy(BatchPolicy):
     def is_interrupt(self, error: BaseException) -> bool:
         return is_interrupt(error)
 
-    def turn_ended(self, lane: Lane, message: Message) -> None:
+    def _turn_ended(self, lane: Lane, message: Message) -> None:
         self._is_open = self._choices.pick(self._batch_turns, "batch", lane.address) != 1
         if lane.actor is not None and lane.actor.state is not None:
             self._left[id(message)] = message, copy_of(lane.actor.state)

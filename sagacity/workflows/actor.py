@@ -36,6 +36,7 @@ class WorkflowBehavior(TakesTurns):
     ) -> None:
         super().__init__(flow, identity, setup)
         self.evolver = Evolver(RunState, ())
+        self.is_finished = lambda run: run.state.is_terminal
         self.steps = {step.name: step for step in steps}
         self.names = list(self.steps)
         self.results = {}
@@ -87,9 +88,6 @@ class WorkflowBehavior(TakesTurns):
         else:
             progress.hear(self.decode(message))
         return progress.effects()
-
-    def is_finished(self, state: RunState) -> bool:
-        return state.state.is_terminal
 
     def discarded(self, turn: Turn) -> Effects:
         progress = Progress(self, turn)

@@ -79,7 +79,7 @@ def test_closing_lets_a_running_step_finish_and_starts_no_other(store):
         gate.reached()
         closing = threading.Thread(target=runtime.close)
         closing.start()
-        until(lambda: not runtime._host._dispatcher._is_working)
+        until(lambda: not runtime._host._dispatcher._runs_stored_work)
         gate.open()
         closing.join()
     assert script.calls == ["a"]

@@ -107,7 +107,7 @@ def test_a_close_that_begins_between_two_turns_keeps_their_messages_in_order(sql
     with running(sqlite_store, *components) as runtime, ThreadPoolExecutor(1) as pool:
         assert gate.reached.wait(PATIENCE)
         pool.submit(runtime.close)
-        eventually(lambda: not runtime._host._dispatcher._is_working)
+        eventually(lambda: not runtime._host._dispatcher._runs_stored_work)
         gate.opened.set()
 
     with running(sqlite_store, *components) as runtime:
