@@ -31,16 +31,17 @@ def deposits(task: Task, batch: int = 1000) -> Measured:
         for first in range(0, len(picks), batch):
             with database:
                 database.executemany(
-                    "INSERT INTO events VALUES (NULL, 0, ?, ?, ?, ?, ?, ?, ?, ?, 0, NULL)",
+                    "INSERT INTO stored_events VALUES "
+                    "(NULL, 0, ?, ?, ?, ?, ?, ?, ?, ?, 0, NULL, 1 << 62)",
                     events[first : first + batch],
                 )
                 database.executemany(
                     "INSERT INTO outcomes VALUES "
-                    "(?, ?, ?, ?, ?, ?, NULL, ?, 'accepted', ?, ?, NULL, NULL, NULL)",
+                    "(?, ?, ?, ?, ?, ?, NULL, ?, 'accepted', ?, ?, NULL, NULL, NULL, 1 << 31)",
                     outcomes[first : first + batch],
                 )
         return Measured(len(picks), time.perf_counter() - started)
 
     measured = warmed(task, load)
-    expect("the rows", database.execute("SELECT count(*) FROM events").get, sum(sequences))
+    expect("the rows", database.execute("SELECT count(*) FROM stored_events").get, sum(sequences))
     return measured

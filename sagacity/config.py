@@ -74,6 +74,7 @@ class Config(_Section, frozen=True, kw_only=True):
     poll_interval: Seconds = 0.05
     outage_wait: Seconds = 10.0
     slow_handler: Seconds = 1.0
+    handler_timeout: Seconds = 60.0
     max_crashes: Count = 3
     workers: Count = 64
     claim_time: Seconds = 10.0

@@ -89,6 +89,10 @@ class Undeliverable(SagacityError):
     """A failure that another attempt cannot mend, so the message is dead-lettered at once."""
 
 
+class HandlerTimeout(SagacityError):
+    """Users' code held the dispatcher for longer than `handler_timeout`."""
+
+
 class WriteRefused(StoreUnavailable):
     """The store is up but refuses particular rows, by a constraint or a trigger."""
 

@@ -157,7 +157,7 @@ class ComponentStatus:
     """Whether this runtime has its code. A backlog that no process has the code for stays."""
     backlog: int = 0
     lag: int = 0
-    """Events that a subscriber has not yet taken in."""
+    """Events that a subscriber has not yet handled."""
     timers: int = 0
     overdue_timers: int = 0
     waiting_for_code: int = 0
@@ -215,7 +215,3 @@ class Message(Struct, array_like=True, gc=False):
     position: int | None = None
     timer: str | None = None
     not_before: int = 0
-    attempts: int = 0
-    first_failed: int = 0
-    starts: int = 0
-    deadline: int = NEVER

@@ -221,11 +221,11 @@ def damage(path, sql):
 @pytest.mark.parametrize(
     "change",
     [
-        "UPDATE events SET payload = x'c1'",
-        "UPDATE events SET payload = x''",
-        "UPDATE events SET payload = substr(payload, 1, 9)",
-        "UPDATE events SET payload = x'01'",
-        "DELETE FROM events",
+        "UPDATE stored_events SET payload = x'c1'",
+        "UPDATE stored_events SET payload = x''",
+        "UPDATE stored_events SET payload = substr(payload, 1, 9)",
+        "UPDATE stored_events SET payload = x'01'",
+        "DELETE FROM stored_events",
     ],
 )
 def test_a_corrupt_event_stops_only_its_own_aggregate(path, change):
@@ -241,7 +241,9 @@ def test_a_corrupt_event_stops_only_its_own_aggregate(path, change):
 
 
 def test_a_type_that_is_not_text_stops_only_its_own_aggregate(path):
-    damage(path, "UPDATE events SET type = CAST(x'ff' AS TEXT) WHERE key = 'a' AND sequence = 1")
+    damage(
+        path, "UPDATE stored_events SET type = CAST(x'ff' AS TEXT) WHERE key = 'a' AND sequence = 1"
+    )
     with running(path, Log, outage_wait=0.1, close_timeout=0.1) as runtime:
         a, b = (runtime.ref(Log, root).ask(Write("more"), block=False) for root in "ab")
         assert b.get().next_sequence == 4
@@ -256,7 +258,7 @@ def test_a_corrupt_event_is_listed_as_such_and_holds_only_its_own_lane_of_a_saga
     with running(path, *components, background=False) as script:
         for root in "ab":
             script.ref(Log, root).ask(Write("new"))
-    damage(path, "UPDATE events SET payload = x'c1' WHERE key = 'a' AND sequence = 3")
+    damage(path, "UPDATE stored_events SET payload = x'c1' WHERE key = 'a' AND sequence = 3")
     with running(path, *components) as runtime:
         runtime.drain(PATIENCE)
         assert "unreadable" in list(runtime.events(root="a"))[3].data

@@ -4,16 +4,15 @@ tests/released/write.py says what is in them.
 """
 
 import json
-import shutil
 from datetime import UTC, date
 from decimal import Decimal
 from pathlib import Path
-from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
 from sagacity import CommandIdConflict, Runtime, SagaState
 from tests.released.lending import COMPONENTS, Bill, Desk, Invoice, Lend, Reader
+from tests.released.stores import lay_down
 
 VERSIONS = ["0.1.0"]
 
@@ -26,16 +25,7 @@ def folder(request):
 @pytest.fixture
 def released(folder, store):
     """A copy of the released store."""
-    if not store.startswith("postgres"):
-        shutil.copyfile(folder / "store.sqlite", store)
-        return store
-
-    import psycopg
-
-    [schema] = parse_qs(urlsplit(store).query)["schema"]
-    with psycopg.connect(store.replace(f"schema={schema}", "").rstrip("?&")) as connection:
-        connection.execute(f"CREATE SCHEMA {schema}; SET LOCAL search_path = {schema}")
-        connection.execute((folder / "store.sql").read_text(encoding="utf-8"))
+    lay_down(folder.name, store)
     return store
 
 

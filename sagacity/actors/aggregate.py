@@ -2,23 +2,20 @@
 
 import dataclasses
 from collections.abc import Iterable, Sequence
-from operator import is_not
 from typing import Any, ClassVar
 
 from sagacity.actors.fingerprints import fingerprint
 from sagacity.actors.handlers import Handler, declared
+from sagacity.actors.mutation import LARGE_BYTES, Views, image, is_reassigned
 from sagacity.actors.outputs import effects_of, listed
 from sagacity.actors.protocols import Behavior, Identity, Setup, TakesTurns
 from sagacity.actors.rejections import read_rejection
 from sagacity.actors.state import EventSourced, Evolver
 from sagacity.actors.turn import Context, Effects, Turn
 from sagacity.codec.type_registry import TypeRegistry
-from sagacity.errors import DefinitionError, Undeliverable
+from sagacity.errors import DefinitionError, Rejected, Undeliverable
 from sagacity.model import REJECTION, Cancel, Message, Schedule, Send, Start
 from sagacity.supervisor import Retry
-
-WATCHED_BYTES = 32 * 1024
-"""Larger state is checked for changes in place at snapshots, and not on every turn."""
 
 
 class Aggregate(EventSourced):
@@ -56,7 +53,7 @@ class AggregateBehavior(TakesTurns):
         codecs = [self.evolver.layout.codec_of(kind) for kind in self.sendable()]
         self.commands = TypeRegistry(cls.__name__, codecs, setup.upcasters)
         self.fingerprint = fingerprint(self.evolver.fingerprint, [each.shape for each in codecs])
-        self._mutable = bool(self.evolver.layout.mutable)
+        self._mutable = self.evolver.layout.mutable
         for handler in (*self.handlers.values(), *self._refusals.values()):
             self._check(handler)
 
@@ -104,26 +101,51 @@ class AggregateBehavior(TakesTurns):
                 f"{command} was refused ({value.code}: {value.reason}), and "
                 f"{self.commands.owner} has no @rejected handler for Rejection[{command}]"
             )
-        return effects_of(self, turn, self._decide(handler, turn, value))
+        decide = self._decide_on_views if turn.is_large else self._decide
+        return effects_of(self, turn, decide(handler, turn, value))
 
-    def _decide(self, handler: Handler, turn: Turn, value: Any) -> Iterable[Any]:
+    def _decide(
+        self, handler: Handler, turn: Turn, value: Any, whole: bool = True
+    ) -> Iterable[Any]:
         state = turn.state
         before = state.__dict__.copy()
-        image = self.evolver.image(state) if self._mutable and turn.watched else None
+        mutable = whole and self._mutable and [before[name] for name in self._mutable]
+        seen = mutable and image(mutable)
         try:
             if handler.extras:
                 context = Context(turn, self.registry.public_name)
                 return listed(handler.function(state, value, context))
             return listed(handler.function(state, value))
         finally:
-            after = state.__dict__
-            # Equality would let 5.00 pass for 5, which a replay would not bring back.
-            assigned = len(before) != len(after) or any(
-                map(is_not, before.values(), after.values())
-            )
-            if assigned or (image and image != self.evolver.image(state)):
-                raise DefinitionError(
-                    f"{handler.name} changed state; return an event, and change it in @applies"
-                )
-            if image and len(image) > WATCHED_BYTES:
-                turn.watched = False
+            if is_reassigned(before, state.__dict__) or (seen and seen != image(mutable)):
+                raise _changed_state(handler)
+            if seen:
+                turn.is_large = len(seen) > LARGE_BYTES
+
+    def _decide_on_views(self, handler: Handler, turn: Turn, value: Any) -> Iterable[Any]:
+        """Where a view could not pass for its collection, the handler runs again without them."""
+        fields, views, outputs = turn.state.__dict__, Views(), None
+        real = {name: fields[name] for name in self._mutable}
+        fields.update({name: views.of(each) for name, each in real.items()})
+        try:
+            outputs = self._decide(handler, turn, value, whole=False)
+        except Rejected as refusal:
+            if not isinstance(refusal.__context__, TypeError | ValueError):
+                raise
+        except DefinitionError:
+            raise
+        except Exception:
+            pass
+        finally:
+            fields.update(real)
+            if views.have_changed():
+                raise _changed_state(handler)
+        if outputs is None or views.have_escaped():
+            return self._decide(handler, turn, value)
+        return outputs
+
+
+def _changed_state(handler: Handler) -> DefinitionError:
+    return DefinitionError(
+        f"{handler.name} changed state; return an event, and change it in @applies"
+    )

@@ -35,9 +35,9 @@ def letter(
     behavior: Behavior, part: int, parked: Parked, id: str, now: int, holds: bool
 ) -> LetterRow:
     message = parked.message
-    # Nobody waits for a replay's answer, and it starts with all of its attempts and hops.
+    # Nobody waits for a replay's answer, and it starts with all of its hops.
     kind = TELL if message.kind == ASK else message.kind
-    fresh = replace(message, kind=kind, attempts=0, first_failed=0, starts=0, hops=0)
+    fresh = replace(message, kind=kind, hops=0)
     return LetterRow(
         id,
         part,
@@ -50,8 +50,8 @@ def letter(
         int(holds),
         parked.error,
         parked.traceback,
-        max(message.attempts, 1),
-        message.first_failed or now,
+        max(parked.attempts, 1),
+        parked.first_failed or now,
         now,
         encode_message(fresh),
     )

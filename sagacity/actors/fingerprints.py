@@ -1,26 +1,26 @@
-"""A short digest that changes when code does."""
+"""A short digest that changes when code does, but not with its comments or layout."""
 
+import ast
 import contextlib
+import functools
 import hashlib
 import linecache
 import sys
+import warnings
+from collections.abc import Iterator
 from types import CodeType, FunctionType
 
 
 def fingerprint(*parts: object) -> str:
-    """Digest plain values, and the source of the modules that define classes and functions."""
+    """Digest plain values, and the syntax of the modules that define classes and functions."""
     digest = hashlib.blake2b(digest_size=8)
     modules = set()
     for part in parts:
         if isinstance(part, type | FunctionType):
             modules.add(part.__module__)
-        # The file may have been replaced since it was imported, or there may be none.
         digest.update(_function(part).encode() if isinstance(part, FunctionType) else _value(part))
     for name in sorted(modules):
-        module = sys.modules.get(name)
-        if path := getattr(module, "__file__", None):
-            linecache.checkcache(path)
-            digest.update("".join(linecache.getlines(path, vars(module))).encode())
+        digest.update(_parsed(_source(name))[0].encode())
     return digest.hexdigest()
 
 
@@ -28,14 +28,50 @@ def _value(part: object) -> bytes:
     return (part.__name__ if isinstance(part, type) else repr(part)).encode()
 
 
+def _source(name: str) -> str:
+    module = sys.modules.get(name)
+    if not (path := getattr(module, "__file__", None)):
+        return ""
+    linecache.checkcache(path)
+    return "".join(linecache.getlines(path, vars(module)))
+
+
+@functools.lru_cache(maxsize=256)
+def _parsed(source: str) -> tuple[str, dict[str, int]]:
+    """The source without comments, docstrings or layout, and a number for each function's code."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Its import has given them already.
+            tree = ast.parse(source)
+            module = compile(tree, "", "exec", dont_inherit=True)
+    except (SyntaxError, ValueError):
+        return source, {}
+    for node in ast.walk(tree):
+        if isinstance(body := getattr(node, "body", None), list):
+            body[:] = [each for each in body if not _is_text(each)]
+    return ast.dump(tree), {_code(each): number for number, each in enumerate(_nested(module))}
+
+
+def _is_text(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    for each in code.co_consts:
+        if isinstance(each, CodeType):
+            yield each
+            yield from _nested(each)
+
+
 def _function(function: FunctionType) -> str:
     captured = []
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # The variable is not assigned yet.
             captured.append(cell.cell_contents)
-    return _code(function.__code__) + repr(
-        [v for v in captured if isinstance(v, int | float | str)]
-    )
+    # Bytecode changes with layout, so it counts only if the file does not hold this function: the
+    # file may have been replaced since it was imported, or there may be none.
+    code = _code(function.__code__)
+    place = _parsed(_source(function.__module__))[1].get(code, code)
+    return repr((place, [each for each in captured if isinstance(each, int | float | str)]))
 
 
 def _code(code: object) -> str:

@@ -8,7 +8,7 @@ from uuid import UUID
 from sagacity import limits
 from sagacity.actors.subscriptions import Subscriber
 from sagacity.errors import DefinitionError
-from sagacity.journal.records import EventRow
+from sagacity.model import Message
 
 
 class _KeyedBy(enum.Enum):
@@ -22,7 +22,8 @@ BY_ROOT: Final = _KeyedBy.ROOT
 Key = str | Callable[[Any], object] | _KeyedBy
 
 
-def check_key(subscriber: Subscriber, key: object) -> None:
+def use_key(subscriber: Subscriber, key: object) -> None:
+    subscriber.reads_key = not isinstance(key, _KeyedBy)
     if not (isinstance(key, str | _KeyedBy) or callable(key)):
         raise DefinitionError(
             f"{subscriber.name} needs key=: a field name, a function of the event, "
@@ -40,11 +41,11 @@ def _has_field(kind: type, name: str) -> bool:
     return hasattr(kind, name) or any(name in names for names in annotated)
 
 
-def key_of(subscriber: Subscriber, key: Key, event: EventRow) -> str:
+def key_of(subscriber: Subscriber, key: Key, event: Message) -> str:
     if key is BY_CORRELATION:
         return event.correlation_id
     if key is BY_ROOT:
-        return event.key
-    data = subscriber.types_of(event.component).decode(event.type, event.payload)
+        return Subscriber.route(subscriber, event)
+    data = subscriber.decode(event)
     value = getattr(data, key) if isinstance(key, str) else key(data)
     return limits.checked_id(str(value) if type(value) in (int, UUID) else value, "a key")

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar, overload
 
 from sagacity.actors.fingerprints import fingerprint
 from sagacity.actors.handlers import declared
-from sagacity.actors.keys import Key, check_key, key_of
+from sagacity.actors.keys import Key, key_of, use_key
 from sagacity.actors.protocols import (
     Behavior,
     Components,
@@ -21,7 +21,7 @@ from sagacity.actors.protocols import (
 from sagacity.actors.subscriptions import Subscriber
 from sagacity.actors.turn import Context, Effects, Turn
 from sagacity.errors import DefinitionError, UnknownShape
-from sagacity.journal.records import CursorRow, EventRow
+from sagacity.journal.records import CursorRow
 from sagacity.model import SIGNAL, Message
 from sagacity.observability.telemetry import Telemetry
 from sagacity.supervisor import Retry
@@ -87,6 +87,7 @@ class ProjectorBehavior(Subscriber):
         self._cls = cls
         self._handlers = declared(cls, "handles")
         self.followed, self.subscribed = cls._options.sources, self._handlers
+        self.has_one_lane = cls._options.key is None
         self.fingerprint = fingerprint(cls)
         if any(declared(cls, role) for role in ("applies", "rejected", "prepares")):
             raise DefinitionError(f"{cls.__name__} is a projector; mark its methods with @handles")
@@ -102,7 +103,7 @@ class ProjectorBehavior(Subscriber):
     def link(self, registry: Components) -> None:
         super().link(registry)
         if self._cls._options.key is not None:
-            check_key(self, self._cls._options.key)
+            use_key(self, self._cls._options.key)
 
     def new_instance(self) -> Projector:
         instance = self._cls.__new__(self._cls)
@@ -110,7 +111,7 @@ class ProjectorBehavior(Subscriber):
         instance.__init__()  # type: ignore[misc]
         return instance
 
-    def route(self, event: EventRow) -> str:
+    def route(self, event: Message) -> str:
         key = self._cls._options.key
         try:
             return "" if key is None else key_of(self, key, event)
@@ -135,7 +136,9 @@ class DurableProjectorBehavior(ProjectorBehavior, RunsJobs):
         if messages[0].kind == SIGNAL:
             return Job(
                 lambda _: self.instance.reset(),
-                lambda _, error: Report(0, error=error) if error else Report(1, self._rewind()),
+                lambda _, error: (
+                    Report(1, self._rewind()) if error is None else Report(0, error=error)
+                ),
             )
         done = 0
 

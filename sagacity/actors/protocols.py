@@ -16,7 +16,6 @@ from sagacity.actors.turn import Effects, Turn
 from sagacity.codec.type_registry import TypeRegistry, Upcaster
 from sagacity.config import Config
 from sagacity.errors import DefinitionError, UnknownShape
-from sagacity.journal.records import EventRow
 from sagacity.model import Message
 from sagacity.observability.telemetry import Telemetry
 from sagacity.supervisor import Retry
@@ -164,7 +163,7 @@ class RunsJobs(Behavior):
     @abstractmethod
     def job(self, messages: Sequence[Message]) -> Job: ...
 
-    def lost(self, turn: Turn) -> Effects | None:
+    def lost(self, turn: Turn, timed_out: bool) -> Effects | None:
         """The turn of a message whose job timed out or lost its process; None runs it again."""
         return None
 
@@ -174,11 +173,14 @@ class Subscribes(Behavior):
 
     ordered = True
     sources: dict[str, Behavior]
+    has_one_lane = False
+    reads_key = False
+    """Whether `route` decodes the event, and so runs users' code."""
 
     @abstractmethod
     def wants(self, component: str, type: str) -> bool:
         """Whether it may have a use for such an event."""
 
-    def route(self, event: EventRow) -> str:
+    def route(self, event: Message) -> str:
         """The key of the lane that a wanted event goes to."""
-        return event.key
+        return event.source[1] if event.source else event.key

@@ -19,7 +19,6 @@ from sagacity.codec.type_registry import TypeRegistry, Upcaster
 from sagacity.errors import DefinitionError, Rejected, UnstorableValue
 
 _SNAPSHOT_BYTES = 256 * 1024 * 1024
-_encode_image = msgspec.msgpack.Encoder(enc_hook=repr).encode
 
 
 class EventSourced:
@@ -181,14 +180,6 @@ class Evolver:
             else:
                 plan[2](state, event)
             state.next_sequence += 1
-
-    def image(self, state: EventSourced) -> bytes:
-        """Bytes that change when a mutable field is changed in place."""
-        values = [state.__dict__.get(name) for name in self.layout.mutable]
-        try:
-            return _encode_image(values)
-        except (OverflowError, TypeError, ValueError):
-            return repr(values).encode()
 
     def snapshot(self, state: EventSourced) -> bytes:
         fields = {name: state.__dict__[name] for name in self.layout.fields}

@@ -30,8 +30,8 @@ class Turn(Struct):
     trace: str | None = None
     read: Callable[[Address], Any] = _no_reads
     """A copy of an aggregate's state."""
-    watched: bool = True
-    """Whether state is small enough to be checked for changes in place. A turn may clear it."""
+    is_large: bool = False
+    """Whether an earlier turn found the state too large to watch whole. A turn may set it."""
 
     def output(self, index: object, to: Address, kind: str, type: str, payload: bytes) -> Message:
         """A message caused by this turn."""
@@ -56,6 +56,8 @@ class Parked(Struct, gc=False):
     message: Message
     error: str
     traceback: str = ""
+    attempts: int = 0
+    first_failed: int = 0
 
 
 class Effects(Struct, gc=False):

@@ -25,6 +25,7 @@ _COMMANDS = {
     "worker": "worker:worker",
     "backup": "backup:backup",
     "copy": "copy:copy",
+    "migrate": "migrate:migrate",
     "serve": "serve:serve",
     "alerts": "alerts:alerts",
 }

@@ -11,7 +11,7 @@ from sagacity.client.reader import Reader
 from sagacity.codec.packing import readable
 from sagacity.engine.futures import Future
 from sagacity.engine.host import Host
-from sagacity.errors import CommandIdConflict, SagacityError
+from sagacity.errors import CommandIdConflict
 from sagacity.journal.records import readable_message
 from sagacity.journal.reports import LetterFilter, ListedLetter
 from sagacity.model import ASK, DeadLetter, to_datetime, to_micros
@@ -56,6 +56,9 @@ def letter_rows(
         while True:
             with reader.reports() as reports:
                 page = reports.letters(filter, some, until, after, _PAGE)
+                for row in page:
+                    if row.holds and not row.key:  # It holds a whole projector.
+                        row.waiting += reader.lag(reports, row.component)
             yield from page
             if len(page) < _PAGE:
                 break
@@ -150,7 +153,7 @@ class DeadLetters:
         message = readable_message(row.component, row.key, row.body)
         try:
             payload = registry.get(row.component).decode(message)
-        except SagacityError:
+        except Exception:  # A validator may raise anything.
             payload = readable(message.payload)
         return DeadLetter(**letter_fields(row, registry), payload=payload)
 

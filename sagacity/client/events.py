@@ -50,6 +50,12 @@ class Selection:
             return self._pages(Reports.events, self._filter, after, before, newest_first)
         return self._of_root(after, before, newest_first)
 
+    def settled(self, after: int) -> Iterator[EventRow]:
+        """Those past a position, with none among them that may be missing until a later commit."""
+        with self._reader.reports() as reports:
+            horizon = reports.session.horizon()
+        yield from self.rows(after, horizon + 1)
+
     def between(self, cursor: Cursor, heads: Cursor) -> Iterator[EventRow]:
         """Those committed between two readings of the partitions' heads, notices included.
 
@@ -85,7 +91,7 @@ class Selection:
         streams, query = [], partial(Reports.stream, positions=(after, before))
         with self._reader.reports() as reports:
             names = {row.stored_name for row in reports.session.components()}
-            for name in [self._filter.component] if self._filter.component else names:
+            for name in names if self._filter.component is None else [self._filter.component]:
                 stream = replace(self._filter, component=name)
                 streams.append(self._pages(query, stream, -1, NEVER, backwards, "sequence"))
                 notices = [at for at in reports.notices(stream) if after < at < before]

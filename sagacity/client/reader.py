@@ -1,12 +1,13 @@
 """Reading committed data on a caller's behalf."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from sagacity.actors.protocols import Behavior
 from sagacity.actors.registry import Registry
-from sagacity.engine.actor_cache import load
+from sagacity.client.status import cursor_lag
+from sagacity.engine.replays import load
 from sagacity.journal.queries import Session
 from sagacity.journal.reports import Reports
 from sagacity.journal.store import Store
@@ -31,5 +32,12 @@ class Reader:
         with self._store.read() as session:
             yield Reports(session)
 
-    def state(self, session: Session, behavior: Behavior, key: str, stop: int = NEVER) -> Any:
-        return load(session, behavior, key, self._telemetry, stop)
+    def lag(self, reports: Reports, subscriber: str) -> int:
+        return cursor_lag(reports, self.registry, subscriber, self._store.partitions)
+
+    def state(
+        self, behavior: Behavior, key: str, stop: int = NEVER, session: Session | None = None
+    ) -> Any:
+        """Without a `session` it borrows one for each page, so other readers get their turn."""
+        read = (lambda: nullcontext(session)) if session else self._store.read
+        return load(read, behavior, key, self._telemetry, stop)

@@ -8,6 +8,13 @@ from sagacity.journal.store import Store
 from sagacity.model import SECOND, ComponentStatus, Status
 
 
+def cursor_lag(reports: Reports, registry: Registry, subscriber: str, partitions: int) -> int:
+    """The events past a cursor: of the subscriber's sources, or without its code, of any."""
+    behavior, cursor = registry.get(subscriber), reports.session.cursors().get(subscriber)
+    sources = list(behavior.sources) if isinstance(behavior, Subscribes) else None
+    return reports.lag(cursor or [0] * partitions, sources)
+
+
 def read_status(store: Store, registry: Registry, followers: list[Follower]) -> Status:
     public = registry.public_name
     with store.read() as session:
@@ -21,11 +28,9 @@ def read_status(store: Store, registry: Registry, followers: list[Follower]) -> 
             each.backlog, each.waiting_for_code, each.reason = count.total, count.some, count.label
         for count in reports.timer_counts(store.now() - SECOND):
             found[count.name].timers, found[count.name].overdue_timers = count.total, count.some
-        for stored, cursor in session.cursors().items():
-            each, behavior = found[stored], registry.get(stored)
-            sources = list(behavior.sources) if isinstance(behavior, Subscribes) else None
-            each.lag = reports.lag(cursor.positions or [0] * store.partitions, sources)
-            each.reason = each.reason or cursor.note
+        for stored in session.cursors():
+            queued = reports.queued_events(stored) if found[stored].backlog else 0
+            found[stored].lag = queued + cursor_lag(reports, registry, stored, store.partitions)
         for follower in followers:
             behavior = follower.behavior
             lag = reports.lag(follower.cursor, list(behavior.sources))

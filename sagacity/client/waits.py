@@ -55,7 +55,7 @@ class ProjectorWaits:
         if self._follower:
             return NOT_YET if is_before(self._follower.cursor, goal) else None
         name = self._projector.stored
-        cursor = session.cursors()[name].positions
+        cursor = session.cursors()[name]
         is_behind = cursor is None or is_before(cursor, goal) or session.is_pending(name, max(goal))
         return NOT_YET if is_behind else None
 
@@ -70,7 +70,7 @@ class ProjectorWaits:
             # the cursor, which until then is unset, to the start.
             id, name, earlier = self._host.new_id(), self._projector.stored, []
             message = Message(name, "", SIGNAL, id, RESET, pack((0, {})), id, tx.now)
-            if tx.session.cursors()[name].positions is None:  # Another reset waits for such a job.
+            if tx.session.cursors()[name] is None:  # Another reset waits for such a job.
                 earlier = [row.due or 0 for row in tx.session.lanes([(name, "")], 1)]
             part, due = self._store.partition(name, ""), max([tx.clear(name), *earlier])
             tx.write(

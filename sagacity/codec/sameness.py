@@ -32,7 +32,7 @@ def difference(sent: Any, back: Any, depth: int = 0) -> Difference | None:
         raise LimitExceeded(f"the value is nested more than {limits.NESTING} levels deep")
     if isinstance(sent, list | tuple | dict | set | frozenset):
         return _among_items(sent, back, depth + 1)
-    if (names := _field_names(sent)) is not None:
+    if (names := field_names(sent)) is not None:
         for name in names:
             if found := difference(getattr(sent, name), getattr(back, name), depth + 1):
                 return f".{name}{found[0]}", found[1], found[2]
@@ -59,7 +59,7 @@ def _among_items(sent: Any, back: Any, depth: int) -> Difference | None:
     return None
 
 
-def _field_names(value: Any) -> list[str] | None:
+def field_names(value: Any) -> list[str] | None:
     if dataclasses.is_dataclass(value):
         return [field.name for field in dataclasses.fields(value)]
     if isinstance(value, Struct):

@@ -11,6 +11,7 @@ import pykka
 from sagacity.actors.protocols import Behavior
 from sagacity.actors.turn import Effects, Turn
 from sagacity.errors import UsageError
+from sagacity.model import Address
 
 
 def no_direct_access(*_: object) -> NoReturn:
@@ -18,7 +19,12 @@ def no_direct_access(*_: object) -> NoReturn:
 
 
 class Actor(pykka.Actor):
-    __slots__ = ("behavior", "epoch", "fault", "key", "saved", "state", "used", "watched")
+    __slots__ = ("behavior", "epoch", "fault", "is_large", "key", "saved", "state", "used")
+
+    next_snapshot = 0
+    """No snapshot is considered before this sequence."""
+    was_overdue = False
+    """Whether it was due a snapshot already when it was loaded."""
 
     # pykka requires these of every actor, to start one with a thread and a queue.
     _create_actor_inbox = _create_future = _start_actor_loop = staticmethod(no_direct_access)
@@ -32,9 +38,13 @@ class Actor(pykka.Actor):
         self.used = 0
         self.saved = 0
         """The sequence at which its snapshot was last taken or tried."""
-        self.watched = True
+        self.is_large = False
         self.fault: BaseException | None = None
         """Why it takes no more turns."""
+
+    @property
+    def address(self) -> Address:
+        return self.behavior.stored, self.key
 
     def __str__(self) -> str:
         return f"{self.behavior.name}/{self.key}"
@@ -47,9 +57,9 @@ class Actor(pykka.Actor):
     def on_receive(self, message: Turn) -> Effects:
         if self.fault is not None:
             raise self.fault
-        message.watched = self.watched
+        message.is_large = self.is_large
         effects: Effects = self.behavior.turn(message)
-        self.watched = message.watched
+        self.is_large = message.is_large
         return effects
 
     def on_failure(self, exception_type: object, exception_value: Any, traceback: object) -> None:

@@ -14,13 +14,14 @@ from sagacity.codec.packing import readable
 from sagacity.codec.type_registry import TypeRegistry
 from sagacity.errors import (
     CommandIdConflict,
+    CorruptRecord,
     DeadLettered,
     LimitExceeded,
     Rejected,
     SagacityError,
     SequenceMismatch,
 )
-from sagacity.journal.records import DEAD, REJECTED, EventRow, Outcome, decode_message
+from sagacity.journal.records import DAMAGED, DEAD, REJECTED, EventRow, Outcome, decode_message
 from sagacity.model import Message, StoredEvent, to_datetime
 
 _REFUSALS = {kind.code: kind for kind in (SequenceMismatch, LimitExceeded)}
@@ -30,7 +31,7 @@ def stored_event(row: EventRow, registry: Registry) -> StoredEvent:
     sequence = row.sequence
     data: Any = None
     if sequence is None and row.type == NOTIFICATION.name:
-        with suppress(SagacityError):
+        with suppress(Exception):
             sequence = NOTIFICATION.decode(row.payload).source_event_sequence
             data = read_rejection(row.payload, registry)
     else:
@@ -41,7 +42,7 @@ def stored_event(row: EventRow, registry: Registry) -> StoredEvent:
 def _typed(row: EventRow, types: TypeRegistry | None) -> Any:
     try:
         return types.decode(row.type, row.payload) if types else None
-    except SagacityError:
+    except Exception:  # A validator may raise anything.
         return None
 
 
@@ -99,8 +100,10 @@ class Receipt(Struct, frozen=True, eq=False, gc=False):
         )
 
 
-def conflict(behavior: Behavior, message: Message, outcome: Outcome) -> CommandIdConflict | None:
+def conflict(behavior: Behavior, message: Message, outcome: Outcome) -> SagacityError | None:
     """The error for a repeated id, unless it came with the same command."""
+    if outcome.status == DAMAGED:
+        return CorruptRecord(f"command {message.id!r} has run, but its stored outcome is damaged")
     try:
         payload = outcome.payload
         if outcome.status == DEAD:
@@ -108,7 +111,7 @@ def conflict(behavior: Behavior, message: Message, outcome: Outcome) -> CommandI
         first = replace(message, type=outcome.type, payload=payload)
         if payload == message.payload or behavior.decode(first) == behavior.decode(message):
             return None
-    except SagacityError:
+    except (Exception, SystemExit):
         pass  # A command that this code cannot read is not the one that it has just written.
     return CommandIdConflict(
         f"command id {message.id!r} was already used on {behavior.name}/{message.key} "

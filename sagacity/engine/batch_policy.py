@@ -26,6 +26,10 @@ class BatchPolicy:
     def allows_turn(self) -> bool:
         return time.perf_counter() < self._deadline
 
+    def allows_replay(self) -> bool:
+        """Whether actors may go on catching up under the lock. They get a quarter of a slice."""
+        return time.perf_counter() < self._deadline - self._seconds * 0.75
+
     def allows_round(self, done: int) -> bool:
         """Whether work that a batch has caused may run before that batch commits."""
         return done < 4 and self.allows_turn()

@@ -4,9 +4,11 @@ import contextvars
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 
 from sagacity.actors.registry import Registry
 from sagacity.engine import failed_commits
+from sagacity.engine.actor import Actor
 from sagacity.engine.actor_cache import ActorCache
 from sagacity.engine.batch import Batch
 from sagacity.engine.batch_policy import BatchPolicy
@@ -17,9 +19,11 @@ from sagacity.engine.mailbox import Mailbox
 from sagacity.engine.poison import PoisonDetector
 from sagacity.engine.round import Round
 from sagacity.engine.scheduler import Scheduler
+from sagacity.engine.snapshots import Snapshots
 from sagacity.engine.unit_of_work import UnitOfWork
+from sagacity.engine.user_code import Abandoned
 from sagacity.engine.watches import Watch, Watches
-from sagacity.errors import WriteRefused
+from sagacity.errors import StoreUnavailable, WriteRefused
 from sagacity.journal.queries import Session
 from sagacity.journal.records import Changes, Cursor, Heads, InboxRow
 from sagacity.journal.store import Store
@@ -54,18 +58,18 @@ class Dispatcher:
             follow,
         )
         self._config = config = registry.setup.config
-        self._cache = ActorCache(store, registry, telemetry)
+        self._cache = ActorCache(store, registry, telemetry, policy)
+        self._snapshots = Snapshots(config.snapshot_every, store.partition, telemetry)
         self._scheduler = Scheduler(store, registry, background)
         self._jobs = Jobs(config, store.now, new_id)
         self._watches = Watches(registry)
         self._mailbox = Mailbox(config, store.partition, self._watches.asks)
-        self._poison = PoisonDetector(new_id(), config.max_crashes, careful and background)
+        self._poison = PoisonDetector(new_id, config.max_crashes, careful and background)
         self._backoff = failed_commits.Backoff(config, telemetry)
         self._runs_stored_work = background
         self._heads = Heads([-1] * store.partitions, [0] * store.partitions, False)
         self._to_evict: deque[Address] = deque()
         self._batch: Batch | None = None
-        self._round: Round | None = None
         self._last_step = self._next_look = 0
         # Any thread may call these two.
         self.send, self.evict = self._mailbox.put, self._to_evict.append
@@ -86,19 +90,21 @@ class Dispatcher:
             return
         self._batch = batch = Batch(self._runs_stored_work)
         try:
-            if wanted := self._find_work(now):
-                with self._store.transaction(wanted) as tx:
+            if wanted := self._find_work(batch, now):
+                with batch.transaction as transaction:
+                    tx = transaction.enter_context(self._store.transaction(wanted))
                     self._notice(tx.heads)
                     self._run(batch, tx)
                 self._committed(batch, tx)
-            self._tidy()
+            self._tidy(batch)
             self._backoff.reset()
         except BaseException as error:
+            if batch.code.is_abandoned:
+                raise Abandoned from None
             self._failed(batch, error)
-        finally:
-            self._batch = self._round = None
+        self._batch = None
 
-    def _find_work(self, now: int) -> set[int]:
+    def _find_work(self, batch: Batch, now: int) -> set[int]:
         """The partitions to lock. Actors that are about to be needed are loaded first."""
         store, scheduler = self._store, self._scheduler
         while self._to_evict:
@@ -106,7 +112,7 @@ class Dispatcher:
         if self._watches.awaits_background():
             scheduler.wake()
         addresses = self._mailbox.addresses()
-        self._cache.warm(addresses)
+        self._cache.load(addresses, batch.code)
         if store.partitions == 1 and addresses and scheduler.due > now:
             return {0}
         parts = {store.partition(*address) for address in (*addresses, *self._poison.marked)}
@@ -122,6 +128,10 @@ class Dispatcher:
                     parts |= scheduler.survey(session, self._heads, now, self._jobs.free() > 0)
         if not parts:
             self._poison.relax()
+        elif isolated := self._jobs.isolated:
+            parts.add(store.partition(*isolated))
+        if self._snapshots and not (parts and self._runs_stored_work):
+            parts |= self._snapshots.parts()
         return parts
 
     def _notice(self, heads: Heads) -> None:
@@ -139,7 +149,8 @@ class Dispatcher:
         batch.started, partition = time.perf_counter(), self._store.partition
         parts = None if len(tx.parts) == self._store.partitions else tx.parts
         batch.requests = self._mailbox.take(parts, self._config.batch_size)
-        lanes = Lanes(self._registry, partition, batch.requests)
+        size = self._poison.batch_size(self._config.batch_size)
+        lanes = Lanes(self._registry, partition, batch.requests, size)
         # These lanes are this process's own, and polling would not find them.
         claimed = self._jobs.begin(tx.parts, tx.now, may_claim=batch.runs_stored_work)
         marked = self._poison.next_batch(lambda address: partition(*address) in tx.parts)
@@ -148,7 +159,7 @@ class Dispatcher:
                 lanes.add(address)
         work = self._run_round(batch, tx, lanes, gather=True)
         while self._goes_on(batch, work):
-            lanes = Lanes(self._registry, partition, {})
+            lanes = Lanes(self._registry, partition, {}, size)
             for message in work.carried:
                 lanes.add_arrival(message)
             # A caller's events commit before any subscriber sees them: if one of them kills the
@@ -158,16 +169,30 @@ class Dispatcher:
             rows = [InboxRow.of(m, partition(m.component, m.key), tx.now) for m in work.carried]
             tx.write(Changes(queued=rows))
             self._scheduler.wake()
+        if self._snapshots:
+            tx.write(Changes(rows=[*self._snapshots.hand_over(tx.parts)]))
 
     def _run_round(self, batch: Batch, tx: Transaction, lanes: Lanes, gather: bool) -> UnitOfWork:
         if gather and batch.runs_stored_work and self._scheduler.due <= tx.now:
-            self._scheduler.gather(tx, lanes, self._jobs.places)
+            self._scheduler.gather(
+                tx, lanes, self._jobs.places, batch.code, self._poison.is_careful()
+            )
         batch.touched += lanes
-        self._round = Round(tx, lanes, self._cache, self._policy, self._poison, self._telemetry)
-        work = self._round.run(self._jobs, self._new_id, carries=batch.runs_stored_work)
+        round = Round(
+            tx, lanes, self._cache, self._policy, self._poison, self._telemetry, batch.code
+        )
+        work = round.run(self._jobs, self._new_id, carries=batch.runs_stored_work)
         batch.write(tx, work)
         self._policy.round_ended(work.reports)
-        self._cache.snapshot_or_drop(tx, lanes.values())
+        every = self._snapshots.every
+        for lane in lanes.values():
+            if (actor := lane.actor) is None or (state := actor.state) is None:
+                continue
+            is_finished = actor.behavior.is_finished
+            if actor.fault is not None or (is_finished and is_finished(state)):
+                self._cache.drop(lane.address)
+            elif state.next_sequence - actor.saved >= every:
+                self._snapshots.consider(actor)
         self._scheduler.note(work.changes, tx.now)
         return work
 
@@ -180,7 +205,7 @@ class Dispatcher:
     def _committed(self, batch: Batch, tx: Transaction) -> None:
         report = batch.report(tx.now, time.perf_counter())
         self._heads = tx.heads
-        self._poison.forgive()
+        self._poison.committed()
         if self._jobs.claims or self._watches.awaits_background():
             self._scheduler.wake()
         self._jobs.commit(self._start_job)
@@ -189,28 +214,55 @@ class Dispatcher:
         batch.reply(self._mailbox, self._watches)
         self._watches.touch(batch.touched)
 
-    def _tidy(self) -> None:
-        self._cache.evict(self._store.now())
+    def _tidy(self, batch: Batch) -> None:
         self._follow(self._heads.positions)
         if self._watches.needs_check():
             with self._store.read() as session:
                 self._watches.check(session)
         self._mailbox.admit_waiting()
+        if self._snapshots:
+            self._policy.begin_slice()
+            self._snapshots.take(batch.code, self._policy.allows_turn)
+        self._cache.evict(self._store.now())
 
     def _failed(self, batch: Batch, error: BaseException) -> None:
+        self._batch = None
         self._heads.versions = [-1] * len(self._heads.versions)
         self._scheduler.forget()
         self._jobs.abort()
         failed_commits.abandon(batch, self._cache, self._mailbox)
         if self._policy.is_interrupt(error):
             raise error
-        is_write_error = isinstance(error, WriteRefused)
-        if is_write_error and self._poison.blame(
-            failed_commits.unwritable_turns(self._store, batch)
-        ):
-            return
-        if outage := self._backoff.pause(error, self._store.now()):
+        if not isinstance(error, StoreUnavailable):
+            self._poison.suspect_all(error)
+        elif isinstance(error, WriteRefused):
+            turns = failed_commits.unwritable_turns(self._store, batch)
+            if self._poison.blame(turns):
+                return
+        if outage := self._backoff.pause(error, self._last_step, self._store.now()):
             self.give_up(outage)
+
+    def running(self) -> tuple[Batch | None, Message | Actor | None]:
+        """The step under way, and the users' code that it is in. Any thread may call this."""
+        batch = self._batch
+        return batch, batch.code.running if batch else None
+
+    def time_out(self, batch: Batch, running: Message | Actor, error: Exception) -> bool:
+        """From another thread: end a step if it is still in that code, which then counts as failed.
+
+        If it does, the stuck thread's `step` raises `Abandoned`, should it ever return.
+        """
+        with batch.code.challenge(running, batch.thread) as is_stuck:
+            if is_stuck:
+                with suppress(StoreUnavailable):
+                    batch.transaction.__exit__(type(error), error, None)
+                self._last_step = self._store.now()  # The wait so far was no outage.
+                self._failed(batch, error)
+                if isinstance(running, Actor):
+                    self._cache.fail(running, error)
+                else:
+                    self._poison.blame({(running.component, running.key, running.id): error})
+        return is_stuck
 
     def watch(self, watch: Watch) -> None:
         """Any thread may call this."""
@@ -225,18 +277,13 @@ class Dispatcher:
         """Have the next step look for stored work, whether or not there is news."""
         self._scheduler.wake()
 
-    def running(self) -> Message | None:
-        """The message whose turn is under way. Any thread may call this."""
-        round = self._round
-        return round.running if round else None
-
     def vitals(self) -> Vitals:
         """Any thread may call this."""
         return Vitals(self._heads.versions, len(self._cache), self._mailbox.depth)
 
     def has_work(self) -> bool:
         """Whether another step would find something that is known of already."""
-        waiting = self._mailbox.depth or self._poison.marked
+        waiting = self._mailbox.depth or self._poison.marked or self._snapshots
         return bool(
             waiting or (self._runs_stored_work and self._scheduler.due <= self._store.now())
         )
@@ -252,7 +299,8 @@ class Dispatcher:
 
     def next_time(self) -> int:
         """When `step` is next worth calling, if nothing arrives before."""
-        due = 0 if self._mailbox.depth or self._poison.marked else self._scheduler.due
+        is_busy = self._mailbox.depth or self._poison.marked or self._cache.is_loading()
+        due = 0 if is_busy else self._scheduler.due
         return max(min(due, self._next_look, self.next_renewal()), self._backoff.paused_until)
 
     def next_renewal(self) -> int:

@@ -1,8 +1,8 @@
 """What follows a batch that failed: before its commit, or in a doubtful one that may have happened.
 
-Both are treated alike. Forget all that the batch did, queue its callers' messages again, and
-let their ids find the outcomes, if there are any. Then blame the turns whose rows the store
-refuses, or else take the failure for an outage, and back off.
+Both are treated alike. Forget all that the batch did, queue its callers' messages again, and let
+their ids find the outcomes, if there are any. Then blame the turns whose rows the store refuses, or
+else back off. Only the store's own errors are outages. For any other, `poison.py` finds the cause.
 """
 
 from collections import ChainMap
@@ -25,11 +25,11 @@ _BACKOFF = Retry(delay=0.01, max_delay=1.0)
 def abandon(batch: Batch, cache: ActorCache, mailbox: Mailbox) -> None:
     for address in batch.touched:
         cache.drop(address)
+    cache.stop_loading()
     requests, batch.requests = batch.requests, {}
     for entries in requests.values():
         for entry in entries:
-            entry.row = entry.value = None
-            entry.message.attempts = entry.message.first_failed = 0
+            entry.row, entry.value, entry.changed = None, None, False
             entry.reply.is_new = False
             entry.reply.in_doubt |= bool(batch.rounds)
     mailbox.restore(requests, first=True)
@@ -40,7 +40,7 @@ def unwritable_turns(store: Store, batch: Batch) -> dict[TurnId, WriteRefused]:
     try:
         with store.transaction() as tx:
             return dict(ChainMap(*(tx.refused(work.changes) for work in batch.rounds)))
-    except StoreUnavailable:
+    except Exception:  # The next batch meets the same error, and deals with it.
         return {}
 
 
@@ -55,11 +55,12 @@ class Backoff:
     def reset(self) -> None:
         self._failures = self.paused_until = 0
 
-    def pause(self, error: BaseException, now: int) -> StoreUnavailable | None:
+    def pause(self, error: BaseException, began: int, now: int) -> StoreUnavailable | None:
         """Once callers have waited for long enough, return the error to give them."""
         if not self._failures:
-            self._failing_since = now
-            self._telemetry.trouble("store_unavailable", error)
+            self._failing_since = began
+            is_outage = isinstance(error, StoreUnavailable)
+            self._telemetry.trouble("store_unavailable" if is_outage else "batch_failed", error)
         self._failures += 1
         self.paused_until = now + int(_BACKOFF.delay_after(self._failures) * SECOND)
         if now - self._failing_since < self._patience:

@@ -1,5 +1,6 @@
 """Projectors that live in memory. Each process follows the journal for its own copy."""
 
+import asyncio
 import threading
 from collections.abc import Callable
 
@@ -7,7 +8,6 @@ from sagacity import limits
 from sagacity.actors.projector import ProjectorBehavior
 from sagacity.actors.registry import Registry
 from sagacity.actors.subscriptions import delivery
-from sagacity.engine.scheduler import advanced
 from sagacity.journal.records import Cursor, is_before
 from sagacity.journal.store import Store
 from sagacity.model import SECOND
@@ -63,7 +63,7 @@ class Follower:
                 self._reset()
                 while self._project_page():
                     pass
-            except (Exception, SystemExit) as error:
+            except (Exception, SystemExit, asyncio.CancelledError) as error:
                 if not self._failures:
                     self._telemetry.trouble("projector_stalled", error, self.behavior.name)
                 self._failures += 1
@@ -85,6 +85,6 @@ class Follower:
                 message = delivery(event, behavior.stored, "")
                 behavior.project(behavior.instance, message, self._telemetry)
                 self._failures = 0
-            self.cursor = advanced(self.cursor, [event])
+            self.cursor[event.part] = event.position
         self.cursor = after
         return is_before(after, head)

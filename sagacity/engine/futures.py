@@ -8,6 +8,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -43,18 +44,24 @@ class Waiter:
         gate = threading.Lock()
         gate.acquire()
         future.when_done(gate.release)
-        gate.acquire(timeout=-1 if timeout is None else min(timeout, threading.TIMEOUT_MAX))
+        try:
+            gate.acquire(timeout=-1 if timeout is None else min(timeout, threading.TIMEOUT_MAX))
+        finally:
+            if not future.done:
+                future.stop_waiting(gate.release)
 
     def suspend(self, future: "Future[Any]", timeout: float | None) -> Generator[Any, None, None]:
         loop = asyncio.get_running_loop()
         gate = loop.create_future()
-        future.when_done(partial(self._wake_loop, loop, gate))
+        future.when_done(wake := partial(self._wake_loop, loop, gate))
         alarm = None if timeout is None else loop.call_later(timeout, _open, gate)
         try:
             yield from gate
         finally:
             if alarm is not None:
                 alarm.cancel()
+            if not future.done:
+                future.stop_waiting(wake)
 
     def _wake_loop(self, loop: asyncio.AbstractEventLoop, gate: asyncio.Future[None]) -> None:
         """Wake a loop once for a whole batch of replies: each wake-up is a system call."""
@@ -90,6 +97,9 @@ class Future(pykka.Future[T]):
     why = "no answer has come"
     _value: Any = None
     error: BaseException | None = None
+    _was_left = False
+    on_change: Callable[[], object] | None = None
+    """Called when a wait for it is given up, and when one begins after that."""
 
     def __init__(self, waiter: Waiter | None = None, timeout: float | None = None) -> None:
         self._waiter = waiter or Waiter()
@@ -99,6 +109,20 @@ class Future(pykka.Future[T]):
     def timed_out(self) -> BaseException:
         """The error for a wait that ran out of time."""
         return WaitTimeout(f"the wait ran out of time: {self.why}")
+
+    def is_wanted(self) -> bool:
+        """Whether anyone waits for it, or may yet."""
+        if self.done or (self._was_left and not self._callbacks):
+            return False
+        return not self.is_overdue()
+
+    def stop_waiting(self, callback: Callable[[], object]) -> None:
+        """A wait was cancelled or timed out."""
+        with suppress(ValueError):
+            self._callbacks.remove(callback)
+        self._was_left = True
+        if self.on_change:
+            self.on_change()
 
     def is_overdue(self) -> bool:
         return self.deadline is not None and self._waiter.clock() >= self.deadline
@@ -115,7 +139,8 @@ class Future(pykka.Future[T]):
             self.set()
 
     def set_exception(self, exc_info: Any = None) -> None:
-        self.fail((exc_info or sys.exc_info())[1] or UsageError("set_exception found no exception"))
+        error = (exc_info or sys.exc_info())[1]
+        self.fail(UsageError("set_exception found no exception") if error is None else error)
 
     def set_get_hook(self, func: Callable[[float | None], T]) -> None:
         pykka.Future.__init__(self)
@@ -129,6 +154,8 @@ class Future(pykka.Future[T]):
         vars(self).setdefault("_callbacks", []).append(callback)
         if self.done:
             self._notify()
+        elif self._was_left and self.on_change:
+            self.on_change()
 
     def _notify(self) -> None:
         while self._callbacks:

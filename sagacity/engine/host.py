@@ -7,6 +7,7 @@ import secrets
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from sagacity import limits
@@ -129,7 +130,8 @@ class Host(Waiter, ABC):
     ) -> Any:
         """Give the first answer of `check` that is not `NOT_YET`, or a future of it."""
         future = self.future(timeout, why)
-        self.watch(Watch(future, check, address))
+        future.on_change = partial(self.watch, Watch(future, check, address))
+        future.on_change()
         return future.get() if block else future
 
     def perform(self, task: Callable[[], Any], block: bool, timeout: float | None) -> Any:

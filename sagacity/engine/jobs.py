@@ -14,9 +14,9 @@ from sagacity.actors.protocols import Job, Report, RunsJobs
 from sagacity.actors.turn import Effects, Parked, Turn
 from sagacity.config import Config
 from sagacity.engine.lanes import Entry, Lane
+from sagacity.engine.poison import ALONE, IN_CROWD
 from sagacity.engine.retries import supervise
 from sagacity.engine.unit_of_work import UnitOfWork
-from sagacity.errors import SagacityError
 from sagacity.model import NEVER, SECOND, Address, Message
 
 
@@ -39,7 +39,10 @@ class Claim:
     def end(self, value: Any, error: BaseException | None) -> None:
         """Called by the worker with what the job returned or raised."""
         self.ended = self.now()
-        self.report = self.job.report(value, error)
+        try:
+            self.report = self.job.report(value, error)
+        except Exception:  # Its result or error cannot be told, so the job counts as lost.
+            self.deadline, self.report = 0, Report(0)
 
 
 class Jobs:
@@ -51,6 +54,10 @@ class Jobs:
         self.claims: dict[str, Claim] = {}
         self._never_started: set[str] = set()
         self._releasing = False
+        self.isolated: Address | None = None
+        self._isolated_until = 0
+        """A suspect's job waits for the others to end, and then keeps new ones out, each for at
+        most a term. So the others are not lost with it if it kills the process."""
         self.places = 0
         """How many more claims this batch may make."""
         self._attended: dict[Address, list[Claim]] = {}
@@ -85,7 +92,24 @@ class Jobs:
         """A job that outlives its claim frees its place, up to as many threads again."""
         running = [claim for claim in self.claims.values() if claim.report is None]
         held = sum(not claim.lost for claim in running)
+        if held and self._is_isolating():
+            return 0
         return min(self._workers - held, 2 * self._workers - len(running))
+
+    def _is_isolating(self) -> bool:
+        return self.isolated is not None and self._now() < self._isolated_until
+
+    def _may_start(self, lane: Lane, now: int) -> bool:
+        is_suspect, is_its_turn = lane.entries[0].starts >= ALONE, lane.address == self.isolated
+        if not is_its_turn and self._is_isolating():
+            return False
+        if is_suspect and not is_its_turn:
+            self.isolated, self._isolated_until = lane.address, now + self._term
+        is_quiet = not self._started and all(c.lost or c.report for c in self.claims.values())
+        if is_suspect and self.places > 0 and (is_quiet or not self._is_isolating()):
+            self._isolated_until = now + self._term
+            return True
+        return self.places > 0 and not is_suspect
 
     def begin(self, parts: Collection[int], now: int, *, may_claim: bool) -> Collection[Address]:
         """Begin a batch. Return the lanes whose claims it must attend to."""
@@ -95,7 +119,7 @@ class Jobs:
             for claim in self.needing(now):
                 if claim.part in parts:
                     self._attended.setdefault(claim.address, []).append(claim)
-        return self._attended
+        return [*self._attended, self.isolated] if self.isolated else self._attended
 
     def attend(self, lane: Lane, work: UnitOfWork) -> bool:
         """Report on the lane's claims, or renew them. Return whether to make a new one."""
@@ -119,7 +143,11 @@ class Jobs:
             is_open = not _is_settled(work, lane, is_lost=is_lost)
         # A late job's messages are no longer its own to consume, but what it did must be heard of.
         work.send(lane, late)
-        return is_open and self.places > 0
+        if lane.address == self.isolated:
+            is_running = ours and not (ours.lost or ours in self._reported)
+            if not (is_running or (is_open and lane.entries[0].starts >= ALONE)):
+                self.isolated = None
+        return is_open and self._may_start(lane, work.now)
 
     def _report_or_renew(
         self, work: UnitOfWork, lane: Lane, claim: Claim, report: Report | None
@@ -137,11 +165,13 @@ class Jobs:
         elif not report.done:
             lane.entries[0].stay(work.now)
 
-    def claim(self, lane: Lane, now: int) -> None:
-        job = cast(RunsJobs, lane.behavior).job([entry.message for entry in _next_job(lane)])
+    def make(self, lane: Lane) -> Job:
+        return cast(RunsJobs, lane.behavior).job([entry.message for entry in _next_job(lane)])
+
+    def claim(self, lane: Lane, job: Job, now: int) -> None:
         deadline = NEVER if job.timeout is None else limits.later(now, job.timeout * SECOND)
         token, until = self._new_id(), min(now + self._term, deadline)
-        lane.entries[0].message.deadline = deadline
+        lane.entries[0].stored().deadline = deadline
         lane.entries[0].stay(until, token)
         self._started.append(Claim(token, lane.address, lane.part, job, until, deadline, self._now))
         self.places -= 1
@@ -165,7 +195,7 @@ class Jobs:
 def _next_job(lane: Lane) -> list[Entry]:
     """After a crash, one message at a time shows which of them was to blame."""
     size = cast(RunsJobs, lane.behavior).job_size
-    return lane.runnable()[: 1 if lane.entries[0].message.starts else size]
+    return lane.runnable()[: 1 if lane.entries[0].starts else size]
 
 
 def _is_settled(work: UnitOfWork, lane: Lane, *, is_lost: bool) -> bool:
@@ -174,14 +204,14 @@ def _is_settled(work: UnitOfWork, lane: Lane, *, is_lost: bool) -> bool:
     turn, effects = Turn(head.message, work.now), None
     if head.row and head.row.discarded:
         effects = Effects()
-        with suppress(SagacityError):  # What cannot be read must still be possible to discard.
+        with suppress(Exception):  # What cannot be read must still be possible to discard.
             effects = lane.behavior.discarded(turn)
     elif is_lost:
-        with suppress(SagacityError):  # It fails again, under supervision, when it is claimed.
-            effects = cast(RunsJobs, lane.behavior).lost(turn)
+        with suppress(Exception):  # It fails again, under supervision, when it is claimed.
+            effects = cast(RunsJobs, lane.behavior).lost(turn, work.now >= head.stored().deadline)
     if is_lost and effects is None:
         for entry in _next_job(lane):
-            entry.message.starts += 1
+            entry.stored().starts = max(entry.starts + 1, ALONE) if entry.starts else IN_CROWD
             entry.stay(work.now if entry is head else None)
     if effects is not None:
         work.accept(lane, head, effects)

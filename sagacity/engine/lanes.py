@@ -11,7 +11,7 @@ from sagacity.actors.protocols import Behavior, RunsJobs
 from sagacity.actors.registry import Registry
 from sagacity.engine.actor import Actor
 from sagacity.journal.queries import DueMessage, Session
-from sagacity.journal.records import Changes, InboxRow, Outcome, encode_message, readable_message
+from sagacity.journal.records import Changes, InboxRow, Outcome, readable_message
 from sagacity.journal.sql import PAGE_BYTES
 from sagacity.model import RECORDED, Address, Message
 
@@ -30,6 +30,15 @@ class Entry(Struct):
     """Its place in the inbox. The id is 0 until it is written there."""
     changed: bool = False
 
+    @property
+    def starts(self) -> int:
+        return self.row.starts if self.row else 0
+
+    def stored(self) -> InboxRow:
+        """Its row, which this round is going to write."""
+        self.row, self.changed = self.row or InboxRow.of(self.message, 0, None), True
+        return self.row
+
     def stay(
         self,
         due: int | None,
@@ -37,10 +46,9 @@ class Entry(Struct):
         hold: str | None = None,
         note: str | None = None,
     ) -> None:
-        """Keep this message in the inbox, as it now is, on these terms."""
-        row = self.row = self.row or InboxRow.of(self.message, 0, None)
+        """Keep this message in the inbox on these terms."""
+        row = self.stored()
         row.due, row.owner, row.hold, row.note = due, owner, hold, note
-        row.body, self.changed = encode_message(self.message), True
 
     def is_due(self, now: int) -> bool:
         row = self.row
@@ -89,7 +97,7 @@ class Lane(Struct):
         for head in waiting[:1]:
             needs_time = head.due is None or (done and head.due < now)
             if needs_time and head.id not in changed and not head.hold:
-                changes.amended.append(replace(head, due=now, note=None, body=b""))
+                changes.amended.append(replace(head, due=now, note=None))
         if self.polled and waiting:
             settled = {waiting[0].id, *changed, *(row.id for row in stored[:done])}
             changes.quieted += [id for id in self.polled if id not in settled]
@@ -104,10 +112,16 @@ class Lanes(dict[Address, Lane]):
     """The input of one round. The first `asked` lanes have callers."""
 
     def __init__(
-        self, registry: Registry, partition: Callable[[str, str], int], requests: Requests
+        self,
+        registry: Registry,
+        partition: Callable[[str, str], int],
+        requests: Requests,
+        size: int,
     ) -> None:
         self.registry = registry
         self.partition = partition
+        self.size = size
+        """How many stored messages to read."""
         self.changes = Changes()
         """What gathering these lanes has changed: the cursors and timers that it moved."""
         self.asked, known = len(requests), registry.by_stored
@@ -140,7 +154,7 @@ class Lanes(dict[Address, Lane]):
     def load_stored(self, session: Session) -> None:
         """Put each lane's first stored messages ahead of its others."""
         polled = sum(lane.polled is not None for lane in self.values())
-        share = max(self.registry.setup.config.batch_size // max(polled, 1), _FEWEST_ROWS)
+        share = max(self.size // max(polled, 1), _FEWEST_ROWS)
         share = 1 << (share.bit_length() - 1)  # Few sizes make few statements to prepare.
         by_limit = defaultdict(list)
         for address, lane in self.items():

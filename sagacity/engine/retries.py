@@ -4,6 +4,7 @@
 """
 
 from sagacity import limits, supervisor
+from sagacity.engine.feeds import ROUTING
 from sagacity.engine.lanes import Entry, Lane
 from sagacity.engine.unit_of_work import UnitOfWork
 from sagacity.journal.records import DEAD
@@ -12,23 +13,24 @@ from sagacity.observability.reports import ErrorReport
 
 
 def supervise(work: UnitOfWork, lane: Lane, entry: Entry, error: BaseException) -> None:
-    message = entry.message
-    message.starts = 0
-    decision = supervisor.decide(error, message.attempts + 1, lane.behavior.retry)
+    message, row = entry.message, entry.stored()
+    row.starts = 0
+    decision = supervisor.decide(error, row.attempts + 1, lane.behavior.retry)
     if isinstance(decision, supervisor.AwaitCode):
         entry.stay(None, hold=work.hold_for_code, note=limits.storable_text(str(error)))
-        work.reports.append(ErrorReport(message, "waiting", error=error))
+        work.reports.append(ErrorReport(message, "waiting", error=error, attempts=row.attempts))
         return
-    message.attempts += 1
-    message.first_failed = message.first_failed or work.now
+    row.attempts += 1
+    row.first_failed = row.first_failed or work.now
     if isinstance(decision, supervisor.Restart):
         entry.stay(limits.later(work.now, decision.delay * SECOND))
-        work.reports.append(ErrorReport(message, "retried", error=error))
+        work.reports.append(ErrorReport(message, "retried", error=error, attempts=row.attempts))
         return
-    work.park(lane, message, error, holds=lane.behavior.ordered)
-    if lane.behavior.ordered:
+    holds = lane.behavior.ordered and message.key != ROUTING
+    work.park(lane, message, error, row.attempts, row.first_failed, holds=holds)
+    if holds:
         entry.stay(None, hold=DEAD)
         return
     lane.done += 1
-    if entry.reply is not None and entry.row is None:
+    if entry.reply is not None:
         work.unanswered.append(entry)

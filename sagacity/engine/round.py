@@ -1,25 +1,30 @@
 """A round: load the lanes' actors, run their turns one at a time, and write down what they did."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
-from sagacity.actors.protocols import RunsJobs
+from msgspec.structs import replace
+
+from sagacity.actors.protocols import RunsJobs, Subscribes
 from sagacity.actors.turn import Effects, Turn
 from sagacity.engine import timers
 from sagacity.engine.actor import Actor
-from sagacity.engine.actor_cache import ActorCache
+from sagacity.engine.actor_cache import ActorCache, NotLoaded
 from sagacity.engine.answers import conflict
 from sagacity.engine.batch_policy import BatchPolicy
+from sagacity.engine.feeds import ROUTING, give_back
 from sagacity.engine.jobs import Jobs
 from sagacity.engine.lanes import Entry, Lane, Lanes
 from sagacity.engine.poison import PoisonDetector
 from sagacity.engine.retries import supervise
 from sagacity.engine.unit_of_work import UnitOfWork
-from sagacity.errors import Rejected, SequenceMismatch, StoreUnavailable
+from sagacity.engine.user_code import UserCode
+from sagacity.errors import Rejected, SequenceMismatch, StoreUnavailable, Undeliverable
 from sagacity.journal.records import Outcome
 from sagacity.journal.sql import PAGE_BYTES
 from sagacity.journal.writes import Transaction
-from sagacity.model import COMMANDS, TELL, Address, Message
+from sagacity.model import COMMANDS, TELL, Address
 from sagacity.observability.telemetry import Telemetry
 
 
@@ -32,11 +37,12 @@ class Round:
         policy: BatchPolicy,
         poison: PoisonDetector,
         telemetry: Telemetry,
+        code: UserCode,
     ) -> None:
         self._tx, self._lanes, self._cache = tx, lanes, cache
         self._policy, self._poison, self._telemetry = policy, poison, telemetry
         self._outage: StoreUnavailable | None = None
-        self.running: Message | None = None
+        self._code = code
 
     def run(self, jobs: Jobs, new_id: Callable[[], str], *, carries: bool) -> UnitOfWork:
         """If it `carries`, messages for the locked partitions are kept for a further round."""
@@ -46,28 +52,85 @@ class Round:
             self._lanes.load_stored(tx.session)
         fired = self._lanes.look_up(tx.session)
         self._live_timers = timers.still_set(tx.session, fired)
-        self._cache.activate(tx.session, lanes, tx.now)
+        is_plain = not (tx.heads.backlog or self._poison.is_wary())
+        self._cache.activate(
+            tx, lanes if is_plain else filter(self._needs_actor, lanes), self._code
+        )
         asked = self._lanes.asked
         for group in self._policy.arrange(lanes[:asked], lanes[asked:]):
             self._policy.begin_slice()
             for lane in group:
                 if lane.actor is not None:
                     self._run_turns(lane, lane.actor)
-                elif isinstance(lane.behavior, RunsJobs) and jobs.attend(lane, work):
-                    self._claim(lane, jobs)
-        self.running = None
+                elif lane.address[1] == ROUTING and isinstance(lane.behavior, Subscribes):
+                    self._route(lane, lane.behavior)
+                elif isinstance(lane.behavior, RunsJobs):
+                    self._run_job(lane, jobs)
+                elif lane.entries:
+                    self._poison.keep_mark(lane, tx.now)
+        self._poison.end_marking(tx.now)
         for lane in lanes:
             if lane.done < len(lane.entries) or lane.loaded or lane.beyond:
                 work.leave(lane)
         return work
 
-    def _claim(self, lane: Lane, jobs: Jobs) -> None:
-        try:
-            self._poison.screen(lane.entries[0].message)
-            jobs.claim(lane, self._tx.now)
-        except BaseException as error:
-            self._pass_on(error)
-            supervise(self._work, lane, lane.entries[0], error)
+    def _needs_actor(self, lane: Lane) -> bool:
+        """A replay is users' code too, so it waits for the mark, and a culprit is spared it."""
+        entries = lane.runnable()
+        if not entries or isinstance(lane.behavior, RunsJobs):
+            return False
+        if lane.address[1] == ROUTING and isinstance(lane.behavior, Subscribes):
+            return False
+        if entries[0].reply is not None:
+            return True
+        if not self._poison.admit_or_mark(lane, self._tx.now):
+            return False
+        if (error := self._poison.verdict(entries[0])) is not None:
+            lane.actor = Actor(lane.behavior, lane.address[1])
+            lane.actor.on_failure(type(error), error, None)
+        return error is None
+
+    def _route(self, lane: Lane, behavior: Subscribes) -> None:
+        for entry in lane.runnable():
+            if not self._poison.admit_or_mark(lane, self._work.now):
+                return
+            if entry.row is None or not entry.row.discarded:
+                try:
+                    key = self._key_of(behavior, entry)
+                except BaseException as error:
+                    self._pass_on(error)
+                    supervise(self._work, lane, entry, error)
+                    return
+                self._work.send(lane, [replace(entry.message, key=key)])
+            lane.done += 1
+
+    def _key_of(self, behavior: Subscribes, entry: Entry) -> str:
+        self._poison.screen(entry)
+        self._code.running = entry.message
+        key = behavior.route(entry.message)
+        self._code.leave()
+        if key == ROUTING:
+            raise Undeliverable(f"the key {ROUTING!r} is reserved")
+        return key
+
+    def _run_job(self, lane: Lane, jobs: Jobs) -> None:
+        work = self._work
+        if jobs.attend(lane, work):
+            head = lane.entries[0]
+            try:
+                self._poison.screen(head)
+                self._code.running = head.message
+                job = jobs.make(lane)
+                self._code.leave()
+            except BaseException as error:
+                self._pass_on(error)
+                supervise(work, lane, head, error)
+            else:
+                jobs.claim(lane, job, work.now)
+        row = lane.entries[lane.done].row if lane.done < len(lane.entries) else None
+        has_failed = row is not None and (row.hold or (row.attempts and not row.owner))
+        if has_failed and isinstance(lane.behavior, Subscribes) and lane.behavior.has_one_lane:
+            give_back(self._tx.session, lane, work.changes, self._lanes.partition)
 
     def _run_turns(self, lane: Lane, actor: Actor) -> None:
         policy, work = self._policy, self._work
@@ -78,23 +141,30 @@ class Round:
                 return  # Its caller waits for it to be stored, and not for its handler.
             if work.size > PAGE_BYTES or not policy.allows_turn():
                 return
-            if entry.reply is None and not self._poison.admit_or_mark(lane, work.now):
+            if entry.reply is None:
+                if not self._poison.admit_or_mark(lane, work.now):
+                    return
+            elif self._poison.stores_callers and not outcome:
+                entry.stay(work.now)
                 return
-            self.running = message
             if outcome:
                 self._repeat(lane, entry, outcome)
             elif message.timer is not None and not timers.is_set(
                 message, work.changes, self._live_timers
             ):
                 lane.done += 1
-            elif error := self._take_turn(lane, actor, entry):
+            elif isinstance(error := self._take_turn(lane, actor, entry), NotLoaded):
+                self._poison.keep_mark(lane, work.now)
+                return
+            elif error is not None:
                 # It is rebuilt from the journal in a later round, once this one is written.
                 actor.on_failure(type(error), error, error.__traceback__)
                 self._cache.drop(lane.address)
                 lane.actor = None
             if policy.turn_ended:
                 policy.turn_ended(lane, message)
-            if lane.actor is None:
+            # One with a fault and no state stands in for a single message that must not run.
+            if actor.fault is not None and (lane.actor is None or actor.state is None):
                 return
 
     def _take_turn(self, lane: Lane, actor: Actor, entry: Entry) -> BaseException | None:
@@ -104,21 +174,29 @@ class Round:
         turn = Turn(message, work.now, state, entry.value, span and span.trace, self._read)
         reported, sequence = len(work.reports), 0 if state is None else state.next_sequence
         failure: BaseException | None = None
+        code = self._code
+        code.running = message
         try:
             effects = self._receive(actor, entry, turn, sequence)
         except BaseException as error:
             self._pass_on(error)
-            if isinstance(error, Rejected) and message.kind in COMMANDS:
+            if isinstance(error, NotLoaded):
+                failure = error
+            elif isinstance(error, Rejected) and message.kind in COMMANDS:
                 work.refuse(lane, entry, turn, error, sequence)
                 if state is not None and state.next_sequence != sequence:
                     failure = error  # A limit cut in between two events.
             else:
                 supervise(work, lane, entry, failure := error)
         else:
+            code.running = None  # As `code.leave()`, but this is the hottest line.
+            if code.is_challenged:
+                code.leave()
             work.accept(lane, entry, effects, sequence + len(effects.events), turn.trace)
         if span is not None:
             telemetry.end_turn(span)
-            work.reports[reported].span = span
+            for report in work.reports[reported : reported + 1]:
+                report.span = span
         return failure
 
     def _receive(self, actor: Actor, entry: Entry, turn: Turn, sequence: int) -> Effects:
@@ -126,9 +204,9 @@ class Round:
         if entry.row is not None and entry.row.discarded:
             if message.kind in COMMANDS:
                 raise Rejected("an operator discarded it", "discarded")
-            return Effects() if actor.fault else actor.behavior.discarded(turn)
-        if entry.reply is None or message.hops or self._poison.unwritable:
-            self._poison.screen(message)
+            return actor.behavior.discarded(turn) if actor.fault is None else Effects()
+        if entry.reply is None or message.hops or self._poison.blamed:
+            self._poison.screen(entry)
         expected = message.expected_sequence
         if expected is not None and actor.fault is None and expected != sequence:
             raise SequenceMismatch(f"expected sequence {expected}, but it is {sequence}")
@@ -136,15 +214,21 @@ class Round:
 
     def _pass_on(self, error: BaseException) -> None:
         """Raise an error that came through user code but is no fault of it."""
+        self._code.leave()
         if self._outage is not None or self._policy.is_interrupt(error):
             raise error
 
     def _read(self, address: Address) -> Any:
+        running = self._code.running
+        self._code.leave()
         try:
-            return self._cache.read(self._tx, address)
+            state = self._cache.read(self._tx, address, self._code)
         except StoreUnavailable as error:
             self._outage = error
             raise
+        finally:
+            self._code.running = running
+        return copy.deepcopy(state)
 
     def _repeat(self, lane: Lane, entry: Entry, outcome: Outcome) -> None:
         """Consume a command that has its answer already."""

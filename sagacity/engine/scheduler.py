@@ -1,23 +1,13 @@
 """Finding the work that the store holds: due messages, due timers and events not yet seen."""
 
-from sagacity import limits
-from sagacity.actors.protocols import RunsJobs, Subscribes, TakesTurns
+from sagacity.actors.protocols import RunsJobs, TakesTurns
 from sagacity.actors.registry import Registry
-from sagacity.actors.subscriptions import delivery
+from sagacity.engine import feeds
 from sagacity.engine.lanes import Lanes
 from sagacity.engine.timers import fire_due
-from sagacity.errors import UnknownShape
+from sagacity.engine.user_code import UserCode
 from sagacity.journal.queries import Session
-from sagacity.journal.records import (
-    Changes,
-    Cursor,
-    CursorRow,
-    EventRow,
-    Heads,
-    InboxRow,
-    Queue,
-    is_before,
-)
+from sagacity.journal.records import Changes, Heads, Queue
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
 from sagacity.model import NEVER, SECOND
@@ -31,7 +21,6 @@ class Scheduler:
         self._with_jobs = {each.stored for each in registry.running if isinstance(each, RunsJobs)}
         turns = [each for each in registry.running if isinstance(each, TakesTurns)]
         self._short_timers = {each.stored for each in turns if each.drains_timers}
-        self._stalled: dict[str, Cursor] = {}
         self._recheck = 0
         self._held_parts: set[int] = set()
         self.due = 0
@@ -46,7 +35,6 @@ class Scheduler:
     def forget(self) -> None:
         """After a failed commit, nothing that was concluded under the lock can be relied on."""
         self.due = self._recheck = 0
-        self._stalled.clear()
 
     def survey(self, session: Session, heads: Heads, now: int, can_work: bool) -> set[int]:
         """The partitions that have work now. It takes no lock."""
@@ -55,7 +43,7 @@ class Scheduler:
         queues = [(name, part) for name in self._names for part in range(store.partitions)]
         messages, timers = self._earliest(session, queues, now, can_work)
         parts = {part for _, part in (*messages, *timers)}
-        for behavior, _, _ in self._behind(session, heads.positions):
+        for behavior, _ in feeds.hungry(session, self._registry, heads):
             parts.add(store.partition(behavior.stored, ""))
         if heads.backlog and now >= self._recheck:
             self._recheck = now + SECOND
@@ -81,21 +69,11 @@ class Scheduler:
                     self.due = min(self.due, time)
         return found
 
-    def _behind(
-        self, session: Session, head: Cursor
-    ) -> list[tuple[Subscribes, Cursor, str | None]]:
-        subscribers = self._registry.subscribers
-        cursors = session.cursors() if subscribers else {}
-        behind = []
-        for behavior in subscribers:
-            cursor, note = cursors[behavior.stored].positions, cursors[behavior.stored].note
-            if cursor and cursor != self._stalled.get(behavior.stored) and is_before(cursor, head):
-                behind.append((behavior, cursor, note))
-        return behind
-
-    def gather(self, tx: Transaction, lanes: Lanes, free_workers: int) -> None:
+    def gather(
+        self, tx: Transaction, lanes: Lanes, free_workers: int, code: UserCode, careful: bool
+    ) -> None:
         """Add the due work of the locked partitions to a round."""
-        session, size = tx.session, self._config.batch_size
+        session, size = tx.session, lanes.size
         if self._held_parts:
             tx.release_for_code(self._names, self._registry.hold)
             self._held_parts.difference_update(tx.parts)
@@ -110,36 +88,14 @@ class Scheduler:
             fire_due(session, timers, tx.now, max(size // len(timers), 1), lanes)
         if self._registry.subscribers:
             tx.see_causes()
-        for behavior, cursor, _ in self._behind(session, tx.heads.positions):
+        for behavior, cursor in feeds.hungry(session, self._registry, tx.heads):
             if self._store.partition(behavior.stored, "") in tx.parts:
-                lanes.changes.rows.append(self._pump(tx, behavior, cursor, lanes))
-
-    def _pump(
-        self, tx: Transaction, behavior: Subscribes, cursor: Cursor, lanes: Lanes
-    ) -> CursorRow:
-        """Move a subscriber's next events to their lanes, and its cursor past them."""
-        name, size = behavior.stored, self._config.batch_size
-        events, after = tx.session.feed(cursor, tx.heads.positions, list(behavior.sources), size)
-        for index, event in enumerate(events):
-            if not behavior.wants(event.component, event.type):
-                continue
-            try:
-                message = delivery(event, name, behavior.route(event))
-            except UnknownShape as error:
-                # Without the event there is no telling its lane, so all of them wait.
-                self._stalled[name] = stop = advanced(cursor, events[:index])
-                return CursorRow(name, stop, limits.storable_text(str(error)))
-            part = self._store.partition(name, message.key)
-            if part in tx.parts:
-                lanes.add_arrival(message)
-            else:
-                lanes.changes.queued.append(InboxRow.of(message, part, tx.now))
-        return CursorRow(name, after)
+                feeds.feed(tx, behavior, cursor, lanes, code, careful)
 
     def note(self, changes: Changes, now: int) -> None:
         """Take in the work that a round has made."""
         subscribers = self._registry.subscribers
-        if changes.leaves_work():
+        if changes.leaves_work() or changes.consumed:  # A lane that empties may be fed again.
             self.due = 0
         if not (changes.events and subscribers):
             return
@@ -153,7 +109,7 @@ class Scheduler:
     def is_idle(self, session: Session) -> bool:
         """Whether nothing is runnable, or soon to be, in any process that runs our components."""
         heads = session.heads()
-        if any(note is None for _, _, note in self._behind(session, heads.positions)):
+        if feeds.hungry(session, self._registry, heads):
             return False
         now = self._store.now()
         queues = [(name, part) for name in self._names for part in range(len(heads.versions))]
@@ -165,10 +121,3 @@ class Scheduler:
             return False
         # Work that moved between two of these queries would have been missed by both.
         return session.heads().versions == heads.versions
-
-
-def advanced(cursor: Cursor, events: list[EventRow]) -> Cursor:
-    moved = list(cursor)
-    for event in events:
-        moved[event.part] = event.position
-    return moved

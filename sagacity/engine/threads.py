@@ -4,20 +4,20 @@ import asyncio
 import contextlib
 import os
 import queue
-import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable
 from typing import Any
 
 from sagacity.actors.registry import Registry
+from sagacity.engine import watchdog
 from sagacity.engine.batch_policy import BatchPolicy
 from sagacity.engine.dispatcher import Dispatcher
 from sagacity.engine.followers import Follower
 from sagacity.engine.futures import Future, refuse_in_turn
 from sagacity.engine.host import Host, id_maker
 from sagacity.engine.lanes import Entry
+from sagacity.engine.user_code import Abandoned
 from sagacity.engine.watches import Watch
 from sagacity.engine.workers import Pool, ThreadWorkers
 from sagacity.errors import UsageError
@@ -54,21 +54,37 @@ class ThreadHost(Host):
         )
         self.vitals = self._dispatcher.vitals
         self._stepping = threading.Lock()
-        self._stepper = 0
         self._alarms: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._is_woken = False
         self._closing = threading.Lock()
         self._is_closed = False  # Quicker to test than the event.
         self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._serve, name="sagacity-dispatcher", daemon=True)
+        self._ended = threading.Event()
+        """Set once the store is closed, which a stuck handler may put off until it times out."""
 
     def begin(self) -> None:
         for follower in self._followers:
             self.perform(follower.rebuild, True, None)
-        self._awaits_entry = asyncio._get_running_loop() is not None
         self._store.listen(self._hear)
+        # Inside a loop, an `async with` is about to say on which loop recovered steps are to run.
+        self._start_thread(delay=1.0 if asyncio._get_running_loop() else 0)
+        watched = self._dispatcher, self._config, self._telemetry, self._ended, self._take_over
+        threading.Thread(
+            target=watchdog.watch, args=watched, name="sagacity-watchdog", daemon=True
+        ).start()
+
+    def _start_thread(self, delay: float = 0) -> None:
+        self._thread = threading.Thread(
+            target=self._serve, args=[delay], name="sagacity-dispatcher", daemon=True
+        )
         self._thread.start()
-        threading.Thread(target=self._guard, name="sagacity-watchdog", daemon=True).start()
+
+    def _take_over(self, stuck: int) -> None:
+        """A step was taken from a thread, which is not going to release its lock."""
+        self._stepping.release()
+        if stuck == self._thread.ident:
+            self._start_thread()
+        self._wake()
 
     def enter(self, loop: asyncio.AbstractEventLoop | None) -> None:
         self._workers.use_loop(loop)
@@ -83,38 +99,29 @@ class ThreadHost(Host):
         self._dispatcher.look_again()
         self._wake()
 
-    def _serve(self) -> None:
+    def _serve(self, delay: float) -> None:
         dispatcher = self._dispatcher
-        if self._awaits_entry:
-            # An `async with` is about to say on which loop recovered steps are to run.
-            self._sleep(1.0)
+        if delay:
+            self._sleep(delay)
         while not self._stopped.is_set():
-            with self._stepping:
-                self._is_woken, self._stepper = False, threading.get_ident()
+            self._stepping.acquire()
+            self._is_woken = False
+            try:
                 dispatcher.step()
-                pause = (dispatcher.next_time() - self._store.now()) / SECOND
+            except Abandoned:
+                return
+            pause = (dispatcher.next_time() - self._store.now()) / SECOND
+            self._stepping.release()
             if pause > 0 or not self._alarms.empty():
                 self._sleep(min(max(pause, 0), self._config.poll_interval))
         with self._stepping:
             dispatcher.give_up(UsageError("the runtime closed first"))
+            self._ended.set()
             self._store.close()
 
     def _sleep(self, seconds: float) -> None:
         with contextlib.suppress(queue.Empty):
             self._alarms.get(timeout=seconds)
-
-    def _guard(self) -> None:
-        """Log a handler that holds up every other, with the line that it is on."""
-        limit = self._config.slow_handler
-        seen, since, logged = None, 0.0, False
-        while not self._stopped.wait(limit / 4):
-            message = self._dispatcher.running()
-            if message is None or message is not seen:
-                seen, since, logged = message, time.monotonic(), False
-            elif not logged and (seconds := time.monotonic() - since) >= limit * 0.7:
-                stack = traceback.format_stack(sys._current_frames().get(self._stepper))
-                self._telemetry.slow(message, seconds, "".join(stack))
-                logged = True
 
     def check(self) -> None:
         refuse_in_turn()
@@ -141,13 +148,13 @@ class ThreadHost(Host):
         elif may_run and self._can_lend_thread() and self._stepping.acquire(False):
             # Handing a lone command to another thread costs more than running it.
             try:
-                self._stepper = threading.get_ident()
                 dispatcher.step()
-            finally:
-                is_busy = dispatcher.has_work()
-                self._stepping.release()
-                if is_busy:
-                    self._wake()
+            except Abandoned:
+                return
+            is_busy = dispatcher.has_work()
+            self._stepping.release()
+            if is_busy:
+                self._wake()
         elif not self._is_woken:
             self._wake()
 

@@ -164,10 +164,13 @@ class UnitOfWork:
         """The message's id has its final outcome, so the letter gets an id of its own."""
         self.park(lane, replace(message, id=self._new_id(), cause=message.id), error, holds=False)
 
-    def park(self, lane: Lane, message: Message, error: BaseException, *, holds: bool) -> None:
-        self._file(lane, Parked(message, *describe(error)), error, holds=holds)
+    def park(
+        self, lane: Lane, message: Message, error: BaseException, *failures: int, holds: bool
+    ) -> None:
+        """`failures` are the message's attempts, and the time at which the first failed."""
+        self._file(lane, Parked(message, *describe(error), *failures), error, holds=holds)
 
     def _file(self, lane: Lane, parked: Parked, error: BaseException, *, holds: bool) -> None:
         message, id, now = parked.message, self._new_id(), self.now
         self.changes.letters.append(letter(lane.behavior, lane.part, parked, id, now, holds))
-        self.reports.append(ErrorReport(message, "dead", error=error))
+        self.reports.append(ErrorReport(message, "dead", error=error, attempts=parked.attempts))

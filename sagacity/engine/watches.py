@@ -30,13 +30,14 @@ class Watches:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
         self._new: deque[Watch] = deque()
-        self._watches: dict[Address | None, list[Watch]] = {}
+        self._watches: dict[Address | None, dict[Watch, None]] = {}
         self.asks: dict[Address, list[Entry]] = {}
         """Commands that were stored, or had been answered before, with a caller still waiting."""
-        self._changed: set[Address | None] = set()
+        self._changed: dict[Address | None, None] = {}
+        """In order, so that a simulation answers alike in every process."""
 
     def add(self, watch: Watch) -> None:
-        """Any thread may call this."""
+        """Have a watch checked, or forgotten if it is not wanted. Any thread may call this."""
         self._new.append(watch)
 
     def add_ask(self, entry: Entry) -> None:
@@ -44,9 +45,10 @@ class Watches:
 
     def touch(self, addresses: Collection[Address] | None = None) -> None:
         """Note that these actors, or any, may have changed."""
-        if self.asks or self._watches:
-            watched = self.asks.keys() | self._watches.keys()
-            self._changed |= watched if addresses is None else watched.intersection(addresses)
+        both: list[Collection[Address | None]] = [self.asks, self._watches]
+        for watched in filter(None, both):
+            changed = watched if addresses is None else filter(watched.__contains__, addresses)
+            self._changed.update(dict.fromkeys(changed))
 
     def awaits_background(self) -> bool:
         return None in self._watches or (
@@ -59,21 +61,18 @@ class Watches:
     def check(self, session: Session) -> None:
         while self._new:
             watch = self._new.popleft()
-            self._watches.setdefault(watch.address, []).append(watch)
-            self._changed.add(watch.address)
-        self._answer(session, [at for at in self.asks if at in self._changed])
-        for address in [at for at in self._watches if at is None or at in self._changed]:
-            for watch in self._watches[address]:
-                try:
-                    value = watch.check(session)
-                except StoreUnavailable:
-                    raise
-                except Exception as error:
-                    watch.future.fail(error)
-                else:
-                    if value is not NOT_YET:
-                        watch.future.set(value)
-            _keep(self._watches, address, lambda watch: watch.future)
+            self._watches.setdefault(watch.address, {})[watch] = None
+            self._changed[watch.address] = None
+        self._answer(session, [at for at in self._changed if at and at in self.asks])
+        for address in [at for at in {None: None, **self._changed} if at in self._watches]:
+            watches = self._watches[address]
+            for watch in list(watches):
+                if watch.future.is_wanted():
+                    _check(watch, session)
+                if not watch.future.is_wanted():
+                    del watches[watch]
+            if not watches:
+                del self._watches[address]
         self._changed.clear()
 
     def _answer(self, session: Session, addresses: list[Address]) -> None:
@@ -89,7 +88,11 @@ class Watches:
                 name = entry.message.id, *address
                 if name in outcomes:
                     self._reply(entry, outcomes[name], events[name])
-            _keep(self.asks, address, lambda entry: entry.reply)
+            left = [e for e in self.asks[address] if not (e.reply.done or e.reply.is_overdue())]
+            if left:
+                self.asks[address] = left
+            else:
+                del self.asks[address]
         for head in session.lanes([at for at in addresses if at in self.asks], 1):
             if head.hold not in (None, DEAD):
                 for entry in self.asks.pop((head.component, head.key)):
@@ -123,10 +126,13 @@ class Watches:
                 watch.future.fail(error)
 
 
-def _keep(waiting: dict[Any, list[Any]], key: Any, future_of: Callable[[Any], Future[Any]]) -> None:
-    """Forget those under `key` that are answered or no longer waited for."""
-    left = [w for w in waiting[key] if not (future_of(w).done or future_of(w).is_overdue())]
-    if left:
-        waiting[key] = left
+def _check(watch: Watch, session: Session) -> None:
+    try:
+        value = watch.check(session)
+    except StoreUnavailable:
+        raise
+    except Exception as error:
+        watch.future.fail(error)
     else:
-        del waiting[key]
+        if value is not NOT_YET:
+            watch.future.set(value)

@@ -66,7 +66,8 @@ class Inspector:
         if cursor is not None:
             position = min(max(_read_cursor(cursor, int), 0), NEVER)
             after, before = (0, position) if newest_first else (position, NEVER)
-        rows = Selection(self._reader, **filters).rows(after, before, newest_first=newest_first)
+        found = Selection(self._reader, **filters)
+        rows = found.rows(0, before, newest_first=True) if newest_first else found.settled(after)
         views = (events.event_view(row, self._reader.registry) for row in rows)
         return _page(views, limit, lambda event: str(event.position))
 

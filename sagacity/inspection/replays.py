@@ -1,6 +1,7 @@
 """Rebuilding state from events alone, and holding snapshots to it. Nothing here writes."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
@@ -12,8 +13,8 @@ from sagacity.codec.packing import unpack_payload
 from sagacity.codec.sameness import difference
 from sagacity.config import Config
 from sagacity.engine.actor import Actor
-from sagacity.engine.actor_cache import catch_up, started
-from sagacity.errors import SagacityError
+from sagacity.engine.replays import catch_up, started
+from sagacity.engine.snapshots import restore
 from sagacity.inspection.events import event_view
 from sagacity.inspection.plain import plain
 from sagacity.inspection.views import EventView
@@ -35,7 +36,7 @@ class Replay:
     state: Any = None
     """None where the domain's code is not at hand, or the replay failed."""
     snapshot: Literal["none", "matches", "differs", "unused", "unchecked"] = "none"
-    """An unused one was taken by other code or is unreadable, and a runtime ignores it."""
+    """An unused one was taken by other code or is damaged, and a runtime ignores it."""
     problem: str | None = None
 
 
@@ -145,8 +146,7 @@ class Replayer:
         return results
 
     def _advance(self, session: Session, actors: list[Actor], stop: int) -> None:
-        sound = [actor for actor in actors if actor.fault is None]
-        catch_up(session, sound, self._telemetry, stop=stop, snapshots=False)
+        catch_up(lambda: nullcontext(session), actors, self._telemetry, stop, snapshots=False)
 
     def _check_snapshot(self, session: Session, actor: Actor, result: Replay, stop: int) -> None:
         """Replay as far as the snapshot, and compare the two."""
@@ -155,10 +155,13 @@ class Replayer:
         result.snapshot = "unused"
         wanted = actor.behavior.stored, actor.key, evolver.fingerprint
         for row in session.snapshots([wanted]):
-            saved, sequence = evolver.cls(actor.key), row.next_sequence
+            twin, sequence = started(actor.behavior, actor.key), row.next_sequence
+            session.fill(row)
             try:
-                evolver.restore(saved, sequence, row.state)
-            except SagacityError:
+                restore(twin, row)
+            except Exception as error:
+                result.problem = f"its snapshot cannot be read, and is ignored: {error}"
+            if not twin.saved:
                 return
             result.snapshot = "unchecked"
             if sequence > stop:
@@ -167,7 +170,7 @@ class Replayer:
             if actor.fault is not None:
                 return
             result.snapshot = "matches"
-            if found := difference(vars(actor.state), vars(saved)):
+            if found := difference(vars(actor.state), vars(twin.state)):
                 path, replayed, kept = found
                 result.snapshot = "differs"
                 result.problem = (

@@ -87,8 +87,8 @@ def _why(message: Message, pending: Pending) -> str:
         return f"waiting for code: {note}" if note else "held behind a message that waits for code"
     if pending.owner:
         return "running"
-    if message.attempts:
-        return f"to be retried after attempt {message.attempts}"
+    if pending.attempts:
+        return f"to be retried after attempt {pending.attempts}"
     if message.not_before:
         return f"due {to_datetime(message.not_before):%Y-%m-%d %H:%M:%S} UTC"
     return "queued"

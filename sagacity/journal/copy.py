@@ -2,27 +2,22 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import apsw
 import msgspec
-from msgspec.structs import astuple
 
 from sagacity.errors import StoreUnavailable
-from sagacity.journal.opening import is_postgres, open_store
+from sagacity.journal.opening import open_store
 from sagacity.journal.queries import Session
 from sagacity.journal.records import TABLES, EventRow, StoredCursor
 from sagacity.journal.renumbering import Renumbering
-from sagacity.journal.sql import Connection, key_of, marks, select
 from sagacity.journal.sqlite.connection import unavailable
 from sagacity.journal.sqlite.store import SqliteStore
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
-
-_PAGE = 2_000
 
 
 @dataclass
@@ -58,11 +53,7 @@ def copy_store(source: str, target: str, *, live: bool = False) -> dict[str, int
         copier = _Copier(reading, new, tx)
         # Events come first, for the cursors to be set against.
         counts = {table: copier.copy(kind) for kind, (table, _) in TABLES.items()}
-        if is_postgres(target):
-            tx.session.sql.run(
-                "SELECT setval('positions', (SELECT max(position) FROM events)), "
-                "setval(pg_get_serial_sequence('inbox', 'id'), (SELECT max(id) FROM inbox))"
-            )
+        tx.mend_sequences()
         with old.read() as session:
             if not live and session.heads().versions != reading.heads().versions:
                 raise StoreUnavailable(
@@ -90,17 +81,6 @@ def back_up(source: str, file: str) -> None:
             raise unavailable(file, error) from error
 
 
-def _pages(sql: Connection, kind: Any) -> Iterator[list[Any]]:
-    (table, length), key, last = TABLES[kind], key_of(kind), ()
-    while True:
-        past = f"WHERE ({key}) > ({marks(last)})" if last else ""
-        rows = f"SELECT {select(kind, 't', paged=True)} FROM {table} t {past} ORDER BY {key}"
-        if not (page := sql.page(sql.fetch(kind, f"{rows} LIMIT {_PAGE}", last))):
-            return
-        last = astuple(page[-1])[:length]
-        yield page
-
-
 class _Copier:
     def __init__(self, source: Session, target: Store, tx: Transaction) -> None:
         self._source = source.sql
@@ -110,12 +90,12 @@ class _Copier:
 
     def copy(self, kind: type[Any]) -> int:
         table, written, found = TABLES[kind][0], _Tally(), _Tally()
-        for page in _pages(self._source, kind):
+        for page in self._source.pages(kind):
             for row in page:
                 self._place(row)
             self._tx.session.sql.add(page)
             written.add(page)
-        for page in _pages(self._tx.session.sql, kind):
+        for page in self._tx.session.sql.pages(kind):
             found.add(page)
         (expected,) = self._source.fetch(int, f"SELECT count(*) FROM {table}")
         if found != written or found.count != expected:

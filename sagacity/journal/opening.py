@@ -8,28 +8,36 @@ from sagacity.extras import needs_extra
 from sagacity.journal.sqlite.store import SqliteStore
 from sagacity.journal.store import Store
 
+_KINDS = 'give a path, ":memory:" or a postgresql:// URL'
+_CONNECTION_STRING = re.compile(r"^[^/\\]*(=|:[^/\\]*@)|://|[\s;?&](password|pwd)\s*=", re.I)
+
 
 def is_postgres(location: str | os.PathLike[str]) -> bool:
     return os.fspath(location).startswith(("postgresql://", "postgres://"))
 
 
-def open_store(location: str | os.PathLike[str], *, create: bool = True) -> Store:
-    """Open the store at a path or a postgresql:// URL, or one in memory for ":memory:"."""
+def open_store(
+    location: str | os.PathLike[str], *, create: bool = True, migrate: bool = False
+) -> Store:
+    """Open the store at a path or a postgresql:// URL, or one in memory for ":memory:".
+
+    With `create`, an older store that seems unused is migrated. With `migrate`, any is.
+    """
     text = os.fspath(location)
     if not text:
-        raise StoreUnavailable('store= is empty; give a path, ":memory:" or a postgresql:// URL')
+        raise StoreUnavailable(f"store= is empty; {_KINDS}")
     if is_postgres(text):
         with needs_extra("postgres", "A PostgreSQL store"):
             from sagacity.journal.postgres.store import PostgresStore
-        return PostgresStore(text, create=create)
-    if "://" in text:
-        raise StoreUnavailable(
-            f"{text.partition('://')[0]}:// is not a kind of store; "
-            'give a path, ":memory:" or a postgresql:// URL'
-        )
-    # Taken for the name of a file, either of these would show its password in messages.
+        return PostgresStore(text, create=create, migrate=migrate)
+    # Taken for the name of a file, any of these would show its password in messages.
+    if scheme := re.match(r"\W*([\w+:.-]+)://", text):
+        raise StoreUnavailable(f"{scheme[1]}:// is not a kind of store; {_KINDS}")
     if text.startswith(("postgresql:/", "postgres:/")):
         raise StoreUnavailable("give a postgresql:// URL as a str; a Path drops one of its slashes")
-    if re.match(r"\s*(host|hostaddr|port|dbname|user|password|service)\s*=", text):
-        raise StoreUnavailable("give a PostgreSQL store as a postgresql:// URL, not as name=value")
-    return SqliteStore(os.path.expanduser(text), create=create)
+    if _CONNECTION_STRING.search(text):
+        raise StoreUnavailable(
+            f"store= looks like a connection string, with name=value or user:password@host; "
+            f"{_KINDS}. If it is the name of a file, begin it with ./"
+        )
+    return SqliteStore(os.path.expanduser(text), create=create, migrate=migrate)

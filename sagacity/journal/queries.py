@@ -3,14 +3,16 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
+from sagacity.journal import checksums
 from sagacity.journal.records import (
+    DAMAGED,
     DEAD,
     ComponentRow,
     Cursor,
-    CursorRow,
     EventRow,
     Heads,
     History,
@@ -26,8 +28,6 @@ from sagacity.journal.records import (
 from sagacity.journal.sql import Connection, Values, marks, select
 from sagacity.model import Address
 
-HISTORY_PAGE = 5_000
-
 ADDRESSES = "component text, key text"
 SAME_ADDRESS = "t.component = v.component AND t.key = v.key"
 SPANS = f"{ADDRESSES}, first int, stop int"
@@ -36,8 +36,24 @@ EVENT = select(EventRow, "e", paged=True)
 _QUEUES = "component text, part int"
 _SAME_QUEUE = "t.component = v.component AND t.part = v.part"
 
-Span = tuple[str, str, int, int]
-"""A stream's component and key, a first sequence, and the one after the last."""
+HISTORY_SPANS = f"span int, {SPANS}, widest int"
+HISTORY_ROWS = (
+    "SELECT type, sequence, length(payload) AS size, "
+    "CASE WHEN length(payload) > v.widest THEN sequence END AS too_wide, "
+    "CASE WHEN length(payload) <= v.widest THEN payload END AS payload, "
+    f"CASE WHEN length(payload) <= v.widest THEN checksum & {checksums.CONTENT} END AS checksum "
+    f"FROM stored_events t WHERE {IN_SPAN} ORDER BY t.sequence"
+)
+
+
+class Span(NamedTuple):
+    """A stream's events from `first` to just before `stop`, each of at most `widest` bytes."""
+
+    component: str
+    key: str
+    first: int
+    stop: int
+    widest: int
 
 
 class Earliest(Struct, gc=False):
@@ -62,10 +78,15 @@ class Session(ABC):
         self.sql = sql
 
     def heads(self) -> Heads:
-        sql = "SELECT version, position, EXISTS (SELECT 1 FROM inbox) FROM partitions ORDER BY part"
+        heads = "partition_heads ORDER BY part"
+        sql = f"SELECT version, position, EXISTS (SELECT 1 FROM inbox) FROM {heads}"
         rows = self.sql.fetch(tuple[int, int, int], sql)
         versions, positions, backlog = zip(*rows, strict=True)
         return Heads(list(versions), list(positions), bool(backlog[0]))
+
+    def horizon(self) -> int:
+        """A position at or past every committed event, up to which no other will ever commit."""
+        return max(self.heads().positions)
 
     @abstractmethod
     def histories(self, spans: Sequence[Span]) -> list[History]:
@@ -87,8 +108,9 @@ class Session(ABC):
             # A partition that was quiet for long has a cursor far below its next event.
             (start,) = self.sql.fetch(
                 int,
-                "SELECT coalesce(min((SELECT position FROM events e WHERE (e.part, e.position) > "
-                "(v.part, v.seen) ORDER BY e.part, e.position LIMIT 1)) - 1, $1) FROM v",
+                "SELECT coalesce(min((SELECT position FROM stored_events e "
+                "WHERE (e.part, e.position) > (v.part, v.seen) "
+                "ORDER BY e.part, e.position LIMIT 1)) - 1, $1) FROM v",
                 [last],
                 Values("part int, seen int", behind),
             )
@@ -96,31 +118,31 @@ class Session(ABC):
         seen, head = self.sql.element("$3", "e.part"), self.sql.element("$4", "e.part")
         rows = self.sql.fetch(
             EventRow,
-            f"SELECT {EVENT} FROM events e WHERE e.position > $1 AND e.position <= $2 "
+            f"SELECT {EVENT} FROM stored_events e WHERE e.position > $1 AND e.position <= $2 "
             f"AND e.component IN ({marks(components, 5)}) AND e.sequence IS NOT NULL "
             f"AND e.position > {seen} AND e.position <= {head} ORDER BY e.position",
             [start, end, list(cursor), list(heads), *components],
         )
-        events = self.sql.page(rows)
+        events = [row.check() for row in self.sql.page(rows)]
         if len(events) < len(rows):
             end = events[-1].position
         return events, [max(at, min(top, end)) for at, top in zip(cursor, heads, strict=True)]
 
     def event_at(self, position: int) -> EventRow | None:
-        sql = f"SELECT {select(EventRow, 'e')} FROM events e WHERE e.position = $1"
-        return next(iter(self.sql.fetch(EventRow, sql, [position])), None)
+        sql = f"SELECT {select(EventRow, 'e')} FROM stored_events e WHERE e.position = $1"
+        return next(map(EventRow.check, self.sql.fetch(EventRow, sql, [position])), None)
 
     def events_of(self, outcomes: Sequence[Outcome]) -> list[EventRow]:
         spans = [(o.component, o.key, o.first_sequence, o.next_sequence) for o in outcomes]
         sql = f"SELECT {select(EventRow, 't')} FROM {self.sql.joined(EventRow, IN_SPAN)}"
-        return self.sql.fetch(EventRow, sql, values=Values(SPANS, spans))
+        return [row.check() for row in self.sql.fetch(EventRow, sql, values=Values(SPANS, spans))]
 
     def snapshots(self, wanted: Sequence[tuple[str, str, str]]) -> list[SnapshotRow]:
-        """Those that match a component, a key and a fingerprint."""
+        """Those that match a component, a key and a fingerprint. A large state needs `fill`."""
         match = f"{SAME_ADDRESS} AND t.fingerprint = v.fingerprint"
         snapshots = self.sql.joined(SnapshotRow, match)
         values = Values(f"{ADDRESSES}, fingerprint text", wanted)
-        sql = f"SELECT {select(SnapshotRow, 't')} FROM {snapshots}"
+        sql = f"SELECT {select(SnapshotRow, 't', paged=True)} FROM {snapshots}"
         return self.sql.fetch(SnapshotRow, sql, values=values)
 
     def outcomes(self, wanted: Sequence[tuple[str, str, str]]) -> list[Outcome]:
@@ -131,10 +153,13 @@ class Session(ABC):
         rows = self.sql.fetch(
             Outcome,
             "SELECT t.message_id, t.component, t.key, t.type, t.body, t.correlation_id, NULL, "
-            f"t.last_failed, '{DEAD}', 0, 0, NULL, t.id, t.error FROM {letters} "
+            f"t.last_failed, '{DEAD}', 0, 0, NULL, t.id, t.error, NULL FROM {letters} "
             f"UNION ALL SELECT {select(Outcome, 't')} FROM {outcomes}",
             values=Values(f"id text, {ADDRESSES}", wanted),
         )
+        for row in rows:
+            if row.checksum not in (None, checksums.of_outcome(row)):
+                row.status = DAMAGED
         return sorted(rows, key=lambda each: each.status != DEAD)
 
     def earliest(self, queues: Sequence[Queue]) -> list[Earliest]:
@@ -178,13 +203,24 @@ class Session(ABC):
         rows = self.sql.fetch(InboxRow, sql, values=Values(ADDRESSES, addresses))
         return sorted(rows, key=lambda row: row.id)
 
-    def fill(self, row: InboxRow) -> int:
+    def fill(self, row: InboxRow | SnapshotRow) -> int:
         return self.sql.fill(row)
 
     def held_for_other_code(self, components: Sequence[str], hold: str) -> set[int]:
         """The partitions with a lane that code other than `hold` could not read."""
         sql = f"SELECT DISTINCT part FROM inbox WHERE {other_code(components)}"
         return set(self.sql.fetch(int, sql, [hold, *components]))
+
+    def has_in_hand(self, component: str, parts: int, count: int) -> bool:
+        """Whether so many of a component's messages are in lanes that have not failed."""
+        heads = self.sql.first_rows(
+            InboxRow, f"{_SAME_QUEUE} AND t.due IS NOT NULL", "t.due", count
+        )
+        lane = "SELECT 1 FROM inbox m WHERE m.component = i.component AND m.key = i.key"
+        sizes = f"SELECT (SELECT count(*) FROM ({lane} LIMIT {count}) n) AS size FROM {heads}"
+        sql = f"SELECT size FROM ({sizes} WHERE i.attempts = 0 LIMIT {count}) lanes"
+        queues = Values(_QUEUES, [(component, part) for part in range(parts)])
+        return sum(self.sql.fetch(int, sql, values=queues)) >= count
 
     def is_pending(self, component: str, position: int) -> bool:
         """Whether a subscriber still holds, in its inbox, an event at or before `position`."""
@@ -201,12 +237,9 @@ class Session(ABC):
         )
         return any(status in final for status in found)
 
-    def cursors(self) -> dict[str, CursorRow]:
-        rows = self.sql.fetch(StoredCursor, "SELECT component, positions, note FROM cursors")
-        return {
-            row.component: CursorRow(row.component, json.loads(row.positions or "null"), row.note)
-            for row in rows
-        }
+    def cursors(self) -> dict[str, Cursor | None]:
+        rows = self.sql.fetch(StoredCursor, "SELECT component, positions FROM cursors")
+        return {row.component: json.loads(row.positions or "null") for row in rows}
 
     def components(self) -> list[ComponentRow]:
         """Every name of every component that ever opened the store."""

@@ -1,5 +1,6 @@
 """Rows of the store, as the rest of Sagacity sees them. Times are in microseconds."""
 
+from contextlib import suppress
 from typing import Final
 
 import msgspec
@@ -7,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from sagacity.errors import CorruptRecord
+from sagacity.journal.checksums import of_event, sealed, unsealed
 from sagacity.model import SIGNAL, Message
 
 Cursor = list[int]
@@ -19,24 +21,30 @@ REJECTED: Final = "rejected"
 DEAD: Final = "dead"
 """Not a final outcome: the message is a dead letter. Also the hold on that letter's lane."""
 DAMAGED: Final = "(damaged)"
+"""The type of a message or event, or the status of an outcome, that fails its checksum."""
 
-encode_message = msgspec.msgpack.Encoder().encode
+_encode_message = msgspec.msgpack.Encoder().encode
 _decode_message = msgspec.msgpack.Decoder(Message).decode
+
+
+def encode_message(message: Message) -> bytes:
+    return sealed(_encode_message(message))
 
 
 def decode_message(body: bytes) -> Message:
     try:
-        return _decode_message(body)
-    except (msgspec.DecodeError, UnicodeError) as error:
+        return _decode_message(unsealed(body))
+    except (msgspec.DecodeError, UnicodeError, CorruptRecord) as error:
         raise CorruptRecord(f"a stored message is damaged ({error})") from error
 
 
 def readable_message(component: str, key: str, body: bytes) -> Message:
-    """Decode a stored message. A damaged one becomes a message that can only be dead-lettered."""
-    try:
-        return decode_message(body)
-    except CorruptRecord:
-        return Message(component, key, SIGNAL, DAMAGED, DAMAGED, body, DAMAGED, 0)
+    """Decode a stored message. One that is damaged, or is in another's lane, can only fail."""
+    with suppress(CorruptRecord):
+        message = decode_message(body)
+        if not component or (message.component, message.key) == (component, key):
+            return message
+    return Message(component, key, SIGNAL, DAMAGED, DAMAGED, body, DAMAGED, 0)
 
 
 def is_before(cursor: Cursor, head: Cursor) -> bool:
@@ -67,6 +75,13 @@ class EventRow(Struct, gc=False):
     at: int
     hops: int
     trace: str | None
+    checksum: int | None = None
+
+    def check(self) -> "EventRow":
+        """If it is damaged, make it one that no reader can take for an event."""
+        if self.checksum is not None and self.checksum != of_event(self):
+            self.type, self.payload = DAMAGED, b"\xc1"
+        return self
 
 
 class Outcome(Struct, gc=False):
@@ -86,18 +101,26 @@ class Outcome(Struct, gc=False):
     issuer: str | None = None
     code: str | None = None
     reason: str | None = None
+    checksum: int | None = None
 
 
 class History(Struct, gc=False):
-    """Consecutive events of one stream, in the form that is quickest to replay."""
+    """The events of a `Span`, in the form that is quickest to replay."""
 
-    component: str
-    key: str
+    span: int
+    """Its index among those that were asked for."""
+    last: int
+    widest: int
+    """The size of the largest payload."""
+    too_wide: int
+    """The sequence of the first that is larger than the span allows, and was left out; or -1."""
+    checked: int
+    checksum: int
+    """How many of them have a checksum, and the sum of the content of those."""
     types: str
     """Joined by commas."""
     payloads: bytes
     """End to end."""
-    last: int
 
 
 class InboxRow(Struct, gc=False):
@@ -116,6 +139,12 @@ class InboxRow(Struct, gc=False):
     hold: str | None = None
     note: str | None = None
     discarded: int = 0
+    attempts: int = 0
+    first_failed: int = 0
+    starts: int = 0
+    """How far it is suspected of killing the process. See `engine/poison.py`."""
+    deadline: int = 0
+    """When its job times out."""
 
     @classmethod
     def of(cls, message: Message, part: int, due: int | None) -> "InboxRow":
@@ -165,14 +194,11 @@ class CursorRow(Struct, gc=False):
     component: str
     positions: Cursor | None
     """None while a rebuild waits to start. An empty list is written as the journal's start."""
-    note: str | None = None
-    """Why the subscriber is stalled."""
 
 
 class StoredCursor(Struct):
     component: str
     positions: str | None
-    note: str | None
 
 
 class SnapshotRow(Struct, gc=False):
@@ -199,7 +225,7 @@ class ComponentRow(Struct, gc=False):
 
 
 TABLES: dict[type[Struct], tuple[str, int]] = {
-    EventRow: ("events", 1),
+    EventRow: ("stored_events", 1),
     Outcome: ("outcomes", 3),
     InboxRow: ("inbox", 1),
     TimerRow: ("timers", 3),
@@ -222,7 +248,7 @@ class Changes(Struct):
     outcomes: list[Outcome] = []
     queued: list[InboxRow] = []
     amended: list[InboxRow] = []
-    """With an empty body, a row keeps the one that it has."""
+    """Their messages stay as they are."""
     quieted: list[int] = []
     """The ids of messages that are no longer due, as they wait behind another."""
     consumed: list[int] = []

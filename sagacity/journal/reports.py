@@ -54,6 +54,7 @@ class Pending(Struct):
     """A message in the inbox, with the hold on its lane, or that of a timer."""
 
     body: bytes
+    attempts: int = 0
     owner: str | None = None
     note: str | None = None
     hold: str | None = None
@@ -112,13 +113,14 @@ class Reports:
     ) -> list[EventRow]:
         test, params = where(limit, conditions)
         direction = "DESC" if backwards else "ASC"
-        sql = f"SELECT {EVENT} FROM events e WHERE {test} ORDER BY {order} {direction} LIMIT $1"
-        return self._sql.page(self._sql.fetch(EventRow, sql, params))
+        rows = f"SELECT {EVENT} FROM stored_events e WHERE {test}"
+        sql = f"{rows} ORDER BY {order} {direction} LIMIT $1"
+        return [row.check() for row in self._sql.page(self._sql.fetch(EventRow, sql, params))]
 
     def notices(self, filter: EventFilter) -> list[int]:
         """The positions of one stream's notices."""
         test, params = where(NEVER, _equal(filter, "e"))
-        sql = f"SELECT position FROM events e WHERE {test} AND sequence IS NULL LIMIT $1"
+        sql = f"SELECT position FROM stored_events e WHERE {test} AND sequence IS NULL LIMIT $1"
         return sorted(self._sql.fetch(int, sql, params))
 
     def correlated_outcomes(self, correlation_id: str, limit: int) -> list[Outcome]:
@@ -138,7 +140,7 @@ class Reports:
         """
         return self._sql.fetch(
             Pending,
-            "SELECT t.body, t.owner, t.note, (SELECT h.hold FROM inbox h WHERE "
+            "SELECT t.body, t.attempts, t.owner, t.note, (SELECT h.hold FROM inbox h WHERE "
             "h.component = t.component AND h.key = t.key ORDER BY h.id LIMIT 1) FROM inbox t "
             f"WHERE {self._sql.contains('t.body', '$1')} AND coalesce(t.hold, '') <> '{DEAD}' "
             "ORDER BY t.id LIMIT $2",
@@ -155,7 +157,7 @@ class Reports:
         """When the first event at or past each of some ascending positions was recorded, or 0."""
         return self._sql.fetch(
             int,
-            "SELECT coalesce((SELECT e.at FROM events e WHERE e.position >= v.position "
+            "SELECT coalesce((SELECT e.at FROM stored_events e WHERE e.position >= v.position "
             "ORDER BY e.position LIMIT 1), 0) FROM v ORDER BY v.position",
             values=Values("position int", [(each,) for each in positions]),
         )
@@ -164,8 +166,8 @@ class Reports:
         """The streams past a key and a component."""
         return self._sql.fetch(
             StreamSize,
-            "SELECT key, component, count(sequence), coalesce(max(sequence), -1) FROM events "
-            "WHERE (key, component) > ($1, $2) GROUP BY key, component "
+            "SELECT key, component, count(sequence), coalesce(max(sequence), -1) "
+            "FROM stored_events WHERE (key, component) > ($1, $2) GROUP BY key, component "
             "ORDER BY key, component LIMIT $3",
             [*after, limit],
         )
@@ -176,14 +178,16 @@ class Reports:
         return self._sql.fetch(SnapshotRow, sql, values=Values(ADDRESSES, addresses))
 
     def snapshots_without_events(self) -> list[SnapshotRow]:
-        events = "events WHERE key = s.key AND component = s.component AND sequence IS NOT NULL"
+        events = (
+            "stored_events WHERE key = s.key AND component = s.component AND sequence IS NOT NULL"
+        )
         rows = f"SELECT {select(SnapshotRow, 's', paged=True)} FROM snapshots s"
         return self._sql.fetch(SnapshotRow, f"{rows} WHERE NOT EXISTS (SELECT 1 FROM {events})")
 
     def count_until(self, address: Address, at: int) -> int:
         """How many events a stream had at a time."""
         test = "component = $1 AND key = $2 AND at <= $3"
-        sql = f"SELECT coalesce(max(sequence) + 1, 0) FROM events WHERE {test}"
+        sql = f"SELECT coalesce(max(sequence) + 1, 0) FROM stored_events WHERE {test}"
         return self._sql.fetch(int, sql, [*address, at])[0]
 
     def letters(
@@ -225,6 +229,11 @@ class Reports:
         held = f"count(CASE WHEN hold <> '{DEAD}' THEN 1 END)"
         sql = f"SELECT component, count(*), {held}, max(note) FROM inbox GROUP BY component"
         return self._sql.fetch(Count, sql)
+
+    def queued_events(self, component: str) -> int:
+        """How many events a subscriber has taken in and not yet handled."""
+        sql = "SELECT count(position) FROM inbox WHERE component = $1"
+        return self._sql.fetch(int, sql, [component])[0]
 
     def timer_counts(self, now: int) -> list[Count]:
         """Each component's pending timers, and those that are overdue."""

@@ -2,36 +2,38 @@
 
 from sagacity.errors import StoreUnavailable
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 TABLES = """
-CREATE TABLE partitions (
+CREATE TABLE partition_heads (
     part INTEGER PRIMARY KEY, version BIGINT NOT NULL, position BIGINT NOT NULL
 );
 CREATE TABLE components (
     name {text} PRIMARY KEY, stored_name {text} NOT NULL, kind {text} NOT NULL,
     current INTEGER NOT NULL
 );
-CREATE TABLE events (
+CREATE TABLE stored_events (
     position {position}, part INTEGER NOT NULL, component {text} NOT NULL, key {text} NOT NULL,
     sequence BIGINT, type {text} NOT NULL, payload {blob} NOT NULL,
     correlation_id {text} NOT NULL, causation_id {text} NOT NULL, at BIGINT NOT NULL,
-    hops INTEGER NOT NULL, trace {text}
+    hops INTEGER NOT NULL, trace {text}, checksum BIGINT
 );
-CREATE UNIQUE INDEX events_by_stream ON events (key, component, sequence);
-CREATE INDEX events_by_correlation ON events (correlation_id{then_position});
+CREATE UNIQUE INDEX events_by_stream ON stored_events (key, component, sequence);
+CREATE INDEX events_by_correlation ON stored_events (correlation_id{then_position});
 CREATE TABLE outcomes (
     id {text} NOT NULL, component {text} NOT NULL, key {text} NOT NULL, type {text} NOT NULL,
     payload {blob} NOT NULL, correlation_id {text} NOT NULL, cause {text}, at BIGINT NOT NULL,
     status {text} NOT NULL, first_sequence BIGINT NOT NULL, next_sequence BIGINT NOT NULL,
-    issuer {text}, code {text}, reason {text},
+    issuer {text}, code {text}, reason {text}, checksum BIGINT,
     PRIMARY KEY (id, component, key)
 ){clustered};
 CREATE INDEX outcomes_by_correlation ON outcomes (correlation_id) WHERE correlation_id <> id;
 CREATE TABLE inbox (
     id {serial}, part INTEGER NOT NULL, component {text} NOT NULL, key {text} NOT NULL,
     due BIGINT, owner {text}, hold {text}, note {text}, position BIGINT,
-    discarded INTEGER NOT NULL DEFAULT 0, body {blob} NOT NULL
+    discarded INTEGER NOT NULL DEFAULT 0, body {blob} NOT NULL,
+    attempts BIGINT NOT NULL DEFAULT 0, first_failed BIGINT NOT NULL DEFAULT 0,
+    starts BIGINT NOT NULL DEFAULT 0, deadline BIGINT NOT NULL DEFAULT 0
 );
 CREATE INDEX inbox_by_lane ON inbox (component, key, id);
 CREATE INDEX inbox_by_due ON inbox (component, part, due, id) WHERE due IS NOT NULL;
@@ -52,7 +54,7 @@ CREATE TABLE letters (
 CREATE INDEX letters_by_message ON letters (message_id);
 CREATE INDEX letters_by_domain ON letters (domain, id);
 CREATE INDEX letters_by_correlation ON letters (correlation_id, id);
-CREATE TABLE cursors (component {text} PRIMARY KEY, positions {text}, note {text});
+CREATE TABLE cursors (component {text} PRIMARY KEY, positions {text});
 CREATE TABLE snapshots (
     component {text} NOT NULL, key {text} NOT NULL, next_sequence BIGINT NOT NULL,
     fingerprint {text} NOT NULL, state {blob} NOT NULL,

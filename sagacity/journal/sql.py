@@ -3,7 +3,7 @@
 import functools
 import typing
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,6 +14,7 @@ from sagacity.journal.records import TABLES
 
 Row = TypeVar("Row")
 
+PAGE_ROWS = 2_000
 PAGE_BYTES = 8 * 1024 * 1024
 _TYPES = {int: "int", str: "text", bytes: "blob"}
 
@@ -99,6 +100,21 @@ class Connection(ABC):
         if rows:
             self.insert(TABLES[type(rows[0])][0], columns_of(type(rows[0])), map(astuple, rows))
 
+    def put(self, rows: Sequence[Struct]) -> None:
+        """Add rows of one type, each in place of any earlier one with its key."""
+        kind: Any = type(rows[0])
+        (table, length), columns = TABLES[kind], names(columns_of(kind))
+        updates = ", ".join(f"{name} = excluded.{name}" for name in columns.split(", ")[length:])
+        self.run(
+            f"INSERT INTO {table} ({columns}) SELECT {columns} FROM v WHERE true "
+            f"ON CONFLICT ({key_of(kind)}) DO UPDATE SET {updates}",
+            values=Values.of([*{astuple(row)[:length]: row for row in rows}.values()]),
+        )
+
+    def blob(self, sql: str, params: Sequence[Any]) -> bytes:
+        """One value that may be large. It is empty if its row has gone."""
+        return b"".join(self.fetch(bytes, sql, params))
+
     def fill(self, row: Any) -> int:
         """Read the blob that a paged query left out of a row. Return its size."""
         kind: Any = type(row)
@@ -106,13 +122,24 @@ class Connection(ABC):
         if blob and not getattr(row, blob):
             key = astuple(row)[:length]
             sql = f"SELECT {blob} FROM {table} WHERE ({key_of(kind)}) = ({marks(key)})"
-            setattr(row, blob, self.fetch(bytes, sql, key)[0])
+            setattr(row, blob, self.blob(sql, key))
         return len(getattr(row, blob, b""))
 
     def page(self, rows: list[Row]) -> list[Row]:
         """Fill rows, and cut the list short once they pass the size of a page."""
         sizes = enumerate(accumulate(map(self.fill, rows)), 1)
         return next((rows[:count] for count, size in sizes if size > PAGE_BYTES), rows)
+
+    def pages(self, kind: Any) -> Iterator[list[Any]]:
+        """All the rows of a table, in order of their key."""
+        (table, length), key, last = TABLES[kind], key_of(kind), ()
+        while True:
+            past = f"WHERE ({key}) > ({marks(last)})" if last else ""
+            rows = f"SELECT {select(kind, 't', paged=True)} FROM {table} t {past} ORDER BY {key}"
+            if not (page := self.page(self.fetch(kind, f"{rows} LIMIT {PAGE_ROWS}", last))):
+                return
+            last = astuple(page[-1])[:length]
+            yield page
 
     def savepoint(self, name: str) -> None:
         self.run(f"SAVEPOINT {name}")

@@ -11,6 +11,8 @@ from sagacity.journal.writes import Transaction
 
 class Store(ABC):
     partitions: int
+    found_format: int
+    """The format that it had before it was opened."""
     location: str
     """Where the store is, for messages. It never holds a password."""
     now: Callable[[], int]

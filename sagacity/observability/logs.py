@@ -7,7 +7,7 @@ from logging import DEBUG, ERROR, INFO, WARNING
 from typing import Any
 
 from sagacity.config import LoggingConfig
-from sagacity.errors import DefinitionError, Rejected, StoreUnavailable
+from sagacity.errors import DefinitionError, HandlerTimeout, Rejected, StoreUnavailable
 from sagacity.limits import storable_text
 from sagacity.model import COMMANDS, EVENT, REJECTION, Message
 from sagacity.observability.formatter import JsonFormatter
@@ -26,7 +26,7 @@ _RUN_EVENTS = {
     "CompensationFailed": "compensation_failed",
 }
 # The text of any other error may quote a payload.
-_OWN_WORDS = StoreUnavailable, DefinitionError
+_OWN_WORDS = StoreUnavailable, HandlerTimeout, DefinitionError
 
 Fields = dict[str, Any]
 
@@ -128,7 +128,7 @@ class Logs:
         if turn.result in _FAILURES:
             level, event = _FAILURES[turn.result]
             if self._wants(level):
-                details = {"attempts": message.attempts, **self._failure(error)}
+                details = {"attempts": turn.attempts, **self._failure(error)}
                 self._emit(level, event, self._about(message), **details)
         elif isinstance(error, Rejected):
             if self._wants(WARNING):

@@ -52,7 +52,7 @@ class Instruments:
         self.actors = of_process("live_actors", "Actors in memory.")
         self.mailbox = of_process("mailbox_depth", "Callers' messages not yet stored.")
         self.dlq = of_store("dlq_depth", "Dead letters.", "domain")
-        self.lag = of_store("subscriber_lag", "Events not yet taken in.", "component")
+        self.lag = of_store("subscriber_lag", "Events not yet handled.", "component")
         self.backlog = of_store("backlog", "Stored messages not yet handled.", "component")
         self.runs = of_store("runs", "Workflow runs.", "workflow", "state")
 
@@ -125,7 +125,7 @@ class Metrics:
         elif turn.result == "rejected":
             code = self._code(message.component, getattr(turn.error, "code", "rejected"))
             self._rejected[message.component, code].inc()
-        elif turn.result != "waiting" and message.attempts and message.component in self._restarts:
+        elif turn.result != "waiting" and turn.attempts and message.component in self._restarts:
             self._restarts[message.component].inc()
 
     def _code(self, component: str, code: object) -> str:

@@ -20,6 +20,8 @@ class TurnReport(Struct, gc=False):
     events: Sequence[EventRow] = ()
     error: BaseException | None = None
     span: Any = None
+    attempts: int = 0
+    """How often its message has failed."""
 
     def ends_command(self) -> bool:
         """True once for each command, however many attempts it took."""

@@ -8,14 +8,13 @@ from msgspec.structs import replace
 
 from sagacity.actors.aggregate import AggregateBehavior
 from sagacity.actors.handlers import declared
-from sagacity.actors.keys import Key, check_key, key_of
+from sagacity.actors.keys import Key, key_of, use_key
 from sagacity.actors.protocols import Behavior, Components, Identity, Setup
 from sagacity.actors.state import EventSourced
 from sagacity.actors.subscriptions import Subscriber
 from sagacity.actors.turn import Effects, Turn
 from sagacity.errors import DefinitionError, UnknownShape
-from sagacity.journal.records import EventRow
-from sagacity.model import EVENT
+from sagacity.model import EVENT, Message
 from sagacity.supervisor import Retry
 
 # The lane of an event whose key could not be found. There it fails, is dead-lettered, and on
@@ -68,7 +67,7 @@ class ProcessManagerBehavior(Subscriber, AggregateBehavior):
         # The other handled types are the messages of its timers.
         self.subscribed = events.intersection(self.handlers)
         super().link(registry)
-        check_key(self, self._key)
+        use_key(self, self._key)
         # Taken for a timer's message, an event of a forgotten source would just never come.
         for other in registry.behaviors:
             if other is self or other.evolver is None:
@@ -80,13 +79,13 @@ class ProcessManagerBehavior(Subscriber, AggregateBehavior):
                         "add that to its sources="
                     )
 
-    def route(self, event: EventRow) -> str:
+    def route(self, event: Message) -> str:
         try:
             return key_of(self, self._key, event)
         except UnknownShape:
             raise
         except Exception:
-            return _UNKEYED + event.key
+            return _UNKEYED + super().route(event)
 
     def turn(self, turn: Turn) -> Effects:
         message = turn.message
@@ -96,9 +95,7 @@ class ProcessManagerBehavior(Subscriber, AggregateBehavior):
         if type(turn.value) not in self.handlers:
             return Effects()
         if message.key.startswith(_UNKEYED):
-            stream, ids = message.source[:3], (message.correlation_id, message.id)
-            event = EventRow(0, 0, *stream, message.type, message.payload, *ids, 0, 0, None)
-            key = key_of(self, self._key, event)
+            key = key_of(self, self._key, message)
             if key != message.key:
-                return Effects(messages=[replace(message, key=key, attempts=0, starts=0)])
+                return Effects(messages=[replace(message, key=key)])
         return super().turn(turn)

@@ -51,6 +51,9 @@ class PlannedBatchPolicy(BatchPolicy):
     def allows_turn(self) -> bool:
         return self._is_open
 
+    def allows_replay(self) -> bool:
+        return self._choices.pick(4, "replay") != 3
+
     def allows_round(self, done: int) -> bool:
         return self._is_open and done < 4 and self._choices.pick(self._batch_turns, "round") != 1
 

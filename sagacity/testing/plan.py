@@ -16,6 +16,7 @@ Fault = Literal[
     "read_error",
     "write_error",
     "unknown_commit",
+    "stray_error",
     "slow_step",
     "very_slow_step",
 ]

@@ -8,7 +8,7 @@ from sagacity.journal.queries import Session
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
 from sagacity.observability.reports import TurnReport
-from sagacity.testing.world import Killed, SimulatedOutage, World
+from sagacity.testing.world import Killed, SimulatedOutage, StrayError, World
 
 
 class FaultyStore(Store):
@@ -51,6 +51,8 @@ class FaultyStore(Store):
 
     def round_ended(self, turns: list[tuple[TurnReport, Any]]) -> None:
         """Take in the turns that a round has written, each with the state that it left."""
+        if turns and self._world.choices.strikes("stray_error"):
+            raise StrayError(self._tell("an error outside any handler undoes a batch"))
         self._turns += turns
         self._overlap()
 

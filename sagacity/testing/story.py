@@ -1,7 +1,6 @@
 """What happened in a simulation, in words."""
 
 from sagacity.actors.registry import Registry
-from sagacity.errors import SagacityError
 from sagacity.model import REJECTION, Address, Message
 from sagacity.observability.reports import TurnReport
 
@@ -50,7 +49,7 @@ class Story:
         behavior = self._registry.get(message.component)
         try:
             value = behavior.decode(message)
-        except SagacityError:
+        except Exception:
             return message.type
         if message.kind == REJECTION:
             return f"the rejection of {_short(repr(value.command))}"

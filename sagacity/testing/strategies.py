@@ -23,6 +23,7 @@ def schedules(
     crashes: bool = True,
     store_errors: bool = True,
     unknown_commits: bool = True,
+    stray_errors: bool = True,
     slow_steps: bool = True,
     max_faults: int = 12,
 ) -> "SearchStrategy[Plan]":
@@ -38,6 +39,7 @@ def schedules(
         (crashes, ["crash_before_job", "crash_after_job"]),
         (store_errors, ["read_error", "write_error"]),
         (unknown_commits, ["unknown_commit"]),
+        (stray_errors, ["stray_error"]),
         (slow_steps, ["slow_step", "very_slow_step"]),
     ]
     kinds = [kind for is_on, group in switches if is_on for kind in group]

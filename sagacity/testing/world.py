@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 from sagacity.actors.registry import Registry
+from sagacity.engine.actor_cache import NotLoaded
 from sagacity.engine.dispatcher import Dispatcher
 from sagacity.engine.followers import followers_of
 from sagacity.errors import StoreUnavailable, UsageError
@@ -33,8 +34,14 @@ class SimulatedOutage(StoreUnavailable):
     pass
 
 
+class StrayError(Exception):
+    """It is neither the store's nor a handler's."""
+
+
 def is_interrupt(error: BaseException) -> bool:
     # What a test runner raises, for a timeout or `pytest.fail`, is no `Exception` either.
+    if isinstance(error, NotLoaded):
+        return False
     return not isinstance(
         error, Exception | SystemExit | asyncio.CancelledError | BaseExceptionGroup
     )
@@ -67,7 +74,7 @@ class _Quiet(Telemetry):
     def trouble(self, event: str, error: BaseException, component: str | None = None) -> None:
         if event in ("snapshot_refused", "projector_stalled"):
             self._world.story.add(f"{event.replace('_', ' ')} in {component}: {error!r}")
-        elif not isinstance(error, SimulatedOutage):
+        elif not isinstance(error, SimulatedOutage | StrayError):
             failure = SimulationFailure(f"{event.replace('_', ' ')}: {error!r}")
             failure.__cause__ = error
             self._world.fail(failure)
@@ -108,7 +115,7 @@ class World:
 
     def fail(self, error: BaseException) -> None:
         """Keep an error for the test's own call to raise: a step in between might catch it."""
-        self.failure = self.failure or error
+        self.failure = error if self.failure is None else self.failure
 
     def run(self, is_over: Callable[[], bool], timeout: float | None, why: str) -> None:
         """Run until `is_over`, or until callers have waited for `timeout` seconds."""

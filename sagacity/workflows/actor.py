@@ -286,9 +286,8 @@ class Progress:
         self._messages.append(job)
 
     def _park(self, signal: object, error: str, traceback: str = "") -> None:
-        message = self._signal(signal)
-        message.attempts = self._run.attempts
-        self._messages.append(Parked(message, limits.storable_text(error), traceback))
+        text, attempts = limits.storable_text(error), self._run.attempts
+        self._messages.append(Parked(self._signal(signal), text, traceback, attempts))
 
     def _signal(self, signal: object, kind: str = SIGNAL) -> Message:
         address = self._flow.stored, self._run.root

@@ -99,8 +99,8 @@ class StepBehavior(RunsJobs):
             return self._ended(message, attempt, "raised", None, *describe(unstorable))
         return self._ended(message, attempt, "succeeded", result)
 
-    def lost(self, turn: Turn) -> Effects:
-        why = "it timed out" if turn.now >= turn.message.deadline else "its process stopped"
+    def lost(self, turn: Turn, timed_out: bool) -> Effects:
+        why = "it timed out" if timed_out else "its process stopped"
         return self._ended(turn.message, self.decode(turn.message), "lost", error=why)
 
     def discarded(self, turn: Turn) -> Effects:
@@ -120,5 +120,5 @@ class StepBehavior(RunsJobs):
         ended = AttemptEnded(attempt.step, attempt.ticket, ending, result, error, traceback)
         type, payload, _ = encode_signal(ended)
         run = {"component": self._flow.stored, "key": attempt.run_id}
-        signal = replace(job, **run, type=type, payload=payload, not_before=0, attempts=0, starts=0)
+        signal = replace(job, **run, type=type, payload=payload, not_before=0)
         return Effects(messages=[signal])

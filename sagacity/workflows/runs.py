@@ -116,7 +116,7 @@ class Run:
     def _load(self, session: Session) -> RunState:
         registry = self._reader.registry
         behavior = registry.by_stored.get(self._stored) or without_code(self._stored)
-        run: RunState = self._reader.state(session, behavior, self.id)
+        run: RunState = self._reader.state(behavior, self.id, session=session)
         return run
 
     def _result(self, run: RunState) -> RunResult:

@@ -41,9 +41,10 @@ class StepContext(Generic[Input]):
     _behavior: Behavior
     _message: Message
     _replays: int
+    _host: Host = None  # type: ignore[assignment]
+    """That of its worker, once it has one."""
 
     def __post_init__(self) -> None:
-        self._host: Host  # Its worker's.
         self._asked: Counter[tuple[str, str, str]] = Counter()
         self._answers: list[Future[Receipt]] = []
 

@@ -148,7 +148,7 @@ def test_a_dead_letter_holds_the_whole_projector_or_only_its_key(key, others):
         sim.drain()
         assert (table.amounts(), table.amounts("b")) == ([1], others)
         (letter,) = sim.dead_letters.list(component="deposits")
-        assert (letter.root, letter.attempts, letter.waiting) == ("a", 3, 2 - len(others))
+        assert (letter.root, letter.attempts, letter.waiting) == ("a", 3, 1 if key else 3)
         with pytest.raises(WaitTimeout):
             sim.wait_for(projector, position, 5)
         table.faults.clear()

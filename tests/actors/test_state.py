@@ -121,17 +121,6 @@ def test_state_shares_nothing_with_the_event_that_the_handler_made():
         assert_live_equals_replayed(runtime.ref(Shelf, "a"))
 
 
-def test_a_change_in_place_to_large_state_is_undone_at_the_next_snapshot(caplog):
-    Shelf = shelf(lambda state: state.items.append("smuggled"))
-    with running(":memory:", Shelf, snapshot_every=4) as runtime:
-        ref = runtime.ref(Shelf, "a")
-        for text in "x" * 40_000, "y", "meddle", "z":
-            ref.ask(Write(text))
-        assert ref.state().items[1:] == ["y", "meddle", "z"]
-        assert_live_equals_replayed(ref)
-    assert any("state_diverged" in str(vars(record)) for record in caplog.records)
-
-
 def test_state_is_a_copy_with_defaults_of_its_own():
     Shelf = shelf()
     with running(":memory:", Shelf) as runtime:

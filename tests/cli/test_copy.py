@@ -30,7 +30,7 @@ def contents(location):
 def test_an_application_goes_on_where_it_stopped_after_each_move(
     sqlite_store, new_postgres_store, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(copying, "_PAGE", 3)
+    monkeypatch.setattr("sagacity.journal.sql.PAGE_ROWS", 3)
     monkeypatch.setenv(shop.BROKEN, str(broken := tmp_path / "broken"))
     broken.touch()
     with shop.open_shop(sqlite_store) as runtime:
@@ -105,9 +105,10 @@ def test_a_copy_that_reads_back_different_is_not_kept(source, postgres_store):
             "$$ BEGIN NEW.payload := 'spoilt'; RETURN NEW; END $$"
         )
         tx.session.sql.run(
-            "CREATE TRIGGER spoil BEFORE INSERT ON events FOR EACH ROW EXECUTE FUNCTION spoil()"
+            "CREATE TRIGGER spoil BEFORE INSERT ON stored_events "
+            "FOR EACH ROW EXECUTE FUNCTION spoil()"
         )
-    with pytest.raises(StoreUnavailable, match="the events read back are not those of the source"):
+    with pytest.raises(StoreUnavailable, match="stored_events read back are not those"):
         copy_store(source.location, postgres_store)
     assert keys_in(postgres_store) == []
 
@@ -126,7 +127,7 @@ def test_writes_during_a_copy_fail_a_move_and_are_left_out_of_a_live_copy(
         with pytest.raises(StoreUnavailable, match="stop every process"):
             copy_store(store, target)
         before = keys_in(store)
-        assert copy_store(store, target, live=True)["events"] == len(before)
+        assert copy_store(store, target, live=True)["stored_events"] == len(before)
     assert keys_in(target) == before
 
 
@@ -157,8 +158,8 @@ def test_a_subscriber_that_overtook_a_slow_commit_misses_and_repeats_nothing(
     copy_store(postgres_store, sqlite_store)
     with closing(open_store(sqlite_store)) as target, target.read() as session:
         left = {
-            name: row.positions and [(e.key, e.sequence) for e in follow(target, row.positions)[0]]
-            for name, row in session.cursors().items()
+            name: at and [(e.key, e.sequence) for e in follow(target, at)[0]]
+            for name, at in session.cursors().items()
         }
     assert left == {
         "ahead": [(slow, 0), (fast, 2)],

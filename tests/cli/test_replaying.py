@@ -4,6 +4,7 @@ from decimal import Decimal
 import pytest
 
 from sagacity import Config, Runtime
+from sagacity.actors.state import Evolver
 from sagacity.domains import bank
 from sagacity.domains.bank import Account, Deposit
 from sagacity.journal.opening import open_store
@@ -88,13 +89,13 @@ def test_a_domain_that_only_shares_an_examples_name_is_not_given_its_code(sagaci
     [
         (
             "UPDATE snapshots SET state = (SELECT state FROM snapshots WHERE key = 'q')",
-            "state['lines'] is 4 by the events but 6 in the snapshot",
+            "snapshot cannot be read",
         ),
-        ("DELETE FROM events WHERE key = 'p' AND sequence = 1", "lacks"),
-        ("DELETE FROM events WHERE key = 'p' AND sequence > 1", "in the snapshot"),
-        ("UPDATE events SET type = 'Lost' WHERE key = 'p' AND sequence = 4", "stored type Lost"),
+        ("DELETE FROM stored_events WHERE key = 'p' AND sequence = 1", "lacks"),
+        ("DELETE FROM stored_events WHERE key = 'p' AND sequence > 1", "in the snapshot"),
+        ("UPDATE stored_events SET type = 'Lost' WHERE key = 'p' AND sequence = 4", "is damaged"),
     ],
-    ids=["wrong snapshot", "gap", "lost tail", "unknown type"],
+    ids=["wrong snapshot", "gap", "lost tail", "wrong type"],
 )
 def test_damage_is_named_and_fails_the_command(sagacity, store, pads, damage, problem):
     tamper(store, damage)
@@ -104,10 +105,21 @@ def test_damage_is_named_and_fails_the_command(sagacity, store, pads, damage, pr
     assert problem in sagacity("replay", *PAD, "--app", LIST, status=1).stderr
 
 
+def test_a_snapshot_that_the_events_do_not_lead_to_is_named(sagacity, store, pads, monkeypatch):
+    restore = Evolver.restore
+    monkeypatch.setattr(
+        Evolver, "restore", lambda e, s, *row: restore(e, s, *row) or setattr(s, "lines", 9)
+    )
+
+    found, *_ = sagacity.json("verify", "--app", LIST, status=1)
+
+    assert "state['lines'] is 4 by the events but 9 in the snapshot" in found["problem"]
+
+
 def test_verify_notices_a_stream_that_is_gone_and_passes_over_an_old_snapshot(
     sagacity, store, pads
 ):
     tamper(store, "UPDATE snapshots SET fingerprint = 'old' WHERE key = 'q'")
     assert sagacity.json("verify", "--app", LIST)[0]["unused_snapshots"] == 1
-    tamper(store, "DELETE FROM events WHERE key = 'p'")
+    tamper(store, "DELETE FROM stored_events WHERE key = 'p'")
     assert "pad/p: it has a snapshot but no" in sagacity("verify", "--app", LIST, status=1).stdout

@@ -1,11 +1,13 @@
 """What callers can count on from a wait, and from its answer."""
 
+import asyncio
 import gc
 import weakref
 
 import pytest
 
-from sagacity import EventRouter, Retry, Runtime, WaitTimeout
+from sagacity import EventRouter, Projector, Retry, Runtime, WaitTimeout, handles
+from sagacity.journal.queries import Session
 from tests.logbook import (
     PATIENCE,
     Fault,
@@ -62,3 +64,34 @@ def test_a_service_that_keeps_a_receipt_is_freed_with_its_runtime():
     del runtime, service
 
     eventually(lambda: gc.collect() >= 0 and kept() is None)
+
+
+def test_a_wait_that_is_given_up_costs_nothing_and_can_be_taken_up_again(sqlite_store, monkeypatch):
+    Book, fault = logbook(), Fault()
+
+    class View(Projector, name="view", sources=[Book]):
+        @handles
+        def show(self, event: Written) -> None:
+            fault()
+
+    async def cancel(waits):
+        timed = [asyncio.wait_for(wait, 0.01) for wait in waits]
+        return await asyncio.gather(*timed, return_exceptions=True)
+
+    with running(sqlite_store, Book, View) as runtime:
+        position = runtime.ref(Book, "a").ask(Write("x")).position
+        waits = [runtime.wait_for(View, position, block=False) for _ in range(50)]
+        assert {type(each) for each in asyncio.run(cancel(waits[1:]))} == {TimeoutError}
+        with pytest.raises(WaitTimeout):
+            waits[0].get(timeout=0.01)
+        runtime.drain(PATIENCE)
+
+        checks, event_at = [], Session.event_at
+        monkeypatch.setattr(Session, "event_at", lambda *at: checks.append(1) or event_at(*at))
+        runtime.ref(Book, "a").ask(Write("y"))
+        runtime.drain(PATIENCE)
+        assert checks == []
+
+        fault.mend()
+        runtime.dead_letters.replay()
+        assert [wait.get(timeout=PATIENCE) for wait in waits[:2]] == [None, None]

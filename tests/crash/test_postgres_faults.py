@@ -30,8 +30,8 @@ def test_a_commit_whose_answer_is_lost_takes_effect_once(postgres_store, monkeyp
 
     Log, exchange, lost = logbook(), Wire._exchange, []
 
-    def lose_the_first_commit(wire, results):
-        exchange(wire, results)
+    def lose_the_first_commit(wire, results, *limits):
+        exchange(wire, results, *limits)
         if not lost and results and results[-1].command_status == b"COMMIT":
             lost.append(results.pop())
             raise psycopg.OperationalError("server closed the connection unexpectedly")
@@ -51,7 +51,7 @@ def fail_appends(url, condition, state):
             f"IF {condition} THEN RAISE SQLSTATE '{state}'; END IF; RETURN NEW; END $$"
         )
         tx.session.sql.run(
-            "CREATE TRIGGER t BEFORE INSERT ON events FOR EACH ROW EXECUTE FUNCTION fail()"
+            "CREATE TRIGGER t BEFORE INSERT ON stored_events FOR EACH ROW EXECUTE FUNCTION fail()"
         )
 
 
@@ -144,7 +144,8 @@ def frozen(source, *arguments):
     "freezing",
     [
         "freeze()",
-        "tx.session.sql.wire._wait = lambda _: (vars(tx.session.sql.wire).pop('_wait'), freeze()); "
+        "tx.session.sql.wire._wait = lambda *_: "
+        "(vars(tx.session.sql.wire).pop('_wait'), freeze()); "
         "tx.session.sql.fetch(str, \"SELECT repeat('x', 30000) FROM generate_series(1, 9999)\")",
     ],
     ids=["between statements", "while the server sends to it"],

@@ -21,7 +21,7 @@ def test_a_step_is_not_run_again_because_a_read_failed_after_its_claim(sqlite_st
     with opened(sqlite_store, flow, script, late_result_wait=0.01) as runtime:
         dispatcher = runtime._host._dispatcher
         tidy = dispatcher._tidy
-        dispatcher._tidy = lambda: (dispatcher.has_jobs() and fault(), tidy())
+        dispatcher._tidy = lambda batch: (dispatcher.has_jobs() and fault(), tidy(batch))
         result = runtime.start(flow, ROME).result(PATIENCE)
         gate.open()
 
@@ -62,7 +62,7 @@ def test_a_refused_write_two_causes_after_a_stored_message_is_dead_lettered(sqli
         with closing(apsw.Connection(sqlite_store)) as database:
             database.set_busy_timeout(PATIENCE * 1000)
             database.execute(
-                "CREATE TRIGGER refuse BEFORE INSERT ON events WHEN NEW.component = 'copy' "
+                "CREATE TRIGGER refuse BEFORE INSERT ON stored_events WHEN NEW.component = 'copy' "
                 "BEGIN SELECT RAISE(ABORT, 'refused'); END"
             )
         runtime.drain(PATIENCE)

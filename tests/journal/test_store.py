@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from sagacity.errors import StoreUnavailable, WriteRefused
 from sagacity.journal.opening import open_store
-from sagacity.journal.records import ACCEPTED, Changes, History, Outcome, StatusRow
+from sagacity.journal.records import ACCEPTED, Changes, Outcome, StatusRow
 from sagacity.journal.reports import Reports
 from tests.journal.rows import append, events, follow, queued, timer, write
 
@@ -41,7 +41,7 @@ def test_a_commit_is_seen_by_others_and_not_before(store, opened):
     with closing(open_store(store, create=False)) as other:
         with opened.transaction() as tx:
             tx.write(events(opened, "a", 0, 1))
-            assert tx.session.histories([("log", "a", 0, 9)])
+            assert tx.session.histories([("log", "a", 0, 9, 99)])
             assert follow(other)[0] == []
         assert [(event.position, event.sequence) for event in follow(other)[0]] == [(1, 0), (2, 1)]
 
@@ -109,8 +109,9 @@ def test_a_history_is_in_order_within_its_span_and_has_no_notices(opened):
     for sequence in (0, 1, None, 2, 3):
         append(opened, "a", sequence, payload=bytes([sequence or 0]))
     with opened.read() as session:
-        (history,) = session.histories([("log", "a", 1, 3), ("log", "unknown", 0, 9)])
-    assert history == History("log", "a", "Written,Written", b"\1\2", 2)
+        (history,) = session.histories([("log", "a", 1, 3, 99), ("log", "unknown", 0, 9, 99)])
+    assert (history.span, history.last, history.checked) == (0, 2, 2)
+    assert (history.types, history.payloads) == ("Written,Written", b"\1\2")
 
 
 @pytest.mark.parametrize("limit", [1, 7, 1000])
@@ -183,7 +184,7 @@ def test_openers_of_an_empty_store_all_succeed_and_then_write_one_at_a_time(stor
                 while True:
                     with opened.transaction([opened.partition("log", "a")]) as tx:
                         if tx.parts:
-                            history = tx.session.histories([("log", "a", 0, 999)])
+                            history = tx.session.histories([("log", "a", 0, 999, 99)])
                             tx.write(events(opened, "a", history[0].last + 1 if history else 0))
                             break
 

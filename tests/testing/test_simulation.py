@@ -290,6 +290,7 @@ SWITCHES = {
     "crashes": {fault for fault in FAULTS if fault.startswith("crash")},
     "store_errors": {"read_error", "write_error"},
     "unknown_commits": {"unknown_commit"},
+    "stray_errors": {"stray_error"},
     "slow_steps": {"slow_step", "very_slow_step"},
 }
 

@@ -14,6 +14,7 @@ from collections.abc import Callable
 import psycopg
 
 from sagacity.errors import StoreUnavailable
+from sagacity.journal.postgres.connection import LONG_WORK
 from sagacity.journal.postgres.statements import statement
 from sagacity.journal.postgres.url import Target
 from sagacity.journal.postgres.wire import Selector, Wire
@@ -21,7 +22,7 @@ from sagacity.journal.postgres.wire import Selector, Wire
 _GAP = 0.005
 """The seconds over which commits share one notification, sent or heard."""
 _SWEEP_AFTER_ROWS = 20_000
-_CHURNING = ("inbox", "timers", "partitions", "cursors")
+_CHURNING = ("inbox", "timers", "partition_heads", "cursors")
 
 
 class Listener:
@@ -93,5 +94,5 @@ class Listener:
         self._dead_rows = 0
         tables = ", ".join(f'"{self._target.schema}".{table}' for table in _CHURNING)
         sql = f"VACUUM (SKIP_LOCKED, INDEX_CLEANUP true, TRUNCATE false) {tables}"
-        wire.send([statement(sql)._replace(prepare=False)])
+        wire.send([statement(sql)._replace(prepare=False)], LONG_WORK)
         self._next_sweep = started + 20 * (time.monotonic() - started)

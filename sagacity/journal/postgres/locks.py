@@ -8,32 +8,38 @@ import secrets
 import time
 from collections.abc import Collection
 
+from sagacity.errors import StoreUnavailable
+from sagacity.journal import schema
 from sagacity.journal.postgres.connection import PostgresConnection
 from sagacity.journal.postgres.statements import statement
+from sagacity.journal.postgres.url import Target
 from sagacity.journal.postgres.wire import LockTimeout, Statement
 from sagacity.journal.records import Heads
 
 _PEER_MEMORY = 2.0
+_LONGEST_WAIT = 120.0
 _PATIENCE = 0.25
 """The seconds for which a busy partition is passed over before it is queued for, and the
 longest that a process stands in that queue."""
 
 _FREE = (
-    "SELECT part FROM partitions WHERE part = ANY ($1) "
+    "SELECT part FROM partition_heads WHERE part = ANY ($1) "
     "ORDER BY array_position($1, part::bigint) LIMIT $2 FOR UPDATE SKIP LOCKED"
 )
-_QUEUE = "SELECT part FROM partitions WHERE part = ANY ($1) ORDER BY part FOR UPDATE"
+_QUEUE = "SELECT part FROM partition_heads WHERE part = ANY ($1) ORDER BY part FOR UPDATE"
 # A statement of its own, so that it sees all that was committed before the locks were had.
 _HEADS = statement(
-    "SELECT version, position, EXISTS (SELECT 1 FROM inbox), writer FROM partitions ORDER BY part"
+    "SELECT version, position, EXISTS (SELECT 1 FROM inbox), writer, "
+    "(SELECT version FROM sagacity_format) FROM partition_heads ORDER BY part"
 )
 # The server times out a transaction that is idle, but not one whose process froze halfway
-# through sending or receiving. Only a store's own writers lock `partitions` in this mode.
+# through sending or receiving. Only a store's own writers lock `partition_heads` in this mode.
 _EVICT = (
     "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = current_user "
     "AND datname = current_database() AND state = 'active' AND wait_event_type = 'Client' "
     "AND state_change < clock_timestamp() - $1 * interval '1 ms' AND pid = ANY (ARRAY("
-    "SELECT pid FROM pg_locks WHERE relation = 'partitions'::regclass AND mode = 'RowShareLock'))"
+    "SELECT pid FROM pg_locks WHERE relation = 'partition_heads'::regclass "
+    "AND mode = 'RowShareLock'))"
 )
 
 
@@ -42,19 +48,29 @@ Locked = tuple[list[int], Heads]
 
 
 class Locks:
-    def __init__(self, partitions: int, lease: float) -> None:
+    def __init__(self, partitions: int, target: Target) -> None:
         self.writer = secrets.randbits(62)
         self._partitions = partitions
-        self._lease = lease
+        self._lease, self._location = target.lease, target.location
         self._versions: list[int] = []
         self._peers: dict[int, float] = {}
         self._wanted_since: dict[int, float] = {}
         self._rotation = list(range(partitions))
         self._next_queue = 0.0
 
-    def take_all(self, sql: PostgresConnection, patience: float) -> Locked | None:
-        """Lock every partition, unless one stays busy."""
-        return self._queue(sql, list(range(self._partitions)), patience)
+    def take_all(self, sql: PostgresConnection) -> Locked:
+        since, patience = time.monotonic(), 1.0
+        while not (locked := self._queue(sql, list(range(self._partitions)), patience)):
+            self._check_wait(since)
+            patience = min(patience + 1, 2 * self._lease)
+        return locked
+
+    def _check_wait(self, since: float) -> None:
+        if time.monotonic() - since > _LONGEST_WAIT:
+            raise StoreUnavailable(
+                f"store {self._location}: another session has kept a row of partition_heads "
+                f"locked for over {_LONGEST_WAIT:g} seconds"
+            )
 
     def take(self, sql: PostgresConnection, wanted: Collection[int]) -> Locked:
         """Lock some of the partitions, or none if all stay busy."""
@@ -69,6 +85,8 @@ class Locks:
         if order and not parts:
             sql.end()
             parts, heads = self._queue(sql, order[:1], _PATIENCE, free) or self._begin(sql, free)
+        if order and not parts:
+            self._check_wait(since[order[0]])
         self._wanted_since = {part: at for part, at in since.items() if part not in parts}
         # One that it has just kept for a second batch comes last, and so is let go next time.
         served = [part for part in order if part in parts]
@@ -82,9 +100,9 @@ class Locks:
         try:
             return self._begin(
                 sql,
-                _lock_timeout(patience),
+                lock_timeout(patience),
                 statement(_QUEUE, [parts]),
-                _lock_timeout(2 * self._lease),
+                lock_timeout(2 * self._lease),
                 *then,
             )
         except LockTimeout:
@@ -96,7 +114,8 @@ class Locks:
 
     def _begin(self, sql: PostgresConnection, *locking: Statement) -> Locked:
         *answers, rows = sql.begin(*locking, _HEADS)
-        versions, positions, backlog, writers = map(list, zip(*rows, strict=True))
+        versions, positions, backlog, writers, formats = map(list, zip(*rows, strict=True))
+        schema.check_version(formats[0], self._location)
         self._count_peers(versions, writers)
         parts = sorted({part for answer in answers for (part,) in answer})
         return parts, Heads(versions[:], positions, backlog[0])
@@ -110,5 +129,5 @@ class Locks:
         self._peers, self._versions = peers, versions
 
 
-def _lock_timeout(seconds: float) -> Statement:
+def lock_timeout(seconds: float) -> Statement:
     return statement(f"SET LOCAL lock_timeout = {int(seconds * 1000)}")

@@ -8,8 +8,12 @@ from contextlib import contextmanager
 from sagacity.errors import StoreUnavailable, UsageError
 from sagacity.journal.postgres.connection import Clock, PostgresConnection
 from sagacity.journal.postgres.listener import Listener
-from sagacity.journal.postgres.locks import Locked, Locks
-from sagacity.journal.postgres.queries import PostgresSession, PostgresTransaction
+from sagacity.journal.postgres.locks import Locks
+from sagacity.journal.postgres.queries import (
+    PostgresSession,
+    PostgresTransaction,
+    has_stale_sequences,
+)
 from sagacity.journal.postgres.schema import prepare
 from sagacity.journal.postgres.statements import statement
 from sagacity.journal.postgres.url import parse
@@ -22,7 +26,7 @@ _SNAPSHOT = statement("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
 
 
 class PostgresStore(Store):
-    def __init__(self, url: str, *, create: bool = True) -> None:
+    def __init__(self, url: str, *, create: bool = True, migrate: bool = False) -> None:
         self._target = target = parse(url)
         self.location = target.location
         self._pid = os.getpid()
@@ -38,11 +42,15 @@ class PostgresStore(Store):
         self._keeper.start()
         try:
             with self._connection() as sql:
-                self.partitions = prepare(sql, target, create=create)
+                self.found_format, self.partitions = prepare(sql, target, create, migrate)
+                is_behind = has_stale_sequences(sql)
+            self._locks = Locks(self.partitions, target)
+            if is_behind:
+                with self.transaction() as transaction:
+                    transaction.mend_sequences()
         except BaseException:
             self.close()
             raise
-        self._locks = Locks(self.partitions, target.lease)
 
     def _check(self) -> None:
         if os.getpid() != self._pid:
@@ -73,21 +81,23 @@ class PostgresStore(Store):
     def read(self) -> Iterator[Session]:
         self._check()
         with self._readers, self._connection() as sql:
-            yield PostgresSession(sql)
+            yield PostgresSession(sql, self._target)
 
     @contextmanager
     def snapshot(self) -> Iterator[Session]:
         with self._connection() as sql:
-            sql.begin(how=_SNAPSHOT)
-            yield PostgresSession(sql)
+            sql.begin(how=_SNAPSHOT, is_long=True)
+            yield PostgresSession(sql, self._target)
 
     @contextmanager
     def transaction(self, wanted: Collection[int] | None = None) -> Iterator[Transaction]:
         """If every wanted partition stays busy it locks none, so that one slow or frozen process
         does not keep the caller from work that has arrived for the others."""
         with self._connection() as sql:
-            locked = self._take_all(sql) if wanted is None else self._locks.take(sql, wanted)
-            transaction = PostgresTransaction(PostgresSession(sql), *locked, self.now())
+            locked = self._locks.take_all(sql) if wanted is None else self._locks.take(sql, wanted)
+            transaction = PostgresTransaction(
+                PostgresSession(sql, self._target), *locked, self.now()
+            )
             transaction.writer = self._locks.writer
             yield transaction
             if transaction.wrote:
@@ -96,13 +106,6 @@ class PostgresStore(Store):
             if transaction.wrote and self._listener and sql.wire:
                 self._listener.committed(sql.wire.dead_rows)
                 sql.wire.dead_rows = 0
-
-    def _take_all(self, sql: PostgresConnection) -> Locked:
-        patience = 1.0
-        while not (locked := self._locks.take_all(sql, patience)):
-            self._check()
-            patience = min(patience + 1, 2 * self._target.lease)
-        return locked
 
     def _keep(self) -> None:
         """Renew the lease of each open transaction, which a slow handler may hold for long."""

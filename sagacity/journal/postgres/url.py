@@ -1,4 +1,4 @@
-"""A store's URL: libpq's own, plus `schema`, `partitions` and `lease`."""
+"""A store's URL: libpq's own, plus `schema`, `partitions`, `lease` and `timeout`."""
 
 import re
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from sagacity.errors import StoreUnavailable
 
-_OURS = ("schema", "partitions", "lease")
+_OURS = ("schema", "partitions", "lease", "timeout")
 # Without these, a server that vanishes from the network would be waited for during hours.
 _DEFAULTS = {
     "connect_timeout": "5",
@@ -31,6 +31,8 @@ class Target:
     partitions: int | None
     lease: float
     """The seconds after which a process that has gone silent loses its locks."""
+    timeout: float
+    """The seconds after which a server that has gone silent is taken to be down."""
 
 
 def parse(url: str) -> Target:
@@ -52,11 +54,9 @@ def parse(url: str) -> Target:
     schema = ours.get("schema", "sagacity")
     if not re.fullmatch(r"(?!pg_)[a-z_][a-z0-9_]{0,62}", schema):
         raise _malformed("schema takes up to 63 of a-z, 0-9 and _, not starting with pg_ or 0-9")
-    partitions, lease = ours.get("partitions"), ours.get("lease", "5")
+    partitions = ours.get("partitions")
     if partitions is not None and partitions not in map(str, range(1, 257)):
         raise _malformed("partitions takes a whole number from 1 to 256")
-    if not (re.fullmatch(r"\d+(\.\d+)?", lease) and 0.1 <= float(lease) <= 3600):
-        raise _malformed("lease takes seconds, from 0.1 to 3600")
     user = f"{given['user']}@" if "user" in given else ""
     port = f":{given['port']}" if "port" in given else ""
     place = f"{user}{given.get('host', '')}{port}/{given.get('dbname', '')}"
@@ -65,8 +65,15 @@ def parse(url: str) -> Target:
         f"postgresql://{place}?schema={schema}",
         schema,
         None if partitions is None else int(partitions),
-        float(lease),
+        _seconds("lease", ours.get("lease", "5")),
+        _seconds("timeout", ours.get("timeout", "10")),
     )
+
+
+def _seconds(name: str, text: str) -> float:
+    if not (re.fullmatch(r"\d+(\.\d+)?", text) and 0.1 <= float(text) <= 3600):
+        raise _malformed(f"{name} takes seconds, from 0.1 to 3600")
+    return float(text)
 
 
 def _libpq_options(url: str) -> dict[str, Any] | None:

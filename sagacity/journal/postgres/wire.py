@@ -25,7 +25,7 @@ _MOST_PREPARED = 256
 # The classes of SQLSTATE that blame rows: bad data, constraints, triggers and size limits.
 _REFUSALS = ("22", "23", "09", "27", "P0", "54")
 _LOST = "the connection was lost"
-_LOCK_TIMEOUT = "55P03"
+_LOCK_FAILURES = ("55P03", "40P01")  # A timeout, and a deadlock.
 _ADVICE = {
     "25006": "it is read-only; connect to the primary",
     "25P03": "this process was silent for longer than its lease, and lost its locks",
@@ -35,6 +35,10 @@ _ADVICE = {
 
 class LockTimeout(StoreUnavailable):
     """Another process kept a lock for longer than this one would wait."""
+
+
+class Silence(StoreUnavailable):
+    """The server, or a pooler before it, did not answer in time."""
 
 
 class Statement(NamedTuple):
@@ -47,7 +51,7 @@ class Statement(NamedTuple):
 
 class Wire:
     def __init__(self, target: Target) -> None:
-        self._location = target.location
+        self._location, self._timeout = target.location, target.timeout
         self._lock = threading.Lock()
         self._prepared: dict[tuple[bytes, tuple[int, ...]], bytes] = {}
         self._names = 0
@@ -84,10 +88,16 @@ class Wire:
         self._loader.set_pgresult(None)
         return rows
 
-    def send(self, statements: Sequence[Statement]) -> list[PGresult]:
-        """Execute statements in order. The first to fail raises, and the rest are not run."""
+    def send(
+        self, statements: Sequence[Statement], work: float = 0, prompt: int = 0
+    ) -> list[PGresult]:
+        """Execute statements in order. The first to fail raises, and the rest are not run.
+
+        The server may be silent for the seconds of `work`, on top of the store's timeout, but
+        only once it has answered the first `prompt` statements.
+        """
         with self._lock:
-            return self._send(statements)
+            return self._send(statements, work, prompt)
 
     def ping(self) -> None:
         """Show the server that this process lives. Any thread may call this."""
@@ -100,13 +110,15 @@ class Wire:
             finally:
                 self._lock.release()
 
-    def _send(self, statements: Sequence[Statement]) -> list[PGresult]:
+    def _send(
+        self, statements: Sequence[Statement], work: float = 0, prompt: int = 0
+    ) -> list[PGresult]:
         if not self.is_open:
             raise self._error(_LOST)
         results: list[PGresult] = []
         try:
-            preparing = self._queue(statements)
-            self._exchange(results)
+            preparing = self._queue(statements, prompt)
+            self._exchange(results, self._timeout + (0 if prompt else work), self._timeout + work)
         except psycopg.Error as error:
             cause = _LOST if self.pg.status == ConnStatus.BAD else str(error)
             self._close()
@@ -128,7 +140,7 @@ class Wire:
             answers.append(result)
         return answers
 
-    def _queue(self, statements: Sequence[Statement]) -> dict[int, Any]:
+    def _queue(self, statements: Sequence[Statement], prompt: int) -> dict[int, Any]:
         """Return the statements that are being prepared, by the index of that step's result."""
         pg = self.pg
         preparing: dict[int, Any] = {}
@@ -143,17 +155,19 @@ class Wire:
                 pg.send_query_prepared(name, params, formats, Format.BINARY)
             else:
                 pg.send_query_params(sql, params, types, formats, Format.BINARY)
+            if index + 1 == prompt:
+                pg.send_flush_request()
         pg.pipeline_sync()
         return preparing
 
-    def _exchange(self, results: list[PGresult]) -> None:
+    def _exchange(self, results: list[PGresult], first: float, later: float) -> None:
         pg = self.pg
         while pg.flush():
-            self._wait(selectors.EVENT_READ | selectors.EVENT_WRITE)
+            self._wait(selectors.EVENT_READ | selectors.EVENT_WRITE, first)
         ended = False
         while True:
             while pg.is_busy():
-                self._wait(selectors.EVENT_READ)
+                self._wait(selectors.EVENT_READ, later if results else first)
             result = pg.get_result()
             if result is None:
                 if ended:  # One None ends a statement. A second means that no more will come.
@@ -164,17 +178,18 @@ class Wire:
                 results.append(result)
             ended = result is None
 
-    def _wait(self, events: int) -> None:
+    def _wait(self, events: int, seconds: float) -> None:
         with Selector() as selector:
             selector.register(self.socket, events)
-            selector.select()
+            if not selector.select(seconds):
+                raise self._error(f"the server was silent for {seconds:g} seconds", Silence)
         self.pg.consume_input()
 
     def _failure(self, result: PGresult) -> StoreUnavailable:
         state = _field(result, DiagnosticField.SQLSTATE)
         if state.startswith(_REFUSALS):
             return self._error(_explain(result), WriteRefused)
-        if state == _LOCK_TIMEOUT:
+        if state in _LOCK_FAILURES:
             return self._error(_explain(result), LockTimeout)
         self._close()  # A new connection may find a new primary.
         return self._error(_explain(result))

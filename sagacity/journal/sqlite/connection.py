@@ -143,6 +143,10 @@ class SqliteConnection(Connection):
                 cells[blob] = bytes.fromhex(cells[blob])
         return typed(row, rows)
 
+    def blob(self, sql: str, params: Sequence[Any]) -> bytes:
+        value = self.execute(*_bound("", sql, params, None))
+        return value if isinstance(value, bytes) else b""
+
     def joined(self, row: type[Struct], match: str) -> str:
         return f"v CROSS JOIN {TABLES[row][0]} t ON {match}"
 

@@ -6,6 +6,7 @@ itself for the last one and deletes the live log. Open-file-description locks st
 """
 
 import os
+import sqlite3
 import struct
 import sys
 from collections.abc import Callable
@@ -39,6 +40,8 @@ else:
 class FileLocks:
     def __init__(self, path: str) -> None:
         self._path = path
+        self.guard: sqlite3.Connection | None = None
+        """Closing it drops POSIX locks, as closing these files does, so it goes with them."""
         self._log = os.open(f"{path}-wal", os.O_RDWR)
         self._in_use = [os.open(path + suffix, os.O_RDONLY) for suffix in _IN_USE]
         for file, span in zip(self._in_use, _IN_USE.values(), strict=True):
@@ -76,5 +79,7 @@ class FileLocks:
             _locker(file, _FREE, 0, 0)()
 
     def close(self) -> None:
+        if self.guard:
+            self.guard.close()
         for file in (self._log, *self._in_use):
             os.close(file)

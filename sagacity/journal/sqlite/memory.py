@@ -47,9 +47,9 @@ class MemoryStore(Store):
         except IndexError:
             self._sql = connect(MEMORY)
             self._sql.execute(tables(serial="INTEGER PRIMARY KEY AUTOINCREMENT"))
-            self._sql.execute("ALTER TABLE partitions ADD writer")
+            self._sql.execute("ALTER TABLE partition_heads ADD writer")
         rows = [(part, 0, 0) for part in range(partitions)]
-        self._sql.insert("partitions", "part int, version int, position int", rows)
+        self._sql.insert("partition_heads", "part int, version int, position int", rows)
         self._session = (SqliteSession if partitions == 1 else _Session)(self._sql)
         self._recorders: list[apsw.Session] = []
 

@@ -1,8 +1,9 @@
 """The queries and statements that SQLite has in a form of its own."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from sagacity.journal.queries import IN_SPAN, SPANS, Session, Span
+from sagacity.journal.queries import HISTORY_ROWS, HISTORY_SPANS, Session, Span
 from sagacity.journal.records import Heads, History
 from sagacity.journal.sql import Values
 from sagacity.journal.sqlite.connection import SqliteConnection
@@ -14,26 +15,27 @@ class SqliteSession(Session):
 
     def heads(self) -> Heads:
         version, position, backlog = self.sql.execute(
-            "SELECT version, (SELECT coalesce(max(position), 0) FROM events), "
-            "EXISTS (SELECT 1 FROM inbox) FROM partitions"
+            "SELECT version, "
+            "max(position, (SELECT coalesce(max(position), 0) FROM stored_events)), "
+            "EXISTS (SELECT 1 FROM inbox) FROM partition_heads"
         )
         return Heads([version + position], [position], bool(backlog))
 
     def histories(self, spans: Sequence[Span]) -> list[History]:
-        # A subquery gives one value, so its three are joined. A GROUP BY would sort every event.
+        # A subquery gives one value, so its several are joined. A GROUP BY would sort every event.
         found = self.sql.fetch(
             str,
-            "SELECT (SELECT v.span || ' ' || group_concat(type) || ' ' || "
-            "hex(group_concat(payload, '')) || ' ' || max(sequence) FROM (SELECT type, payload, "
-            f"sequence FROM events t WHERE {IN_SPAN} ORDER BY t.sequence)) FROM v",
-            values=Values(f"span int, {SPANS}", [(n, *span) for n, span in enumerate(spans)]),
+            "SELECT (SELECT concat_ws(' ', v.span, max(sequence), max(size), "
+            "coalesce(min(too_wide), -1), count(checksum), coalesce(sum(checksum), 0), "
+            "hex(group_concat(payload, '')), group_concat(type)) "
+            f"FROM ({HISTORY_ROWS}) HAVING count(*)) FROM v",
+            values=Values(HISTORY_SPANS, [(n, *span) for n, span in enumerate(spans)]),
         )
         histories = []
         for text in filter(None, found):
-            span, _, rest = text.partition(" ")
-            types, payloads, last = rest.rsplit(" ", 2)
-            address = spans[int(span)][:2]
-            histories.append(History(*address, types, bytes.fromhex(payloads), int(last)))
+            *numbers, payloads, types = text.split(" ", 7)
+            cells: list[Any] = [*map(int, numbers), types, bytes.fromhex(payloads)]
+            histories.append(History(*cells))
         return histories
 
 
@@ -51,4 +53,4 @@ class SqliteTransaction(Transaction):
         appended = self.heads.positions[0] - self._first_head
         self.heads.versions[0] += appended or 1
         if not appended:
-            self._sql.run("UPDATE partitions SET version = version + 1")
+            self._sql.run("UPDATE partition_heads SET version = version + 1")

@@ -33,7 +33,7 @@ def full_report(location):
         ("postgresql://ann:%hunter2@{}/shop", "percent-encoded"),
         ("postgresql://{}:hunter2/shop", "port"),
         ("postgresql://{}/shop?password=x&hunter2", "percent-encoded"),
-        ("host={} password=hunter2", "not as name=value"),
+        ("host={} password=hunter2", "looks like a connection string"),
         ("postgresql+psycopg://ann:hunter2@{}/shop", "is not a kind of store"),
         ("postgresql://ann:hunter2@{}/shop?schema=a%22b", "schema takes"),
         ("postgresql://ann:hunter2@{}/shop?partitions=0", "partitions takes"),

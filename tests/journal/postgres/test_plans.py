@@ -51,9 +51,10 @@ def batch(store, key):
             "outcomes": lambda: session.outcomes([(key, "log", key)]),
             "events_of": lambda: session.events_of([outcome]),
             "snapshots": lambda: session.snapshots([("log", key, "f")]),
-            "histories": lambda: session.histories([("log", key, 0, 9)]),
+            "histories": lambda: session.histories([("log", key, 0, 9, 99)]),
             "feed": lambda: session.feed([head // 2], [head], ["log"], 5),
             "has_settled": lambda: session.has_settled(("log", key), ["ended"]),
+            "has_in_hand": lambda: session.has_in_hand("log", 1, 5),
             "held": lambda: session.held_for_other_code(["log"], "code:1"),
             "write": lambda: tx.write(changes),
         }
@@ -72,7 +73,15 @@ def test_plans_made_for_tiny_tables_read_few_rows_of_large_ones(
     with closing(open_store(postgres_server.store(schema=schema, partitions=1))) as store:
         if rows_when_analyzed is not None:
             grow(store, ["first"] * rows_when_analyzed)
-            names = "events", "outcomes", "inbox", "timers", "snapshots", "letters", "statuses"
+            names = (
+                "stored_events",
+                "outcomes",
+                "inbox",
+                "timers",
+                "snapshots",
+                "letters",
+                "statuses",
+            )
             with psycopg.connect(postgres_server.url, autocommit=True) as admin:
                 admin.execute(f"VACUUM ANALYZE {', '.join(f'{schema}.{n}' for n in names)}")
         batch(store, "none")

@@ -130,7 +130,7 @@ def test_nothing_is_lost_when_the_host_looks_into_the_file_and_then_crashes(path
         for number in range(5):
             log.ask(Write(str(number)))
             connection = sqlite3.connect(sys.argv[1])
-            print(*connection.execute("SELECT count(*) FROM events").fetchone(), flush=True)
+            print(*connection.execute("SELECT count(*) FROM stored_events").fetchone(), flush=True)
             connection.close()
         os.kill(os.getpid(), 9)
     """
@@ -163,7 +163,7 @@ def test_an_aggregate_whose_rows_are_always_refused_fails_alone(path, caplog):
     running(path, Log).close()
     execute(
         path,
-        "CREATE TRIGGER veto BEFORE INSERT ON events WHEN new.key = 'b' "
+        "CREATE TRIGGER veto BEFORE INSERT ON stored_events WHEN new.key = 'b' "
         "BEGIN SELECT RAISE(ABORT, 'vetoed'); END",
     )
     with running(path, Log) as runtime:
@@ -181,7 +181,7 @@ def test_a_saga_keeps_moving_past_a_rollback_while_the_host_holds_a_read_open(pa
     with running(path, Log, Copy, copier(Log, Copy)) as runtime:
         with closing(sqlite3.connect(path)) as host:
             host.execute("BEGIN")
-            host.execute("SELECT count(*) FROM events").fetchone()
+            host.execute("SELECT count(*) FROM stored_events").fetchone()
             break_commits(runtime, outage(1))
             runtime.ref(Log, "a").ask(Write("x"))
             runtime.drain(PATIENCE)
@@ -198,3 +198,30 @@ def test_a_timeout_bounds_the_wait_for_another_writers_lock(path):
                 log.ask(Write("x"), timeout=0.02)
             assert log.state().lines == []
         assert log.ask(Write("x"), command_id=raised.value.command_id).next_sequence == 1
+
+
+def test_the_application_can_read_the_open_file_through_sqlite3_but_not_write_it(path):
+    with running(path, Log) as runtime, running(path, Log) as twin:
+        runtime.ref(Log, "a").ask(Write("x"))
+        runtime.close()
+        with closing(sqlite3.connect(path, isolation_level=None)) as host:
+            assert host.execute("SELECT count(*) FROM stored_events").fetchone() == (1,)
+            for write in ("CREATE TABLE mine (x)", "BEGIN IMMEDIATE"):
+                with pytest.raises(sqlite3.OperationalError, match="readonly"):
+                    host.execute(write)
+            twin.ref(Log, "a").ask(Write("y"))
+            assert host.execute("SELECT count(*) FROM stored_events").fetchone() == (2,)
+
+    execute(path, "CREATE TABLE mine (x)")
+
+
+def test_a_store_that_sqlite3_could_already_write_is_refused(path):
+    with running(path, Log) as runtime:
+        runtime.ref(Log, "a").ask(Write("x"))
+    with closing(sqlite3.connect(path)) as host:
+        host.execute("SELECT count(*) FROM stored_events").fetchone()
+        with pytest.raises(StoreUnavailable, match="open through sqlite3"):
+            running(path, Log)
+
+    with running(path, Log) as runtime:
+        assert runtime.ref(Log, "a").state().lines == ["x"]

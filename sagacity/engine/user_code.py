@@ -1,0 +1,48 @@
+"""Taking a step away from a thread that is stuck in users' code."""
+
+import ctypes
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sagacity.engine.actor import Actor
+from sagacity.model import Message
+
+_raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc
+_deciding = threading.Lock()
+
+
+class Abandoned(BaseException):
+    """Unwinds a thread whose step was taken from it. It must touch nothing on its way out."""
+
+
+class UserCode:
+    """A step sets `running` before it enters users' code, and calls `leave` after.
+
+    Between the two it must not use the store or the dispatcher's state.
+    """
+
+    running: Message | Actor | None = None
+    """The message being handled, or the actor being replayed or saved."""
+    is_challenged = False
+    is_abandoned = False
+
+    def leave(self) -> None:
+        # Either this sees the challenge, or the challenger sees that nothing is running.
+        self.running = None
+        if self.is_challenged:
+            with _deciding:
+                if self.is_abandoned:
+                    _raise_in_thread(ctypes.c_ulong(threading.get_ident()), None)
+                    raise Abandoned
+
+    @contextmanager
+    def challenge(self, running: object, thread: int) -> Iterator[bool]:
+        """Give whether the step is still in that code. If so it is now the caller's to end."""
+        with _deciding:
+            self.is_challenged = True
+            self.is_abandoned = self.running is running
+            yield self.is_abandoned
+            if self.is_abandoned:
+                # This ends a loop in Python. A thread that is blocked in C stays until it wakes.
+                _raise_in_thread(ctypes.c_ulong(thread), ctypes.py_object(Abandoned))

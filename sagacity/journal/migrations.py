@@ -1,0 +1,65 @@
+"""Bringing an older store to this code's format. A store runs these in one transaction."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from sagacity.errors import StoreUnavailable
+from sagacity.journal.checksums import sealed
+from sagacity.journal.records import InboxRow, LetterRow, TimerRow
+from sagacity.journal.schema import FORMAT_VERSION
+from sagacity.journal.sql import Connection
+
+PATIENCE = 2.0
+"""The seconds for which an opener waits for older processes to be gone."""
+
+_decode_fields = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
+
+
+def _to_format_2(sql: Connection) -> None:
+    # A format 1 process checks the version only as it opens. Without these two tables it stops.
+    sql.run("ALTER TABLE partitions RENAME TO partition_heads")
+    sql.run("ALTER TABLE events RENAME TO stored_events")
+    sql.run("ALTER TABLE stored_events ADD checksum BIGINT")
+    sql.run("ALTER TABLE outcomes ADD checksum BIGINT")
+    for column in ("attempts", "first_failed", "starts", "deadline"):
+        sql.run(f"ALTER TABLE inbox ADD {column} BIGINT NOT NULL DEFAULT 0")
+    sql.run("ALTER TABLE cursors DROP note")
+    sql.run("DELETE FROM snapshots")
+    for kind in (InboxRow, TimerRow, LetterRow):
+        for page in sql.pages(kind):
+            for row in page:
+                _seal_message(row)
+            sql.put(page)
+
+
+def _seal_message(row: Any) -> None:
+    """A format 1 message ends with the state of its delivery, which now has columns."""
+    try:
+        *fields, attempts, first_failed, starts, deadline = _decode_fields(row.body)
+        state = [
+            msgspec.msgpack.decode(n, type=int) for n in (attempts, first_failed, starts, deadline)
+        ]
+    except (msgspec.DecodeError, ValueError):
+        return  # It stays damaged, and becomes a dead letter.
+    row.body = sealed(msgspec.msgpack.encode(fields))
+    if isinstance(row, InboxRow):
+        row.attempts, row.first_failed, row.starts, row.deadline = state
+
+
+_MIGRATIONS: dict[int, Callable[[Connection], None]] = {2: _to_format_2}
+"""By the format that each leads to."""
+
+
+def migrate(sql: Connection, version: int) -> None:
+    for following in range(version + 1, FORMAT_VERSION + 1):
+        _MIGRATIONS[following](sql)
+
+
+def refusal(location: str, version: int, *, in_use: bool) -> StoreUnavailable:
+    why = "another program has it open" if in_use else "this program does not change that"
+    return StoreUnavailable(
+        f"store {location} has format {version}, this Sagacity needs format {FORMAT_VERSION}, and "
+        f"{why}. Run `sagacity migrate`, after which no older Sagacity can use the store"
+    )

@@ -1,0 +1,121 @@
+"""Damage that leaves a valid value is found all the same."""
+
+from contextlib import closing
+from decimal import Decimal
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sagacity import CorruptRecord, DeadLettered
+from sagacity.domains.bank import COMPONENTS, Account, Deposit, OpenAccount, SendMoney
+from sagacity.journal.opening import open_store
+from sagacity.journal.records import (
+    EventRow,
+    InboxRow,
+    Outcome,
+    SnapshotRow,
+    decode_message,
+    encode_message,
+)
+from sagacity.model import ASK, Message
+from tests.logbook import PATIENCE, running
+from tests.testing.search import quick
+
+
+def damage(store, kind, field, change):
+    with closing(open_store(store)) as opened, opened.transaction() as tx:
+        (rows,) = tx.session.sql.pages(kind)
+        before = [getattr(row, field) for row in rows]
+        for row in rows:
+            setattr(row, field, change(getattr(row, field)))
+        assert [getattr(row, field) for row in rows] != before
+        tx.session.sql.put(rows)
+        tx.wrote = True
+
+
+def one_to_nine(stored):
+    return stored.replace(b"1099", b"9099")
+
+
+@pytest.fixture
+def bank(store):
+    with running(store, *COMPONENTS, snapshot_every=1) as runtime:
+        runtime.ref(Account, "a").ask(OpenAccount("Ann", Decimal(1099)), command_id="open")
+        runtime.ref(Account, "b").ask(OpenAccount("Ben"))
+    return store
+
+
+@pytest.mark.parametrize(
+    ("field", "change"), [("state", one_to_nine), ("next_sequence", (2).__add__)]
+)
+def test_a_damaged_snapshot_is_ignored(bank, field, change):
+    damage(bank, SnapshotRow, field, change)
+
+    with running(bank, *COMPONENTS) as runtime:
+        receipt = runtime.ref(Account, "a").ask(Deposit(Decimal(1)))
+        assert (receipt.next_sequence, runtime.ref(Account, "a").state().balance) == (2, 1100)
+
+
+def test_a_damaged_event_stops_its_own_root_and_no_other(bank):
+    damage(bank, SnapshotRow, "fingerprint", str.upper)
+    damage(bank, EventRow, "payload", one_to_nine)
+
+    with running(bank, *COMPONENTS) as runtime:
+        with pytest.raises(CorruptRecord, match="account/a"):
+            runtime.ref(Account, "a").state()
+        with pytest.raises(DeadLettered, match="CorruptRecord"):
+            runtime.ref(Account, "a").ask(Deposit(Decimal(1)))
+        assert runtime.ref(Account, "b").ask(Deposit(Decimal(1))).next_sequence == 2
+        assert [event.type for event in runtime.events(root="a")] == ["(damaged)"]
+
+
+@pytest.mark.parametrize(
+    ("field", "change"),
+    [
+        ("payload", lambda payload: payload.replace(b"77", b"97")),
+        ("type", lambda name: name.replace("MoneySent", "Deposited")),
+        ("correlation_id", lambda id: id.replace("pay", "say")),
+    ],
+)
+def test_a_saga_gets_a_damaged_event_as_a_dead_letter(bank, field, change):
+    with running(bank, *COMPONENTS, background=False) as script:
+        script.ref(Account, "a").ask(SendMoney("b", Decimal(77)), correlation_id="pay")
+    damage(bank, EventRow, field, change)
+
+    with running(bank, *COMPONENTS) as runtime:
+        runtime.drain(PATIENCE)
+        assert runtime.ref(Account, "b").state().balance == 0
+        assert {letter.error.split(":")[0] for letter in runtime.dead_letters.list()} == {
+            "CorruptRecord"
+        }
+
+
+def test_a_damaged_message_is_a_dead_letter(bank):
+    with running(bank, *COMPONENTS, background=False) as script:
+        script.ref(Account, "b").tell(Deposit(Decimal(1099)))
+    damage(bank, InboxRow, "body", one_to_nine)
+
+    with running(bank, *COMPONENTS) as runtime:
+        runtime.drain(PATIENCE)
+        assert runtime.ref(Account, "b").state().balance == 0
+        assert runtime.dead_letters.list()[0].error.startswith("CorruptRecord")
+
+
+def test_a_command_whose_outcome_is_damaged_neither_runs_again_nor_gets_a_wrong_answer(bank):
+    damage(bank, Outcome, "status", lambda _: "rejected")
+
+    with running(bank, *COMPONENTS) as runtime, pytest.raises(CorruptRecord, match="has run"):
+        runtime.ref(Account, "a").ask(OpenAccount("Ann", Decimal(1099)), command_id="open")
+
+
+BODY = encode_message(Message("account", "a", ASK, "id", "Deposit", b"\x92\x01\x02", "c", 7))
+
+
+@quick(200)
+@given(st.integers(0, len(BODY) * 8 - 1))
+def test_any_flipped_bit_of_a_message_is_found(bit):
+    flipped = (int.from_bytes(BODY) ^ 1 << bit).to_bytes(len(BODY))
+
+    with pytest.raises(CorruptRecord):
+        decode_message(flipped)
