@@ -2,10 +2,10 @@
 
 from itertools import count
 from operator import add
+from typing import Any
 from zlib import crc32
 
 import msgspec
-from msgspec.structs import astuple
 
 from sagacity.errors import CorruptRecord
 
@@ -27,15 +27,16 @@ def unsealed(stored: bytes, *about: object) -> bytes:
     return data
 
 
-def of_event(row: msgspec.Struct) -> int:
+def of_event(row: Any) -> int:
     """It leaves out the position and the partition, which a copy may change."""
-    _, _, component, key, sequence, type, payload, *context, _ = astuple(row)
-    content = crc32(payload, _seed(component, key, type) + (sequence or 0))
-    return (crc32(_encode(context)) >> 1) << 32 | content
+    seed = crc32(f"{row.component}\0{row.key}\0{row.type}".encode()) + (row.sequence or 0)
+    context = crc32(_encode((row.correlation_id, row.causation_id, row.at, row.hops, row.trace)))
+    return context >> 1 << 32 | crc32(row.payload, seed)
 
 
-def of_outcome(row: msgspec.Struct) -> int:
-    return crc32(_encode(astuple(row)[:-1]))
+def of_outcome(row: Any) -> int:
+    """Call this while the row has no checksum."""
+    return crc32(_encode(row))
 
 
 def of_history(
@@ -46,10 +47,6 @@ def of_history(
         each = _split(b"\xdd" + len(types).to_bytes(4) + payloads)
     except msgspec.DecodeError:
         return -1
-    seeds = {type: _seed(component, key, type) for type in set(types)}
+    seeds = {type: crc32(f"{component}\0{key}\0{type}".encode()) for type in set(types)}
     starts = map(add, map(seeds.__getitem__, types[skip:]), count(first + skip))
     return sum(map(crc32, each[skip:], starts))
-
-
-def _seed(component: str, key: str, type: str) -> int:
-    return crc32(f"{component}\0{key}\0{type}".encode())

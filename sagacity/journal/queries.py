@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from sagacity.journal import checksums
 from sagacity.journal.records import (
@@ -158,7 +159,7 @@ class Session(ABC):
             values=Values(f"id text, {ADDRESSES}", wanted),
         )
         for row in rows:
-            if row.checksum not in (None, checksums.of_outcome(row)):
+            if row.checksum not in (None, checksums.of_outcome(replace(row, checksum=None))):
                 row.status = DAMAGED
         return sorted(rows, key=lambda each: each.status != DEAD)
 

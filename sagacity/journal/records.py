@@ -84,7 +84,7 @@ class EventRow(Struct, gc=False):
         return self
 
 
-class Outcome(Struct, gc=False):
+class Outcome(Struct, array_like=True, gc=False):
     """The answer to one command. Its events are `first_sequence` up to `next_sequence`."""
 
     id: str
