@@ -4,6 +4,7 @@ import os
 import sqlite3
 import stat
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -225,3 +226,31 @@ def test_a_store_that_sqlite3_could_already_write_is_refused(path):
 
     with running(path, Log) as runtime:
         assert runtime.ref(Log, "a").state().lines == ["x"]
+
+
+def test_a_refusal_leaves_the_applications_connection_and_the_log_alone(path):
+    running(path, Log).close()
+    with closing(sqlite3.connect(path, isolation_level=None)) as host:
+        host.execute("CREATE TABLE mine (x)")
+        with ThreadPoolExecutor(4) as pool:
+            opened = [pool.submit(running, path, Log) for _ in range(4)]
+        assert [type(each.exception()) for each in opened] == [StoreUnavailable] * 4
+        host.execute("INSERT INTO mine VALUES (zeroblob(20000))")
+        program = """
+            Log = logbook()
+            with running(sys.argv[1], Log) as runtime:
+                for number in range(50):
+                    runtime.ref(Log, "a").ask(Write("x" * 999))
+        """
+        assert run_script(program, path).returncode == 0
+
+    with running(path, Log) as runtime:
+        assert len(runtime.ref(Log, "a").state().lines) == 50
+
+
+def test_a_file_that_replaces_an_open_store_is_guarded_too(path):
+    with running(path, Log):
+        for file in path.parent.iterdir():
+            file.unlink()
+        with running(path, Log), pytest.raises(sqlite3.OperationalError, match="readonly"):
+            execute(path, "CREATE TABLE mine (x)")
