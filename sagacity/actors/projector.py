@@ -133,7 +133,7 @@ class DurableProjectorBehavior(ProjectorBehavior, RunsJobs):
     job_size = 256
 
     def job(self, messages: Sequence[Message]) -> Job:
-        if messages[0].kind == SIGNAL:
+        if _is_reset(messages[0]):
             return Job(
                 lambda _: self.instance.reset(),
                 lambda _, error: (
@@ -151,7 +151,11 @@ class DurableProjectorBehavior(ProjectorBehavior, RunsJobs):
         return Job(call, lambda _, error: Report(done, error=error))
 
     def discarded(self, turn: Turn) -> Effects:
-        return self._rewind() if turn.message.kind == SIGNAL else Effects()
+        return self._rewind() if _is_reset(turn.message) else Effects()
 
     def _rewind(self) -> Effects:
         return Effects(rows=[CursorRow(self.stored, [])])
+
+
+def _is_reset(message: Message) -> bool:
+    return (message.kind, message.type) == (SIGNAL, RESET)

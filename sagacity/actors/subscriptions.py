@@ -5,8 +5,8 @@ from typing import Any
 
 from sagacity.actors.protocols import Components, Subscribes
 from sagacity.codec.type_registry import TypeRegistry
-from sagacity.errors import DefinitionError, UnknownShape
-from sagacity.journal.records import EventRow
+from sagacity.errors import CorruptRecord, DefinitionError, UnknownShape
+from sagacity.journal.records import DAMAGED, EventRow
 from sagacity.model import EVENT, Message
 
 
@@ -53,7 +53,7 @@ class Subscriber(Subscribes):
 
     def wants(self, component: str, type: str) -> bool:
         if component not in self._types:
-            return False
+            return type == DAMAGED
         kind = self._types[component].class_of(type)
         # A type that this code does not know may matter to newer code, so it is never skipped.
         return kind is None or kind in self.subscribed
@@ -66,6 +66,8 @@ class Subscriber(Subscribes):
     def decode(self, message: Message) -> Any:
         if message.kind != EVENT or message.source is None:
             return super().decode(message)
+        if message.type == DAMAGED:
+            raise CorruptRecord(f"the event at position {message.position} is damaged")
         return self.types_of(message.source[0]).decode(message.type, message.payload)
 
     def subject(self, message: Message) -> tuple[str, str]:

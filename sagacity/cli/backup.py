@@ -11,6 +11,7 @@ from sagacity.cli import options
 from sagacity.cli.options import Failure
 from sagacity.cli.printing import note
 from sagacity.journal.copy import back_up
+from sagacity.journal.opening import check_is_path
 
 
 def backup(
@@ -18,6 +19,7 @@ def backup(
     store: options.Store = None,
 ) -> None:
     """Copy the store to a new file, while it is in use or not."""
+    check_is_path(str(file), "FILE", "a backup is a SQLite file")
     # SQLite would take a log left under this name for the backup's own, and apply it.
     for taken in (file, f"{file}-wal", f"{file}-journal"):
         if os.path.lexists(taken):

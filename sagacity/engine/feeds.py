@@ -14,7 +14,7 @@ from sagacity.engine.lanes import Lane, Lanes
 from sagacity.engine.user_code import UserCode
 from sagacity.errors import UnknownShape
 from sagacity.journal.queries import Session
-from sagacity.journal.records import Changes, Cursor, CursorRow, Heads, InboxRow, is_before
+from sagacity.journal.records import DAMAGED, Changes, Cursor, CursorRow, Heads, InboxRow, is_before
 from sagacity.journal.writes import Transaction
 
 ROUTING = "(no key yet)"
@@ -86,7 +86,8 @@ def give_back(
 ) -> None:
     """A subscriber's only lane has failed. Leave the events behind the failed one to its cursor."""
     name, rest = lane.address[0], lane.entries[lane.done + 1 :]
-    places = [(e.message.source, e.row.position) for e in rest if e.row and e.row.id]
+    whole = [entry for entry in rest if entry.message.type != DAMAGED]
+    places = [(e.message.source, e.row.position) for e in whole if e.row and e.row.id]
     known = [(source, position) for source, position in places if source and position]
     if lane.beyond or not rest or len(known) < len(rest) or not (cursor := session.cursors()[name]):
         return

@@ -110,8 +110,9 @@ class Replays:
         return left_out
 
     def _replay(self, code: UserCode, each: _Progress, page: History) -> bool:
-        """Return whether more events may follow."""
-        actor, types, count = each.actor, page.types.split(","), each.count
+        """Return whether more events follow."""
+        actor, types = each.actor, page.types.split(",") if page.types else []
+        stop, count = min(self._span(each).stop, page.last + 1), each.count
         if page.too_wide > actor.state.next_sequence:
             each.count = page.too_wide - actor.state.next_sequence
             return True
@@ -121,23 +122,23 @@ class Replays:
             return True
         with _running(code, actor):
             try:
-                _check(actor, page, types)
+                _check(actor, page, types, stop)
                 actor.behavior.evolver.replay(actor.state, types, page.payloads)
             except (Exception, SystemExit) as error:
                 actor.on_failure(type(error), error, error.__traceback__)
         each.events += len(types)
-        return actor.fault is None and len(types) == count
+        return actor.fault is None and stop < min(self._stop, page.last + 1)
 
 
-def _check(actor: Actor, page: History, types: list[str]) -> None:
+def _check(actor: Actor, page: History, types: list[str], stop: int) -> None:
     first = actor.state.next_sequence
-    if first + len(types) != page.last + 1:
-        raise CorruptRecord(f"{actor} lacks an event before sequence {page.last}")
+    if first + len(types) < stop:
+        raise CorruptRecord(f"{actor} lacks an event from sequence {first} to {stop - 1}")
     unchecked = len(types) - page.checked
     if page.checksum != checksums.of_history(
         *actor.address, first, types, page.payloads, unchecked
     ):
-        raise CorruptRecord(f"an event of {actor} from sequence {first} to {page.last} is damaged")
+        raise CorruptRecord(f"an event of {actor} from sequence {first} to {stop - 1} is damaged")
 
 
 @contextmanager

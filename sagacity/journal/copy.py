@@ -45,6 +45,7 @@ def copy_store(source: str, target: str, *, live: bool = False) -> dict[str, int
         closing(open_store(target)) as new,
         new.transaction() as tx,
     ):
+        tx.session.sql.allow_long_work()
         for table, _ in TABLES.values():
             if tx.session.sql.fetch(int, f"SELECT 1 FROM {table} LIMIT 1"):
                 raise StoreUnavailable(

@@ -1,7 +1,7 @@
 """Bringing an older store to this code's format. A store runs these in one transaction."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -15,6 +15,7 @@ PATIENCE = 2.0
 """The seconds for which an opener waits for older processes to be gone."""
 
 _decode_fields = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
+_decode_count = msgspec.msgpack.Decoder(Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]).decode
 
 
 def _to_format_2(sql: Connection) -> None:
@@ -38,9 +39,7 @@ def _seal_message(row: Any) -> None:
     """A format 1 message ends with the state of its delivery, which now has columns."""
     try:
         *fields, attempts, first_failed, starts, deadline = _decode_fields(row.body)
-        state = [
-            msgspec.msgpack.decode(n, type=int) for n in (attempts, first_failed, starts, deadline)
-        ]
+        state = list(map(_decode_count, (attempts, first_failed, starts, deadline)))
     except (msgspec.DecodeError, ValueError):
         return  # It stays damaged, and becomes a dead letter.
     row.body = sealed(msgspec.msgpack.encode(fields))

@@ -30,14 +30,19 @@ def open_store(
         with needs_extra("postgres", "A PostgreSQL store"):
             from sagacity.journal.postgres.store import PostgresStore
         return PostgresStore(text, create=create, migrate=migrate)
-    # Taken for the name of a file, any of these would show its password in messages.
-    if scheme := re.match(r"\W*([\w+:.-]+)://", text):
-        raise StoreUnavailable(f"{scheme[1]}:// is not a kind of store; {_KINDS}")
-    if text.startswith(("postgresql:/", "postgres:/")):
-        raise StoreUnavailable("give a postgresql:// URL as a str; a Path drops one of its slashes")
-    if _CONNECTION_STRING.search(text):
-        raise StoreUnavailable(
-            f"store= looks like a connection string, with name=value or user:password@host; "
-            f"{_KINDS}. If it is the name of a file, begin it with ./"
-        )
+    check_is_path(text, "store=", _KINDS)
     return SqliteStore(os.path.expanduser(text), create=create, migrate=migrate)
+
+
+def check_is_path(text: str, what: str, remedy: str) -> None:
+    """Taken for the name of a file, a connection string would show its password in messages."""
+    if scheme := re.match(r"\W*([\w+:.-]+)://", text):
+        raise StoreUnavailable(f"{scheme[1]}:// is not a kind of store; {remedy}")
+    if text.startswith(("postgresql:/", "postgres:/")):
+        raise StoreUnavailable(f"{what} is a URL that lost a slash, as it does in a Path; {remedy}")
+    has_credentials = re.search(":.*@", text) and not os.path.isdir(os.path.dirname(text))
+    if has_credentials or _CONNECTION_STRING.search(text):
+        raise StoreUnavailable(
+            f"{what} looks like a connection string, with name=value or user:password@host; "
+            f"{remedy}. If it is the name of a file, give its folder too"
+        )

@@ -6,7 +6,6 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from sagacity.journal import checksums
 from sagacity.journal.records import (
@@ -34,12 +33,15 @@ SAME_ADDRESS = "t.component = v.component AND t.key = v.key"
 SPANS = f"{ADDRESSES}, first int, stop int"
 IN_SPAN = f"{SAME_ADDRESS} AND t.sequence >= v.first AND t.sequence < v.stop"
 EVENT = select(EventRow, "e", paged=True)
+_OF_NO_COMPONENT = "e.component NOT IN (SELECT stored_name FROM components)"
+"""Such an event's component is damaged, so it may have been anyone's."""
 _QUEUES = "component text, part int"
 _SAME_QUEUE = "t.component = v.component AND t.part = v.part"
 
 HISTORY_SPANS = f"span int, {SPANS}, widest int"
+LAST_SEQUENCE = f"SELECT max(t.sequence) FROM stored_events t WHERE {SAME_ADDRESS}"
 HISTORY_ROWS = (
-    "SELECT type, sequence, length(payload) AS size, "
+    "SELECT type, length(payload) AS size, "
     "CASE WHEN length(payload) > v.widest THEN sequence END AS too_wide, "
     "CASE WHEN length(payload) <= v.widest THEN payload END AS payload, "
     f"CASE WHEN length(payload) <= v.widest THEN checksum & {checksums.CONTENT} END AS checksum "
@@ -91,7 +93,7 @@ class Session(ABC):
 
     @abstractmethod
     def histories(self, spans: Sequence[Span]) -> list[History]:
-        """The events of each span that has any, in any order of spans."""
+        """The events of each span whose stream reaches it, in any order of spans."""
 
     def feed(
         self, cursor: Cursor, heads: Cursor, components: Sequence[str], limit: int
@@ -120,13 +122,15 @@ class Session(ABC):
         rows = self.sql.fetch(
             EventRow,
             f"SELECT {EVENT} FROM stored_events e WHERE e.position > $1 AND e.position <= $2 "
-            f"AND e.component IN ({marks(components, 5)}) AND e.sequence IS NOT NULL "
+            f"AND (e.component IN ({marks(components, 5)}) OR {_OF_NO_COMPONENT}) "
+            "AND e.sequence IS NOT NULL "
             f"AND e.position > {seen} AND e.position <= {head} ORDER BY e.position",
             [start, end, list(cursor), list(heads), *components],
         )
         events = [row.check() for row in self.sql.page(rows)]
         if len(events) < len(rows):
             end = events[-1].position
+        events = [row for row in events if row.component in components or row.type == DAMAGED]
         return events, [max(at, min(top, end)) for at, top in zip(cursor, heads, strict=True)]
 
     def event_at(self, position: int) -> EventRow | None:
@@ -158,10 +162,7 @@ class Session(ABC):
             f"UNION ALL SELECT {select(Outcome, 't')} FROM {outcomes}",
             values=Values(f"id text, {ADDRESSES}", wanted),
         )
-        for row in rows:
-            if row.checksum not in (None, checksums.of_outcome(replace(row, checksum=None))):
-                row.status = DAMAGED
-        return sorted(rows, key=lambda each: each.status != DEAD)
+        return sorted(map(Outcome.check, rows), key=lambda each: each.status != DEAD)
 
     def earliest(self, queues: Sequence[Queue]) -> list[Earliest]:
         # Unlike min(), ORDER BY holds PostgreSQL's planner to the index on `due`.

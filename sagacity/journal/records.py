@@ -5,10 +5,10 @@ from typing import Final
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from sagacity.errors import CorruptRecord
-from sagacity.journal.checksums import of_event, sealed, unsealed
+from sagacity.journal.checksums import of_event, of_outcome, sealed, unsealed
 from sagacity.model import SIGNAL, Message
 
 Cursor = list[int]
@@ -23,6 +23,7 @@ DEAD: Final = "dead"
 DAMAGED: Final = "(damaged)"
 """The type of a message or event, or the status of an outcome, that fails its checksum."""
 
+_UNREADABLE = b"\xc1"
 _encode_message = msgspec.msgpack.Encoder().encode
 _decode_message = msgspec.msgpack.Decoder(Message).decode
 
@@ -80,7 +81,7 @@ class EventRow(Struct, gc=False):
     def check(self) -> "EventRow":
         """If it is damaged, make it one that no reader can take for an event."""
         if self.checksum is not None and self.checksum != of_event(self):
-            self.type, self.payload = DAMAGED, b"\xc1"
+            self.type, self.payload = DAMAGED, _UNREADABLE
         return self
 
 
@@ -103,6 +104,12 @@ class Outcome(Struct, array_like=True, gc=False):
     reason: str | None = None
     checksum: int | None = None
 
+    def check(self) -> "Outcome":
+        """If it is damaged, make it one that no reader can take for an answer."""
+        if self.checksum not in (None, of_outcome(replace(self, checksum=None))):
+            self.status, self.type, self.payload = DAMAGED, DAMAGED, _UNREADABLE
+        return self
+
 
 class History(Struct, gc=False):
     """The events of a `Span`, in the form that is quickest to replay."""
@@ -110,6 +117,7 @@ class History(Struct, gc=False):
     span: int
     """Its index among those that were asked for."""
     last: int
+    """The last sequence of the whole stream, which may lie past the span."""
     widest: int
     """The size of the largest payload."""
     too_wide: int

@@ -126,12 +126,13 @@ class Reports:
     def correlated_outcomes(self, correlation_id: str, limit: int) -> list[Outcome]:
         # A command that starts its own correlation shares its id, and needs no second index.
         outcomes = f"SELECT {select(Outcome, 'o')} FROM outcomes o"
-        return self._sql.fetch(
+        found = self._sql.fetch(
             Outcome,
             f"{outcomes} WHERE id = $1 AND correlation_id = id UNION ALL "
             f"{outcomes} WHERE correlation_id = $1 AND correlation_id <> id ORDER BY at LIMIT $2",
             [correlation_id, limit],
         )
+        return [row.check() for row in found]
 
     def queued_with(self, text: str, limit: int) -> list[Pending]:
         """Stored messages with a field of `text`, except a dead letter's own row.

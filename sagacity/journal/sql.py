@@ -144,6 +144,9 @@ class Connection(ABC):
     def savepoint(self, name: str) -> None:
         self.run(f"SAVEPOINT {name}")
 
+    def allow_long_work(self) -> None:  # noqa: B027
+        """For the rest of the transaction, do not take a slow statement for a silent server."""
+
     # The phrases that each database needs in its own words.
 
     @abstractmethod

@@ -6,8 +6,10 @@ from decimal import Decimal
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from typer.testing import CliRunner
 
-from sagacity import CorruptRecord, DeadLettered
+from sagacity import CorruptRecord, DeadLettered, Projector, handles
+from sagacity.cli import app
 from sagacity.domains.bank import COMPONENTS, Account, Deposit, OpenAccount, SendMoney
 from sagacity.journal.opening import open_store
 from sagacity.journal.records import (
@@ -19,8 +21,10 @@ from sagacity.journal.records import (
     encode_message,
 )
 from sagacity.model import ASK, Message
-from tests.logbook import PATIENCE, running
+from tests.logbook import PATIENCE, Write, Written, answers, eventually, logbook, running
 from tests.testing.search import quick
+
+Log = logbook()
 
 
 def damage(store, kind, field, change):
@@ -89,6 +93,64 @@ def test_a_saga_gets_a_damaged_event_as_a_dead_letter(bank, field, change):
         assert {letter.error.split(":")[0] for letter in runtime.dead_letters.list()} == {
             "CorruptRecord"
         }
+
+
+@pytest.mark.parametrize("lost", [(0,), (126,), (127,), (128,), range(128)], ids=str)
+def test_an_event_that_is_missing_is_noticed_wherever_a_page_ends(store, lost):
+    with running(store, Log, snapshot_every=1000) as runtime:
+        answers([runtime.ref(Log, "a").ask(Write("x"), block=False) for _ in range(140)])
+    with closing(open_store(store)) as opened, opened.transaction() as tx:
+        for sequence in lost:
+            tx.session.sql.run("DELETE FROM stored_events WHERE sequence = $1", [sequence])
+
+    with running(store, Log) as runtime, pytest.raises(CorruptRecord, match="lacks an event"):
+        runtime.ref(Log, "a").state()
+
+
+def lines_seen(seen):
+    class Lines(Projector, name="lines", sources=[Log]):
+        @handles
+        def written(self, event: Written) -> None:
+            if event.text == "bad":
+                raise ValueError(event.text)
+            seen.append(event.text)
+
+    return Lines
+
+
+def test_an_event_whose_component_is_damaged_is_not_skipped_in_silence(store):
+    seen = []
+    with running(store, Log, lines_seen(seen), background=False) as script:
+        script.ref(Log, "a").ask(Write("x"))
+    damage(store, EventRow, "component", str.upper)
+
+    with running(store, Log, lines_seen(seen)) as runtime:
+        (letter,) = eventually(runtime.dead_letters.list)
+        assert (letter.error.split(":")[0], seen) == ("CorruptRecord", [])
+
+
+def test_discarding_a_projectors_damaged_message_does_not_rewind_it(store):
+    seen = []
+    with running(store, Log, lines_seen(seen)) as runtime:
+        for text in ("one", "bad", "two"):
+            runtime.ref(Log, "a").ask(Write(text))
+        (letter,) = eventually(runtime.dead_letters.list)
+    damage(store, InboxRow, "body", lambda body: body.replace(b"bad", b"bed"))
+
+    with running(store, Log, lines_seen(seen)) as runtime:
+        runtime.dead_letters.discard(letter.id)
+        runtime.drain(PATIENCE)
+    assert seen == ["one", "two"]
+
+
+def test_a_trace_shows_a_damaged_outcome_as_such(bank):
+    with running(bank, *COMPONENTS) as runtime:
+        runtime.ref(Account, "b").ask(Deposit(Decimal(1099)), correlation_id="pay")
+    damage(bank, Outcome, "payload", one_to_nine)
+
+    shown = CliRunner().invoke(app, ["trace", "pay", "--store", str(bank)]).output
+    assert "(damaged)" in shown
+    assert "9099" not in shown
 
 
 def test_a_damaged_message_is_a_dead_letter(bank):

@@ -11,13 +11,16 @@ from itertools import count
 from pathlib import Path
 
 import apsw
+import msgspec
 import pytest
 from typer.testing import CliRunner
 
 from sagacity import Runtime, StoreUnavailable
 from sagacity.cli import app
 from sagacity.domains.bank import Account, Deposit
+from sagacity.journal import migrations
 from sagacity.journal.opening import is_postgres, open_store
+from sagacity.journal.records import InboxRow
 from tests.journal.rows import append
 from tests.logbook import PATIENCE, run_script
 from tests.released.lending import COMPONENTS, Reader
@@ -122,6 +125,14 @@ def test_a_program_that_creates_nothing_refuses_an_old_store_until_it_is_migrate
     assert "from format 1 to 2" in migrate(old)
     assert "already" in migrate(old)
     Runtime([], store=old, create=False).close()
+
+
+def test_a_message_with_a_count_out_of_range_stays_damaged_and_stops_no_migration():
+    body = msgspec.msgpack.encode(["log", "a", 0, 0, 0, 2**63])
+    row = InboxRow(1, 0, "log", "a", None, body, 0)
+    migrations._seal_message(row)
+
+    assert (row.body, row.deadline) == (body, 0)
 
 
 def test_processes_that_start_together_on_an_old_store_all_open_it(old):

@@ -110,7 +110,7 @@ def test_a_history_is_in_order_within_its_span_and_has_no_notices(opened):
         append(opened, "a", sequence, payload=bytes([sequence or 0]))
     with opened.read() as session:
         (history,) = session.histories([("log", "a", 1, 3, 99), ("log", "unknown", 0, 9, 99)])
-    assert (history.span, history.last, history.checked) == (0, 2, 2)
+    assert (history.span, history.last, history.checked) == (0, 3, 2)
     assert (history.types, history.payloads) == ("Written,Written", b"\1\2")
 
 

@@ -1,5 +1,6 @@
 """A store's URL: libpq's own, plus `schema`, `partitions`, `lease` and `timeout`."""
 
+import math
 import re
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +14,6 @@ from sagacity.errors import StoreUnavailable
 _OURS = ("schema", "partitions", "lease", "timeout")
 # Without these, a server that vanishes from the network would be waited for during hours.
 _DEFAULTS = {
-    "connect_timeout": "5",
     "keepalives_idle": "5",
     "keepalives_interval": "2",
     "keepalives_count": "5",
@@ -51,6 +51,8 @@ def parse(url: str) -> Target:
         )
     if not re.fullmatch(r"[\d,]*", given.get("port", "")):
         raise _malformed("its port is not a number")
+    if any("password=" in given.get(part, "").lower() for part in ("user", "host", "dbname")):
+        raise _malformed("its parameters begin with ?, and are joined by &")
     schema = ours.get("schema", "sagacity")
     if not re.fullmatch(r"(?!pg_)[a-z_][a-z0-9_]{0,62}", schema):
         raise _malformed("schema takes up to 63 of a-z, 0-9 and _, not starting with pg_ or 0-9")
@@ -60,13 +62,19 @@ def parse(url: str) -> Target:
     user = f"{given['user']}@" if "user" in given else ""
     port = f":{given['port']}" if "port" in given else ""
     place = f"{user}{given.get('host', '')}{port}/{given.get('dbname', '')}"
+    timeout = _seconds("timeout", ours.get("timeout", "10"))
     return Target(
-        {**_DEFAULTS, **given, "client_encoding": "UTF8"},
+        {
+            **_DEFAULTS,
+            "connect_timeout": str(min(math.ceil(timeout), 5)),
+            **given,
+            "client_encoding": "UTF8",
+        },
         f"postgresql://{place}?schema={schema}",
         schema,
         None if partitions is None else int(partitions),
         _seconds("lease", ours.get("lease", "5")),
-        _seconds("timeout", ours.get("timeout", "10")),
+        timeout,
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sagacity.journal.queries import HISTORY_ROWS, HISTORY_SPANS, Session, Span
+from sagacity.journal.queries import HISTORY_ROWS, HISTORY_SPANS, LAST_SEQUENCE, Session, Span
 from sagacity.journal.records import Heads, History
 from sagacity.journal.sql import Values
 from sagacity.journal.sqlite.connection import SqliteConnection
@@ -25,14 +25,14 @@ class SqliteSession(Session):
         # A subquery gives one value, so its several are joined. A GROUP BY would sort every event.
         found = self.sql.fetch(
             str,
-            "SELECT (SELECT concat_ws(' ', v.span, max(sequence), max(size), "
+            f"SELECT (SELECT concat_ws(' ', v.span, ({LAST_SEQUENCE}), coalesce(max(size), 0), "
             "coalesce(min(too_wide), -1), count(checksum), coalesce(sum(checksum), 0), "
-            "hex(group_concat(payload, '')), group_concat(type)) "
-            f"FROM ({HISTORY_ROWS}) HAVING count(*)) FROM v",
+            "hex(group_concat(payload, '')), coalesce(group_concat(type), '')) "
+            f"FROM ({HISTORY_ROWS})) FROM v WHERE ({LAST_SEQUENCE}) >= v.first",
             values=Values(HISTORY_SPANS, [(n, *span) for n, span in enumerate(spans)]),
         )
         histories = []
-        for text in filter(None, found):
+        for text in found:
             *numbers, payloads, types = text.split(" ", 7)
             cells: list[Any] = [*map(int, numbers), types, bytes.fromhex(payloads)]
             histories.append(History(*cells))

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from sagacity import OutcomeUnknown, StoreUnavailable
+from sagacity.journal.copy import copy_store
 from sagacity.journal.opening import open_store
 from sagacity.journal.postgres import queries
 from tests.journal.rows import append, events, key_in
@@ -69,7 +70,7 @@ def silenced(server, application):
 
 
 def test_a_server_that_goes_silent_is_an_outage_and_no_endless_wait(postgres_server):
-    url = postgres_server.store(timeout=0.5, connect_timeout=2, application_name="silenced")
+    url = postgres_server.store(timeout=0.5, application_name="silenced")
     with running(url, Log, outage_wait=0.1) as runtime:
         log = runtime.ref(Log, "a")
         log.ask(Write("before"))
@@ -101,3 +102,20 @@ def test_a_partition_that_another_session_keeps_locked_ends_the_wait(postgres_st
             runtime.ref(Log, "a").ask(Write("x"))
         with pytest.raises(StoreUnavailable, match="another session"):
             running(postgres_store, logbook("new"))
+
+
+def test_a_copy_is_given_time_for_a_slow_commit(postgres_server, tmp_path):
+    source, target = str(tmp_path / "log.db"), postgres_server.store(timeout=0.2, lease=0.2)
+    with running(source, Log) as runtime:
+        runtime.ref(Log, "a").ask(Write("x"))
+    with closing(open_store(target)) as store, store.transaction() as tx:
+        tx.session.sql.run(
+            "CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql "
+            "AS 'BEGIN PERFORM pg_sleep(1); RETURN NULL; END'"
+        )
+        tx.session.sql.run(
+            "CREATE CONSTRAINT TRIGGER slow AFTER INSERT ON stored_events "
+            "DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION slow()"
+        )
+
+    assert copy_store(source, target)["stored_events"] == 1
