@@ -124,14 +124,13 @@ class AggregateBehavior(TakesTurns):
 
     def _decide_on_views(self, handler: Handler, turn: Turn, value: Any) -> Iterable[Any]:
         """Where a view could not pass for its collection, the handler runs again without them."""
-        fields, views, outputs = turn.state.__dict__, Views(), None
+        fields, views, outputs, refusal = turn.state.__dict__, Views(), None, None
         real = {name: fields[name] for name in self._mutable}
         fields.update({name: views.of(each) for name, each in real.items()})
         try:
             outputs = self._decide(handler, turn, value, whole=False)
-        except Rejected as refusal:
-            if not isinstance(refusal.__context__, TypeError | ValueError):
-                raise
+        except Rejected as error:
+            refusal = None if isinstance(error.__context__, TypeError | ValueError) else error
         except DefinitionError:
             raise
         except Exception:
@@ -140,7 +139,9 @@ class AggregateBehavior(TakesTurns):
             fields.update(real)
             if views.have_changed():
                 raise _changed_state(handler)
-        if outputs is None or views.have_escaped():
+        if refusal is not None and not views.may_have_misled:
+            raise refusal
+        if outputs is None or views.may_have_misled or views.have_escaped():
             return self._decide(handler, turn, value)
         return outputs
 

@@ -10,6 +10,8 @@ import warnings
 from collections.abc import Iterator
 from types import CodeType, FunctionType
 
+_sources: dict[str, str] = {}
+
 
 def fingerprint(*parts: object) -> str:
     """Digest plain values, and the syntax of the modules that define classes and functions."""
@@ -28,7 +30,18 @@ def _value(part: object) -> bytes:
     return (part.__name__ if isinstance(part, type) else repr(part)).encode()
 
 
+def remember_source(cls: type) -> None:
+    """Call this as a class is defined. A deploy may replace its file before a runtime opens."""
+    for name in {base.__module__ for base in cls.__mro__}:
+        if name == cls.__module__ or name not in _sources:
+            _sources[name] = _read_source(name)
+
+
 def _source(name: str) -> str:
+    return _sources.get(name) or _read_source(name)
+
+
+def _read_source(name: str) -> str:
     module = sys.modules.get(name)
     if not (path := getattr(module, "__file__", None)):
         return ""

@@ -45,11 +45,20 @@ class Views:
         self._copies: list[tuple[Any, dict[str, Any]]] = []
         self._stand_ins: dict[int, Any] = {}
         self._views: list[weakref.ref[_View]] = []
+        self.may_have_misled = False
+        """Whether the handler may have done otherwise than it would with the real state."""
 
     def watch(self, value: Any) -> Any:
         if id(value) not in self._images:
             self._images[id(value)] = value, image(value)
         return value
+
+    def watch_whole(self, items: Any) -> Any:
+        if id(items) not in self._images:
+            parts = items.values() if isinstance(items, dict) else items
+            # The handler would hold both a part and its stand-in, which `is` tells apart.
+            self.may_have_misled |= not self._stand_ins.keys().isdisjoint(map(id, parts))
+        return self.watch(items)
 
     def of(self, value: Any) -> Any:
         """What the handler gets in place of a part of the state."""
@@ -75,9 +84,9 @@ class Views:
         return twin
 
     def have_changed(self) -> bool:
-        if any(image(value) != before for value, before in self._images.values()):
-            return True
-        return any(is_reassigned(before, vars(twin)) for twin, before in self._copies)
+        # A changed copy may only have filled a cache. The real state will tell.
+        self.may_have_misled |= any(is_reassigned(was, vars(twin)) for twin, was in self._copies)
+        return any(image(value) != before for value, before in self._images.values())
 
     def have_escaped(self) -> bool:
         """Let go of the views. Return whether something else, such as an event, still holds one."""
@@ -101,7 +110,7 @@ class _View:
 
     def _whole(self) -> Any:
         self._lookups = len(self._items) + _LARGE_ITEMS
-        return self._views.watch(self._items)
+        return self._views.watch_whole(self._items)
 
     def _item(self, value: Any) -> Any:
         if type(value) in ATOMS:
@@ -160,24 +169,37 @@ class _SequenceView(_View):
         return map(self._item, reversed(self._items))
 
 
-def _on_whole(function: Callable[..., Any], *, reflected: bool = False) -> Callable[..., Any]:
+def _on_whole(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(*operands: Any) -> Any:
-        plain = [each._whole() if issubclass(type(each), _View) else each for each in operands]
-        return function(*plain[:: -1 if reflected else 1])
+        return function(*[o._whole() if issubclass(type(o), _View) else o for o in operands])
 
     return method
+
+
+def _misleading(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Python may call it where it would have done something else with a real collection."""
+
+    def method(view: _View, *others: Any) -> Any:
+        view._views.may_have_misled = True
+        return _on_whole(function)(view, *others)
+
+    return method
+
+
+def _reflected(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda right, left: function(left, right)
 
 
 def _forward_operators() -> None:
     """Python looks these up on the class, where `__getattr__` does not see it."""
     for name in ("add", "sub", "mul", "and", "or", "xor"):
-        setattr(_View, f"__r{name}__", _on_whole(getattr(operator, f"__{name}__"), reflected=True))
+        setattr(_View, f"__r{name}__", _misleading(_reflected(getattr(operator, f"__{name}__"))))
         for form in (f"__{name}__", f"__i{name}__"):
             setattr(_View, form, _on_whole(getattr(operator, form)))
     for name in ("eq", "ne", "lt", "le", "gt", "ge", "setitem", "delitem"):
         setattr(_View, f"__{name}__", _on_whole(getattr(operator, name)))
     for function in (repr, hash, format):
-        setattr(_View, f"__{function.__name__}__", _on_whole(function))
+        setattr(_View, f"__{function.__name__}__", _misleading(function))
 
 
 _forward_operators()

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from sagacity.actors.fingerprints import fingerprint
+from sagacity.actors.fingerprints import fingerprint, remember_source
 from sagacity.actors.handlers import declared, hints_of
 from sagacity.codec.codec import Codec
 from sagacity.codec.packing import split_payloads, unpack
@@ -28,6 +28,10 @@ class EventSourced:
     next_sequence: int
 
     _version: ClassVar[object] = None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        remember_source(cls)
 
     def __init__(self, root: str = "") -> None:
         layout = layout_of(type(self))

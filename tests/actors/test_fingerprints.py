@@ -60,3 +60,19 @@ def test_old_code_is_not_taken_for_the_file_that_has_replaced_it(of):
     new = SOURCE.replace("+= event", "+= 2 * event")
 
     assert of(SOURCE, replaced_by=new) != of(new)
+
+
+def test_an_aggregate_is_known_by_the_file_as_it_was_imported(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    source = "from sagacity import Aggregate\nRATE = {}\nclass Rated(Aggregate): ..."
+    found = []
+    for rate in (1, 10):
+        (tmp_path / "rated.py").write_text(source.format(rate))
+        importlib.invalidate_caches()
+        module = importlib.import_module("rated")
+        (tmp_path / "rated.py").write_text(source.format(10))
+        found.append(fingerprint(module.Rated))
+        del sys.modules["rated"]
+
+    assert found[0] != found[1]

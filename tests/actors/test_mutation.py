@@ -2,7 +2,9 @@
 
 import copy
 import dataclasses
+import functools
 import json
+import operator
 from dataclasses import dataclass, field
 
 import pydantic
@@ -23,6 +25,10 @@ class Seat:
 class Wing:
     name: str = "east"
     rows: list[list[int]] = field(default_factory=list)
+
+    @functools.cached_property
+    def first(self):
+        return self.rows[0][0]
 
 
 class Badge(pydantic.BaseModel):
@@ -51,6 +57,7 @@ def hall(use):
         taken: set[int] = set()
         wing: Wing = Wing()
         badge: Badge = Badge()
+        queues: dict[int, list[int]] = {}
 
         @handles
         def build(self, command: Built) -> Built:
@@ -67,6 +74,7 @@ def hall(use):
                 self.names.append(f"n{number}")
                 self.taken.add(number)
                 self.wing.rows.append([number])
+                self.queues.setdefault(number % 2, []).append(number)
 
         @applies
         def listed(self, event: Listed) -> None: ...
@@ -113,6 +121,7 @@ CHANGES = {
     "changes one of a sum": lambda s: ([] + s.wing.rows)[0].append(0),  # noqa: RUF005
     "changes a large record": lambda s: setattr(s.wing, "name", "west"),
     "changes a hidden field": lambda s: s.badge.secret.append(1),
+    "adds a large list to a small one": lambda s: operator.iadd(s.badge.secret, s.names),
     "assigns": lambda s: setattr(s, "names", []),
 }
 
@@ -160,6 +169,11 @@ READS = {
     ),
     "records": lambda s: (dataclasses.asdict(s.wing), dataclasses.replace(s.wing, name="w")),
     "match": matched,
+    "adding to its own list": lambda s: [len(own) for own in [[]] if operator.iadd(own, s.names)],
+    "taking from its own set": lambda s: [own for own in [{1, -1}] if operator.isub(own, s.taken)],
+    "a part among its peers": lambda s: [q is m for m in [s.queues[0]] for q in s.queues.values()],
+    "json with a fallback": lambda s: json.dumps(s.names, default=str),
+    "a cached property": lambda s: s.wing.first,
 }
 
 
