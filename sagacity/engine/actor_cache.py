@@ -61,6 +61,18 @@ class ActorCache:
             actor.on_stop()
         self._loading.discard(actor)
 
+    def forget(self, addresses: Iterable[Address]) -> None:
+        """A batch failed. Drop the actors that it touched, but not the record of a `fail`."""
+        for address in addresses:
+            if (actor := self._actors.get(address)) is not None and actor.state is not None:
+                self.drop(address)
+        self.stop_loading()
+
+    def keep(self, addresses: Iterable[Address], now: int) -> None:
+        """A turn that needs these waits for one more to load."""
+        for address in filter(self._actors.__contains__, addresses):
+            self._actors[address].used = now + _GRACE
+
     def fail(self, actor: Actor, error: BaseException) -> None:
         """Have its next turn fail, in place of a replay that did not end."""
         self.drop(actor.address)
@@ -73,7 +85,7 @@ class ActorCache:
         cold = [address for address in addresses if address not in self._actors]
         for component, key in cold[: self._config.batch_size]:
             if isinstance(behavior := self._registry.get(component), TakesTurns):
-                self._actors[component, key] = actor = started(behavior, key)
+                self._actors[component, key] = actor = started(behavior, key, code)
                 self._load_later([actor])
         if self._loading:
             self._policy.begin_slice()
@@ -107,7 +119,7 @@ class ActorCache:
             if actor is not None:
                 actors.move_to_end(lane.address)
             elif isinstance(lane.behavior, TakesTurns):
-                actor = started(lane.behavior, lane.address[1])
+                actor = started(lane.behavior, lane.address[1], code)
                 if actor.state is not None:
                     actors[lane.address] = actor
             else:
@@ -140,7 +152,8 @@ class ActorCache:
         """The state of an aggregate, for another actor's turn. Copy it before any user sees it."""
         actor, part = self._actors.get(address), self._store.partition(*address)
         if actor is None:
-            actor = self._actors[address] = started(self._registry.get(address[0]), address[1])
+            behavior = self._registry.get(address[0])
+            actor = self._actors[address] = started(behavior, address[1], code)
         actor.used = max(actor.used, tx.now)
         is_current = part in tx.parts and actor.epoch == self._epochs[part]
         # Catching up does not make it current: this round may have unwritten events of it.

@@ -14,7 +14,7 @@ from sagacity.engine.batch import Batch
 from sagacity.engine.batch_policy import BatchPolicy
 from sagacity.engine.futures import in_turn
 from sagacity.engine.jobs import Claim, Jobs
-from sagacity.engine.lanes import Lanes
+from sagacity.engine.lanes import Entry, Lanes
 from sagacity.engine.mailbox import Mailbox
 from sagacity.engine.poison import PoisonDetector
 from sagacity.engine.round import Round
@@ -74,12 +74,16 @@ class Dispatcher:
         # Any thread may call these two.
         self.send, self.evict = self._mailbox.put, self._to_evict.append
 
-    def step(self) -> None:
-        """Run one batch, if there is work for one."""
-        # In an empty context, a turn cannot see its caller's variables or change them.
-        contextvars.Context().run(self._step)
+    def step(self, only: Address | None = None) -> None:
+        """Run one batch, if there is work for one.
 
-    def _step(self) -> None:
+        With `only`, it is of the first message in the mailbox, which is for that actor, and runs
+        no code of any other. So the thread of that message's caller can be lent to it.
+        """
+        # In an empty context, a turn cannot see its caller's variables or change them.
+        contextvars.Context().run(self._step, only)
+
+    def _step(self, only: Address | None) -> None:
         in_turn.set(True)
         now = self._store.now()
         if now < self._last_step - SECOND:  # The clock was set back.
@@ -88,15 +92,17 @@ class Dispatcher:
         self._last_step = now
         if now < self._backoff.paused_until:
             return
-        self._batch = batch = Batch(self._runs_stored_work)
+        self._batch = batch = Batch(self._runs_stored_work and not only)
         try:
-            if wanted := self._find_work(batch, now):
+            if only:
+                self._cache.load([only], batch.code)
+            if wanted := {self._store.partition(*only)} if only else self._find_work(batch, now):
                 with batch.transaction as transaction:
                     tx = transaction.enter_context(self._store.transaction(wanted))
                     self._notice(tx.heads)
-                    self._run(batch, tx)
+                    self._run(batch, tx, 1 if only else self._config.batch_size)
                 self._committed(batch, tx)
-            self._tidy(batch)
+            self._tidy(batch, runs_code=not only)
             self._backoff.reset()
         except BaseException as error:
             if batch.code.is_abandoned:
@@ -144,11 +150,11 @@ class Dispatcher:
             self._watches.touch()
         self._heads = Heads(heads.versions[:], heads.positions[:], heads.backlog)
 
-    def _run(self, batch: Batch, tx: Transaction) -> None:
+    def _run(self, batch: Batch, tx: Transaction, requests: int) -> None:
         """Run rounds, each taking up what the one before it caused."""
         batch.started, partition = time.perf_counter(), self._store.partition
         parts = None if len(tx.parts) == self._store.partitions else tx.parts
-        batch.requests = self._mailbox.take(parts, self._config.batch_size)
+        batch.requests = self._mailbox.take(parts, requests)
         size = self._poison.batch_size(self._config.batch_size)
         lanes = Lanes(self._registry, partition, batch.requests, size)
         # These lanes are this process's own, and polling would not find them.
@@ -214,23 +220,26 @@ class Dispatcher:
         batch.reply(self._mailbox, self._watches)
         self._watches.touch(batch.touched)
 
-    def _tidy(self, batch: Batch) -> None:
+    def _tidy(self, batch: Batch, runs_code: bool) -> None:
         self._follow(self._heads.positions)
-        if self._watches.needs_check():
+        if runs_code and self._watches.needs_check():
             with self._store.read() as session:
                 self._watches.check(session)
         self._mailbox.admit_waiting()
-        if self._snapshots:
+        if runs_code and self._snapshots:
             self._policy.begin_slice()
             self._snapshots.take(batch.code, self._policy.allows_turn)
         self._cache.evict(self._store.now())
 
-    def _failed(self, batch: Batch, error: BaseException) -> None:
+    def _forget(self, batch: Batch) -> None:
         self._batch = None
         self._heads.versions = [-1] * len(self._heads.versions)
         self._scheduler.forget()
         self._jobs.abort()
         failed_commits.abandon(batch, self._cache, self._mailbox)
+
+    def _failed(self, batch: Batch, error: BaseException) -> None:
+        self._forget(batch)
         if self._policy.is_interrupt(error):
             raise error
         if not isinstance(error, StoreUnavailable):
@@ -256,12 +265,14 @@ class Dispatcher:
             if is_stuck:
                 with suppress(StoreUnavailable):
                     batch.transaction.__exit__(type(error), error, None)
-                self._last_step = self._store.now()  # The wait so far was no outage.
-                self._failed(batch, error)
-                if isinstance(running, Actor):
-                    self._cache.fail(running, error)
-                else:
+                self._forget(batch)
+                if isinstance(running, Message):
                     self._poison.blame({(running.component, running.key, running.id): error})
+                elif running is self._snapshots.taking:
+                    self._snapshots.refuse(running, error)
+                    self._cache.drop(running.address)
+                else:
+                    self._cache.fail(running, error)
         return is_stuck
 
     def watch(self, watch: Watch) -> None:
@@ -287,6 +298,16 @@ class Dispatcher:
         return bool(
             waiting or (self._runs_stored_work and self._scheduler.due <= self._store.now())
         )
+
+    def has_only(self, entry: Entry) -> bool:
+        """Whether that caller's message is all that there is to do."""
+        is_due = self._runs_stored_work and self._scheduler.due <= self._store.now()
+        others = self._poison.marked or self._watches.asks or self._to_evict
+        is_busy = is_due or others or self._cache.is_loading()
+        return not is_busy and self._mailbox.holds_only(entry)
+
+    def has_news_for_watches(self) -> bool:
+        return self._watches.needs_check()
 
     def has_jobs(self) -> bool:
         return bool(self._jobs.claims)

@@ -23,9 +23,7 @@ _BACKOFF = Retry(delay=0.01, max_delay=1.0)
 
 
 def abandon(batch: Batch, cache: ActorCache, mailbox: Mailbox) -> None:
-    for address in batch.touched:
-        cache.drop(address)
-    cache.stop_loading()
+    cache.forget(batch.touched)
     requests, batch.requests = batch.requests, {}
     for entries in requests.values():
         for entry in entries:

@@ -220,4 +220,12 @@ class Future(pykka.Future[T]):
                 else:
                     self.set(result)
 
+        def relay() -> None:
+            other.stop_waiting(settle)
+            if self.is_wanted():
+                other.when_done(settle)
+
         other.when_done(settle)
+        if other.on_change:  # It costs something for as long as anyone waits for it.
+            self.on_change = relay
+            relay()

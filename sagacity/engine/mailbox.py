@@ -113,6 +113,10 @@ class Mailbox:
         """Whether no message is queued, or waits for room."""
         return not (self.depth or self._waiting)
 
+    def holds_only(self, entry: Entry) -> bool:
+        lane = self._lanes.get((entry.message.component, entry.message.key), ())
+        return len(self._lanes) == len(lane) == 1 and lane[0] is entry
+
     def addresses(self) -> list[Address]:
         with self._lock:
             return list(self._lanes)

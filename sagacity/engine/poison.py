@@ -64,7 +64,7 @@ class PoisonDetector:
         """Return whether any of these is news."""
         is_news = not turns.keys() <= self.blamed.keys()
         self.blamed.update(turns)
-        self._has_new_blame |= is_news
+        self._has_new_blame |= bool(turns)
         return is_news
 
     def suspect_all(self, error: BaseException) -> None:
@@ -82,7 +82,7 @@ class PoisonDetector:
         self._batches_left = 0
 
     def is_careful(self) -> bool:
-        return self._batches_left > 0
+        return self._batches_left > 0 or self._has_new_blame
 
     def is_wary(self) -> bool:
         """Whether what a message causes, or is caused by, must commit apart from it."""
@@ -94,6 +94,8 @@ class PoisonDetector:
 
     def next_batch(self, is_locked: Callable[[Address], bool]) -> list[Address]:
         self._batches_left = max(self._batches_left - 1, 0)
+        # A caller's message that killed the process would be counted against the suspect.
+        self.stores_callers |= any(each.starts >= ALONE for each in self._suspects)
         marked, self._suspects, self._spent = self.marked, [], []
         self.marked = [address for address in marked if not is_locked(address)]
         return marked

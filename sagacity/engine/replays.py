@@ -2,9 +2,10 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from sagacity.actors.protocols import Behavior
@@ -103,8 +104,7 @@ class Replays:
             with read() as session:
                 session.fill(row)
             # A snapshot is only a cache: the events say the same.
-            with _running(code, actor), suppress(Exception, SystemExit):
-                snapshots.restore(actor, row)
+            code.fault_of(actor, partial(snapshots.restore, actor, row))
         for each in group:
             each.needs_snapshot = False
         return left_out
@@ -120,17 +120,12 @@ class Replays:
         each.count = max(min(count * 8, _PAGE_BYTES // each.widest), 1)
         if page.too_wide >= 0:
             return True
-        with _running(code, actor):
-            try:
-                _check(actor, page, types, stop)
-                actor.behavior.evolver.replay(actor.state, types, page.payloads)
-            except (Exception, SystemExit) as error:
-                actor.on_failure(type(error), error, error.__traceback__)
+        _run(code, actor, partial(_apply, actor, page, types, stop))
         each.events += len(types)
         return actor.fault is None and stop < min(self._stop, page.last + 1)
 
 
-def _check(actor: Actor, page: History, types: list[str], stop: int) -> None:
+def _apply(actor: Actor, page: History, types: list[str], stop: int) -> None:
     first = actor.state.next_sequence
     if first + len(types) < stop:
         raise CorruptRecord(f"{actor} lacks an event from sequence {first} to {stop - 1}")
@@ -139,23 +134,17 @@ def _check(actor: Actor, page: History, types: list[str], stop: int) -> None:
         *actor.address, first, types, page.payloads, unchecked
     ):
         raise CorruptRecord(f"an event of {actor} from sequence {first} to {stop - 1} is damaged")
+    actor.behavior.evolver.replay(actor.state, types, page.payloads)
 
 
-@contextmanager
-def _running(code: UserCode, actor: Actor) -> Iterator[None]:
-    code.running = actor
-    try:
-        yield
-    finally:
-        code.leave()
-
-
-def started(behavior: Behavior, key: str) -> Actor:
-    actor = Actor(behavior, key)
-    try:
-        actor.on_start()
-    except (Exception, SystemExit) as error:  # A default's factory is a user's code.
+def _run(code: UserCode, actor: Actor, function: Callable[[], object]) -> None:
+    if (error := code.fault_of(actor, function)) is not None:
         actor.on_failure(type(error), error, error.__traceback__)
+
+
+def started(behavior: Behavior, key: str, code: UserCode | None = None) -> Actor:
+    actor = Actor(behavior, key)
+    _run(code or UserCode(), actor, actor.on_start)  # A default's factory is a user's code.
     return actor
 
 

@@ -20,7 +20,13 @@ from sagacity.engine.poison import PoisonDetector
 from sagacity.engine.retries import supervise
 from sagacity.engine.unit_of_work import UnitOfWork
 from sagacity.engine.user_code import UserCode
-from sagacity.errors import Rejected, SequenceMismatch, StoreUnavailable, Undeliverable
+from sagacity.errors import (
+    HandlerTimeout,
+    Rejected,
+    SequenceMismatch,
+    StoreUnavailable,
+    Undeliverable,
+)
 from sagacity.journal.records import Outcome
 from sagacity.journal.sql import PAGE_BYTES
 from sagacity.journal.writes import Transaction
@@ -43,6 +49,8 @@ class Round:
         self._policy, self._poison, self._telemetry = policy, poison, telemetry
         self._outage: StoreUnavailable | None = None
         self._code = code
+        self._room = PAGE_BYTES
+        self._read_so_far: list[Address] = []
 
     def run(self, jobs: Jobs, new_id: Callable[[], str], *, carries: bool) -> UnitOfWork:
         """If it `carries`, messages for the locked partitions are kept for a further round."""
@@ -59,6 +67,7 @@ class Round:
         asked = self._lanes.asked
         for group in self._policy.arrange(lanes[:asked], lanes[asked:]):
             self._policy.begin_slice()
+            self._room = PAGE_BYTES
             for lane in group:
                 if lane.actor is not None:
                     self._run_turns(lane, lane.actor)
@@ -139,7 +148,7 @@ class Round:
             outcome = lane.outcomes and lane.outcomes.get(message.id)
             if entry.reply is not None and message.kind == TELL and not outcome:
                 return  # Its caller waits for it to be stored, and not for its handler.
-            if work.size > PAGE_BYTES or not policy.allows_turn():
+            if work.size > self._room or not policy.allows_turn():
                 return
             if entry.reply is None:
                 if not self._poison.admit_or_mark(lane, work.now):
@@ -155,12 +164,15 @@ class Round:
                 lane.done += 1
             elif isinstance(error := self._take_turn(lane, actor, entry), NotLoaded):
                 self._poison.keep_mark(lane, work.now)
+                self._cache.keep(self._read_so_far, work.now)
                 return
             elif error is not None:
                 # It is rebuilt from the journal in a later round, once this one is written.
                 actor.on_failure(type(error), error, error.__traceback__)
                 self._cache.drop(lane.address)
                 lane.actor = None
+                if isinstance(error, HandlerTimeout):
+                    self._room = -1  # Commit this much, in case a later turn hangs too.
             if policy.turn_ended:
                 policy.turn_ended(lane, message)
             # One with a fault and no state stands in for a single message that must not run.
@@ -223,6 +235,7 @@ class Round:
         self._code.leave()
         try:
             state = self._cache.read(self._tx, address, self._code)
+            self._read_so_far.append(address)
         except StoreUnavailable as error:
             self._outage = error
             raise

@@ -40,6 +40,7 @@ class Snapshots:
         self._due: dict[Address, Actor] = {}
         self._unwritten: dict[Address, SnapshotRow] = {}
         self._refused: set[str] = set()
+        self.taking: Actor | None = None
 
     def __bool__(self) -> bool:
         return bool(self._due or self._unwritten)
@@ -59,7 +60,7 @@ class Snapshots:
                 return
 
     def _take(self, code: UserCode, actor: Actor) -> None:
-        sequence, name = actor.state.next_sequence, actor.behavior.stored
+        sequence, evolver = actor.state.next_sequence, actor.behavior.evolver
         events = sequence - actor.saved
         if is_larger(vars(actor.state), max(_ITEMS_PER_EVENT * events, _SMALL_ITEMS)):
             actor.next_snapshot = sequence + events
@@ -67,17 +68,18 @@ class Snapshots:
             actor.was_overdue = False
             self._unwritten[actor.address], self._due[actor.address] = _row(actor, _ATTEMPT), actor
         else:
-            actor.saved, code.running = sequence, actor
-            try:
-                payload = actor.behavior.evolver.snapshot(actor.state)
-            except (Exception, SystemExit) as error:
-                code.leave()
-                if name not in self._refused:
-                    self._refused.add(name)
-                    self._telemetry.trouble("snapshot_refused", error, name)
+            actor.saved, self.taking, payloads = sequence, actor, []
+            error = code.fault_of(actor, lambda: payloads.append(evolver.snapshot(actor.state)))
+            if error is None:
+                self._unwritten[actor.address], self.taking = _row(actor, payloads[0]), None
             else:
-                code.leave()
-                self._unwritten[actor.address] = _row(actor, payload)
+                self.refuse(actor, error)
+
+    def refuse(self, actor: Actor, error: BaseException) -> None:
+        self.taking = None
+        if (name := actor.behavior.stored) not in self._refused:
+            self._refused.add(name)
+            self._telemetry.trouble("snapshot_refused", error, name)
 
     def parts(self) -> set[int]:
         return {self._partition(*address) for address in self._unwritten}

@@ -74,10 +74,11 @@ class ThreadHost(Host):
         ).start()
 
     def _start_thread(self, delay: float = 0) -> None:
-        self._thread = threading.Thread(
+        thread = threading.Thread(
             target=self._serve, args=[delay], name="sagacity-dispatcher", daemon=True
         )
-        self._thread.start()
+        thread.start()
+        self._thread = thread
 
     def _take_over(self, stuck: int) -> None:
         """A step was taken from a thread, which is not going to release its lock."""
@@ -146,12 +147,14 @@ class ThreadHost(Host):
         if admission := dispatcher.send(entry):
             self._wait_for_room(entry, admission)
         elif may_run and self._can_lend_thread() and self._stepping.acquire(False):
-            # Handing a lone command to another thread costs more than running it.
+            # Handing a lone command to another thread costs more than running it. But a caller
+            # must not run the code of others, in which its thread could be stuck for good.
             try:
-                dispatcher.step()
+                if dispatcher.has_only(entry):
+                    dispatcher.step(only=(entry.message.component, entry.message.key))
             except Abandoned:
                 return
-            is_busy = dispatcher.has_work()
+            is_busy = dispatcher.has_work() or dispatcher.has_news_for_watches()
             self._stepping.release()
             if is_busy:
                 self._wake()

@@ -2,7 +2,7 @@
 
 import ctypes
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from sagacity.engine.actor import Actor
@@ -35,6 +35,20 @@ class UserCode:
                 if self.is_abandoned:
                     _raise_in_thread(ctypes.c_ulong(threading.get_ident()), None)
                     raise Abandoned
+
+    def fault_of(self, actor: Actor, function: Callable[[], object]) -> BaseException | None:
+        """Run an actor's code outside a turn, and give whatever it raised."""
+        self.running = actor
+        try:
+            function()
+        except BaseException as error:
+            is_signal = threading.current_thread() is threading.main_thread()
+            if is_signal and isinstance(error, KeyboardInterrupt):
+                raise
+            return error
+        finally:
+            self.leave()
+        return None
 
     @contextmanager
     def challenge(self, running: object, thread: int) -> Iterator[bool]:

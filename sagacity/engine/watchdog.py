@@ -24,12 +24,11 @@ def watch(
     seen, seconds, is_logged = None, 0.0, False
     while not stopped.wait(tick):
         batch, running = dispatcher.running()
-        if (
-            batch is None
-            or running is None
-            or not (seen and seen[0] is batch and seen[1] is running)
-        ):
-            seen, seconds, is_logged = (batch, running), 0.0, False
+        # A replay that goes from event to event is not stuck.
+        sequence = getattr(getattr(running, "state", None), "next_sequence", None)
+        is_same = seen and seen[0] is batch and seen[1] is running and seen[2] == sequence
+        if batch is None or running is None or not is_same:
+            seen, seconds, is_logged = (batch, running, sequence), 0.0, False
             continue
         seconds += tick  # Unlike the clock, this stands still while the whole process is paused.
         if not is_logged and isinstance(running, Message) and seconds >= config.slow_handler * 0.7:

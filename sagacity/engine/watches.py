@@ -59,15 +59,17 @@ class Watches:
         return bool(self._new or self._changed or None in self._watches)
 
     def check(self, session: Session) -> None:
-        while self._new:
-            watch = self._new.popleft()
+        # A caller who polls has left again by now, so each new watch gets one look regardless.
+        new = [self._new.popleft() for _ in range(len(self._new))]
+        for watch in new:
             self._watches.setdefault(watch.address, {})[watch] = None
             self._changed[watch.address] = None
+        fresh = set(new)
         self._answer(session, [at for at in self._changed if at and at in self.asks])
         for address in [at for at in {None: None, **self._changed} if at in self._watches]:
             watches = self._watches[address]
             for watch in list(watches):
-                if watch.future.is_wanted():
+                if watch.future.is_wanted() or (watch in fresh and not watch.future.done):
                     _check(watch, session)
                 if not watch.future.is_wanted():
                     del watches[watch]

@@ -95,3 +95,38 @@ def test_a_wait_that_is_given_up_costs_nothing_and_can_be_taken_up_again(sqlite_
         fault.mend()
         runtime.dead_letters.replay()
         assert [wait.get(timeout=PATIENCE) for wait in waits[:2]] == [None, None]
+
+
+def stalled(gate):
+    Log = logbook()
+
+    class View(Projector, name="view", sources=[Log]):
+        @handles
+        def written(self, event: Written) -> None:
+            gate()
+
+    return Log, View
+
+
+def is_answered_at_once(future):
+    try:
+        future.get(timeout=0)
+    except WaitTimeout:
+        return False
+    return True
+
+
+@pytest.mark.parametrize("wait", ["wait_for", "rebuild"])
+def test_a_wait_that_is_left_is_forgotten_and_can_still_be_polled(wait):
+    Log, View = stalled(gate := Gate())
+    with running(":memory:", Log, View, claim_time=0.3) as runtime:
+        position = runtime.ref(Log, "a").ask(Write("x")).position
+        arguments = [position] if wait == "wait_for" else []
+        future = getattr(runtime, wait)(View, *arguments, block=False)
+        watches = runtime._host._dispatcher._watches
+        eventually(watches.awaits_background)
+        assert not is_answered_at_once(future)
+        eventually(lambda: not watches.awaits_background())
+
+        gate.opened.set()
+        eventually(lambda: is_answered_at_once(future))

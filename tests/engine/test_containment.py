@@ -1,8 +1,10 @@
 """Users' code that fails, hangs or kills outside a handler's normal course stops nothing else."""
 
+import asyncio
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pytest
 
@@ -19,6 +21,7 @@ from sagacity import (
     step,
     workflow,
 )
+from sagacity.actors.state import Evolver
 from sagacity.engine.lanes import Lanes
 from sagacity.journal.opening import open_store
 from sagacity.journal.records import InboxRow
@@ -351,3 +354,87 @@ def test_a_key_function_that_never_returns_has_its_event_dead_lettered(store):
 
         assert [letter.payload for letter in runtime.dead_letters.list()] == [Written("bad")]
         assert [event.data.text for event in runtime.events(domain="tally")] == ["one", "two"]
+
+
+def test_replays_that_never_return_are_no_outage(sqlite_store):
+    with running(sqlite_store, Old := replaying(lambda: None)) as runtime:
+        for root in "ab":
+            runtime.ref(Old, root).ask(Write("bad"))
+
+    Old = replaying(spin)
+    with running(sqlite_store, Old, retry=ONCE, handler_timeout=0.2, outage_wait=0.01) as runtime:
+        *bad, good = [runtime.ref(Old, root).ask(Write("next"), block=False) for root in "abc"]
+        assert good.get(timeout=PATIENCE).next_sequence == 1
+        for each in bad:
+            with pytest.raises(DeadLettered, match="HandlerTimeout"):
+                each.get(timeout=PATIENCE)
+
+
+def test_a_replay_that_is_slow_but_moves_on_is_not_timed_out(sqlite_store):
+    with running(sqlite_store, Old := replaying(lambda: None)) as runtime:
+        answers([runtime.ref(Old, "a").ask(Write("bad"), block=False) for _ in range(90)])
+
+    Old = replaying(lambda: time.sleep(0.01))
+    with running(sqlite_store, Old, retry=ONCE, handler_timeout=0.4) as runtime:
+        assert runtime.ref(Old, "a").ask(Write("next"), timeout=PATIENCE).next_sequence == 91
+
+
+def test_a_replay_that_raises_no_ordinary_exception_fails_only_its_root(sqlite_store):
+    with running(sqlite_store, Old := replaying(lambda: None)) as runtime:
+        runtime.ref(Old, "a").ask(Write("bad"))
+
+    Old = replaying(Fault(error=asyncio.CancelledError()))
+    with running(sqlite_store, Old) as runtime, pytest.raises(DeadLettered, match="Cancelled"):
+        runtime.ref(Old, "a").ask(Write("next"), timeout=PATIENCE)
+
+
+def test_a_default_that_never_returns_fails_its_roots_command():
+    class Slow(Aggregate, domain="slow"):
+        lines: list[str] = field(default_factory=spin)
+
+        @handles
+        def write(self, command: Write) -> None: ...
+
+    with (
+        running(":memory:", Slow, retry=ONCE, handler_timeout=0.2) as runtime,
+        pytest.raises(DeadLettered, match="HandlerTimeout"),
+    ):
+        runtime.ref(Slow, "a").ask(Write("x"), timeout=PATIENCE)
+
+
+def test_a_snapshot_that_never_returns_costs_no_command_an_attempt(monkeypatch, caplog):
+    monkeypatch.setattr(Evolver, "snapshot", lambda *_: spin())
+    Log = logbook()
+    with running(":memory:", Log, retry=ONCE, handler_timeout=0.2, snapshot_every=2) as runtime:
+        answers([runtime.ref(Log, "a").ask(Write("x"), block=False) for _ in range(2)])
+        eventually(lambda: "snapshot_refused" in caplog.text)
+
+        assert runtime.ref(Log, "a").ask(Write("x"), timeout=PATIENCE).next_sequence == 3
+
+
+def test_commands_that_keep_hanging_get_no_other_dead_lettered(sqlite_store):
+    Log = logbook(stuck=spin)
+    with running(sqlite_store, Log, retry=ONCE, handler_timeout=0.1, max_crashes=1) as runtime:
+        for number in range(8):
+            runtime.ref(Log, "good").tell(Write("x"), timeout=PATIENCE)
+            runtime.ref(Log, f"bad-{number}").ask(Write("stuck"), block=False)
+        runtime.drain(PATIENCE)
+
+        assert {letter.payload for letter in runtime.dead_letters.list()} == {Write("stuck")}
+        assert runtime.ref(Log, "good").state().next_sequence == 8
+
+
+def test_a_callers_thread_is_not_caught_in_the_handler_of_another(sqlite_store):
+    Log = logbook(stuck=(gate := Gate()))
+
+    def ask_behind_it():
+        runtime.ref(Log, "a").ask(Write("stuck"), block=False)
+        return runtime.ref(Log, "b").ask(Write("x"))
+
+    with (
+        ThreadPoolExecutor(1) as pool,
+        running(sqlite_store, Log, retry=ONCE, handler_timeout=0.2) as runtime,
+    ):
+        runtime.drain(PATIENCE)
+        assert pool.submit(ask_behind_it).result(PATIENCE / 2).next_sequence == 1
+        gate.opened.set()

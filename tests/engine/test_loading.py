@@ -135,3 +135,22 @@ def test_a_large_state_waits_for_more_events_between_its_snapshots(monkeypatch):
         sim.drain()
 
     assert (taken.count("small"), taken.count("large")) == (20, 1)
+
+
+def test_a_sagas_destinations_stay_loaded_until_the_last_of_them_is(sqlite_store, monkeypatch):
+    monkeypatch.setattr("sagacity.engine.actor_cache._GRACE", 200_000)
+    with running(sqlite_store, Archive := archive(), snapshot_every=10**6) as runtime:
+        for root in "abcde":
+            runtime.ref(Archive, root).ask(Fill(200))
+
+    Log, applied = logbook(), []
+    Archive = archive(lambda state: applied.append(time.sleep(0.0005)))
+    saga = EventRouter("saga", source=Log).on(
+        Written,
+        lambda event, destinations: None,
+        prepares=lambda event: [(Archive, root) for root in "abcde"],
+    )
+    with running(sqlite_store, Archive, Log, saga, max_actors=2, batch_time=0.005) as runtime:
+        runtime.ref(Log, "a").ask(Write("x"))
+        runtime.drain(PATIENCE)
+    assert len(applied) < 3_000

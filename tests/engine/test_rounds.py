@@ -21,7 +21,7 @@ def test_a_step_is_not_run_again_because_a_read_failed_after_its_claim(sqlite_st
     with opened(sqlite_store, flow, script, late_result_wait=0.01) as runtime:
         dispatcher = runtime._host._dispatcher
         tidy = dispatcher._tidy
-        dispatcher._tidy = lambda batch: (dispatcher.has_jobs() and fault(), tidy(batch))
+        dispatcher._tidy = lambda *a, **k: (dispatcher.has_jobs() and fault(), tidy(*a, **k))
         result = runtime.start(flow, ROME).result(PATIENCE)
         gate.open()
 
