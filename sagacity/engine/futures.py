@@ -34,7 +34,7 @@ class Waiter:
 
     def __init__(self) -> None:
         self._wakeups: dict[object, list[asyncio.Future[None]]] = defaultdict(list)
-        self._wakeups_lock = threading.Lock()
+        self.lock = threading.RLock()
 
     def clock(self) -> float:
         return time.monotonic()
@@ -65,7 +65,7 @@ class Waiter:
 
     def _wake_loop(self, loop: asyncio.AbstractEventLoop, gate: asyncio.Future[None]) -> None:
         """Wake a loop once for a whole batch of replies: each wake-up is a system call."""
-        with self._wakeups_lock:
+        with self.lock:
             gates = self._wakeups[loop]
             gates.append(gate)
             if len(gates) > 1:
@@ -76,7 +76,7 @@ class Waiter:
             self._wakeups.pop(loop, None)
 
     def _open_gates(self, loop: asyncio.AbstractEventLoop) -> None:
-        with self._wakeups_lock:
+        with self.lock:
             gates = self._wakeups.pop(loop)
         for gate in gates:
             _open(gate)
@@ -90,19 +90,22 @@ def _open(gate: asyncio.Future[None]) -> None:
 class Future(pykka.Future[T]):
     """The result of a call made with `block=False`: `get()` it, or await it."""
 
+    # Two threads write these. On Python 3.11, both making an object's `__dict__` at once frees
+    # memory that is in use, so none of them lives there.
+    __slots__ = ("_callbacks", "_value", "_was_left", "done", "error", "on_change")
+
     _get_hook: Any = None
-    _callbacks: Any = ()
-    done = False
     deadline: float | None = None
     why = "no answer has come"
-    _value: Any = None
-    error: BaseException | None = None
-    _was_left = False
-    on_change: Callable[[], object] | None = None
-    """Called when a wait for it is given up, and when one begins after that."""
 
     def __init__(self, waiter: Waiter | None = None, timeout: float | None = None) -> None:
         self._waiter = waiter or Waiter()
+        self.done = self._was_left = False
+        self._value: Any = None
+        self.error: BaseException | None = None
+        self._callbacks: Any = ()
+        self.on_change: Callable[[], object] | None = None
+        """Called when a wait for it is given up, and when one begins after that."""
         if timeout is not None:
             self.deadline = self._waiter.clock() + timeout
 
@@ -151,7 +154,10 @@ class Future(pykka.Future[T]):
         if self._get_hook is not None:
             raise UsageError("a future from map, filter, join or reduce can only be waited for")
         # Most futures never get one, and a list for each would feed the garbage collector.
-        vars(self).setdefault("_callbacks", []).append(callback)
+        with self._waiter.lock:
+            if self._callbacks == ():
+                self._callbacks = []
+        self._callbacks.append(callback)
         if self.done:
             self._notify()
         elif self._was_left and self.on_change:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from sagacity.config import Config
-from sagacity.engine.futures import Future
+from sagacity.engine.futures import Future, Waiter
 from sagacity.engine.lanes import Entry, Requests
 from sagacity.errors import OutcomeUnknown, Overloaded, UsageError
 from sagacity.model import Address
@@ -15,15 +15,20 @@ from sagacity.model import Address
 class Reply(Future[Any]):
     """The reply that a caller waits for."""
 
+    __slots__ = ("in_doubt", "is_new", "withdraw")
+
     command_id = ""
     id_argument = "command_id"
     """The argument under which the caller can give that id again."""
-    is_new = False
-    """Whether the id was made for this call and never shown, so that it needs no look-up."""
-    in_doubt = False
-    """Whether a commit that held it failed."""
-    withdraw: Callable[[], bool] | None = None
-    """While it waits for room: take it back, if it still does."""
+
+    def __init__(self, waiter: Waiter | None = None, timeout: float | None = None) -> None:
+        Future.__init__(self, waiter, timeout)
+        self.is_new = False
+        """Whether the id was made for this call and never shown, so that it needs no look-up."""
+        self.in_doubt = False
+        """Whether a commit that held it failed."""
+        self.withdraw: Callable[[], bool] | None = None
+        """While it waits for room: take it back, if it still does."""
 
     def timed_out(self) -> BaseException:
         withdraw = self.withdraw

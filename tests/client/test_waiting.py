@@ -17,6 +17,7 @@ from tests.logbook import (
     eventually,
     logbook,
     refuse,
+    run_script,
     running,
 )
 from tests.workflows.scripted import ROME, trip
@@ -130,3 +131,30 @@ def test_a_wait_that_is_left_is_forgotten_and_can_still_be_polled(wait):
 
         gate.opened.set()
         eventually(lambda: is_answered_at_once(future))
+
+
+def test_a_reply_is_not_lost_if_it_comes_during_a_collection_in_the_waiting_thread():
+    program = """
+        import gc, queue
+        from sagacity.engine.mailbox import Reply
+
+        class Garbage:
+            def __del__(self):
+                thread = threading.Thread(target=self.reply.set)
+                thread.start()
+                thread.join()
+
+        dicts, _ = [], [Reply() for _ in range(100)]
+        for number in range(100):
+            gc.disable()
+            garbage, reply = Garbage(), Reply()
+            garbage.cycle, garbage.reply, reply.command_id = garbage, reply, "id"
+            dicts.append([{} for _ in range(100)])  # So that the next one is allocated anew.
+            del garbage
+            gc.set_threshold(gc.get_count()[0] + number % 4)
+            gc.enable()
+            reply.when_done(int)
+            gc.collect()
+            assert reply.done
+    """
+    assert run_script(program).returncode == 0
