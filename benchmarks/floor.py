@@ -37,7 +37,8 @@ def deposits(task: Task, batch: int = 1000) -> Measured:
                 )
                 database.executemany(
                     "INSERT INTO outcomes VALUES "
-                    "(?, ?, ?, ?, ?, ?, NULL, ?, 'accepted', ?, ?, NULL, NULL, NULL, 1 << 31)",
+                    "(?, ?, ?, ?, ?, ?, NULL, ?, 'accepted', ?, ?, "
+                    "NULL, NULL, NULL, NULL, 1 << 31)",
                     outcomes[first : first + batch],
                 )
         return Measured(len(picks), time.perf_counter() - started)

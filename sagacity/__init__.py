@@ -6,7 +6,7 @@ from sagacity.actors.keys import BY_CORRELATION, BY_ROOT
 from sagacity.actors.projector import Projector
 from sagacity.actors.turn import Context
 from sagacity.client.refs import AggregateRef
-from sagacity.codec.type_registry import upcasts
+from sagacity.codec.upcasters import upcasts
 from sagacity.config import Config, ConfigError
 from sagacity.engine.answers import Receipt
 from sagacity.engine.futures import Future

@@ -1,7 +1,8 @@
 """Settings of a runtime, from a typed object or a YAML file. Times are in seconds."""
 
 import os
-from typing import Annotated, Any, Literal
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 import yaml
@@ -11,7 +12,10 @@ from sagacity.errors import SagacityError
 
 # The upper bounds keep every value within what a timer and a database's integer can hold.
 Count = Annotated[int, Meta(ge=1, le=10**12)]
-Seconds = Annotated[float, Meta(gt=0, le=10**9)]
+if TYPE_CHECKING:
+    Seconds = float | Any  # A `timedelta` may be given, and is a float once it is checked.
+else:
+    Seconds = Annotated[float, Meta(gt=0, le=10**9)]
 Text = Annotated[str, Meta(pattern=r"\S")]
 Name = Annotated[str, Meta(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*\Z")]
 
@@ -123,6 +127,8 @@ def _plain(value: object) -> object:
     if isinstance(value, _Section):
         fields = msgspec.structs.fields(value)
         return {each.encode_name: _plain(getattr(value, each.name)) for each in fields}
+    if isinstance(value, timedelta):
+        return value.total_seconds()
     return [_plain(each) for each in value] if isinstance(value, list | tuple) else value
 
 

@@ -93,6 +93,10 @@ class HandlerTimeout(SagacityError):
     """Users' code held the dispatcher for longer than `handler_timeout`."""
 
 
+class ShapesUnavailable(StoreUnavailable):
+    """The store failed as a shape was looked up, which may happen inside a turn."""
+
+
 class WriteRefused(StoreUnavailable):
     """The store is up but refuses particular rows, by a constraint or a trigger."""
 

@@ -1,5 +1,7 @@
 """The stated limits, and the checks on text that goes into the store."""
 
+from uuid import UUID
+
 from sagacity.errors import LimitExceeded
 from sagacity.model import NEVER
 
@@ -13,9 +15,13 @@ TRACEBACK_CHARACTERS = 16_000
 
 
 def checked_id(value: object, what: str) -> str:
-    """Return `value` if every store can use it as a key."""
+    """Return the text of `value`, if every store can use it as a key."""
     if not isinstance(value, str):
-        raise TypeError(f"{what} must be a str, not {type(value).__name__}")
+        if isinstance(value, bool) or not isinstance(value, int | UUID):
+            raise TypeError(f"{what} must be a str, an int or a UUID, not {type(value).__name__}")
+        if isinstance(value, int) and value.bit_length() > 4 * ID_BYTES:
+            raise LimitExceeded(f"{what} has more than {ID_BYTES} digits")
+        value = int.__repr__(value) if isinstance(value, int) else UUID.__str__(value)
     try:
         encoded = value.encode()
     except UnicodeEncodeError:
@@ -25,6 +31,10 @@ def checked_id(value: object, what: str) -> str:
     if not encoded or 0 in encoded:
         raise LimitExceeded(f"{what} must not be empty or hold a NUL character")
     return value if type(value) is str else encoded.decode()
+
+
+def optional_id(value: object, what: str) -> str | None:
+    return None if value is None else checked_id(value, what)
 
 
 def storable_text(text: str, limit: int = ERROR_CHARACTERS) -> str:

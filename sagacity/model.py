@@ -4,11 +4,16 @@ import math
 from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, Final, Generic, NamedTuple, TypeVar
+from uuid import UUID
 
 from msgspec import Struct
 
 Input = TypeVar("Input")
 C = TypeVar("C", covariant=True)
+
+Id = str | int | UUID
+"""A root, a run's id or a command's. An int or a UUID means its text."""
+Seconds = float | timedelta
 
 Address = tuple[str, str]
 """A component's stored name and a key: one actor, and its lane in the inbox."""
@@ -30,7 +35,7 @@ def to_micros(moment: datetime) -> int:
     return (moment - _EPOCH) // timedelta(microseconds=1)
 
 
-def to_seconds(span: float | timedelta) -> float:
+def to_seconds(span: Seconds) -> float:
     return span.total_seconds() if isinstance(span, timedelta) else span
 
 
@@ -39,7 +44,7 @@ class Send:
     """Send a command to an aggregate, in the commit of this turn."""
 
     target: type
-    root: str
+    root: Id
     command: object
     expected_sequence: int | None = None
 
@@ -54,11 +59,11 @@ class Start:
 
     flow: object
     input: object
-    id: str | None = None
+    id: Id | None = None
 
     if TYPE_CHECKING:  # This ties the input to the workflow without making `Start` generic.
 
-        def __init__(self, flow: Startable[Input], input: Input, id: str | None = None): ...
+        def __init__(self, flow: Startable[Input], input: Input, id: Id | None = None): ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +73,7 @@ class Schedule:
     name: str
     message: object
     _: KW_ONLY
-    after: timedelta | float | None = None
+    after: Seconds | None = None
     at: datetime | None = None
 
     def __post_init__(self) -> None:

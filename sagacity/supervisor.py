@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from sagacity.errors import Rejected, Undeliverable, UnknownShape
+from sagacity.model import Seconds, to_seconds
 
 
 @dataclass(frozen=True)
@@ -10,19 +11,22 @@ class Retry:
     """How often a message is tried, and how many seconds pass between the attempts."""
 
     attempts: int = 3
-    delay: float = 0.1
+    delay: Seconds = 0.1
     factor: float = 2.0
-    max_delay: float = 30.0
+    max_delay: Seconds = 30.0
 
     def __post_init__(self) -> None:
+        delay, longest = to_seconds(self.delay), to_seconds(self.max_delay)
+        vars(self).update(delay=delay, max_delay=longest)
         if self.attempts < 1:
             raise ValueError("Retry(attempts=) counts the first attempt too, so it is at least 1")
-        if not (self.delay >= 0 and self.max_delay >= 0 and self.factor >= 1):
+        if not (delay >= 0 and longest >= 0 and self.factor >= 1):
             raise ValueError("Retry needs delays of 0 or more and a factor of 1 or more")
 
     def delay_after(self, attempt: int) -> float:
         """The pause that follows failed attempt number `attempt`, counted from 1."""
-        return min(self.delay * self.factor ** min(attempt - 1, 64), self.max_delay)
+        delay = to_seconds(self.delay) * self.factor ** min(attempt - 1, 64)
+        return min(delay, to_seconds(self.max_delay))
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ PostgreSQL is the database at the URL in SAGACITY_TEST_POSTGRES, or else a throw
 
 import importlib.util
 import os
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -64,3 +66,18 @@ def sqlite_store(tmp_path):
 def store(request):
     """The location of a new, empty store, of each kind in turn."""
     return request.getfixturevalue(f"{request.param}_store")
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    """A folder with the code of 0.1.0."""
+    archive = subprocess.run(
+        ["git", "archive", "d8b7e17", "sagacity"],
+        cwd=Path(__file__).parents[1],
+        capture_output=True,
+    )
+    if archive.returncode:
+        pytest.skip("this checkout lacks the commit of 0.1.0")
+    folder = tmp_path_factory.mktemp("release")
+    subprocess.run(["tar", "x"], input=archive.stdout, cwd=folder, check=True)
+    return folder

@@ -109,9 +109,9 @@ def test_a_command_that_is_too_large_or_too_deep_is_refused_at_the_call(runtime)
         ("", ValueError, "must not be empty"),
         ("a\0b", ValueError, "NUL"),
         ("\ud800", ValueError, "lone surrogate"),
-        (7, TypeError, "must be a str, not int"),
+        (True, TypeError, "must be a str, an int or a UUID, not bool"),
     ],
-    ids=["long", "empty", "nul", "surrogate", "number"],
+    ids=["long", "empty", "nul", "surrogate", "bool"],
 )
 def test_a_bad_id_is_refused_at_the_call(runtime, id, error, complaint):
     with pytest.raises(error, match=f"root.*{complaint}"):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 from sagacity.actors.fingerprints import fingerprint
-from sagacity.actors.handlers import Handler, declared
+from sagacity.actors.handlers import Handler, annotations_of, declared, inherited
 from sagacity.actors.mutation import LARGE_BYTES, Views, image, is_reassigned
 from sagacity.actors.outputs import effects_of, listed
 from sagacity.actors.protocols import Behavior, Identity, Setup, TakesTurns
@@ -13,6 +13,7 @@ from sagacity.actors.rejections import read_rejection
 from sagacity.actors.state import EventSourced, Evolver
 from sagacity.actors.turn import Context, Effects, Turn
 from sagacity.codec.type_registry import TypeRegistry
+from sagacity.codec.upcasters import name_of
 from sagacity.errors import DefinitionError, Rejected, Undeliverable
 from sagacity.model import REJECTION, Cancel, Message, Schedule, Send, Start
 from sagacity.supervisor import Retry
@@ -47,12 +48,15 @@ class AggregateBehavior(TakesTurns):
 
     def __init__(self, cls: type[EventSourced], identity: Identity, setup: Setup) -> None:
         super().__init__(cls, identity, setup)
-        self.evolver = Evolver(cls, setup.upcasters)
+        self.evolver = Evolver(cls, setup.upcasters, setup.shapes)
         self.handlers = declared(cls, "handles")
         self._refusals = declared(cls, "rejected")
-        codecs = [self.evolver.layout.codec_of(kind) for kind in self.sendable()]
-        self.commands = TypeRegistry(cls.__name__, codecs, setup.upcasters)
-        self.fingerprint = fingerprint(self.evolver.fingerprint, [each.shape for each in codecs])
+        written = annotations_of(cls, "handles")
+        sendable = [(name_of(kind), written[kind]) for kind in self.sendable()]
+        self.commands = TypeRegistry(cls.__name__, sendable, setup.upcasters, setup.shapes)
+        self.types = [self.evolver.events, self.commands]
+        shapes = [codec.shape for codec in self.commands.by_name.values()]
+        self.fingerprint = fingerprint(self.evolver.fingerprint, shapes)
         self._mutable = self.evolver.layout.mutable
         for handler in (*self.handlers.values(), *self._refusals.values()):
             self._check(handler)
@@ -93,8 +97,8 @@ class AggregateBehavior(TakesTurns):
             value = self.decode(turn.message)
         if turn.message.kind != REJECTION:
             handler = self.handlers[type(value)]
-        elif type(value.command) in self._refusals:
-            handler = self._refusals[type(value.command)]
+        elif found := inherited(self._refusals, [type(value.command)]):
+            (handler,) = found.values()
         else:
             command = type(value.command).__name__
             raise Undeliverable(

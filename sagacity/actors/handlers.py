@@ -1,24 +1,39 @@
 """The decorators that mark a component's methods, and what their signatures declare."""
 
+import dataclasses
 import inspect
+import sys
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from sagacity.errors import DefinitionError
 from sagacity.model import Rejection
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
-_ROLE = "_sagacity_role"
+_MARK = "_sagacity_mark"
+_MARKS = "__sagacity_marks__"
+
+
+@dataclass(frozen=True, eq=False)
+class _Mark:
+    role: str
+    name: str
 
 
 def _marked(function: F, role: str) -> F:
     if not inspect.isfunction(function):
-        raise DefinitionError(f"write @{role} without arguments; the annotation names the type")
-    setattr(function, _ROLE, role)
+        raise DefinitionError(
+            f"write @{role} without arguments, on a plain method; the annotation names the type"
+        )
+    setattr(function, _MARK, mark := _Mark(role, function.__name__))
+    # The class keeps a list, to notice a mark that a later decorator or definition has covered up.
+    if "__qualname__" in (body := sys._getframe(2).f_locals):
+        body.setdefault(_MARKS, []).append(mark)
     return function
 
 
@@ -53,7 +68,8 @@ class Handler:
 
 def members(annotation: Any) -> list[Any]:
     """The alternatives of a union, or the annotation alone."""
-    annotation = getattr(annotation, "__value__", annotation)  # A `type X = ...` alias.
+    while type(annotation).__name__ == "TypeAliasType":
+        annotation = annotation.__value__
     if typing.get_origin(annotation) in (typing.Union, types.UnionType):
         return [each for option in typing.get_args(annotation) for each in members(option)]
     return [annotation]
@@ -62,7 +78,7 @@ def members(annotation: Any) -> list[Any]:
 def hints_of(subject: Any) -> dict[str, Any]:
     try:
         return typing.get_type_hints(subject)
-    except NameError as error:
+    except (NameError, TypeError, AttributeError, SyntaxError) as error:
         raise DefinitionError(
             f"the annotations of {subject.__qualname__} cannot be resolved ({error}); "
             "define or import those types at module level"
@@ -92,13 +108,38 @@ def _extra(name: str, hint: Any) -> str:
 def _leaves(annotation: Any) -> list[Any]:
     found = []
     for option in members(annotation):
-        inner = typing.get_args(option)
-        found += [leaf for each in inner for leaf in _leaves(each)] if inner else [option]
+        origin, inner = typing.get_origin(option), typing.get_args(option)
+        if inner and not dataclasses.is_dataclass(origin):
+            found += [leaf for each in inner for leaf in _leaves(each)]
+        else:
+            found.append(origin if inner else option)
     return found
+
+
+def check_ran(result: object, name: str) -> None:
+    """Behind a plain decorator, an async function or a generator looks like any other."""
+    if inspect.isawaitable(result) or inspect.isgenerator(result) or inspect.isasyncgen(result):
+        getattr(result, "close", lambda: None)()
+        raise DefinitionError(f"{name} is async or yields, so its body has not run")
+
+
+def inherited(handlers: Mapping[type, T], classes: Iterable[type]) -> dict[type, T]:
+    """For each class that has one, the handler for itself or for its nearest base."""
+    bases = {cls: [base for base in cls.__mro__ if base in handlers] for cls in classes}
+    return {cls: handlers[found[0]] for cls, found in bases.items() if found}
 
 
 def declared(cls: type, role: str) -> dict[type, Handler]:
     """A class's methods of one role, by the message class that each is for."""
+    return {kind: handler for kind, (handler, _) in _declarations(cls, role).items()}
+
+
+def annotations_of(cls: type, role: str) -> dict[type, Any]:
+    """How those message classes are written, which for a generic one gives its parameters."""
+    return {kind: annotation for kind, (_, annotation) in _declarations(cls, role).items()}
+
+
+def _declarations(cls: type, role: str) -> dict[type, tuple[Handler, Any]]:
     # Kept on the class, as a property test opens a runtime thousands of times.
     name = f"__sagacity_{role}__"
     if name not in vars(cls):
@@ -106,32 +147,63 @@ def declared(cls: type, role: str) -> dict[type, Handler]:
     return dict(vars(cls)[name])
 
 
-def _find(cls: type, role: str) -> dict[type, Handler]:
-    methods = {name: value for base in reversed(cls.__mro__) for name, value in vars(base).items()}
-    found: dict[type, Handler] = {}
-    for function in methods.values():
-        if getattr(function, _ROLE, None) != role:
-            continue
+def _methods(cls: type, role: str) -> list[Any]:
+    """A method that overrides a marked one has its role. One that is set to None is gone."""
+    roles: dict[str, str] = {}
+    for base in reversed(cls.__mro__):
+        plain = {name: each for name, each in vars(base).items() if _is_plain(each)}
+        marks = {n: m for n, v in plain.items() if isinstance(m := getattr(v, _MARK, None), _Mark)}
+        for mark in vars(base).get(_MARKS, ()):
+            if mark not in marks.values():
+                raise DefinitionError(
+                    f"{base.__name__}.{mark.name} would never run: another method has its name, "
+                    f"or a decorator hides it. Give it its own name, and put @{mark.role} on top"
+                )
+        roles |= {name: mark.role for name, mark in marks.items()}
+    methods = [inspect.getattr_static(cls, name) for name in roles if roles[name] == role]
+    return [method for method in methods if method is not None]
+
+
+def _is_plain(attribute: object) -> bool:
+    return not isinstance(attribute, staticmethod | classmethod)
+
+
+def _find(cls: type, role: str) -> dict[type, tuple[Handler, Any]]:
+    found: dict[type, tuple[Handler, Any]] = {}
+    for function in _methods(cls, role):
+        if not callable(function) or isinstance(function, staticmethod):
+            raise DefinitionError(
+                f"{cls.__name__} overrides a @{role} method with what is no method"
+            )
         handler = handler_of(function, skip=2)
         if handler.extras and role in ("applies", "prepares"):
             raise DefinitionError(f"{handler.name} must take the event alone")
-        for message_class in _subjects(handler, role):
-            if found.setdefault(message_class, handler) is not handler:
+        if role == "applies" and inspect.isgeneratorfunction(function):
+            raise DefinitionError(f"{handler.name} yields, so its body would never run")
+        for annotation in _subjects(handler, role):
+            kind = typing.get_origin(annotation) or annotation
+            first, written = found.setdefault(kind, (handler, annotation))
+            if written != annotation:
                 raise DefinitionError(
-                    f"{found[message_class].name} and {handler.name} are both "
-                    f"@{role} for {message_class.__name__}"
+                    f"{cls.__name__} takes {kind.__name__} with two sets of parameters, which a "
+                    "value does not show; give each a subclass, or make the parameter a union"
+                )
+            if first is not handler:
+                raise DefinitionError(
+                    f"{first.name} and {handler.name} are both @{role} for {kind.__name__}"
                 )
     return found
 
 
-def _subjects(handler: Handler, role: str) -> list[type]:
+def _subjects(handler: Handler, role: str) -> list[Any]:
     parameter = list(inspect.signature(handler.function).parameters)[1]
     subjects = members(hints_of(handler.function).get(parameter))
     if role == "rejected":
         if any(typing.get_origin(each) is not Rejection for each in subjects):
             raise DefinitionError(f"annotate {handler.name}'s {parameter} as Rejection[Command]")
         subjects = [each for option in subjects for each in members(typing.get_args(option)[0])]
-    if not all(isinstance(each, type) and each not in (Any, object) for each in subjects):
+    classes = [typing.get_origin(each) or each for each in subjects]
+    if not all(isinstance(each, type) and each not in (Any, object) for each in classes):
         raise DefinitionError(
             f"annotate {handler.name}'s {parameter} with its class, or a union of classes"
         )

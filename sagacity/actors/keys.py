@@ -3,7 +3,6 @@
 import enum
 from collections.abc import Callable
 from typing import Any, Final
-from uuid import UUID
 
 from sagacity import limits
 from sagacity.actors.subscriptions import Subscriber
@@ -48,4 +47,4 @@ def key_of(subscriber: Subscriber, key: Key, event: Message) -> str:
         return Subscriber.route(subscriber, event)
     data = subscriber.decode(event)
     value = getattr(data, key) if isinstance(key, str) else key(data)
-    return limits.checked_id(str(value) if type(value) in (int, UUID) else value, "a key")
+    return limits.checked_id(value, "a key")

@@ -15,8 +15,7 @@ from typing import Any
 import msgspec
 
 from sagacity.actors.sizes import ATOMS, is_larger
-from sagacity.codec.sameness import field_names
-from sagacity.codec.shapes import is_model
+from sagacity.codec.sameness import field_names, is_model
 
 LARGE_BYTES = 32 * 1024
 _LARGE_ITEMS = 128

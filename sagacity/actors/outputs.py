@@ -6,6 +6,7 @@ from types import GeneratorType
 from typing import Any
 
 from sagacity import limits
+from sagacity.actors.handlers import check_ran
 from sagacity.actors.protocols import Behavior, Subscribes
 from sagacity.actors.turn import Effects, Turn, derived_id
 from sagacity.errors import DefinitionError, LimitExceeded
@@ -47,11 +48,13 @@ def effects_of(behavior: Behavior, turn: Turn, outputs: Iterable[Any]) -> Effect
         if kind is Send or kind is Start:
             messages.append(_command(behavior, turn, index, output))
         elif evolver is None:
+            check_ran(output, f"a handler of {behavior.name}")
             raise DefinitionError(
                 f"{behavior.name} returned a {kind.__name__}; a saga returns Send or Start"
             )
         elif kind is Schedule:
-            timers.append((output.name, _timer(behavior, turn, index, output)))
+            name = limits.checked_id(output.name, "a timer's name")
+            timers.append((name, _timer(behavior, turn, index, name, output)))
         elif kind is Cancel:
             timers.append((limits.checked_id(output.name, "a timer's name"), None))
         else:
@@ -85,10 +88,10 @@ def _command(issuer: Behavior, turn: Turn, index: int, output: Send | Start) -> 
     return message
 
 
-def _timer(owner: Behavior, turn: Turn, index: int, output: Schedule) -> Message:
+def _timer(owner: Behavior, turn: Turn, index: int, name: str, output: Schedule) -> Message:
     address = owner.stored, turn.message.key
     message = turn.output(index, address, TIMER, *owner.encode(output.message)[:2])
-    message.timer = limits.checked_id(output.name, "a timer's name")
+    message.timer = name
     message.hops = 0
     if output.at is not None:
         message.not_before = to_micros(output.at)

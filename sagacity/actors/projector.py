@@ -1,12 +1,13 @@
 """Projectors: read models, built from events by jobs."""
 
+import asyncio
 import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar, overload
 
 from sagacity.actors.fingerprints import fingerprint
-from sagacity.actors.handlers import declared
+from sagacity.actors.handlers import check_ran, declared, inherited
 from sagacity.actors.keys import Key, key_of, use_key
 from sagacity.actors.protocols import (
     Behavior,
@@ -86,7 +87,7 @@ class ProjectorBehavior(Subscriber):
         super().__init__(cls, cls._options.identity, setup)
         self._cls = cls
         self._handlers = declared(cls, "handles")
-        self.followed, self.subscribed = cls._options.sources, self._handlers
+        self.followed, self.handled = cls._options.sources, self._handlers
         self.has_one_lane = cls._options.key is None
         self.fingerprint = fingerprint(cls)
         if any(declared(cls, role) for role in ("applies", "rejected", "prepares")):
@@ -102,6 +103,7 @@ class ProjectorBehavior(Subscriber):
 
     def link(self, registry: Components) -> None:
         super().link(registry)
+        self._handlers = inherited(self._handlers, self.subscribed)
         if self._cls._options.key is not None:
             use_key(self, self._cls._options.key)
 
@@ -110,6 +112,9 @@ class ProjectorBehavior(Subscriber):
         instance._setup = self.setup
         instance.__init__()  # type: ignore[misc]
         return instance
+
+    def reset(self) -> None:
+        _finish(self.instance.reset(), f"{self._cls.__name__}.reset")  # type: ignore[func-returns-value]
 
     def route(self, event: Message) -> str:
         key = self._cls._options.key
@@ -125,7 +130,10 @@ class ProjectorBehavior(Subscriber):
         if handler := self._handlers.get(type(event)):
             context = Context(Turn(message, message.at), self.registry.public_name)
             with telemetry.job(message):
-                handler.function(instance, event, *[context][: len(handler.extras)])
+                _finish(
+                    handler.function(instance, event, *[context][: len(handler.extras)]),
+                    handler.name,
+                )
 
 
 class DurableProjectorBehavior(ProjectorBehavior, RunsJobs):
@@ -135,7 +143,7 @@ class DurableProjectorBehavior(ProjectorBehavior, RunsJobs):
     def job(self, messages: Sequence[Message]) -> Job:
         if _is_reset(messages[0]):
             return Job(
-                lambda _: self.instance.reset(),
+                lambda _: self.reset(),
                 lambda _, error: (
                     Report(1, self._rewind()) if error is None else Report(0, error=error)
                 ),
@@ -159,3 +167,10 @@ class DurableProjectorBehavior(ProjectorBehavior, RunsJobs):
 
 def _is_reset(message: Message) -> bool:
     return (message.kind, message.type) == (SIGNAL, RESET)
+
+
+def _finish(result: object, name: str) -> None:
+    """Run the body of an async function that a plain decorator has hidden."""
+    if inspect.iscoroutine(result):
+        result = asyncio.run(result)
+    check_ran(result, name)

@@ -13,7 +13,9 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 from sagacity import limits
 from sagacity.actors.state import Evolver
 from sagacity.actors.turn import Effects, Turn
-from sagacity.codec.type_registry import TypeRegistry, Upcaster
+from sagacity.codec.shapes import Shapes
+from sagacity.codec.type_registry import TypeRegistry
+from sagacity.codec.upcasters import Upcaster
 from sagacity.config import Config
 from sagacity.errors import DefinitionError, UnknownShape
 from sagacity.model import Message
@@ -29,6 +31,7 @@ class Setup:
     retry: Retry = field(default_factory=Retry)
     services: Mapping[Any, Any] = field(default_factory=dict)
     upcasters: Sequence[Upcaster] = ()
+    shapes: Shapes = field(default_factory=Shapes)
 
     def resolve(self, wanted: Any) -> Any:
         """The service under that name or type, or else the only one of that type."""
@@ -89,6 +92,8 @@ class Behavior:
         if not isinstance(self.retry, Retry):
             raise DefinitionError("retry= takes a Retry, as in Retry(attempts=5)")
         self.setup = setup
+        self.types: list[TypeRegistry] = []
+        """The users' types that it stores."""
 
     @cached_property
     def events(self) -> TypeRegistry | None:
@@ -109,6 +114,9 @@ class Behavior:
 
     def decode(self, message: Message) -> Any:
         raise UnknownShape(f"{self.name} is not among this runtime's components")
+
+    def read_packed(self, value: object) -> None:
+        """Read the users' values inside one of its events or messages, to see that it can."""
 
     def subject(self, message: Message) -> tuple[str, str]:
         """The stored domain and the root that a dead letter of this message is filed under."""

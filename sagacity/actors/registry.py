@@ -6,8 +6,9 @@ from typing import Any
 
 from sagacity.actors.fingerprints import fingerprint
 from sagacity.actors.protocols import Behavior, Identity, RunsJobs, Setup, Subscribes, TakesTurns
-from sagacity.codec.type_registry import Upcaster
-from sagacity.errors import DefinitionError
+from sagacity.codec.shapes import Shape
+from sagacity.codec.upcasters import Upcaster
+from sagacity.errors import DefinitionError, ShapesUnavailable, StoreUnavailable
 from sagacity.journal.queries import Session
 from sagacity.journal.records import Changes, ComponentRow, CursorRow
 from sagacity.journal.store import Store
@@ -101,16 +102,35 @@ class Registry:
             )
         return rows[0].stored_name if rows else behavior.name
 
+    def adopt_shapes(self, session: Session) -> list[Shape]:
+        """Take up the store's shapes, and return the rows that it lacks. Names come first."""
+        shapes, known = self.setup.shapes, {row.stored_name for row in session.components()}
+        shapes.learn(session.shapes())
+        from_format_1 = known - {shape.component for shape in shapes.all}
+        new: dict[tuple[str, str, int], Shape] = {}
+        for behavior in self.running:
+            for types in behavior.types:
+                types.component = behavior.stored
+                for shape in types.new_shapes(behavior.stored in from_format_1):
+                    shape.place = len(shapes.all) + len(new)
+                    new.setdefault((shape.component, shape.name, shape.id), shape)
+        shapes.learn([*shapes.all, *new.values()])
+        return list(new.values())
+
     def enrol(self, store: Store) -> None:
-        """Record components that are new to the store, and where new subscribers start."""
+        """Record new components and shapes in the store, and where new subscribers start."""
         with store.read() as session:
-            is_news = self.adopt_names(session)
+            names = self.adopt_names(session)
+            is_news = self.adopt_shapes(session) or names
         if is_news:
             with store.transaction() as transaction:
                 self._enrol(transaction)
+        if store.location != ":memory:":  # No other code can open that, and it has one connection.
+            self.setup.shapes.fetch = lambda: _shapes_of(store)
 
     def _enrol(self, transaction: Transaction) -> None:
-        changes = Changes(rows=[*self.adopt_names(transaction.session)])
+        names = self.adopt_names(transaction.session)
+        changes = Changes(rows=[*names, *self.adopt_shapes(transaction.session)])
         cursors, head = transaction.session.cursors(), transaction.heads.positions
         for behavior in self.subscribers:
             if behavior.stored not in cursors:
@@ -118,3 +138,11 @@ class Registry:
                 start = [] if isinstance(behavior, RunsJobs) else head
                 changes.rows.append(CursorRow(behavior.stored, start))
         transaction.write(changes)
+
+
+def _shapes_of(store: Store) -> list[Shape]:
+    try:
+        with store.read() as session:
+            return session.shapes()
+    except StoreUnavailable as error:
+        raise ShapesUnavailable(str(error)) from error

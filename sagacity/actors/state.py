@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import functools
 import typing
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -10,12 +9,14 @@ from typing import Any, ClassVar
 import msgspec
 
 from sagacity.actors.fingerprints import fingerprint, remember_source
-from sagacity.actors.handlers import declared, hints_of
+from sagacity.actors.handlers import annotations_of, check_ran, declared, hints_of
+from sagacity.codec.annotations import node_of
 from sagacity.codec.codec import Codec
 from sagacity.codec.packing import split_payloads, unpack
-from sagacity.codec.sameness import difference
-from sagacity.codec.shapes import Shape
-from sagacity.codec.type_registry import TypeRegistry, Upcaster
+from sagacity.codec.sameness import difference, field_names
+from sagacity.codec.shapes import Shapes
+from sagacity.codec.type_registry import TypeRegistry
+from sagacity.codec.upcasters import Upcaster, name_of
 from sagacity.errors import DefinitionError, Rejected, UnstorableValue
 
 _SNAPSHOT_BYTES = 256 * 1024 * 1024
@@ -61,24 +62,23 @@ class Layout:
         }
         _check_declaration(cls)
         self.fields = list(hints)
-        self.mutable = [
-            n for n, hint in hints.items() if Shape(hint, f"{cls.__name__}.{n}").mutable
-        ]
+        nodes = {n: node_of(hints[n], f"{cls.__name__}.{n}", cls.__module__) for n in hints}
+        self.mutable = [name for name, node in nodes.items() if node.is_mutable]
         self.constants: dict[str, Any] = {}
         self.factories: list[tuple[str, Callable[[], Any]]] = []
         for name in hints:
             self._add_default(cls, name)
-        self.codec = Codec(typing.TypedDict("State", hints), cls.__name__, _SNAPSHOT_BYTES)  # type: ignore[operator]
+        state = typing.TypedDict("State", hints)  # type: ignore[misc]
+        state.__module__ = cls.__module__
+        self.codec = Codec(state, cls.__name__, limit=_SNAPSHOT_BYTES)
         self.appliers = {kind: each.function for kind, each in declared(cls, "applies").items()}
-        self.codec_of = functools.cache(lambda kind: Codec(kind, kind.__name__))
-        self.events = [self.codec_of(kind) for kind in self.appliers]
+        self.events = [(name_of(each), each) for each in annotations_of(cls, "applies").values()]
         code = [base for base in cls.__mro__ if base not in (EventSourced, object)]
-        shapes = [codec.shape for codec in (self.codec, *self.events)]
         defaults = [
             repr(value) for value in self.constants.values() if not isinstance(value, frozenset)
         ]
         self.fingerprint = fingerprint(
-            *code, *self.appliers.values(), cls._version, shapes, defaults
+            *code, *self.appliers.values(), cls._version, self.codec.shape, defaults
         )
 
     def _add_default(self, cls: type, name: str) -> None:
@@ -127,29 +127,42 @@ def layout_of(cls: type[EventSourced]) -> Layout:
 class Evolver:
     """A class of state together with one runtime's upcasters."""
 
-    def __init__(self, cls: type[EventSourced], upcasters: Sequence[Upcaster]) -> None:
+    def __init__(
+        self,
+        cls: type[EventSourced],
+        upcasters: Sequence[Upcaster] = (),
+        shapes: Shapes | None = None,
+    ) -> None:
         self.cls = cls
         self.layout = layout = layout_of(cls)
-        self.events = TypeRegistry(cls.__name__, layout.events, upcasters)
-        changes = [part for each in upcasters for part in (each.old_name, each.function)]
-        self.fingerprint = fingerprint(layout.fingerprint, *changes)
+        self.events = TypeRegistry(cls.__name__, layout.events, upcasters, shapes)
+        changes = [
+            p for u in upcasters for p in (u.old_name, u.from_version, u.to_version, u.function)
+        ]
+        ids = [codec.shape for codec in self.events.by_name.values()]
+        self.fingerprint = fingerprint(layout.fingerprint, ids, *changes)
         self._size = len(layout.fields) + 2
-        self._quick = {
-            codec.shape: (name, codec.quick_read, layout.appliers[codec.annotation])
-            for name, codec in self.events.by_name.items()
-            if codec.quick_read
-        }
+        self._quick: dict[int, tuple[str, Any, Any] | None] = {}
+        """By shape: its name, and how to read it straight from its bytes and apply it."""
+
+    def _plan(self, name: str, shape: int) -> tuple[str, Any, Any] | None:
+        self._quick[shape] = None
+        if self.events.is_current(name, shape) and (read := self.events.by_name[name].quick_read):
+            self._quick[shape] = name, read, self.layout.appliers[self.events.class_of(name)]
+        return self._quick[shape]
 
     def record(self, state: EventSourced, event: object) -> tuple[str, bytes]:
         """Apply a new event as a replay will see it, and return its stored type and payload."""
         codec = self.events.by_class.get(type(event))
         if codec is None:
+            check_ran(event, f"a handler of {self.cls.__name__}")
             raise DefinitionError(
                 f"{self.cls.__name__} returned a {type(event).__name__}, but has no @applies for it"
             )
         payload, decoded = codec.encode(event)
         try:
-            self.layout.appliers[codec.annotation](state, decoded)
+            if (result := self.layout.appliers[type(event)](state, decoded)) is not None:
+                check_ran(result, f"the @applies for {codec.name}")
         except Rejected as error:
             raise DefinitionError(
                 f"the @applies for {codec.name} raised Rejected; only a handler may refuse"
@@ -166,14 +179,14 @@ class Evolver:
     def record_trusted(self, state: EventSourced, event: object) -> tuple[str, bytes]:
         """As `record`, for Sagacity's own immutable events."""
         codec = self.events.by_class[type(event)]
-        self.layout.appliers[codec.annotation](state, event)
+        self.layout.appliers[type(event)](state, event)
         state.next_sequence += 1
         return codec.name, codec.encode_trusted(event)
 
     def replay(self, state: EventSourced, types: list[str], payloads: bytes) -> None:
-        quick = self._quick.get
+        quick = self._quick
         for name, (shape, data) in zip(types, split_payloads(payloads, len(types)), strict=True):
-            plan = quick(shape)
+            plan = quick[shape] if shape in quick else self._plan(name, shape)
             try:
                 event = plan[1](data) if plan and plan[0] == name else None
             except (msgspec.DecodeError, ValueError):
@@ -207,9 +220,9 @@ def _shares_parts(values: typing.Iterable[Any], seen: set[int]) -> bool:
             parts, mutable = list(value.values()), True
         elif isinstance(value, list | set | tuple):
             parts, mutable = list(value), not isinstance(value, tuple)
-        elif dataclasses.is_dataclass(value):
-            parts = [getattr(value, field.name) for field in dataclasses.fields(value)]
-            mutable = type(value).__hash__ is None
+        elif (names := field_names(value)) is not None:
+            parts = [getattr(value, name) for name in names]
+            mutable = not _is_frozen(type(value))
         else:
             continue
         if mutable and id(value) in seen:
@@ -218,3 +231,8 @@ def _shares_parts(values: typing.Iterable[Any], seen: set[int]) -> bool:
         if _shares_parts(parts, seen):
             return True
     return False
+
+
+def _is_frozen(cls: Any) -> bool:
+    options = getattr(cls, "__dataclass_params__", None) or getattr(cls, "__struct_config__", None)
+    return bool(options.frozen if options else cls.model_config.get("frozen"))

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from sagacity.actors.handlers import inherited
 from sagacity.actors.protocols import Components, Subscribes
 from sagacity.codec.type_registry import TypeRegistry
 from sagacity.errors import CorruptRecord, DefinitionError, UnknownShape
@@ -32,7 +33,8 @@ def delivery(event: EventRow, component: str, key: str) -> Message:
 
 class Subscriber(Subscribes):
     followed: Sequence[type] = ()
-    subscribed: Collection[type] = ()
+    handled: Collection[type] = ()
+    """The classes that it has handlers for. Each is an event of a source, or a base of some."""
 
     def link(self, registry: Components) -> None:
         super().link(registry)
@@ -44,8 +46,10 @@ class Subscriber(Subscribes):
                 raise DefinitionError(f"{self.name} follows {source.name}, which has no events")
             self.sources[source.stored] = source
             self._types[source.stored] = source.evolver.events
-        for kind in self.subscribed:
-            if not any(kind in types.by_class for types in self._types.values()):
+        events = [kind for types in self._types.values() for kind in types.by_class]
+        self.subscribed = inherited(dict.fromkeys(self.handled), events).keys()
+        for kind in self.handled:
+            if not any(kind in event.__mro__ for event in events):
                 names = " or ".join(types.owner for types in self._types.values())
                 raise DefinitionError(
                     f"{self.name} handles {kind.__name__}, which is not an event of {names}"

@@ -20,6 +20,7 @@ _COMMANDS = {
     "trace": "trace:trace",
     "replay": "replay:replay",
     "verify": "replay:verify",
+    "check": "check:check",
     "dlq": "dlq:app",
     "runs": "runs:app",
     "worker": "worker:worker",

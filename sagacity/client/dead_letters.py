@@ -14,7 +14,8 @@ from sagacity.engine.host import Host
 from sagacity.errors import CommandIdConflict
 from sagacity.journal.records import readable_message
 from sagacity.journal.reports import LetterFilter, ListedLetter
-from sagacity.model import ASK, DeadLetter, to_datetime, to_micros
+from sagacity.limits import optional_id
+from sagacity.model import ASK, DeadLetter, Id, Seconds, to_datetime, to_micros
 
 _PAGE = 200
 
@@ -22,7 +23,7 @@ _PAGE = 200
 class Filters(TypedDict, total=False):
     domain: str | None
     component: str | None
-    correlation_id: str | None
+    correlation_id: Id | None
     before: datetime | None
     """Letters that last failed before this time."""
     error: str | None
@@ -31,7 +32,7 @@ class Filters(TypedDict, total=False):
 
 
 class _Options(Filters, total=False):
-    timeout: float | None
+    timeout: Seconds | None
 
 
 def letter_rows(
@@ -43,13 +44,14 @@ def letter_rows(
     if isinstance(filters.get("ids"), str):
         raise TypeError("ids= takes a collection of ids; for one, use id=")
     for name, text in {"id": id, **filters}.items():
-        if name not in ("before", "ids") and not isinstance(text, str | None):
+        if name not in ("before", "ids", "correlation_id") and not isinstance(text, str | None):
             raise TypeError(f"{name}= takes a str, not a {type(text).__name__}")
     stored = reader.registry.stored_name
     domain, component = filters.get("domain"), filters.get("component")
     before, ids = filters.get("before"), filters.get("ids")
     names = domain and stored(domain), component and stored(component)
-    filter = LetterFilter(id, *names, filters.get("correlation_id"), filters.get("error"))
+    correlation_id = optional_id(filters.get("correlation_id"), "correlation_id=")
+    filter = LetterFilter(id, *names, correlation_id, filters.get("error"))
     until, wanted = to_micros(before) if before else None, sorted(set(ids or ()))
     groups = [tuple(wanted[at : at + _PAGE]) for at in range(0, len(wanted), _PAGE)]
     for some in [None] if ids is None else groups:
@@ -94,7 +96,7 @@ class DeadLetters:
         id: str | None = None,
         *,
         block: bool = True,
-        timeout: float | None = None,
+        timeout: Seconds | None = None,
         **filters: Unpack[Filters],
     ) -> Any:
         """The letters that match every filter, oldest first."""
@@ -119,7 +121,7 @@ class DeadLetters:
         id: str | None = None,
         *,
         block: bool = True,
-        timeout: float | None = None,
+        timeout: Seconds | None = None,
         **filters: Unpack[Filters],
     ) -> Any:
         """Deliver the matching letters again, with fresh attempts. Gives their number."""
@@ -138,7 +140,7 @@ class DeadLetters:
         id: str | None = None,
         *,
         block: bool = True,
-        timeout: float | None = None,
+        timeout: Seconds | None = None,
         **filters: Unpack[Filters],
     ) -> Any:
         """Give up on the matching letters. A saga's command comes back to it as refused."""

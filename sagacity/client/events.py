@@ -15,8 +15,8 @@ from sagacity.engine.futures import Future
 from sagacity.engine.host import Host
 from sagacity.journal.records import Cursor, EventRow
 from sagacity.journal.reports import EventFilter, Reports
-from sagacity.limits import checked_id
-from sagacity.model import NEVER, StoredEvent
+from sagacity.limits import checked_id, optional_id
+from sagacity.model import NEVER, Id, StoredEvent
 
 _PAGE = 500
 _position = attrgetter("position")
@@ -29,16 +29,16 @@ class Selection:
         self,
         reader: Reader,
         domain: str | None = None,
-        root: str | None = None,
-        correlation_id: str | None = None,
+        root: Id | None = None,
+        correlation_id: Id | None = None,
         type: str | None = None,
     ) -> None:
         reader.check()
         self._reader = reader
         self._filter = EventFilter(
             domain and reader.registry.stored_name(checked_id(domain, "domain")),
-            root and checked_id(root, "root"),
-            correlation_id and checked_id(correlation_id, "correlation_id"),
+            optional_id(root, "root"),
+            optional_id(correlation_id, "correlation_id"),
             type and checked_id(type, "type"),
         )
 

@@ -12,7 +12,7 @@ from sagacity.engine.watches import NOT_YET
 from sagacity.journal.queries import Session
 from sagacity.journal.records import Changes, Cursor, CursorRow, InboxRow, is_before
 from sagacity.journal.store import Store
-from sagacity.model import NEVER, SIGNAL, Message
+from sagacity.model import NEVER, SIGNAL, Message, Seconds
 
 
 class ProjectorWaits:
@@ -22,7 +22,7 @@ class ProjectorWaits:
         self._host, self._store, self._projector = host, store, projector
         self._follower = next((each for each in followers if each.behavior is projector), None)
 
-    def wait_for(self, position: int, block: bool, timeout: float | None) -> Any:
+    def wait_for(self, position: int, block: bool, timeout: Seconds | None) -> Any:
         if type(position) is not int or not 0 <= position < NEVER:
             raise ValueError(
                 f"a position is a whole number from 0 up, as in Receipt.position, not {position!r}"
@@ -40,7 +40,7 @@ class ProjectorWaits:
         why = f"{self._projector.name} has not reached {position}"
         return self._host.until(check, why, block, timeout)
 
-    def rebuild(self, block: bool, timeout: float | None) -> Any:
+    def rebuild(self, block: bool, timeout: Seconds | None) -> Any:
         host, why = self._host, f"{self._projector.name} is still rebuilding"
 
         def begin() -> Any:

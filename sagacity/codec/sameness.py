@@ -9,12 +9,16 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct
 
 from sagacity import limits
-from sagacity.codec.shapes import is_model
 from sagacity.errors import LimitExceeded
 
 _ATOMS = frozenset({str, int, bool, bytes, type(None)})
 
 Difference = tuple[str, Any, Any]
+
+
+def is_model(cls: object) -> bool:
+    """Whether `cls` is a pydantic model, decided without importing pydantic."""
+    return isinstance(cls, type) and hasattr(cls, "model_validate_json")
 
 
 def difference(sent: Any, back: Any, depth: int = 0) -> Difference | None:

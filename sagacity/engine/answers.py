@@ -12,6 +12,7 @@ from sagacity.actors.registry import Registry
 from sagacity.actors.rejections import NOTIFICATION, read_rejection
 from sagacity.codec.packing import readable
 from sagacity.codec.type_registry import TypeRegistry
+from sagacity.engine.refusals import rebuilt_refusal
 from sagacity.errors import (
     CommandIdConflict,
     CorruptRecord,
@@ -124,6 +125,8 @@ def failure(outcome: Outcome) -> SagacityError | None:
     code, reason = outcome.code or "", outcome.reason or ""
     if outcome.status == DEAD:
         return DeadLettered(f"{outcome.type} is dead letter {code}: {reason}", code)
+    if outcome.status == REJECTED and outcome.refusal:
+        return rebuilt_refusal(outcome.refusal, reason, code)
     if outcome.status == REJECTED:
         return _REFUSALS.get(code, Rejected)(reason, code)
     return None

@@ -54,7 +54,7 @@ class Follower:
     def _reset(self) -> None:
         """No event is projected again until a reset has succeeded, or it would count twice."""
         if self._needs_reset:
-            self.behavior.instance.reset()
+            self.behavior.reset()
             self._needs_reset = False
 
     def catch_up(self) -> None:

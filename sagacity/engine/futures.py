@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import pykka
 
 from sagacity.errors import UsageError, WaitTimeout
+from sagacity.model import Seconds, to_seconds
 
 T = TypeVar("T")
 
@@ -98,7 +99,7 @@ class Future(pykka.Future[T]):
     deadline: float | None = None
     why = "no answer has come"
 
-    def __init__(self, waiter: Waiter | None = None, timeout: float | None = None) -> None:
+    def __init__(self, waiter: Waiter | None = None, timeout: Seconds | None = None) -> None:
         self._waiter = waiter or Waiter()
         self.done = self._was_left = False
         self._value: Any = None
@@ -107,7 +108,7 @@ class Future(pykka.Future[T]):
         self.on_change: Callable[[], object] | None = None
         """Called when a wait for it is given up, and when one begins after that."""
         if timeout is not None:
-            self.deadline = self._waiter.clock() + timeout
+            self.deadline = self._waiter.clock() + to_seconds(timeout)
 
     def timed_out(self) -> BaseException:
         """The error for a wait that ran out of time."""
@@ -174,8 +175,9 @@ class Future(pykka.Future[T]):
             except Exception:  # It must not keep the rest of a batch from their replies.
                 logging.getLogger("sagacity").exception("a future's callback raised")
 
-    def get(self, *, timeout: float | None = None) -> T:
+    def get(self, *, timeout: Seconds | None = None) -> T:
         if not self.done:
+            timeout = None if timeout is None else to_seconds(timeout)
             if self._get_hook is not None:
                 return super().get(timeout=timeout)
             self._waiter.block(self, self._remaining(timeout))

@@ -19,7 +19,7 @@ from sagacity.engine.mailbox import Reply
 from sagacity.engine.watches import Watch
 from sagacity.journal.queries import Session
 from sagacity.journal.records import Cursor
-from sagacity.model import Address, Message
+from sagacity.model import Address, Id, Message, Seconds
 from sagacity.observability.telemetry import Telemetry
 
 
@@ -83,9 +83,9 @@ class Host(Waiter, ABC):
         kind: str,
         encoded: tuple[str, bytes, Any],
         block: bool = True,
-        timeout: float | None = None,
-        command_id: str | None = None,
-        correlation_id: str | None = None,
+        timeout: Seconds | None = None,
+        command_id: Id | None = None,
+        correlation_id: Id | None = None,
         expected_sequence: int | None = None,
         cause: Message | None = None,
     ) -> Any:
@@ -114,7 +114,7 @@ class Host(Waiter, ABC):
         self.send(Entry(message, reply, value), may_run=block and timeout is None)
         return reply.get() if block else reply
 
-    def future(self, timeout: float | None, why: str) -> Future[Any]:
+    def future(self, timeout: Seconds | None, why: str) -> Future[Any]:
         self.check()
         future: Future[Any] = Future(self, timeout)
         future.why = why
@@ -125,7 +125,7 @@ class Host(Waiter, ABC):
         check: Callable[[Session], Any],
         why: str,
         block: bool,
-        timeout: float | None,
+        timeout: Seconds | None,
         address: Address | None = None,
     ) -> Any:
         """Give the first answer of `check` that is not `NOT_YET`, or a future of it."""
@@ -134,7 +134,7 @@ class Host(Waiter, ABC):
         future.on_change()
         return future.get() if block else future
 
-    def perform(self, task: Callable[[], Any], block: bool, timeout: float | None) -> Any:
+    def perform(self, task: Callable[[], Any], block: bool, timeout: Seconds | None) -> Any:
         """Give the result of a task that does I/O, or a future of it.
 
         It may replay events, so like a turn it does not see the caller's context variables.

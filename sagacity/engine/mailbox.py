@@ -9,7 +9,7 @@ from sagacity.config import Config
 from sagacity.engine.futures import Future, Waiter
 from sagacity.engine.lanes import Entry, Requests
 from sagacity.errors import OutcomeUnknown, Overloaded, UsageError
-from sagacity.model import Address
+from sagacity.model import Address, Seconds
 
 
 class Reply(Future[Any]):
@@ -21,7 +21,7 @@ class Reply(Future[Any]):
     id_argument = "command_id"
     """The argument under which the caller can give that id again."""
 
-    def __init__(self, waiter: Waiter | None = None, timeout: float | None = None) -> None:
+    def __init__(self, waiter: Waiter | None = None, timeout: Seconds | None = None) -> None:
         Future.__init__(self, waiter, timeout)
         self.is_new = False
         """Whether the id was made for this call and never shown, so that it needs no look-up."""

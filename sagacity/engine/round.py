@@ -24,6 +24,7 @@ from sagacity.errors import (
     HandlerTimeout,
     Rejected,
     SequenceMismatch,
+    ShapesUnavailable,
     StoreUnavailable,
     Undeliverable,
 )
@@ -227,7 +228,8 @@ class Round:
     def _pass_on(self, error: BaseException) -> None:
         """Raise an error that came through user code but is no fault of it."""
         self._code.leave()
-        if self._outage is not None or self._policy.is_interrupt(error):
+        is_outage = self._outage is not None or isinstance(error, ShapesUnavailable)
+        if is_outage or self._policy.is_interrupt(error):
             raise error
 
     def _read(self, address: Address) -> Any:

@@ -11,6 +11,7 @@ from sagacity.actors.turn import Effects, Parked, Turn
 from sagacity.engine.answers import Receipt
 from sagacity.engine.lanes import Entry, Lane, Lanes, Requests
 from sagacity.engine.mailbox import Reply
+from sagacity.engine.refusals import stored_refusal
 from sagacity.engine.timers import set_timer
 from sagacity.errors import Rejected, Undeliverable
 from sagacity.journal.records import ACCEPTED, REJECTED, EventRow, InboxRow, Outcome
@@ -141,6 +142,7 @@ class UnitOfWork:
         outcome = self._record(lane, message, REJECTED, head, head)
         outcome.code = limits.storable_text(str(error.code), 128)
         outcome.reason = limits.storable_text(str(error.reason))
+        outcome.refusal = stored_refusal(error)
         self.reports.append(ErrorReport(message, "rejected", error=error))
         if entry.reply is not None:
             self.answers[entry.reply] = error

@@ -23,7 +23,7 @@ from sagacity.inspection.views import (
     Trace,
 )
 from sagacity.limits import checked_id
-from sagacity.model import NEVER, to_datetime
+from sagacity.model import NEVER, Id, Seconds, to_datetime, to_seconds
 from sagacity.runtime import Runtime
 
 T = TypeVar("T")
@@ -75,7 +75,7 @@ class Inspector:
         """A lazy reader of the events so far, and then of new ones."""
         return Tail(self._reader, Selection(self._reader, **filters))
 
-    def trace(self, correlation_id: str, *, limit: int = TRACE_LIMIT) -> Trace:
+    def trace(self, correlation_id: Id, *, limit: int = TRACE_LIMIT) -> Trace:
         """What a correlation id led to, as far as its first `limit` events and commands."""
         return traces.trace(self._reader, checked_id(correlation_id, "a correlation id"), limit)
 
@@ -120,7 +120,7 @@ class Inspector:
         views = self.scan_runs(state=state, workflow=workflow, cursor=cursor)
         return _page(views, limit, lambda run: json.dumps([run.id, run.workflow]))
 
-    def run(self, id: str, *, workflow: str | None = None) -> RunDetail:
+    def run(self, id: Id, *, workflow: str | None = None) -> RunDetail:
         return runs.run_detail(self._reader, self.runtime.run(id, workflow=workflow))
 
     def status(self) -> StatusView:
@@ -140,8 +140,8 @@ class Inspector:
             status.runs,
         )
 
-    def throughput(self, *, seconds: float = 60, spans: int = 60) -> Throughput:
-        return events.throughput(self._reader, seconds, spans)
+    def throughput(self, *, seconds: Seconds = 60, spans: int = 60) -> Throughput:
+        return events.throughput(self._reader, to_seconds(seconds), spans)
 
 
 def _page(views: Iterator[T], limit: int, cursor_of: Callable[[T], str]) -> Page[T]:

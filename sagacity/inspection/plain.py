@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from sagacity.codec.packing import Packed, readable
-from sagacity.codec.shapes import is_model
+from sagacity.codec.sameness import is_model
 
 _LARGEST_INT = 10**600  # Python may refuse to write longer ones in decimal.
 

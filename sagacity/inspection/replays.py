@@ -7,22 +7,21 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, Literal
 
-from sagacity.actors.projector import Projector
 from sagacity.client.events import Selection
 from sagacity.codec.packing import unpack_payload
 from sagacity.codec.sameness import difference
-from sagacity.config import Config
 from sagacity.engine.actor import Actor
 from sagacity.engine.replays import catch_up, started
 from sagacity.engine.snapshots import restore
 from sagacity.inspection.events import event_view
 from sagacity.inspection.plain import plain
+from sagacity.inspection.readability import without_projectors
 from sagacity.inspection.views import EventView
 from sagacity.journal.queries import Session
 from sagacity.journal.reports import Reports, StreamSize
 from sagacity.limits import checked_sequence
 from sagacity.model import NEVER, to_micros
-from sagacity.runtime import Runtime, register
+from sagacity.runtime import Runtime
 from sagacity.workflows.runs import without_code
 
 _STREAMS = 200
@@ -52,11 +51,10 @@ class Replayer:
             runtime._store,
             runtime._telemetry,
         )
-        # A projector has no part in state, and making one may need its services.
-        wanted = [c for c in components if not (isinstance(c, type) and issubclass(c, Projector))]
-        self._registry = registry = register(wanted, (), None, Config())
+        self._registry = registry = without_projectors(components)
         with self._store.read() as session:
             registry.adopt_names(session)
+            registry.adopt_shapes(session)
             workflows = {row.stored_name for row in session.components() if row.kind == "workflow"}
         self._behaviors = {name: each for name, each in registry.by_stored.items() if each.evolver}
         self._behaviors |= {name: without_code(name) for name in workflows - self._behaviors.keys()}
@@ -67,9 +65,10 @@ class Replayer:
     def could_have_written(self, domain: str, root: str) -> bool:
         """Whether each event of a stream has just the name and fields that this code gives it."""
         evolver = self._registry.get(self._registry.stored_name(domain)).evolver
-        shapes = {name: c.shape for name, c in evolver.events.by_name.items()} if evolver else {}
+        codecs = evolver.events.by_name.values() if evolver else ()
+        shapes = {(each.name, id) for each in codecs for id in (each.shape, each.format_1_shape)}
         return all(
-            row.sequence is None or shapes.get(row.type) == unpack_payload(row.payload)[0]
+            row.sequence is None or (row.type, unpack_payload(row.payload)[0]) in shapes
             for row in Selection(self._reader, domain, root).rows()
         )
 

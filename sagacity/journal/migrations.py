@@ -8,7 +8,7 @@ import msgspec
 from sagacity.errors import StoreUnavailable
 from sagacity.journal.checksums import sealed
 from sagacity.journal.records import InboxRow, LetterRow, TimerRow
-from sagacity.journal.schema import FORMAT_VERSION
+from sagacity.journal.schema import FORMAT_VERSION, SHAPES
 from sagacity.journal.sql import Connection
 
 PATIENCE = 2.0
@@ -23,10 +23,12 @@ def _to_format_2(sql: Connection) -> None:
     sql.run("ALTER TABLE partitions RENAME TO partition_heads")
     sql.run("ALTER TABLE events RENAME TO stored_events")
     sql.run("ALTER TABLE stored_events ADD checksum BIGINT")
+    sql.run(f"ALTER TABLE outcomes ADD refusal {sql.types['text']}")
     sql.run("ALTER TABLE outcomes ADD checksum BIGINT")
     for column in ("attempts", "first_failed", "starts", "deadline"):
         sql.run(f"ALTER TABLE inbox ADD {column} BIGINT NOT NULL DEFAULT 0")
     sql.run("ALTER TABLE cursors DROP note")
+    sql.run(SHAPES.format(**sql.types))
     sql.run("DELETE FROM snapshots")
     for kind in (InboxRow, TimerRow, LetterRow):
         for page in sql.pages(kind):

@@ -2,11 +2,12 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from sagacity.codec.shapes import Shape
 from sagacity.journal import checksums
 from sagacity.journal.records import (
     DAMAGED,
@@ -25,7 +26,7 @@ from sagacity.journal.records import (
     StoredCursor,
     TimerRow,
 )
-from sagacity.journal.sql import Connection, Values, marks, select
+from sagacity.journal.sql import Connection, Row, Values, marks, select
 from sagacity.model import Address
 
 ADDRESSES = "component text, key text"
@@ -158,7 +159,7 @@ class Session(ABC):
         rows = self.sql.fetch(
             Outcome,
             "SELECT t.message_id, t.component, t.key, t.type, t.body, t.correlation_id, NULL, "
-            f"t.last_failed, '{DEAD}', 0, 0, NULL, t.id, t.error, NULL FROM {letters} "
+            f"t.last_failed, '{DEAD}', 0, 0, NULL, t.id, t.error, NULL, NULL FROM {letters} "
             f"UNION ALL SELECT {select(Outcome, 't')} FROM {outcomes}",
             values=Values(f"id text, {ADDRESSES}", wanted),
         )
@@ -239,9 +240,16 @@ class Session(ABC):
         )
         return any(status in final for status in found)
 
+    def rows(self, kind: type[Row]) -> Iterator[list[Row]]:
+        """All the rows of a table, a page at a time."""
+        return self.sql.pages(kind)
+
     def cursors(self) -> dict[str, Cursor | None]:
         rows = self.sql.fetch(StoredCursor, "SELECT component, positions FROM cursors")
         return {row.component: json.loads(row.positions or "null") for row in rows}
+
+    def shapes(self) -> list[Shape]:
+        return self.sql.fetch(Shape, f"SELECT {select(Shape, 's')} FROM shapes s")
 
     def components(self) -> list[ComponentRow]:
         """Every name of every component that ever opened the store."""

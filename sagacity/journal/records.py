@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
+from sagacity.codec.shapes import Shape
 from sagacity.errors import CorruptRecord
 from sagacity.journal.checksums import of_event, of_outcome, sealed, unsealed
 from sagacity.model import SIGNAL, Message
@@ -102,6 +103,8 @@ class Outcome(Struct, array_like=True, gc=False):
     issuer: str | None = None
     code: str | None = None
     reason: str | None = None
+    refusal: str | None = None
+    """The class and attributes of a subclass of `Rejected`."""
     checksum: int | None = None
 
     def check(self) -> "Outcome":
@@ -242,10 +245,11 @@ TABLES: dict[type[Struct], tuple[str, int]] = {
     SnapshotRow: ("snapshots", 2),
     StatusRow: ("statuses", 2),
     ComponentRow: ("components", 1),
+    Shape: ("shapes", 3),
 }
 """The table of each row type, and how many of its first fields are the key."""
 
-Row = ResolutionRow | CursorRow | SnapshotRow | StatusRow | ComponentRow
+Row = ResolutionRow | CursorRow | SnapshotRow | StatusRow | ComponentRow | Shape
 """A row that replaces any earlier one with its key."""
 
 

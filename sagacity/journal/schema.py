@@ -4,7 +4,15 @@ from sagacity.errors import StoreUnavailable
 
 FORMAT_VERSION = 2
 
-TABLES = """
+SHAPES = """
+CREATE TABLE shapes (
+    component {text} NOT NULL, name {text} NOT NULL, id BIGINT NOT NULL, version BIGINT NOT NULL,
+    place BIGINT NOT NULL, description {text} NOT NULL, defaults {blob} NOT NULL,
+    PRIMARY KEY (component, name, id)
+);
+"""
+TABLES = (
+    """
 CREATE TABLE partition_heads (
     part INTEGER PRIMARY KEY, version BIGINT NOT NULL, position BIGINT NOT NULL
 );
@@ -24,7 +32,7 @@ CREATE TABLE outcomes (
     id {text} NOT NULL, component {text} NOT NULL, key {text} NOT NULL, type {text} NOT NULL,
     payload {blob} NOT NULL, correlation_id {text} NOT NULL, cause {text}, at BIGINT NOT NULL,
     status {text} NOT NULL, first_sequence BIGINT NOT NULL, next_sequence BIGINT NOT NULL,
-    issuer {text}, code {text}, reason {text}, checksum BIGINT,
+    issuer {text}, code {text}, reason {text}, refusal {text}, checksum BIGINT,
     PRIMARY KEY (id, component, key)
 ){clustered};
 CREATE INDEX outcomes_by_correlation ON outcomes (correlation_id) WHERE correlation_id <> id;
@@ -66,6 +74,8 @@ CREATE TABLE statuses (
 ){clustered};
 CREATE INDEX statuses_by_status ON statuses (status, key, component);
 """
+    + SHAPES
+)
 
 
 def check_version(version: int, location: str) -> None:

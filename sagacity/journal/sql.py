@@ -5,7 +5,7 @@ import typing
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import astuple, fields
@@ -82,6 +82,9 @@ def where(limit: int, conditions: dict[str, object]) -> tuple[str, list[object]]
 
 class Connection(ABC):
     """Its errors are raised as `StoreUnavailable` or `WriteRefused`."""
+
+    types: ClassVar[dict[str, str]]
+    """Its words for the column types "text" and "blob"."""
 
     @abstractmethod
     def run(self, sql: str, params: Sequence[Any] = (), values: Values | None = None) -> None: ...

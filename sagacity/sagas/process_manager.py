@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from msgspec.structs import replace
 
 from sagacity.actors.aggregate import AggregateBehavior
-from sagacity.actors.handlers import declared
+from sagacity.actors.handlers import declared, inherited
 from sagacity.actors.keys import Key, key_of, use_key
 from sagacity.actors.protocols import Behavior, Components, Identity, Setup
 from sagacity.actors.state import EventSourced
@@ -59,21 +59,25 @@ class ProcessManagerBehavior(Subscriber, AggregateBehavior):
         names = Counter(kind.__name__ for kind in self.handlers)
         classes = [source for source in self.followed if isinstance(source, type)]
         events = {kind for source in classes for kind in declared(source, "applies")}
-        return [kind for kind in self.handlers if names[kind.__name__] == 1 or kind not in events]
+        bases = {base for event in events for base in event.__mro__} - events
+        handled = [kind for kind in self.handlers if kind not in bases]
+        return [kind for kind in handled if names[kind.__name__] == 1 or kind not in events]
 
     def link(self, registry: Components) -> None:
         evolvers = [registry.of(source).evolver for source in self.followed]
         events = {kind for evolver in evolvers if evolver for kind in evolver.events.by_class}
+        own = declared(self.evolver.cls, "handles")
         # The other handled types are the messages of its timers.
-        self.subscribed = events.intersection(self.handlers)
+        self.handled = {base for event in events for base in event.__mro__} & own.keys()
         super().link(registry)
+        self.handlers = own | inherited(own, events)
         use_key(self, self._key)
         # Taken for a timer's message, an event of a forgotten source would just never come.
         for other in registry.behaviors:
             if other is self or other.evolver is None:
                 continue
             for kind in other.evolver.events.by_class:
-                if kind in self.handlers and kind not in events:
+                if kind in own and kind not in self.handled:
                     raise DefinitionError(
                         f"{self.name} handles {kind.__name__}, an event of {other.name}; "
                         "add that to its sources="

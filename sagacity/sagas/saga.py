@@ -1,22 +1,23 @@
 """Event sagas: stateless translators from one domain's events to commands."""
 
+import typing
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
 from sagacity import limits
 from sagacity.actors.fingerprints import fingerprint
-from sagacity.actors.handlers import Handler, declared, handler_of, members
+from sagacity.actors.handlers import Handler, declared, handler_of, inherited, members
 from sagacity.actors.outputs import effects_of, listed
 from sagacity.actors.protocols import Behavior, Components, Identity, Setup, TakesTurns
 from sagacity.actors.subscriptions import Subscriber
 from sagacity.actors.turn import Context, Effects, Turn
 from sagacity.errors import DefinitionError
-from sagacity.model import Send
+from sagacity.model import Id, Send
 from sagacity.supervisor import Retry
 
 E = TypeVar("E")
 
-Destination = tuple[type, str]
+Destination = tuple[type, Id]
 
 
 class EventRouter:
@@ -46,7 +47,7 @@ class EventRouter:
         prepares: Callable[[E], Destination | list[Destination] | None] | None = None,
     ) -> Self:
         """Route an event to `function(event)`, which may also take `context` or `destinations`."""
-        for kind in members(event_type):
+        for kind in (typing.get_origin(each) or each for each in members(event_type)):
             if kind in self._handlers:
                 raise DefinitionError(f"{self.__name__} already routes {kind.__name__}")
             self._handlers[kind] = handler_of(function, skip=1)
@@ -102,24 +103,26 @@ class SagaBehavior(Subscriber, TakesTurns):
     ) -> None:
         super().__init__(saga, saga._identity, setup)
         self.followed = [saga._source] if saga._source else []
-        self.subscribed = self._handlers = dict(handlers)
+        self.handled = self._handlers = dict(handlers)
         self.fingerprint = fingerprint(self.name, *handlers)
         self._target = saga._target
         self._preparers = dict(preparers)
         self._receiver = receiver
         for kind, handler in preparers.items():
-            if kind not in handlers:
+            if not inherited(handlers, [kind]):
                 raise DefinitionError(
                     f"{handler.name} prepares {kind.__name__}, which has no handler"
                 )
         for kind, handler in handlers.items():
-            if "destinations" in handler.extras and kind not in preparers:
+            if "destinations" in handler.extras and not inherited(preparers, [kind]):
                 raise DefinitionError(
                     f"{handler.name} takes destinations, but no @prepares names any"
                 )
 
     def link(self, registry: Components) -> None:
         super().link(registry)
+        self._handlers = inherited(self._handlers, self.subscribed)
+        self._preparers = inherited(self._preparers, self.subscribed)
         if self._target is not None:
             registry.of(self._target)
 

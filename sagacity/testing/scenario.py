@@ -4,6 +4,7 @@ import difflib
 import itertools
 import pprint
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, Self
 
@@ -11,12 +12,14 @@ from sagacity.actors.protocols import Behavior, Setup, Subscribes, TakesTurns
 from sagacity.actors.registry import Registry
 from sagacity.actors.turn import Effects, Turn, derived_id
 from sagacity.errors import Rejected, UsageError
+from sagacity.limits import checked_id, optional_id
 from sagacity.model import (
     ASK,
     EVENT,
     REJECTION,
     Address,
     Cancel,
+    Id,
     Message,
     Rejection,
     Schedule,
@@ -47,7 +50,7 @@ class _OpenRegistry(Registry):
 class Scenario:
     """Tests an aggregate, a saga or a process manager. For a saga, `root` is its source's."""
 
-    def __init__(self, component: object, root: str = "root", *, now: datetime = START) -> None:
+    def __init__(self, component: object, root: Id = "root", *, now: datetime = START) -> None:
         self._registry = _OpenRegistry([], Setup())
         behavior = self._registry.of(component)
         if not isinstance(behavior, TakesTurns) or behavior.kind == "workflow":
@@ -55,7 +58,7 @@ class Scenario:
         self._behavior: TakesTurns = behavior
         self._sources = [*behavior.sources.values()] if isinstance(behavior, Subscribes) else []
         self._owner = behavior if behavior.evolver else self._sources[0]
-        self._root = root
+        self._root = checked_id(root, "a root")
         self._now = to_micros(now)
         self._states: dict[Address, Any] = {}
         self._ids = itertools.count(1)
@@ -70,16 +73,16 @@ class Scenario:
         """Add to the history: the component's own, or for a saga that of its source."""
         return self._record(self._owner, self._root, events)
 
-    def given_other(self, aggregate: type, root: str, *events: object) -> Self:
+    def given_other(self, aggregate: type, root: Id, *events: object) -> Self:
         """Add to the history of an aggregate that a saga's `@prepares` names."""
-        return self._record(self._registry.of(aggregate), root, events)
+        return self._record(self._registry.of(aggregate), checked_id(root, "a root"), events)
 
-    def when(self, message: object, *, source: tuple[type, str] | None = None) -> Self:
+    def when(self, message: object, *, source: tuple[type, Id] | None = None) -> Self:
         """Run a turn on a command, a source's event or a timer's message.
 
         `source` is the component and root of the event, or of the one that caused the command.
         """
-        origin = source and (self._registry.of(source[0]), source[1])
+        origin = source and (self._registry.of(source[0]), checked_id(source[1], "a root"))
         for each in self._sources:
             assert each.evolver is not None
             codec = each.evolver.events.by_class.get(type(message))
@@ -103,9 +106,8 @@ class Scenario:
         target = self._registry.of(send.target)
         command = target.encode(send.command)[2]
         kind = "saga" if self._behavior.kind == "aggregate" else self._behavior.kind
-        rejection = Rejection(
-            command, Target(target.name, send.root), reason, code, "scenario", kind, None, event
-        )
+        sent_to = Target(target.name, checked_id(send.root, "a root"))
+        rejection = Rejection(command, sent_to, reason, code, "scenario", kind, None, event)
         return self._run(self._message(REJECTION, "RejectionNotification", b""), rejection)
 
     def then(self, *outputs: object) -> Self:
@@ -192,7 +194,11 @@ class Scenario:
         return outputs
 
     def _plain(self, output: object) -> object:
-        """One form for the several ways to say when a timer is due."""
+        """One form for the several ways to write an id, and to say when a timer is due."""
+        if isinstance(output, Send):
+            return replace(output, root=checked_id(output.root, "a root"))
+        if isinstance(output, Start):
+            return replace(output, id=optional_id(output.id, "a run id"))
         if not isinstance(output, Schedule):
             return output
         after = output.at - to_datetime(self._now) if output.at else output.after or 0

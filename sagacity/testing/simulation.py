@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from sagacity.actors.state import EventSourced
 from sagacity.config import Config, load_config
-from sagacity.model import to_datetime, to_micros, to_seconds
+from sagacity.model import Seconds, to_datetime, to_micros, to_seconds
 from sagacity.runtime import Path, Runtime, Services, register
 from sagacity.supervisor import Retry
 from sagacity.testing.callers import Callers
@@ -82,7 +82,7 @@ class Simulation(Runtime):
         self._world.audit.invariants.append(check)
         return check
 
-    def advance(self, span: timedelta | float) -> None:
+    def advance(self, span: Seconds) -> None:
         """Move the clock on, and run everything that comes due on the way, each at its time."""
         seconds = to_seconds(span)
         if not 0 <= seconds <= (datetime.max.replace(tzinfo=UTC) - self.now).total_seconds():

@@ -21,6 +21,7 @@ from sagacity.workflows.state import RunState, SagaState
 from sagacity.workflows.steps import Step
 
 _WAIT = "late result"
+_WITH_RESULT = events.StepSucceeded, events.StepEndedLate, signals.AttemptEnded
 
 
 class WorkflowBehavior(TakesTurns):
@@ -35,7 +36,7 @@ class WorkflowBehavior(TakesTurns):
         self, flow: object, identity: Identity, steps: Sequence[Step[Any]], setup: Setup
     ) -> None:
         super().__init__(flow, identity, setup)
-        self.evolver = Evolver(RunState, ())
+        self.evolver = Evolver(RunState)
         self.is_finished = lambda run: run.state.is_terminal
         self.steps = {step.name: step for step in steps}
         self.names = list(self.steps)
@@ -53,7 +54,8 @@ class WorkflowBehavior(TakesTurns):
         self.input = Slot(declared.pop() if declared else Any, "input", setup)
         if self.input.codec.name == CancelRun.__name__:
             raise DefinitionError(f"rename the input of {self.name}; that name is taken")
-        shapes = [slot.codec.shape for slot in (self.input, *self.results.values())]
+        slots = self.input, *self.results.values()
+        self.types, shapes = [slot.types for slot in slots], [slot.codec.shape for slot in slots]
         self.fingerprint = fingerprint(self.names, shapes, *(u.function for u in setup.upcasters))
 
     def step(self, name: str) -> Step[Any]:
@@ -80,6 +82,12 @@ class WorkflowBehavior(TakesTurns):
         if _is_start(message):
             return self.input.read(Packed(message.type, message.payload))
         return SIGNALS.decode(message.type, message.payload)
+
+    def read_packed(self, value: object) -> None:
+        if isinstance(value, events.RunStarted):
+            self.input.read(value.input)
+        elif isinstance(value, _WITH_RESULT) and value.result and value.step in self.results:
+            self.results[value.step].read(value.result)
 
     def turn(self, turn: Turn) -> Effects:
         message, progress = turn.message, Progress(self, turn)

@@ -7,9 +7,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from sagacity.actors.dead_letters import describe
+from sagacity.actors.handlers import check_ran
 from sagacity.actors.protocols import Identity, Job, Report, RunsJobs, Worker
 from sagacity.actors.turn import Effects, Turn
 from sagacity.codec.packing import Packed
+from sagacity.errors import DefinitionError
 from sagacity.model import Message
 from sagacity.workflows.actor import WorkflowBehavior
 from sagacity.workflows.signals import SIGNALS, Attempt, AttemptEnded, encode_signal
@@ -87,6 +89,10 @@ class StepBehavior(RunsJobs):
         self, context: StepContext[Any], attempt: Attempt, value: Any, error: BaseException | None
     ) -> Effects:
         message = context._message
+        try:
+            check_ran(value, f"a function of step {attempt.step}")
+        except DefinitionError as unrun:
+            error = unrun
         if error is not None:
             ending: Ending = "rejected" if context._had_no_effect(error) else "raised"
             return self._ended(message, attempt, ending, None, *describe(error))

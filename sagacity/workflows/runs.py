@@ -15,7 +15,7 @@ from sagacity.errors import StoreUnavailable, UnknownShape
 from sagacity.journal.queries import Session
 from sagacity.journal.reports import EventFilter
 from sagacity.limits import checked_id
-from sagacity.model import NEVER, TELL
+from sagacity.model import NEVER, TELL, Seconds
 from sagacity.workflows.actor import WorkflowBehavior
 from sagacity.workflows.signals import CancelRun, encode_signal
 from sagacity.workflows.state import RunState, SagaState
@@ -26,7 +26,7 @@ _ENDED = frozenset(state.value for state in SagaState if state.is_terminal)
 def without_code(stored: str) -> Behavior:
     """Enough of a workflow to replay its runs."""
     behavior = Behavior(None, Identity(stored), Setup())
-    behavior.evolver = Evolver(RunState, ())
+    behavior.evolver = Evolver(RunState)
     return behavior
 
 
@@ -64,41 +64,47 @@ class Run:
     def progress(self) -> RunResult:
         """Where the run stands now."""
         with self._reader.reports() as reports:
-            return self._result(self._load(reports.session))
+            run = self._load(reports.session)
+        return self._result(run)
 
     @overload
-    def result(self, timeout: float | None = None, *, block: Literal[True] = True) -> RunResult: ...
+    def result(
+        self, timeout: Seconds | None = None, *, block: Literal[True] = True
+    ) -> RunResult: ...
     @overload
     def result(
-        self, timeout: float | None = None, *, block: Literal[False]
+        self, timeout: Seconds | None = None, *, block: Literal[False]
     ) -> Future[RunResult]: ...
-    def result(self, timeout: float | None = None, *, block: bool = True) -> Any:
+    def result(self, timeout: Seconds | None = None, *, block: bool = True) -> Any:
         """Wait until the run has ended, and any replay of its dead letters has too."""
         address = self._stored, self.id
 
+        def ended(session: Session) -> RunState | None:
+            run = self._load(session) if session.has_settled(address, _ENDED) else None
+            return None if run is None or run.to_undo else run
+
         def check(session: Session) -> Any:
-            if not session.has_settled(address, _ENDED):
-                return NOT_YET
-            run = self._load(session)
-            return NOT_YET if run.to_undo else self._result(run)
+            return self._result(run) if (run := ended(session)) else NOT_YET
 
         def look() -> Any:
-            with contextlib.suppress(StoreUnavailable), self._reader.reports() as reports:
-                return check(reports.session)
+            with contextlib.suppress(StoreUnavailable):
+                with self._reader.reports() as reports:
+                    run = ended(reports.session)
+                return self._result(run) if run else NOT_YET
             return NOT_YET
 
         # A run that has ended already needs no place among the dispatcher's watches.
         if block and timeout is None:
-            ended = self._host.perform(look, True, None)
-            if ended is not NOT_YET:
-                return ended
+            result = self._host.perform(look, True, None)
+            if result is not NOT_YET:
+                return result
         return self._host.until(check, f"{self!r} has not ended", block, timeout, address)
 
     @overload
-    def cancel(self, *, block: Literal[True] = True, timeout: float | None = None) -> None: ...
+    def cancel(self, *, block: Literal[True] = True, timeout: Seconds | None = None) -> None: ...
     @overload
-    def cancel(self, *, block: Literal[False], timeout: float | None = None) -> Future[None]: ...
-    def cancel(self, *, block: bool = True, timeout: float | None = None) -> Any:
+    def cancel(self, *, block: Literal[False], timeout: Seconds | None = None) -> Future[None]: ...
+    def cancel(self, *, block: bool = True, timeout: Seconds | None = None) -> Any:
         """Store a request to stop after the step in hand and undo. An ended run ignores it."""
         host, reader = self._host, self._reader
         behavior, signal = reader.registry.get(self._stored), encode_signal(CancelRun())

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sagacity.codec.codec import Codec
 from sagacity.codec.packing import Packed
 from sagacity.codec.type_registry import TypeRegistry
 from sagacity.workflows.state import Ending
@@ -68,7 +67,7 @@ class LateSuccess:
 
 
 _KINDS = Attempt, AttemptEnded, CancelRun, WaitOver, FailedStep, FailedCompensation, LateSuccess
-SIGNALS = TypeRegistry("a run", [Codec(kind, kind.__name__) for kind in _KINDS], ())
+SIGNALS = TypeRegistry("a run", [(kind.__name__, kind) for kind in _KINDS])
 
 
 def encode_signal(signal: object) -> tuple[str, bytes, Any]:

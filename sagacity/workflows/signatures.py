@@ -7,9 +7,9 @@ from typing import Any
 
 from sagacity.actors.handlers import hints_of
 from sagacity.actors.protocols import Setup
-from sagacity.codec.codec import Codec
 from sagacity.codec.packing import Packed
 from sagacity.codec.type_registry import TypeRegistry
+from sagacity.codec.upcasters import name_of
 from sagacity.errors import DefinitionError
 
 
@@ -17,14 +17,14 @@ class Slot:
     """Stores a run's input, or one step's result, by its annotation."""
 
     def __init__(self, annotation: Any, role: str, setup: Setup) -> None:
-        is_named = isinstance(annotation, type) and annotation is not Any
-        self.codec = Codec(annotation, annotation.__name__ if is_named else role)
-        self._types = TypeRegistry(role, [self.codec], setup.upcasters)
+        name = (
+            name_of(annotation) if isinstance(annotation, type) and annotation is not Any else role
+        )
+        self.types = TypeRegistry(role, [(name, annotation)], setup.upcasters, setup.shapes)
+        self.codec = self.types.by_name[name]
 
     def read(self, value: Packed) -> Any:
-        if self._types.class_of(value.packed_type) is None:
-            return self.codec.decode(value.packed)
-        return self._types.decode(value.packed_type, value.packed)
+        return self.types.decode(value.packed_type, value.packed, self.codec)
 
 
 def annotations(function: Callable[..., Any], step: str, count: int) -> tuple[Any, Any]:

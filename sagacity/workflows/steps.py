@@ -5,7 +5,6 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any, Generic, Literal, TypeVar, overload
 
 from sagacity import limits
@@ -14,7 +13,7 @@ from sagacity.engine.answers import Receipt
 from sagacity.engine.futures import Future
 from sagacity.engine.host import Host
 from sagacity.errors import DefinitionError, Rejected
-from sagacity.model import ASK, Message, to_seconds
+from sagacity.model import ASK, Id, Message, Seconds, to_seconds
 from sagacity.supervisor import Retry
 
 Input = TypeVar("Input")
@@ -69,22 +68,23 @@ class StepContext(Generic[Input]):
 
     @overload
     def ask(
-        self, aggregate: type, root: str, command: object, *, block: Literal[True] = True
+        self, aggregate: type, root: Id, command: object, *, block: Literal[True] = True
     ) -> Receipt: ...
     @overload
     def ask(
-        self, aggregate: type, root: str, command: object, *, block: Literal[False]
+        self, aggregate: type, root: Id, command: object, *, block: Literal[False]
     ) -> Future[Receipt]: ...
-    def ask(self, aggregate: type, root: str, command: object, *, block: bool = True) -> Any:
+    def ask(self, aggregate: type, root: Id, command: object, *, block: bool = True) -> Any:
         """Send a command that takes effect once, however often this step runs."""
         host, behavior = self._host, self._behavior.registry.of(aggregate)
-        call = behavior.stored, limits.checked_id(root, "a root"), type(command).__name__
+        key = limits.checked_id(root, "a root")
+        call = behavior.stored, key, type(command).__name__
         self._asked[call] += 1
         seed = self.idempotency_key, *call, self._asked[call]
 
         def send(replay: int) -> Future[Receipt]:
             id, encoded = stable_key(*seed, replay), behavior.encode(command)
-            asked = host.submit(behavior, root, ASK, encoded, False, None, id, cause=self._message)
+            asked = host.submit(behavior, key, ASK, encoded, False, None, id, cause=self._message)
             # A refusal is final for its id. An operator's replay asks again under the next one.
             if replay == self._replays:
                 return asked  # type: ignore[no-any-return]
@@ -121,12 +121,12 @@ def step(
     compensate: Callable[[StepContext[Input], Any], Any] | None = None,
     *,
     idempotent: bool = False,
-    timeout: float | timedelta = 30,
+    timeout: Seconds = 30,
     retry: Retry | None = None,
     on_failure: Literal["compensate", "dead_letter"] = "compensate",
 ) -> Step[Input]:
     """One step of a workflow. Only an `idempotent` action is run again when it is in doubt."""
-    limits.checked_id(name, "a step's name")
+    name = limits.checked_id(name, "a step's name")
     if on_failure not in ("compensate", "dead_letter"):
         raise DefinitionError(f'on_failure= of step {name} is "compensate" or "dead_letter"')
     if not to_seconds(timeout) > 0:

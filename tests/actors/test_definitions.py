@@ -1,7 +1,7 @@
 """A mistake in a component is an error when the runtime opens, and creates no store."""
 
 import socket
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from typing import ClassVar
 
 import pytest
@@ -34,7 +34,7 @@ class Connect:
 
 @dataclass(frozen=True)
 class Either:
-    message: Write | Written
+    message: Write | make_dataclass("Write", [("other", int)])
 
 
 class Nameless(Aggregate):
@@ -156,8 +156,8 @@ MISTAKES = [
     (Twice, "both @handles for Write"),
     (ExtraParameter, "only a Context"),
     (ApplierWithContext, "the event alone"),
-    (UnstorableCommand, "Connect.peer is a socket"),
-    (AmbiguousUnion, "Either cannot be stored"),
+    (UnstorableCommand, "Connect.peer cannot be stored: it is a socket; use"),
+    (AmbiguousUnion, "Either.message cannot be stored: .* two types named Write"),
     (UnstorableState, "UnstorableState.peer"),
     (NoDefault, "NoDefault.count needs a default"),
     (SharedList, "SharedList.items"),

@@ -129,7 +129,7 @@ def test_a_new_field_with_a_default_needs_no_upcaster(sqlite_store):
     ("writer", "upcasters", "complaint"),
     [
         (counter(event=Stocked), [], "does not know the stored type Stocked"),
-        (counter(event=Annotated), [], "has the field Added.note"),
+        (counter(event=Annotated), [], "Added.note: it is stored, and the class lacks it"),
         (counter(event=Stocked), [renamed("Stocked", Added)], "raised KeyError"),
     ],
     ids=["type", "field", "broken upcaster"],

@@ -2,18 +2,33 @@
 
 import enum
 import random
-from collections import OrderedDict, defaultdict
+import sys
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, make_dataclass
-from datetime import UTC, date, datetime, time, timedelta, timezone
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import (
+    Annotated,
+    Any,
+    Final,
+    Generic,
+    Literal,
+    NamedTuple,
+    NewType,
+    TypedDict,
+    TypeVar,
+    Union,
+)
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import freezegun
 import pydantic
 import pytest
+from typing_extensions import TypeAliasType
 
-from sagacity import CorruptRecord, SagacityError, UnknownShape, UnstorableValue
+from sagacity import CorruptRecord, DefinitionError, SagacityError, UnknownShape, UnstorableValue
 from sagacity.codec.codec import Codec
 
 ID = UUID(int=7)
@@ -62,8 +77,44 @@ class Text(str):
     pass
 
 
+class Cents(int):
+    def __new__(cls, value):
+        assert value > 0
+        return super().__new__(cls, value * 100)
+
+
+class Access(enum.Flag):
+    READ = enum.auto()
+    WRITE = enum.auto()
+
+
+@dataclass(frozen=True)
+class Cost:
+    price: Decimal
+
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Box(Generic[T]):
+    item: T
+
+
+@dataclass(frozen=True)
+class LineBox(Box[Line]):
+    pass
+
+
+Json = Union[int, str, None, list["Json"], dict[str, "Json"]]  # noqa: UP007
+Lines = TypeAliasType("Lines", list[Line])
+Order = TypeAliasType("Order", Lines)
+Pair = TypeAliasType("Pair", tuple[T, T], type_params=(T,))
+
+
 def holder(annotation):
     cls = make_dataclass("Holder", [("value", annotation)], frozen=True)
+    cls.__module__ = __name__
     return cls, Codec(cls, "Holder")
 
 
@@ -105,6 +156,24 @@ KEPT = [
     (Model, Model(price=Decimal("1.10"), at=datetime(2025, 1, 2), Label="x")),
     (Any, {"a": [1, 2.5, None, b"x", Decimal("1.10"), ID, AMBIGUOUS, date(2025, 1, 2)]}),
     (dict[str, Any], {"span": timedelta(1), "time": time(1), "text": "1.10"}),
+    (Line | Cost, Cost(Decimal(1))),
+    (list[Line | Cost | None], [Line(Decimal(1)), None, Cost(Decimal(1))]),
+    (Line | Model | dict[str, str], {"price": "1"}),
+    (list[str | Decimal | UUID], ["1", Decimal(1), ID, str(ID)]),
+    (list[int | Level | bool | float], [2, Level.HIGH, True, 2.0]),
+    (list[int] | tuple[int, ...], (1,)),
+    (Box[Line], Box(Line(Decimal(1)))),
+    (Box[Box[Decimal]], Box(Box(Decimal(1)))),
+    (LineBox, LineBox(Line(Decimal(1)))),
+    (Cents, Cents(2)),
+    (Final[Decimal], Decimal(1)),
+    (NewType("Sum", Decimal), Decimal(1)),
+    (Annotated[Decimal, "money"], Decimal(1)),
+    (Order, [Line(Decimal(1))]),
+    (Pair[Decimal], (Decimal(1), Decimal(2))),
+    (Json, {"a": [1, "b", None, {"c": []}]}),
+    (Access, Access.READ | Access.WRITE),
+    (Access, Access(0)),
 ]
 
 
@@ -146,6 +215,10 @@ REFUSED = [
     (Any, Colour.RED),
     (Any, Line(Decimal(1))),
     (Any, object),
+    (Box[int], Box("1")),
+    (Line | Cost, TaxedLine(Decimal(1), Decimal(2))),
+    (Json, [1.5]),
+    (Cents, 1),
 ]
 
 
@@ -163,7 +236,7 @@ def test_a_whole_number_is_widened_in_the_copy_as_in_the_store(annotation):
     assert repr(copy.value) == repr(codec.decode(payload).value) == repr(annotation(5))
 
 
-def test_a_class_that_changes_its_value_each_time_it_is_built_is_refused():
+def test_a_class_that_changes_its_value_as_it_is_built_does_so_only_once():
     @dataclass
     class Doubling:
         count: int
@@ -171,8 +244,63 @@ def test_a_class_that_changes_its_value_each_time_it_is_built_is_refused():
         def __post_init__(self):
             self.count *= 2
 
-    with pytest.raises(UnstorableValue, match=r"Doubling\.count"):
-        Codec(Doubling, "Doubling").encode(Doubling(1))
+    codec = Codec(Doubling, "Doubling")
+    payload, copy = codec.encode(Doubling(1))
+    assert (copy.count, codec.decode(payload).count) == (2, 2)
+
+
+def test_an_attribute_that_is_no_field_is_worked_out_again_or_refused():
+    @dataclass
+    class Priced:
+        net: int
+
+        def __post_init__(self):
+            self.gross = self.net * 2
+
+    codec, changed = Codec(Priced, "Priced"), Priced(1)
+    changed.gross = 5
+    assert codec.decode(codec.encode(Priced(4))[0]).gross == 8
+    with pytest.raises(UnstorableValue, match=r"Priced\.gross"):
+        codec.encode(changed)
+
+
+def test_a_copy_shares_nothing_that_can_change():
+    cls, codec = holder(dict[str, list[Tree]])
+    sent = cls({"a": [Tree()]})
+    _, copy = codec.encode(sent)
+    sent.value["a"][0].branches.append(Tree())
+    assert copy == cls({"a": [Tree()]})
+
+
+def test_the_times_that_freezegun_makes_are_stored_as_real_ones():
+    cls, codec = holder(tuple[datetime, datetime, date, Any])
+    with freezegun.freeze_time("2030-01-02 03:04:05"):
+        now = sys.modules["datetime"].datetime.now
+        payload, _ = codec.encode(cls((now(UTC), now(), now().date(), now(UTC))))
+        inside = codec.decode(payload)
+    at = datetime(2030, 1, 2, 3, 4, 5, tzinfo=UTC)
+    expected = cls((at, at.replace(tzinfo=None), at.date(), at))
+    assert (repr(codec.decode(payload)), inside) == (repr(expected), expected)
+
+
+def test_a_zone_whose_rules_cannot_be_stored_is_refused():
+    class Summery(tzinfo):
+        def utcoffset(self, at):
+            return at and timedelta(hours=at.month == 7)
+
+    cls, codec = holder(datetime)
+    with pytest.raises(UnstorableValue, match=r"Holder\.value.*give it a ZoneInfo"):
+        codec.encode(cls(datetime(2030, 7, 1, tzinfo=Summery())))
+
+
+@pytest.mark.parametrize(
+    "annotation",
+    [complex, type[int], Callable[[], int], Iterator[int], list["Missing"], deque[int], 3],  # noqa: F821
+    ids=str,
+)
+def test_an_annotation_that_cannot_be_stored_names_its_class_and_a_remedy(annotation):
+    with pytest.raises(DefinitionError, match=r"Holder.* cannot be stored: .*; (use|define)"):
+        holder(annotation)
 
 
 def test_a_stored_field_that_the_class_lacks_is_not_dropped():

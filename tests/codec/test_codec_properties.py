@@ -5,13 +5,15 @@ import dataclasses
 import enum
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import pydantic
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from typing_extensions import TypeAliasType
 
 from sagacity import (
     Aggregate,
@@ -49,6 +51,25 @@ class Label(str):
     pass
 
 
+class Access(enum.Flag):
+    READ, WRITE, ADMIN = 1, 2, 4
+
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True)
+class Box(Generic[T]):
+    item: T
+
+
+Json = TypeAliasType("Json", "int | list[Json] | dict[str, Json] | None")
+
+
+def nested_json(inner):
+    return st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=2), inner, max_size=2)
+
+
 class Kind(NamedTuple):
     """An annotation, and values that are of it."""
 
@@ -79,6 +100,10 @@ SCALARS = [
     Kind(datetime, moments),
     Kind(time, st.times().map(lambda at: at.replace(fold=0))),
     Kind(timedelta, st.timedeltas()),
+    Kind(Label, st.text(max_size=2).map(Label)),
+    Kind(Access, st.integers(0, 7).map(Access)),
+    Kind(Literal["a", 1, None], st.sampled_from(["a", 1, None])),
+    Kind(Json, st.recursive(st.integers() | st.none(), nested_json, max_leaves=3)),
     Kind(Point, st.builds(Point, st.integers(), st.text(max_size=2))),
 ]
 
@@ -88,6 +113,17 @@ def record(fields, frozen=True):
     annotated = [(name, each.annotation) for name, each in zip(names, fields, strict=True)]
     cls = dataclasses.make_dataclass("Record", annotated, frozen=frozen)
     return Kind(cls, st.builds(cls, *(each.values for each in fields)))
+
+
+def model(kind):
+    cls = pydantic.create_model(
+        "Model",
+        __config__={"arbitrary_types_allowed": True},
+        __module__=__name__,
+        given=(kind.annotation, ...),
+        unset=(int, 0),
+    )
+    return Kind(cls, kind.values.map(lambda value: cls.model_construct(given=value)))
 
 
 def few(kind):
@@ -115,6 +151,9 @@ def containers(inner):
             inner,
         ),
         st.builds(record, st.lists(inner, max_size=3), st.booleans()),
+        inner.map(lambda k: Kind(Box[k.annotation], k.values.map(Box))),
+        inner.map(lambda k: Kind(TypeAliasType("Alias", k.annotation), k.values)),
+        inner.map(model),
     )
 
 
@@ -139,6 +178,8 @@ def assert_same(sent, back):
     assert type(sent) is type(back)
     if dataclasses.is_dataclass(sent):
         assert_same(vars(sent), vars(back))
+    elif isinstance(sent, pydantic.BaseModel):
+        assert_same([vars(sent), sent.model_fields_set], [vars(back), back.model_fields_set])
     elif isinstance(sent, dict):
         assert_same(list(sent.items()), list(back.items()))
     elif isinstance(sent, set | frozenset):
@@ -185,16 +226,12 @@ def test_any_value_in_any_field_comes_back_the_same_or_is_refused_by_name(annota
 
 @quick(EXAMPLES)
 @given(kinds, kinds, st.data())
-def test_a_union_is_refused_or_keeps_its_values_apart(first, second, data):
+def test_a_union_keeps_its_values_apart(first, second, data):
     kind = record([Kind(first.annotation | second.annotation, first.values | second.values)])
     try:
-        Codec(kind.annotation, "Record")
-    except DefinitionError:
-        return
-    try:
         assert_kept(data.draw(kind.values))
-    except REFUSALS as refusal:
-        assert "Record.field0" in str(refusal)  # noqa: PT017
+    except DefinitionError as refusal:
+        assert "two types named" in str(refusal)  # noqa: PT017
 
 
 @quick(EXAMPLES // 2)

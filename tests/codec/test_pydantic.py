@@ -2,8 +2,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from enum import Enum
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -159,12 +160,10 @@ class Special(Line):
     [
         Secret(token="hunter2"),
         Hidden(note="lost"),
-        Loose(value=Decimal(1)),
         Loose(value=object()),
-        Doubling(n=1),
         AddLine(line=Special(SKU="tea", price=1)),
     ],
-    ids=["secret", "excluded", "untyped", "unknown", "validator", "subclass"],
+    ids=["secret", "excluded", "unknown", "subclass"],
 )
 def test_a_model_that_would_come_back_different_is_refused(value):
     kind = holder(type(value))
@@ -172,6 +171,95 @@ def test_a_model_that_would_come_back_different_is_refused(value):
         with pytest.raises(UnstorableValue, match=type(value).__name__):
             sim.ref(kind, "h").ask(value)
         assert list(sim.events()) == []
+
+
+class Patch(Model):
+    name: str | None = None
+    email: str | None = None
+
+
+class Unusual(Model):
+    ratio: float
+    raw: bytes
+    at: pydantic.AwareDatetime
+    page: pydantic.HttpUrl
+    by: Card | Cash | Patch
+
+
+class Open(Model, extra="allow"):
+    _cache: list[int] = pydantic.PrivateAttr(default_factory=list)
+
+
+Item = TypeVar("Item")
+
+
+class Wrapped(Model, Generic[Item]):
+    item: Item
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        Loose(value=Decimal(1)),
+        Doubling(n=1),
+        Patch(name=None),
+        Wrapped[Patch](item=Patch(email="a")),
+        Open(anything=UUID(int=1)),
+        pydantic.RootModel[list[Decimal]](["1.10"]),
+        Unusual(
+            ratio=float("nan"),
+            raw=b"\xff",
+            at=datetime(2030, 7, 1, tzinfo=ZoneInfo("Europe/Oslo")),
+            page="https://example.org/",
+            by=Cash(),
+        ),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_a_model_comes_back_the_same_and_knows_which_fields_were_set(value):
+    kind = holder(type(value))
+    with Simulation([kind]) as sim:
+        sim.ref(kind, "h").tell(value)
+        sim.drain()
+        (event,) = sim.events()
+    assert repr(event.data) == repr(value)
+    assert repr(event.data.model_dump(exclude_unset=True)) == repr(
+        value.model_dump(exclude_unset=True)
+    )
+
+
+def test_what_was_accepted_stays_readable_under_a_tighter_rule(sqlite_store):
+    loose, tight = (
+        pydantic.create_model("Note", text=(str, Field(max_length=most))) for most in (9, 1)
+    )
+    with Runtime([old := holder(loose)], store=sqlite_store) as runtime:
+        runtime.ref(old, "h").ask(loose(text="long"))
+    with Runtime([new := holder(tight)], store=sqlite_store) as runtime:
+        assert runtime.ref(new, "h").ask(tight(text="x")).next_sequence == 2
+        assert [event.data.text for event in runtime.events()] == ["long", "x"]
+
+
+def test_a_model_that_state_holds_in_two_places_gets_no_snapshot():
+    class Shop(Aggregate, domain="shop"):
+        carts: list[Doubling] = []
+        current: Doubling | None = None
+
+        @handles
+        def add(self, command: Cash) -> Cash:
+            return command
+
+        @applies
+        def added(self, event: Cash) -> None:
+            if self.current is None:
+                self.carts.append(current := Doubling(n=0))
+                self.current = current
+            self.current.n += 1
+
+    with Simulation([Shop]) as sim:
+        for _ in range(5):
+            sim.ref(Shop, "s").ask(Cash())
+            sim.drain()
+        assert sim.ref(Shop, "s").state().carts[0].n == 5
 
 
 def test_a_stored_field_that_a_model_lacks_is_not_dropped_until_an_upcaster_does(sqlite_store):

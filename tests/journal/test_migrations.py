@@ -51,19 +51,6 @@ def old(store):
     return store
 
 
-@pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    """A folder with the code of 0.1.0."""
-    archive = subprocess.run(
-        ["git", "archive", "d8b7e17", "sagacity"], cwd=ROOT, capture_output=True
-    )
-    if archive.returncode:
-        pytest.skip("this checkout lacks the commit of 0.1.0")
-    folder = tmp_path_factory.mktemp("release")
-    subprocess.run(["tar", "x"], input=archive.stdout, cwd=folder, check=True)
-    return folder
-
-
 @contextmanager
 def depositing(release, store):
     """A process of 0.1.0, which prints the number of each deposit that is acknowledged."""

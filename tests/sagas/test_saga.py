@@ -219,7 +219,7 @@ def test_a_turn_with_one_bad_output_sends_nothing():
     outputs = {
         "the saga's target is": Send(Log, "a", Write("x")),
         "no handler for Written": Send(Copy, "a", Written("x")),
-        "must be a str": Send(Copy, 7, Write("x")),
+        "must be a str": Send(Copy, 7.5, Write("x")),
         "a saga returns Send or Start": Written("x"),
     }
     router = EventRouter("wrong", source=Log, target=Copy).on(

@@ -108,6 +108,8 @@ def _bound(
 
 
 class SqliteConnection(Connection):
+    types = {"text": "TEXT", "blob": "BLOB"}
+
     def __init__(self, driver: apsw.Connection, location: str) -> None:
         self.driver = driver
         self._location = location

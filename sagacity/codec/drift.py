@@ -1,0 +1,40 @@
+"""Whether a type's fields have changed by more than old data can take."""
+
+from sagacity.codec.nodes import Description, Node
+from sagacity.codec.records import Record
+
+
+def drift(old: Description, node: Node, outer: tuple[Node, ...] = ()) -> str | None:
+    """The path of a field that was removed, retyped or added with no default, if there is one."""
+    new = node.describe(outer)
+    if old == new or node in outer:
+        return None
+    kind, outer = old[0] if isinstance(old, list) else old, (*outer, node)
+    if kind == "union":
+        return next(
+            (p for *_, each in old[1] if (p := drift(each, node, outer[:-1])) is not None), None
+        )
+    if new[0] == "union":
+        return None if any(drift(old, each, outer) is None for each in node.parts) else ""
+    if isinstance(old, str) or kind != new[0]:
+        return ""
+    if isinstance(node, Record):
+        before = dict(old[-1])
+        for name in before.keys() | node.fields.keys():
+            field = node.fields.get(name)
+            if field is None or (
+                name not in before and field.default is None and node.needs(field)
+            ):
+                return f".{name}"
+            if name in before and (path := drift(before[name], field.node, outer)) is not None:
+                return f".{name}{path}"
+        return None
+    if kind in ("enum", "flag"):
+        return None if dict(old[2]).keys() <= dict(new[2]).keys() else ""
+    if kind == "literal":
+        return None if {*old[2]} <= {*new[2]} else ""
+    parts = old[1] if kind == "fixed" else old[1:]
+    fits = len(parts) == len(node.parts) and all(
+        drift(*pair, outer) is None for pair in zip(parts, node.parts, strict=True)
+    )
+    return None if fits else ""

@@ -1,0 +1,262 @@
+"""The nodes of classes with named fields."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from sagacity.codec.containers import check_array
+from sagacity.codec.descriptions import TAG, Marked, unmarked
+from sagacity.codec.nodes import (
+    PLAINLY,
+    Description,
+    Misfit,
+    Node,
+    Notes,
+    Reading,
+    Refusal,
+    kind_of,
+)
+from sagacity.codec.packing import encode, unpack
+from sagacity.codec.sameness import difference
+
+_new, _set = object.__new__, object.__setattr__
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    node: Node
+    default: Callable[[], Any] | None = None
+
+    def steady_default(self) -> Any:
+        """What data that lacks this field reads as."""
+        if self.default is None:
+            raise Misfit("it is not in what is stored, and has no default")
+        with suppress(Exception):
+            if not difference(value := self.default(), self.default()):
+                return value
+        raise Misfit("it is not in what is stored, and its default is another value each time")
+
+
+def version_of(cls: Any) -> int | None:
+    return vars(cls).get("__version__") if isinstance(cls, type) else None
+
+
+class Record(Node):
+    """A dataclass. Its fields are set after it is made, as it may be one of its own parts."""
+
+    forms = frozenset({dict})
+
+    def __init__(self, cls: Any, *, is_frozen: bool = False) -> None:
+        self.cls, self.classes, self.label = cls, (cls,), cls.__name__
+        self.holds_changes = not is_frozen
+        self.finish: Callable[[Any], object] | None = None
+        """A user's code that may work out attributes beyond the fields."""
+        self.has_own_init = False
+
+    def take(self, fields: Iterable[Field]) -> None:
+        self.fields = {field.name: field for field in fields}
+        self.parts = [field.node for field in self.fields.values()]
+        self.is_native = self.is_native and self.finish is None
+
+    def _describe(self, outer: tuple[Node, ...]) -> Description:
+        fields = [[name, field.node.describe(outer)] for name, field in sorted(self.fields.items())]
+        # The version of a message itself is its shape's.
+        return ["record", self.label, version_of(self.cls) if outer[:-1] else None, fields]
+
+    @cached_property
+    def _writers(self) -> list[tuple[str, frozenset[type], Callable[[Any, Notes], Any]]]:
+        return [(name, each.node.exact, each.node.write) for name, each in self.fields.items()]
+
+    @cached_property
+    def _readers(self) -> list[tuple[str, frozenset[type], Callable[[Any, Reading], Any]]]:
+        return [(name, each.node.exact, each.node.read) for name, each in self.fields.items()]
+
+    def write(self, value: Any, notes: Notes) -> Any:
+        if type(value) is not self.cls:
+            raise self.misfit(value)
+        data = {}
+        try:
+            for name, exact, write in self._writers:
+                each = getattr(value, name)
+                data[name] = each if type(each) in exact else write(each, notes)
+        except Misfit as misfit:
+            raise misfit.at(f".{name}") from None
+        except AttributeError:
+            raise Misfit("it has not been set").at(f".{name}") from None
+        if self.finish or self.has_own_init:
+            self._check_attributes(value)
+            notes.append(None)
+        return data
+
+    def _check_attributes(self, value: Any) -> None:
+        """Those beyond its fields are not stored, so they have to follow from the fields."""
+        fields = self.fields.values()
+        stored = encode({f.name: f.node.write(getattr(value, f.name), []) for f in fields})
+        twins = self.attributes(self.build(self.read_fields(unpack(stored), PLAINLY)))
+        mine = self.attributes(value) | self.read_fields(unpack(stored), PLAINLY)
+        for name in mine:
+            if name not in twins or difference(mine[name], twins[name]):
+                raise Misfit(
+                    "it would not be the same once it is read; make it a property, or a field "
+                    "that nothing changes as the object is built"
+                ).at(f".{name}")
+
+    def attributes(self, value: Any) -> dict[str, Any]:
+        own = {
+            name: each
+            for name, each in getattr(value, "__dict__", {}).items()
+            if name[:2] != "__" and not isinstance(getattr(self.cls, name, None), cached_property)
+        }
+        return own | {name: getattr(value, name) for name in self.fields}
+
+    def read(self, data: Any, how: Reading) -> Any:
+        return self.build(self.read_fields(data, how))
+
+    def read_fields(self, data: Any, how: Reading, *beside: str) -> dict[str, Any]:
+        if how is PLAINLY:
+            try:
+                return {
+                    name: each if type(each := data[name]) in exact else read(each, how)
+                    for name, exact, read in self._readers
+                }
+            except (Misfit, KeyError, TypeError):
+                pass  # The careful way says what is wrong.
+        if not isinstance(data, dict):
+            raise Misfit(f"what is stored, {kind_of(data)}, is no {self.label}")
+        if data.get(TAG, self.label) != self.label:
+            raise Misfit(f"it was stored as {data[TAG]}, and is now {self.label}")
+        version = data.version if how.is_strict and isinstance(data, Marked) else 0
+        if version not in (0, version_of(self.cls) or 1):
+            raise Misfit(f"it was stored as version {version} of {self.label}")
+        for name in data.keys() - self.fields.keys() - {TAG, *beside}:
+            raise Misfit("it is stored, and the class lacks it").at(f".{name}")
+        values = {}
+        for name, field in self.fields.items():
+            try:
+                if name in data:
+                    values[name] = field.node.read(data[name], how)
+                elif self.needs(field):
+                    values[name] = self._default(field, how)
+            except Misfit as misfit:
+                raise misfit.at(f".{name}") from None
+        return values
+
+    def needs(self, field: Field) -> bool:
+        return True
+
+    def _default(self, field: Field, how: Reading) -> Any:
+        """The first that the field had, so that a new one does not change what old data means."""
+        for data in how.pinned(f"{self.label}.{field.name}"):
+            return field.node.read(
+                data, replace(how, is_strict=True, is_format_1=False, in_json=False)
+            )
+        return field.steady_default()
+
+    def build(self, values: dict[str, Any]) -> Any:
+        value = _new(self.cls)
+        for name, each in values.items():
+            _set(value, name, each)
+        if self.finish:
+            with suppress(Exception):  # It was accepted once, whatever the rules say now.
+                self.finish(value)
+            for name, each in values.items():
+                _set(value, name, each)
+        return value
+
+    @cached_property
+    def _copiers(self) -> list[tuple[str, Callable[[Any], Any] | None]]:
+        return [(n, f.node.copy if f.node.is_mutable else None) for n, f in self.fields.items()]
+
+    def copied_fields(self, value: Any) -> dict[str, Any]:
+        return {
+            name: copy(getattr(value, name)) if copy else getattr(value, name)
+            for name, copy in self._copiers
+        }
+
+    def copy(self, value: Any) -> Any:
+        return self.build(self.copied_fields(value))
+
+
+class Built(Record):
+    """A class that only its own constructor can make, such as a msgspec `Struct`."""
+
+    is_native = False
+
+    def read(self, data: Any, how: Reading) -> Any:
+        if how.may_validate:  # It may have been stored under other names, or as an array.
+            with suppress(Exception):
+                return msgspec.convert(unmarked(data), self.cls)
+        return super().read(data, how)
+
+    def build(self, values: dict[str, Any]) -> Any:
+        try:
+            return self.cls(**values)
+        except Exception as error:
+            raise Refusal(
+                f"{self.label} refuses what is stored, with {type(error).__name__}"
+            ) from error
+
+
+class Row(Record):
+    """A `NamedTuple`. It is stored as an array, whose description names the items."""
+
+    forms = frozenset({list, tuple})
+
+    def _describe(self, outer: tuple[Node, ...]) -> Description:
+        return [
+            "row",
+            self.label,
+            [[name, f.node.describe(outer)] for name, f in self.fields.items()],
+        ]
+
+    def write(self, value: Any, notes: Notes) -> Any:
+        return tuple(super().write(value, notes).values())
+
+    def read(self, data: Any, how: Reading) -> Any:
+        if not isinstance(data, dict):
+            check_array(data, self, how)
+            names = getattr(data, "members", None) or list(self.fields)
+            if len(data) > len(names):
+                raise Misfit(f"{len(data)} items are stored, and it has {len(names)}")
+            data = dict(zip(names, data, strict=False))
+        return super().read(data, how)
+
+    def build(self, values: dict[str, Any]) -> Any:
+        return tuple.__new__(self.cls, values.values())
+
+
+class Keyed(Record):
+    """A `TypedDict`."""
+
+    def __init__(self, cls: Any, optional: set[str]) -> None:
+        super().__init__(cls)
+        self.classes, self._optional = (dict,), optional
+
+    def write(self, value: Any, notes: Notes) -> Any:
+        if type(value) is not dict:
+            raise self.misfit(value)
+        for name in (value.keys() ^ self.fields.keys()) - self._optional:
+            why = f"{self.label} has no such key" if name in value else "it is missing"
+            raise Misfit(why).at(f".{name}")
+        data = {}
+        for name, each in value.items():
+            try:
+                data[name] = self.fields[name].node.write(each, notes)
+            except Misfit as misfit:
+                raise misfit.at(f".{name}") from None
+        return data
+
+    def needs(self, field: Field) -> bool:
+        return field.name not in self._optional
+
+    def read(self, data: Any, how: Reading) -> Any:
+        values = self.read_fields(data, how)
+        return {name: values[name] for name in data if name in values}
+
+    def copy(self, value: Any) -> Any:
+        return {name: self.fields[name].node.copy(each) for name, each in value.items()}

@@ -1,0 +1,259 @@
+"""The nodes of single values: scalars, times, enums, literals, and `Any`."""
+
+import enum
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from functools import reduce
+from operator import or_
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import msgspec
+
+from sagacity.codec.descriptions import Marked, unmarked
+from sagacity.codec.nodes import PLAINLY, Description, Misfit, Node, Notes, Reading, kind_of
+from sagacity.codec.packing import Extended, real
+
+_AS_THEY_ARE = {real(kind) for kind in (type(None), bool, int, float, str, bytes, datetime)}
+_AS_TEXT = {real(kind) for kind in (Decimal, UUID, date, time, timedelta)}
+SCALARS = {*_AS_THEY_ARE, *_AS_TEXT, bytearray}
+_BY_NAME = {kind.__name__: kind for kind in SCALARS}
+
+
+class Scalar(Node):
+    def __init__(self, cls: type) -> None:
+        self.cls: Any = cls
+        self.classes, self.label = (cls,), "None" if cls is type(None) else cls.__name__
+        self.forms = frozenset({str if cls in _AS_TEXT else bytes if cls is bytearray else cls})
+        self.exact = frozenset({cls} if self.label not in ("datetime", "time") else ())
+        self.holds_changes = cls is bytearray
+
+    def write(self, value: Any, notes: Notes) -> Any:
+        if type(value) is self.cls:
+            return value
+        notes.append(None)
+        if real(type(value)) is self.cls:
+            return rebuilt(self.cls, self.cls, value)
+        return self._widened(value)
+
+    def _widened(self, value: Any) -> Any:
+        """An int is a fair way to write a float or a Decimal, as long as its value is kept."""
+        if type(value) is int and self.cls in (float, Decimal):
+            if self.cls is Decimal or (abs(value) < 2**1000 and float(value) == value):
+                return self.cls(value)
+            raise Misfit("it holds an int that no float is equal to")
+        raise self.misfit(value)
+
+    def read(self, data: Any, how: Reading) -> Any:
+        if type(data) is self.cls:
+            return data
+        if how.is_strict:
+            was = data.kind if isinstance(data, Marked) else type(data).__name__
+            if was != self.label and not (self.cls is bytearray and was == "bytes"):
+                if was == "int" and self.cls in (float, Decimal):
+                    return self._widened(int(data))
+                raise Misfit(f"it was stored as {was}, and is now {self.label}")
+        try:
+            if how.in_json:
+                import pydantic
+
+                return pydantic.TypeAdapter(self.cls).validate_json(
+                    msgspec.json.encode(unmarked(data))
+                )
+            return msgspec.convert(data if how is PLAINLY else unmarked(data), self.cls)
+        except (ValueError, ArithmeticError, msgspec.MsgspecError):
+            raise Misfit(f"what is stored, {kind_of(data)}, is no {self.label}") from None
+
+    def copy(self, value: Any) -> Any:
+        return bytearray(value) if self.holds_changes else value
+
+
+class Moment(Scalar):
+    """A `datetime` or a `time`, whose zone has to be one that can be made again."""
+
+    def write(self, value: Any, notes: Notes) -> Any:
+        if type(value) is not self.cls:
+            value = super().write(value, notes)
+        zone, is_time = value.tzinfo, self.label == "time"
+        if zone is UTC and not is_time:
+            return value
+        has_key = isinstance(zone, ZoneInfo) and zone.key and not is_time
+        if not (zone is None or has_key or zone.utcoffset(None) is not None):
+            remedy = (
+                "a fixed offset" if is_time else "a ZoneInfo, as with .astimezone(ZoneInfo(...))"
+            )
+            raise Misfit(
+                f"the rules of its time zone, {kind_of(zone)}, cannot be stored; give it {remedy}"
+            )
+        if is_time or not (zone is None or type(zone) is ZoneInfo):
+            notes.append(None)  # Of any other zone only the offset comes back.
+        return value.isoformat() if is_time else Extended(value)
+
+    def read(self, data: Any, how: Reading) -> Any:
+        was_time = not how.is_strict or getattr(data, "kind", "") == "time"
+        if self.label == "time" and was_time and isinstance(data, str):
+            with suppress(ValueError):
+                return self.cls.fromisoformat(data)  # msgspec takes no offset with seconds.
+        return super().read(data, how)
+
+
+def scalar(cls: type) -> Scalar:
+    return (Moment if cls.__name__ in ("datetime", "time") else Scalar)(cls)
+
+
+def rebuilt(cls: Any, base: Any, value: Any) -> Any:
+    """A scalar as an instance of `cls`, made without calling any code of a subclass's."""
+    if base is UUID:
+        UUID.__init__(twin := object.__new__(cls), int=value.int)
+        return twin
+    if base is bytearray:
+        raise Misfit("a subclass of bytearray cannot be stored; use bytes")
+    if base in (int, float, str, bytes):
+        return base.__new__(cls, *base.__getnewargs__(value))
+    return base.__new__(cls, *base.__reduce_ex__(value, 4)[1])
+
+
+class ScalarSubclass(Node):
+    is_native = False
+
+    def __init__(self, cls: type, base: type) -> None:
+        self._cls, self._base = cls, scalar(base)
+        self.classes, self.label, self.forms = (cls,), cls.__name__, self._base.forms
+
+    def _describe(self, outer: tuple[Node, ...]) -> Description:
+        return self._base.label
+
+    def write(self, value: Any, notes: Notes) -> Any:
+        if type(value) is not self._cls:
+            raise self.misfit(value)
+        if getattr(value, "__dict__", None):
+            raise Misfit(f"this {self.label} has attributes of its own; make it a dataclass")
+        return self._base.write(rebuilt(self._base.cls, self._base.cls, value), notes)
+
+    def read(self, data: Any, how: Reading) -> Any:
+        return rebuilt(self._cls, self._base.cls, self._base.read(data, how))
+
+
+class Choice(Node):
+    """An enum. Its data is a member's value, but a member is known by its name."""
+
+    def __init__(self, cls: type[enum.Enum]) -> None:
+        self._cls = cls
+        self.classes, self.label = (cls,), cls.__name__
+        values = {name: member.value for name, member in cls.__members__.items()}
+        self._by_value = {*map(type, values.values())} in ({int}, {str})
+        self._data = values if self._by_value else {name: name for name in values}
+        self._members = {self._data[name]: member for name, member in cls.__members__.items()}
+        self.forms = frozenset(map(type, self._data.values()))
+        self._is_flag = issubclass(cls, enum.Flag)
+        self.is_native = self._by_value
+
+    def _describe(self, outer: tuple[Node, ...]) -> Description:
+        kind = "flag" if self._is_flag else "enum"
+        return [kind, self.label, sorted(map(list, self._data.items()))]
+
+    def write(self, value: Any, notes: Notes) -> Any:
+        if type(value) is not self._cls:
+            raise self.misfit(value)
+        if not self._is_flag and value._name_ not in self._data:
+            raise Misfit(f"it holds a value that is no member of {self.label}")
+        return value._value_ if self._by_value else value._name_
+
+    def read(self, data: Any, how: Reading) -> Any:
+        if isinstance(data, Marked) and data.members is not None:
+            named = [self._named(name, data) for name in data.members]
+            if self._is_flag:
+                return reduce(or_, named, self._cls(0))
+            if len(named) != 1:
+                raise Misfit(f"it was stored as flags, and {self.label} is no Flag")
+            return named[0]
+        if how.is_strict:
+            raise Misfit(f"it was not stored as a member of an enum, and is now {self.label}")
+        is_json_key = how.in_json and int in self.forms and str(data).isdigit()
+        data = int(data) if is_json_key else unmarked(data)
+        try:
+            if type(data) in self.forms and (data in self._members or not self._by_value):
+                return self._members[data]
+            return self._cls(data)
+        except (ValueError, KeyError, TypeError):
+            raise Misfit(f"{self.label} has no member for what is stored") from None
+
+    def _named(self, name: str, data: Marked) -> enum.Enum:
+        if name in self._cls.__members__:
+            return self._cls[name]
+        # Text that has a new name is the same member. A number may have gone to another.
+        renamed = self._members.get(data) if isinstance(data, str) and self._by_value else None
+        if renamed is None or renamed.name in data.all_members:
+            raise Misfit(f"{self.label} has no member {name}")
+        return renamed
+
+
+class Constant(Node):
+    """The values of one type in a `Literal`."""
+
+    def __init__(self, node: Node, values: list[Any]) -> None:
+        self._node, self._values, self.parts = node, values, [node]
+        self.classes, self.forms, self.label = node.classes, node.forms, node.label
+        self.is_native = node.label in ("int", "str")
+
+    def joined(self, other: Node) -> Node:
+        """One node for this and another of its type."""
+        if isinstance(other, Constant):
+            return Constant(self._node, list(dict.fromkeys([*self._values, *other._values])))
+        return other
+
+    def _describe(self, outer: tuple[Node, ...]) -> Description:
+        return ["literal", self._node.describe(outer), sorted(map(repr, self._values))]
+
+    def write(self, value: Any, notes: Notes) -> Any:
+        return self._node.write(self._checked(value), notes)
+
+    def read(self, data: Any, how: Reading) -> Any:
+        return self._checked(self._node.read(data, how))
+
+    def _checked(self, value: Any) -> Any:
+        if type(value) not in self.classes or value not in self._values:
+            raise Misfit(f"it is none of {', '.join(map(repr, self._values))}")
+        return value
+
+
+class Anything(Node):
+    """With no annotation to go by, the bytes name each value's type."""
+
+    label = "Any"
+    holds_changes, is_native = True, False
+    _scalars = {kind: scalar(kind) for kind in SCALARS - {bytearray}}
+
+    def write(self, value: Any, notes: Notes) -> Any:
+        notes.append(None)
+        return Extended(self._checked(value))
+
+    def _checked(self, value: Any) -> Any:
+        if type(value) is list:
+            return [self._checked(each) for each in value]
+        if type(value) is dict:
+            return {self._key(key): self._checked(each) for key, each in value.items()}
+        if (node := self._scalars.get(real(type(value)))) is None:
+            raise Misfit(
+                f"it holds {kind_of(value)}, and Any takes only scalars, times, lists and dicts; "
+                "name its type in the annotation"
+            )
+        node.write(value, [])
+        return value
+
+    def _key(self, key: Any) -> Any:
+        return tuple(map(self._key, key)) if type(key) is tuple else self._checked(key)
+
+    def read(self, data: Any, how: Reading) -> Any:
+        if isinstance(data, Marked):
+            if data.kind in _BY_NAME:
+                return self._scalars[_BY_NAME[data.kind]].read(unmarked(data), Reading())
+            if how.is_strict and data.kind not in ("list", "dict"):
+                raise Misfit(f"it was stored as {data.label}, which Any cannot hold")
+        if isinstance(data, list):
+            return [self.read(each, how) for each in data]
+        if isinstance(data, dict):
+            return {self.read(key, how): self.read(each, how) for key, each in data.items()}
+        return unmarked(data)

@@ -1,0 +1,92 @@
+"""The node of a union. A member is tagged with its label only if another's data looks the same."""
+
+from collections import Counter
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from sagacity.codec.descriptions import TAG, VALUE, Marked
+from sagacity.codec.nodes import PLAINLY, Description, Misfit, Node, Notes, Reading, kind_of
+from sagacity.codec.records import Record
+
+
+class Union(Node):
+    """Its members are set after it is made, as a recursive alias is one of its own parts."""
+
+    def __init__(self, label: str) -> None:
+        self.label = label
+
+    def take(self, members: list[Node]) -> None:
+        self.parts = members
+        self.exact = frozenset().union(*(m.exact for m in members if m not in self._tagged))
+        self.is_native = len(members) == 2 and any(each.label == "None" for each in members)
+        labels = Counter(each.label for each in self._tagged)
+        if repeated := [label for label, count in labels.items() if count > 1]:
+            raise Misfit(f"its union has two types named {repeated[0]}; rename one")
+
+    @cached_property
+    def _tagged(self) -> list[Node]:
+        counts = Counter(form for member in self.parts for form in member.forms)
+        shared = {form for form, count in counts.items() if count > 1}
+        # A tag makes a map of any data, so other maps then need one too.
+        return [member for member in self.parts if shared and member.forms & {dict, *shared}]
+
+    @cached_property
+    def _by_class(self) -> dict[type, list[Node]]:
+        classes = {cls for member in self.parts for cls in member.classes}
+        return {cls: [member for member in self.parts if cls in member.classes] for cls in classes}
+
+    def _describe(self, outer: tuple[Node, ...]) -> Description:
+        members = []
+        for each in self.parts:
+            forms = sorted(form.__name__ for form in each.forms)
+            members.append([each.label, each in self._tagged, forms, each.describe(outer)])
+        return ["union", sorted(members, key=repr)]
+
+    def write(self, value: Any, notes: Notes) -> Any:
+        members, misfit = self._by_class.get(type(value)), None
+        if members and len(members) > 1:
+            notes.append(None)  # `copy` could not tell which of them it is.
+        for member in members or self.parts:
+            try:
+                data = member.write(value, notes)
+            except Misfit as error:
+                misfit = error
+                continue
+            if member not in self._tagged:
+                return data
+            is_record = isinstance(member, Record) and type(data) is dict
+            return {TAG: member.label, **data} if is_record else {TAG: member.label, VALUE: data}
+        raise misfit if members and misfit else self.misfit(value)
+
+    def read(self, data: Any, how: Reading) -> Any:
+        is_tagged = (
+            isinstance(data, dict) and TAG in data and (self._tagged or isinstance(data, Marked))
+        )
+        label = data[TAG] if is_tagged else getattr(data, "label", None)
+        named = [member for member in self.parts if member.label == label]
+        if is_tagged and not named:
+            raise Misfit(f"it was stored as {label}, which is not in its union")
+        if is_tagged and VALUE in data:
+            data = data[VALUE]
+        if how is PLAINLY and not named:
+            named = [member for member in self.parts if type(data) in member.forms][:1]
+        elif not named:
+            named = [member for member in self.parts if type(data) in member.exact]
+        others = [member for member in self.parts if member.label != "None"]
+        if len(named) == 1 or (len(others) == 1 and data is not None):
+            return (named or others)[0].read(data, how)
+        fitting = []
+        for member in self.parts:
+            with suppress(Misfit):
+                fitting.append(member.read(data, how))
+        if not fitting:
+            raise Misfit(f"what is stored, {kind_of(data)}, fits no member of its union")
+        if len(fitting) > 1 and (how.is_strict or isinstance(data, dict)):
+            raise Misfit(
+                f'what is stored fits several members of its union; name one under "{TAG}"'
+            )
+        return fitting[0]
+
+    def copy(self, value: Any) -> Any:
+        return self._by_class[type(value)][0].copy(value)

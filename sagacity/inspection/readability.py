@@ -1,0 +1,98 @@
+"""Whether some code can read all that a store holds. Nothing here writes."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from sagacity.actors.projector import Projector
+from sagacity.actors.protocols import Behavior
+from sagacity.actors.registry import Registry
+from sagacity.config import Config
+from sagacity.errors import CorruptRecord, SagacityError
+from sagacity.journal.queries import Session
+from sagacity.journal.records import (
+    DAMAGED,
+    EventRow,
+    InboxRow,
+    LetterRow,
+    TimerRow,
+    readable_message,
+)
+from sagacity.model import EVENT, Message
+from sagacity.runtime import register
+
+
+@dataclass
+class Unreadable:
+    """The values of one component and type that fail for one reason."""
+
+    component: str
+    type: str
+    problem: str
+    first_root: str
+    count: int = 0
+
+
+@dataclass
+class Readability:
+    events: int
+    messages: int
+    """Those that are queued, scheduled or dead."""
+    unreadable: list[Unreadable]
+
+
+def without_projectors(components: Iterable[object]) -> Registry:
+    """A projector stores no value of its own, and making one may need its services."""
+    wanted = [c for c in components if not (isinstance(c, type) and issubclass(c, Projector))]
+    return register(wanted, (), None, Config())
+
+
+def check_readability(
+    session: Session, components: Iterable[object], ignored: Collection[str] = ()
+) -> Readability:
+    """Raise `DefinitionError` if a runtime would refuse to open the store."""
+    registry = without_projectors(components)
+    registry.adopt_names(session)
+    registry.adopt_shapes(session)
+    skipped = {registry.stored_name(name) for name in ignored}
+    skipped |= {row.stored_name for row in session.components() if row.kind == "projector"}
+    result, found = Readability(0, 0, []), dict[tuple[str, str, str], Unreadable]()
+    for each in _stored_values(session):
+        if each.component.removesuffix("/steps") in skipped:
+            continue
+        result.events += isinstance(each, EventRow)
+        result.messages += isinstance(each, Message)
+        if problem := _problem(registry.by_stored.get(each.component), each):
+            group = registry.public_name(each.component), each.type, problem
+            # An upcaster's error may quote the value, so only its start says what the reason is.
+            key = *group[:2], problem.partition("(")[0]
+            found.setdefault(key, Unreadable(*group, each.key)).count += 1
+    result.unreadable = list(found.values())
+    return result
+
+
+def _stored_values(session: Session) -> Iterator[EventRow | Message]:
+    """Notices and delivered events are left out, as they are copies."""
+    for page in session.rows(EventRow):
+        yield from (event.check() for event in page if event.sequence is not None)
+    kinds: list[Any] = [InboxRow, TimerRow, LetterRow]
+    for row in (row for kind in kinds for page in session.rows(kind) for row in page):
+        message = readable_message(row.component, row.key, row.body)
+        is_in_inbox_too = isinstance(row, LetterRow) and row.holds
+        if message.kind != EVENT and not is_in_inbox_too:
+            yield message
+
+
+def _problem(behavior: Behavior | None, stored: EventRow | Message) -> str | None:
+    if behavior is None:
+        return "the application has no such component; if it was renamed, give previous_names="
+    try:
+        if stored.type == DAMAGED:
+            raise CorruptRecord("it is damaged")
+        if isinstance(stored, Message):
+            behavior.read_packed(behavior.decode(stored))
+        elif behavior.events is not None:
+            behavior.read_packed(behavior.events.decode(stored.type, stored.payload))
+    except Exception as error:
+        return str(error) if isinstance(error, SagacityError) else repr(error)
+    return None
