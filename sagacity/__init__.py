@@ -33,6 +33,7 @@ from sagacity.sagas.process_manager import ProcessManager
 from sagacity.sagas.saga import EventRouter, Saga
 from sagacity.supervisor import Retry
 from sagacity.workflows.definition import workflow
+from sagacity.workflows.limits import Limit
 from sagacity.workflows.runs import Run, RunResult
 from sagacity.workflows.state import SagaState
 from sagacity.workflows.steps import StepContext, step
@@ -53,6 +54,7 @@ __all__ = [
     "DefinitionError",
     "EventRouter",
     "Future",
+    "Limit",
     "LimitExceeded",
     "OutcomeUnknown",
     "Overloaded",

@@ -81,6 +81,7 @@ class Config(_Section, frozen=True, kw_only=True):
     handler_timeout: Seconds = 60.0
     max_crashes: Count = 3
     workers: Count = 64
+    async_jobs: Count = 10_000
     claim_time: Seconds = 10.0
     late_result_wait: Seconds = 10.0
     close_timeout: Seconds = 10.0

@@ -46,7 +46,7 @@ class Overloaded(SagacityError):
 
 
 class CommandIdConflict(SagacityError):
-    """The command id was already used on this aggregate for another command."""
+    """The id was already used for another command to this aggregate, or another input."""
 
 
 class StoreUnavailable(SagacityError):
@@ -91,6 +91,10 @@ class Undeliverable(SagacityError):
 
 class HandlerTimeout(SagacityError):
     """Users' code held the dispatcher for longer than `handler_timeout`."""
+
+
+class WorkersExhausted(SagacityError):
+    """So many calls of one function have not returned that it gets no more threads."""
 
 
 class ShapesUnavailable(StoreUnavailable):

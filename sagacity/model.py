@@ -166,8 +166,17 @@ class ComponentStatus:
     timers: int = 0
     overdue_timers: int = 0
     waiting_for_code: int = 0
-    """Lanes that hold a type or field that the code does not know."""
+    """Lanes that hold a type or field that the code does not know, or are left to newer code."""
+    failing: int = 0
+    """Messages and steps that have failed, and are being tried again."""
     reason: str | None = None
+    """Why one of its messages fails or waits."""
+
+
+@dataclass(frozen=True)
+class LimitStatus:
+    in_use: int = 0
+    waiting: int = 0
 
 
 @dataclass(frozen=True)
@@ -177,6 +186,7 @@ class Status:
     """By domain."""
     runs: dict[str, dict[str, int]]
     """By workflow, then by state."""
+    limits: dict[str, LimitStatus]
 
 
 # Kinds of message. The kind says who hears of a refusal, and whether an outcome is kept.
@@ -187,6 +197,8 @@ TIMER: Final = "timer"
 REJECTION: Final = "rejection"
 EVENT: Final = "event"
 SIGNAL: Final = "signal"
+NOTE: Final = "note"
+PERMIT: Final = "permit"
 COMMANDS: Final = frozenset({ASK, TELL, SEND})
 RECORDED: Final = COMMANDS | {TIMER, REJECTION}
 
@@ -220,3 +232,9 @@ class Message(Struct, array_like=True, gc=False):
     position: int | None = None
     timer: str | None = None
     not_before: int = 0
+    revision: int = 0
+    """The place of the workflow's revision that it is meant for."""
+    note: str | None = None
+    """Why it has to wait, for `status()`."""
+    former_ids: tuple[str, ...] = ()
+    """The ids that the same command would have had under other names of its class."""

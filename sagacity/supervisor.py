@@ -1,6 +1,7 @@
 """What to do about a failed turn: a pure decision, which `engine/retries.py` carries out."""
 
 from dataclasses import dataclass
+from hashlib import blake2b
 
 from sagacity.errors import Rejected, Undeliverable, UnknownShape
 from sagacity.model import Seconds, to_seconds
@@ -14,6 +15,8 @@ class Retry:
     delay: Seconds = 0.1
     factor: float = 2.0
     max_delay: Seconds = 30.0
+    jitter: float = 0.0
+    """The share by which each pause may be longer or shorter."""
 
     def __post_init__(self) -> None:
         delay, longest = to_seconds(self.delay), to_seconds(self.max_delay)
@@ -22,11 +25,21 @@ class Retry:
             raise ValueError("Retry(attempts=) counts the first attempt too, so it is at least 1")
         if not (delay >= 0 and longest >= 0 and self.factor >= 1):
             raise ValueError("Retry needs delays of 0 or more and a factor of 1 or more")
+        if not 0 <= self.jitter <= 1:
+            raise ValueError("Retry(jitter=) is a share, from 0 to 1")
 
-    def delay_after(self, attempt: int) -> float:
-        """The pause that follows failed attempt number `attempt`, counted from 1."""
+    def delay_after(self, attempt: int, of: str = "") -> float:
+        """The pause that follows failed attempt number `attempt`, counted from 1.
+
+        Its jitter follows from the id `of`, so that a turn and a simulation can be repeated.
+        """
         delay = to_seconds(self.delay) * self.factor ** min(attempt - 1, 64)
-        return min(delay, to_seconds(self.max_delay))
+        draw = int.from_bytes(blake2b(f"{of} {attempt}".encode(), digest_size=2).digest()) / 2**15
+        return min(delay, to_seconds(self.max_delay)) * (1 + self.jitter * (draw - 1))
+
+
+FOR_JOBS = Retry(attempts=23, delay=0.25, max_delay=60, jitter=0.25)
+"""The default of steps and projectors, whose services come back: about a quarter of an hour."""
 
 
 @dataclass(frozen=True)
@@ -46,10 +59,12 @@ class AwaitCode:
     """Hold the lane, using no attempt, until code that can read it opens the store."""
 
 
-def decide(error: BaseException, attempt: int, retry: Retry) -> Restart | Park | AwaitCode:
+def decide(
+    error: BaseException, attempt: int, retry: Retry, id: str = ""
+) -> Restart | Park | AwaitCode:
     """Decide on the failure of attempt number `attempt`, counted from 1."""
     if isinstance(error, UnknownShape):
         return AwaitCode()
     if isinstance(error, Undeliverable | Rejected) or attempt >= retry.attempts:
         return Park()
-    return Restart(retry.delay_after(attempt))
+    return Restart(retry.delay_after(attempt, id))

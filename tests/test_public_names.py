@@ -14,8 +14,8 @@ PUBLIC = {
     "sagacity": """
         BY_CORRELATION BY_ROOT Aggregate AggregateRef Cancel CommandIdConflict Config
         ConfigError Context CorruptRecord DeadLetter DeadLettered DefinitionError EventRouter
-        Future LimitExceeded OutcomeUnknown Overloaded ProcessManager Projector Receipt Rejected
-        Rejection Retry Run RunResult Runtime Saga SagaState SagacityError Schedule Send
+        Future Limit LimitExceeded OutcomeUnknown Overloaded ProcessManager Projector Receipt
+        Rejected Rejection Retry Run RunResult Runtime Saga SagaState SagacityError Schedule Send
         SequenceMismatch Start Status StepContext StoreUnavailable StoredEvent UnknownShape
         UnstorableValue UsageError WaitTimeout applies handles prepares rejected step upcasts
         workflow

@@ -86,6 +86,11 @@ class AggregateBehavior(TakesTurns):
         payload, copy = codec.encode(value)
         return codec.name, payload, copy
 
+    def former_names(self, command: type) -> list[str]:
+        events = self.evolver.events
+        names = [name for name in self.commands.other_names() if name not in events.by_name]
+        return [name for name in names if self.commands.class_of(name) in (command, None)]
+
     def decode(self, message: Message) -> Any:
         if message.kind == REJECTION:
             return read_rejection(message.payload, self.registry)

@@ -85,10 +85,11 @@ def hints_of(subject: Any) -> dict[str, Any]:
         ) from error
 
 
-def handler_of(function: Callable[..., Any], skip: int) -> Handler:
+def handler_of(function: Callable[..., Any], skip: int, *, does_io: bool = False) -> Handler:
     """Read a function whose first `skip` parameters end with the message."""
     name = getattr(function, "__qualname__", repr(function))
-    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+    is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+    if is_async and not does_io:
         raise DefinitionError(
             f"{name} is async, but a handler does no I/O; put that in a workflow step"
         )
@@ -175,7 +176,7 @@ def _find(cls: type, role: str) -> dict[type, tuple[Handler, Any]]:
             raise DefinitionError(
                 f"{cls.__name__} overrides a @{role} method with what is no method"
             )
-        handler = handler_of(function, skip=2)
+        handler = handler_of(function, skip=2, does_io=getattr(cls, "_does_io", False))
         if handler.extras and role in ("applies", "prepares"):
             raise DefinitionError(f"{handler.name} must take the event alone")
         if role == "applies" and inspect.isgeneratorfunction(function):

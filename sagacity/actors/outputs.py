@@ -76,6 +76,7 @@ def _command(issuer: Behavior, turn: Turn, index: int, output: Send | Start) -> 
         target, value = issuer.registry.of(output.flow), output.input
     address = target.stored, limits.checked_id(key, "a root or run id")
     message = turn.output(index, address, SEND, *target.encode(value)[:2])
+    message.revision = target.revision.place if target.revision else 0
     reply_to = issuer.stored, cause.key
     event = None
     if cause.kind == EVENT and cause.source:

@@ -2,8 +2,10 @@
 
 import asyncio
 import inspect
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import takewhile
 from typing import Any, ClassVar, TypeVar, overload
 
 from sagacity.actors.fingerprints import fingerprint
@@ -46,6 +48,7 @@ class Projector:
     The runtime makes one instance. Its handlers run on a worker and may do I/O.
     """
 
+    _does_io: ClassVar[bool] = True
     _options: ClassVar[_Options]
     _setup: Setup
 
@@ -61,8 +64,9 @@ class Projector:
         super().__init_subclass__()
         cls._options = _Options(Identity(name, previous_names, retry), sources, key, durable)
 
-    def reset(self) -> None:
+    def reset(self) -> Awaitable[None] | None:
         """Empty the read model, before a rebuild and before each replay into memory."""
+        return None
 
     @overload
     def resolve(self, service: type[T]) -> T: ...
@@ -82,6 +86,7 @@ class ProjectorBehavior(Subscriber):
     """By itself, a projector in memory. It has no lane: each process follows the journal."""
 
     kind = "memory projector"
+    does_io = True
 
     def __init__(self, cls: type[Projector], setup: Setup) -> None:
         super().__init__(cls, cls._options.identity, setup)
@@ -93,12 +98,16 @@ class ProjectorBehavior(Subscriber):
         if any(declared(cls, role) for role in ("applies", "rejected", "prepares")):
             raise DefinitionError(f"{cls.__name__} is a projector; mark its methods with @handles")
         for handler in self._handlers.values():
-            if inspect.isgeneratorfunction(handler.function):
+            if inspect.isgeneratorfunction(f := handler.function) or inspect.isasyncgenfunction(f):
                 raise DefinitionError(f"{handler.name} yields, so its body would never run")
             if handler.extras not in ((), ("context",)):
                 raise DefinitionError(f"after the event, {handler.name} can take only a Context")
-        if inspect.iscoroutinefunction(cls.reset):
-            raise DefinitionError(f"{cls.__name__}.reset cannot be async; it runs on a worker")
+        functions = [cls.reset, *(handler.function for handler in self._handlers.values())]
+        if not cls._options.durable and any(map(inspect.iscoroutinefunction, functions)):
+            raise DefinitionError(
+                f"{cls.__name__} is built in memory as the runtime opens, so its methods cannot "
+                "be async; make them plain, or the projector durable"
+            )
         self.instance = self.new_instance()
 
     def link(self, registry: Components) -> None:
@@ -114,7 +123,7 @@ class ProjectorBehavior(Subscriber):
         return instance
 
     def reset(self) -> None:
-        _finish(self.instance.reset(), f"{self._cls.__name__}.reset")  # type: ignore[func-returns-value]
+        _finish(self.instance.reset(), f"{self._cls.__name__}.reset")
 
     def route(self, event: Message) -> str:
         key = self._cls._options.key
@@ -125,15 +134,22 @@ class ProjectorBehavior(Subscriber):
         except Exception:
             return ""  # The event still reaches its handler, in a lane of such events.
 
-    def project(self, instance: Projector, message: Message, telemetry: Telemetry) -> None:
-        event = self.decode(message)
-        if handler := self._handlers.get(type(event)):
-            context = Context(Turn(message, message.at), self.registry.public_name)
+    def project(self, message: Message, telemetry: Telemetry) -> None:
+        if call := self._call(message):
             with telemetry.job(message):
-                _finish(
-                    handler.function(instance, event, *[context][: len(handler.extras)]),
-                    handler.name,
-                )
+                _finish(call(), f"a handler of {self.name}")
+
+    def _call(self, message: Message) -> Callable[[], Any] | None:
+        event = self.decode(message)
+        if (handler := self._handlers.get(type(event))) is None:
+            return None
+        context = Context(Turn(message, message.at), self.registry.public_name)
+        return partial(handler.function, self.instance, event, *[context][: len(handler.extras)])
+
+    def _is_async(self, message: Message) -> bool:
+        types = message.source and self._types.get(message.source[0])
+        handler = self._handlers.get(types.class_of(message.type)) if types else None
+        return handler is not None and inspect.iscoroutinefunction(handler.function)
 
 
 class DurableProjectorBehavior(ProjectorBehavior, RunsJobs):
@@ -142,21 +158,33 @@ class DurableProjectorBehavior(ProjectorBehavior, RunsJobs):
 
     def job(self, messages: Sequence[Message]) -> Job:
         if _is_reset(messages[0]):
+            is_async = inspect.iscoroutinefunction(self._cls.reset)
             return Job(
-                lambda _: self.reset(),
+                lambda _: self.instance.reset() if is_async else self.reset(),
                 lambda _, error: (
                     Report(1, self._rewind()) if error is None else Report(0, error=error)
                 ),
+                is_async,
             )
-        done = 0
+        # A job runs on a thread or on the loop, so it ends where the other kind of handler begins.
+        is_async, done = self._is_async(messages[0]), 0
+        alike = list(takewhile(lambda each: self._is_async(each) == is_async, messages))
 
         def call(worker: Worker) -> None:
             nonlocal done
-            while done < len(messages) and worker.holds():
-                self.project(self.instance, messages[done], worker.telemetry)
+            while done < len(alike) and worker.holds():
+                self.project(alike[done], worker.telemetry)
                 done += 1
 
-        return Job(call, lambda _, error: Report(done, error=error))
+        async def call_async(worker: Worker) -> None:
+            nonlocal done
+            while done < len(alike) and worker.holds():
+                with worker.telemetry.job(alike[done]):
+                    if (handle := self._call(alike[done])) and inspect.isawaitable(ran := handle()):
+                        await ran
+                done += 1
+
+        return Job(call_async if is_async else call, lambda _, e: Report(done, error=e), is_async)
 
     def discarded(self, turn: Turn) -> Effects:
         return self._rewind() if _is_reset(turn.message) else Effects()

@@ -18,9 +18,9 @@ from sagacity.codec.type_registry import TypeRegistry
 from sagacity.codec.upcasters import Upcaster
 from sagacity.config import Config
 from sagacity.errors import DefinitionError, UnknownShape
-from sagacity.model import Message
+from sagacity.model import Address, Message
 from sagacity.observability.telemetry import Telemetry
-from sagacity.supervisor import Retry
+from sagacity.supervisor import FOR_JOBS, Retry
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Setup:
 
     config: Config = field(default_factory=Config)
     retry: Retry = field(default_factory=Retry)
+    job_retry: Retry = FOR_JOBS
     services: Mapping[Any, Any] = field(default_factory=dict)
     upcasters: Sequence[Upcaster] = ()
     shapes: Shapes = field(default_factory=Shapes)
@@ -57,6 +58,15 @@ class Identity:
     retry: Retry | None = None
 
 
+@dataclass(eq=False)
+class Revision:
+    """One definition of a workflow. Its place counts those that the store saw before it."""
+
+    digest: str
+    component: str = ""
+    place: int = 0
+
+
 class Components(Protocol):
     """How one component finds the others."""
 
@@ -74,8 +84,10 @@ class Behavior:
     """A label for the store and for people."""
     ordered: ClassVar[bool] = False
     """Whether a lane waits behind its dead letter."""
+    does_io: ClassVar[bool] = False
 
     evolver: Evolver | None = None
+    revision: Revision | None = None
     fingerprint = ""
     registry: Components
 
@@ -88,7 +100,7 @@ class Behavior:
         self.definition = definition
         self.name = self.stored = limits.checked_id(identity.name, f"the name of {label}")
         self.previous_names = identity.previous_names
-        self.retry = identity.retry or setup.retry
+        self.retry = identity.retry or (setup.job_retry if self.does_io else setup.retry)
         if not isinstance(self.retry, Retry):
             raise DefinitionError("retry= takes a Retry, as in Retry(attempts=5)")
         self.setup = setup
@@ -114,6 +126,14 @@ class Behavior:
 
     def decode(self, message: Message) -> Any:
         raise UnknownShape(f"{self.name} is not among this runtime's components")
+
+    def former_names(self, command: type) -> list[str]:
+        """The names that other code may have, or have had, for one of its commands."""
+        return []
+
+    def revision_for(self, message: Message, state: Any) -> int:
+        """The place of the newest revision that has had a hand in a message or in its actor."""
+        return message.revision
 
     def read_packed(self, value: object) -> None:
         """Read the users' values inside one of its events or messages, to see that it can."""
@@ -160,6 +180,12 @@ class Job(NamedTuple):
     """Given what `call` returned or raised."""
     is_async: bool = False
     timeout: float | None = None
+    """With one, the job's report counts even if it comes late."""
+    name: str = "its handlers"
+    limit: Address | None = None
+    """The stored name and the key of the limit that it needs a permit of."""
+    unstarted: Callable[[], Report] = lambda: Report(0)
+    """The report of a job that came too late to be called."""
 
 
 class RunsJobs(Behavior):
@@ -167,13 +193,33 @@ class RunsJobs(Behavior):
 
     job_size: ClassVar[int] = 1
     """The most messages that one job takes."""
+    notes: ClassVar[int] = 0
+    """The most notes that may stand behind a job in its lane."""
+    does_io = True
 
     @abstractmethod
     def job(self, messages: Sequence[Message]) -> Job: ...
 
-    def lost(self, turn: Turn, timed_out: bool) -> Effects | None:
+    def lost(self, turn: Turn, timed_out: bool, deadline: int) -> Effects | None:
         """The turn of a message whose job timed out or lost its process; None runs it again."""
         return None
+
+    def parent(self, key: str) -> Address | None:
+        """The actor that a lane's jobs are done for."""
+        return None
+
+    def withdrawn(self, turn: Turn, news: Sequence[Message]) -> Effects | None:
+        """The turn of a message that is not to run, given its notes and its parent's messages."""
+        return None
+
+
+class GrantsPermits(Behavior):
+    """A limit. The engine runs its lanes: see `engine/permits.py`."""
+
+    kind = "limit"
+    concurrency: int | None
+    rate: int | None
+    per: int
 
 
 class Subscribes(Behavior):

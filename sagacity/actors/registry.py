@@ -2,15 +2,25 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from sagacity.actors.fingerprints import fingerprint
-from sagacity.actors.protocols import Behavior, Identity, RunsJobs, Setup, Subscribes, TakesTurns
+from sagacity.actors.protocols import (
+    Behavior,
+    GrantsPermits,
+    Identity,
+    Revision,
+    RunsJobs,
+    Setup,
+    Subscribes,
+    TakesTurns,
+)
 from sagacity.codec.shapes import Shape
 from sagacity.codec.upcasters import Upcaster
 from sagacity.errors import DefinitionError, ShapesUnavailable, StoreUnavailable
 from sagacity.journal.queries import Session
-from sagacity.journal.records import Changes, ComponentRow, CursorRow
+from sagacity.journal.records import Changes, ComponentRow, CursorRow, RevisionRow, Row
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
 
@@ -35,6 +45,7 @@ class Registry:
             self.behaviors += behaviors
         self._public: dict[str, str] = {}
         self._stored: dict[str, str] = {}
+        self.retired_limits: list[str] = []
         self._index()
         # The hold that this code puts on a lane which it cannot read.
         self.hold = f"code:{fingerprint(sorted(each.fingerprint for each in self.behaviors))}"
@@ -48,7 +59,7 @@ class Registry:
                 )
         for behavior in self.behaviors:
             behavior.link(self)
-        with_lanes = TakesTurns | RunsJobs
+        with_lanes = TakesTurns | RunsJobs | GrantsPermits
         self.running: list[Behavior] = [b for b in self.behaviors if isinstance(b, with_lanes)]
         self.subscribers = [each for each in self.running if isinstance(each, Subscribes)]
 
@@ -62,6 +73,9 @@ class Registry:
     def get(self, stored: str) -> Behavior:
         """The behavior under a stored name, or one that can do nothing."""
         return self.by_stored.get(stored) or Behavior(None, Identity(stored), self.setup)
+
+    def revisions(self) -> list[Revision]:
+        return list(dict.fromkeys(each.revision for each in self.running if each.revision))
 
     def public_name(self, stored: str) -> str:
         return self._public.get(stored, stored)
@@ -87,6 +101,11 @@ class Registry:
         self._public = {row.stored_name: row.name for row in rows.values() if row.current}
         self._public |= {each.stored: each.name for each in self.behaviors}
         self._index()
+        self.retired_limits = [
+            row.stored_name
+            for row in known.values()
+            if row.kind == GrantsPermits.kind and row.stored_name not in self.by_stored
+        ]
         return [row for name, row in rows.items() if known.get(name) != row]
 
     def _first_name(self, behavior: Behavior, known: dict[str, ComponentRow]) -> str:
@@ -117,20 +136,32 @@ class Registry:
         shapes.learn([*shapes.all, *new.values()])
         return list(new.values())
 
+    def adopt_revisions(self, session: Session) -> list[RevisionRow]:
+        """Take up the places of the workflows' definitions, and return the rows that it lacks."""
+        known, new = session.revisions(), []
+        for each in self.revisions():
+            places = {row.digest: row.place for row in known if row.component == each.component}
+            each.place = places.get(each.digest, len(places))
+            if each.digest not in places:
+                new.append(RevisionRow(each.component, each.digest, each.place, 0))
+        return new
+
+    def _adopt(self, session: Session) -> list[Row]:
+        names = self.adopt_names(session)
+        return [*names, *self.adopt_shapes(session), *self.adopt_revisions(session)]
+
     def enrol(self, store: Store) -> None:
-        """Record new components and shapes in the store, and where new subscribers start."""
+        """Record new components, shapes and revisions, and where new subscribers start."""
         with store.read() as session:
-            names = self.adopt_names(session)
-            is_news = self.adopt_shapes(session) or names
+            is_news = self._adopt(session)
         if is_news:
             with store.transaction() as transaction:
                 self._enrol(transaction)
         if store.location != ":memory:":  # No other code can open that, and it has one connection.
-            self.setup.shapes.fetch = lambda: _shapes_of(store)
+            self.setup.shapes.fetch = partial(_shapes_of, store)
 
     def _enrol(self, transaction: Transaction) -> None:
-        names = self.adopt_names(transaction.session)
-        changes = Changes(rows=[*names, *self.adopt_shapes(transaction.session)])
+        changes = Changes(rows=self._adopt(transaction.session))
         cursors, head = transaction.session.cursors(), transaction.heads.positions
         for behavior in self.subscribers:
             if behavior.stored not in cursors:
@@ -140,9 +171,9 @@ class Registry:
         transaction.write(changes)
 
 
-def _shapes_of(store: Store) -> list[Shape]:
+def _shapes_of(store: Store, first: int) -> list[Shape]:
     try:
         with store.read() as session:
-            return session.shapes()
+            return session.shapes(first)
     except StoreUnavailable as error:
         raise ShapesUnavailable(str(error)) from error

@@ -24,12 +24,18 @@ def status(store: options.Store = None, output: options.Output = Format.TABLE) -
             "last minute": f"{rate.counts[0]:,} events",
             "dead letters": _counts(view.dead_letters) or "none",
             **{f"runs of {name}": _counts(states) for name, states in sorted(view.runs.items())},
+            **{
+                f"limit {name}": f"{each.in_use:,} in use, {each.waiting:,} waiting"
+                for name, each in sorted(view.limits.items())
+            },
         }
     )
     say()
-    Table("COMPONENT", "KIND", "BACKLOG", "LAG", "TIMERS", "OVERDUE", "NEED CODE", "REASON").add(
-        (name, c.kind, c.backlog, c.lag, c.timers, c.overdue_timers, c.waiting_for_code, c.reason)
-        for name, c in view.components.items()
+    counts = "backlog", "lag", "timers", "overdue_timers", "waiting_for_code", "failing"
+    headings = "BACKLOG", "LAG", "TIMERS", "OVERDUE", "NEED CODE", "FAILING"
+    Table("COMPONENT", "KIND", *headings, "REASON").add(
+        (name, each.kind, *(getattr(each, count) for count in counts), each.reason)
+        for name, each in view.components.items()
     )
 
 

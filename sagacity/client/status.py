@@ -3,9 +3,10 @@
 from sagacity.actors.protocols import Subscribes
 from sagacity.actors.registry import Registry
 from sagacity.engine.followers import Follower
+from sagacity.journal.queries import Session
 from sagacity.journal.reports import Reports
 from sagacity.journal.store import Store
-from sagacity.model import SECOND, ComponentStatus, Status
+from sagacity.model import SECOND, ComponentStatus, LimitStatus, Status
 
 
 def cursor_lag(reports: Reports, registry: Registry, subscriber: str, partitions: int) -> int:
@@ -23,9 +24,10 @@ def read_status(store: Store, registry: Registry, followers: list[Follower]) -> 
             row.stored_name: ComponentStatus(row.kind, row.stored_name in registry.by_stored)
             for row in session.components()
         }
-        for count in reports.backlogs():
-            each = found[count.name]
-            each.backlog, each.waiting_for_code, each.reason = count.total, count.some, count.label
+        for backlog in reports.backlogs():
+            each = found[backlog.component]
+            each.backlog, each.waiting_for_code = backlog.messages, backlog.waiting_for_code
+            each.failing, each.reason = backlog.failing, backlog.reason
         for count in reports.timer_counts(store.now() - SECOND):
             found[count.name].timers, found[count.name].overdue_timers = count.total, count.some
         for stored in session.cursors():
@@ -35,10 +37,28 @@ def read_status(store: Store, registry: Registry, followers: list[Follower]) -> 
             behavior = follower.behavior
             lag = reports.lag(follower.cursor, list(behavior.sources))
             found[behavior.stored] = ComponentStatus(
-                behavior.kind, True, lag=lag, reason=follower.error
+                behavior.kind,
+                True,
+                lag=lag,
+                failing=int(bool(follower.error)),
+                reason=follower.error,
             )
         runs: dict[str, dict[str, int]] = {}
         for count in reports.status_counts():
             runs.setdefault(public(count.name), {})[count.label or ""] = count.total
         letters = {public(count.name): count.total for count in reports.letter_counts()}
-    return Status({public(stored): each for stored, each in found.items()}, letters, runs)
+        limits = {name: LimitStatus() for name, each in found.items() if each.kind == "limit"}
+        limits |= {
+            each.name: LimitStatus(each.total, each.some) for each in reports.permit_counts()
+        }
+    return Status({public(stored): each for stored, each in found.items()}, letters, runs, limits)
+
+
+def unfinished(session: Session, registry: Registry, followers: list[Follower]) -> str:
+    """What keeps a `drain` from ending, in words. Those with a reason come first."""
+    backlogs = sorted(Reports(session).backlogs(), key=lambda each: each.reason is None)
+    parts = [f"{each.behavior.name} fails: {each.error}" for each in followers if each.error]
+    for each in backlogs:
+        why = f" ({each.reason})" if each.reason else ""
+        parts.append(f"{registry.public_name(each.component)} has {each.messages:,} left{why}")
+    return "; ".join(parts[:5]) or "work is still running; status() says where"

@@ -1,5 +1,6 @@
 """Waiting for a projector: until it has passed an event, or until it is rebuilt."""
 
+from functools import partial
 from typing import Any
 
 from sagacity.actors.projector import RESET
@@ -12,7 +13,7 @@ from sagacity.engine.watches import NOT_YET
 from sagacity.journal.queries import Session
 from sagacity.journal.records import Changes, Cursor, CursorRow, InboxRow, is_before
 from sagacity.journal.store import Store
-from sagacity.model import NEVER, SIGNAL, Message, Seconds
+from sagacity.model import NEVER, SECOND, SIGNAL, Address, Message, Seconds
 
 
 class ProjectorWaits:
@@ -38,18 +39,22 @@ class ProjectorWaits:
             return self._passed(session, goal)
 
         why = f"{self._projector.name} has not reached {position}"
-        return self._host.until(check, why, block, timeout)
+        return self._host.until(check, why, block, timeout, self._needs)
 
     def rebuild(self, block: bool, timeout: Seconds | None) -> Any:
         host, why = self._host, f"{self._projector.name} is still rebuilding"
 
         def begin() -> Any:
             goal = self._reset()
-            return host.until(lambda session: self._passed(session, goal), why, False, timeout)
+            return host.until(partial(self._passed, goal=goal), why, False, timeout, self._needs)
 
         rebuilt = host.future(timeout, why)
+        rebuilt.needs = self._needs
         rebuilt.follow(host.perform(begin, False, None), Future.get)
         return rebuilt.get() if block else rebuilt
+
+    def _needs(self, job: Address) -> bool:
+        return job[0] == self._projector.stored
 
     def _passed(self, session: Session, goal: Cursor) -> Any:
         if self._follower:
@@ -72,7 +77,8 @@ class ProjectorWaits:
             message = Message(name, "", SIGNAL, id, RESET, pack((0, {})), id, tx.now)
             if tx.session.cursors()[name] is None:  # Another reset waits for such a job.
                 earlier = [row.due or 0 for row in tx.session.lanes([(name, "")], 1)]
-            part, due = self._store.partition(name, ""), max([tx.clear(name), *earlier])
+            grace = int(self._projector.setup.config.claim_time * SECOND / 2)
+            part, due = self._store.partition(name, ""), max([tx.clear(name, grace), *earlier])
             tx.write(
                 Changes(queued=[InboxRow.of(message, part, due)], rows=[CursorRow(name, None)])
             )

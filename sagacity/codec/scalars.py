@@ -34,9 +34,18 @@ class Scalar(Node):
         if type(value) is self.cls:
             return value
         notes.append(None)
-        if real(type(value)) is self.cls:
+        if real(type(value)) is self.cls or self._is_mere_stand_in(value):
             return rebuilt(self.cls, self.cls, value)
         return self._widened(value)
+
+    def _is_mere_stand_in(self, value: Any) -> bool:
+        """A library that freezes the clock gives times of a subclass that adds nothing."""
+        if self.label not in ("datetime", "date") or type(value).__bases__ != (self.cls,):
+            return False
+        added = [*vars(type(value)).items(), *getattr(value, "__dict__", {}).items()]
+        return all(
+            isinstance(v, classmethod) or (n[:2] == "__" and not callable(v)) for n, v in added
+        )
 
     def _widened(self, value: Any) -> Any:
         """An int is a fair way to write a float or a Decimal, as long as its value is kept."""

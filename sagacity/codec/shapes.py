@@ -33,16 +33,21 @@ class Shapes:
     def __init__(self) -> None:
         self.all: list[Shape] = []
         self._by_id: dict[int, Shape] = {}
-        self.fetch: Callable[[], Iterable[Shape]] | None = None
-        """Reads them from the store again, as other code may have opened it since."""
+        self.fetch: Callable[[int], list[Shape]] | None = None
+        """Reads those from a place on, which other code may have added since."""
 
     def learn(self, shapes: Iterable[Shape]) -> None:
         self.all = sorted(shapes, key=lambda shape: shape.place)
         self._by_id = {shape.id: shape for shape in reversed(self.all)}
 
+    def refresh(self) -> None:
+        known = self.all
+        if self.fetch and (new := self.fetch(len(known))):
+            self.learn([*known, *new])
+
     def get(self, id: int, *, may_be_new: bool = False) -> Shape | None:
-        if may_be_new and id not in self._by_id and self.fetch:
-            self.learn(self.fetch())
+        if may_be_new and id not in self._by_id:
+            self.refresh()
         return self._by_id.get(id)
 
     def of(self, component: str, name: str) -> list[Shape]:

@@ -47,6 +47,12 @@ class TypeRegistry:
         """The class that values stored under `name` are read as, or None."""
         return self._classes.get(name) or self._classes.get(self._routes.target(name))
 
+    def other_names(self) -> list[str]:
+        """Those that an upcaster or the store knows for its component, and this code does not."""
+        shapes = self._shapes.all if self._shapes else []
+        stored = {shape.name for shape in shapes if shape.component == self.component}
+        return sorted((stored | self._routes.names) - self.by_name.keys())
+
     def is_current(self, name: str, id: int) -> bool:
         """Whether data of that shape is just what this code would write."""
         if (codec := self.by_name.get(name)) is None or id == codec.shape:

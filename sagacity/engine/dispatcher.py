@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from sagacity.actors.registry import Registry
 from sagacity.engine import failed_commits
@@ -12,14 +13,17 @@ from sagacity.engine.actor import Actor
 from sagacity.engine.actor_cache import ActorCache
 from sagacity.engine.batch import Batch
 from sagacity.engine.batch_policy import BatchPolicy
-from sagacity.engine.futures import in_turn
-from sagacity.engine.jobs import Claim, Jobs
+from sagacity.engine.claims import Claim
+from sagacity.engine.futures import Future, in_turn
+from sagacity.engine.jobs import Jobs
 from sagacity.engine.lanes import Entry, Lanes
 from sagacity.engine.mailbox import Mailbox
 from sagacity.engine.poison import PoisonDetector
+from sagacity.engine.revisions import Revisions
 from sagacity.engine.round import Round
 from sagacity.engine.scheduler import Scheduler
 from sagacity.engine.snapshots import Snapshots
+from sagacity.engine.timekeeper import Timekeeper
 from sagacity.engine.unit_of_work import UnitOfWork
 from sagacity.engine.user_code import Abandoned
 from sagacity.engine.watches import Watch, Watches
@@ -31,6 +35,10 @@ from sagacity.journal.writes import Transaction
 from sagacity.model import NEVER, SECOND, Address, Message
 from sagacity.observability.reports import Vitals
 from sagacity.observability.telemetry import Telemetry
+
+
+def _nobody(future: Future[Any]) -> bool:
+    return False
 
 
 class Dispatcher:
@@ -61,7 +69,10 @@ class Dispatcher:
         self._cache = ActorCache(store, registry, telemetry, policy)
         self._snapshots = Snapshots(config.snapshot_every, store.partition, telemetry)
         self._scheduler = Scheduler(store, registry, background)
-        self._jobs = Jobs(config, store.now, new_id)
+        self._time = Timekeeper(store, config)
+        self._jobs = Jobs(config, self._time, new_id, telemetry)
+        self._claims = self._jobs.claims
+        self._revisions = Revisions(store, registry, self._time)
         self._watches = Watches(registry)
         self._mailbox = Mailbox(config, store.partition, self._watches.asks)
         self._poison = PoisonDetector(new_id, config.max_crashes, careful and background)
@@ -71,6 +82,7 @@ class Dispatcher:
         self._to_evict: deque[Address] = deque()
         self._batch: Batch | None = None
         self._last_step = self._next_look = 0
+        """In ticks."""
         # Any thread may call these two.
         self.send, self.evict = self._mailbox.put, self._to_evict.append
 
@@ -85,13 +97,13 @@ class Dispatcher:
 
     def _step(self, only: Address | None) -> None:
         in_turn.set(True)
-        now = self._store.now()
-        if now < self._last_step - SECOND:  # The clock was set back.
-            self._next_look = 0
-            self._backoff.reset()
-        self._last_step = now
-        if now < self._backoff.paused_until:
+        now, tick = self._store.now(), self._store.ticks()
+        if self._time.has_stepped(now, tick):
+            self._scheduler.wake()
+        self._last_step = tick
+        if tick < self._backoff.paused_until:
             return
+        self._time.begin_wait(tick)
         self._batch = batch = Batch(self._runs_stored_work and not only)
         try:
             if only:
@@ -99,9 +111,12 @@ class Dispatcher:
             if wanted := {self._store.partition(*only)} if only else self._find_work(batch, now):
                 with batch.transaction as transaction:
                     tx = transaction.enter_context(self._store.transaction(wanted))
+                    self._store_answered()
                     self._notice(tx.heads)
                     self._run(batch, tx, 1 if only else self._config.batch_size)
+                    self._time.begin_wait(self._store.ticks())
                 self._committed(batch, tx)
+            self._store_answered()
             self._tidy(batch, runs_code=not only)
             self._backoff.reset()
         except BaseException as error:
@@ -109,6 +124,11 @@ class Dispatcher:
                 raise Abandoned from None
             self._failed(batch, error)
         self._batch = None
+
+    def _store_answered(self) -> None:
+        """The time for which it did not is not held against any job."""
+        if outage := self._time.end_wait():
+            self._claims.extend_deadlines(outage)
 
     def _find_work(self, batch: Batch, now: int) -> set[int]:
         """The partitions to lock. Actors that are about to be needed are loaded first."""
@@ -119,19 +139,17 @@ class Dispatcher:
             scheduler.wake()
         addresses = self._mailbox.addresses()
         self._cache.load(addresses, batch.code)
-        if store.partitions == 1 and addresses and scheduler.due > now:
+        claimed = {claim.part for claim in self._claims.pending()} if self._claims else set()
+        if claimed:  # Their places may be free for others.
+            scheduler.wake()
+        is_time = self._last_step >= self._next_look
+        if store.partitions == 1 and addresses and scheduler.due > now and not is_time:
             return {0}
         parts = {store.partition(*address) for address in (*addresses, *self._poison.marked)}
-        parts.update(claim.part for claim in self._jobs.needing(now))
-        if now >= min(self._next_look, scheduler.due):
-            self._next_look = now + int(self._config.poll_interval * SECOND)
+        if is_time or scheduler.due <= now:
             with store.read() as session:
-                self._notice(session.heads())
-                if not self._runs_stored_work:
-                    scheduler.sleep()
-                    parts.update(store.partition(*address) for address in self._watches.asks)
-                elif scheduler.due <= now:
-                    parts |= scheduler.survey(session, self._heads, now, self._jobs.free() > 0)
+                parts |= self._look(session, now)
+        parts |= claimed
         if not parts:
             self._poison.relax()
         elif isolated := self._jobs.isolated:
@@ -139,6 +157,26 @@ class Dispatcher:
         if self._snapshots and not (parts and self._runs_stored_work):
             parts |= self._snapshots.parts()
         return parts
+
+    def _look(self, session: Session, now: int) -> set[int]:
+        """Ask the store for news, and return the partitions that it has work in."""
+        scheduler, time = self._scheduler, self._time
+        self._next_look = self._last_step + int(self._config.poll_interval * SECOND)
+        self._notice(session.heads())
+        if self._heads.backlog:
+            time.look_back(session, now)
+        minds_holds = self._runs_stored_work or self._revisions
+        if minds_holds and scheduler.finds_held(session, self._heads):
+            self._revisions.owe_beats()
+        parts = set()
+        if not self._runs_stored_work:
+            scheduler.sleep()
+            parts = {self._store.partition(*address) for address in self._watches.asks}
+        elif scheduler.due <= now:
+            parts = scheduler.survey(session, self._heads, now, self._jobs.places.refused)
+        if not (self._heads.backlog or scheduler.due < NEVER):
+            time.setbacks.clear()
+        return {*parts, *time.setbacks, *self._revisions.parts()}
 
     def _notice(self, heads: Heads) -> None:
         """Take in what other processes have committed."""
@@ -152,13 +190,15 @@ class Dispatcher:
 
     def _run(self, batch: Batch, tx: Transaction, requests: int) -> None:
         """Run rounds, each taking up what the one before it caused."""
+        if self._time.setbacks or self._revisions:
+            self._keep_time(tx)
         batch.started, partition = time.perf_counter(), self._store.partition
         parts = None if len(tx.parts) == self._store.partitions else tx.parts
         batch.requests = self._mailbox.take(parts, requests)
         size = self._poison.batch_size(self._config.batch_size)
         lanes = Lanes(self._registry, partition, batch.requests, size)
         # These lanes are this process's own, and polling would not find them.
-        claimed = self._jobs.begin(tx.parts, tx.now, may_claim=batch.runs_stored_work)
+        claimed = self._jobs.begin(tx.parts, may_claim=batch.runs_stored_work)
         marked = self._poison.next_batch(lambda address: partition(*address) in tx.parts)
         for address in (*claimed, *marked, *(() if self._runs_stored_work else self._watches.asks)):
             if partition(*address) in tx.parts:
@@ -178,16 +218,20 @@ class Dispatcher:
         if self._snapshots:
             tx.write(Changes(rows=[*self._snapshots.hand_over(tx.parts)]))
 
+    def _keep_time(self, tx: Transaction) -> None:
+        self._revisions.beat(tx)
+        for part in self._time.setbacks.keys() & {*tx.parts}:
+            tx.set_back(part, self._time.setbacks[part], self._scheduler.short_timers)
+            self._scheduler.wake()
+
     def _run_round(self, batch: Batch, tx: Transaction, lanes: Lanes, gather: bool) -> UnitOfWork:
         if gather and batch.runs_stored_work and self._scheduler.due <= tx.now:
-            self._scheduler.gather(
-                tx, lanes, self._jobs.places, batch.code, self._poison.is_careful()
-            )
+            self._scheduler.gather(tx, lanes, self._jobs, batch.code, self._poison.is_careful())
         batch.touched += lanes
         round = Round(
             tx, lanes, self._cache, self._policy, self._poison, self._telemetry, batch.code
         )
-        work = round.run(self._jobs, self._new_id, carries=batch.runs_stored_work)
+        work = round.run(self._jobs, self._revisions, self._new_id, carries=batch.runs_stored_work)
         batch.write(tx, work)
         self._policy.round_ended(work.reports)
         every = self._snapshots.every
@@ -203,7 +247,7 @@ class Dispatcher:
         return work
 
     def _goes_on(self, batch: Batch, work: UnitOfWork) -> bool:
-        has_more = work.carried if batch.requests else work.reports or work.changes.consumed
+        has_more = work.carried or (not batch.requests and (work.reports or work.changes.consumed))
         if not has_more or self._poison.is_wary():
             return False
         return self._policy.allows_round(len(batch.rounds))
@@ -212,9 +256,11 @@ class Dispatcher:
         report = batch.report(tx.now, time.perf_counter())
         self._heads = tx.heads
         self._poison.committed()
-        if self._jobs.claims or self._watches.awaits_background():
+        for part in tx.parts if self._time.setbacks else ():
+            self._time.setbacks.pop(part, None)
+        if self._claims or self._watches.awaits_background():
             self._scheduler.wake()
-        self._jobs.commit(self._start_job)
+        self._claims.commit(self._start_job)
         if report.turns:
             self._telemetry.committed(report)
         batch.reply(self._mailbox, self._watches)
@@ -235,7 +281,7 @@ class Dispatcher:
         self._batch = None
         self._heads.versions = [-1] * len(self._heads.versions)
         self._scheduler.forget()
-        self._jobs.abort()
+        self._claims.abort()
         failed_commits.abandon(batch, self._cache, self._mailbox)
 
     def _failed(self, batch: Batch, error: BaseException) -> None:
@@ -248,8 +294,9 @@ class Dispatcher:
             turns = failed_commits.unwritable_turns(self._store, batch)
             if self._poison.blame(turns):
                 return
-        if outage := self._backoff.pause(error, self._last_step, self._store.now()):
-            self.give_up(outage)
+        self._time.failed()
+        if outage := self._backoff.pause(error, self._last_step, self._store.ticks()):
+            self.give_up(outage, lambda future: future.is_patient)
 
     def running(self) -> tuple[Batch | None, Message | Actor | None]:
         """The step under way, and the users' code that it is in. Any thread may call this."""
@@ -286,7 +333,8 @@ class Dispatcher:
 
     def wake(self) -> None:
         """Have the next step look for stored work, whether or not there is news."""
-        self._scheduler.wake()
+        self._scheduler.forget()
+        self.look_again()
 
     def vitals(self) -> Vitals:
         """Any thread may call this."""
@@ -310,7 +358,10 @@ class Dispatcher:
         return self._watches.needs_check()
 
     def has_jobs(self) -> bool:
-        return bool(self._jobs.claims)
+        return bool(self._claims)
+
+    def awaits_results(self) -> bool:
+        return self._claims.awaits_results()
 
     def has_callers(self) -> bool:
         return bool(self._watches.asks) or not self._mailbox.is_empty()
@@ -319,13 +370,13 @@ class Dispatcher:
         return self._mailbox.is_empty() and self._scheduler.is_idle(session)
 
     def next_time(self) -> int:
-        """When `step` is next worth calling, if nothing arrives before."""
+        """The tick at which `step` is next worth calling, if nothing arrives before."""
         is_busy = self._mailbox.depth or self._poison.marked or self._cache.is_loading()
-        due = 0 if is_busy else self._scheduler.due
+        due = 0 if is_busy else self._time.tick_of(self._scheduler.due)
         return max(min(due, self._next_look, self.next_renewal()), self._backoff.paused_until)
 
     def next_renewal(self) -> int:
-        return self._jobs.next_time()
+        return self._claims.next_time()
 
     def stop_working(self) -> None:
         """Take up no more stored work."""
@@ -333,20 +384,24 @@ class Dispatcher:
 
     def stop_accepting(self) -> None:
         """Refuse new messages, and hand unfinished jobs back."""
-        self._jobs.release()
+        self._claims.release()
         self._mailbox.close()
 
     def has_stopped(self) -> bool:
-        return self._jobs.are_released() and not (self.has_work() or self._watches.asks)
+        return self._claims.are_released() and not (self.has_work() or self._watches.asks)
 
-    def give_up(self, error: Exception) -> None:
+    def give_up(self, error: Exception, spares: Callable[[Future[Any]], bool] = _nobody) -> None:
         """Tell everyone who waits that no answer is coming, even if a batch is stuck."""
         batch = self._batch
         for entries in batch.requests.values() if batch else ():
             for entry in entries:
                 entry.reply.fail(entry.reply.unknown(str(error)))
-        for entries in self._mailbox.take(None, NEVER).values():
-            for entry in entries:
-                entry.reply.fail(entry.reply.unknown(str(error)) if entry.reply.in_doubt else error)
+        taken = self._mailbox.take(None, NEVER)
+        spared = {at: [e for e in entries if spares(e.reply)] for at, entries in taken.items()}
+        self._mailbox.restore({at: some for at, some in spared.items() if some}, first=True)
+        for reply in (
+            e.reply for entries in taken.values() for e in entries if not spares(e.reply)
+        ):
+            reply.fail(reply.unknown(str(error)) if reply.in_doubt else error)
         self._mailbox.admit_waiting()
-        self._watches.give_up(error)
+        self._watches.give_up(error, spares)

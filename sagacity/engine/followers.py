@@ -41,7 +41,7 @@ class Follower:
     def follow(self, head: Cursor, offload: Callable[[Callable[[], None]], None]) -> None:
         if self._is_queued or not is_before(self.cursor, head):
             return
-        if self._store.now() >= self._retry_at:
+        if self._store.ticks() >= self._retry_at:
             self._is_queued = True
             offload(self.catch_up)
 
@@ -69,7 +69,7 @@ class Follower:
                 self._failures += 1
                 self.error = limits.storable_text(f"{type(error).__name__}: {error}")
                 delay = self.behavior.retry.delay_after(self._failures)
-                self._retry_at = self._store.now() + int(delay * SECOND)
+                self._retry_at = self._store.ticks() + int(delay * SECOND)
             else:
                 self._failures, self.error = 0, None
             finally:
@@ -83,7 +83,7 @@ class Follower:
         for event in events:
             if behavior.wants(event.component, event.type):
                 message = delivery(event, behavior.stored, "")
-                behavior.project(behavior.instance, message, self._telemetry)
+                behavior.project(message, self._telemetry)
                 self._failures = 0
             self.cursor[event.part] = event.position
         self.cursor = after

@@ -5,7 +5,6 @@ import contextvars
 import logging
 import sys
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Callable, Generator
 from contextlib import suppress
@@ -14,12 +13,15 @@ from typing import Any, TypeVar
 
 import pykka
 
+from sagacity import clock
 from sagacity.errors import UsageError, WaitTimeout
-from sagacity.model import Seconds, to_seconds
+from sagacity.model import Address, Seconds, to_seconds
 
 T = TypeVar("T")
 
 in_turn: contextvars.ContextVar[bool] = contextvars.ContextVar("in_turn", default=False)
+in_job: contextvars.ContextVar[Any] = contextvars.ContextVar("in_job", default=None)
+"""The claim of the job whose code is running."""
 
 
 def refuse_in_turn() -> None:
@@ -38,7 +40,7 @@ class Waiter:
         self.lock = threading.RLock()
 
     def clock(self) -> float:
-        return time.monotonic()
+        return clock.seconds()
 
     def block(self, future: "Future[Any]", timeout: float | None) -> None:
         refuse_in_turn()
@@ -93,15 +95,19 @@ class Future(pykka.Future[T]):
 
     # Two threads write these. On Python 3.11, both making an object's `__dict__` at once frees
     # memory that is in use, so none of them lives there.
-    __slots__ = ("_callbacks", "_value", "_was_left", "done", "error", "on_change")
+    __slots__ = ("_callbacks", "_value", "_was_left", "done", "error", "on_change", "why")
 
     _get_hook: Any = None
     deadline: float | None = None
-    why = "no answer has come"
+    is_patient = False
+    """Whether a job waits for it, and so sits out an outage instead of failing."""
+    needs: Callable[[Address], bool] | None = None
+    """Says of a job's lane that the wait cannot end before that job does."""
 
     def __init__(self, waiter: Waiter | None = None, timeout: Seconds | None = None) -> None:
         self._waiter = waiter or Waiter()
         self.done = self._was_left = False
+        self.why = "no answer has come"
         self._value: Any = None
         self.error: BaseException | None = None
         self._callbacks: Any = ()
@@ -206,12 +212,12 @@ class Future(pykka.Future[T]):
         value: T = self._value
         return value
 
-    def then(self, change: Callable[[T], Any]) -> "Future[Any]":
-        """A future of the changed result, with this one's deadline and errors."""
+    def then(self, change: Callable[["Future[T]"], Any]) -> "Future[Any]":
+        """A future of what `change` makes of this one once it is done, with the same deadline."""
         changed: Future[Any] = Future(self._waiter)
         changed.deadline = self.deadline
         changed.timed_out = self.timed_out  # type: ignore[method-assign]
-        changed.follow(self, lambda done: change(done.get()))
+        changed.follow(self, change)
         return changed
 
     def follow(self, other: "Future[Any]", change: Callable[["Future[Any]"], Any]) -> None:

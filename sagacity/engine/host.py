@@ -13,13 +13,14 @@ from typing import Any
 from sagacity import limits
 from sagacity.actors.protocols import Behavior
 from sagacity.engine.followers import Follower
-from sagacity.engine.futures import Future, Waiter
+from sagacity.engine.futures import Future, Waiter, in_job
 from sagacity.engine.lanes import Entry
 from sagacity.engine.mailbox import Reply
-from sagacity.engine.watches import Watch
+from sagacity.engine.watches import NOT_YET, Watch
+from sagacity.errors import StoreUnavailable, UsageError
 from sagacity.journal.queries import Session
 from sagacity.journal.records import Cursor
-from sagacity.model import Address, Id, Message, Seconds
+from sagacity.model import NEVER, Address, Id, Message, Seconds
 from sagacity.observability.telemetry import Telemetry
 
 
@@ -88,6 +89,7 @@ class Host(Waiter, ABC):
         correlation_id: Id | None = None,
         expected_sequence: int | None = None,
         cause: Message | None = None,
+        former_ids: tuple[str, ...] = (),
     ) -> Any:
         """Send a message from outside. Give its answer, or a future of it."""
         self.check()
@@ -108,7 +110,11 @@ class Host(Waiter, ABC):
             message.expected_sequence = limits.checked_sequence(expected_sequence)
         if cause is not None:
             message.correlation_id, message.cause = cause.correlation_id, cause.id
-            message.hops = cause.hops + 1
+            message.hops, message.former_ids = cause.hops + 1, former_ids
+        if cause is not None or in_job.get():
+            reply.is_patient = True
+        if behavior.revision:
+            message.revision = behavior.revision.place
         if self._telemetry.tracing:
             message.trace = self._telemetry.caller_trace()
         self.send(Entry(message, reply, value), may_run=block and timeout is None)
@@ -126,11 +132,32 @@ class Host(Waiter, ABC):
         why: str,
         block: bool,
         timeout: Seconds | None,
+        needs: Callable[[Address], bool],
         address: Address | None = None,
+        explain: Callable[[Session], str] | None = None,
     ) -> Any:
-        """Give the first answer of `check` that is not `NOT_YET`, or a future of it."""
-        future = self.future(timeout, why)
-        future.on_change = partial(self.watch, Watch(future, check, address))
+        """Give the first answer of `check` that is not `NOT_YET`, or a future of it.
+
+        If it has a timeout, `explain` keeps its `why` up to date.
+        """
+        future, job = self.future(timeout, why), in_job.get()
+        future.needs, future.is_patient = needs, job is not None
+        next_explanation = NEVER if future.deadline is None else 0.0
+
+        def look(session: Session) -> Any:
+            nonlocal next_explanation
+            if (value := check(session)) is not NOT_YET:
+                return value
+            if job is not None and job.report is None and needs(job.address):
+                raise UsageError(f"a step or a projector cannot wait for its own end: {why}")
+            if explain and (began := self.clock()) >= next_explanation:
+                future.why = explain(session)
+                next_explanation = began + 50 * (self.clock() - began)  # It gets 2% of the time.
+            return NOT_YET
+
+        if job is not None:
+            job.step_aside()
+        future.on_change = partial(self.watch, Watch(future, look, address))
         future.on_change()
         return future.get() if block else future
 
@@ -140,6 +167,8 @@ class Host(Waiter, ABC):
         It may replay events, so like a turn it does not see the caller's context variables.
         """
         self.check()
+        if in_job.get():
+            task = partial(self._patiently, task)
         if block and timeout is None:
             return contextvars.Context().run(task)
         future: Future[Any] = Future(self, timeout)
@@ -152,3 +181,11 @@ class Host(Waiter, ABC):
 
         self.offload(run)
         return future.get() if block else future
+
+    def _patiently(self, task: Callable[[], Any]) -> Any:
+        while True:
+            try:
+                return task()
+            except StoreUnavailable:
+                if self.closed.wait(0.2):
+                    raise

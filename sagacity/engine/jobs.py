@@ -1,195 +1,204 @@
-"""Jobs: messages that are handled on a worker, under a claim that expires unless it is renewed.
+"""Jobs: messages that are handled on a worker, under a claim that its process keeps renewing.
 
-The claim is the `owner` and `due` of the lane's first row. When a process dies, the row comes due
-again with its owner still on it, and whichever process finds it knows that the job was lost.
+The claim is the `owner` and `due` of the lane's first row. Whoever finds that row overdue puts a
+question mark before its owner, and waits once more: the cause may be an outage, or a step of the
+clock. The job is lost only if the mark is still there after a time with neither.
+
+Behind a job's message its lane may hold notes about it: a cancellation, or a limit's permit.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, cast
+from typing import cast
 
 from sagacity import limits
 from sagacity.actors.protocols import Job, Report, RunsJobs
-from sagacity.actors.turn import Effects, Parked, Turn
+from sagacity.actors.turn import Effects, Turn
 from sagacity.config import Config
+from sagacity.engine import permits
+from sagacity.engine.claims import Claim, Claims
 from sagacity.engine.lanes import Entry, Lane
+from sagacity.engine.places import Places
 from sagacity.engine.poison import ALONE, IN_CROWD
 from sagacity.engine.retries import supervise
+from sagacity.engine.timekeeper import Timekeeper
 from sagacity.engine.unit_of_work import UnitOfWork
-from sagacity.model import NEVER, SECOND, Address, Message
+from sagacity.errors import WorkersExhausted
+from sagacity.model import NEVER, NOTE, PERMIT, SECOND, Address, Message
+from sagacity.observability.telemetry import Telemetry
 
-
-@dataclass(eq=False)
-class Claim:
-    token: str
-    address: Address
-    part: int
-    job: Job
-    until: int
-    deadline: int
-    now: Callable[[], int]
-    lost: bool = False
-    report: Report | None = None
-    ended: int = 0
-
-    def holds(self) -> bool:
-        return not self.lost and self.now() < self.until
-
-    def end(self, value: Any, error: BaseException | None) -> None:
-        """Called by the worker with what the job returned or raised."""
-        self.ended = self.now()
-        try:
-            self.report = self.job.report(value, error)
-        except Exception:  # Its result or error cannot be told, so the job counts as lost.
-            self.deadline, self.report = 0, Report(0)
+_QUESTIONED = "?"
 
 
 class Jobs:
-    """The claims of one process. What a batch does about them takes effect when it commits."""
+    """What a round does in the lanes of jobs."""
 
-    def __init__(self, config: Config, now: Callable[[], int], new_id: Callable[[], str]) -> None:
-        self._workers, self._term = config.workers, int(config.claim_time * SECOND)
-        self._now, self._new_id = now, new_id
-        self.claims: dict[str, Claim] = {}
-        self._never_started: set[str] = set()
-        self._releasing = False
+    def __init__(
+        self, config: Config, time: Timekeeper, new_id: Callable[[], str], telemetry: Telemetry
+    ) -> None:
+        self._time, self._new_id, self._telemetry = time, new_id, telemetry
+        self._term = int(config.claim_time * SECOND / 2)
+        self._late_wait = int(config.late_result_wait * SECOND)
+        self.places = Places(config)
+        self.claims = Claims(self.places, time.ticks)
         self.isolated: Address | None = None
         self._isolated_until = 0
         """A suspect's job waits for the others to end, and then keeps new ones out, each for at
-        most a term. So the others are not lost with it if it kills the process."""
-        self.places = 0
-        """How many more claims this batch may make."""
-        self._attended: dict[Address, list[Claim]] = {}
-        self._reported: list[Claim] = []
-        self._renewed: list[tuple[Claim, int]] = []
-        self._started: list[Claim] = []
+        most `claim_time`. So the others are not lost with it if it kills the process."""
+        self._may_claim = False
+        self._tick = self._taken_up = 0
+        self._stuck: set[tuple[str, str]] = set()
 
-    def release(self) -> None:
-        """From now on, hand unfinished jobs back at once."""
-        self._releasing = True
+    def begin(self, parts: Collection[int], *, may_claim: bool) -> Collection[Address]:
+        """Begin a batch. Return the lanes that it must attend to."""
+        self._may_claim, self._tick = may_claim, self._time.ticks()
+        attended = self.claims.begin_batch(parts) if self.claims else ()
+        return [*attended, self.isolated] if self.isolated else attended
 
-    def are_released(self) -> bool:
-        return all(claim.lost and not claim.report for claim in self.claims.values())
+    def appetite(self) -> int:
+        """How many due jobs are worth reading."""
+        taken_up, self._taken_up = self._taken_up, 0
+        return max(self.places.free_threads(), 2 * taken_up)
 
-    def _renewal(self, claim: Claim) -> int:
-        if claim.lost:
-            return NEVER
-        if self._releasing:
-            return 0
-        return (
-            claim.deadline if claim.until == claim.deadline else claim.until - self._term * 2 // 3
-        )
-
-    def next_time(self) -> int:
-        return min(map(self._renewal, self.claims.values()), default=NEVER)
-
-    def needing(self, now: int) -> list[Claim]:
-        """The claims to report on, to renew or to give up."""
-        return [each for each in self.claims.values() if each.report or self._renewal(each) <= now]
-
-    def free(self) -> int:
-        """A job that outlives its claim frees its place, up to as many threads again."""
-        running = [claim for claim in self.claims.values() if claim.report is None]
-        held = sum(not claim.lost for claim in running)
-        if held and self._is_isolating():
-            return 0
-        return min(self._workers - held, 2 * self._workers - len(running))
-
-    def _is_isolating(self) -> bool:
-        return self.isolated is not None and self._now() < self._isolated_until
-
-    def _may_start(self, lane: Lane, now: int) -> bool:
-        is_suspect, is_its_turn = lane.entries[0].starts >= ALONE, lane.address == self.isolated
-        if not is_its_turn and self._is_isolating():
-            return False
-        if is_suspect and not is_its_turn:
-            self.isolated, self._isolated_until = lane.address, now + self._term
-        is_quiet = not self._started and all(c.lost or c.report for c in self.claims.values())
-        if is_suspect and self.places > 0 and (is_quiet or not self._is_isolating()):
-            self._isolated_until = now + self._term
-            return True
-        return self.places > 0 and not is_suspect
-
-    def begin(self, parts: Collection[int], now: int, *, may_claim: bool) -> Collection[Address]:
-        """Begin a batch. Return the lanes whose claims it must attend to."""
-        self.places, self._attended = self._workers if may_claim else 0, {}
-        if self.claims:
-            self.places = min(self.places, self.free())
-            for claim in self.needing(now):
-                if claim.part in parts:
-                    self._attended.setdefault(claim.address, []).append(claim)
-        return [*self._attended, self.isolated] if self.isolated else self._attended
-
-    def attend(self, lane: Lane, work: UnitOfWork) -> bool:
-        """Report on the lane's claims, or renew them. Return whether to make a new one."""
+    def attend(self, lane: Lane, work: UnitOfWork, for_parent: Sequence[Message]) -> bool:
+        """Deal with the lane's claim, whoever has it. Return whether its job could begin."""
         head = next(iter(lane.runnable()), None)
-        owner = head.row.owner if head and head.row else None
-        late: list[Message | Parked] = []
-        for claim in self._attended.pop(lane.address, ()):
-            report = claim.report
-            on_time = (claim.ended if report else work.now) < claim.deadline
-            if head and claim.token == owner and on_time and not claim.lost:
-                self._report_or_renew(work, lane, claim, report)
-                head = None
-            else:
-                claim.lost = True
-                if report:
-                    late += report.effects.messages
-                    self._reported.append(claim)
-        ours, is_open = self.claims.get(owner or ""), False
-        if head and head.is_due(work.now) and (ours is None or ours.lost):
-            is_lost = owner is not None and owner not in self._never_started
-            is_open = not _is_settled(work, lane, is_lost=is_lost)
-        # A late job's messages are no longer its own to consume, but what it did must be heard of.
-        work.send(lane, late)
+        is_job = head is not None and head.message.kind not in (NOTE, PERMIT)
+        owner = head.row.owner or "" if head and head.row else ""
+        token, attended = owner.removeprefix(_QUESTIONED), self.claims.of_lane(lane.address)
+        if (ours := self.claims.get(token)) is not None and ours.lost:
+            ours = None
+        is_open = False
+        if ours is not None:
+            self._attend_own(lane, work, ours)
+        elif head and owner:
+            if head.is_due(work.now):
+                self._question(lane, work, head, owner)
+        elif head and is_job:
+            is_open = not _is_settled(lane, work, for_parent) and permits.is_due(lane, work.now)
+        for claim in attended:
+            if claim is not ours:
+                self._attend_lost(lane, work, claim)
         if lane.address == self.isolated:
-            is_running = ours and not (ours.lost or ours in self._reported)
+            is_running = ours is not None and ours.report is None
             if not (is_running or (is_open and lane.entries[0].starts >= ALONE)):
                 self.isolated = None
-        return is_open and self._may_start(lane, work.now)
+        return is_open
 
-    def _report_or_renew(
-        self, work: UnitOfWork, lane: Lane, claim: Claim, report: Report | None
-    ) -> None:
-        if report is None:
-            until = work.now if self._releasing else min(work.now + self._term, claim.deadline)
-            lane.entries[0].stay(until, claim.token)
-            self._renewed.append((claim, until))
-            return
-        self._reported.append(claim)
-        for index, entry in enumerate(lane.entries[: report.done]):
-            work.accept(lane, entry, Effects() if index else report.effects)
-        if report.error is not None:
-            supervise(work, lane, lane.entries[report.done], report.error)
-        elif not report.done:
-            lane.entries[0].stay(work.now)
+    def _attend_own(self, lane: Lane, work: UnitOfWork, claim: Claim) -> None:
+        report, head = claim.report, lane.entries[0]
+        if report is not None and claim.deadline:
+            self.claims.reported(claim)
+            _report(lane, work, report)
+        elif self._tick >= claim.deadline or self.claims.is_releasing:
+            self.claims.given_up(claim)
+            head.stored().deadline = self._stored_deadline(claim, work)
+            _lose(lane, work, timed_out=self._tick >= claim.deadline)
+            if report is None:  # It is still running here.
+                ends = max(head.stored().deadline, work.now)
+                permits.keep(lane, limits.later(ends, self._late_wait))
+        else:
+            permit = claim.permit
+            if permit is not None and claim.has_begun:
+                permits.begun(lane, work, permit)
+                permit = None
+            self.claims.renewed(claim, *self._lease(lane, work, claim, permit), permit)
+
+    def _attend_lost(self, lane: Lane, work: UnitOfWork, claim: Claim) -> None:
+        """Its messages are no longer its own to consume, but what it did must be heard of."""
+        claim.lost = True
+        if (report := claim.report) is None:
+            self.claims.given_up(claim)
+        else:
+            self.claims.reported(claim)
+            work.send(lane, report.effects.messages)
+            permits.keep(lane, work.now)
+
+    def _question(self, lane: Lane, work: UnitOfWork, head: Entry, owner: str) -> None:
+        wait = self._time.steady_since + self._term - self._tick
+        if not owner.startswith(_QUESTIONED):
+            head.claim(_QUESTIONED + owner, work.now + self._term)
+        elif wait > 0:
+            head.claim(owner, work.now + wait)
+        else:
+            _lose(lane, work, timed_out=work.now >= head.stored().deadline)
+
+    def may_start(self, lane: Lane) -> bool:
+        is_suspect, is_its_turn = lane.entries[0].starts >= ALONE, lane.address == self.isolated
+        is_isolating = self.isolated is not None and self._tick < self._isolated_until
+        if not self._may_claim or (lane.address[0] in self.places.refused and not is_its_turn):
+            return False
+        if is_suspect and not (is_its_turn or is_isolating):
+            self.isolated, self._isolated_until = lane.address, self._tick + 2 * self._term
+            is_its_turn = is_isolating = True
+        if is_its_turn and (self.claims.is_quiet() or not is_isolating):
+            self._isolated_until = self._tick + 2 * self._term
+            return True
+        if is_isolating and not self.claims.is_quiet():
+            self.places.refused.add(lane.address[0])
+        return not is_isolating
 
     def make(self, lane: Lane) -> Job:
         return cast(RunsJobs, lane.behavior).job([entry.message for entry in _next_job(lane)])
 
-    def claim(self, lane: Lane, job: Job, now: int) -> None:
-        deadline = NEVER if job.timeout is None else limits.later(now, job.timeout * SECOND)
-        token, until = self._new_id(), min(now + self._term, deadline)
-        lane.entries[0].stored().deadline = deadline
-        lane.entries[0].stay(until, token)
-        self._started.append(Claim(token, lane.address, lane.part, job, until, deadline, self._now))
-        self.places -= 1
+    def start(self, lane: Lane, work: UnitOfWork, job: Job) -> None:
+        """Claim the job, unless it has to wait for a permit or for a place."""
+        component, permit = lane.address[0], permits.granted(lane)
+        if job.limit is not None and permit is None:
+            permits.ask(lane, work, job.limit)
+        elif threads := self.places.stuck(component, job):
+            self._put_off(lane, work, job, threads)
+        elif self.places.has_room(component, job):
+            self._stuck.discard((component, job.name))
+            timeout = NEVER if job.timeout is None else job.timeout * SECOND
+            ways = self._time.ticks, self.claims.announce
+            deadline = limits.later(self._tick, timeout)
+            claim = Claim(self._new_id(), lane.address, lane.part, job, *ways, deadline)
+            claim.permit = permit if permit and permits.window(lane, permit) else None
+            claim.until, claim.renewal = self._lease(lane, work, claim, claim.permit)
+            self.claims.started(claim)
+        else:
+            self.places.refused.add(component)
+            return
+        self._taken_up += 1
 
-    def commit(self, start: Callable[[Claim], None]) -> None:
-        for claim in self._reported:
-            del self.claims[claim.token]
-        for claim, until in self._renewed:
-            claim.until, claim.lost = until, self._releasing
-        for claim in self._started:
-            start(claim)
-            self.claims[claim.token] = claim
-        self._reported, self._renewed, self._started = [], [], []
+    def _put_off(self, lane: Lane, work: UnitOfWork, job: Job, threads: int) -> None:
+        error = WorkersExhausted(
+            f"{threads} calls of {job.name} have not returned, so no more of them get a worker"
+        )
+        lane.entries[0].stay(work.now + self._term, note=str(error))
+        if (lane.address[0], job.name) not in self._stuck:
+            self._stuck.add((lane.address[0], job.name))
+            self._telemetry.trouble("workers_exhausted", error, lane.address[0])
 
-    def abort(self) -> None:
-        """The claims of a failed batch may be in the store although their jobs never began."""
-        self._never_started.update({claim.token for claim in self._started} - self.claims.keys())
-        self._reported, self._renewed, self._started = [], [], []
+    def _lease(
+        self, lane: Lane, work: UnitOfWork, claim: Claim, permit: Address | None
+    ) -> tuple[int, int]:
+        """Write the claim down. Return until when it will hold, and when to renew it."""
+        lane.entries[0].claim(claim.token, work.now + self._term)
+        lane.entries[0].stored().deadline = self._stored_deadline(claim, work)
+        pause = self._term // 3
+        if permit is not None:  # The sooner its limit hears, the sooner another call may begin.
+            pause = min(pause, permits.window(lane, permit) // 10)
+        return self._tick + 2 * self._term, self._tick + pause
+
+    def _stored_deadline(self, claim: Claim, work: UnitOfWork) -> int:
+        return limits.later(work.now, claim.deadline - self._tick)
+
+
+def leave(lane: Lane, work: UnitOfWork) -> None:
+    """End the lane's round: take in the notes of a job that is gone."""
+    has_run = lane.done > 0 and bool(lane.entries[0].row and lane.entries[0].row.deadline)
+    for entry in lane.runnable()[lane.done :]:
+        if entry.message.kind not in (PERMIT, NOTE):
+            if not lane.done and permits.is_waiting(entry) and permits.granted(lane):
+                entry.stay(work.now)  # Its permit has come, but no place yet.
+            return
+        if not entry.is_due(work.now):
+            return
+        if entry.message.kind == PERMIT:
+            permits.give_back(lane, work, entry, has_run)
+        lane.done += 1
 
 
 def _next_job(lane: Lane) -> list[Entry]:
@@ -198,21 +207,41 @@ def _next_job(lane: Lane) -> list[Entry]:
     return lane.runnable()[: 1 if lane.entries[0].starts else size]
 
 
-def _is_settled(work: UnitOfWork, lane: Lane, *, is_lost: bool) -> bool:
-    """Consume the lane's head if it is not to run: it was discarded, or is lost for good."""
-    head = lane.entries[0]
+def _report(lane: Lane, work: UnitOfWork, report: Report) -> None:
+    for index, entry in enumerate(lane.entries[: report.done]):
+        work.accept(lane, entry, Effects() if index else report.effects)
+    if report.error is not None:
+        supervise(work, lane, lane.entries[report.done], report.error)
+    elif not report.done:
+        lane.entries[0].claim(None, work.now)
+        lane.entries[0].stored().deadline = 0
+
+
+def _lose(lane: Lane, work: UnitOfWork, *, timed_out: bool) -> None:
+    head, effects = lane.entries[0], None
+    with suppress(Exception):  # It fails again, under supervision, when it is claimed.
+        behavior = cast(RunsJobs, lane.behavior)
+        effects = behavior.lost(Turn(head.message, work.now), timed_out, head.stored().deadline)
+    if effects is not None:
+        work.accept(lane, head, effects)
+        return
+    for entry in _next_job(lane):
+        entry.stored().starts = max(entry.starts + 1, ALONE) if entry.starts else IN_CROWD
+        entry.stay(work.now if entry is head else None)
+
+
+def _is_settled(lane: Lane, work: UnitOfWork, for_parent: Sequence[Message]) -> bool:
+    """Consume the lane's unclaimed head if it is not to run: it was discarded or withdrawn."""
+    head, behavior = lane.entries[0], cast(RunsJobs, lane.behavior)
     turn, effects = Turn(head.message, work.now), None
     if head.row and head.row.discarded:
         effects = Effects()
         with suppress(Exception):  # What cannot be read must still be possible to discard.
-            effects = lane.behavior.discarded(turn)
-    elif is_lost:
-        with suppress(Exception):  # It fails again, under supervision, when it is claimed.
-            effects = cast(RunsJobs, lane.behavior).lost(turn, work.now >= head.stored().deadline)
-    if is_lost and effects is None:
-        for entry in _next_job(lane):
-            entry.stored().starts = max(entry.starts + 1, ALONE) if entry.starts else IN_CROWD
-            entry.stay(work.now if entry is head else None)
+            effects = behavior.discarded(turn)
+    elif behavior.notes and (news := [*for_parent, *(e.message for e in lane.entries[1:])]):
+        with suppress(Exception):
+            effects = behavior.withdrawn(turn, news)
     if effects is not None:
+        permits.withdraw(lane, work)
         work.accept(lane, head, effects)
     return effects is not None

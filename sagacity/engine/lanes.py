@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from sagacity.journal.sql import PAGE_BYTES
 from sagacity.model import RECORDED, Address, Message
 
 _FEWEST_ROWS = 8
+_PARENTS_ROWS = 64
 
 
 class Entry(Struct):
@@ -50,9 +51,14 @@ class Entry(Struct):
         row = self.stored()
         row.due, row.owner, row.hold, row.note = due, owner, hold, note
 
+    def claim(self, owner: str | None, due: int) -> None:
+        """As `stay`, but it goes on saying why it last failed."""
+        row = self.stored()
+        self.stay(due, owner, note=None if row.hold else row.note)
+
     def is_due(self, now: int) -> bool:
         row = self.row
-        return row is None or (row.hold is None and (row.due is None or row.due <= now))
+        return row is None or (row.hold is None if row.due is None else row.due <= now)
 
 
 Requests = dict[Address, list[Entry]]
@@ -78,6 +84,10 @@ class Lane(Struct):
     def runnable(self) -> list[Entry]:
         return self.entries if self.beyond is None else self.entries[: self.loaded]
 
+    def outcome_of(self, message: Message) -> Outcome | None:
+        outcomes = self.outcomes or {}
+        return next(filter(None, map(outcomes.get, (message.id, *message.former_ids))), None)
+
     def is_backed_up(self) -> bool:
         """Whether a message of this lane stays in the inbox."""
         return self.beyond is not None or self.entries[self.done].row is not None
@@ -97,7 +107,7 @@ class Lane(Struct):
         for head in waiting[:1]:
             needs_time = head.due is None or (done and head.due < now)
             if needs_time and head.id not in changed and not head.hold:
-                changes.amended.append(replace(head, due=now, note=None))
+                changes.amended.append(replace(head, due=now))
         if self.polled and waiting:
             settled = {waiting[0].id, *changed, *(row.id for row in stored[:done])}
             changes.quieted += [id for id in self.polled if id not in settled]
@@ -160,7 +170,7 @@ class Lanes(dict[Address, Lane]):
         for address, lane in self.items():
             limit = _FEWEST_ROWS if lane.polled is None else share
             if isinstance(lane.behavior, RunsJobs):
-                limit = lane.behavior.job_size
+                limit = lane.behavior.job_size + lane.behavior.notes
             by_limit[limit].append(address)
         room = PAGE_BYTES
         for limit, addresses in by_limit.items():
@@ -169,6 +179,19 @@ class Lanes(dict[Address, Lane]):
                 stored[row.component, row.key].append(row)
             for address in filter(stored.__contains__, addresses):
                 room = _fill(session, self[address], stored[address], limit, room)
+
+    def for_parents(self, session: Session) -> dict[Address, list[Message]]:
+        """For each job that may begin, what the actor that it works for has yet to hear."""
+        parents: dict[Address, list[Address]] = defaultdict(list)
+        for address, lane in self.items():
+            is_new = isinstance(lane.behavior, RunsJobs) and (lane.polled or lane.entries)
+            if is_new and (parent := cast(RunsJobs, lane.behavior).parent(address[1])):
+                parents[parent].append(address)
+        found = defaultdict(list)
+        for row in session.lanes(list(parents), _PARENTS_ROWS) if parents else ():
+            for address in parents[row.component, row.key]:
+                found[address].append(readable_message(row.component, row.key, row.body))
+        return found
 
     def look_up(self, session: Session) -> list[Message]:
         """Find the outcomes of repeated commands. In the same pass, list the fired timers."""
@@ -180,6 +203,7 @@ class Lanes(dict[Address, Lane]):
                 message = entry.message
                 if message.kind in RECORDED:
                     commands.append((message.id, component, key))
+                    commands += [(id, component, key) for id in message.former_ids]
                 if message.timer is not None:
                     timers.append(message)
         for outcome in session.outcomes(commands) if commands else ():

@@ -4,6 +4,7 @@
 """
 
 from sagacity import limits, supervisor
+from sagacity.actors.dead_letters import describe
 from sagacity.engine.feeds import ROUTING
 from sagacity.engine.lanes import Entry, Lane
 from sagacity.engine.unit_of_work import UnitOfWork
@@ -15,7 +16,7 @@ from sagacity.observability.reports import ErrorReport
 def supervise(work: UnitOfWork, lane: Lane, entry: Entry, error: BaseException) -> None:
     message, row = entry.message, entry.stored()
     row.starts = 0
-    decision = supervisor.decide(error, row.attempts + 1, lane.behavior.retry)
+    decision = supervisor.decide(error, row.attempts + 1, lane.behavior.retry, message.id)
     if isinstance(decision, supervisor.AwaitCode):
         entry.stay(None, hold=work.hold_for_code, note=limits.storable_text(str(error)))
         work.reports.append(ErrorReport(message, "waiting", error=error, attempts=row.attempts))
@@ -23,7 +24,8 @@ def supervise(work: UnitOfWork, lane: Lane, entry: Entry, error: BaseException) 
     row.attempts += 1
     row.first_failed = row.first_failed or work.now
     if isinstance(decision, supervisor.Restart):
-        entry.stay(limits.later(work.now, decision.delay * SECOND))
+        note = f"attempt {row.attempts} at {message.type} failed: {describe(error)[0]}"
+        entry.stay(limits.later(work.now, decision.delay * SECOND), note=note)
         work.reports.append(ErrorReport(message, "retried", error=error, attempts=row.attempts))
         return
     holds = lane.behavior.ordered and message.key != ROUTING

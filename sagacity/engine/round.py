@@ -6,18 +6,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from sagacity.actors.protocols import RunsJobs, Subscribes
+from sagacity.actors.protocols import GrantsPermits, RunsJobs, Subscribes
 from sagacity.actors.turn import Effects, Turn
-from sagacity.engine import timers
+from sagacity.engine import permits, timers
 from sagacity.engine.actor import Actor
 from sagacity.engine.actor_cache import ActorCache, NotLoaded
 from sagacity.engine.answers import conflict
 from sagacity.engine.batch_policy import BatchPolicy
 from sagacity.engine.feeds import ROUTING, give_back
-from sagacity.engine.jobs import Jobs
+from sagacity.engine.jobs import Jobs, leave
 from sagacity.engine.lanes import Entry, Lane, Lanes
 from sagacity.engine.poison import PoisonDetector
 from sagacity.engine.retries import supervise
+from sagacity.engine.revisions import Revisions
 from sagacity.engine.unit_of_work import UnitOfWork
 from sagacity.engine.user_code import UserCode
 from sagacity.errors import (
@@ -31,7 +32,7 @@ from sagacity.errors import (
 from sagacity.journal.records import Outcome
 from sagacity.journal.sql import PAGE_BYTES
 from sagacity.journal.writes import Transaction
-from sagacity.model import COMMANDS, TELL, Address
+from sagacity.model import COMMANDS, TELL, Address, Message
 from sagacity.observability.telemetry import Telemetry
 
 
@@ -53,11 +54,16 @@ class Round:
         self._room = PAGE_BYTES
         self._read_so_far: list[Address] = []
 
-    def run(self, jobs: Jobs, new_id: Callable[[], str], *, carries: bool) -> UnitOfWork:
+    def run(
+        self, jobs: Jobs, revisions: Revisions, new_id: Callable[[], str], *, carries: bool
+    ) -> UnitOfWork:
         """If it `carries`, messages for the locked partitions are kept for a further round."""
         tx, lanes = self._tx, list(self._lanes.values())
         self._work = work = UnitOfWork(self._lanes, tx.now, tx.parts if carries else (), new_id)
+        self._revisions, for_parents, with_jobs = revisions, {}, []
         if tx.heads.backlog:
+            # In this order, news that moves from a parent to its job meanwhile is seen.
+            for_parents = self._lanes.for_parents(tx.session)
             self._lanes.load_stored(tx.session)
         fired = self._lanes.look_up(tx.session)
         self._live_timers = timers.still_set(tx.session, fired)
@@ -75,9 +81,13 @@ class Round:
                 elif lane.address[1] == ROUTING and isinstance(lane.behavior, Subscribes):
                     self._route(lane, lane.behavior)
                 elif isinstance(lane.behavior, RunsJobs):
-                    self._run_job(lane, jobs)
+                    with_jobs.append(lane)
+                elif isinstance(lane.behavior, GrantsPermits):
+                    permits.grant(tx, lane, work)
                 elif lane.entries:
                     self._poison.keep_mark(lane, tx.now)
+        if with_jobs:
+            self._run_jobs(with_jobs, jobs, for_parents)
         self._poison.end_marking(tx.now)
         for lane in lanes:
             if lane.done < len(lane.entries) or lane.loaded or lane.beyond:
@@ -87,7 +97,7 @@ class Round:
     def _needs_actor(self, lane: Lane) -> bool:
         """A replay is users' code too, so it waits for the mark, and a culprit is spared it."""
         entries = lane.runnable()
-        if not entries or isinstance(lane.behavior, RunsJobs):
+        if not entries or isinstance(lane.behavior, RunsJobs | GrantsPermits):
             return False
         if lane.address[1] == ROUTING and isinstance(lane.behavior, Subscribes):
             return False
@@ -123,30 +133,44 @@ class Round:
             raise Undeliverable(f"the key {ROUTING!r} is reserved")
         return key
 
-    def _run_job(self, lane: Lane, jobs: Jobs) -> None:
+    def _run_jobs(
+        self, lanes: list[Lane], jobs: Jobs, for_parents: dict[Address, list[Message]]
+    ) -> None:
         work = self._work
-        if jobs.attend(lane, work):
-            head = lane.entries[0]
-            try:
-                self._poison.screen(head)
-                self._code.running = head.message
-                job = jobs.make(lane)
-                self._code.leave()
-            except BaseException as error:
-                self._pass_on(error)
-                supervise(work, lane, head, error)
-            else:
-                jobs.claim(lane, job, work.now)
-        row = lane.entries[lane.done].row if lane.done < len(lane.entries) else None
-        has_failed = row is not None and (row.hold or (row.attempts and not row.owner))
-        if has_failed and isinstance(lane.behavior, Subscribes) and lane.behavior.has_one_lane:
-            give_back(self._tx.session, lane, work.changes, self._lanes.partition)
+        ready = [
+            each for each in lanes if jobs.attend(each, work, for_parents.get(each.address, ()))
+        ]
+        for lane in jobs.places.in_order(ready):
+            if jobs.may_start(lane) and not self._defers(lane, lane.entries[0]):
+                self._start_job(lane, jobs)
+        for lane in lanes:
+            leave(lane, work)
+            row = lane.entries[lane.done].row if lane.done < len(lane.entries) else None
+            has_failed = row is not None and (row.hold or (row.attempts and not row.owner))
+            if has_failed and isinstance(lane.behavior, Subscribes) and lane.behavior.has_one_lane:
+                give_back(self._tx.session, lane, work.changes, self._lanes.partition)
+
+    def _start_job(self, lane: Lane, jobs: Jobs) -> None:
+        head = lane.entries[0]
+        try:
+            self._poison.screen(head)
+            self._code.running = head.message
+            job = jobs.make(lane)
+            self._code.leave()
+        except BaseException as error:
+            self._pass_on(error)
+            supervise(self._work, lane, head, error)
+        else:
+            jobs.start(lane, self._work, job)
+
+    def _defers(self, lane: Lane, entry: Entry) -> bool:
+        return self._revisions.defers(self._tx.session, lane, entry, self._work)
 
     def _run_turns(self, lane: Lane, actor: Actor) -> None:
         policy, work = self._policy, self._work
         for entry in lane.entries if lane.beyond is None else lane.runnable():
             message = entry.message
-            outcome = lane.outcomes and lane.outcomes.get(message.id)
+            outcome = lane.outcomes and lane.outcome_of(message)
             if entry.reply is not None and message.kind == TELL and not outcome:
                 return  # Its caller waits for it to be stored, and not for its handler.
             if work.size > self._room or not policy.allows_turn():
@@ -163,6 +187,8 @@ class Round:
                 message, work.changes, self._live_timers
             ):
                 lane.done += 1
+            elif lane.behavior.revision and self._defers(lane, entry):
+                return
             elif isinstance(error := self._take_turn(lane, actor, entry), NotLoaded):
                 self._poison.keep_mark(lane, work.now)
                 self._cache.keep(self._read_so_far, work.now)

@@ -1,13 +1,16 @@
 """Finding the work that the store holds: due messages, due timers and events not yet seen."""
 
-from sagacity.actors.protocols import RunsJobs, TakesTurns
+from collections.abc import Collection
+
+from sagacity.actors.protocols import GrantsPermits, RunsJobs, TakesTurns
 from sagacity.actors.registry import Registry
 from sagacity.engine import feeds
+from sagacity.engine.jobs import Jobs
 from sagacity.engine.lanes import Lanes
 from sagacity.engine.timers import fire_due
 from sagacity.engine.user_code import UserCode
 from sagacity.journal.queries import Session
-from sagacity.journal.records import Changes, Heads, Queue
+from sagacity.journal.records import FOR_LIMIT, Changes, Heads, Queue
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
 from sagacity.model import NEVER, SECOND
@@ -20,8 +23,12 @@ class Scheduler:
         self._names = [behavior.stored for behavior in registry.running]
         self._with_jobs = {each.stored for each in registry.running if isinstance(each, RunsJobs)}
         turns = [each for each in registry.running if isinstance(each, TakesTurns)]
-        self._short_timers = {each.stored for each in turns if each.drains_timers}
-        self._recheck = 0
+        self.short_timers = [each.stored for each in turns if each.drains_timers]
+        """The components whose timers are short waits, and no dates."""
+        self.short_timers += [b.stored for b in registry.running if isinstance(b, GrantsPermits)]
+        self._holds = [registry.hold, *(FOR_LIMIT + name for name in registry.retired_limits)]
+        self._recheck, self._recheck_every = 0, int(min(self._config.claim_time / 4, 1) * SECOND)
+        self._has_put_off_recheck = False
         self._held_parts: set[int] = set()
         self.due = 0
         """The earliest time at which the store may hold work for this process."""
@@ -36,31 +43,43 @@ class Scheduler:
         """After a failed commit, nothing that was concluded under the lock can be relied on."""
         self.due = self._recheck = 0
 
-    def survey(self, session: Session, heads: Heads, now: int, can_work: bool) -> set[int]:
+    def survey(
+        self, session: Session, heads: Heads, now: int, refused: Collection[str]
+    ) -> set[int]:
         """The partitions that have work now. It takes no lock."""
         store = self._store
         self.due = NEVER
         queues = [(name, part) for name in self._names for part in range(store.partitions)]
-        messages, timers = self._earliest(session, queues, now, can_work)
+        messages, timers = self._earliest(session, queues, now, refused)
         parts = {part for _, part in (*messages, *timers)}
         for behavior, _ in feeds.hungry(session, self._registry, heads):
             parts.add(store.partition(behavior.stored, ""))
-        if heads.backlog and now >= self._recheck:
-            self._recheck = now + SECOND
-            self._held_parts = session.held_for_other_code(self._names, self._registry.hold)
-        elif heads.backlog:
-            self.due = min(self.due, self._recheck)
+        if self._has_put_off_recheck:
+            self.due = min(self.due, now + self._recheck - store.ticks())
         if parts or self._held_parts:
             self.due = 0
         return parts | self._held_parts
 
+    def finds_held(self, session: Session, heads: Heads) -> bool:
+        """Now and then, look for lanes that other code has held. Return whether there are any."""
+        tick = self._store.ticks()
+        self._has_put_off_recheck = heads.backlog and tick < self._recheck
+        if self._has_put_off_recheck or not heads.backlog:
+            return False
+        self._recheck = tick + self._recheck_every
+        found = [session.held_for_other_code(self._names, hold) for hold in self._holds]
+        self._held_parts = {part for parts in found for part in parts}
+        if self._held_parts:
+            self.wake()
+        return bool(self._held_parts)
+
     def _earliest(
-        self, session: Session, queues: list[Queue], now: int, can_work: bool
+        self, session: Session, queues: list[Queue], now: int, refused: Collection[str]
     ) -> tuple[list[Queue], list[Queue]]:
         """The queues with a due message, and those with a due timer."""
         found: tuple[list[Queue], list[Queue]] = [], []
         for first in session.earliest(queues):
-            if first.component in self._with_jobs and not can_work:
+            if first.component in refused:
                 continue
             for queues_due, time in zip(found, (first.message, first.timer), strict=True):
                 if time is not None and time <= now:
@@ -70,20 +89,21 @@ class Scheduler:
         return found
 
     def gather(
-        self, tx: Transaction, lanes: Lanes, free_workers: int, code: UserCode, careful: bool
+        self, tx: Transaction, lanes: Lanes, jobs: Jobs, code: UserCode, careful: bool
     ) -> None:
         """Add the due work of the locked partitions to a round."""
         session, size = tx.session, lanes.size
         if self._held_parts:
-            tx.release_for_code(self._names, self._registry.hold)
+            for hold in self._holds:
+                tx.release_for_code(self._names, hold)
             self._held_parts.difference_update(tx.parts)
         queues = [(name, part) for name in self._names for part in tx.parts]
-        messages, timers = self._earliest(session, queues, tx.now, free_workers > 0)
+        messages, timers = self._earliest(session, queues, tx.now, jobs.places.refused)
         if turns := [queue for queue in messages if queue[0] not in self._with_jobs]:
             lanes.add_due(session.due_messages(turns, tx.now, max(size // len(turns), 1)))
-        if jobs := [queue for queue in messages if queue[0] in self._with_jobs]:
-            limit = 1 << (max(free_workers // len(jobs), 4) - 1).bit_length()
-            lanes.add_due(session.due_messages(jobs, tx.now, limit))
+        if with_jobs := [queue for queue in messages if queue[0] in self._with_jobs]:
+            limit = 1 << (max(min(jobs.appetite(), size) // len(with_jobs), 4) - 1).bit_length()
+            lanes.add_due(session.due_messages(with_jobs, tx.now, limit))
         if timers:
             fire_due(session, timers, tx.now, max(size // len(timers), 1), lanes)
         if self._registry.subscribers:
@@ -114,7 +134,7 @@ class Scheduler:
         now = self._store.now()
         queues = [(name, part) for name in self._names for part in range(len(heads.versions))]
         for first in session.earliest(queues):
-            until = NEVER if first.component in self._short_timers else now
+            until = NEVER if first.component in self.short_timers else now
             if first.message is not None or (first.timer is not None and first.timer <= until):
                 return False
         if heads.backlog and self._recheck == 0 and self._background:

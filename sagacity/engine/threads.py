@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import os
 import queue
 import threading
@@ -9,6 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from sagacity import clock
 from sagacity.actors.registry import Registry
 from sagacity.engine import watchdog
 from sagacity.engine.batch_policy import BatchPolicy
@@ -59,6 +61,7 @@ class ThreadHost(Host):
         self._closing = threading.Lock()
         self._is_closed = False  # Quicker to test than the event.
         self._stopped = threading.Event()
+        self._has_stopped = threading.Event()
         self._ended = threading.Event()
         """Set once the store is closed, which a stuck handler may put off until it times out."""
 
@@ -101,24 +104,37 @@ class ThreadHost(Host):
         self._wake()
 
     def _serve(self, delay: float) -> None:
-        dispatcher = self._dispatcher
         if delay:
             self._sleep(delay)
-        while not self._stopped.is_set():
-            self._stepping.acquire()
-            self._is_woken = False
-            try:
-                dispatcher.step()
-            except Abandoned:
-                return
-            pause = (dispatcher.next_time() - self._store.now()) / SECOND
-            self._stepping.release()
-            if pause > 0 or not self._alarms.empty():
-                self._sleep(min(max(pause, 0), self._config.poll_interval))
+        with contextlib.suppress(Abandoned):
+            while not self._stopped.is_set() or self._lingers():
+                self._step_and_rest()
+            with self._stepping:
+                self._dispatcher.give_up(UsageError("the runtime closed first"))
+                self._ended.set()
+                self._store.close()
+            self._has_stopped.set()
+
+    def _step_and_rest(self) -> None:
+        # As a call of its own, this keeps `threading` out of the five frames that freezegun looks
+        # at. Otherwise some readings of the clock in one step would be frozen, and others not.
+        self._stepping.acquire()
+        self._is_woken = False
+        self._dispatcher.step()
+        pause = (self._dispatcher.next_time() - self._store.ticks()) / SECOND
+        self._stepping.release()
+        if pause > 0 or not self._alarms.empty():
+            self._sleep(min(max(pause, 0), self._config.poll_interval))
+
+    def _lingers(self) -> bool:
+        """A step that outlives `close` may still succeed, and the store must hear of that."""
         with self._stepping:
-            dispatcher.give_up(UsageError("the runtime closed first"))
-            self._ended.set()
-            self._store.close()
+            if not self._has_stopped.is_set():
+                self._dispatcher.give_up(UsageError("the runtime closed first"))
+            is_awaited = self._dispatcher.awaits_results() and self._store.location != ":memory:"
+        if is_awaited:
+            self._has_stopped.set()
+        return is_awaited
 
     def _sleep(self, seconds: float) -> None:
         with contextlib.suppress(queue.Empty):
@@ -140,7 +156,19 @@ class ThreadHost(Host):
     def block(self, future: Future[Any], timeout: float | None) -> None:
         if os.getpid() != self._pid:
             self.check()
-        super().block(future, timeout)
+        if future.needs is None or (loop := asyncio._get_running_loop()) is None:
+            super().block(future, timeout)
+            return
+        end = clock.seconds() + (math.inf if timeout is None else timeout)
+        while True:
+            super().block(future, min(max(end - clock.seconds(), 0), 0.05))
+            if future.done or clock.seconds() >= end:
+                return
+            if any(map(future.needs, self._workers.on_loop(loop))):
+                raise UsageError(
+                    "this wait blocks the event loop, which the work that it waits for needs. "
+                    "Pass block=False, and await the result"
+                )
 
     def send(self, entry: Entry, *, may_run: bool) -> None:
         dispatcher = self._dispatcher
@@ -212,10 +240,10 @@ class ThreadHost(Host):
                 self._shut_down(self._config.close_timeout if timeout is None else timeout)
 
     def _shut_down(self, timeout: float) -> None:
-        dispatcher, start = self._dispatcher, time.monotonic()
+        dispatcher, start = self._dispatcher, clock.seconds()
 
         def wait_until(share: float, condition: Callable[[], object]) -> None:
-            while time.monotonic() < start + share * timeout:
+            while clock.seconds() < start + share * timeout:
                 if self._stepping.acquire(timeout=0.01):
                     is_met = condition()
                     self._stepping.release()
@@ -232,8 +260,7 @@ class ThreadHost(Host):
         wait_until(0.95, dispatcher.has_stopped)
         self._stopped.set()
         self._alarms.put(None)
-        self._thread.join(max(start + timeout - time.monotonic(), 0.5))
-        if self._thread.is_alive():
+        if not self._has_stopped.wait(max(start + timeout - clock.seconds(), 0.5)):
             # A handler or a lock holds the dispatcher, which closes the store once it is free.
             dispatcher.give_up(UsageError("the runtime closed first"))
         self._workers.close()

@@ -80,15 +80,15 @@ class Watches:
     def _answer(self, session: Session, addresses: list[Address]) -> None:
         if not addresses:
             return
-        wanted = {(entry.message.id, *at): None for at in addresses for entry in self.asks[at]}
+        entries = [entry for at in addresses for entry in self.asks[at]]
+        wanted = dict.fromkeys(name for entry in entries for name in _names(entry))
         outcomes = {(o.id, o.component, o.key): o for o in session.outcomes(list(wanted))}
         events = defaultdict(list)
         for row in session.events_of([o for o in outcomes.values() if o.status == ACCEPTED]):
             events[row.causation_id, row.component, row.key].append(row)
         for address in addresses:
             for entry in self.asks[address]:
-                name = entry.message.id, *address
-                if name in outcomes:
+                if name := next(filter(outcomes.__contains__, _names(entry)), None):
                     self._reply(entry, outcomes[name], events[name])
             left = [e for e in self.asks[address] if not (e.reply.done or e.reply.is_overdue())]
             if left:
@@ -96,7 +96,7 @@ class Watches:
             else:
                 del self.asks[address]
         for head in session.lanes([at for at in addresses if at in self.asks], 1):
-            if head.hold not in (None, DEAD):
+            if head.hold not in (None, DEAD) and head.due is None:
                 for entry in self.asks.pop((head.component, head.key)):
                     why = f"it is stored, and waits for other code: {head.note}"
                     entry.reply.fail(entry.reply.unknown(why))
@@ -115,17 +115,28 @@ class Watches:
         else:
             entry.reply.set(None)
 
-    def give_up(self, error: Exception) -> None:
-        asks = self.asks.copy()
+    def give_up(self, error: Exception, spares: Callable[[Future[Any]], bool]) -> None:
+        entries = [entry for some in self.asks.copy().values() for entry in some]
+        watches = [watch for some in (self._new.copy(), *self._watches.values()) for watch in some]
         self.asks.clear()
-        watches, self._watches = [self._new.copy(), *self._watches.values()], {}
         self._new.clear()
-        for entries in asks.values():
-            for entry in entries:
+        self._watches = {}
+        for entry in entries:
+            if spares(entry.reply):
+                self.add_ask(entry)
+            else:
                 entry.reply.fail(entry.reply.unknown(str(error)))
-        for group in watches:
-            for watch in group:
+        for watch in watches:
+            if spares(watch.future):
+                self.add(watch)
+            else:
                 watch.future.fail(error)
+        self.touch()
+
+
+def _names(entry: Entry) -> list[tuple[str, str, str]]:
+    message = entry.message
+    return [(id, message.component, message.key) for id in (message.id, *message.former_ids)]
 
 
 def _check(watch: Watch, session: Session) -> None:

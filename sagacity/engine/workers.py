@@ -1,18 +1,22 @@
 """The threads, and the event loop, on which user I/O runs."""
 
+import _queue
 import asyncio
 import contextvars
 import inspect
 import queue
+import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 from sagacity.actors.protocols import Worker
 from sagacity.config import Config
+from sagacity.engine.claims import Claim
+from sagacity.engine.futures import in_job
 from sagacity.engine.host import Host
-from sagacity.engine.jobs import Claim
+from sagacity.model import NEVER, SECOND, Address
 from sagacity.observability.telemetry import Telemetry
 
 
@@ -53,13 +57,10 @@ class Workers(ABC):
     def __init__(
         self, host: Host, telemetry: Telemetry, late_wait: float, ended: Callable[[], None]
     ) -> None:
-        self._host, self._telemetry, self._late_wait, self._ended = (
-            host,
-            telemetry,
-            late_wait,
-            ended,
-        )
+        self._host, self._telemetry, self._ended = host, telemetry, ended
+        self._late_wait = int(late_wait * SECOND)
         self._tasks: set[asyncio.Task[None]] = set()
+        self._on_loop: dict[Claim, asyncio.AbstractEventLoop] = {}
 
     @abstractmethod
     def _submit(self, claim: Claim) -> None:
@@ -74,7 +75,15 @@ class Workers(ABC):
         else:
             self._submit(claim)
 
+    def on_loop(self, loop: asyncio.AbstractEventLoop) -> list[Address]:
+        """The lanes of the jobs that cannot go on while that loop is blocked."""
+        return [claim.address for claim, its in self._on_loop.copy().items() if its is loop]
+
     def _call(self, claim: Claim) -> Any:
+        return self._work(claim) if claim.begin() else None
+
+    def _work(self, claim: Claim) -> Any:
+        in_job.set(claim)
         return claim.job.call(Worker(claim.holds, self._telemetry, self._host))
 
     def _end(self, claim: Claim, value: Any, error: BaseException | None) -> None:
@@ -92,24 +101,37 @@ class Workers(ABC):
             else:
                 self._end(claim, value, None)
 
-    def _spawn(self, claim: Claim, begin: Callable[[], Awaitable[Any]]) -> None:
+    def _spawn(self, claim: Claim, begin: Callable[[], Any]) -> None:
         async def run() -> None:
-            # It is cancelled only once its result could no longer be of use.
-            timeout = claim.job.timeout
+            in_job.set(claim)
             try:
-                async with asyncio.timeout(timeout and timeout + self._late_wait):
-                    value = await begin()
+                value = await begun if inspect.isawaitable(begun := begin()) else begun
             except BaseException as error:
                 self._end(claim, None, error)
             else:
                 self._end(claim, value, None)
+            finally:
+                del self._on_loop[claim]
 
         def spawn() -> None:
             task = asyncio.ensure_future(run())
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
+            if claim.deadline < NEVER:
+                self._cancel_when_useless(claim, task)
 
-        self._loop().call_soon_threadsafe(spawn, context=contextvars.Context())
+        self._on_loop[claim] = loop = self._loop()
+        loop.call_soon_threadsafe(spawn, context=contextvars.Context())
+
+    def _cancel_when_useless(self, claim: Claim, task: asyncio.Task[None]) -> None:
+        """An outage may yet move its deadline, until it has been given up."""
+        left = claim.deadline + self._late_wait - claim.ticks()
+        if left <= 0 and claim.lost:
+            task.cancel()
+        else:
+            wait = left / SECOND if left > 0 else 1
+            alarm = task.get_loop().call_later(wait, self._cancel_when_useless, claim, task)
+            task.add_done_callback(lambda _: alarm.cancel())
 
     def close(self) -> None:
         for task in self._tasks.copy():
@@ -122,7 +144,7 @@ class ThreadWorkers(Workers):
         self, host: Host, telemetry: Telemetry, config: Config, ended: Callable[[], None]
     ) -> None:
         super().__init__(host, telemetry, config.late_result_wait, ended)
-        self._pool = Pool("sagacity-worker", 2 * config.workers)
+        self._pool = Pool("sagacity-worker", NEVER)  # `places.py` bounds it.
         self._lock = threading.Lock()
         self._own_loop: asyncio.AbstractEventLoop | None = None
         self._host_loop: asyncio.AbstractEventLoop | None = None
@@ -138,10 +160,7 @@ class ThreadWorkers(Workers):
             return self._host_loop
         with self._lock:
             if self._own_loop is None:
-                self._own_loop = loop = asyncio.new_event_loop()
-                threading.Thread(
-                    target=_serve, args=[loop], name="sagacity-loop", daemon=True
-                ).start()
+                self._own_loop = _start_loop()
             return self._own_loop
 
     def close(self) -> None:
@@ -151,6 +170,18 @@ class ThreadWorkers(Workers):
             self._own_loop.call_soon_threadsafe(self._own_loop.stop)
 
 
-def _serve(loop: asyncio.AbstractEventLoop) -> None:
-    with asyncio.Runner(loop_factory=lambda: loop):
-        loop.run_forever()
+def _start_loop() -> asyncio.AbstractEventLoop:
+    """Under gevent a thread is a greenlet, and all the others would take its loop for their own."""
+    made: queue.SimpleQueue[asyncio.AbstractEventLoop] = _queue.SimpleQueue()
+
+    def serve() -> None:
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+            made.put(runner.get_loop())
+            runner.get_loop().run_forever()
+
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey and monkey.is_module_patched("threading"):
+        monkey.get_original("_thread", "start_new_thread")(serve, ())
+    else:
+        threading.Thread(target=serve, name="sagacity-loop", daemon=True).start()
+    return made.get()

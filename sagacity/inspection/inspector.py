@@ -138,6 +138,7 @@ class Inspector:
             components,
             status.dead_letters,
             status.runs,
+            status.limits,
         )
 
     def throughput(self, *, seconds: Seconds = 60, spans: int = 60) -> Throughput:

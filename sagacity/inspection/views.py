@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
-from sagacity.model import ComponentStatus
+from sagacity.model import ComponentStatus, LimitStatus
 
 T = TypeVar("T")
 
@@ -107,6 +107,7 @@ class StatusView:
     components: dict[str, ComponentStatus]
     dead_letters: dict[str, int]
     runs: dict[str, dict[str, int]]
+    limits: dict[str, LimitStatus]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import msgspec
 from sagacity.errors import StoreUnavailable
 from sagacity.journal.checksums import sealed
 from sagacity.journal.records import InboxRow, LetterRow, TimerRow
-from sagacity.journal.schema import FORMAT_VERSION, SHAPES
+from sagacity.journal.schema import FORMAT_VERSION, SINCE_FORMAT_2
 from sagacity.journal.sql import Connection
 
 PATIENCE = 2.0
@@ -28,7 +28,8 @@ def _to_format_2(sql: Connection) -> None:
     for column in ("attempts", "first_failed", "starts", "deadline"):
         sql.run(f"ALTER TABLE inbox ADD {column} BIGINT NOT NULL DEFAULT 0")
     sql.run("ALTER TABLE cursors DROP note")
-    sql.run(SHAPES.format(**sql.types))
+    for statement in SINCE_FORMAT_2.format(**sql.types).split(";")[:-1]:
+        sql.run(statement)
     sql.run("DELETE FROM snapshots")
     for kind in (InboxRow, TimerRow, LetterRow):
         for page in sql.pages(kind):

@@ -12,6 +12,7 @@ from sagacity.journal import checksums
 from sagacity.journal.records import (
     DAMAGED,
     DEAD,
+    FOR_LIMIT,
     ComponentRow,
     Cursor,
     EventRow,
@@ -21,10 +22,12 @@ from sagacity.journal.records import (
     LetterRow,
     Outcome,
     Queue,
+    RevisionRow,
     SnapshotRow,
     StatusRow,
     StoredCursor,
     TimerRow,
+    readable_message,
 )
 from sagacity.journal.sql import Connection, Row, Values, marks, select
 from sagacity.model import Address
@@ -210,8 +213,11 @@ class Session(ABC):
         return self.sql.fill(row)
 
     def held_for_other_code(self, components: Sequence[str], hold: str) -> set[int]:
-        """The partitions with a lane that code other than `hold` could not read."""
-        sql = f"SELECT DISTINCT part FROM inbox WHERE {other_code(components)}"
+        """The partitions with a lane that code other than `hold` could not read.
+
+        Given a limit's hold instead, those with a lane that waits for it.
+        """
+        sql = f"SELECT DISTINCT part FROM inbox WHERE {other_code(components, hold)}"
         return set(self.sql.fetch(int, sql, [hold, *components]))
 
     def has_in_hand(self, component: str, parts: int, count: int) -> bool:
@@ -235,7 +241,8 @@ class Session(ABC):
         found = self.sql.fetch(
             str,
             f"SELECT t.status FROM {self.sql.joined(StatusRow, SAME_ADDRESS)} "
-            f"WHERE (SELECT count(*) FROM {self._lanes(1)} WHERE i.hold IS NULL) = 0",
+            f"WHERE (SELECT count(*) FROM {self._lanes(1)} "
+            "WHERE i.hold IS NULL OR i.due IS NOT NULL) = 0",
             values=Values(ADDRESSES, [address]),
         )
         return any(status in final for status in found)
@@ -244,20 +251,31 @@ class Session(ABC):
         """All the rows of a table, a page at a time."""
         return self.sql.pages(kind)
 
+    def newest_message_time(self) -> int:
+        sql = f"SELECT {select(InboxRow, 'i')} FROM inbox i ORDER BY id DESC LIMIT 1"
+        return sum(readable_message("", "", row.body).at for row in self.sql.fetch(InboxRow, sql))
+
+    def revisions(self) -> list[RevisionRow]:
+        sql = f"SELECT {select(RevisionRow, 'r')} FROM revisions r ORDER BY component, digest"
+        return self.sql.fetch(RevisionRow, sql)
+
     def cursors(self) -> dict[str, Cursor | None]:
         rows = self.sql.fetch(StoredCursor, "SELECT component, positions FROM cursors")
         return {row.component: json.loads(row.positions or "null") for row in rows}
 
-    def shapes(self) -> list[Shape]:
-        return self.sql.fetch(Shape, f"SELECT {select(Shape, 's')} FROM shapes s")
+    def shapes(self, first: int = 0) -> list[Shape]:
+        sql = f"SELECT {select(Shape, 's')} FROM shapes s WHERE place >= $1"
+        return self.sql.fetch(Shape, sql, [first])
 
     def components(self) -> list[ComponentRow]:
         """Every name of every component that ever opened the store."""
         return self.sql.fetch(ComponentRow, f"SELECT {select(ComponentRow, 'c')} FROM components c")
 
 
-def other_code(components: Sequence[str]) -> str:
+def other_code(components: Sequence[str], hold: str) -> str:
     """Its parameters are this code's hold, and then the components."""
     # Holds for code are "code:" and a fingerprint; the range keeps dead letters out of the scan.
     among = f"component IN ({marks(components, 2)})"
+    if hold.startswith(FOR_LIMIT):
+        return f"{among} AND hold = $1"
     return f"{among} AND hold > 'code:' AND hold < 'code;' AND hold <> $1"

@@ -21,6 +21,11 @@ ACCEPTED: Final = "accepted"
 REJECTED: Final = "rejected"
 DEAD: Final = "dead"
 """Not a final outcome: the message is a dead letter. Also the hold on that letter's lane."""
+FOR_LIMIT: Final = "limit:"
+"""With a limit's name, the hold on a job that waits for a permit."""
+WAITING: Final = "waiting"
+RUNNING: Final = "running"
+SPENT: Final = "spent"
 DAMAGED: Final = "(damaged)"
 """The type of a message or event, or the status of an outcome, that fails its checksum."""
 
@@ -160,7 +165,8 @@ class InboxRow(Struct, gc=False):
     @classmethod
     def of(cls, message: Message, part: int, due: int | None) -> "InboxRow":
         body = encode_message(message)
-        return cls(0, part, message.component, message.key, message.position, body, due)
+        address = message.component, message.key
+        return cls(0, part, *address, message.position, body, due, note=message.note)
 
 
 class TimerRow(Struct, gc=False):
@@ -235,6 +241,29 @@ class ComponentRow(Struct, gc=False):
     current: int
 
 
+class RevisionRow(Struct, gc=False):
+    component: str
+    digest: str
+    place: int
+    beat: int
+    """It changes whenever a process with this revision shows that it is alive."""
+
+
+class PermitRow(Struct, gc=False):
+    """What one job has of one key of a limit."""
+
+    component: str
+    key: str
+    job_component: str
+    job_key: str
+    part: int
+    state: str
+    place: int
+    """Among those that wait."""
+    free_at: int | None = None
+    """When it ceases to count against a rate. None until its job is known to have begun."""
+
+
 TABLES: dict[type[Struct], tuple[str, int]] = {
     EventRow: ("stored_events", 1),
     Outcome: ("outcomes", 3),
@@ -246,10 +275,12 @@ TABLES: dict[type[Struct], tuple[str, int]] = {
     StatusRow: ("statuses", 2),
     ComponentRow: ("components", 1),
     Shape: ("shapes", 3),
+    RevisionRow: ("revisions", 2),
+    PermitRow: ("permits", 4),
 }
 """The table of each row type, and how many of its first fields are the key."""
 
-Row = ResolutionRow | CursorRow | SnapshotRow | StatusRow | ComponentRow | Shape
+Row = ResolutionRow | CursorRow | SnapshotRow | StatusRow | ComponentRow | Shape | RevisionRow
 """A row that replaces any earlier one with its key."""
 
 

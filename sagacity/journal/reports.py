@@ -8,6 +8,9 @@ from sagacity.codec.packing import pack
 from sagacity.journal.queries import ADDRESSES, EVENT, SAME_ADDRESS, Session
 from sagacity.journal.records import (
     DEAD,
+    FOR_LIMIT,
+    RUNNING,
+    WAITING,
     Cursor,
     EventRow,
     LetterRow,
@@ -65,6 +68,14 @@ class StreamSize(Struct):
     component: str
     count: int
     last: int
+
+
+class Backlog(Struct):
+    component: str
+    messages: int
+    waiting_for_code: int
+    failing: int
+    reason: str | None
 
 
 class Count(Struct):
@@ -225,11 +236,26 @@ class Reports:
         """By domain."""
         return self._sql.fetch(Count, "SELECT domain, count(*), 0, NULL FROM letters GROUP BY 1")
 
-    def backlogs(self) -> list[Count]:
-        """Each component's stored messages, its lanes that wait for code, and one's reason."""
-        held = f"count(CASE WHEN hold <> '{DEAD}' THEN 1 END)"
-        sql = f"SELECT component, count(*), {held}, max(note) FROM inbox GROUP BY component"
-        return self._sql.fetch(Count, sql)
+    def backlogs(self) -> list[Backlog]:
+        for_code, is_failing = "hold LIKE 'code:%'", "hold IS NULL AND note IS NOT NULL"
+        return self._sql.fetch(
+            Backlog,
+            "SELECT component, count(*), "
+            f"count(CASE WHEN {for_code} THEN 1 END), count(CASE WHEN {is_failing} THEN 1 END), "
+            f"coalesce(max(CASE WHEN {for_code} THEN note END), "
+            f"max(CASE WHEN {is_failing} THEN note END), 'it waits for the limit ' || "
+            f"substr(max(CASE WHEN hold LIKE '{FOR_LIMIT}%' THEN hold END), {len(FOR_LIMIT) + 1})) "
+            "FROM inbox GROUP BY component",
+        )
+
+    def permit_counts(self) -> list[Count]:
+        """Each limit's permits that are in use, and the jobs that wait for one."""
+        return self._sql.fetch(
+            Count,
+            f"SELECT component, count(CASE WHEN state = '{RUNNING}' THEN 1 END), "
+            f"count(CASE WHEN state = '{WAITING}' THEN 1 END), NULL "
+            "FROM permits GROUP BY component",
+        )
 
     def queued_events(self, component: str) -> int:
         """How many events a subscriber has taken in and not yet handled."""

@@ -4,12 +4,23 @@ from sagacity.errors import StoreUnavailable
 
 FORMAT_VERSION = 2
 
-SHAPES = """
+SINCE_FORMAT_2 = """
 CREATE TABLE shapes (
     component {text} NOT NULL, name {text} NOT NULL, id BIGINT NOT NULL, version BIGINT NOT NULL,
     place BIGINT NOT NULL, description {text} NOT NULL, defaults {blob} NOT NULL,
     PRIMARY KEY (component, name, id)
 );
+CREATE TABLE revisions (
+    component {text} NOT NULL, digest {text} NOT NULL, place BIGINT NOT NULL, beat BIGINT NOT NULL,
+    PRIMARY KEY (component, digest)
+);
+CREATE TABLE permits (
+    component {text} NOT NULL, key {text} NOT NULL, job_component {text} NOT NULL,
+    job_key {text} NOT NULL, part INTEGER NOT NULL, state {text} NOT NULL, place BIGINT NOT NULL,
+    free_at BIGINT, PRIMARY KEY (component, key, job_component, job_key)
+);
+CREATE INDEX permits_by_state ON permits (component, key, state, place);
+CREATE INDEX permits_by_expiry ON permits (part, state, free_at);
 """
 TABLES = (
     """
@@ -74,7 +85,7 @@ CREATE TABLE statuses (
 ){clustered};
 CREATE INDEX statuses_by_status ON statuses (status, key, component);
 """
-    + SHAPES
+    + SINCE_FORMAT_2
 )
 
 

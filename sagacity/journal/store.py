@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 
+from sagacity import clock
 from sagacity.journal.queries import Session
 from sagacity.journal.writes import Transaction
 
@@ -17,6 +18,8 @@ class Store(ABC):
     """Where the store is, for messages. It never holds a password."""
     now: Callable[[], int]
     """The clock that all users of this store share, in microseconds. It does no I/O."""
+    ticks: Callable[[], int] = staticmethod(clock.ticks)
+    """This process's own clock, which no step of the other moves."""
 
     def partition(self, component: str, key: str) -> int:
         if self.partitions == 1:

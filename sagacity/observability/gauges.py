@@ -63,6 +63,7 @@ class Gauges:
         values = dict.fromkeys(self._shown, 0)
         for name, each in status.components.items():
             values[gauges.backlog.labels(name)] = each.backlog
+            values[gauges.failing.labels(name)] = each.failing
             if each.kind in STATEFUL:
                 values[gauges.dlq.labels(name)] = 0
             if each.kind in _SUBSCRIBERS:
@@ -73,6 +74,9 @@ class Gauges:
             values[gauges.dlq.labels(domain)] = count
         for workflow, counts in status.runs.items():
             values.update({gauges.runs.labels(workflow, state): n for state, n in counts.items()})
+        for name, limit in status.limits.items():
+            values[gauges.permits.labels(name)] = limit.in_use
+            values[gauges.waiting.labels(name)] = limit.waiting
         for series, value in values.items():
             series.set(value)
         self._shown = set(values)

@@ -6,8 +6,16 @@ from collections.abc import Callable, Mapping
 from logging import DEBUG, ERROR, INFO, WARNING
 from typing import Any
 
+from sagacity.codec.packing import readable
 from sagacity.config import LoggingConfig
-from sagacity.errors import DefinitionError, HandlerTimeout, Rejected, StoreUnavailable
+from sagacity.errors import (
+    DefinitionError,
+    HandlerTimeout,
+    Rejected,
+    StoreUnavailable,
+    WorkersExhausted,
+)
+from sagacity.journal.records import EventRow
 from sagacity.limits import storable_text
 from sagacity.model import COMMANDS, EVENT, REJECTION, Message
 from sagacity.observability.formatter import JsonFormatter
@@ -26,7 +34,7 @@ _RUN_EVENTS = {
     "CompensationFailed": "compensation_failed",
 }
 # The text of any other error may quote a payload.
-_OWN_WORDS = StoreUnavailable, HandlerTimeout, DefinitionError
+_OWN_WORDS = StoreUnavailable, HandlerTimeout, DefinitionError, WorkersExhausted
 
 Fields = dict[str, Any]
 
@@ -141,7 +149,18 @@ class Logs:
         elif turn.events and self._kinds.get(message.component) == "workflow":
             for row in turn.events:
                 if row.type in _RUN_EVENTS and self._wants(WARNING):
-                    self._emit(WARNING, _RUN_EVENTS[row.type], self._about(message))
+                    self._emit(
+                        WARNING, _RUN_EVENTS[row.type], self._about(message), **self._step(row)
+                    )
+
+    def _step(self, row: EventRow) -> Fields:
+        data = readable(row.payload)
+        fields = {"step": data["step"], "attempt": data["attempt"]}
+        if error := data.get("error"):
+            # It reads "Type: text", or is in Sagacity's own words.
+            fields["error"], _, text = error.partition(": ")
+            fields |= {"error_text": text} if self._shows_text and text else {}
+        return fields
 
     def replayed(self, component: str, key: str, events: int, seconds: float) -> None:
         if self._log.isEnabledFor(DEBUG):

@@ -55,6 +55,9 @@ class Instruments:
         self.lag = of_store("subscriber_lag", "Events not yet handled.", "component")
         self.backlog = of_store("backlog", "Stored messages not yet handled.", "component")
         self.runs = of_store("runs", "Workflow runs.", "workflow", "state")
+        self.failing = of_store("failing", "Messages that are being tried again.", "component")
+        self.permits = of_store("limit_in_use", "Attempts that hold a permit.", "limit")
+        self.waiting = of_store("limit_waiting", "Attempts that wait for a permit.", "limit")
 
 
 class _Series(dict[Pair, Any]):

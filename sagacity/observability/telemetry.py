@@ -128,7 +128,7 @@ class Telemetry:
                 self._gauges.keep_fresh(self._config.metrics.refresh_interval)
 
     def caller_trace(self) -> str | None:
-        """The calling code's span, as a W3C traceparent."""
+        """The calling code's span, trace state and baggage."""
         return self._safely(self._traces.caller_trace) if self._traces else None
 
     def start_turn(self, message: Message) -> Any:

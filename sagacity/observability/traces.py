@@ -16,9 +16,12 @@ from sagacity.observability.reports import BatchReport
 
 with needs_extra("otlp", "tracing"):
     from opentelemetry import context, trace
+    from opentelemetry.baggage.propagation import W3CBaggagePropagator
+    from opentelemetry.propagators.composite import CompositePropagator
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-_W3C = TraceContextTextMapPropagator()
+_W3C = CompositePropagator([TraceContextTextMapPropagator(), W3CBaggagePropagator()])
+_HEADERS = "traceparent", "tracestate", "baggage"
 _REMEMBERED_REPLAYS = 10_000
 _FLUSH_SECONDS = 2.0
 
@@ -44,10 +47,17 @@ def exporting_provider(config: TracingConfig) -> tuple[trace.TracerProvider, Cal
     return provider, close
 
 
-def _traceparent(parent: context.Context | None) -> str | None:
+def _stored(parent: context.Context | None) -> str | None:
+    """The W3C headers' values, a line each."""
     carrier: dict[str, str] = {}
     _W3C.inject(carrier, parent)
-    return carrier.get("traceparent")
+    return "\n".join(carrier.get(name, "") for name in _HEADERS).rstrip("\n") or None
+
+
+def _context_of(message: Message) -> context.Context:
+    values = (message.trace or "").split("\n")
+    carrier = {name: value for name, value in zip(_HEADERS, values, strict=False) if value}
+    return _W3C.extract(carrier, context.Context())
 
 
 @dataclass
@@ -74,7 +84,7 @@ class Traces:
         self._replays: OrderedDict[Address, tuple[int, int, int]] = OrderedDict()
 
     def caller_trace(self) -> str | None:
-        return _traceparent(None)
+        return _stored(None)
 
     def replayed(self, address: Address, events: int, seconds: float) -> None:
         now = time.time_ns()
@@ -82,11 +92,14 @@ class Traces:
         if len(self._replays) > _REMEMBERED_REPLAYS:
             self._replays.popitem(last=False)
 
-    def _start(self, verb: str, message: Message, what: str, at: int | None = None) -> trace.Span:
-        name = self._public_name(message.component)
-        return self._tracer.start_span(
+    def _start(
+        self, verb: str, message: Message, what: str, at: int | None = None
+    ) -> context.Context:
+        """The message's context, with a new span as its current one."""
+        name, parent = self._public_name(message.component), _context_of(message)
+        span = self._tracer.start_span(
             f"{verb} {name.removesuffix('/steps')} {what}",
-            _W3C.extract({"traceparent": message.trace or ""}, context.Context()),
+            parent,
             attributes={
                 "sagacity.domain": name,
                 "sagacity.root": message.key,
@@ -96,20 +109,22 @@ class Traces:
             },
             start_time=at,
         )
+        return trace.set_span_in_context(span, parent)
 
     def start_turn(self, message: Message) -> TurnSpan:
         replay = self._replays.pop((message.component, message.key), None)
         verb = "command" if message.kind in COMMANDS else message.kind
         verb = "saga" if message.kind == EVENT else verb
-        span = self._start(verb, message, message.type, replay[0] if replay else None)
-        inside = trace.set_span_in_context(span)
+        inside = self._start(verb, message, message.type, replay[0] if replay else None)
         if replay:
             began, ended, events = replay
             self._tracer.start_span(
                 "reconstruct", inside, attributes={"sagacity.events": events}, start_time=began
             ).end(ended)
-        handler = _enter(self._tracer.start_span("handle", inside))
-        return TurnSpan(span, inside, handler, _traceparent(inside))
+        handler = _enter(
+            trace.set_span_in_context(self._tracer.start_span("handle", inside), inside)
+        )
+        return TurnSpan(trace.get_current_span(inside), inside, handler, _stored(inside))
 
     def end_turn(self, turn: TurnSpan) -> None:
         self.leave(turn.handler, None)
@@ -137,8 +152,8 @@ class Traces:
             opened.span.end(ended)
 
 
-def _enter(span: trace.Span) -> OpenSpan:
-    return OpenSpan(span, context.attach(trace.set_span_in_context(span)))
+def _enter(inside: context.Context) -> OpenSpan:
+    return OpenSpan(trace.get_current_span(inside), context.attach(inside))
 
 
 def _mark(span: trace.Span, error: BaseException | None) -> None:

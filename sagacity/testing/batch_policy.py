@@ -18,9 +18,13 @@ _TURNS_PER_BATCH = (2, 8, 32, 64)
 
 class PlannedBatchPolicy(BatchPolicy):
     def __init__(
-        self, choices: Choices, round_ended: Callable[[list[tuple[TurnReport, Any]]], None]
+        self,
+        choices: Choices,
+        round_ended: Callable[[list[tuple[TurnReport, Any]]], None],
+        *,
+        keeps_states: bool,
     ) -> None:
-        self._choices, self._round_ended = choices, round_ended
+        self._choices, self._round_ended, self._keeps_states = choices, round_ended, keeps_states
         self._left: dict[int, tuple[Message, Any]] = {}
         """The state that each turn left, by the identity of its message, which is kept alive."""
         self.evicted: list[Address] = []
@@ -63,7 +67,8 @@ class PlannedBatchPolicy(BatchPolicy):
     def _turn_ended(self, lane: Lane, message: Message) -> None:
         self._is_open = self._choices.pick(self._batch_turns, "batch", lane.address) != 1
         if lane.actor is not None and lane.actor.state is not None:
-            self._left[id(message)] = message, copy_of(lane.actor.state)
+            if self._keeps_states:
+                self._left[id(message)] = message, copy_of(lane.actor.state)
             if self._choices.strikes("eviction"):
                 self.evicted.append(lane.address)
 

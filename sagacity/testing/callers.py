@@ -20,7 +20,8 @@ class Callers(SimulatedHost):
         # Most processes are long past the careful batches that follow a start.
         careful = world.choices.trait(4, "newly started") == 3
         self._processes = [Process(world, n, self._restart, careful) for n in range(processes)]
-        world.processes = self._processes
+        self._count = processes
+        world.processes, world.start_old_code = self._processes, self._start_old_code
         self._reconnect(0)
 
     def check(self) -> None:
@@ -35,7 +36,7 @@ class Callers(SimulatedHost):
         # One sender's messages keep their order only if they go by one way.
         if address not in self._unanswered:
             turn = len(self._unanswered) + world.choices.pick(64, "route", address)
-            self._unanswered[address] = turn % len(world.processes), {}
+            self._unanswered[address] = turn % self._count, {}
         index, waiting = self._unanswered[address]
         waiting[id(entry)] = replace(message), entry
 
@@ -51,8 +52,15 @@ class Callers(SimulatedHost):
         self._watches = [each for each in self._watches if not each.future.done] + [watch]
         self._processes[0].watch(watch)
 
+    def _start_old_code(self) -> None:
+        """A process with the previous code joins the others. No caller sends to it."""
+        if len(self._processes) == self._count:
+            self._world.story.add(f"process {self._count + 1} starts, with the previous code")
+            self._processes.append(Process(self._world, self._count, self._restart, False, True))
+
     def _restart(self, index: int) -> None:
-        self._processes[index] = Process(self._world, index, self._restart, careful=True)
+        is_old = index == self._count
+        self._processes[index] = Process(self._world, index, self._restart, True, is_old)
         self._reconnect(index)
 
     def _reconnect(self, restarted: int) -> None:

@@ -61,8 +61,13 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         self.call_soon(self.stop)
         self._has_callbacks = False
         outer = asyncio._get_running_loop()  # The test itself may be async.
+        task = outer and asyncio.current_task(outer)
+        if outer and task:  # From Python 3.14 on, a thread has one current task for all loops.
+            asyncio.tasks._leave_task(outer, task)
         asyncio._set_running_loop(None)
         try:
             self.run_forever()
         finally:
             asyncio._set_running_loop(outer)
+            if outer and task:
+                asyncio.tasks._enter_task(outer, task)

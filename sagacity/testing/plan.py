@@ -19,6 +19,11 @@ Fault = Literal[
     "stray_error",
     "slow_step",
     "very_slow_step",
+    "late_start",
+    "outage",
+    "clock_forward",
+    "clock_back",
+    "old_code",
 ]
 FAULTS: tuple[Fault, ...] = typing.get_args(Fault)
 

@@ -58,17 +58,22 @@ class Process(SimulatedHost):
     """After a crash it calls `restart`, for another to take its place."""
 
     def __init__(
-        self, world: World, index: int, restart: Callable[[int], None], careful: bool
+        self,
+        world: World,
+        index: int,
+        restart: Callable[[int], None],
+        careful: bool,
+        is_old: bool = False,
     ) -> None:
         super().__init__(world)
         self._index, self._restart = index, restart
         self.is_stepping = False
-        store = FaultyStore(world, index)
-        self._policy = PlannedBatchPolicy(world.choices, store.round_ended)
+        store, registry = FaultyStore(world, index), is_old and world.previous
+        self._policy = PlannedBatchPolicy(world.choices, store.round_ended, keeps_states=not is_old)
         self._workers = SimulatedWorkers(world, index, self, lambda: self.dispatcher.look_again())
         self.dispatcher: Dispatcher = Dispatcher(
             store,
-            world.registry,
+            registry or world.registry,
             world.telemetry,
             self._policy,
             new_id=world.new_id,

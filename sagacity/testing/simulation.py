@@ -25,6 +25,7 @@ class Simulation(Runtime):
     """A `Runtime` that runs only while you call it, in the order that `schedule` gives.
 
     Use it in a `with` block, which adds the story to any exception that leaves the block.
+    `previous` is the components of an earlier deploy, which the fault `old_code` runs beside these.
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class Simulation(Runtime):
         components: Iterable[object],
         schedule: Plan | None = None,
         *,
+        previous: Iterable[object] | None = None,
         services: Services = (),
         retry: Retry | None = None,
         config: Config | Path | None = None,
@@ -47,7 +49,8 @@ class Simulation(Runtime):
         # No message causes a simulated crash or outage, so none is given up on because of them.
         settings = replace(settings, max_crashes=10**9, outage_wait=10**9)
         registry = register(components, services, retry, settings)
-        self._world = world = World(registry, self.schedule, to_micros(now))
+        older = None if previous is None else register(previous, services, retry, settings)
+        self._world = world = World(registry, older, self.schedule, to_micros(now))
         self._callers = Callers(world, self.schedule.processes)
         self._attach(self._callers, world.store, registry, world.telemetry, world.followers)
 
@@ -62,7 +65,7 @@ class Simulation(Runtime):
 
     @property
     def now(self) -> datetime:
-        return to_datetime(self._world.now)
+        return to_datetime(self._world.now + self._world.ahead)
 
     @property
     def story(self) -> list[str]:

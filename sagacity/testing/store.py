@@ -15,10 +15,11 @@ class FaultyStore(Store):
     def __init__(self, world: World, process: int) -> None:
         self._world, self._process, self._store = world, process, world.store
         self.partitions, self.location = world.store.partitions, world.store.location
-        self.now = world.store.now
+        self.now, self.ticks = world.store.now, world.store.ticks
         self._turns: list[tuple[TurnReport, Any]] = []
 
     def read(self) -> AbstractContextManager[Session]:
+        self._world.check_store()
         if self._world.choices.strikes("read_error"):
             raise SimulatedOutage(self._tell("store error on a read"))
         return self._store.read()
@@ -28,7 +29,9 @@ class FaultyStore(Store):
     @contextmanager
     def transaction(self, wanted: Collection[int] | None = None) -> Iterator[Transaction]:
         strikes = self._world.choices.strikes
+        self._world.disturb()
         self._world.race(self._process)
+        self._world.check_store()
         with self._store.transaction(wanted and self._share(wanted)) as transaction:
             self._turns = []
             self._overlap()

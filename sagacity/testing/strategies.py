@@ -25,6 +25,9 @@ def schedules(
     unknown_commits: bool = True,
     stray_errors: bool = True,
     slow_steps: bool = True,
+    outages: bool = True,
+    clock_steps: bool = True,
+    old_code: bool = True,
     max_faults: int = 12,
 ) -> "SearchStrategy[Plan]":
     """Schedules for a `Simulation`. They shrink towards one process, plain order and no faults."""
@@ -40,7 +43,10 @@ def schedules(
         (store_errors, ["read_error", "write_error"]),
         (unknown_commits, ["unknown_commit"]),
         (stray_errors, ["stray_error"]),
-        (slow_steps, ["slow_step", "very_slow_step"]),
+        (slow_steps, ["slow_step", "very_slow_step", "late_start"]),
+        (outages, ["outage"]),
+        (clock_steps, ["clock_forward", "clock_back"]),
+        (old_code, ["old_code"]),
     ]
     kinds = [kind for is_on, group in switches if is_on for kind in group]
     fault = st.tuples(st.sampled_from(kinds), st.sampled_from(_CHANCES)) if kinds else st.nothing()

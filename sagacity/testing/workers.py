@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from sagacity.engine.claims import Claim
 from sagacity.engine.host import Host
-from sagacity.engine.jobs import Claim
 from sagacity.engine.workers import Workers
 from sagacity.model import NEVER, SECOND
 from sagacity.testing.world import Killed, World, is_interrupt
@@ -23,15 +23,20 @@ class SimulatedWorkers(Workers):
         """Jobs that have not begun and need a thread, and when each may."""
 
     def _stall(self, claim: Claim) -> int:
-        """When the job begins."""
-        if claim.deadline != NEVER:
-            if self._world.choices.strikes("slow_step"):
-                self._tell(f"{self._name(claim)} stalls past its timeout")
-                return claim.deadline + int(self._late_wait * SECOND / 2)
-            if self._world.choices.strikes("very_slow_step"):
-                self._tell(f"{self._name(claim)} stalls past the wait for a late result")
-                return claim.deadline + int(self._late_wait * SECOND * 2)
-        return self._world.now
+        """When the job has its effect. A slow one has begun by then, and a late one has not."""
+        now, strikes = self._world.now, self._world.choices.strikes
+        if claim.deadline == NEVER:
+            return now
+        if strikes("late_start"):
+            self._tell(f"{self._name(claim)} gets no thread until past its timeout")
+            return claim.deadline + 2 * self._late_wait
+        if strikes("slow_step") and claim.begin():
+            self._tell(f"{self._name(claim)} stalls past its timeout")
+            return claim.deadline + self._late_wait // 2
+        if strikes("very_slow_step") and claim.begin():
+            self._tell(f"{self._name(claim)} stalls past the wait for a late result")
+            return claim.deadline + 2 * self._late_wait
+        return now
 
     def _submit(self, claim: Claim) -> None:
         self.waiting[claim] = self._stall(claim)
@@ -48,14 +53,17 @@ class SimulatedWorkers(Workers):
 
     async def _call_later(self, claim: Claim) -> Any:
         await asyncio.sleep((self._stall(claim) - self._world.now) / SECOND)
-        return await self._call_now(claim)
+        called = self._call_now(claim)
+        return await called if claim.has_begun else None
 
     def _call_now(self, claim: Claim) -> Any:
         if self._host.is_open() and self._world.choices.strikes("crash_before_job"):
             self._world.crash(self._index, f"crash before {self._name(claim)} runs")
         self._host.check()
+        if not (claim.has_begun or claim.begin()):
+            return None
         self._tell(f"{self._name(claim)} runs")
-        return super()._call(claim)
+        return self._work(claim)
 
     def _end(self, claim: Claim, value: Any, error: BaseException | None) -> None:
         if isinstance(error, Killed) or not self._host.is_open():

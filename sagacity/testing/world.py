@@ -1,6 +1,7 @@
 """The simulation's loop: run something that is ready, check it, or else move the clock."""
 
 import asyncio
+import contextvars
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -22,6 +23,7 @@ from sagacity.testing.plan import Choices, Plan
 from sagacity.testing.story import Story
 
 _MOST_MOVES = 100_000
+_CLOCK_STEP = 60 * SECOND
 _DEEPEST = 8
 """A step that waits runs the simulation on top of its own stack, and so may the next one."""
 
@@ -81,14 +83,19 @@ class _Quiet(Telemetry):
 
 
 class World:
-    def __init__(self, registry: Registry, plan: Plan, start: int) -> None:
-        self.registry = registry
+    def __init__(
+        self, registry: Registry, previous: Registry | None, plan: Plan, start: int
+    ) -> None:
+        self.registry, self.previous = registry, previous
         self.now = start
+        """The time that has really passed. The store's clock is ahead or behind by these two."""
+        self.ahead = self._behind = 0
+        self._outage_end = 0
         self.waited = 0
         """The clock of callers' timeouts. It stands still while a schedule holds work up."""
         self.is_plain = plan == Plan()
         self.choices = Choices(plan)
-        self.story = Story(registry, plan.processes)
+        self.story = Story(registry, plan.processes + bool(previous))
         self.audit = Audit(registry)
         self._unchecked: deque[tuple[TurnReport, Any]] = deque()
         self.tasks: deque[Callable[[], None]] = deque()
@@ -98,13 +105,40 @@ class World:
         self._depth = 0
         self._is_checking = False
         self._has_moved = False
-        self.store = MemoryStore(plan.partitions, lambda: self.now)
-        registry.enrol(self.store)
+        self.store = MemoryStore(plan.partitions, lambda: self.now + self._skew(), lambda: self.now)
+        # The store sees the previous code first, and that then learns of the other's shapes.
+        for each in filter(None, (previous, registry, previous)):
+            each.enrol(self.store)
+        self.start_old_code: Callable[[], None] = lambda: None
         self.telemetry = _Quiet(self)
         self.followers = followers_of(registry, self.store, self.telemetry)
         self.processes: Sequence[Runnable] = []
         self._uninformed: set[int] = set()
         """The processes that have yet to hear of another's commit."""
+
+    def _skew(self) -> int:
+        return self.ahead - self._behind
+
+    def disturb(self) -> None:
+        """A chance for the faults that concern every process."""
+        strikes, claim_time = self.choices.strikes, self.registry.setup.config.claim_time
+        if self.now >= self._outage_end and strikes("outage"):
+            self._outage_end = self.now + int(4 * claim_time * SECOND)
+            self.story.add(f"the store goes down for {4 * claim_time:g} seconds")
+        if self.previous and strikes("old_code"):
+            self.start_old_code()
+
+    def _step_clock(self) -> None:
+        if self.choices.strikes("clock_forward"):
+            self.ahead += _CLOCK_STEP
+            self.story.add("the clock steps forward by a minute")
+        if self.choices.strikes("clock_back"):
+            self._behind += _CLOCK_STEP
+            self.story.add("the clock steps back by a minute, until all has come to rest")
+
+    def check_store(self) -> None:
+        if self.now < self._outage_end:
+            raise SimulatedOutage("the store is down")
 
     def new_id(self) -> str:
         return f"{self.now:013x}{next(self._ids):019x}"
@@ -141,6 +175,9 @@ class World:
         with self.store.read() as session:
             is_idle = not resumptions and self.is_idle(session)
             span = min([self._next_time(session), *resumptions]) - self.now
+        if is_idle and self._behind:
+            self._behind = 0
+            return True
         counts = self.is_plain or is_idle
         if counts and self.waited >= end:
             return False
@@ -203,6 +240,7 @@ class World:
             return False
         self._has_moved = bool(ready)
         ready = ready or [self._poll]
+        self._step_clock()
         self._depth += 1
         try:
             ready[self.choices.pick(len(ready), "move")]()
@@ -227,7 +265,7 @@ class World:
         return ready
 
     def _run_task(self) -> None:
-        self.tasks.popleft()()
+        contextvars.Context().run(self.tasks.popleft())
         self._ring()
 
     def _ring(self) -> None:
@@ -236,9 +274,10 @@ class World:
 
     def _poll(self) -> None:
         """The one poll that can find something: the first after all else has come to rest."""
-        if not (process := self.processes[0]).is_stepping:
-            process.dispatcher.wake()
-            process.step()
+        for process in [*self.processes] if self.previous else self.processes[:1]:
+            if not process.is_stepping:
+                process.dispatcher.wake()
+                process.step()
 
     def _check(self) -> None:
         self._is_checking = True
@@ -265,7 +304,10 @@ class World:
         parts = range(self.store.partitions)
         queues = [(behavior.stored, part) for behavior in self.registry.running for part in parts]
         times = [
-            time for due in session.earliest(queues) for time in (due.message, due.timer) if time
+            time - self._skew()
+            for due in session.earliest(queues)
+            for time in (due.message, due.timer)
+            if time
         ]
         if self._loop:
             times.append(self._loop.next_time())

@@ -1,25 +1,29 @@
 """A run is an event-sourced actor. Each turn takes in a signal, and moves on as far as it can."""
 
+import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from sagacity import limits
 from sagacity.actors.fingerprints import fingerprint
-from sagacity.actors.protocols import Behavior, Identity, Setup, TakesTurns
+from sagacity.actors.protocols import Behavior, Components, Identity, Revision, Setup, TakesTurns
 from sagacity.actors.state import Evolver
 from sagacity.actors.turn import Effects, Parked, Turn
 from sagacity.codec.packing import Packed
-from sagacity.errors import DefinitionError, Undeliverable, UnstorableValue
+from sagacity.errors import DefinitionError, Rejected, Undeliverable, UnstorableValue
 from sagacity.journal.records import StatusRow
-from sagacity.model import COMMANDS, SECOND, SIGNAL, TIMER, Message
-from sagacity.supervisor import Retry
+from sagacity.model import COMMANDS, NOTE, SECOND, SEND, SIGNAL, TIMER, Message
+from sagacity.supervisor import FOR_JOBS, Retry
 from sagacity.workflows import signals
 from sagacity.workflows import state as events
 from sagacity.workflows.signals import SIGNALS, CancelRun
 from sagacity.workflows.signatures import Slot, annotations
-from sagacity.workflows.state import RunState, SagaState
+from sagacity.workflows.state import STOPPED, RunState, SagaState
 from sagacity.workflows.steps import Step
 
+OTHER_INPUT = "other_input"
+"""The code with which a run refuses a start."""
 _WAIT = "late result"
 _WITH_RESULT = events.StepSucceeded, events.StepEndedLate, signals.AttemptEnded
 
@@ -29,6 +33,7 @@ class WorkflowBehavior(TakesTurns):
     ordered = True
     drains_timers = True
     evolver: Evolver
+    revision: Revision
     jobs: Behavior
     """The component that runs its attempts."""
 
@@ -40,12 +45,19 @@ class WorkflowBehavior(TakesTurns):
         self.is_finished = lambda run: run.state.is_terminal
         self.steps = {step.name: step for step in steps}
         self.names = list(self.steps)
+        self.revision = Revision(fingerprint(self.names))
         self.results = {}
         inputs = []
         for step in steps:
             takes, returns = annotations(step.action, step.name, 1)
             self.results[step.name] = Slot(returns, f"the result of {step.name}", setup)
             inputs.append(takes)
+            if step.retry and not (step.idempotent or step.compensate):
+                warnings.warn(
+                    f"retry= of step {step.name} in {self.name} does nothing: only an "
+                    "idempotent=True action and a compensation are tried again",
+                    stacklevel=1,
+                )
             if step.compensate is not None:
                 inputs.append(annotations(step.compensate, step.name, 2)[0])
         declared = {each for each in inputs if each is not Any}
@@ -58,13 +70,25 @@ class WorkflowBehavior(TakesTurns):
         self.types, shapes = [slot.types for slot in slots], [slot.codec.shape for slot in slots]
         self.fingerprint = fingerprint(self.names, shapes, *(u.function for u in setup.upcasters))
 
+    def link(self, registry: Components) -> None:
+        super().link(registry)
+        self.revision.component = self.stored
+        for step in self.steps.values():
+            if step.limit:
+                registry.of(step.limit.limit)
+
+    def revision_for(self, message: Message, state: RunState | None) -> int:
+        if state is None or state.state is SagaState.PENDING:
+            return message.revision
+        return 0 if _is_start(message) else state.revision
+
     def step(self, name: str) -> Step[Any]:
         if name not in self.steps:
             raise Undeliverable(f"the run has reached the step {name!r}, which {self.name} lacks")
         return self.steps[name]
 
     def retry_of(self, step: Step[Any]) -> Retry:
-        return step.retry or self.retry
+        return step.retry or self.jobs.retry
 
     def encode(self, value: object) -> tuple[str, bytes, Any]:
         codec = self.input.codec
@@ -114,6 +138,8 @@ class Progress:
         self._turn = turn
         self._run: RunState = turn.state
         self._state_before = self._run.state
+        self._failure = ""
+        """Why the attempt that this turn may make is needed."""
         self._events: list[tuple[str, bytes]] = []
         self._messages: list[Message | Parked] = []
         self._timers: list[tuple[str, Message | None]] = []
@@ -126,8 +152,18 @@ class Progress:
 
     def begin(self, input: Packed) -> None:
         if self._run.state is SagaState.PENDING:
-            self._record(events.RunStarted(input))
+            revision = max(self._flow.revision.place, self._turn.message.revision)
+            self._record(events.RunStarted(input, revision))
             self._advance()
+        elif self._turn.message.kind != SEND and not self._has_input(input):
+            why = f"the run {self._run.root!r} of {self._flow.name} was started with another input"
+            raise Rejected(why, OTHER_INPUT)
+
+    def _has_input(self, input: Packed) -> bool:
+        first, read = self._run.input, self._flow.input.read
+        with suppress(Exception):  # One that this code cannot read is not what it has just written.
+            return first == input or (first is not None and read(first) == read(input))
+        return False
 
     def hear(self, signal: object) -> None:
         run = self._run
@@ -142,6 +178,8 @@ class Progress:
                 self._compensation_ended(signal)
             case signals.CancelRun() if run.state is SagaState.RUNNING and not run.cancelled:
                 self._record(events.RunCancelled())
+                if run.ticket is not None:  # Its attempt may be pausing, or waiting for its turn.
+                    self._messages.append(self._to_attempt(signal, NOTE, run.ticket))
             case signals.WaitOver() if run.waiting:
                 self._record(events.WaitEnded(run.waiting))
             case signals.FailedStep(step) if run.parked == step:
@@ -172,12 +210,14 @@ class Progress:
         if ended.result is not None:
             self._record(events.StepSucceeded(ended.step, ended.result))
             return
-        self._record(events.StepFailed(ended.step, ended.ending, ended.error))
+        failure = ended.step, ended.ending, ended.error, run.attempts, ended.deadline
+        self._record(events.StepFailed(*failure))
         if ended.ending == "unknown step" or run.cancelled:
             return
         step = self._flow.step(ended.step)
         in_doubt = ended.ending != "rejected"
-        if in_doubt and step.idempotent and run.attempts < self._flow.retry_of(step).attempts:
+        if in_doubt and step.idempotent and self._may_retry(step):
+            self._failure = ended.error
             return
         error = f"{ended.step}: {ended.error}"
         if step.on_failure == "dead_letter":
@@ -191,15 +231,24 @@ class Progress:
             self._record(events.CompensationSucceeded(ended.step))
             return
         step = self._flow.steps.get(ended.step)
-        allowed = self._flow.retry_of(step).attempts if step else 0
-        if ended.ending == "rejected" or self._run.attempts >= allowed:
+        if ended.ending == "rejected" or not (step and self._may_retry(step, ended.error)):
             self._cannot_undo(ended.step, ended.error, ended.traceback)
         else:
-            self._record(events.CompensationFailed(ended.step, ended.error, exhausted=False))
+            self._failure = ended.error
+            self._record(
+                events.CompensationFailed(ended.step, ended.error, False, self._run.attempts)
+            )
+
+    def _may_retry(self, step: Step[Any], unrecorded_error: str = "") -> bool:
+        """The default's many attempts are for a service that is down, not for a step that kills."""
+        run, retry = self._run, self._flow.retry_of(step)
+        crashes = run.crashes + (unrecorded_error == STOPPED)
+        kills = retry is FOR_JOBS and crashes >= self._flow.setup.config.max_crashes
+        return run.attempts < retry.attempts and not kills
 
     def _cannot_undo(self, step: str, error: str, traceback: str = "") -> None:
         self._park(signals.FailedCompensation(step), f"undoing {step}: {error}", traceback)
-        self._record(events.CompensationFailed(step, error, exhausted=True))
+        self._record(events.CompensationFailed(step, error, True, self._run.attempts))
 
     def _ended_late(self, ended: signals.AttemptEnded) -> None:
         if ended.ending == "lost":
@@ -217,6 +266,8 @@ class Progress:
         run, names = self._run, self._flow.names
         if run.ticket is not None or run.waiting or (run.parked and not run.cancelled):
             return
+        if self._flow.revision.place > run.revision:
+            self._record(events.RunUpgraded(self._flow.revision.place))
         if run.state is SagaState.RUNNING and run.cancelled:
             self._record(events.RunCompensating("cancelled"))
         if run.state is not SagaState.RUNNING:
@@ -258,7 +309,9 @@ class Progress:
         timer = self._signal(signals.WaitOver(), TIMER)
         timer.timer = _WAIT
         wait = self._flow.setup.config.late_result_wait
-        timer.not_before = limits.later(self._turn.now, wait * SECOND)
+        timer.not_before = max(
+            limits.later(self._turn.now, wait * SECOND), self._run.deadlines[step]
+        )
         self._timers.append((_WAIT, timer))
 
     def _attempt(self, event: events.StepStarted | events.CompensationStarted) -> None:
@@ -270,28 +323,23 @@ class Progress:
         phase = "action" if is_action else undoing
         assert run.input is not None
         result = run.results.get(name) or run.late_results.get(name)
-        job = self._signal(
-            signals.Attempt(
-                run.root,
-                name,
-                ticket,
-                event.attempt,
-                phase,
-                run.replays,
-                run.input,
-                run.results,
-                result,
-            )
-        )
-        # Each attempt has a lane of its own, and the id of the event that recorded it.
-        job.component, job.key = self._flow.jobs.stored, f"{run.root}/{ticket}"
-        job.id = f"{self._flow.stored}/{run.root}/{ticket}"
+        facts = run.root, name, ticket, event.attempt, phase, run.replays, run.input, run.results
+        job = self._to_attempt(signals.Attempt(*facts, result), SIGNAL, ticket)
+        job.id, job.revision = f"{self._flow.stored}/{run.root}/{ticket}", run.revision
         if is_retry or event.attempt > 1:
-            delay = self._flow.retry_of(self._flow.step(name)).delay_after(
-                max(event.attempt - 1, 1)
-            )
+            retry = self._flow.retry_of(self._flow.step(name))
+            delay = retry.delay_after(max(event.attempt - 1, 1), job.id)
             job.not_before = limits.later(self._turn.now, delay * SECOND)
+        if self._failure:
+            what = name if is_action else f"undoing {name}"
+            job.note = f"attempt {event.attempt - 1} at {what} failed: {self._failure}"
         self._messages.append(job)
+
+    def _to_attempt(self, signal: object, kind: str, ticket: int) -> Message:
+        """Each attempt has a lane of its own, named for the event that recorded it."""
+        message = self._signal(signal, kind)
+        message.component, message.key = self._flow.jobs.stored, f"{self._run.root}/{ticket}"
+        return message
 
     def _park(self, signal: object, error: str, traceback: str = "") -> None:
         text, attempts = limits.storable_text(error), self._run.attempts

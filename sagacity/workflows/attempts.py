@@ -1,5 +1,6 @@
 """Each attempt of a step is a job, which tells its run how it ended."""
 
+import asyncio
 import inspect
 from collections.abc import Sequence
 from typing import Any
@@ -12,27 +13,32 @@ from sagacity.actors.protocols import Identity, Job, Report, RunsJobs, Worker
 from sagacity.actors.turn import Effects, Turn
 from sagacity.codec.packing import Packed
 from sagacity.errors import DefinitionError
-from sagacity.model import Message
+from sagacity.model import Address, Message
+from sagacity.supervisor import Retry
 from sagacity.workflows.actor import WorkflowBehavior
-from sagacity.workflows.signals import SIGNALS, Attempt, AttemptEnded, encode_signal
+from sagacity.workflows.signals import SIGNALS, Attempt, AttemptEnded, CancelRun, encode_signal
 from sagacity.workflows.signatures import unwrapped
-from sagacity.workflows.state import Ending
+from sagacity.workflows.state import STOPPED, Ending
 from sagacity.workflows.steps import StepContext, stable_key
 
 
 class StepBehavior(RunsJobs):
     kind = "steps"
+    notes = 3
 
-    def __init__(self, flow: WorkflowBehavior) -> None:
+    def __init__(self, flow: WorkflowBehavior, retry: Retry | None) -> None:
         previous = [f"{name}/steps" for name in flow.previous_names]
-        super().__init__(None, Identity(f"{flow.name}/steps", previous, flow.retry), flow.setup)
-        self._flow = flow
+        super().__init__(None, Identity(f"{flow.name}/steps", previous, retry), flow.setup)
+        self._flow, self.revision = flow, flow.revision
 
     def decode(self, message: Message) -> Any:
         return SIGNALS.decode(message.type, message.payload)
 
-    def subject(self, message: Message) -> tuple[str, str]:
-        return self._flow.stored, message.key.rpartition("/")[0]
+    def parent(self, key: str) -> Address:
+        return self._flow.stored, key.rpartition("/")[0]
+
+    def subject(self, message: Message) -> Address:
+        return self.parent(message.key)
 
     def job(self, messages: Sequence[Message]) -> Job:
         (message,), flow = messages, self._flow
@@ -43,6 +49,8 @@ class StepBehavior(RunsJobs):
         if step is None or function is None or not fits:
             unknown = self._ended(message, attempt, "unknown step", error="no such step")
             return Job(lambda _: None, lambda *_: Report(1, unknown))
+        if attempt.attempt > 1 or attempt.replays:
+            self.setup.shapes.refresh()  # For `former_names`.
         context = self._context(attempt, message)
         arguments = [context]
         if attempt.phase != "action":
@@ -58,12 +66,15 @@ class StepBehavior(RunsJobs):
             with worker.telemetry.job(message, step.name):
                 return await function(*arguments)
 
-        is_async = inspect.iscoroutinefunction(unwrapped(function))
+        is_async, limit = inspect.iscoroutinefunction(unwrapped(function)), step.limit
         return Job(
             call_async if is_async else call,
             lambda value, error: Report(1, self._outcome(context, attempt, value, error)),
             is_async,
             step.timeout,
+            step.name if attempt.phase == "action" else f"the compensation of {step.name}",
+            (self.registry.of(limit.limit).stored, limit.key_for(context)) if limit else None,
+            lambda: Report(0, self._ended(message, attempt, "rejected", error="it never began")),
         )
 
     def _context(self, attempt: Attempt, message: Message) -> Any:
@@ -93,6 +104,9 @@ class StepBehavior(RunsJobs):
             check_ran(value, f"a function of step {attempt.step}")
         except DefinitionError as unrun:
             error = unrun
+        if isinstance(error, asyncio.CancelledError) and not context._host.is_open():
+            # What it had set going may yet take effect, so its run goes on waiting.
+            return self._ended(message, attempt, "lost", error=STOPPED)
         if error is not None:
             ending: Ending = "rejected" if context._had_no_effect(error) else "raised"
             return self._ended(message, attempt, ending, None, *describe(error))
@@ -105,9 +119,16 @@ class StepBehavior(RunsJobs):
             return self._ended(message, attempt, "raised", None, *describe(unstorable))
         return self._ended(message, attempt, "succeeded", result)
 
-    def lost(self, turn: Turn, timed_out: bool) -> Effects:
-        why = "it timed out" if timed_out else "its process stopped"
-        return self._ended(turn.message, self.decode(turn.message), "lost", error=why)
+    def lost(self, turn: Turn, timed_out: bool, deadline: int) -> Effects:
+        why, attempt = "it timed out" if timed_out else STOPPED, self.decode(turn.message)
+        return self._ended(turn.message, attempt, "lost", error=why, deadline=deadline)
+
+    def withdrawn(self, turn: Turn, news: Sequence[Message]) -> Effects | None:
+        if all(message.type != CancelRun.__name__ for message in news):
+            return None
+        if (attempt := self.decode(turn.message)).phase != "action":
+            return None
+        return self._ended(turn.message, attempt, "rejected", error="cancelled")
 
     def discarded(self, turn: Turn) -> Effects:
         if turn.message.type != Attempt.__name__:
@@ -122,9 +143,12 @@ class StepBehavior(RunsJobs):
         result: Packed | None = None,
         error: str = "",
         traceback: str = "",
+        deadline: int = 0,
     ) -> Effects:
-        ended = AttemptEnded(attempt.step, attempt.ticket, ending, result, error, traceback)
+        ended = AttemptEnded(
+            attempt.step, attempt.ticket, ending, result, error, traceback, deadline
+        )
         type, payload, _ = encode_signal(ended)
         run = {"component": self._flow.stored, "key": attempt.run_id}
-        signal = replace(job, **run, type=type, payload=payload, not_before=0)
+        signal = replace(job, **run, type=type, payload=payload, not_before=0, note=None)
         return Effects(messages=[signal])

@@ -25,7 +25,7 @@ class Workflow(Startable[Input]):
     def _behaviors(self, setup: Setup) -> list[Behavior]:
         identity = Identity(self.name, self.previous_names, self.retry)
         runs = WorkflowBehavior(self, identity, self.steps, setup)
-        runs.jobs = StepBehavior(runs)
+        runs.jobs = StepBehavior(runs, self.retry)
         return [runs, runs.jobs]
 
 

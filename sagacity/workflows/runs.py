@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any, Literal, overload
 
-from sagacity.actors.protocols import Behavior, Identity, Setup
+from sagacity.actors.protocols import Behavior, Identity, RunsJobs, Setup
 from sagacity.actors.state import Evolver
 from sagacity.client.reader import Reader
 from sagacity.codec.packing import Packed, readable
@@ -15,7 +15,7 @@ from sagacity.errors import StoreUnavailable, UnknownShape
 from sagacity.journal.queries import Session
 from sagacity.journal.reports import EventFilter
 from sagacity.limits import checked_id
-from sagacity.model import NEVER, TELL, Seconds
+from sagacity.model import NEVER, TELL, Address, Seconds
 from sagacity.workflows.actor import WorkflowBehavior
 from sagacity.workflows.signals import CancelRun, encode_signal
 from sagacity.workflows.state import RunState, SagaState
@@ -86,6 +86,10 @@ class Run:
         def check(session: Session) -> Any:
             return self._result(run) if (run := ended(session)) else NOT_YET
 
+        def is_ours(job: Address) -> bool:
+            behavior = self._reader.registry.get(job[0])
+            return isinstance(behavior, RunsJobs) and behavior.parent(job[1]) == address
+
         def look() -> Any:
             with contextlib.suppress(StoreUnavailable):
                 with self._reader.reports() as reports:
@@ -98,14 +102,14 @@ class Run:
             result = self._host.perform(look, True, None)
             if result is not NOT_YET:
                 return result
-        return self._host.until(check, f"{self!r} has not ended", block, timeout, address)
+        return self._host.until(check, f"{self!r} has not ended", block, timeout, is_ours, address)
 
     @overload
     def cancel(self, *, block: Literal[True] = True, timeout: Seconds | None = None) -> None: ...
     @overload
     def cancel(self, *, block: Literal[False], timeout: Seconds | None = None) -> Future[None]: ...
     def cancel(self, *, block: bool = True, timeout: Seconds | None = None) -> Any:
-        """Store a request to stop after the step in hand and undo. An ended run ignores it."""
+        """Store a request to start no more attempts, and undo. An ended run ignores it."""
         host, reader = self._host, self._reader
         behavior, signal = reader.registry.get(self._stored), encode_signal(CancelRun())
 

@@ -32,6 +32,7 @@ class AttemptEnded:
     result: Packed | None = None
     error: str = ""
     traceback: str = ""
+    deadline: int = 0
 
 
 @dataclass(frozen=True)

@@ -36,11 +36,18 @@ _TRANSITIONS = {
 
 Ending = Literal["succeeded", "rejected", "raised", "lost", "unknown step"]
 """How an attempt ended. A lost one timed out or lost its process, and may still be running."""
+STOPPED = "its process stopped"
 
 
 @dataclass(frozen=True)
 class RunStarted:
     input: Packed
+    revision: int = 0
+
+
+@dataclass(frozen=True)
+class RunUpgraded:
+    revision: int
 
 
 @dataclass(frozen=True)
@@ -60,6 +67,9 @@ class StepFailed:
     step: str
     ending: Ending
     error: str
+    attempt: int = 0
+    deadline: int = 0
+    """Until when a lost attempt may be running."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +132,7 @@ class CompensationFailed:
     step: str
     error: str
     exhausted: bool
+    attempt: int = 0
 
 
 @dataclass(frozen=True)
@@ -142,6 +153,8 @@ class RunState(EventSourced):
     compensation_errors: dict[str, str] = {}
     cancelled: bool = False
     replays: int = 0
+    revision: int = 0
+    """The place of the newest definition that has started or advanced it."""
 
     reached: list[str] = []
     """The steps that have been started, in order."""
@@ -149,12 +162,15 @@ class RunState(EventSourced):
     """The attempt in flight: the sequence of the event that recorded it."""
     attempts: int = 0
     """Of the action or compensation in hand."""
+    crashes: int = 0
+    """How many of those lost their process."""
     parked: str | None = None
 
     doubts: dict[int, str] = {}
     """Failed attempts that may have had an effect, by ticket."""
     unended: dict[int, str] = {}
     """Those of them that may still be running."""
+    deadlines: dict[str, int] = {}
     late_results: dict[str, Packed] = {}
     waiting: str | None = None
     waited: list[str] = []
@@ -185,11 +201,16 @@ class RunState(EventSourced):
     @applies
     def _started(self, event: RunStarted) -> None:
         self._become(SagaState.RUNNING)
-        self.input = event.input
+        self.input, self.revision = event.input, event.revision
+
+    @applies
+    def _upgraded(self, event: RunUpgraded) -> None:
+        self.revision = event.revision
 
     @applies
     def _attempting(self, event: StepStarted | CompensationStarted) -> None:
         self.ticket, self.attempts = self.next_sequence, event.attempt
+        self.crashes = self.crashes if event.attempt > 1 else 0
         steps = self.reached if isinstance(event, StepStarted) else self.passed
         if event.step not in steps:
             steps.append(event.step)
@@ -209,7 +230,8 @@ class RunState(EventSourced):
         if event.ending in ("raised", "lost"):
             self.doubts[ticket] = event.step
         if event.ending == "lost":
-            self.unended[ticket] = event.step
+            self.unended[ticket], self.deadlines[event.step] = event.step, event.deadline
+            self.crashes += event.error == STOPPED
         if event.ending == "unknown step":
             self.attempts -= 1
 
@@ -262,6 +284,7 @@ class RunState(EventSourced):
     @applies
     def _not_undone(self, event: CompensationFailed) -> None:
         self.ticket = None
+        self.crashes += event.error == STOPPED
         if event.exhausted:
             self.compensation_errors[event.step] = event.error
             self._pass(event.step)

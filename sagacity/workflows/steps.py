@@ -15,6 +15,7 @@ from sagacity.engine.host import Host
 from sagacity.errors import DefinitionError, Rejected
 from sagacity.model import ASK, Id, Message, Seconds, to_seconds
 from sagacity.supervisor import Retry
+from sagacity.workflows.limits import KeyedLimit, Limit
 
 Input = TypeVar("Input")
 T = TypeVar("T")
@@ -80,11 +81,18 @@ class StepContext(Generic[Input]):
         key = limits.checked_id(root, "a root")
         call = behavior.stored, key, type(command).__name__
         self._asked[call] += 1
-        seed = self.idempotency_key, *call, self._asked[call]
+        # An id holds the name of the command's class, which may have changed since an attempt.
+        is_repeat, count = self.attempt > 1 or self._replays, self._asked[call]
+        names = [call[2], *(behavior.former_names(type(command)) if is_repeat else ())]
 
         def send(replay: int) -> Future[Receipt]:
-            id, encoded = stable_key(*seed, replay), behavior.encode(command)
-            asked = host.submit(behavior, key, ASK, encoded, False, None, id, cause=self._message)
+            id, *former = (
+                stable_key(self.idempotency_key, *call[:2], n, count, replay) for n in names
+            )
+            about: Any = {"cause": self._message, "former_ids": tuple(former)}
+            asked = host.submit(
+                behavior, key, ASK, behavior.encode(command), False, None, id, **about
+            )
             # A refusal is final for its id. An operator's replay asks again under the next one.
             if replay == self._replays:
                 return asked  # type: ignore[no-any-return]
@@ -113,6 +121,7 @@ class Step(Generic[Input]):
     timeout: float
     retry: Retry | None
     on_failure: str
+    limit: KeyedLimit | None
 
 
 def step(
@@ -124,6 +133,7 @@ def step(
     timeout: Seconds = 30,
     retry: Retry | None = None,
     on_failure: Literal["compensate", "dead_letter"] = "compensate",
+    limit: Limit | KeyedLimit | None = None,
 ) -> Step[Input]:
     """One step of a workflow. Only an `idempotent` action is run again when it is in doubt."""
     name = limits.checked_id(name, "a step's name")
@@ -133,4 +143,7 @@ def step(
         raise DefinitionError(f"timeout= of step {name} must be more than 0 seconds")
     if not isinstance(retry, Retry | None):
         raise DefinitionError(f"retry= of step {name} takes a Retry, as in Retry(attempts=5)")
-    return Step(name, action, compensate, idempotent, to_seconds(timeout), retry, on_failure)
+    keyed = KeyedLimit(limit) if isinstance(limit, Limit) else limit
+    if not isinstance(keyed, KeyedLimit | None):
+        raise DefinitionError(f"limit= of step {name} takes a Limit, or its .key(...)")
+    return Step(name, action, compensate, idempotent, to_seconds(timeout), retry, on_failure, keyed)

@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 from decimal import Decimal
 
@@ -14,7 +15,15 @@ from sagacity import (
     WaitTimeout,
     handles,
 )
-from sagacity.domains.bank import COMPONENTS, Account, Deposit, Deposited, OpenAccount, SendMoney
+from sagacity.domains.bank import (
+    COMPONENTS,
+    Account,
+    AccountOpened,
+    Deposit,
+    Deposited,
+    OpenAccount,
+    SendMoney,
+)
 from sagacity.testing import Simulation, schedules
 from tests.workflows.scripted import PATIENCE, QUICK
 
@@ -148,7 +157,7 @@ def test_a_dead_letter_holds_the_whole_projector_or_only_its_key(key, others):
         sim.drain()
         assert (table.amounts(), table.amounts("b")) == ([1], others)
         (letter,) = sim.dead_letters.list(component="deposits")
-        assert (letter.root, letter.attempts, letter.waiting) == ("a", 3, 1 if key else 3)
+        assert (letter.root, letter.attempts, letter.waiting) == ("a", 23, 1 if key else 3)
         with pytest.raises(WaitTimeout):
             sim.wait_for(projector, position, 5)
         table.faults.clear()
@@ -241,8 +250,37 @@ def test_a_key_that_an_event_lacks_is_an_error_at_open():
         Runtime([Account, deposits(key="owner")], store=":memory:")
 
 
-def test_an_async_reset_is_an_error_at_open():
-    class Eager(Projector, name="eager", sources=[Account]):
+def test_async_handlers_run_on_the_hosts_loop_in_order_with_plain_ones(store):
+    seen = []
+
+    class Mixed(Projector, name="mixed", sources=[Account]):
+        async def reset(self):
+            seen.clear()
+
+        @handles
+        def opened(self, event: AccountOpened):
+            seen.append((event.owner, asyncio._get_running_loop()))
+
+        @handles
+        async def deposited(self, event: Deposited):
+            await asyncio.sleep(0)
+            seen.append((event.amount, asyncio.get_running_loop()))
+
+    async def main():
+        async with Runtime([Account, Mixed], store=store) as runtime:
+            for root in "ab":
+                for command in (OpenAccount(root), Deposit(Decimal(1))):
+                    await runtime.ref(Account, root).ask(command, block=False)
+            await runtime.drain(30, block=False)
+            await runtime.rebuild(Mixed, 30, block=False)
+        return asyncio.get_running_loop()
+
+    loop = asyncio.run(main())
+    assert seen == [("a", None), (1, loop), ("b", None), (1, loop)]
+
+
+def test_an_async_method_of_a_projector_in_memory_is_an_error_at_open():
+    class Eager(Projector, name="eager", sources=[Account], durable=False):
         async def reset(self): ...
 
     with pytest.raises(DefinitionError, match="cannot be async"):

@@ -283,6 +283,19 @@ def test_the_times_that_freezegun_makes_are_stored_as_real_ones():
     assert (repr(codec.decode(payload)), inside) == (repr(expected), expected)
 
 
+def test_a_subclass_of_datetime_passes_for_one_only_if_it_adds_nothing():
+    class Frozen(datetime):
+        pass
+
+    class Fiscal(datetime):
+        def quarter(self): ...
+
+    cls, codec = holder(datetime)
+    assert type(codec.encode(cls(Frozen(2030, 1, 1)))[1].value) is datetime
+    with pytest.raises(UnstorableValue, match="a Fiscal"):
+        codec.encode(cls(Fiscal(2030, 1, 1)))
+
+
 def test_a_zone_whose_rules_cannot_be_stored_is_refused():
     class Summery(tzinfo):
         def utcoffset(self, at):

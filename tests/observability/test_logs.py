@@ -20,6 +20,7 @@ from tests.observability.app import (
     open_runtime,
     settings,
 )
+from tests.workflows.scripted import ROME, Script, opened, trip
 
 
 def entries(caplog):
@@ -141,3 +142,16 @@ def test_a_broken_log_fails_no_command(store, caplog, monkeypatch):
         do_everything(runtime)
         assert runtime.ref(Hand, "h").state().notes == 3
         assert runtime.metrics_registry.get_sample_value("sagacity_batch_size_count") > 0
+
+
+def test_a_failed_step_is_named_with_its_attempt_and_its_errors_type(caplog):
+    script = Script(a=[OSError("card 4111"), OSError("card 4111")])
+    with opened(":memory:", flow := trip("a", a={"idempotent": True}), script) as runtime:
+        runtime.start(flow, ROME).result(30)
+
+    failures = [each for each in entries(caplog) if each["event"] == "step_failed"]
+    assert [(each["step"], each["attempt"], each["error"]) for each in failures] == [
+        ("a", 1, "OSError"),
+        ("a", 2, "OSError"),
+    ]
+    assert "4111" not in caplog.text

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from functools import partial
 from urllib.parse import urlsplit
 
 import httpx
@@ -12,7 +13,17 @@ import pytest
 from prometheus_client import REGISTRY, CollectorRegistry, Histogram
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from sagacity import ConfigError, Rejected, SagaState, StoreUnavailable, UsageError
+from sagacity import (
+    ConfigError,
+    Limit,
+    Rejected,
+    Runtime,
+    SagaState,
+    StoreUnavailable,
+    UsageError,
+    step,
+    workflow,
+)
 from sagacity.observability.gauges import RUN_STATES
 from tests.observability.app import (
     ON_SQLITE_ONLY,
@@ -27,6 +38,7 @@ from tests.observability.app import (
     scrape,
     settings,
 )
+from tests.workflows.scripted import Gate, until
 
 NOTES = 'sagacity_commands_total{domain="hand",type="Note"}'
 DEPTH = 'sagacity_dlq_depth{domain="hand"}'
@@ -225,3 +237,16 @@ def test_workers_add_up_counters_agree_on_depth_and_rest_when_idle(store, tmp_pa
             operator.dead_letters.discard(domain="hand")
         eventually(lambda: files.get_sample_value("sagacity_dlq_depth", {"domain": "hand"}) == 0)
         eventually(lambda: reads() == reads())
+
+
+def test_a_limit_shows_its_permits_and_those_who_wait():
+    limit, gate = Limit("provider", concurrency=1), Gate()
+    flow = workflow("flow", [step("a", lambda _: gate(), limit=limit)])
+    with Runtime([limit, flow], store=":memory:") as runtime:
+        for number in range(3):
+            runtime.start(flow, number)
+        sample = partial(runtime.metrics_registry.get_sample_value, labels={"limit": "provider"})
+
+        until(lambda: sample("sagacity_limit_waiting") == 2)
+        assert sample("sagacity_limit_in_use") == 1
+        gate.open()

@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
+from opentelemetry import baggage, context, trace
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -9,6 +10,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 from opentelemetry.trace import StatusCode
 
+from sagacity import Runtime, step, workflow
 from tests.observability.app import (
     ON_SQLITE_ONLY,
     SECRET,
@@ -138,3 +140,20 @@ def test_spans_reach_an_otlp_receiver_by_the_time_that_the_runtime_is_closed(sto
     names = {span.name for each in received for scope in each.scope_spans for span in scope.spans}
     assert names == {"command hand Note", "handle", "persist"}
     assert "poker" in str(received[0].resource)
+
+
+def test_trace_state_and_baggage_reach_a_step_in_a_later_process(sqlite_store, provider):
+    def look(step_context) -> list[str]:
+        state = trace.get_current_span().get_span_context().trace_state
+        return [state["vendor"], baggage.get_baggage("tenant")]
+
+    flow = workflow("flow", [step("look", look)])
+    state = trace.TraceState([("vendor", "seven")])
+    parent = trace.NonRecordingSpan(trace.SpanContext(1, 1, True, trace.TraceFlags(1), state))
+    token = context.attach(baggage.set_baggage("tenant", "a\nb", trace.set_span_in_context(parent)))
+    with Runtime([flow], store=sqlite_store, tracer_provider=provider, background=False) as script:
+        script.start(flow, None, id="r")
+    context.detach(token)
+
+    with Runtime([flow], store=sqlite_store, tracer_provider=provider) as runtime:
+        assert runtime.run("r").result(30).results == {"look": ["seven", "a\nb"]}

@@ -291,7 +291,10 @@ SWITCHES = {
     "store_errors": {"read_error", "write_error"},
     "unknown_commits": {"unknown_commit"},
     "stray_errors": {"stray_error"},
-    "slow_steps": {"slow_step", "very_slow_step"},
+    "slow_steps": {"slow_step", "very_slow_step", "late_start"},
+    "outages": {"outage"},
+    "clock_steps": {"clock_forward", "clock_back"},
+    "old_code": {"old_code"},
 }
 
 

@@ -106,8 +106,8 @@ def test_discarding_a_run_that_no_longer_fits_undoes_the_steps_that_are_left(sto
         assert runtime.dead_letters.discard(domain="trip") == 1
         result = runtime.run("t").result(PATIENCE)
         assert result.compensation_errors == {"b": "trip no longer has this step"}
-        assert script.undone == [("c", None), ("a", "A")]
-    with opened(store, trip(), script) as runtime:
+        assert script.undone == [("c", "C"), ("a", "A")]
+    with opened(store, trip(), script, claim_time=1) as runtime:
         assert runtime.dead_letters.replay() == 1
         assert runtime.run("t").result(PATIENCE).state is SagaState.FAILED
     assert script.undone[2:] == [("b", "B")]

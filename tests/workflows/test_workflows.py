@@ -5,6 +5,7 @@ from decimal import Decimal
 import pytest
 
 from sagacity import (
+    CommandIdConflict,
     DefinitionError,
     Rejected,
     Retry,
@@ -188,7 +189,9 @@ def test_an_ended_run_ignores_a_cancel_and_a_repeated_id():
         run = runtime.start(flow, ROME, id="t-1")
         result = run.result(PATIENCE)
         run.cancel()
-        assert runtime.start(flow, Trip("Oslo"), id="t-1") == run == runtime.run("t-1")
+        assert runtime.start(flow, ROME, id="t-1") == run == runtime.run("t-1")
+        with pytest.raises(CommandIdConflict, match="started with another input"):
+            runtime.start(flow, Trip("Oslo"), id="t-1")
         runtime.drain(PATIENCE)
         assert run.result(PATIENCE) == result
         assert script.calls == ["a", "b", "c"]

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from sagacity import Runtime
+from sagacity import Retry, Runtime
 from sagacity.cli.demo import bank_story, checkout_story, poker_story
 from sagacity.cli.demo.narrator import Narrator
 from sagacity.domains import bank, checkout
@@ -48,7 +48,10 @@ def _is_untold(record: logging.LogRecord) -> bool:
 def _bank_and_checkout(narrator: Narrator, store: str) -> None:
     components = [*bank.COMPONENTS, bank_story.Statements, *checkout.COMPONENTS]
     printer, services = bank_story.Printer(), checkout.example_services()
-    with Runtime(components, store=store, services={**services, "printer": printer}) as runtime:
+    # By default a job is tried for a quarter of an hour, and these fail on purpose.
+    with Runtime(
+        components, store=store, services={**services, "printer": printer}, retry=Retry()
+    ) as runtime:
         # A kept store remembers the earlier visits, so each one has accounts and orders of its own.
         suffixes = ("" if visit == 1 else f"-{visit}" for visit in count(1))
         suffix = next(each for each in suffixes if bank_story.is_unused(runtime, each))

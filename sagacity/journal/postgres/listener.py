@@ -22,7 +22,7 @@ from sagacity.journal.postgres.wire import Selector, Wire
 _GAP = 0.005
 """The seconds over which commits share one notification, sent or heard."""
 _SWEEP_AFTER_ROWS = 20_000
-_CHURNING = ("inbox", "timers", "partition_heads", "cursors")
+_CHURNING = ("inbox", "timers", "partition_heads", "cursors", "permits")
 
 
 class Listener:

@@ -5,9 +5,9 @@ for longest first. The shares add up to less than the whole, so that partitions 
 """
 
 import secrets
-import time
 from collections.abc import Collection
 
+from sagacity import clock
 from sagacity.errors import StoreUnavailable
 from sagacity.journal import schema
 from sagacity.journal.postgres.connection import PostgresConnection
@@ -59,14 +59,14 @@ class Locks:
         self._next_queue = 0.0
 
     def take_all(self, sql: PostgresConnection) -> Locked:
-        since, patience = time.monotonic(), 1.0
+        since, patience = clock.seconds(), 1.0
         while not (locked := self._queue(sql, list(range(self._partitions)), patience)):
             self._check_wait(since)
             patience = min(patience + 1, 2 * self._lease)
         return locked
 
     def _check_wait(self, since: float) -> None:
-        if time.monotonic() - since > _LONGEST_WAIT:
+        if clock.seconds() - since > _LONGEST_WAIT:
             raise StoreUnavailable(
                 f"store {self._location}: another session has kept a row of partition_heads "
                 f"locked for over {_LONGEST_WAIT:g} seconds"
@@ -74,7 +74,7 @@ class Locks:
 
     def take(self, sql: PostgresConnection, wanted: Collection[int]) -> Locked:
         """Lock some of the partitions, or none if all stay busy."""
-        now = time.monotonic()
+        now = clock.seconds()
         since = {part: self._wanted_since.get(part, now) for part in wanted}
         order = sorted((part for part in self._rotation if part in since), key=since.__getitem__)
         share = -(-self._partitions // (len(self._peers) + 2)) if self._peers else len(order)
@@ -108,7 +108,7 @@ class Locks:
         except LockTimeout:
             sql.end()
         # Its holder is slow or frozen. The other partitions get most of the time meanwhile.
-        self._next_queue = time.monotonic() + 3 * _PATIENCE
+        self._next_queue = clock.seconds() + 3 * _PATIENCE
         sql.fetch(bool, _EVICT, [int(self._lease * 1000)])
         return None
 
@@ -121,7 +121,7 @@ class Locks:
         return parts, Heads(versions[:], positions, backlog[0])
 
     def _count_peers(self, versions: list[int], writers: list[int]) -> None:
-        now = time.monotonic()
+        now = clock.seconds()
         peers = {peer: at for peer, at in self._peers.items() if now - at < _PEER_MEMORY}
         for before, version, writer in zip(self._versions, versions, writers, strict=False):
             if version != before and writer != self.writer:

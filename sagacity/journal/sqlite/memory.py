@@ -38,8 +38,8 @@ class _Transaction(Transaction):
 class MemoryStore(Store):
     location = MEMORY
 
-    def __init__(self, partitions: int, clock: Callable[[], int]) -> None:
-        self.partitions, self.now = partitions, clock
+    def __init__(self, partitions: int, now: Callable[[], int], ticks: Callable[[], int]) -> None:
+        self.partitions, self.now, self.ticks = partitions, now, ticks
         self.last_position = 0
         self.locked: set[int] = set()
         try:

@@ -154,10 +154,8 @@ def test_the_clock_is_the_databases_and_a_slow_answer_does_not_set_it_back(monke
     class Machine:
         micros = 100
 
-        def monotonic_ns(self):
-            return self.micros * 1000
-
-    monkeypatch.setattr(connection, "time", machine := Machine())
+    machine = Machine()
+    monkeypatch.setattr(connection, "ticks", lambda: machine.micros)
     clock = connection.Clock()
     clock.observe(5_000, sent=90)
     assert clock.now() == 5_000
