@@ -30,7 +30,8 @@ def _marked(function: F, role: str) -> F:
         raise DefinitionError(
             f"write @{role} without arguments, on a plain method; the annotation names the type"
         )
-    setattr(function, _MARK, mark := _Mark(role, function.__name__))
+    if getattr(mark := getattr(function, _MARK, None), "role", None) != role:
+        setattr(function, _MARK, mark := _Mark(role, function.__name__))
     # The class keeps a list, to notice a mark that a later decorator or definition has covered up.
     if "__qualname__" in (body := sys._getframe(2).f_locals):
         body.setdefault(_MARKS, []).append(mark)
@@ -127,6 +128,13 @@ def check_ran(result: object, name: str) -> None:
 def inherited(handlers: Mapping[type, T], classes: Iterable[type]) -> dict[type, T]:
     """For each class that has one, the handler for itself or for its nearest base."""
     bases = {cls: [base for base in cls.__mro__ if base in handlers] for cls in classes}
+    for cls, found in bases.items():
+        for other in found[1:]:
+            if not issubclass(found[0], other) and handlers[other] != handlers[found[0]]:
+                raise DefinitionError(
+                    f"{cls.__name__} has a handler as a {found[0].__name__}, and another as a "
+                    f"{other.__name__}; give it one of its own, which may call both"
+                )
     return {cls: handlers[found[0]] for cls, found in bases.items() if found}
 
 
@@ -160,9 +168,23 @@ def _methods(cls: type, role: str) -> list[Any]:
                     f"{base.__name__}.{mark.name} would never run: another method has its name, "
                     f"or a decorator hides it. Give it its own name, and put @{mark.role} on top"
                 )
+        for name in marks:
+            _check_not_shadowed(cls, base, name)
         roles |= {name: mark.role for name, mark in marks.items()}
     methods = [inspect.getattr_static(cls, name) for name in roles if roles[name] == role]
     return [method for method in methods if method is not None]
+
+
+def _check_not_shadowed(cls: type, base: type, name: str) -> None:
+    """One mixin's handler must not give way, by its name alone, to another's for other types."""
+    owner = next(each for each in cls.__mro__ if name in vars(each))
+    if not issubclass(owner, base) and inspect.isfunction(other := vars(owner)[name]):
+        types = [list(hints_of(each).values())[:1] for each in (other, vars(base)[name])]
+        if types[0] != types[1]:
+            raise DefinitionError(
+                f"{base.__name__}.{name} would never run in {cls.__name__}, as {owner.__name__} "
+                "has a method of that name for another type; rename one"
+            )
 
 
 def _is_plain(attribute: object) -> bool:

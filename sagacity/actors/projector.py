@@ -108,7 +108,8 @@ class ProjectorBehavior(Subscriber):
                 f"{cls.__name__} is built in memory as the runtime opens, so its methods cannot "
                 "be async; make them plain, or the projector durable"
             )
-        self.instance = self.new_instance()
+        if not setup.only_reads:
+            self.instance = self.new_instance()
 
     def link(self, registry: Components) -> None:
         super().link(registry)

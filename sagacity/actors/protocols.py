@@ -33,6 +33,8 @@ class Setup:
     services: Mapping[Any, Any] = field(default_factory=dict)
     upcasters: Sequence[Upcaster] = ()
     shapes: Shapes = field(default_factory=Shapes)
+    only_reads: bool = False
+    """Whether the components are only to read a store, and so have no services."""
 
     def resolve(self, wanted: Any) -> Any:
         """The service under that name or type, or else the only one of that type."""

@@ -17,7 +17,7 @@ from sagacity.actors.protocols import (
     TakesTurns,
 )
 from sagacity.codec.shapes import Shape
-from sagacity.codec.upcasters import Upcaster
+from sagacity.codec.upcasters import Upcaster, check_reach
 from sagacity.errors import DefinitionError, ShapesUnavailable, StoreUnavailable
 from sagacity.journal.queries import Session
 from sagacity.journal.records import Changes, ComponentRow, CursorRow, RevisionRow, Row
@@ -43,6 +43,9 @@ class Registry:
             behaviors = component._behaviors(self.setup)
             self._by_definition[id(component)] = behaviors[0]
             self.behaviors += behaviors
+        types = [each for behavior in self.behaviors for each in behavior.types]
+        whole = {cls for each in types for cls in each.by_class}
+        check_reach(upcasters, {cls for each in types for cls in each.nested} - whole)
         self._public: dict[str, str] = {}
         self._stored: dict[str, str] = {}
         self.retired_limits: list[str] = []

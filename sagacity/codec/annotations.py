@@ -20,7 +20,15 @@ from sagacity.codec.nodes import Misfit, Node
 from sagacity.codec.packing import real
 from sagacity.codec.records import Built, Field, Keyed, Record, Row
 from sagacity.codec.sameness import is_model
-from sagacity.codec.scalars import SCALARS, Anything, Choice, Constant, ScalarSubclass, scalar
+from sagacity.codec.scalars import (
+    SCALARS,
+    Anything,
+    Choice,
+    ChoiceByValue,
+    Constant,
+    ScalarSubclass,
+    scalar,
+)
 from sagacity.codec.unions import Union
 from sagacity.errors import DefinitionError
 
@@ -144,7 +152,7 @@ class _Builder:
         if cls in SCALARS:
             return scalar(cls)
         if issubclass(cls, enum.Enum):
-            return Choice(cls) if scope.keeps_enums else Anything()
+            return Choice(cls) if scope.keeps_enums else ChoiceByValue(cls)
         if cls is tuple and (arguments[-1:] != (...,)) and hint not in (tuple, typing.Tuple):  # noqa: UP006
             return Tuple([self.node(each, scope) for each in arguments])
         if cls in _ITEMS or cls is tuple:
@@ -171,7 +179,8 @@ class _Builder:
             options = cls.__dataclass_params__  # type: ignore[union-attr]
             record = Record(cls, is_frozen=options.frozen)
             record.finish = getattr(cls, "__post_init__", None)
-            record.has_own_init = not options.init
+            code = getattr(inspect.getattr_static(cls, "__init__"), "__code__", None)
+            record.has_own_init = code is None or code.co_filename != "<string>"
             defaults = {f.name: _default(f, dataclasses.MISSING) for f in dataclasses.fields(cls)}
         elif issubclass(cls, tuple) and hasattr(cls, "_fields"):
             record, given = Row(cls, is_frozen=True), cls._field_defaults
@@ -251,9 +260,8 @@ def _default(field: Any, missing: object) -> Any:
 
 
 def _hints(cls: Any) -> dict[str, Any]:
-    own = {cls.__name__: cls} | {
-        each.__name__: each for each in getattr(cls, "__type_params__", ())
-    }
+    parameters = [each for base in cls.__mro__ for each in getattr(base, "__type_params__", ())]
+    own = {cls.__name__: cls} | {each.__name__: each for each in parameters}
     try:
         try:
             return typing.get_type_hints(cls, include_extras=True)

@@ -19,6 +19,8 @@ class Marked:
     """The first word of its description."""
     label = ""
     version = 0
+    stored: Any = None
+    """A record's fields, as they were before any upcaster changed them."""
     members: Any = None
     """The names of the enum members that it stands for, or of a row's items."""
     all_members: Collection[str] = ()
@@ -55,6 +57,8 @@ def marked(data: Any, description: Description, outer: tuple[Description, ...] =
     outer = (*outer, description)
     if kind in ("enum", "flag"):
         return _member(data, kind, facts[0], dict(facts[1]))
+    if kind == "json":
+        return _mark(data, kind, members=facts[0])
     if kind == "literal":
         return marked(data, facts[0], outer)
     if kind == "union":
@@ -67,7 +71,7 @@ def marked(data: Any, description: Description, outer: tuple[Description, ...] =
             return _mark(items, kind)
         label, version, fields = facts[0], facts[1] or int(len(outer) > 1), dict(facts[2])
         items = {name: marked(each, fields.get(name, "Any"), outer) for name, each in data.items()}
-        return _mark(items, kind, label, version=version)
+        return _mark(items, kind, label, version=version, stored=items)
     if kind in _ARRAYS and type(data) in (list, tuple):
         return _mark(type(data)(marked(each, facts[0], outer) for each in data), kind)
     if kind in ("fixed", "row") and type(data) in (list, tuple) and len(data) == len(facts[-1]):
@@ -93,27 +97,28 @@ def _member(data: Any, kind: str, label: str, members: dict[str, Any]) -> Any:
 
 
 def _of_union(data: Any, members: list[Any], outer: tuple[Description, ...]) -> Any:
-    has_tag = (
-        type(data) is dict and TAG in data and any(is_tagged for _, is_tagged, _, _ in members)
-    )
-    for label, _, forms, description in members:
-        if has_tag and label == data[TAG]:
+    if not (type(data) is dict and TAG in data and any(is_tagged for _, is_tagged, *_ in members)):
+        # Format 1 tagged nothing, so its data may fit several.
+        fitting = [each for *_, forms, each in members if _could_be(data, forms, each)]
+        return marked(data, fitting[0], outer) if len(fitting) == 1 else data
+    for label, _, _, description in members:
+        if label == data[TAG]:
             inner = marked(data.get(VALUE, data), description, outer)
             if VALUE in data and not isinstance(inner, Marked):
                 inner = _mark(inner, type(inner).__name__)
-            if not isinstance(inner, Marked):
-                return data
-            inner.label = label
-            return inner
-        # Format 1 tagged nothing, so there a record is told by its fields.
-        is_other = (
-            description[0] == "record"
-            and type(data) is dict
-            and not data.keys() <= {UNSET, EXTRA, *dict(description[3])}
-        )
-        if not has_tag and type(data).__name__ in forms and not is_other:
-            return marked(data, description, outer)
+            if isinstance(inner, Marked):
+                inner.label = label
+                return inner
     return data
+
+
+def _could_be(data: Any, forms: list[str], description: Description) -> bool:
+    if type(data) is not dict or description[0] != "record":
+        return type(data).__name__ in forms
+    fields = dict(description[3])
+    texts = {name: each[2] for name, each in fields.items() if each[:2] == ["literal", "str"]}
+    has_other_text = any(repr(data[name]) not in texts[name] for name in texts.keys() & data.keys())
+    return data.keys() <= {UNSET, EXTRA, *fields} and not has_other_text
 
 
 def enums(description: Description) -> Iterator[str]:

@@ -31,6 +31,8 @@ def drift(old: Description, node: Node, outer: tuple[Node, ...] = ()) -> str | N
         return None
     if kind in ("enum", "flag"):
         return None if dict(old[2]).keys() <= dict(new[2]).keys() else ""
+    if kind == "json":
+        return None
     if kind == "literal":
         return None if {*old[2]} <= {*new[2]} else ""
     parts = old[1] if kind == "fixed" else old[1:]

@@ -1,6 +1,8 @@
 """The nodes of pydantic models. A model is stored field by field, as a dataclass is."""
 
-from collections.abc import Callable
+import enum
+import typing
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -8,11 +10,11 @@ from typing import Any
 
 import msgspec
 
-from sagacity.codec.descriptions import EXTRA, UNSET, unmarked
-from sagacity.codec.nodes import PLAINLY, Misfit, Node, Notes, Reading, Refusal
+from sagacity.codec.descriptions import EXTRA, UNSET, enums, unmarked
+from sagacity.codec.nodes import PLAINLY, Description, Misfit, Node, Notes, Reading, Refusal
 from sagacity.codec.records import Field, Record
 from sagacity.codec.sameness import difference
-from sagacity.codec.scalars import Anything
+from sagacity.codec.scalars import Anything, Choice
 
 _ANYTHING = Anything()
 
@@ -54,10 +56,8 @@ class Model(Record):
             value = self.build(self.read_fields(data, how, UNSET))
             value.__pydantic_fields_set__.difference_update(data.get(UNSET, ()))
             return value
-        if how.is_format_1 and (value := self._validated(data, how)) is not None:
-            return value
-        if how.is_format_1:
-            how = replace(how, in_json=True)
+        if how.is_format_1 and not how.in_json:
+            return self._read_format_1(data, how)
         has_root = isinstance(data, dict) and "root" in data and not how.is_format_1
         if self.cls.__pydantic_root_model__ and not has_root:
             data = {"root": data}
@@ -75,25 +75,46 @@ class Model(Record):
         value.__pydantic_fields_set__.difference_update(unset)
         return value
 
-    def _validated(self, data: Any, how: Reading) -> Any:
-        """As 0.1.0 read it, unless that would drop a field or make up a default."""
-        decorators = self.cls.__pydantic_decorators__
-        has_own_form = decorators.field_serializers or decorators.model_serializers
-        is_whole = self.cls.__pydantic_root_model__ or (
-            isinstance(data, dict) and data.keys() == self.fields.keys()
-        )
-        if how.may_validate and (is_whole or has_own_form):
+    def _read_format_1(self, data: Any, how: Reading) -> Any:
+        """By pydantic, as 0.1.0 did. If that refuses it or drops a field, then by the nodes."""
+        plain = unmarked(data)
+        if how.may_validate:
             with suppress(Exception):
-                text = msgspec.json.encode(unmarked(data))
+                text = msgspec.json.encode(plain)
                 value = self.cls.model_validate_json(text, by_name=True, by_alias=False)
-                kept = value.model_dump(mode="json", round_trip=True, by_alias=False)
-                if not _dropped(unmarked(data), kept):
+                if not _differs(plain, _json_of(value), only_keys=True):
+                    self._keep_first_defaults(value, plain, how)
                     return value
-        if has_own_form:
-            raise Misfit(
-                f"0.1.0 stored it in a form of {self.label}'s own, which that no longer takes"
-            )
-        return None
+        value = self.read(data, replace(how, in_json=True))
+        # The nodes know nothing of a form of the model's own, such as cents for a Decimal.
+        renumbered = {n for n, field in self.fields.items() if any(enums(field.node.describe()))}
+        if isinstance(plain, dict) and not how.may_validate:
+            plain = {name: each for name, each in plain.items() if name not in renumbered}
+        if not how.is_upcast and _differs(plain, _json_of(value)):
+            raise Misfit(f"0.1.0 stored it in a form of {self.label}'s own, which that now refuses")
+        return value
+
+    def _keep_first_defaults(self, value: Any, data: Any, how: Reading) -> None:
+        """Pydantic has given today's defaults to the fields that the data lacks, at any depth."""
+        record = next((n for n in self._records if n.cls is type(value)), None)
+        pairs: Iterable[tuple[Any, Any]] = ()
+        if record is not None and isinstance(data, dict):
+            for name, field in record.fields.items():
+                if name not in data and field.default and data.keys() <= record.fields.keys():
+                    first = record.default(field, how)
+                    if not difference(getattr(value, name), field.default()):
+                        object.__setattr__(value, name, first)
+            pairs = [(getattr(value, name), data[name]) for name in record.fields.keys() & data]
+        elif isinstance(value, dict) and isinstance(data, dict):
+            pairs = zip(value.values(), data.values(), strict=False)
+        elif isinstance(value, list | tuple) and isinstance(data, list):
+            pairs = zip(value, data, strict=False)
+        for part, stored in pairs:
+            self._keep_first_defaults(part, stored, how)
+
+    @cached_property
+    def _records(self) -> list[Record]:
+        return [node for node in self.walk() if isinstance(node, Record)]
 
     def build(self, values: dict[str, Any]) -> Any:
         value, given, put = object.__new__(self.cls), set(values), object.__setattr__
@@ -118,13 +139,26 @@ class Model(Record):
         return twin
 
 
-def _dropped(stored: Any, kept: Any) -> bool:
-    """Whether the two have other keys at some depth."""
-    if isinstance(stored, dict) and isinstance(kept, dict):
-        return stored.keys() != kept.keys() or any(
-            _dropped(stored[key], kept[key]) for key in stored
-        )
-    return isinstance(stored, list) and isinstance(kept, list) and any(map(_dropped, stored, kept))
+def _json_of(model: Any) -> Any:
+    with suppress(Exception):
+        return model.model_dump(mode="json", round_trip=True, by_alias=False, warnings=False)
+
+
+def _differs(stored: Any, now: Any, *, only_keys: bool = False) -> bool:
+    """Whether, at some depth, what is stored has a key or a value that the other lacks."""
+    if isinstance(stored, dict) and isinstance(now, dict):
+        return any(k not in now or _differs(stored[k], now[k], only_keys=only_keys) for k in stored)
+    if isinstance(stored, list) and isinstance(now, list):
+        if sorted(map(repr, stored)) == sorted(map(repr, now)):  # A set has no order.
+            return False
+        return any(_differs(*pair, only_keys=only_keys) for pair in zip(stored, now, strict=False))
+    return not only_keys and bool(stored != now)
+
+
+def _enums_in(annotation: Any) -> list[Description]:
+    if isinstance(annotation, enum.EnumType):
+        return [Choice(annotation).describe()]  # type: ignore[arg-type]
+    return [found for each in typing.get_args(annotation) for found in _enums_in(each)]
 
 
 class Foreign(Node):
@@ -135,13 +169,20 @@ class Foreign(Node):
 
     def __init__(self, model: Any, name: str) -> None:
         self._model, self._name = model, name
+        self._enums = _enums_in(model.model_fields[name].annotation)
+
+    def _describe(self, outer: tuple[Node, ...]) -> Description:
+        return ["json", self._enums]
 
     @cached_property
     def _adapter(self) -> Any:
         import pydantic
 
+        annotation = self._model.model_fields[self._name].rebuild_annotation()
+        by_value = self._enums and self._model.model_config.get("use_enum_values")
+        config = pydantic.ConfigDict(use_enum_values=True)
         with suppress(pydantic.PydanticUserError):  # Only the model's own validators can make it.
-            return pydantic.TypeAdapter(self._model.model_fields[self._name].rebuild_annotation())
+            return pydantic.TypeAdapter(annotation, config=config if by_value else None)
 
     def write(self, value: Any, notes: Notes) -> Any:
         notes.append(None)
@@ -164,6 +205,10 @@ class Foreign(Node):
         return holder.model_dump(mode="json", round_trip=True, include={self._name})[self._name]
 
     def read(self, data: Any, how: Reading) -> Any:
+        now = [member for *_, members in self._enums for member in members]
+        for _, label, members in data.members if getattr(data, "kind", "") == "json" else ():
+            if any(member not in now for member in members):
+                raise Misfit(f"pydantic stored {label} by its values, and those have changed")
         try:
             if self._adapter:
                 return self._adapter.validate_json(msgspec.json.encode(unmarked(data)))

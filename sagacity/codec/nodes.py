@@ -44,8 +44,11 @@ class Reading:
     may_validate: bool = False
     """Those models are read as 0.1.0 read them, if their validators still pass."""
     in_json: bool = False
+    is_upcast: bool = False
     pinned: Callable[[str], Iterator[Any]] = lambda field: iter(())
     """The defaults that a field, as `Record.field`, has had since the data was written."""
+    upcast: Callable[[str, int, Any], tuple[int, Any]] = lambda name, version, data: (version, data)
+    """Takes the data of a nested class as far as its upcasters go."""
 
 
 PLAINLY = Reading()

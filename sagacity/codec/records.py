@@ -24,6 +24,7 @@ from sagacity.codec.packing import encode, unpack
 from sagacity.codec.sameness import difference
 
 _new, _set = object.__new__, object.__setattr__
+_UNSTEADY = "it is not in what is stored, and its default is another value each time"
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Field:
         with suppress(Exception):
             if not difference(value := self.default(), self.default()):
                 return value
-        raise Misfit("it is not in what is stored, and its default is another value each time")
+        raise Misfit(_UNSTEADY)
 
 
 def version_of(cls: Any) -> int | None:
@@ -88,7 +89,7 @@ class Record(Node):
             raise misfit.at(f".{name}") from None
         except AttributeError:
             raise Misfit("it has not been set").at(f".{name}") from None
-        if self.finish or self.has_own_init:
+        if self.finish or (self.has_own_init and len(self.attributes(value)) > len(data)):
             self._check_attributes(value)
             notes.append(None)
         return data
@@ -97,7 +98,7 @@ class Record(Node):
         """Those beyond its fields are not stored, so they have to follow from the fields."""
         fields = self.fields.values()
         stored = encode({f.name: f.node.write(getattr(value, f.name), []) for f in fields})
-        twins = self.attributes(self.build(self.read_fields(unpack(stored), PLAINLY)))
+        twins = self.attributes(self.read(unpack(stored), PLAINLY))
         mine = self.attributes(value) | self.read_fields(unpack(stored), PLAINLY)
         for name in mine:
             if name not in twins or difference(mine[name], twins[name]):
@@ -115,7 +116,23 @@ class Record(Node):
         return own | {name: getattr(value, name) for name in self.fields}
 
     def read(self, data: Any, how: Reading) -> Any:
-        return self.build(self.read_fields(data, how))
+        if self.finish is None:
+            return self.build(self.read_fields(data, how))
+        value, values = self._finished(data, how), self.read_fields(data, how)
+        # The user's code may fill in a field that is not stored, but it cannot change another.
+        for name in values.keys() & data.keys():
+            if difference(getattr(value, name, None), values[name]):
+                _set(value, name, values[name])
+        for name in values.keys() - data.keys():
+            if difference(getattr(value, name), getattr(self._finished(data, how), name)):
+                raise Misfit(_UNSTEADY).at(f".{name}")
+        return value
+
+    def _finished(self, data: Any, how: Reading) -> Any:
+        value = self.build(self.read_fields(data, how))
+        with suppress(Exception):  # It was accepted once, whatever the rules say now.
+            self.finish(value)  # type: ignore[misc]
+        return value
 
     def read_fields(self, data: Any, how: Reading, *beside: str) -> dict[str, Any]:
         if how is PLAINLY:
@@ -130,9 +147,13 @@ class Record(Node):
             raise Misfit(f"what is stored, {kind_of(data)}, is no {self.label}")
         if data.get(TAG, self.label) != self.label:
             raise Misfit(f"it was stored as {data[TAG]}, and is now {self.label}")
-        version = data.version if how.is_strict and isinstance(data, Marked) else 0
-        if version not in (0, version_of(self.cls) or 1):
-            raise Misfit(f"it was stored as version {version} of {self.label}")
+        # An upcaster of the whole message that has changed this part has dealt with its version.
+        stored = data.version if isinstance(data, Marked) and data == data.stored else 0
+        if stored not in (0, version_of(self.cls) or 1):
+            version, data = how.upcast(self.label, stored, dict(data))
+            if version != (version_of(self.cls) or 1):
+                raise Misfit(f"it was stored as version {stored} of {self.label}")
+            how = replace(how, is_strict=False, is_upcast=True)
         for name in data.keys() - self.fields.keys() - {TAG, *beside}:
             raise Misfit("it is stored, and the class lacks it").at(f".{name}")
         values = {}
@@ -141,7 +162,7 @@ class Record(Node):
                 if name in data:
                     values[name] = field.node.read(data[name], how)
                 elif self.needs(field):
-                    values[name] = self._default(field, how)
+                    values[name] = self.default(field, how)
             except Misfit as misfit:
                 raise misfit.at(f".{name}") from None
         return values
@@ -149,7 +170,7 @@ class Record(Node):
     def needs(self, field: Field) -> bool:
         return True
 
-    def _default(self, field: Field, how: Reading) -> Any:
+    def default(self, field: Field, how: Reading) -> Any:
         """The first that the field had, so that a new one does not change what old data means."""
         for data in how.pinned(f"{self.label}.{field.name}"):
             return field.node.read(
@@ -161,11 +182,6 @@ class Record(Node):
         value = _new(self.cls)
         for name, each in values.items():
             _set(value, name, each)
-        if self.finish:
-            with suppress(Exception):  # It was accepted once, whatever the rules say now.
-                self.finish(value)
-            for name, each in values.items():
-                _set(value, name, each)
         return value
 
     @cached_property

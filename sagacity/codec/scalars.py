@@ -199,6 +199,26 @@ class Choice(Node):
         return renamed
 
 
+class ChoiceByValue(Choice):
+    """Under pydantic's `use_enum_values`, a field holds a member's value."""
+
+    def __init__(self, cls: type[enum.Enum]) -> None:
+        super().__init__(cls)
+        self.classes = cls, *dict.fromkeys(type(member.value) for member in cls)
+        self.is_native = False
+
+    def write(self, value: Any, notes: Notes) -> Any:
+        if type(value) is self._cls:
+            notes.append(None)
+        elif type(value) in self.classes:
+            with suppress(ValueError):
+                value = self._cls(value)
+        return super().write(value, notes)
+
+    def read(self, data: Any, how: Reading) -> Any:
+        return super().read(data, how).value
+
+
 class Constant(Node):
     """The values of one type in a `Literal`."""
 
@@ -223,7 +243,8 @@ class Constant(Node):
         return self._checked(self._node.read(data, how))
 
     def _checked(self, value: Any) -> Any:
-        if type(value) not in self.classes or value not in self._values:
+        allowed = (value in (each, getattr(each, "value", each)) for each in self._values)
+        if type(value) not in self.classes or not any(allowed):
             raise Misfit(f"it is none of {', '.join(map(repr, self._values))}")
         return value
 

@@ -28,6 +28,10 @@ class Shape(Struct, dict=True):
     def tree(self) -> Description:
         return json.loads(self.description)
 
+    @cached_property
+    def default_of(self) -> dict[str, tuple[Description, bytes]]:
+        return dict(unpack(self.defaults))
+
 
 class Shapes:
     def __init__(self) -> None:
@@ -53,10 +57,15 @@ class Shapes:
     def of(self, component: str, name: str) -> list[Shape]:
         return [shape for shape in self.all if (shape.component, shape.name) == (component, name)]
 
-    def defaults(self, component: str, name: str, since: int, field: str) -> Iterator[Any]:
-        """The data of a field's defaults, from the first shape after `since` that has one."""
-        shapes = self.of(component, name)
-        after = next((shape.place for shape in shapes if shape.id == since), -1)
-        for shape in sorted(shapes, key=lambda shape: shape.place <= after):
-            if found := unpack(shape.defaults).get(field):
-                yield marked(unpack(found[1]), found[0])
+    def since(self, component: str, name: str, version: int, id: int) -> list[Shape]:
+        """Those of one version, beginning with the one that came next after the shape `id`."""
+        shapes = [shape for shape in self.of(component, name) if shape.version == version]
+        after = next((shape.place for shape in shapes if shape.id == id), -1)
+        return sorted(shapes, key=lambda shape: shape.place <= after)
+
+
+def defaults(shapes: Iterable[Shape], field: str) -> Iterator[Any]:
+    """The data of each default that a field, named as `Record.field`, has in some shapes."""
+    for shape in shapes:
+        if found := shape.default_of.get(field):
+            yield marked(unpack(found[1]), found[0])

@@ -1,19 +1,20 @@
 """The message types of one component, by stored name, and how it reads their other shapes."""
 
-import json
 import typing
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from sagacity.codec import format_1
 from sagacity.codec.codec import Codec, codec_of
-from sagacity.codec.descriptions import enums, marked
+from sagacity.codec.descriptions import Marked, enums, marked
 from sagacity.codec.drift import drift
 from sagacity.codec.nodes import Reading
 from sagacity.codec.packing import unpack_payload
-from sagacity.codec.shapes import Shape, Shapes
-from sagacity.codec.upcasters import Routes, Upcaster, current_version
+from sagacity.codec.records import Record, version_of
+from sagacity.codec.sameness import is_model
+from sagacity.codec.shapes import Shape, Shapes, defaults
+from sagacity.codec.upcasters import Routes, Upcaster, current_version, name_of, unclear_target
 from sagacity.errors import DefinitionError, UnknownShape
 
 
@@ -39,9 +40,19 @@ class TypeRegistry:
             codec = codec_of(annotation, name, current_version(cls, upcasters))
             self.by_class[cls] = self.by_name[name] = codec
         self._classes = {codec.name: cls for cls, codec in self.by_class.items()}
-        self._routes = Routes(
-            owner, {c: each.version for c, each in self.by_class.items()}, upcasters
-        )
+        self._versions = {cls: each.version for cls, each in self.by_class.items()}
+        self._routes = Routes(owner, self._versions, upcasters)
+        self.nested = {
+            node.cls
+            for codec in self.by_name.values()
+            for whole in codec.node.walk()
+            for node in whole.parts
+            if isinstance(node, Record)
+        }
+        """The classes that are parts of its types."""
+        own = [each for each in upcasters if not each.renames]
+        versioned = {cls: current_version(cls, own) for cls in self.nested if version_of(cls)}
+        self._nested_routes = Routes(owner, versioned, own)
 
     def class_of(self, name: str) -> Any:
         """The class that values stored under `name` are read as, or None."""
@@ -86,27 +97,57 @@ class TypeRegistry:
             )
         if self._shapes and not (shape or is_old):
             raise UnknownShape(f"the store has no description of the shape {id} of {name}")
-        if version != codec.version:
+        is_versioned = codec.version == (version_of(codec.annotation) or 1)
+        if version != codec.version and (reached == codec.name or not is_versioned):
             raise UnknownShape(_gap(reached, version, codec))
-        if shape:
-            data = marked(data, shape.tree)
-        for upcaster in chain:
-            try:
-                data = upcaster(data)
-            except Exception as error:
-                raise UnknownShape(f"the upcaster for {name} raised {error!r}") from error
-        return codec.adopt(data, self._reading(codec, id, shape, is_upcast=bool(chain)))
+        data, known, filled = self._upcast(data, name, id, shape, chain)
+        if reached != codec.name and isinstance(data, Marked) and data.kind == "record":
+            data.version = data.version or version  # It is now a part of its slot's type.
+        value = codec.adopt(data, self._reading(codec, id, known, is_upcast=bool(chain)))
+        if filled and is_model(type(value)):
+            value.__pydantic_fields_set__.difference_update(filled)
+        return value
+
+    def _upcast(
+        self, data: Any, name: str, id: int, shape: Shape | None, chain: list[Upcaster]
+    ) -> tuple[Any, Shape | None, set[str]]:
+        """Give the data, the shape that it is marked by, and the fields that it was given.
+
+        Format 1 data with no shape takes the first of the version that it has or comes to.
+        """
+        version, filled = shape.version if shape else 1, set()
+        data = marked(data, shape.tree) if shape else data
+        for upcaster in (*chain, None):
+            shapes = self._shapes.since(self.component, name, version, id) if self._shapes else []
+            if shapes and shape is None:
+                data = marked(data, (shape := shapes[0]).tree)
+            if upcaster is None:
+                break
+            for field in _fields_with_defaults(shapes) if isinstance(data, dict) else ():
+                if (short := field.partition(".")[2]) not in data:
+                    data[short] = next(defaults(shapes, field))
+                    filled.add(short)
+            data = _run(upcaster, data)
+            name, version = self._routes.after(upcaster, version)
+        return data, shape, filled
+
+    def _upcast_nested(self, name: str, version: int, data: Any) -> tuple[int, Any]:
+        chain, _, version = self._nested_routes.route(name, version)
+        return version, reduce(lambda each, upcaster: _run(upcaster, each), chain, data)
 
     def _reading(self, codec: Codec, id: int, shape: Shape | None, *, is_upcast: bool) -> Reading:
         is_old = format_1.wrote(id)
         # Pydantic would take an enum's member by its number.
-        may_validate = is_old and not (
-            shape and {*enums(shape.tree)} - {*enums(json.loads(codec.description))}
+        is_renumbered = is_old and shape and {*enums(shape.tree)} - codec.enums
+        shapes = self._shapes and self._shapes.since(self.component, codec.name, codec.version, id)
+        return Reading(
+            is_strict=bool(self._shapes) and not (is_old or is_upcast),
+            is_format_1=is_old,
+            may_validate=is_old and not is_renumbered,
+            is_upcast=is_upcast,
+            pinned=partial(defaults, shapes or []),
+            upcast=self._upcast_nested,
         )
-        if self._shapes is None:
-            return Reading(is_format_1=is_old, may_validate=may_validate)
-        pinned = partial(self._shapes.defaults, self.component, codec.name, id)
-        return Reading(not (is_old or is_upcast), is_old, may_validate, pinned=pinned)
 
     def new_shapes(self, is_from_format_1: bool) -> list[Shape]:
         """Those that the store has yet to record. Raise if one would make old data ambiguous."""
@@ -147,6 +188,10 @@ class TypeRegistry:
     def _check_renames(self) -> None:
         assert self._shapes is not None
         for name in self._routes.names:
+            if (step := self._routes.step(name, 1)) and step.renames and not step.to_version:
+                olds = self._shapes.of(self.component, name_of(step.to))
+                if any(old.version < self._versions.get(step.to, 1) for old in olds):
+                    raise DefinitionError(unclear_target(step))
             versions = {shape.version for shape in self._shapes.of(self.component, name)}
             steps = {version: self._routes.step(name, version) for version in sorted(versions)}
             if len(alike := [v for v, step in steps.items() if step and step.takes is None]) > 1:
@@ -154,6 +199,18 @@ class TypeRegistry:
                     f"the store has versions {alike[0]} and {alike[1]} of {name}, and one upcaster "
                     "takes both; add one for each, with from_version="
                 )
+
+
+def _run(upcaster: Upcaster, data: Any) -> Any:
+    try:
+        return upcaster(data)
+    except Exception as error:
+        raise UnknownShape(f"the upcaster for {upcaster.old_name} raised {error!r}") from error
+
+
+def _fields_with_defaults(shapes: list[Shape]) -> list[str]:
+    """Those of the type itself, as `Record.field`."""
+    return [f for each in shapes for f in each.default_of if f.startswith(f"{each.tree[1]}.")]
 
 
 def _gap(name: str, version: int, codec: Codec) -> str:

@@ -1,7 +1,7 @@
 """Upcasters, and the way along them from a stored name and version to a class of today."""
 
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,6 +77,23 @@ def current_version(cls: Any, upcasters: Sequence[Upcaster]) -> int:
     return version
 
 
+def unclear_target(upcaster: Upcaster) -> str:
+    return (
+        f"{upcaster.to.__name__} has several versions; say with to_version= which of them the "
+        f"upcaster for {upcaster.old_name} gives"
+    )
+
+
+def check_reach(upcasters: Sequence[Upcaster], nested: Collection[type]) -> None:
+    """Refuse one that would never run: of a nested class, only a declared version is kept."""
+    for each in upcasters:
+        if each.to in nested and not (each.renames or version_of(each.to)):
+            raise DefinitionError(
+                f"{each.old_name} is stored inside another type, where its upcaster runs only if "
+                "the class sets `__version__ = 2`"
+            )
+
+
 class Routes:
     """The upcasters that lead to some classes, each of which has its current version."""
 
@@ -103,24 +120,23 @@ class Routes:
                 f"{each.to.__name__}; remove one of the two"
             )
         if each.renames and each.to_version is None and (version_of(each.to) or 1) > 1:
-            raise DefinitionError(
-                f"{each.to.__name__} has several versions; say with to_version= which of them the "
-                f"upcaster for {each.old_name} gives"
-            )
+            raise DefinitionError(unclear_target(each))
 
     def step(self, name: str, version: int) -> Upcaster | None:
         return self._steps.get((name, version)) or self._steps.get((name, None))
+
+    def after(self, each: Upcaster, version: int) -> tuple[str, int]:
+        """The name and the version of what an upcaster gives."""
+        name = name_of(each.to)
+        latest = self._versions.get(each.to, 2 if (name, 1) in self._steps else 1)
+        return name, each.to_version or (latest if each.renames else version + 1)
 
     def route(self, name: str, version: int) -> tuple[list[Upcaster], str, int]:
         """The upcasters to run, and the name and version that they lead to."""
         chain: list[Upcaster] = []
         while (each := self.step(name, version)) and each not in chain:
             chain.append(each)
-            given = self._versions.get(each.to, 2 if (name_of(each.to), 1) in self._steps else 1)
-            name, version = (
-                name_of(each.to),
-                each.to_version or (given if each.renames else version + 1),
-            )
+            name, version = self.after(each, version)
         return chain, name, version
 
     def target(self, name: str) -> str:

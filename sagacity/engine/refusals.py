@@ -41,7 +41,11 @@ def rebuilt_refusal(text: str, reason: str, code: str) -> Rejected:
     """It is of the nearest class that this process has. No code of that class runs."""
     stored = msgspec.json.decode(text, type=_Stored)
     cls: Any = next(filter(None, (_class_named(*each) for each in stored.classes)), Rejected)
-    error: Rejected = Exception.__new__(cls)
+    built_in = next(base for base in cls.__mro__ if base.__module__ == "builtins")
+    try:
+        error: Rejected = built_in.__new__(cls)
+    except TypeError:  # A group of exceptions cannot be empty.
+        return Rejected(reason, code)
     error.args = (reason,)
     vars(error).update(reason=reason, code=code)
     for name, payload in stored.attributes.items():

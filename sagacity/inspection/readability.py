@@ -4,10 +4,9 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from sagacity.actors.projector import Projector
-from sagacity.actors.protocols import Behavior
+from sagacity.actors.dead_letters import DeadLetterQueue
+from sagacity.actors.protocols import Behavior, Setup
 from sagacity.actors.registry import Registry
-from sagacity.config import Config
 from sagacity.errors import CorruptRecord, SagacityError
 from sagacity.journal.queries import Session
 from sagacity.journal.records import (
@@ -19,7 +18,6 @@ from sagacity.journal.records import (
     readable_message,
 )
 from sagacity.model import EVENT, Message
-from sagacity.runtime import register
 
 
 @dataclass
@@ -41,17 +39,15 @@ class Readability:
     unreadable: list[Unreadable]
 
 
-def without_projectors(components: Iterable[object]) -> Registry:
-    """A projector stores no value of its own, and making one may need its services."""
-    wanted = [c for c in components if not (isinstance(c, type) and issubclass(c, Projector))]
-    return register(wanted, (), None, Config())
+def reading_registry(components: Iterable[object]) -> Registry:
+    return Registry([*components, DeadLetterQueue], Setup(only_reads=True))
 
 
 def check_readability(
     session: Session, components: Iterable[object], ignored: Collection[str] = ()
 ) -> Readability:
     """Raise `DefinitionError` if a runtime would refuse to open the store."""
-    registry = without_projectors(components)
+    registry = reading_registry(components)
     registry.adopt_names(session)
     registry.adopt_shapes(session)
     skipped = {registry.stored_name(name) for name in ignored}

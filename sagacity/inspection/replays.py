@@ -15,7 +15,7 @@ from sagacity.engine.replays import catch_up, started
 from sagacity.engine.snapshots import restore
 from sagacity.inspection.events import event_view
 from sagacity.inspection.plain import plain
-from sagacity.inspection.readability import without_projectors
+from sagacity.inspection.readability import reading_registry
 from sagacity.inspection.views import EventView
 from sagacity.journal.queries import Session
 from sagacity.journal.reports import Reports, StreamSize
@@ -51,7 +51,7 @@ class Replayer:
             runtime._store,
             runtime._telemetry,
         )
-        self._registry = registry = without_projectors(components)
+        self._registry = registry = reading_registry(components)
         with self._store.read() as session:
             registry.adopt_names(session)
             registry.adopt_shapes(session)

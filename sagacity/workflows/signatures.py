@@ -1,5 +1,6 @@
 """What a step's annotations say about how the input and its result are stored."""
 
+import dataclasses
 import inspect
 import typing
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from sagacity.actors.handlers import hints_of
 from sagacity.actors.protocols import Setup
 from sagacity.codec.packing import Packed
 from sagacity.codec.type_registry import TypeRegistry
-from sagacity.codec.upcasters import name_of
+from sagacity.codec.upcasters import check_reach, name_of
 from sagacity.errors import DefinitionError
 
 
@@ -17,11 +18,13 @@ class Slot:
     """Stores a run's input, or one step's result, by its annotation."""
 
     def __init__(self, annotation: Any, role: str, setup: Setup) -> None:
-        name = (
-            name_of(annotation) if isinstance(annotation, type) and annotation is not Any else role
-        )
+        origin = typing.get_origin(annotation)
+        is_class = isinstance(annotation, type) and annotation is not Any
+        name = name_of(annotation) if is_class or dataclasses.is_dataclass(origin) else role
         self.types = TypeRegistry(role, [(name, annotation)], setup.upcasters, setup.shapes)
         self.codec = self.types.by_name[name]
+        if name == role:
+            check_reach(setup.upcasters, self.types.nested)
 
     def read(self, value: Packed) -> Any:
         return self.types.decode(value.packed_type, value.packed, self.codec)

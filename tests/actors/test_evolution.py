@@ -242,6 +242,21 @@ def test_a_waiting_run_survives_a_new_name_and_a_new_input(store):
     assert (result.state, result.results) == (SagaState.COMPLETED, {"a": 7})
 
 
+def test_an_upcaster_reaches_a_class_inside_a_steps_result(sqlite_store):
+    def flow(kind):
+        def act(context) -> list[kind] | None:
+            return [kind(2)]
+
+        return workflow("flow", [step("a", act)])
+
+    with opened(sqlite_store, old := flow(Add)) as runtime:
+        runtime.start(old, None, id="r").result(PATIENCE)
+    new = make_dataclass("Add", [("n", int)], namespace={"__version__": 2})
+    in_tenths = upcasts("Add", to=new)(lambda data: {"n": data["n"] * 10})
+    with opened(sqlite_store, flow(new), in_tenths) as runtime:
+        assert runtime.run("r").result(PATIENCE).results == {"a": [new(20)]}
+
+
 UPCASTER = renamed("Old", Stocked)
 
 

@@ -20,7 +20,7 @@ from sagacity import (
     step,
     workflow,
 )
-from sagacity.testing import Simulation
+from sagacity.testing import Scenario, Simulation
 from tests.logbook import PATIENCE, running
 
 
@@ -174,3 +174,54 @@ def test_a_handler_whose_name_is_used_again_is_refused():
 
     with pytest.raises(DefinitionError, match=r"View\.on would never run"):
         deliver(View)
+
+
+def test_mixins_whose_handlers_share_a_name_are_refused():
+    class Adding:
+        @handles
+        def on(self, event: Added) -> None: ...
+
+    class Removing:
+        @handles
+        def on(self, event: Removed) -> None: ...
+
+    class View(Adding, Removing, Projector, name="view", sources=[Basket]): ...
+
+    with pytest.raises(DefinitionError, match=r"Removing\.on would never run"):
+        deliver(View)
+
+
+def test_an_event_with_handlers_for_two_unrelated_bases_is_refused():
+    class Audited: ...
+
+    @dataclass(frozen=True)
+    class Both(Added, Audited): ...
+
+    class Till(Aggregate, domain="till"):
+        @applies
+        def both(self, event: Both) -> None: ...
+
+    class View(Projector, name="view", sources=[Till]):
+        @handles
+        def added(self, event: Added) -> None: ...
+
+        @handles
+        def audited(self, event: Audited) -> None: ...
+
+    with pytest.raises(DefinitionError, match="give it one of its own"):
+        Simulation([Till, View])
+
+
+def test_one_function_can_be_a_handler_in_two_classes():
+    def count(self, event: Added) -> None:
+        self.seen += 1
+
+    def counter(domain):
+        class Counter(Aggregate, domain=domain):
+            seen: int = 0
+            added = applies(count)
+
+        return Counter
+
+    first, second = counter("a"), counter("b")
+    assert [Scenario(each).given(Added(1)).state.seen for each in (first, second)] == [1, 1]

@@ -7,6 +7,7 @@ import pytest
 
 from sagacity import (
     Aggregate,
+    Projector,
     Runtime,
     Schedule,
     StepContext,
@@ -99,3 +100,21 @@ def test_a_component_that_the_code_lacks_fails_unless_it_is_ignored(sagacity):
 
     assert "jar: 2 of Tipped, first in a: the" in sagacity(*check, status=1).stdout
     assert sagacity.json(*check, "--ignore", "jar")[0]["unreadable"] == 0
+
+
+class Misled(Projector, name="view", sources=[OLD[0]]):
+    def __init__(self):
+        self.resolve("db")
+
+    @handles
+    def tip(self, event: Tip) -> None: ...
+
+
+WITH_PROJECTOR = [*OLD, Misled]
+
+
+@on_sqlite
+def test_a_projector_is_checked_without_its_services(sagacity):
+    assert (
+        "not an event" in sagacity("check", "--app", f"{__name__}:WITH_PROJECTOR", status=1).stderr
+    )

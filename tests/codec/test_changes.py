@@ -151,6 +151,67 @@ def test_an_added_field_whose_default_varies_needs_an_upcaster(deploys):
         deploys.run(paid(AMOUNT, ("id", uuid.UUID, field(default_factory=uuid.uuid4))))
 
 
+def test_a_rename_must_say_which_version_it_gives_once_the_store_has_an_older_one(deploys):
+    deploys.run(first := paid(AMOUNT), scaled(first, 100, "Gave"))
+
+    with pytest.raises(DefinitionError, match="to_version="):
+        deploys.run(second := paid(AMOUNT), scaled(second, 100, "Gave"), scaled(second, 10))
+
+
+def test_an_upcaster_is_given_the_first_default_of_a_field_that_a_value_lacks(deploys):
+    deploys.run(first := paid(("n", int)), write=[first(1)])
+    deploys.run(paid(("n", int), ("amount", int, 5)))
+    third = paid(("n", int), ("amount", int, 700), version=2)
+
+    assert deploys.run(third, scaled(third, 100)) == [third(1, 500)]
+
+
+def test_a_nested_class_with_a_version_is_upcast_or_refused_wherever_it_is(deploys):
+    old, new = paid(AMOUNT, name="Money"), paid(AMOUNT, name="Money", version=2)
+    deploys.run(first := paid(("sums", list[old])), write=[first([old(1)])])
+    second = paid(("sums", list[new]), version=2)
+    unrelated = upcasts("Paid", to=second)(dict)
+    with pytest.raises(UnknownShape, match="version 1 of Money"):
+        deploys.run(second, unrelated)
+
+    assert deploys.run(second, unrelated, scaled(new, 100, "Money")) == [second([new(100)])]
+
+
+def test_an_upcaster_for_a_nested_class_with_no_version_is_refused(deploys):
+    money = paid(AMOUNT, name="Money")
+
+    with pytest.raises(DefinitionError, match="stored inside another type"):
+        deploys.run(paid(("sum", money)), scaled(money, 100, "Money"))
+
+
+def test_a_new_post_init_fills_in_a_new_field_and_changes_no_stored_one(deploys):
+    def finish(self):
+        self.tags.append("new")
+        self.label = self.label or self.tags[0]
+
+    deploys.run(first := paid(("tags", list[str])), write=[first(["a"])])
+    fields = [("tags", list[str]), ("label", str, "")]
+    (read,) = deploys.run(make_dataclass("Paid", fields, namespace={"__post_init__": finish}))
+
+    assert (read.tags, read.label) == (["a"], "a")
+
+
+def test_an_enum_that_pydantic_keeps_as_values_is_known_by_name_or_refused(deploys):
+    old, new = enum.IntEnum("Status", "NEW PAID"), enum.IntEnum("Status", "NEW HELD PAID")
+
+    def model(status, **more):
+        config = {"use_enum_values": True}
+        return pydantic.create_model("Paid", __config__=config, status=(status, ...), **more)
+
+    deploys.run(first := model(old), write=[first(status=old.PAID)])
+    assert [event.status for event in deploys.run(model(new))] == [new.PAID.value]
+
+    first, second = (model(each, links=(dict[each, pydantic.HttpUrl], {})) for each in (old, new))
+    deploys.run(first, write=[first(status=1, links={2: "https://example.org/"})])
+    with pytest.raises(UnknownShape, match="stored Status by its values"):
+        deploys.run(second)
+
+
 def test_a_process_learns_of_a_shape_that_another_has_added_since_it_opened(store):
     old, new = enum.Enum("Status", "NEW PAID"), enum.Enum("Status", "HELD PAID NEW")
     before, after = paid(("status", old)), paid(("status", new))

@@ -264,6 +264,16 @@ def test_an_attribute_that_is_no_field_is_worked_out_again_or_refused():
         codec.encode(changed)
 
 
+def test_an_attribute_that_only_a_constructor_sets_is_refused():
+    class Explained(Line):
+        def __init__(self, price):
+            super().__init__(price)
+            vars(self)["why"] = "sale"
+
+    with pytest.raises(UnstorableValue, match=r"Explained\.why"):
+        Codec(Explained, "Explained").encode(Explained(Decimal(1)))
+
+
 def test_a_copy_shares_nothing_that_can_change():
     cls, codec = holder(dict[str, list[Tree]])
     sent = cls({"a": [Tree()]})

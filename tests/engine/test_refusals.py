@@ -55,3 +55,9 @@ def test_a_class_that_is_gone_gives_way_to_its_base(sqlite_store):
     again = refusal(sqlite_store, None)
 
     assert (type(again), again.code, again.reason) == (Refused, "gone", "no")
+
+
+def test_a_class_may_be_one_of_pythons_errors_too(sqlite_store):
+    class Denied(Rejected, PermissionError): ...
+
+    assert [type(refusal(sqlite_store, Denied("no"))) for _ in range(2)] == [Denied, Denied]

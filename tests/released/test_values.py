@@ -20,3 +20,5 @@ def test_what_the_release_wrote_and_read_is_read_alike(release, store):
     expected = printed.stdout.splitlines()
     assert [line for line in expected if "Paid(" in line] == ["Paid(cents=700)", "Paid(cents=7)"]
     assert values.read(store, "second") == expected
+    renumbered = [line.replace("HIGH: 2", "HIGH: 3") for line in expected]
+    assert values.read(store, "third") == renumbered != expected

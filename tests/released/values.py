@@ -8,7 +8,7 @@ import sys
 from dataclasses import dataclass, field, make_dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -101,13 +101,23 @@ VALUES = [
 KINDS = [make_dataclass(f"Held{n}", [("value", kind)]) for n, (kind, _) in enumerate(VALUES)]
 
 
+Cents = Annotated[
+    Decimal,
+    pydantic.PlainSerializer(lambda price: int(price * 100), when_used="json"),
+    pydantic.BeforeValidator(lambda given: Decimal(given) / 100 if type(given) is int else given),
+]
+
+
 def read(store, release, write=False):
-    """The second release has added a field to one event, and changed the unit of another."""
-    is_second = release == "second"
-    noted = make_dataclass("Noted", [("n", int), *[("note", str, "none")] * is_second])
+    """The second release has added fields and changed a unit. A third has renumbered an enum."""
+    is_second = release != "first"
+    level = enum.Enum("Level", "LOW MID HIGH" if release == "third" else "LOW HIGH")
+    added = {"note": (str, "none")} if is_second else {}
+    priced = pydantic.create_model("Priced", price=(Cents, ...), by=(Card | Cash, ...), **added)
+    noted = make_dataclass("Noted", [("level", level), *[("note", str, "none")] * is_second])
     paid = make_dataclass("Paid", [("cents" if is_second else "dollars", int)])
     in_cents = upcasts("Paid", to=paid)(lambda data: {"cents": data["dollars"] * 100})
-    kinds, applied = Order | noted | paid, []
+    kinds, applied = Order | noted | paid | priced, []
     for kind in KINDS:
         kinds |= kind
 
@@ -122,7 +132,13 @@ def read(store, release, write=False):
 
     with Runtime([Shelf, *[in_cents] * is_second], store=store) as runtime:
         events = [kind(value) for kind, (_, value) in zip(KINDS, VALUES, strict=True)]
-        for event in [*events, ORDER, noted(1), paid(7)] * write:
+        for event in [
+            *events,
+            ORDER,
+            noted(level.HIGH),
+            paid(7),
+            priced(price="1.25", by=Cash()),
+        ] * write:
             runtime.ref(Shelf, "a").ask(event)
         applied.clear()
         runtime.ref(Shelf, "a").state()

@@ -45,7 +45,7 @@ def bar_other_writers(path: str) -> sqlite3.Connection:
 
 def _map_read_only(path: str, timeout: float) -> sqlite3.Connection:
     uri = f"{Path(path).as_uri()}?mode=ro&readonly_shm=1"
-    connection = sqlite3.connect(uri, timeout, uri=True, check_same_thread=False)
+    connection = sqlite3.connect(uri, timeout=timeout, uri=True, check_same_thread=False)
     try:
         connection.execute("PRAGMA schema_version").fetchall()
     except BaseException:
