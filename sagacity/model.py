@@ -22,6 +22,8 @@ SECOND: Final = 1_000_000
 """Inside Sagacity, times are whole microseconds since the Unix epoch."""
 
 NEVER: Final = 2**62
+URGENT: Final = 1
+"""As a message's `not_before`, it goes ahead of jobs that wait for a thread."""
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -235,6 +237,6 @@ class Message(Struct, array_like=True, gc=False):
     revision: int = 0
     """The place of the workflow's revision that it is meant for."""
     note: str | None = None
-    """Why it has to wait, for `status()`."""
+    """Why it has to wait, for `status()`. A timer that has one is a pause."""
     former_ids: tuple[str, ...] = ()
     """The ids that the same command would have had under other names of its class."""

@@ -148,8 +148,6 @@ class Behavior:
 class TakesTurns(Behavior):
     """Handles each message under the store's lock, with no I/O and no clock."""
 
-    drains_timers: ClassVar[bool] = False
-    """Whether its timers are short waits, which `drain` sits out."""
     is_finished: Callable[[Any], bool] | None = None
     """Says of a state that it expects no more messages, so that its actor is evicted at once."""
 

@@ -139,24 +139,24 @@ class Registry:
         shapes.learn([*shapes.all, *new.values()])
         return list(new.values())
 
-    def adopt_revisions(self, session: Session) -> list[RevisionRow]:
-        """Take up the places of the workflows' definitions, and return the rows that it lacks."""
+    def adopt_revisions(self, session: Session, now: int) -> list[RevisionRow]:
+        """Take up the places of the workflows' definitions, and return the rows to write."""
         known, new = session.revisions(), []
         for each in self.revisions():
             places = {row.digest: row.place for row in known if row.component == each.component}
             each.place = places.get(each.digest, len(places))
-            if each.digest not in places:
-                new.append(RevisionRow(each.component, each.digest, each.place, 0))
+            if each.place or not places:  # Older code must see that this is alive.
+                new.append(RevisionRow(each.component, each.digest, each.place, now))
         return new
 
-    def _adopt(self, session: Session) -> list[Row]:
+    def _adopt(self, session: Session, now: int) -> list[Row]:
         names = self.adopt_names(session)
-        return [*names, *self.adopt_shapes(session), *self.adopt_revisions(session)]
+        return [*names, *self.adopt_shapes(session), *self.adopt_revisions(session, now)]
 
     def enrol(self, store: Store) -> None:
         """Record new components, shapes and revisions, and where new subscribers start."""
         with store.read() as session:
-            is_news = self._adopt(session)
+            is_news = self._adopt(session, 0)
         if is_news:
             with store.transaction() as transaction:
                 self._enrol(transaction)
@@ -164,7 +164,7 @@ class Registry:
             self.setup.shapes.fetch = partial(_shapes_of, store)
 
     def _enrol(self, transaction: Transaction) -> None:
-        changes = Changes(rows=self._adopt(transaction.session))
+        changes = Changes(rows=self._adopt(transaction.session, transaction.now))
         cursors, head = transaction.session.cursors(), transaction.heads.positions
         for behavior in self.subscribers:
             if behavior.stored not in cursors:

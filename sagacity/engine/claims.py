@@ -29,6 +29,8 @@ class Claim:
     permit: Address | None = None
     """The limit that has yet to hear that the job has begun."""
     has_begun: bool = False
+    is_withdrawn: bool = False
+    is_waiting: bool = False
     lost: bool = False
     report: Report | None = None
 
@@ -37,11 +39,12 @@ class Claim:
 
     def begin(self) -> bool:
         """Called by the worker. A job that comes too late must not run: it may have been undone."""
-        self.has_begun = self.holds()
+        self.has_begun = self.holds() and not self.is_withdrawn
         return self.has_begun
 
     def step_aside(self) -> None:
         """It waits for other work, which may need its place."""
+        self.is_waiting = True
         self.announce(self)
 
     def end(self, value: Any, error: BaseException | None) -> None:
@@ -104,7 +107,7 @@ class Claims:
         """The claims to report on, to renew or to give up."""
         while self._news:
             claim = self._news.popleft()
-            self._places.vacate(claim, has_returned=claim.report is not None)
+            self._places.vacate(claim, is_stuck=not (claim.report or claim.is_waiting))
             if claim.report is not None and claim.token in self._claims:
                 self._pending[claim] = None
         if self._next_time < NEVER and (tick := self._ticks()) >= self._next_time:
@@ -159,7 +162,7 @@ class Claims:
             self._done_with(claim)
         for claim in self._given_up:
             claim.lost = True
-            self._places.vacate(claim, has_returned=False)
+            self._places.vacate(claim, is_stuck=True)
             self._done_with(claim)
         for claim in self._reported:
             self._claims.pop(claim.token, None)

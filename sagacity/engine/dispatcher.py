@@ -29,7 +29,7 @@ from sagacity.engine.user_code import Abandoned
 from sagacity.engine.watches import Watch, Watches
 from sagacity.errors import StoreUnavailable, WriteRefused
 from sagacity.journal.queries import Session
-from sagacity.journal.records import Changes, Cursor, Heads, InboxRow
+from sagacity.journal.records import Changes, ClockRow, Cursor, Heads, InboxRow
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
 from sagacity.model import NEVER, SECOND, Address, Message
@@ -52,6 +52,7 @@ class Dispatcher:
         telemetry: Telemetry,
         policy: BatchPolicy,
         *,
+        clocks: dict[int, ClockRow],
         new_id: Callable[[], str],
         start_job: Callable[[Claim], None],
         follow: Callable[[Cursor], None],
@@ -66,10 +67,10 @@ class Dispatcher:
             follow,
         )
         self._config = config = registry.setup.config
+        self._time = Timekeeper(store, config, clocks)
         self._cache = ActorCache(store, registry, telemetry, policy)
         self._snapshots = Snapshots(config.snapshot_every, store.partition, telemetry)
-        self._scheduler = Scheduler(store, registry, background)
-        self._time = Timekeeper(store, config)
+        self._scheduler = Scheduler(store, registry, self._time, background)
         self._jobs = Jobs(config, self._time, new_id, telemetry)
         self._claims = self._jobs.claims
         self._revisions = Revisions(store, registry, self._time)
@@ -174,9 +175,9 @@ class Dispatcher:
             parts = {self._store.partition(*address) for address in self._watches.asks}
         elif scheduler.due <= now:
             parts = scheduler.survey(session, self._heads, now, self._jobs.places.refused)
-        if not (self._heads.backlog or scheduler.due < NEVER):
-            time.setbacks.clear()
-        return {*parts, *time.setbacks, *self._revisions.parts()}
+        if time.is_large_step or self._heads.backlog or scheduler.due < NEVER:
+            parts |= time.to_move  # Else they can wait: a frozen clock steps all the time.
+        return {*parts, *self._revisions.parts()}
 
     def _notice(self, heads: Heads) -> None:
         """Take in what other processes have committed."""
@@ -190,8 +191,11 @@ class Dispatcher:
 
     def _run(self, batch: Batch, tx: Transaction, requests: int) -> None:
         """Run rounds, each taking up what the one before it caused."""
-        if self._time.setbacks or self._revisions:
-            self._keep_time(tx)
+        if self._revisions:
+            self._revisions.beat(tx)
+        if self._time.to_move:
+            self._time.move_waits(tx)
+            self._scheduler.wake()
         batch.started, partition = time.perf_counter(), self._store.partition
         parts = None if len(tx.parts) == self._store.partitions else tx.parts
         batch.requests = self._mailbox.take(parts, requests)
@@ -217,12 +221,6 @@ class Dispatcher:
             self._scheduler.wake()
         if self._snapshots:
             tx.write(Changes(rows=[*self._snapshots.hand_over(tx.parts)]))
-
-    def _keep_time(self, tx: Transaction) -> None:
-        self._revisions.beat(tx)
-        for part in self._time.setbacks.keys() & {*tx.parts}:
-            tx.set_back(part, self._time.setbacks[part], self._scheduler.short_timers)
-            self._scheduler.wake()
 
     def _run_round(self, batch: Batch, tx: Transaction, lanes: Lanes, gather: bool) -> UnitOfWork:
         if gather and batch.runs_stored_work and self._scheduler.due <= tx.now:
@@ -256,8 +254,10 @@ class Dispatcher:
         report = batch.report(tx.now, time.perf_counter())
         self._heads = tx.heads
         self._poison.committed()
-        for part in tx.parts if self._time.setbacks else ():
-            self._time.setbacks.pop(part, None)
+        if self._time.to_move:
+            self._time.moved(tx.parts)
+        if self._revisions and report.turns:
+            self._revisions.show_life()
         if self._claims or self._watches.awaits_background():
             self._scheduler.wake()
         self._claims.commit(self._start_job)

@@ -24,7 +24,7 @@ from sagacity.engine.retries import supervise
 from sagacity.engine.timekeeper import Timekeeper
 from sagacity.engine.unit_of_work import UnitOfWork
 from sagacity.errors import WorkersExhausted
-from sagacity.model import NEVER, NOTE, PERMIT, SECOND, Address, Message
+from sagacity.model import NEVER, NOTE, PERMIT, SECOND, URGENT, Address, Message
 from sagacity.observability.telemetry import Telemetry
 
 _QUESTIONED = "?"
@@ -36,7 +36,7 @@ class Jobs:
     def __init__(
         self, config: Config, time: Timekeeper, new_id: Callable[[], str], telemetry: Telemetry
     ) -> None:
-        self._time, self._new_id, self._telemetry = time, new_id, telemetry
+        self.time, self._new_id, self._telemetry = time, new_id, telemetry
         self._term = int(config.claim_time * SECOND / 2)
         self._late_wait = int(config.late_result_wait * SECOND)
         self.places = Places(config)
@@ -51,7 +51,7 @@ class Jobs:
 
     def begin(self, parts: Collection[int], *, may_claim: bool) -> Collection[Address]:
         """Begin a batch. Return the lanes that it must attend to."""
-        self._may_claim, self._tick = may_claim, self._time.ticks()
+        self._may_claim, self._tick = may_claim, self.time.ticks()
         attended = self.claims.begin_batch(parts) if self.claims else ()
         return [*attended, self.isolated] if self.isolated else attended
 
@@ -98,11 +98,12 @@ class Jobs:
                 ends = max(head.stored().deadline, work.now)
                 permits.keep(lane, limits.later(ends, self._late_wait))
         else:
+            claim.is_withdrawn = any(each.message.kind == NOTE for each in lane.entries)
             permit = claim.permit
             if permit is not None and claim.has_begun:
                 permits.begun(lane, work, permit)
                 permit = None
-            self.claims.renewed(claim, *self._lease(lane, work, claim, permit), permit)
+            self.claims.renewed(claim, *self._lease(lane, work, claim, 0), permit)
 
     def _attend_lost(self, lane: Lane, work: UnitOfWork, claim: Claim) -> None:
         """Its messages are no longer its own to consume, but what it did must be heard of."""
@@ -115,7 +116,7 @@ class Jobs:
             permits.keep(lane, work.now)
 
     def _question(self, lane: Lane, work: UnitOfWork, head: Entry, owner: str) -> None:
-        wait = self._time.steady_since + self._term - self._tick
+        wait = self.time.steady_since + self._term - self._tick
         if not owner.startswith(_QUESTIONED):
             head.claim(_QUESTIONED + owner, work.now + self._term)
         elif wait > 0:
@@ -126,7 +127,7 @@ class Jobs:
     def may_start(self, lane: Lane) -> bool:
         is_suspect, is_its_turn = lane.entries[0].starts >= ALONE, lane.address == self.isolated
         is_isolating = self.isolated is not None and self._tick < self._isolated_until
-        if not self._may_claim or (lane.address[0] in self.places.refused and not is_its_turn):
+        if not self._may_claim:
             return False
         if is_suspect and not (is_its_turn or is_isolating):
             self.isolated, self._isolated_until = lane.address, self._tick + 2 * self._term
@@ -135,7 +136,7 @@ class Jobs:
             self._isolated_until = self._tick + 2 * self._term
             return True
         if is_isolating and not self.claims.is_quiet():
-            self.places.refused.add(lane.address[0])
+            self._refuse(lane)
         return not is_isolating
 
     def make(self, lane: Lane) -> Job:
@@ -143,24 +144,31 @@ class Jobs:
 
     def start(self, lane: Lane, work: UnitOfWork, job: Job) -> None:
         """Claim the job, unless it has to wait for a permit or for a place."""
-        component, permit = lane.address[0], permits.granted(lane)
-        if job.limit is not None and permit is None:
-            permits.ask(lane, work, job.limit)
+        component = lane.address[0]
+        if job.limit is not None and not permits.has_or_asks(lane, work, job.limit):
+            pass
         elif threads := self.places.stuck(component, job):
             self._put_off(lane, work, job, threads)
         elif self.places.has_room(component, job):
             self._stuck.discard((component, job.name))
             timeout = NEVER if job.timeout is None else job.timeout * SECOND
-            ways = self._time.ticks, self.claims.announce
+            ways = self.time.ticks, self.claims.announce
             deadline = limits.later(self._tick, timeout)
             claim = Claim(self._new_id(), lane.address, lane.part, job, *ways, deadline)
-            claim.permit = permit if permit and permits.window(lane, permit) else None
-            claim.until, claim.renewal = self._lease(lane, work, claim, claim.permit)
+            claim.permit, per = job.limit, permits.window(lane, job.limit) if job.limit else 0
+            # The sooner a limit with a rate hears that it has begun, the sooner another may.
+            claim.until, claim.renewal = self._lease(lane, work, claim, per // 10)
             self.claims.started(claim)
         else:
-            self.places.refused.add(component)
+            self._refuse(lane)
             return
         self._taken_up += 1
+
+    def _refuse(self, lane: Lane) -> None:
+        """Until a place is free, its component is polled for urgent messages alone."""
+        self.places.refused.add(lane.address[0])
+        if (head := lane.entries[0]).row and head.row.due == URGENT:
+            head.stay(URGENT + 1)
 
     def _put_off(self, lane: Lane, work: UnitOfWork, job: Job, threads: int) -> None:
         error = WorkersExhausted(
@@ -171,15 +179,11 @@ class Jobs:
             self._stuck.add((lane.address[0], job.name))
             self._telemetry.trouble("workers_exhausted", error, lane.address[0])
 
-    def _lease(
-        self, lane: Lane, work: UnitOfWork, claim: Claim, permit: Address | None
-    ) -> tuple[int, int]:
+    def _lease(self, lane: Lane, work: UnitOfWork, claim: Claim, soon: int) -> tuple[int, int]:
         """Write the claim down. Return until when it will hold, and when to renew it."""
         lane.entries[0].claim(claim.token, work.now + self._term)
         lane.entries[0].stored().deadline = self._stored_deadline(claim, work)
-        pause = self._term // 3
-        if permit is not None:  # The sooner its limit hears, the sooner another call may begin.
-            pause = min(pause, permits.window(lane, permit) // 10)
+        pause = min(self._term // 3, soon or NEVER)
         return self._tick + 2 * self._term, self._tick + pause
 
     def _stored_deadline(self, claim: Claim, work: UnitOfWork) -> int:
@@ -191,7 +195,7 @@ def leave(lane: Lane, work: UnitOfWork) -> None:
     has_run = lane.done > 0 and bool(lane.entries[0].row and lane.entries[0].row.deadline)
     for entry in lane.runnable()[lane.done :]:
         if entry.message.kind not in (PERMIT, NOTE):
-            if not lane.done and permits.is_waiting(entry) and permits.granted(lane):
+            if not lane.done and permits.is_waiting(entry) and permits.is_granted(lane):
                 entry.stay(work.now)  # Its permit has come, but no place yet.
             return
         if not entry.is_due(work.now):

@@ -88,6 +88,13 @@ class Lane(Struct):
         outcomes = self.outcomes or {}
         return next(filter(None, map(outcomes.get, (message.id, *message.former_ids))), None)
 
+    def drop(self, entry: Entry, changes: Changes) -> None:
+        """Consume a message out of its turn."""
+        self.entries = [each for each in self.entries if each is not entry]
+        if entry.row and entry.row.id:
+            changes.consumed.append(entry.row.id)
+            self.loaded -= 1
+
     def is_backed_up(self) -> bool:
         """Whether a message of this lane stays in the inbox."""
         return self.beyond is not None or self.entries[self.done].row is not None

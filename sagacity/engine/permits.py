@@ -5,26 +5,32 @@ there for as long as the job's message does, and then goes back. So it is never 
 
 A permit counts against a rate from its grant until `per` after the limit hears that its job has
 begun. That covers the moment at which it did begin, however late any message is.
+
+A permit must be used within `claim_time`, and lapses after twice that. So one is not lost to a
+workflow that no process runs.
 """
 
 from typing import cast
 
-from sagacity import limits
 from sagacity.actors.protocols import GrantsPermits
 from sagacity.engine.lanes import Entry, Lane
+from sagacity.engine.timekeeper import Timekeeper
 from sagacity.engine.timers import set_timer
 from sagacity.engine.unit_of_work import UnitOfWork
 from sagacity.journal.permits import Permits
 from sagacity.journal.records import FOR_LIMIT
 from sagacity.journal.writes import Transaction
-from sagacity.model import NEVER, NOTE, PERMIT, Address, Message
+from sagacity.model import NEVER, NOTE, PERMIT, SECOND, URGENT, Address, Message
 
 _ASKED, _GRANTED, _BEGUN, _ENDED, _UNUSED = "asked", "granted", "begun", "ended", "unused"
 _TIMER = "window"
+_SLEEP = 60 * SECOND
 
 
 def _message(to: Address, type: str, about: Address, now: int) -> Message:
-    return Message(*to, PERMIT, "", type, b"\xc0", "", now, source=(*about, 0, now))
+    return Message(
+        *to, PERMIT, "", type, b"\xc0", "", now, source=(*about, 0, now), not_before=URGENT
+    )
 
 
 def _tell(lane: Lane, work: UnitOfWork, limit: Address, type: str) -> None:
@@ -38,24 +44,30 @@ def _other_end(message: Message) -> Address:
 # In a job's lane
 
 
-def ask(lane: Lane, work: UnitOfWork, limit: Address) -> None:
+def has_or_asks(lane: Lane, work: UnitOfWork, limit: Address) -> bool:
+    """A permit that is too old, or is of a limit that the step no longer has, goes back."""
+    oldest = work.now - lane.behavior.setup.config.claim_time * SECOND
+    for entry in [each for each in lane.entries[1:] if each.message.kind == PERMIT]:
+        if _other_end(entry.message) == limit and entry.message.at > oldest:
+            return True
+        _tell(lane, work, _other_end(entry.message), _UNUSED)
+        lane.drop(entry, work.changes)
     lane.entries[0].stay(None, hold=FOR_LIMIT + limit[0], note=limit[1])
     _tell(lane, work, limit, _ASKED)
+    return False
 
 
 def is_waiting(entry: Entry) -> bool:
     return bool(entry.row and entry.row.hold and entry.row.hold.startswith(FOR_LIMIT))
 
 
-def granted(lane: Lane) -> Address | None:
-    """The limit whose permit is in the lane."""
-    found = (_other_end(e.message) for e in lane.entries[1:] if e.message.kind == PERMIT)
-    return next(found, None)
+def is_granted(lane: Lane) -> bool:
+    return any(entry.message.kind == PERMIT for entry in lane.entries[1:])
 
 
 def is_due(lane: Lane, now: int) -> bool:
     head = lane.entries[0]
-    return granted(lane) is not None if is_waiting(head) else head.is_due(now)
+    return is_granted(lane) if is_waiting(head) else head.is_due(now)
 
 
 def window(lane: Lane, limit: Address) -> int:
@@ -91,26 +103,34 @@ def give_back(lane: Lane, work: UnitOfWork, permit: Entry, has_run: bool) -> Non
 # In a limit's lane
 
 
-def grant(tx: Transaction, lane: Lane, work: UnitOfWork) -> None:
+def grant(tx: Transaction, lane: Lane, work: UnitOfWork, time: Timekeeper) -> None:
     """Take in the lane's messages, and give permits to those who have waited longest."""
     limit, permits = cast(GrantsPermits, lane.behavior), Permits(tx, lane.address, lane.part)
     jobs: dict[str, list[Address]] = {_ASKED: [], _BEGUN: [], _ENDED: [], _UNUSED: []}
     for entry in lane.runnable():
         jobs.get(entry.message.type, []).append(_other_end(entry.message))
         lane.done += 1
-    free_at = limits.later(work.now, limit.per if limit.rate else 0)
+    config, per = limit.setup.config, limit.per if limit.rate else 0
+    patience = int(2 * config.claim_time * SECOND)
     permits.drop(jobs[_UNUSED])
     permits.add(jobs[_ASKED])
-    permits.note_starts(jobs[_BEGUN] + jobs[_ENDED], free_at)
+    permits.begin(jobs[_BEGUN])
     permits.end(jobs[_ENDED])
-    running, counted, next_free = permits.usage()
-    room = (limit.concurrency or NEVER) - running, (limit.rate or NEVER) - counted
-    count = max(min(*room, limit.setup.config.batch_size), 0)
+    permits.expire(work.now - per)
+    if time.ticks() - time.steady_since >= patience // 2:
+        permits.lapse(work.now - patience)
+    usage = permits.usage(work.now - per)
+    room = (limit.concurrency or NEVER) - usage.in_use, (limit.rate or NEVER) - usage.counted
+    count = max(min(*room, config.batch_size), 0)
     waiting = permits.longest_waiting(count + 1)
     permits.grant(waiting[:count])
     work.send(lane, [_message(job, _GRANTED, lane.address, work.now) for job in waiting[:count]])
-    # Short of concurrency it waits for a job's end. Short of rate, it waits for a time.
-    wake = work.now if count < room[1] else next_free
     timer = _message(lane.address, _TIMER, lane.address, work.now)
-    timer.not_before, is_needed = wake, wake and count < min(len(waiting), room[0])
-    set_timer(work.changes, lane, _TIMER, timer if is_needed else None)
+    # The longest sleep bounds how soon a deploy's new numbers count.
+    wakes = [work.now + (patience if count or usage.first_grant else max(_SLEEP, patience))]
+    if count < min(room):
+        wakes.append(work.now)
+    if count < room[0] and usage.first_start:
+        wakes.append(usage.first_start + per)
+    timer.not_before, timer.note = min(wakes), "its jobs wait"
+    set_timer(work.changes, lane, _TIMER, timer if len(waiting) > count else None)

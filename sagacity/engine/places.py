@@ -61,13 +61,13 @@ class Places:
             self._with_thread.add(occupant)
             self._threads[component, job.name] += 1
 
-    def vacate(self, occupant: Occupant, *, has_returned: bool) -> None:
+    def vacate(self, occupant: Occupant, *, is_stuck: bool) -> None:
         component, job = occupant.address[0], occupant.job
         self.refused.clear()
         if occupant in self._with_place:
             self._with_place.remove(occupant)
             self._free[job.is_async] += 1
             self._held[component, job.is_async] -= 1
-        if has_returned and occupant in self._with_thread:
+        if not is_stuck and occupant in self._with_thread:
             self._with_thread.remove(occupant)
             self._threads[component, job.name] -= 1

@@ -25,6 +25,7 @@ class Revisions:
         newer = [each for each in registry.revisions() if each.place]
         self._parts = {each: store.partition(each.component, "") for each in newer}
         self._owed: dict[Revision, int] = {}
+        self._last_beat = time.ticks()
         self._heard: dict[tuple[str, int], tuple[list[int], int]] = {}
         """By component and place: the beats last seen from there on, and the tick of that."""
 
@@ -50,7 +51,12 @@ class Revisions:
         return wait > 0
 
     def owe_beats(self) -> None:
-        self._owed = dict(self._parts)
+        self._owed, self._last_beat = dict(self._parts), self._time.ticks()
+
+    def show_life(self) -> None:
+        """Older code that has taken this process for dead holds no lane to ask for a beat."""
+        if self._time.ticks() - self._last_beat > self._patience // 2:
+            self.owe_beats()
 
     def parts(self) -> Collection[int]:
         return self._owed.values()

@@ -83,7 +83,7 @@ class Round:
                 elif isinstance(lane.behavior, RunsJobs):
                     with_jobs.append(lane)
                 elif isinstance(lane.behavior, GrantsPermits):
-                    permits.grant(tx, lane, work)
+                    permits.grant(tx, lane, work, jobs.time)
                 elif lane.entries:
                     self._poison.keep_mark(lane, tx.now)
         if with_jobs:

@@ -2,30 +2,31 @@
 
 from collections.abc import Collection
 
-from sagacity.actors.protocols import GrantsPermits, RunsJobs, TakesTurns
+from sagacity.actors.protocols import RunsJobs
 from sagacity.actors.registry import Registry
 from sagacity.engine import feeds
 from sagacity.engine.jobs import Jobs
 from sagacity.engine.lanes import Lanes
+from sagacity.engine.timekeeper import Timekeeper
 from sagacity.engine.timers import fire_due
 from sagacity.engine.user_code import UserCode
-from sagacity.journal.queries import Session
+from sagacity.journal.queries import DueMessage, Session
 from sagacity.journal.records import FOR_LIMIT, Changes, Heads, Queue
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
-from sagacity.model import NEVER, SECOND
+from sagacity.model import NEVER, SECOND, URGENT
 
 
 class Scheduler:
-    def __init__(self, store: Store, registry: Registry, background: bool) -> None:
+    def __init__(
+        self, store: Store, registry: Registry, time: Timekeeper, background: bool
+    ) -> None:
         self._store, self._registry, self._background = store, registry, background
         self._config = registry.setup.config
         self._names = [behavior.stored for behavior in registry.running]
         self._with_jobs = {each.stored for each in registry.running if isinstance(each, RunsJobs)}
-        turns = [each for each in registry.running if isinstance(each, TakesTurns)]
-        self.short_timers = [each.stored for each in turns if each.drains_timers]
-        """The components whose timers are short waits, and no dates."""
-        self.short_timers += [b.stored for b in registry.running if isinstance(b, GrantsPermits)]
+        self._time = time
+        self._overdue: list[DueMessage] = []
         self._holds = [registry.hold, *(FOR_LIMIT + name for name in registry.retired_limits)]
         self._recheck, self._recheck_every = 0, int(min(self._config.claim_time / 4, 1) * SECOND)
         self._has_put_off_recheck = False
@@ -52,6 +53,7 @@ class Scheduler:
         queues = [(name, part) for name in self._names for part in range(store.partitions)]
         messages, timers = self._earliest(session, queues, now, refused)
         parts = {part for _, part in (*messages, *timers)}
+        parts.update(store.partition(row.component, row.key) for row in self._overdue)
         for behavior, _ in feeds.hungry(session, self._registry, heads):
             parts.add(store.partition(behavior.stored, ""))
         if self._has_put_off_recheck:
@@ -61,7 +63,7 @@ class Scheduler:
         return parts | self._held_parts
 
     def finds_held(self, session: Session, heads: Heads) -> bool:
-        """Now and then, look for lanes that other code has held. Return whether there are any."""
+        """Now and then, look for overdue claims, and return whether other code has held lanes."""
         tick = self._store.ticks()
         self._has_put_off_recheck = heads.backlog and tick < self._recheck
         if self._has_put_off_recheck or not heads.backlog:
@@ -69,7 +71,10 @@ class Scheduler:
         self._recheck = tick + self._recheck_every
         found = [session.held_for_other_code(self._names, hold) for hold in self._holds]
         self._held_parts = {part for parts in found for part in parts}
-        if self._held_parts:
+        # In order of time, a dead process's claims would come only after a whole backlog.
+        queues = [(name, part) for name in self._with_jobs for part in range(len(heads.versions))]
+        self._overdue = session.overdue_claims(sorted(queues), self._store.now(), 256)
+        if self._held_parts or self._overdue:
             self.wake()
         return bool(self._held_parts)
 
@@ -79,7 +84,7 @@ class Scheduler:
         """The queues with a due message, and those with a due timer."""
         found: tuple[list[Queue], list[Queue]] = [], []
         for first in session.earliest(queues):
-            if first.component in refused:
+            if first.component in refused and first.message != URGENT:
                 continue
             for queues_due, time in zip(found, (first.message, first.timer), strict=True):
                 if time is not None and time <= now:
@@ -104,8 +109,15 @@ class Scheduler:
         if with_jobs := [queue for queue in messages if queue[0] in self._with_jobs]:
             limit = 1 << (max(min(jobs.appetite(), size) // len(with_jobs), 4) - 1).bit_length()
             lanes.add_due(session.due_messages(with_jobs, tx.now, limit))
+        if overdue := self._overdue:
+            mine = [row for row in overdue if lanes.partition(row.component, row.key) in tx.parts]
+            self._overdue = [row for row in overdue if row not in mine]
+            for row in mine:
+                lanes.add((row.component, row.key))
         if timers:
-            fire_due(session, timers, tx.now, max(size // len(timers), 1), lanes)
+            rows = session.due_timers(timers, tx.now, max(size // len(timers), 1))
+            wait = self._time.unsettled_for(int(self._config.claim_time * SECOND / 2))
+            fire_due(rows, lanes, tx.now + wait if wait else None)
         if self._registry.subscribers:
             tx.see_causes()
         for behavior, cursor in feeds.hungry(session, self._registry, tx.heads):
@@ -134,9 +146,10 @@ class Scheduler:
         now = self._store.now()
         queues = [(name, part) for name in self._names for part in range(len(heads.versions))]
         for first in session.earliest(queues):
-            until = NEVER if first.component in self.short_timers else now
-            if first.message is not None or (first.timer is not None and first.timer <= until):
+            if first.message is not None or (first.timer is not None and first.timer <= now):
                 return False
+        if session.has_pauses(self._names):
+            return False
         if heads.backlog and self._recheck == 0 and self._background:
             return False
         # Work that moved between two of these queries would have been missed by both.

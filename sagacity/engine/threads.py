@@ -16,7 +16,7 @@ from sagacity.engine import watchdog
 from sagacity.engine.batch_policy import BatchPolicy
 from sagacity.engine.dispatcher import Dispatcher
 from sagacity.engine.followers import Follower
-from sagacity.engine.futures import Future, refuse_in_turn
+from sagacity.engine.futures import Future, in_job, refuse_in_turn
 from sagacity.engine.host import Host, id_maker
 from sagacity.engine.lanes import Entry
 from sagacity.engine.user_code import Abandoned
@@ -44,11 +44,14 @@ class ThreadHost(Host):
         self._pid, self._main_thread = os.getpid(), threading.main_thread().ident
         self._workers = ThreadWorkers(self, telemetry, config, self._wake)
         self._readers = Pool("sagacity-reader", 4 + len(followers))
+        with store.read() as session:
+            clocks = session.clocks()
         self._dispatcher = Dispatcher(
             store,
             registry,
             telemetry,
             BatchPolicy(config.batch_time),
+            clocks=clocks,
             new_id=self.new_id,
             start_job=self._workers.start,
             follow=self._follow,
@@ -58,6 +61,7 @@ class ThreadHost(Host):
         self._stepping = threading.Lock()
         self._alarms: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._is_woken = False
+        self._waiting_jobs = threading.Semaphore(16 * config.workers)
         self._closing = threading.Lock()
         self._is_closed = False  # Quicker to test than the event.
         self._stopped = threading.Event()
@@ -156,6 +160,9 @@ class ThreadHost(Host):
     def block(self, future: Future[Any], timeout: float | None) -> None:
         if os.getpid() != self._pid:
             self.check()
+        if future.needs and in_job.get() and not asyncio._get_running_loop():
+            self._block_job(future, timeout)
+            return
         if future.needs is None or (loop := asyncio._get_running_loop()) is None:
             super().block(future, timeout)
             return
@@ -169,6 +176,18 @@ class ThreadHost(Host):
                     "this wait blocks the event loop, which the work that it waits for needs. "
                     "Pass block=False, and await the result"
                 )
+
+    def _block_job(self, future: Future[Any], timeout: float | None) -> None:
+        """It has given up its place, but not its thread."""
+        if not self._waiting_jobs.acquire(blocking=False):
+            raise UsageError(
+                "too many steps hold a worker thread while they wait for other work. Make the "
+                "step async, pass block=False, and await the result"
+            )
+        try:
+            super().block(future, timeout)
+        finally:
+            self._waiting_jobs.release()
 
     def send(self, entry: Entry, *, may_run: bool) -> None:
         dispatcher = self._dispatcher

@@ -2,7 +2,7 @@
 
 from sagacity.engine.lanes import Lane, Lanes
 from sagacity.journal.queries import Session
-from sagacity.journal.records import Changes, Queue, TimerRow, encode_message, readable_message
+from sagacity.journal.records import Changes, TimerRow, encode_message, readable_message
 from sagacity.model import Message
 
 
@@ -10,16 +10,21 @@ def set_timer(changes: Changes, lane: Lane, name: str, timer: Message | None) ->
     """Replace the actor's timer of that name. None cancels it."""
     row = None
     if timer is not None:
-        body = encode_message(timer)
-        row = TimerRow(*lane.address, name, lane.part, timer.not_before, timer.id, body)
+        body, is_pause = encode_message(timer), int(timer.note is not None)
+        row = TimerRow(*lane.address, name, lane.part, timer.not_before, timer.id, body, is_pause)
     changes.timers[(*lane.address, name)] = row
 
 
-def fire_due(session: Session, queues: list[Queue], now: int, limit: int, lanes: Lanes) -> None:
-    """Put the messages of due timers in their lanes. Each row stays until its message's turn."""
-    for row in session.due_timers(queues, now, limit):
-        row.due, lanes.changes.timers[row.component, row.key, row.name] = None, row
-        lanes.add_arrival(readable_message(row.component, row.key, row.body))
+def fire_due(rows: list[TimerRow], lanes: Lanes, pauses_until: int | None) -> None:
+    """Put the messages of due timers in their lanes. Each row stays until its message's turn.
+
+    Just after an outage a pause goes on, as what it waits for may have been held up.
+    """
+    for row in rows:
+        lanes.changes.timers[row.component, row.key, row.name] = row
+        row.due = pauses_until if row.is_pause else None
+        if row.due is None:
+            lanes.add_arrival(readable_message(row.component, row.key, row.body))
 
 
 def still_set(session: Session, fired: list[Message]) -> set[str]:

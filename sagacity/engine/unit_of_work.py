@@ -15,7 +15,7 @@ from sagacity.engine.refusals import stored_refusal
 from sagacity.engine.timers import set_timer
 from sagacity.errors import Rejected, Undeliverable
 from sagacity.journal.records import ACCEPTED, REJECTED, EventRow, InboxRow, Outcome
-from sagacity.model import ASK, RECORDED, REJECTION, TELL, Message, Origin
+from sagacity.model import ASK, RECORDED, REJECTION, TELL, URGENT, Message, Origin
 from sagacity.observability.reports import ErrorReport, TurnReport
 
 _ROW_BYTES = 128
@@ -98,7 +98,8 @@ class UnitOfWork:
                 # A copy, as its turn changes it and a job's report may have to be sent again.
                 self.carried.append(replace(message))
             else:
-                self.changes.queued.append(InboxRow.of(message, part, max(self.now, due)))
+                due = URGENT if due == URGENT else max(self.now, due)
+                self.changes.queued.append(InboxRow.of(message, part, due))
             self.size += len(message.payload) + _ROW_BYTES
 
     def leave(self, lane: Lane) -> None:

@@ -12,12 +12,14 @@ import msgspec
 from sagacity.errors import StoreUnavailable
 from sagacity.journal.opening import open_store
 from sagacity.journal.queries import Session
-from sagacity.journal.records import TABLES, EventRow, StoredCursor
+from sagacity.journal.records import TABLES, ClockRow, EventRow, StoredCursor
 from sagacity.journal.renumbering import Renumbering
 from sagacity.journal.sqlite.connection import unavailable
 from sagacity.journal.sqlite.store import SqliteStore
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
+
+_COPIED = {kind: table for kind, (table, _) in TABLES.items() if kind is not ClockRow}
 
 
 @dataclass
@@ -46,14 +48,14 @@ def copy_store(source: str, target: str, *, live: bool = False) -> dict[str, int
         new.transaction() as tx,
     ):
         tx.session.sql.allow_long_work()
-        for table, _ in TABLES.values():
+        for table in _COPIED.values():
             if tx.session.sql.fetch(int, f"SELECT 1 FROM {table} LIMIT 1"):
                 raise StoreUnavailable(
                     f"store {new.location} is not empty; copy into a new file or schema"
                 )
         copier = _Copier(reading, new, tx)
         # Events come first, for the cursors to be set against.
-        counts = {table: copier.copy(kind) for kind, (table, _) in TABLES.items()}
+        counts = {table: copier.copy(kind) for kind, table in _COPIED.items()}
         tx.mend_sequences()
         with old.read() as session:
             if not live and session.heads().versions != reading.heads().versions:

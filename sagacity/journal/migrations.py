@@ -27,6 +27,9 @@ def _to_format_2(sql: Connection) -> None:
     sql.run("ALTER TABLE outcomes ADD checksum BIGINT")
     for column in ("attempts", "first_failed", "starts", "deadline"):
         sql.run(f"ALTER TABLE inbox ADD {column} BIGINT NOT NULL DEFAULT 0")
+    sql.run("ALTER TABLE timers ADD is_pause BIGINT NOT NULL DEFAULT 0")
+    workflows = "SELECT stored_name FROM components WHERE kind = 'workflow'"
+    sql.run(f"UPDATE timers SET is_pause = 1 WHERE component IN ({workflows})")
     sql.run("ALTER TABLE cursors DROP note")
     for statement in SINCE_FORMAT_2.format(**sql.types).split(";")[:-1]:
         sql.run(statement)

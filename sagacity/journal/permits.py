@@ -2,13 +2,24 @@
 
 from collections.abc import Sequence
 
-from sagacity.journal.records import RUNNING, SPENT, WAITING, PermitRow
-from sagacity.journal.sql import Values
+from msgspec import Struct
+
+from sagacity.journal.records import GRANTED, LAPSED, RUNNING, SPENT, WAITING, PermitRow
+from sagacity.journal.sql import Values, columns_of, names
 from sagacity.journal.writes import Transaction
 from sagacity.model import Address
 
 _KEY = "component, key, job_component, job_key"
 _OF_KEY = "component = $1 AND key = $2"
+
+
+class Usage(Struct):
+    in_use: int
+    counted: int
+    """Those that count against a rate."""
+    first_start: int | None
+    first_grant: int | None
+    """Of those that have not begun."""
 
 
 class Permits:
@@ -18,28 +29,30 @@ class Permits:
         tx.wrote = True
 
     def add(self, jobs: Sequence[Address]) -> None:
-        """They wait, behind those that do already."""
+        """They wait, behind those that do already. One that asks again keeps what it has."""
         if jobs:
             last = f"SELECT place FROM permits WHERE {_OF_KEY} AND state = '{WAITING}'"
             places = self._sql.fetch(int, f"{last} ORDER BY place DESC LIMIT 1", self._address)
-            numbered = enumerate(jobs, sum(places) + 1)
-            self._sql.put(
-                [PermitRow(*self._address, *job, self._part, WAITING, n) for n, job in numbered]
-            )
-
-    def note_starts(self, jobs: Sequence[Address], free_at: int) -> None:
-        self._change("UPDATE permits SET free_at = coalesce(free_at, $1)", jobs, free_at)
-
-    def end(self, jobs: Sequence[Address]) -> None:
-        """Also drop those that no longer count, of any key: one may never be used again."""
-        self._change(f"UPDATE permits SET state = '{SPENT}'", jobs)
-        self._sql.run(
-            f"DELETE FROM permits WHERE part = $1 AND state = '{SPENT}' AND free_at <= $2",
-            [self._part, self._now],
-        )
+            rows = [
+                PermitRow(*self._address, *job, self._part, WAITING, place, self._now)
+                for place, job in enumerate(dict.fromkeys(jobs), sum(places) + 1)
+            ]
+            columns = names(columns_of(PermitRow))
+            insert = f"INSERT INTO permits ({columns}) SELECT {columns} FROM v WHERE true"
+            self._sql.run(f"{insert} ON CONFLICT DO NOTHING", values=Values.of(rows))
 
     def grant(self, jobs: Sequence[Address]) -> None:
-        self._change(f"UPDATE permits SET state = '{RUNNING}'", jobs)
+        self._change(f"UPDATE permits SET state = '{GRANTED}', since = $1", jobs, self._now)
+
+    def begin(self, jobs: Sequence[Address]) -> None:
+        self._begun(RUNNING, jobs)
+
+    def end(self, jobs: Sequence[Address]) -> None:
+        self._begun(SPENT, jobs)
+
+    def _begun(self, state: str, jobs: Sequence[Address]) -> None:
+        since = f"CASE WHEN state IN ('{RUNNING}', '{SPENT}') THEN since ELSE $1 END"
+        self._change(f"UPDATE permits SET state = '{state}', since = {since}", jobs, self._now)
 
     def drop(self, jobs: Sequence[Address]) -> None:
         self._change("DELETE FROM permits", jobs)
@@ -50,22 +63,35 @@ class Permits:
             rows = Values(columns, [(*self._address, *job) for job in jobs])
             self._sql.run(f"{statement} WHERE {self._sql.listed('permits', _KEY)}", params, rows)
 
-    def usage(self) -> tuple[int, int, int]:
-        """How many are running, how many count against a rate, and when the first ceases to."""
-        counts = "free_at IS NULL OR free_at > $3"
+    def expire(self, begun_by: int) -> None:
+        """Drop the spent ones that no longer count, of any key: one may never be used again."""
+        of_limit = f"component = $1 AND part = $2 AND state = '{SPENT}'"
+        params = self._address[0], self._part, begun_by
+        self._sql.run(f"DELETE FROM permits WHERE {of_limit} AND since <= $3", params)
+
+    def lapse(self, granted_by: int) -> None:
+        unused = f"{_OF_KEY} AND state = '{GRANTED}' AND since <= $3"
+        params = *self._address, granted_by
+        self._sql.run(f"UPDATE permits SET state = '{LAPSED}' WHERE {unused}", params)
+
+    def usage(self, begun_after: int) -> Usage:
+        is_granted = f"state = '{GRANTED}'"
         return self._sql.fetch(
-            tuple[int, int, int],
-            f"SELECT count(CASE WHEN state = '{RUNNING}' THEN 1 END), "
-            f"count(CASE WHEN {counts} THEN 1 END), "
-            f"coalesce(min(CASE WHEN {counts} THEN free_at END), 0) "
-            f"FROM permits WHERE {_OF_KEY} AND state IN ('{RUNNING}', '{SPENT}')",
-            [*self._address, self._now],
+            Usage,
+            f"SELECT count(CASE WHEN state <> '{SPENT}' THEN 1 END), "
+            f"count(CASE WHEN {is_granted} OR since > $3 THEN 1 END), "
+            f"min(CASE WHEN NOT {is_granted} AND since > $3 THEN since END), "
+            f"min(CASE WHEN {is_granted} THEN since END) "
+            f"FROM permits WHERE {_OF_KEY} AND state IN ('{GRANTED}', '{RUNNING}', '{SPENT}')",
+            [*self._address, begun_after],
         )[0]
 
     def longest_waiting(self, count: int) -> list[Address]:
+        """A component that has let a permit lapse gets no more until it has given that back."""
+        absent = f"SELECT job_component FROM permits WHERE {_OF_KEY} AND state = '{LAPSED}'"
         return self._sql.fetch(
             tuple[str, str],
             f"SELECT job_component, job_key FROM permits WHERE {_OF_KEY} AND state = '{WAITING}' "
-            "ORDER BY place LIMIT $3",
+            f"AND job_component NOT IN ({absent}) ORDER BY place LIMIT $3",
             [*self._address, count],
         )

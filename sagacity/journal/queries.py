@@ -13,6 +13,7 @@ from sagacity.journal.records import (
     DAMAGED,
     DEAD,
     FOR_LIMIT,
+    ClockRow,
     ComponentRow,
     Cursor,
     EventRow,
@@ -254,6 +255,20 @@ class Session(ABC):
     def newest_message_time(self) -> int:
         sql = f"SELECT {select(InboxRow, 'i')} FROM inbox i ORDER BY id DESC LIMIT 1"
         return sum(readable_message("", "", row.body).at for row in self.sql.fetch(InboxRow, sql))
+
+    def clocks(self) -> dict[int, ClockRow]:
+        rows = self.sql.fetch(ClockRow, f"SELECT {select(ClockRow, 'c')} FROM clocks c")
+        return {row.part: row for row in rows}
+
+    def has_pauses(self, components: Sequence[str]) -> bool:
+        among = f"component IN ({marks(components)}) AND is_pause = 1"
+        return bool(self.sql.fetch(int, f"SELECT 1 FROM timers WHERE {among} LIMIT 1", components))
+
+    def overdue_claims(self, queues: Sequence[Queue], now: int, limit: int) -> list[DueMessage]:
+        match = f"{_SAME_QUEUE} AND t.due <= $1 AND t.owner IS NOT NULL"
+        due = self.sql.first_rows(InboxRow, match, "t.due, t.id", limit)
+        sql = f"SELECT {select(DueMessage, 'i')} FROM {due}"
+        return self.sql.fetch(DueMessage, sql, [now], Values(_QUEUES, queues))
 
     def revisions(self) -> list[RevisionRow]:
         sql = f"SELECT {select(RevisionRow, 'r')} FROM revisions r ORDER BY component, digest"

@@ -24,6 +24,8 @@ DEAD: Final = "dead"
 FOR_LIMIT: Final = "limit:"
 """With a limit's name, the hold on a job that waits for a permit."""
 WAITING: Final = "waiting"
+GRANTED: Final = "granted"
+LAPSED: Final = "lapsed"
 RUNNING: Final = "running"
 SPENT: Final = "spent"
 DAMAGED: Final = "(damaged)"
@@ -178,6 +180,8 @@ class TimerRow(Struct, gc=False):
     """None once it has fired, until its turn has run."""
     id: str
     body: bytes
+    is_pause: int = 0
+    """1 for a short wait of Sagacity's own, which is a span and no date."""
 
 
 class LetterRow(Struct, gc=False):
@@ -260,8 +264,18 @@ class PermitRow(Struct, gc=False):
     state: str
     place: int
     """Among those that wait."""
-    free_at: int | None = None
-    """When it ceases to count against a rate. None until its job is known to have begun."""
+    since: int
+    """When it was granted, or once it runs, when that was heard of."""
+
+
+class ClockRow(Struct, gc=False):
+    """How far a partition's stored waits have been moved, in all, for steps of the clock."""
+
+    part: int
+    back: int = 0
+    forward: int = 0
+    newest: int = 0
+    """The time of the newest message when they were last moved back."""
 
 
 TABLES: dict[type[Struct], tuple[str, int]] = {
@@ -277,10 +291,20 @@ TABLES: dict[type[Struct], tuple[str, int]] = {
     Shape: ("shapes", 3),
     RevisionRow: ("revisions", 2),
     PermitRow: ("permits", 4),
+    ClockRow: ("clocks", 1),
 }
 """The table of each row type, and how many of its first fields are the key."""
 
-Row = ResolutionRow | CursorRow | SnapshotRow | StatusRow | ComponentRow | Shape | RevisionRow
+Row = (
+    ResolutionRow
+    | CursorRow
+    | SnapshotRow
+    | StatusRow
+    | ComponentRow
+    | Shape
+    | RevisionRow
+    | ClockRow
+)
 """A row that replaces any earlier one with its key."""
 
 

@@ -9,6 +9,7 @@ from sagacity.journal.queries import ADDRESSES, EVENT, SAME_ADDRESS, Session
 from sagacity.journal.records import (
     DEAD,
     FOR_LIMIT,
+    GRANTED,
     RUNNING,
     WAITING,
     Cursor,
@@ -252,7 +253,7 @@ class Reports:
         """Each limit's permits that are in use, and the jobs that wait for one."""
         return self._sql.fetch(
             Count,
-            f"SELECT component, count(CASE WHEN state = '{RUNNING}' THEN 1 END), "
+            f"SELECT component, count(CASE WHEN state IN ('{GRANTED}', '{RUNNING}') THEN 1 END), "
             f"count(CASE WHEN state = '{WAITING}' THEN 1 END), NULL "
             "FROM permits GROUP BY component",
         )

@@ -17,10 +17,14 @@ CREATE TABLE revisions (
 CREATE TABLE permits (
     component {text} NOT NULL, key {text} NOT NULL, job_component {text} NOT NULL,
     job_key {text} NOT NULL, part INTEGER NOT NULL, state {text} NOT NULL, place BIGINT NOT NULL,
-    free_at BIGINT, PRIMARY KEY (component, key, job_component, job_key)
+    since BIGINT NOT NULL, PRIMARY KEY (component, key, job_component, job_key)
 );
 CREATE INDEX permits_by_state ON permits (component, key, state, place);
-CREATE INDEX permits_by_expiry ON permits (part, state, free_at);
+CREATE INDEX permits_by_expiry ON permits (component, part, state, since);
+CREATE TABLE clocks (
+    part INTEGER PRIMARY KEY, back BIGINT NOT NULL, forward BIGINT NOT NULL, newest BIGINT NOT NULL
+);
+CREATE INDEX pauses ON timers (component) WHERE is_pause = 1;
 """
 TABLES = (
     """
@@ -59,7 +63,7 @@ CREATE INDEX inbox_by_due ON inbox (component, part, due, id) WHERE due IS NOT N
 CREATE INDEX inbox_by_hold ON inbox (component, hold) WHERE hold IS NOT NULL;
 CREATE TABLE timers (
     component {text} NOT NULL, key {text} NOT NULL, name {text} NOT NULL, part INTEGER NOT NULL,
-    due BIGINT, id {text} NOT NULL, body {blob} NOT NULL,
+    due BIGINT, id {text} NOT NULL, body {blob} NOT NULL, is_pause BIGINT NOT NULL DEFAULT 0,
     PRIMARY KEY (component, key, name)
 );
 CREATE INDEX timers_by_due ON timers (component, part, due) WHERE due IS NOT NULL;

@@ -71,11 +71,14 @@ class Process(SimulatedHost):
         store, registry = FaultyStore(world, index), is_old and world.previous
         self._policy = PlannedBatchPolicy(world.choices, store.round_ended, keeps_states=not is_old)
         self._workers = SimulatedWorkers(world, index, self, lambda: self.dispatcher.look_again())
+        with world.store.read() as session:
+            clocks = session.clocks()
         self.dispatcher: Dispatcher = Dispatcher(
             store,
             registry or world.registry,
             world.telemetry,
             self._policy,
+            clocks=clocks,
             new_id=world.new_id,
             start_job=self._workers.start,
             follow=self._follow,

@@ -1,5 +1,6 @@
 """A run is an event-sourced actor. Each turn takes in a signal, and moves on as far as it can."""
 
+import inspect
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,12 +14,12 @@ from sagacity.actors.turn import Effects, Parked, Turn
 from sagacity.codec.packing import Packed
 from sagacity.errors import DefinitionError, Rejected, Undeliverable, UnstorableValue
 from sagacity.journal.records import StatusRow
-from sagacity.model import COMMANDS, NOTE, SECOND, SEND, SIGNAL, TIMER, Message
+from sagacity.model import COMMANDS, NOTE, SECOND, SEND, SIGNAL, TIMER, URGENT, Message
 from sagacity.supervisor import FOR_JOBS, Retry
 from sagacity.workflows import signals
 from sagacity.workflows import state as events
 from sagacity.workflows.signals import SIGNALS, CancelRun
-from sagacity.workflows.signatures import Slot, annotations
+from sagacity.workflows.signatures import Slot, annotations, unwrapped
 from sagacity.workflows.state import STOPPED, RunState, SagaState
 from sagacity.workflows.steps import Step
 
@@ -31,7 +32,6 @@ _WITH_RESULT = events.StepSucceeded, events.StepEndedLate, signals.AttemptEnded
 class WorkflowBehavior(TakesTurns):
     kind = "workflow"
     ordered = True
-    drains_timers = True
     evolver: Evolver
     revision: Revision
     jobs: Behavior
@@ -307,7 +307,7 @@ class Progress:
     def _wait_for(self, step: str) -> None:
         self._record(events.WaitStarted(step))
         timer = self._signal(signals.WaitOver(), TIMER)
-        timer.timer = _WAIT
+        timer.timer, timer.note = _WAIT, "an attempt may still be running"
         wait = self._flow.setup.config.late_result_wait
         timer.not_before = max(
             limits.later(self._turn.now, wait * SECOND), self._run.deadlines[step]
@@ -326,6 +326,9 @@ class Progress:
         facts = run.root, name, ticket, event.attempt, phase, run.replays, run.input, run.results
         job = self._to_attempt(signals.Attempt(*facts, result), SIGNAL, ticket)
         job.id, job.revision = f"{self._flow.stored}/{run.root}/{ticket}", run.revision
+        step = self._flow.step(name)
+        if inspect.iscoroutinefunction(unwrapped(step.action if is_action else step.compensate)):
+            job.not_before = URGENT
         if is_retry or event.attempt > 1:
             retry = self._flow.retry_of(self._flow.step(name))
             delay = retry.delay_after(max(event.attempt - 1, 1), job.id)
@@ -339,6 +342,7 @@ class Progress:
         """Each attempt has a lane of its own, named for the event that recorded it."""
         message = self._signal(signal, kind)
         message.component, message.key = self._flow.jobs.stored, f"{self._run.root}/{ticket}"
+        message.not_before = URGENT if kind == NOTE else 0
         return message
 
     def _park(self, signal: object, error: str, traceback: str = "") -> None:

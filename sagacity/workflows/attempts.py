@@ -47,8 +47,7 @@ class StepBehavior(RunsJobs):
         function: Any = step and (step.action if attempt.phase == "action" else step.compensate)
         fits = attempt.phase != "action" or attempt.results.keys() <= flow.steps.keys()
         if step is None or function is None or not fits:
-            unknown = self._ended(message, attempt, "unknown step", error="no such step")
-            return Job(lambda _: None, lambda *_: Report(1, unknown))
+            return self._unrun(self._ended(message, attempt, "unknown step", error="no such step"))
         if attempt.attempt > 1 or attempt.replays:
             self.setup.shapes.refresh()  # For `former_names`.
         context = self._context(attempt, message)
@@ -57,25 +56,34 @@ class StepBehavior(RunsJobs):
             arguments.append(attempt.result and flow.results[step.name].read(attempt.result))
 
         def call(worker: Worker) -> Any:
-            context._host = worker.host
+            context._worker = worker
             with worker.telemetry.job(message, step.name):
                 return function(*arguments)
 
         async def call_async(worker: Worker) -> Any:
-            context._host = worker.host
+            context._worker = worker
             with worker.telemetry.job(message, step.name):
                 return await function(*arguments)
 
         is_async, limit = inspect.iscoroutinefunction(unwrapped(function)), step.limit
+        try:
+            allowance = (
+                (self.registry.of(limit.limit).stored, limit.key_for(context)) if limit else None
+            )
+        except Exception as error:
+            return self._unrun(self._ended(message, attempt, "rejected", None, *describe(error)))
         return Job(
             call_async if is_async else call,
             lambda value, error: Report(1, self._outcome(context, attempt, value, error)),
             is_async,
             step.timeout,
             step.name if attempt.phase == "action" else f"the compensation of {step.name}",
-            (self.registry.of(limit.limit).stored, limit.key_for(context)) if limit else None,
+            allowance,
             lambda: Report(0, self._ended(message, attempt, "rejected", error="it never began")),
         )
+
+    def _unrun(self, ending: Effects) -> Job:
+        return Job(lambda _: None, lambda *_: Report(1, ending))
 
     def _context(self, attempt: Attempt, message: Message) -> Any:
         flow = self._flow
@@ -104,7 +112,7 @@ class StepBehavior(RunsJobs):
             check_ran(value, f"a function of step {attempt.step}")
         except DefinitionError as unrun:
             error = unrun
-        if isinstance(error, asyncio.CancelledError) and not context._host.is_open():
+        if isinstance(error, asyncio.CancelledError) and not context._worker.host.is_open():
             # What it had set going may yet take effect, so its run goes on waiting.
             return self._ended(message, attempt, "lost", error=STOPPED)
         if error is not None:

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar, overload
 
 from sagacity import limits
-from sagacity.actors.protocols import Behavior
+from sagacity.actors.protocols import Behavior, Worker
 from sagacity.engine.answers import Receipt
 from sagacity.engine.futures import Future
-from sagacity.engine.host import Host
 from sagacity.errors import DefinitionError, Rejected
 from sagacity.model import ASK, Id, Message, Seconds, to_seconds
 from sagacity.supervisor import Retry
@@ -41,8 +40,7 @@ class StepContext(Generic[Input]):
     _behavior: Behavior
     _message: Message
     _replays: int
-    _host: Host = None  # type: ignore[assignment]
-    """That of its worker, once it has one."""
+    _worker: Worker = None  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
         self._asked: Counter[tuple[str, str, str]] = Counter()
@@ -77,12 +75,14 @@ class StepContext(Generic[Input]):
     ) -> Future[Receipt]: ...
     def ask(self, aggregate: type, root: Id, command: object, *, block: bool = True) -> Any:
         """Send a command that takes effect once, however often this step runs."""
-        host, behavior = self._host, self._behavior.registry.of(aggregate)
+        host, behavior = self._worker.host, self._behavior.registry.of(aggregate)
         key = limits.checked_id(root, "a root")
         call = behavior.stored, key, type(command).__name__
         self._asked[call] += 1
         # An id holds the name of the command's class, which may have changed since an attempt.
-        is_repeat, count = self.attempt > 1 or self._replays, self._asked[call]
+        if is_overtaken := not self._worker.holds():
+            host.perform(behavior.setup.shapes.refresh, True, None)
+        is_repeat, count = self.attempt > 1 or self._replays or is_overtaken, self._asked[call]
         names = [call[2], *(behavior.former_names(type(command)) if is_repeat else ())]
 
         def send(replay: int) -> Future[Receipt]:

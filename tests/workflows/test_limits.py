@@ -134,6 +134,63 @@ def test_steps_that_wait_for_a_limit_that_was_removed_go_on(sqlite_store):
     gate.open()
 
 
+def test_a_workflow_that_no_process_runs_keeps_no_permit(store):
+    limit, config = Limit("provider", concurrency=1), Config(claim_time=0.2, poll_interval=0.01)
+    gone, kept = (workflow(name, [step("a", lambda _: gate(), limit=limit)]) for name in "xy")
+    with Runtime([limit, gone, kept], store=store, config=config) as runtime:
+        gate = Gate()
+        runtime.start(kept, 0)
+        gate.reached()
+        for number in range(3):
+            runtime.start(gone, number)
+        until(lambda: runtime.status().limits["provider"].waiting == 3)
+        runtime.close(0.2)
+    with Runtime([limit, kept], store=store, config=config) as runtime:
+        gate.open()
+        assert runtime.start(kept, 1).result(PATIENCE).state is SagaState.COMPLETED
+    with Runtime([limit, gone, kept], store=store, config=config) as runtime:
+        runtime.drain(PATIENCE)
+        assert (runtime.status().runs["x"], is_untouched(runtime)) == ({"completed": 3}, True)
+
+
+def test_a_step_that_moves_to_another_limit_gives_back_the_first_ones_permit():
+    first, second, service = (
+        Limit("first", concurrency=9),
+        Limit("second", concurrency=1),
+        Service(),
+    )
+    old, new = calling(service, first), calling(Service(), second)
+    plan = Plan(order=1, faults=[("old_code", 0)])
+    with Simulation([first, second, new], plan, previous=[first, second, old]) as sim:
+        for number in range(4):
+            sim.start(new, number, block=False)
+        sim.drain()
+
+        assert is_untouched(sim)
+    assert most_at_once(new.steps[0].action.__self__.calls) <= 1
+
+
+def test_a_key_function_that_raises_fails_its_run_with_nothing_done():
+    limit, service = Limit("provider", rate=1), Service()
+    with Simulation([limit, flow := calling(service, limit.key(lambda _: 1 / 0))]) as sim:
+        result = sim.start(flow, 0).result()
+
+    assert (result.error, service.calls) == ("call: ZeroDivisionError: division by zero", [])
+
+
+@pytest.mark.parametrize("fault", ["clock_back", "clock_forward"])
+@pytest.mark.parametrize("chance", [3, 9, 20])
+def test_a_step_of_the_clock_moves_a_window_once_however_many_processes_see_it(fault, chance):
+    limit, service = Limit("provider", rate=2, per=100), Service()
+    plan = Plan(processes=3, faults=[(fault, chance)])
+    with Simulation([limit, flow := calling(service, limit)], plan) as sim:
+        for number in range(6):
+            sim.start(flow, number)
+        sim.drain()
+
+    assert (most_in_a_window(service.calls, 100), service.starts()[-1] < 215) == (2, True)
+
+
 @pytest.mark.parametrize(
     ("define", "advice"),
     [

@@ -1,6 +1,7 @@
 """Deploys, outages and steps of the clock cost healthy work nothing."""
 
 import asyncio
+import threading
 import time
 from dataclasses import make_dataclass
 
@@ -240,3 +241,69 @@ def test_a_run_that_newer_code_has_advanced_stays_with_it(sqlite_store):
             gate.open()
             until(lambda: runtime.status().components["trip"].waiting_for_code)
     assert script.calls == ["a", "a"]
+
+
+def test_old_code_that_took_the_newer_for_dead_leaves_runs_to_it_again_once_it_is_back(store):
+    old, new, script = trip("a"), trip("ab"), Script()
+    with opened(store, old, script, claim_time=0.8) as runtime:
+        with opened(store, new, script, background=False) as newer:
+            newer.start(new, ROME, id="first")
+        runtime.run("first").result(PATIENCE)
+        with opened(store, new, script, claim_time=0.8) as newer:
+            runs = [newer.start(new, ROME) for _ in range(30)]
+            assert all("b" in run.result(PATIENCE).results for run in runs)
+
+
+def test_an_attempt_that_is_overtaken_by_one_with_a_renamed_command_does_not_repeat_it(store):
+    gate, once = Gate(), {"idempotent": True, "timeout": 0.2}
+
+    def version(command, wait):
+        def pay(context):
+            wait()
+            context.ask(purse, "p", command(100))
+
+        purse, _ = paying(command, fails=False)
+        return purse, workflow("pay", [step("pay", pay, retry=Retry(2, delay=0.5), **once)])
+
+    with running(store, *(old := version(Deposit, gate))) as runtime:
+        runtime.start(old[1], None, id="r")
+        gate.reached()
+        runtime._host._dispatcher.stop_working()
+        with running(store, *version(Credit, int), upcasts("Deposit", to=Credit)(dict)) as newer:
+            assert newer.run("r").result(PATIENCE).state is SagaState.COMPLETED
+            gate.open()
+            until(lambda: not runtime._host._dispatcher.has_jobs())
+            assert len(list(newer.events(domain="purse"))) == 1
+
+
+def test_a_backlog_holds_up_neither_a_cancel_nor_an_async_step_of_its_workflow(store):
+    released, calls = threading.Event(), []
+
+    def plain(context):
+        calls.append(context.input)
+        if context.input == "fails":
+            raise OSError
+        return context.input == "quick" or released.wait(PATIENCE)
+
+    async def later(context):
+        await asyncio.sleep(0)
+
+    flow = workflow("flow", [step("a", plain, **HOURLY), step("b", later)])
+    with running(store, flow, workers=2) as runtime:
+        pausing = runtime.start(flow, "fails")
+        until(lambda: runtime.status().components["flow/steps"].failing)
+        quick, *_ = (runtime.start(flow, name) for name in ["quick", *"x" * 40])
+        pausing.cancel()
+
+        assert pausing.result(PATIENCE / 2).state is SagaState.FAILED
+        assert quick.result(PATIENCE / 2).state is SagaState.COMPLETED
+        released.set()
+
+
+def test_a_late_success_that_an_outage_holds_up_still_reaches_the_compensation():
+    for chance in range(8):
+        flow, script = trip("a"), Script()
+        with simulated(flow, script, ("slow_step", 0), ("outage", chance)) as sim:
+            sim.start(flow, ROME)
+            sim.drain()
+            assert sim.dead_letters.list() == []
