@@ -21,6 +21,7 @@ from sagacity.errors import (
     Rejected,
     SagacityError,
     SequenceMismatch,
+    StepFailed,
     StoreUnavailable,
     UnknownShape,
     UnstorableValue,
@@ -32,10 +33,12 @@ from sagacity.runtime import Runtime
 from sagacity.sagas.process_manager import ProcessManager
 from sagacity.sagas.saga import EventRouter, Saga
 from sagacity.supervisor import Retry
+from sagacity.workflows.context import RunContext
+from sagacity.workflows.cron import Cron
 from sagacity.workflows.definition import workflow
+from sagacity.workflows.events import RunEnded, SagaState
 from sagacity.workflows.limits import Limit
 from sagacity.workflows.runs import Run, RunResult
-from sagacity.workflows.state import SagaState
 from sagacity.workflows.steps import StepContext, step
 
 __all__ = [
@@ -49,6 +52,7 @@ __all__ = [
     "ConfigError",
     "Context",
     "CorruptRecord",
+    "Cron",
     "DeadLetter",
     "DeadLettered",
     "DefinitionError",
@@ -65,6 +69,8 @@ __all__ = [
     "Rejection",
     "Retry",
     "Run",
+    "RunContext",
+    "RunEnded",
     "RunResult",
     "Runtime",
     "Saga",
@@ -76,6 +82,7 @@ __all__ = [
     "Start",
     "Status",
     "StepContext",
+    "StepFailed",
     "StoreUnavailable",
     "StoredEvent",
     "UnknownShape",

@@ -89,6 +89,21 @@ class Undeliverable(SagacityError):
     """A failure that another attempt cannot mend, so the message is dead-lettered at once."""
 
 
+class Mismatch(Undeliverable, DefinitionError):
+    """A workflow's body does not ask for what its run has recorded."""
+
+
+class StepFailed(SagacityError):
+    """A step or a child failed. Unless `in_doubt`, it has had no effect or has been undone."""
+
+    def __init__(self, step: str, error: str, in_doubt: bool = False) -> None:
+        super().__init__(step, error, in_doubt)
+        self.step, self.error, self.in_doubt = step, error, in_doubt
+
+    def __str__(self) -> str:
+        return f"{self.step}: {self.error}"
+
+
 class HandlerTimeout(SagacityError):
     """Users' code held the dispatcher for longer than `handler_timeout`."""
 

@@ -3,12 +3,14 @@
 import math
 from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, Final, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Final, Generic, NamedTuple
 from uuid import UUID
 
 from msgspec import Struct
+from typing_extensions import TypeVar
 
-Input = TypeVar("Input")
+Input = TypeVar("Input", default=Any)
+Value = TypeVar("Value", default=Any)
 C = TypeVar("C", covariant=True)
 
 Id = str | int | UUID
@@ -43,16 +45,20 @@ def to_seconds(span: Seconds) -> float:
 
 @dataclass(frozen=True, slots=True)
 class Send:
-    """Send a command to an aggregate, in the commit of this turn."""
+    """Send a command to an aggregate, or a message to a run, in the commit of this turn."""
 
-    target: type
+    target: "Eventful"
     root: Id
     command: object
     expected_sequence: int | None = None
 
 
-class Startable(Generic[Input]):
-    """A workflow, which is started with an `Input`."""
+class Startable(Generic[Input, Value]):
+    """A workflow, which is started with an `Input` and gives a `Value`."""
+
+
+Eventful = type | Startable[Any, Any]
+"""A component that has events: an aggregate, a process manager or a workflow."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +71,7 @@ class Start:
 
     if TYPE_CHECKING:  # This ties the input to the workflow without making `Start` generic.
 
-        def __init__(self, flow: Startable[Input], input: Input, id: Id | None = None): ...
+        def __init__(self, flow: Startable[Input, Any], input: Input, id: Id | None = None): ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,6 +188,20 @@ class LimitStatus:
 
 
 @dataclass(frozen=True)
+class CronStatus:
+    last_tick: datetime | None
+    """That of its latest run."""
+    next_tick: datetime | None
+
+
+@dataclass(frozen=True)
+class Waiting:
+    runs: int
+    since: datetime | None
+    """Of the one that has waited longest."""
+
+
+@dataclass(frozen=True)
 class Status:
     components: dict[str, ComponentStatus]
     dead_letters: dict[str, int]
@@ -189,6 +209,9 @@ class Status:
     runs: dict[str, dict[str, int]]
     """By workflow, then by state."""
     limits: dict[str, LimitStatus]
+    crons: dict[str, CronStatus]
+    waiting: dict[str, dict[str, Waiting]]
+    """Open runs by workflow, then by what each has waited for longest."""
 
 
 # Kinds of message. The kind says who hears of a refusal, and whether an outcome is kept.
@@ -212,6 +235,9 @@ class Origin(Struct, array_like=True, gc=False):
     issuer_type: str
     reply_to: Address
     event: tuple[str, bytes] | None
+    token: str | None = None
+    """With one, the issuer gets an `Answer` to its command, or at the end of its run."""
+    wants_receipt: bool = False
 
 
 class Message(Struct, array_like=True, gc=False):

@@ -18,7 +18,7 @@ PUBLIC = {
         Rejected Rejection Retry Run RunResult Runtime Saga SagaState SagacityError Schedule Send
         SequenceMismatch Start Status StepContext StoreUnavailable StoredEvent UnknownShape
         UnstorableValue UsageError WaitTimeout applies handles prepares rejected step upcasts
-        workflow
+        workflow Cron RunContext RunEnded StepFailed
     """,
     "sagacity.testing": """
         Plan Scenario Simulation SimulationFailure schedules
@@ -44,6 +44,7 @@ PUBLIC = {
     """,
     "sagacity.model": "Message",
     "sagacity.web.event_service": "serving_events",
+    "sagacity.domains.payout": "COMPONENTS Approved Batch Declined Line Provider payout",
     "sagacity.domains.bank": """
         COMPONENTS Account AccountClosed AccountOpened CloseAccount Deposit Deposited
         HeldWithdrawn MoneySent MoneyTransferRequested OpenAccount Refunded RequestMoneyTransfer

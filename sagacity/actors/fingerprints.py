@@ -9,6 +9,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from types import CodeType, FunctionType
+from typing import Any
 
 _sources: dict[str, str] = {}
 
@@ -30,10 +31,19 @@ def _value(part: object) -> bytes:
     return (part.__name__ if isinstance(part, type) else repr(part)).encode()
 
 
-def remember_source(cls: type) -> None:
-    """Call this as a class is defined. A deploy may replace its file before a runtime opens."""
-    for name in {base.__module__ for base in cls.__mro__}:
-        if name == cls.__module__ or name not in _sources:
+def source_digest(*functions: FunctionType) -> str:
+    """Of their names and their modules' syntax. Bytecode does not count."""
+    parts = []
+    for each in functions:
+        syntax, places = _parsed(_source(each.__module__))
+        parts.append((each.__qualname__, places.get(_code(each.__code__)), syntax))
+    return hashlib.blake2b(repr(parts).encode(), digest_size=8).hexdigest()
+
+
+def remember_source(defined: Any) -> None:
+    """Call this as it is defined. A deploy may replace its file before a runtime opens."""
+    for name in {base.__module__ for base in getattr(defined, "__mro__", [defined])}:
+        if name == defined.__module__ or name not in _sources:
             _sources[name] = _read_source(name)
 
 

@@ -75,7 +75,8 @@ def _command(issuer: Behavior, turn: Turn, index: int, output: Send | Start) -> 
         key = derived_id(cause, f"run {index}") if output.id is None else output.id
         target, value = issuer.registry.of(output.flow), output.input
     address = target.stored, limits.checked_id(key, "a root or run id")
-    message = turn.output(index, address, SEND, *target.encode(value)[:2])
+    encode = target.encode_sent if isinstance(output, Send) else target.encode
+    message = turn.output(index, address, SEND, *encode(value)[:2])
     message.revision = target.revision.place if target.revision else 0
     reply_to = issuer.stored, cause.key
     event = None

@@ -16,6 +16,7 @@ from sagacity.actors.protocols import (
     Components,
     Identity,
     Job,
+    Read,
     Report,
     RunsJobs,
     Setup,
@@ -25,7 +26,7 @@ from sagacity.actors.subscriptions import Subscriber
 from sagacity.actors.turn import Context, Effects, Turn
 from sagacity.errors import DefinitionError, UnknownShape
 from sagacity.journal.records import CursorRow
-from sagacity.model import SIGNAL, Message
+from sagacity.model import SIGNAL, Eventful, Message
 from sagacity.observability.telemetry import Telemetry
 from sagacity.supervisor import Retry
 
@@ -37,7 +38,7 @@ RESET = "Reset"
 @dataclass(frozen=True)
 class _Options:
     identity: Identity
-    sources: Sequence[type]
+    sources: Sequence[Eventful]
     key: Key | None
     durable: bool
 
@@ -55,7 +56,7 @@ class Projector:
     def __init_subclass__(
         cls,
         name: str | None = None,
-        sources: Sequence[type] = (),
+        sources: Sequence[Eventful] = (),
         key: Key | None = None,
         durable: bool = True,
         retry: Retry | None = None,
@@ -157,7 +158,7 @@ class DurableProjectorBehavior(ProjectorBehavior, RunsJobs):
     kind = "projector"
     job_size = 256
 
-    def job(self, messages: Sequence[Message]) -> Job:
+    def job(self, messages: Sequence[Message], read: Read) -> Job:
         if _is_reset(messages[0]):
             is_async = inspect.iscoroutinefunction(self._cls.reset)
             return Job(

@@ -118,6 +118,16 @@ class Behavior:
         """Find the other components. This runs again once stored names are known."""
         self.registry = registry
 
+    def opening(self, id: str, now: int) -> list[Message]:
+        """The messages that it is sent whenever a runtime that does background work opens."""
+        return []
+
+    def prepare(self, state: Any) -> None:
+        """An actor has been loaded. Do now, with no lock held, what its turns would otherwise."""
+
+    def audit(self, state: Any, events: int) -> None:
+        """In a simulation, check a state that a turn has just added so many events to."""
+
     def discarded(self, turn: Turn) -> Effects:
         """The turn of a dead letter that an operator gave up on."""
         return Effects()
@@ -125,6 +135,10 @@ class Behavior:
     def encode(self, value: object) -> tuple[str, bytes, Any]:
         """The stored type, the payload and the decoded copy of a value sent to this component."""
         raise TypeError(f"{self.name} is a {self.kind}, which takes no commands")
+
+    def encode_sent(self, value: object) -> tuple[str, bytes, Any]:
+        """As `encode`, for a `Send`."""
+        return self.encode(value)
 
     def decode(self, message: Message) -> Any:
         raise UnknownShape(f"{self.name} is not among this runtime's components")
@@ -188,6 +202,10 @@ class Job(NamedTuple):
     """The report of a job that came too late to be called."""
 
 
+Read = Callable[[Address, int], Any]
+"""Gives the state of another actor, not to be changed, as of at least some sequence."""
+
+
 class RunsJobs(Behavior):
     """Handles messages on a worker, where it may do I/O, once a claim on them has committed."""
 
@@ -198,7 +216,7 @@ class RunsJobs(Behavior):
     does_io = True
 
     @abstractmethod
-    def job(self, messages: Sequence[Message]) -> Job: ...
+    def job(self, messages: Sequence[Message], read: Read) -> Job: ...
 
     def lost(self, turn: Turn, timed_out: bool, deadline: int) -> Effects | None:
         """The turn of a message whose job timed out or lost its process; None runs it again."""

@@ -20,7 +20,7 @@ from sagacity.codec.shapes import Shape
 from sagacity.codec.upcasters import Upcaster, check_reach
 from sagacity.errors import DefinitionError, ShapesUnavailable, StoreUnavailable
 from sagacity.journal.queries import Session
-from sagacity.journal.records import Changes, ComponentRow, CursorRow, RevisionRow, Row
+from sagacity.journal.records import Changes, ComponentRow, CursorRow, InboxRow, RevisionRow, Row
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
 
@@ -134,7 +134,7 @@ class Registry:
             for types in behavior.types:
                 types.component = behavior.stored
                 for shape in types.new_shapes(behavior.stored in from_format_1):
-                    shape.place = len(shapes.all) + len(new)
+                    shape.place = (shapes.all[-1].place + 1 if shapes.all else 0) + len(new)
                     new.setdefault((shape.component, shape.name, shape.id), shape)
         shapes.learn([*shapes.all, *new.values()])
         return list(new.values())
@@ -153,13 +153,17 @@ class Registry:
         names = self.adopt_names(session)
         return [*names, *self.adopt_shapes(session), *self.adopt_revisions(session, now)]
 
-    def enrol(self, store: Store) -> None:
+    def enrol(self, store: Store, *, background: bool = True) -> None:
         """Record new components, shapes and revisions, and where new subscribers start."""
         with store.read() as session:
             is_news = self._adopt(session, 0)
-        if is_news:
+        id, now = f"opened/{store.now()}", store.now()
+        opening = [m for each in self.running if background for m in each.opening(id, now)]
+        if is_news or opening:
             with store.transaction() as transaction:
                 self._enrol(transaction)
+                rows = [InboxRow.of(m, store.partition(m.component, m.key), now) for m in opening]
+                transaction.write(Changes(queued=rows))
         if store.location != ":memory:":  # No other code can open that, and it has one connection.
             self.setup.shapes.fetch = partial(_shapes_of, store)
 
@@ -174,9 +178,9 @@ class Registry:
         transaction.write(changes)
 
 
-def _shapes_of(store: Store, first: int) -> list[Shape]:
+def _shapes_of(store: Store, known: int) -> list[Shape]:
     try:
         with store.read() as session:
-            return session.shapes(first)
+            return session.shapes() if session.count_shapes() > known else []
     except StoreUnavailable as error:
         raise ShapesUnavailable(str(error)) from error

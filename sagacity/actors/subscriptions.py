@@ -8,7 +8,7 @@ from sagacity.actors.protocols import Components, Subscribes
 from sagacity.codec.type_registry import TypeRegistry
 from sagacity.errors import CorruptRecord, DefinitionError, UnknownShape
 from sagacity.journal.records import DAMAGED, EventRow
-from sagacity.model import EVENT, Message
+from sagacity.model import EVENT, Eventful, Message
 
 
 def delivery(event: EventRow, component: str, key: str) -> Message:
@@ -32,7 +32,7 @@ def delivery(event: EventRow, component: str, key: str) -> Message:
 
 
 class Subscriber(Subscribes):
-    followed: Sequence[type] = ()
+    followed: Sequence[Eventful] = ()
     handled: Collection[type] = ()
     """The classes that it has handlers for. Each is an event of a source, or a base of some."""
 

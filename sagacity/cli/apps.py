@@ -87,6 +87,12 @@ def components_of(app: str, store: str | None) -> list[object]:
     raise Failure(f"--app {app} does not return a Runtime")
 
 
+def required_components(app: str | None, store: str | None) -> list[object]:
+    if not app:
+        raise Failure("name the application's code with --app MODULE:ATTRIBUTE or SAGACITY_APP")
+    return components_of(app, store)
+
+
 def runtime_of(app: str, function: Callable[[], object], store: str | None) -> Runtime:
     """Call an application's function, which must not open another store than the one named."""
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from sagacity.cli import apps, options
-from sagacity.cli.options import Failure, Format
+from sagacity.cli.options import Format
 from sagacity.cli.printing import say, say_fields, say_json
 from sagacity.inspection.readability import check_readability
 from sagacity.journal.opening import open_store
@@ -22,9 +22,7 @@ def check(
     output: options.Output = Format.TABLE,
 ) -> None:
     """Say what in a store the application cannot read. This writes nothing."""
-    if not app:
-        raise Failure("name the code to check with --app MODULE:ATTRIBUTE or SAGACITY_APP")
-    components = apps.components_of(app, store)
+    components = apps.required_components(app, store)
     with (
         closing(open_store(options.required(store), create=False)) as opened,
         opened.snapshot() as session,

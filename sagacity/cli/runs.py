@@ -1,18 +1,25 @@
 """`sagacity runs`: workflow runs."""
 
+from contextlib import closing
 from typing import Annotated
 
 import typer
 
-from sagacity.cli import options
+from sagacity.cli import apps, options
 from sagacity.cli.dlq import show_letters
+from sagacity.cli.messages import from_json
 from sagacity.cli.options import Failure, Format, checked
 from sagacity.cli.printing import Table, as_json, note, say, say_fields, say_json
 from sagacity.cli.times import clock
 from sagacity.inspection import RunView, StepView
-from sagacity.workflows.state import SagaState
+from sagacity.inspection.fit import fit_of_open_runs
+from sagacity.inspection.readability import reading_registry
+from sagacity.journal.opening import open_store
+from sagacity.workflows.events import SagaState
+from sagacity.workflows.functions import FunctionBehavior
+from sagacity.workflows.waits import Wait
 
-app = typer.Typer(no_args_is_help=True, help="List, show and cancel workflow runs.")
+app = typer.Typer(no_args_is_help=True, help="List, show, signal, cancel and check runs.")
 
 Id = Annotated[str, typer.Argument(callback=checked, metavar="ID")]
 Workflow = Annotated[str | None, typer.Option(callback=checked, help="Only of this workflow.")]
@@ -47,7 +54,7 @@ def show(
     workflow: Workflow = None,
     output: options.Output = Format.TABLE,
 ) -> None:
-    """Show a run, with its steps and dead letters."""
+    """Show a run, with its steps, what it waits for, and its dead letters."""
     with options.inspecting(store, workflow) as inspector, options.found():
         run = inspector.run(id, workflow=workflow)
     if output is Format.JSON:
@@ -62,12 +69,17 @@ def show(
             "started": f"{clock(run.started_at)} UTC",
             "updated": f"{clock(run.updated_at)} UTC",
             "input": as_json(run.input),
+            "value": None if run.value is None else as_json(run.value),
             "error": run.error,
         }
     )
     say()
     steps = Table("STEP", "PHASE", "STATUS", "ATTEMPTS", "STARTED (UTC)", "RESULT OR ERROR")
     steps.add(map(_step_row, run.steps))
+    if run.waits:
+        say()
+        waits = Table("WAITING FOR", "STEP", "SINCE (UTC)", "UNTIL (UTC)", "DETAIL")
+        waits.add(map(_wait_row, run.waits))
     if run.letters:
         say()
         show_letters(run.letters, output)
@@ -83,6 +95,65 @@ def cancel(id: Id, store: options.Store = None, workflow: Workflow = None) -> No
             raise Failure(f"run {id!r} has already ended, as {state}")
         run.cancel()
     note(f"Asked run {id!r} to stop. The application acts on this now, or when it next runs.")
+
+
+@app.command()
+def send(
+    id: Id,
+    type: Annotated[str, typer.Argument(metavar="CLASS", help="The message's class.")],
+    fields: Annotated[str, typer.Argument(metavar="[JSON]", help="Its fields.")] = "{}",
+    store: options.Store = None,
+    app: options.App = None,
+    workflow: Workflow = None,
+    command_id: Annotated[
+        str | None, typer.Option(callback=checked, help="With one, a repeat sends nothing.")
+    ] = None,
+) -> None:
+    """Send a run a message, for its `receive`."""
+    registry = reading_registry(apps.required_components(app, store))
+    with options.inspecting(store, workflow) as inspector:
+        with options.found():
+            run = inspector.runtime.run(id, workflow=workflow)
+        flow = next((b for b in registry.behaviors if b.name == run.workflow), None)
+        if not isinstance(flow, FunctionBehavior):
+            raise Failure(f"--app {app} has no function workflow {run.workflow!r}")
+        if type not in (classes := flow.message_classes):
+            raise Failure(f"the body of {flow.name} names no class {type!r}")
+        message = flow.encode_sent(from_json(fields, classes[type]))[2]
+        if (state := run.state) not in (SagaState.PENDING, SagaState.RUNNING):
+            raise Failure(f"run {id!r} takes no more messages, as it is {state}")
+        run.send(message, command_id=command_id)
+    note(f"Stored the message for run {id!r}. The application reads it now, or when it next runs.")
+
+
+@app.command()
+def check(
+    store: options.Store = None, app: options.App = None, output: options.Output = Format.TABLE
+) -> None:
+    """List the open runs that the application's code would not fit. This writes nothing."""
+    components = apps.required_components(app, store)
+    with (
+        closing(open_store(options.required(store), create=False)) as opened,
+        opened.snapshot() as session,
+    ):
+        totals = {"open": 0, "misfits": 0}
+        for fit in fit_of_open_runs(session, components):
+            totals["open"] += 1
+            totals["misfits"] += fit.problem is not None
+            if fit.problem is not None and output is Format.JSON:
+                say_json(fit)
+            elif fit.problem is not None:
+                say(f"{fit.workflow} {fit.id}: {fit.problem}")
+    if output is Format.JSON:
+        say_json(totals)
+    else:
+        say_fields({name: f"{count:,}" for name, count in totals.items()})
+    if totals["misfits"]:
+        raise typer.Exit(1)
+
+
+def _wait_row(wait: Wait) -> tuple[object, ...]:
+    return wait.kind, wait.step, clock(wait.since), wait.until and clock(wait.until), wait.detail
 
 
 def _run_row(run: RunView) -> tuple[object, ...]:

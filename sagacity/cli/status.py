@@ -1,8 +1,11 @@
 """`sagacity status`: what waits in a store."""
 
+from datetime import datetime
+
 from sagacity.cli import options
 from sagacity.cli.options import Format
 from sagacity.cli.printing import Table, say, say_fields, say_json
+from sagacity.cli.times import clock
 from sagacity.inspection import plain
 
 
@@ -28,6 +31,15 @@ def status(store: options.Store = None, output: options.Output = Format.TABLE) -
                 f"limit {name}": f"{each.in_use:,} in use, {each.waiting:,} waiting"
                 for name, each in sorted(view.limits.items())
             },
+            **{
+                f"{name} waits for {kind}": f"{each.runs:,}, the first since {_time(each.since)}"
+                for name, kinds in sorted(view.waiting.items())
+                for kind, each in sorted(kinds.items())
+            },
+            **{
+                f"cron {name}": f"last {_time(each.last_tick)}, next {_time(each.next_tick)}"
+                for name, each in sorted(view.crons.items())
+            },
         }
     )
     say()
@@ -41,3 +53,7 @@ def status(store: options.Store = None, output: options.Output = Format.TABLE) -
 
 def _counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{name} {count:,}" for name, count in sorted(counts.items()))
+
+
+def _time(at: datetime | None) -> str:
+    return f"{clock(at)} UTC" if at else "-"

@@ -2,11 +2,21 @@
 
 from sagacity.actors.protocols import Subscribes
 from sagacity.actors.registry import Registry
+from sagacity.codec.packing import readable
 from sagacity.engine.followers import Follower
 from sagacity.journal.queries import Session
+from sagacity.journal.records import readable_message
 from sagacity.journal.reports import Reports
 from sagacity.journal.store import Store
-from sagacity.model import SECOND, ComponentStatus, LimitStatus, Status
+from sagacity.model import (
+    SECOND,
+    ComponentStatus,
+    CronStatus,
+    LimitStatus,
+    Status,
+    Waiting,
+    to_datetime,
+)
 
 
 def cursor_lag(reports: Reports, registry: Registry, subscriber: str, partitions: int) -> int:
@@ -51,7 +61,24 @@ def read_status(store: Store, registry: Registry, followers: list[Follower]) -> 
         limits |= {
             each.name: LimitStatus(each.total, each.some) for each in reports.permit_counts()
         }
-    return Status({public(stored): each for stored, each in found.items()}, letters, runs, limits)
+        crons = {name: _ticks(reports, name) for name, each in found.items() if each.kind == "cron"}
+        waiting: dict[str, dict[str, Waiting]] = {}
+        for count in reports.wait_counts(("running", "compensating")):
+            since = to_datetime(count.some) if count.some else None
+            kinds = waiting.setdefault(public(count.name), {})
+            kinds[count.label or ""] = Waiting(count.total, since)
+    components = {public(stored): each for stored, each in found.items()}
+    return Status(components, letters, runs, limits, crons, waiting)
+
+
+def _ticks(reports: Reports, cron: str) -> CronStatus:
+    """Its one timer is due at its next tick, and holds the last."""
+    for timer in reports.timers_of(cron):
+        message = readable_message(timer.component, timer.key, timer.body)
+        return CronStatus(
+            readable(message.payload).get("last_tick"), to_datetime(message.not_before)
+        )
+    return CronStatus(None, None)
 
 
 def unfinished(session: Session, registry: Registry, followers: list[Follower]) -> str:

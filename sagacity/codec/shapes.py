@@ -38,7 +38,7 @@ class Shapes:
         self.all: list[Shape] = []
         self._by_id: dict[int, Shape] = {}
         self.fetch: Callable[[int], list[Shape]] | None = None
-        """Reads those from a place on, which other code may have added since."""
+        """Reads them again if the store has more than so many, as other code may add some."""
 
     def learn(self, shapes: Iterable[Shape]) -> None:
         self.all = sorted(shapes, key=lambda shape: shape.place)
@@ -47,7 +47,21 @@ class Shapes:
     def refresh(self) -> None:
         known = self.all
         if self.fetch and (new := self.fetch(len(known))):
-            self.learn([*known, *new])
+            self.learn(new)
+
+    def lacking(self, shapes: list[Shape]) -> list[Shape]:
+        """Those that the store is not known to have, with their places."""
+        if any(self._lacks(shape) for shape in shapes):
+            self.refresh()
+        new = list(filter(self._lacks, shapes))
+        for place, shape in enumerate(new, self.all[-1].place + 1 if self.all else 0):
+            shape.place = place
+        if new and self.fetch is None:  # No other code can open the store.
+            self.learn([*self.all, *new])
+        return new
+
+    def _lacks(self, shape: Shape) -> bool:
+        return all(each.id != shape.id for each in self.of(shape.component, shape.name))
 
     def get(self, id: int, *, may_be_new: bool = False) -> Shape | None:
         if may_be_new and id not in self._by_id:

@@ -148,14 +148,16 @@ class ActorCache:
         self._load_later(actor for actor in actors if actor not in finished)
         return done
 
-    def read(self, tx: Transaction, address: Address, code: UserCode) -> Any:
-        """The state of an aggregate, for another actor's turn. Copy it before any user sees it."""
+    def read(self, tx: Transaction, address: Address, code: UserCode, sequence: int) -> Any:
+        """Another actor's state, at its head or past `sequence`. Copy it before a user sees it."""
         actor, part = self._actors.get(address), self._store.partition(*address)
         if actor is None:
             behavior = self._registry.get(address[0])
             actor = self._actors[address] = started(behavior, address[1], code)
         actor.used = max(actor.used, tx.now)
         is_current = part in tx.parts and actor.epoch == self._epochs[part]
+        if actor.fault is None and actor not in self._loading:
+            is_current |= actor.state.next_sequence >= sequence
         # Catching up does not make it current: this round may have unwritten events of it.
         is_behind = not is_current and actor.fault is None
         if is_behind and (actor in self._loading or not self._catch_up(tx, [actor], code)):

@@ -10,22 +10,13 @@ from msgspec.structs import replace
 from sagacity.actors.protocols import Behavior
 from sagacity.actors.registry import Registry
 from sagacity.actors.rejections import NOTIFICATION, read_rejection
+from sagacity.actors.replies import Refusal
 from sagacity.codec.packing import readable
 from sagacity.codec.type_registry import TypeRegistry
-from sagacity.engine.refusals import rebuilt_refusal
-from sagacity.errors import (
-    CommandIdConflict,
-    CorruptRecord,
-    DeadLettered,
-    LimitExceeded,
-    Rejected,
-    SagacityError,
-    SequenceMismatch,
-)
+from sagacity.engine.refusals import rejected_of
+from sagacity.errors import CommandIdConflict, CorruptRecord, DeadLettered, SagacityError
 from sagacity.journal.records import DAMAGED, DEAD, REJECTED, EventRow, Outcome, decode_message
 from sagacity.model import Message, StoredEvent, to_datetime
-
-_REFUSALS = {kind.code: kind for kind in (SequenceMismatch, LimitExceeded)}
 
 
 def stored_event(row: EventRow, registry: Registry) -> StoredEvent:
@@ -125,8 +116,6 @@ def failure(outcome: Outcome) -> SagacityError | None:
     code, reason = outcome.code or "", outcome.reason or ""
     if outcome.status == DEAD:
         return DeadLettered(f"{outcome.type} is dead letter {code}: {reason}", code)
-    if outcome.status == REJECTED and outcome.refusal:
-        return rebuilt_refusal(outcome.refusal, reason, code)
     if outcome.status == REJECTED:
-        return _REFUSALS.get(code, Rejected)(reason, code)
+        return rejected_of(Refusal(code, reason, outcome.refusal))
     return None

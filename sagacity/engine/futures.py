@@ -28,7 +28,8 @@ def refuse_in_turn() -> None:
     if in_turn.get():
         raise UsageError(
             "a handler cannot call the runtime: it would wait for its own turn. "
-            "Return an event, and let a saga send the command"
+            "Return an event, and let a saga send the command. In a workflow's body, "
+            "write `await run.ask(...)` or `await run.child(...)`, or make the call in a step"
         )
 
 

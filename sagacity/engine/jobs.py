@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import cast
 
 from sagacity import limits
-from sagacity.actors.protocols import Job, Report, RunsJobs
+from sagacity.actors.protocols import Job, Read, Report, RunsJobs
 from sagacity.actors.turn import Effects, Turn
 from sagacity.config import Config
 from sagacity.engine import permits
@@ -113,6 +113,8 @@ class Jobs:
         else:
             self.claims.reported(claim)
             work.send(lane, report.effects.messages)
+            if report.effects.messages:  # With the shapes of a result, but never a cursor.
+                work.changes.rows += report.effects.rows
             permits.keep(lane, work.now)
 
     def _question(self, lane: Lane, work: UnitOfWork, head: Entry, owner: str) -> None:
@@ -139,8 +141,9 @@ class Jobs:
             self._refuse(lane)
         return not is_isolating
 
-    def make(self, lane: Lane) -> Job:
-        return cast(RunsJobs, lane.behavior).job([entry.message for entry in _next_job(lane)])
+    def make(self, lane: Lane, read: Read) -> Job:
+        messages = [entry.message for entry in _next_job(lane)]
+        return cast(RunsJobs, lane.behavior).job(messages, read)
 
     def start(self, lane: Lane, work: UnitOfWork, job: Job) -> None:
         """Claim the job, unless it has to wait for a permit or for a place."""

@@ -21,6 +21,7 @@ from sagacity.journal.permits import Permits
 from sagacity.journal.records import FOR_LIMIT
 from sagacity.journal.writes import Transaction
 from sagacity.model import NEVER, NOTE, PERMIT, SECOND, URGENT, Address, Message
+from sagacity.observability.reports import TurnReport
 
 _ASKED, _GRANTED, _BEGUN, _ENDED, _UNUSED = "asked", "granted", "begun", "ended", "unused"
 _TIMER = "window"
@@ -54,6 +55,7 @@ def has_or_asks(lane: Lane, work: UnitOfWork, limit: Address) -> bool:
         lane.drop(entry, work.changes)
     lane.entries[0].stay(None, hold=FOR_LIMIT + limit[0], note=limit[1])
     _tell(lane, work, limit, _ASKED)
+    work.reports.append(TurnReport(lane.entries[0].message, "limited"))
     return False
 
 

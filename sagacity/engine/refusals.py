@@ -8,10 +8,13 @@ from typing import Any
 
 import msgspec
 
+from sagacity.actors.replies import Refusal
 from sagacity.codec.codec import Codec
-from sagacity.errors import Rejected
+from sagacity.errors import LimitExceeded, Rejected, SequenceMismatch
+from sagacity.limits import storable_text
 
 _ATTRIBUTE_BYTES = 16 * 1024
+_OWN = {kind.code: kind for kind in (SequenceMismatch, LimitExceeded)}
 
 
 class _Stored(msgspec.Struct):
@@ -24,7 +27,18 @@ def _identity(cls: type) -> tuple[str, int]:
     return cls.__qualname__, zlib.crc32(cls.__module__.encode())
 
 
-def stored_refusal(error: Rejected) -> str | None:
+def refusal_of(error: Rejected) -> Refusal:
+    code, reason = storable_text(str(error.code), 128), storable_text(str(error.reason))
+    return Refusal(code, reason, _subclass_of(error))
+
+
+def rejected_of(refusal: Refusal) -> Rejected:
+    if refusal.subclass is not None:
+        return _rebuilt(refusal.subclass, refusal.reason, refusal.code)
+    return _OWN.get(refusal.code, Rejected)(refusal.reason, refusal.code)
+
+
+def _subclass_of(error: Rejected) -> str | None:
     if type(error) is Rejected:
         return None
     kind: Any = type(error)
@@ -37,7 +51,7 @@ def stored_refusal(error: Rejected) -> str | None:
     return msgspec.json.encode(_Stored(classes[:-1], attributes)).decode()
 
 
-def rebuilt_refusal(text: str, reason: str, code: str) -> Rejected:
+def _rebuilt(text: str, reason: str, code: str) -> Rejected:
     """It is of the nearest class that this process has. No code of that class runs."""
     stored = msgspec.json.decode(text, type=_Stored)
     cls: Any = next(filter(None, (_class_named(*each) for each in stored.classes)), Rejected)

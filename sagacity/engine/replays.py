@@ -73,6 +73,8 @@ class Replays:
                 self._queue.append(each)
                 continue
             done.append(actor := each.actor)
+            if self._for_turn and actor.fault is None and actor.state.next_sequence:
+                _run(code, actor, partial(actor.behavior.prepare, actor.state))
             if each.events:
                 cost = each.events, each.seconds
                 self._telemetry.replayed(*actor.address, *cost, for_turn=self._for_turn)

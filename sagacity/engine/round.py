@@ -32,7 +32,7 @@ from sagacity.errors import (
 from sagacity.journal.records import Outcome
 from sagacity.journal.sql import PAGE_BYTES
 from sagacity.journal.writes import Transaction
-from sagacity.model import COMMANDS, TELL, Address, Message
+from sagacity.model import COMMANDS, NEVER, TELL, Address, Message
 from sagacity.observability.telemetry import Telemetry
 
 
@@ -155,11 +155,12 @@ class Round:
         try:
             self._poison.screen(head)
             self._code.running = head.message
-            job = jobs.make(lane)
+            job = jobs.make(lane, self._peek)
             self._code.leave()
         except BaseException as error:
             self._pass_on(error)
-            supervise(self._work, lane, head, error)
+            if not isinstance(error, NotLoaded):
+                supervise(self._work, lane, head, error)
         else:
             jobs.start(lane, self._work, job)
 
@@ -259,17 +260,20 @@ class Round:
             raise error
 
     def _read(self, address: Address) -> Any:
+        return copy.deepcopy(self._peek(address, NEVER))
+
+    def _peek(self, address: Address, sequence: int) -> Any:
         running = self._code.running
         self._code.leave()
         try:
-            state = self._cache.read(self._tx, address, self._code)
+            state = self._cache.read(self._tx, address, self._code, sequence)
             self._read_so_far.append(address)
         except StoreUnavailable as error:
             self._outage = error
             raise
         finally:
             self._code.running = running
-        return copy.deepcopy(state)
+        return state
 
     def _repeat(self, lane: Lane, entry: Entry, outcome: Outcome) -> None:
         """Consume a command that has its answer already."""

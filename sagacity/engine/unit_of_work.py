@@ -1,20 +1,22 @@
 """The result of a round: what came of each turn, as rows to write and replies to give."""
 
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import astuple
 
 from msgspec.structs import replace
 
-from sagacity import limits
 from sagacity.actors.dead_letters import describe, letter
 from sagacity.actors.rejections import NOTIFICATION, notification
+from sagacity.actors.replies import RECEIPT, Answer, StoredReceipt, reply
 from sagacity.actors.turn import Effects, Parked, Turn
+from sagacity.codec.packing import Packed
 from sagacity.engine.answers import Receipt
 from sagacity.engine.lanes import Entry, Lane, Lanes, Requests
 from sagacity.engine.mailbox import Reply
-from sagacity.engine.refusals import stored_refusal
+from sagacity.engine.refusals import refusal_of
 from sagacity.engine.timers import set_timer
 from sagacity.errors import Rejected, Undeliverable
-from sagacity.journal.records import ACCEPTED, REJECTED, EventRow, InboxRow, Outcome
+from sagacity.journal.records import ACCEPTED, REJECTED, Changes, EventRow, InboxRow, Outcome
 from sagacity.model import ASK, RECORDED, REJECTION, TELL, URGENT, Message, Origin
 from sagacity.observability.reports import ErrorReport, TurnReport
 
@@ -36,6 +38,8 @@ class UnitOfWork:
         self.carried: list[Message] = []
         """Messages for the `carry_to` partitions, which a further round can run unstored."""
         self.answers: dict[Reply, Receipt | Rejected | None] = {}
+        self.receipts: list[tuple[Lane, Message, Origin, int, list[EventRow]]] = []
+        """Runs that are owed one, once its events have their positions."""
         self.unanswered: list[Entry] = []
         """Callers who must get their answer from the store."""
         self.unvisited: Requests = {}
@@ -73,6 +77,8 @@ class UnitOfWork:
             domain, types = lane.behavior.name, lane.behavior.events
             receipt = Receipt(message.id, message.correlation_id, stop, rows, domain, types)
             self.answers[entry.reply] = receipt
+        elif message.origin is not None and message.origin.wants_receipt:
+            self.receipts.append((lane, message, message.origin, stop, rows))
         if message.kind in RECORDED:
             self._record(lane, message, ACCEPTED, first, stop)
         if message.timer is not None:
@@ -101,6 +107,19 @@ class UnitOfWork:
                 due = URGENT if due == URGENT else max(self.now, due)
                 self.changes.queued.append(InboxRow.of(message, part, due))
             self.size += len(message.payload) + _ROW_BYTES
+
+    def send_receipts(self) -> Changes:
+        """Call this once the round's changes are written. Return what is then left to write."""
+        written = len(self.changes.queued)
+        for lane, command, origin, stop, rows in self.receipts:
+            events = [Packed(row.type, row.payload) for row in rows]
+            facts = stop, self.now, rows[-1].position if rows else 0, events
+            receipt = RECEIPT.encode_trusted(
+                StoredReceipt(command.id, command.correlation_id, *facts)
+            )
+            answer = Answer(origin.token or "", Packed(RECEIPT.name, receipt))
+            self.send(lane, [reply(command, self.now, origin.reply_to, answer)])
+        return Changes(queued=self.changes.queued[written:])
 
     def leave(self, lane: Lane) -> None:
         """Store what did not run, except asks that only ran out of time: those are put back."""
@@ -141,14 +160,16 @@ class UnitOfWork:
         """Record a command's refusal, and see that someone hears of it."""
         message = entry.message
         outcome = self._record(lane, message, REJECTED, head, head)
-        outcome.code = limits.storable_text(str(error.code), 128)
-        outcome.reason = limits.storable_text(str(error.reason))
-        outcome.refusal = stored_refusal(error)
+        refusal = refusal_of(error)
+        outcome.code, outcome.reason, outcome.refusal = astuple(refusal)
         self.reports.append(ErrorReport(message, "rejected", error=error))
         if entry.reply is not None:
             self.answers[entry.reply] = error
-        if message.origin is not None:
-            self._notify(lane, turn, message.origin, outcome.code, outcome.reason)
+        if (origin := message.origin) is not None and origin.token is not None:
+            answer = Answer(origin.token, refusal=refusal)
+            self.send(lane, [reply(message, self.now, origin.reply_to, answer)])
+        elif origin is not None:
+            self._notify(lane, turn, origin, refusal.code, refusal.reason)
         elif message.kind == TELL and not (entry.row and entry.row.discarded):
             self.park_refused(lane, message, error)
         lane.done += 1

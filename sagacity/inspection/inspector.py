@@ -139,6 +139,8 @@ class Inspector:
             status.dead_letters,
             status.runs,
             status.limits,
+            status.crons,
+            status.waiting,
         )
 
     def throughput(self, *, seconds: Seconds = 60, spans: int = 60) -> Throughput:

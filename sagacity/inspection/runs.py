@@ -12,10 +12,17 @@ from sagacity.inspection.plain import plain
 from sagacity.inspection.views import EventView, RunDetail, RunView, StepView
 from sagacity.journal.reports import EventFilter
 from sagacity.model import to_datetime
+from sagacity.workflows.events import SagaState
 from sagacity.workflows.runs import Run
-from sagacity.workflows.state import SagaState
 
 _PAGE = 200
+_OF_ACTIONS = (
+    *("StepStarted", "StepSucceeded", "StepFailed", "StepEndedLate", "StepParked"),
+    *("WaitingFor", "MessageRead", "TimeUp", "Withdrawn"),
+)
+_OF_COMPENSATIONS = tuple(
+    f"Compensation{what}" for what in ("Started", "Succeeded", "Failed", "Skipped")
+)
 _ENDINGS: dict[str, Any] = {"succeeded": "succeeded", "rejected": "rejected"}
 
 
@@ -59,12 +66,14 @@ def run_detail(reader: Reader, run: Run) -> RunDetail:
     letters = letter_rows(reader, None, {"correlation_id": view.correlation_id})
     return RunDetail(
         **vars(view),
-        input=events[0].data.get("input"),
+        input=next((each.data.get("input") for each in events if each.type == "RunStarted"), None),
         results=plain(progress.results),
         error=progress.error,
         compensation_errors=progress.compensation_errors,
         cancelled=any(event.type == "RunCancelled" for event in events),
         steps=_steps(events),
+        value=plain(progress.value),
+        waits=run.waits(),
         letters=[
             letter
             for letter in (letter_view(reader, each) for each in letters)
@@ -75,17 +84,30 @@ def run_detail(reader: Reader, run: Run) -> RunDetail:
 
 def _steps(events: Iterable[EventView]) -> list[StepView]:
     steps: dict[tuple[str, str], StepView] = {}
+    unread = []
     for event in events:
-        if not event.type.startswith(("Step", "Compensation")) or event.type.endswith("Replayed"):
-            continue
         data, at = event.data, event.recorded_at
-        phase: Any = "action" if event.type.startswith("Step") else "compensation"
-        step = steps.setdefault((data["step"], phase), StepView(data["step"], phase, "running", at))
+        if event.type == "MessageArrived":
+            unread.append(data["message"])
+        if event.type not in _OF_ACTIONS + _OF_COMPENSATIONS:
+            continue
+        phase: Any = "action" if event.type in _OF_ACTIONS else "compensation"
+        if (step := steps.get((name := data["step"], phase))) is None:
+            step = steps[name, phase] = StepView(name, phase, "running", at)
+            step.kind, step.arguments = data.get("kind", "step"), data.get("arguments") or []
         step.ended_at = at
         match event.type:
             case "StepStarted" | "CompensationStarted":
                 step.status, step.ended_at = "running", None
                 step.attempts += 1
+            case "WaitingFor":
+                step.status, step.ended_at = "waiting", None
+            case "MessageRead":
+                step.status, step.result = "succeeded", unread.pop(data["index"])
+            case "TimeUp":
+                step.status = "succeeded" if step.kind == "timer" else "timed out"
+            case "Withdrawn":
+                step.status = "withdrawn"
             case "StepSucceeded" | "CompensationSucceeded":
                 step.status, step.result, step.error = "succeeded", data.get("result"), None
             case "StepFailed":

@@ -16,9 +16,19 @@ from sagacity.client.reader import Reader
 from sagacity.inspection.letters import QUEUES
 from sagacity.inspection.plain import data_of
 from sagacity.inspection.views import NodeKind, NodeStatus, Trace, TraceNode
-from sagacity.journal.records import DEAD, REJECTED, EventRow, Outcome, readable_message
+from sagacity.journal.records import DEAD, FOR_LIMIT, REJECTED, EventRow, Outcome, readable_message
 from sagacity.journal.reports import Pending
-from sagacity.model import EVENT, NEVER, REJECTION, SIGNAL, TIMER, Address, Message, to_datetime
+from sagacity.model import (
+    EVENT,
+    NEVER,
+    REJECTION,
+    SIGNAL,
+    TIMER,
+    URGENT,
+    Address,
+    Message,
+    to_datetime,
+)
 
 _KINDS: dict[str, NodeKind] = {
     TIMER: "timer",
@@ -83,14 +93,17 @@ def _why(message: Message, pending: Pending) -> str:
     hold, note = pending.hold, pending.note
     if hold == DEAD:
         return "held behind a dead letter"
+    if hold and hold.startswith(FOR_LIMIT):
+        return f"waiting for the limit {hold.removeprefix(FOR_LIMIT)}"
     if hold:
         return f"waiting for code: {note}" if note else "held behind a message that waits for code"
     if pending.owner:
         return "running"
     if pending.attempts:
         return f"to be retried after attempt {pending.attempts}"
-    if message.not_before:
-        return f"due {to_datetime(message.not_before):%Y-%m-%d %H:%M:%S} UTC"
+    if message.not_before > URGENT:
+        due = f"due {to_datetime(message.not_before):%Y-%m-%d %H:%M:%S} UTC"
+        return f"{due}; {message.note}" if message.note else due
     return "queued"
 
 

@@ -1,10 +1,11 @@
 """What the queries answer with. `data`, `payload`, `input` and results hold only JSON's types."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
-from sagacity.model import ComponentStatus, LimitStatus
+from sagacity.model import ComponentStatus, CronStatus, LimitStatus, Waiting
+from sagacity.workflows.waits import Wait
 
 T = TypeVar("T")
 
@@ -75,16 +76,29 @@ class RunView:
 
 @dataclass
 class StepView:
-    """A step's action, or its compensation, over all of its attempts."""
+    """An operation of a run, or its compensation, over all of its attempts."""
 
     name: str
     phase: Literal["action", "compensation"]
-    status: Literal["running", "succeeded", "rejected", "in doubt", "failed", "dead", "skipped"]
+    status: Literal[
+        "running",
+        "succeeded",
+        "rejected",
+        "in doubt",
+        "failed",
+        "dead",
+        "skipped",
+        "waiting",
+        "timed out",
+        "withdrawn",
+    ]
     started_at: datetime
     ended_at: datetime | None = None
     attempts: int = 0
     result: Any = None
     error: str | None = None
+    kind: str = "step"
+    arguments: list[Any] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -96,6 +110,8 @@ class RunDetail(RunView):
     cancelled: bool
     steps: list[StepView]
     letters: list[LetterView]
+    value: Any
+    waits: list[Wait]
 
 
 @dataclass(frozen=True)
@@ -108,6 +124,8 @@ class StatusView:
     dead_letters: dict[str, int]
     runs: dict[str, dict[str, int]]
     limits: dict[str, LimitStatus]
+    crons: dict[str, CronStatus]
+    waiting: dict[str, dict[str, Waiting]]
 
 
 @dataclass(frozen=True)

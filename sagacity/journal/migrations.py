@@ -30,6 +30,8 @@ def _to_format_2(sql: Connection) -> None:
     sql.run("ALTER TABLE timers ADD is_pause BIGINT NOT NULL DEFAULT 0")
     workflows = "SELECT stored_name FROM components WHERE kind = 'workflow'"
     sql.run(f"UPDATE timers SET is_pause = 1 WHERE component IN ({workflows})")
+    sql.run(f"ALTER TABLE statuses ADD awaits {sql.types['text']}")
+    sql.run("ALTER TABLE statuses ADD since BIGINT")
     sql.run("ALTER TABLE cursors DROP note")
     for statement in SINCE_FORMAT_2.format(**sql.types).split(";")[:-1]:
         sql.run(statement)

@@ -278,9 +278,11 @@ class Session(ABC):
         rows = self.sql.fetch(StoredCursor, "SELECT component, positions FROM cursors")
         return {row.component: json.loads(row.positions or "null") for row in rows}
 
-    def shapes(self, first: int = 0) -> list[Shape]:
-        sql = f"SELECT {select(Shape, 's')} FROM shapes s WHERE place >= $1"
-        return self.sql.fetch(Shape, sql, [first])
+    def shapes(self) -> list[Shape]:
+        return self.sql.fetch(Shape, f"SELECT {select(Shape, 's')} FROM shapes s")
+
+    def count_shapes(self) -> int:
+        return self.sql.fetch(int, "SELECT count(*) FROM shapes")[0]
 
     def components(self) -> list[ComponentRow]:
         """Every name of every component that ever opened the store."""

@@ -236,6 +236,9 @@ class StatusRow(Struct, gc=False):
     key: str
     component: str
     status: str
+    awaits: str | None = None
+    """What it has waited for longest."""
+    since: int | None = None
 
 
 class ComponentRow(Struct, gc=False):

@@ -18,6 +18,7 @@ from sagacity.journal.records import (
     Outcome,
     SnapshotRow,
     StatusRow,
+    TimerRow,
 )
 from sagacity.journal.sql import Values, marks, select, where
 from sagacity.model import NEVER, Address
@@ -222,6 +223,12 @@ class Reports:
             params,
         )
 
+    def holding(self, address: Address) -> list[LetterRow]:
+        """The dead letter that a lane waits behind, if it does."""
+        test = "holds = 1 AND component = $1 AND key = $2"
+        sql = f"SELECT {select(LetterRow, 'l')} FROM letters l WHERE {test}"
+        return self._sql.fetch(LetterRow, sql, address)
+
     def letter_groups(self, filter: LetterFilter, limit: int) -> list[LetterGroupRow]:
         """The largest first."""
         test, params = where(limit, _equal(filter, "l"))
@@ -272,6 +279,21 @@ class Reports:
             [now],
         )
 
+    def wait_counts(self, statuses: Sequence[str]) -> list[Count]:
+        """Each component's instances by what they wait for, and since when the first has, or 0."""
+        return self._sql.fetch(
+            Count,
+            "SELECT s.component, count(*), coalesce(min(coalesce(l.first_failed, s.since)), 0), "
+            "CASE WHEN l.id IS NULL THEN s.awaits ELSE 'dead letter' END FROM statuses s "
+            "LEFT JOIN letters l ON l.holds = 1 AND l.component = s.component AND l.key = s.key "
+            f"WHERE s.status IN ({marks(statuses)}) AND s.awaits IS NOT NULL GROUP BY 1, 4",
+            statuses,
+        )
+
+    def timers_of(self, component: str) -> list[TimerRow]:
+        sql = f"SELECT {select(TimerRow, 't')} FROM timers t WHERE component = $1"
+        return self._sql.fetch(TimerRow, sql, [component])
+
     def status_counts(self) -> list[Count]:
         """Each component's instances, by status."""
         sql = "SELECT component, count(*), 0, status FROM statuses GROUP BY status, component"
@@ -296,5 +318,7 @@ class Reports:
         """In order of key and component, from the one past `after`."""
         wanted = {"key =": key, "component =": component, "status =": status}
         test, params = where(limit, {**wanted, "(key, component) >": after})
-        sql = f"SELECT key, component, status FROM statuses WHERE {test} ORDER BY key, component"
+        sql = (
+            f"SELECT {select(StatusRow, 's')} FROM statuses s WHERE {test} ORDER BY key, component"
+        )
         return self._sql.fetch(StatusRow, f"{sql} LIMIT $1", params)

@@ -85,7 +85,7 @@ CREATE TABLE snapshots (
 );
 CREATE TABLE statuses (
     key {text} NOT NULL, component {text} NOT NULL, status {text} NOT NULL,
-    PRIMARY KEY (key, component)
+    awaits {text}, since BIGINT, PRIMARY KEY (key, component)
 ){clustered};
 CREATE INDEX statuses_by_status ON statuses (status, key, component);
 """

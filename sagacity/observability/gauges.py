@@ -74,6 +74,11 @@ class Gauges:
             values[gauges.dlq.labels(domain)] = count
         for workflow, counts in status.runs.items():
             values.update({gauges.runs.labels(workflow, state): n for state, n in counts.items()})
+        for workflow, kinds in status.waiting.items():
+            for kind, waiting in kinds.items():
+                values[gauges.runs_waiting.labels(workflow, kind)] = waiting.runs
+                since = int(waiting.since.timestamp()) if waiting.since else 0
+                values[gauges.since.labels(workflow, kind)] = since
         for name, limit in status.limits.items():
             values[gauges.permits.labels(name)] = limit.in_use
             values[gauges.waiting.labels(name)] = limit.waiting

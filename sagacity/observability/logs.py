@@ -19,7 +19,7 @@ from sagacity.journal.records import EventRow
 from sagacity.limits import storable_text
 from sagacity.model import COMMANDS, EVENT, REJECTION, Message
 from sagacity.observability.formatter import JsonFormatter
-from sagacity.observability.reports import BatchReport, TurnReport
+from sagacity.observability.reports import BatchReport, TurnReport, awaited
 
 _LEVELS = {"debug": DEBUG, "info": INFO, "warn": WARNING, "error": ERROR, None: INFO}
 _COMPONENTS = {"aggregate": "coordinator", "memory projector": "projector", "steps": "workflow"}
@@ -130,6 +130,11 @@ class Logs:
         for row in turn.events:
             details = {"event_type": row.type, "sequence": row.sequence}
             self._emit(INFO, "event_persisted", self._about(message), **details)
+            if self._kinds.get(message.component) == "workflow" and (wait := awaited(row)):
+                self._emit(INFO, "run_waiting", self._about(message), kind=wait[0], step=wait[1])
+        if turn.result == "limited":
+            step = readable(message.payload)["step"]
+            self._emit(INFO, "run_waiting", self._about(message), kind="limit", step=step)
 
     def _mishap(self, turn: TurnReport) -> None:
         message, error = turn.message, turn.error

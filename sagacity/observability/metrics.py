@@ -55,6 +55,9 @@ class Instruments:
         self.lag = of_store("subscriber_lag", "Events not yet handled.", "component")
         self.backlog = of_store("backlog", "Stored messages not yet handled.", "component")
         self.runs = of_store("runs", "Workflow runs.", "workflow", "state")
+        waits = "workflow", "kind"
+        self.runs_waiting = of_store("runs_waiting", "Open runs, by what they wait for.", *waits)
+        self.since = of_store("runs_waiting_since_seconds", "Of the longest wait.", *waits)
         self.failing = of_store("failing", "Messages that are being tried again.", "component")
         self.permits = of_store("limit_in_use", "Attempts that hold a permit.", "limit")
         self.waiting = of_store("limit_waiting", "Attempts that wait for a permit.", "limit")

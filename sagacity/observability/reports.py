@@ -5,11 +5,12 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from sagacity.codec.packing import readable
 from sagacity.errors import Rejected
 from sagacity.journal.records import EventRow
 from sagacity.model import COMMANDS, Message
 
-Result = Literal["accepted", "rejected", "retried", "dead", "waiting"]
+Result = Literal["accepted", "rejected", "retried", "dead", "waiting", "limited"]
 
 
 class TurnReport(Struct, gc=False):
@@ -31,6 +32,14 @@ class TurnReport(Struct, gc=False):
             # A refused `tell` is reported as rejected, and then again as a dead letter.
             return not isinstance(self.error, Rejected)
         return self.result in ("accepted", "rejected")
+
+
+def awaited(row: EventRow) -> tuple[str, str] | None:
+    """If it is a run's event that begins a wait: what for, and the operation's key."""
+    if row.type not in ("StepStarted", "CompensationStarted", "WaitingFor"):
+        return None
+    data = readable(row.payload)
+    return "retry" if data.get("attempt", 1) > 1 else data.get("kind", "step"), data["step"]
 
 
 class ErrorReport(TurnReport, gc=True):

@@ -100,7 +100,7 @@ class Telemetry:
         if provider is None:
             provider, close = exporting_provider(self._config.tracing)
             opened.callback(close)
-        self._traces = Traces(provider, self._public_name)
+        self._traces = Traces(provider, self._public_name, self._kinds)
 
     def _safely(self, report: Callable[..., Any], *arguments: Any) -> Any:
         try:

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from sagacity.errors import Rejected
 from sagacity.extras import needs_extra
 from sagacity.limits import storable_text
 from sagacity.model import COMMANDS, EVENT, Address, Message
-from sagacity.observability.reports import BatchReport
+from sagacity.observability.reports import BatchReport, awaited
 
 with needs_extra("otlp", "tracing"):
     from opentelemetry import context, trace
@@ -77,9 +77,14 @@ class TurnSpan:
 
 
 class Traces:
-    def __init__(self, provider: trace.TracerProvider, public_name: Callable[[str], str]) -> None:
+    def __init__(
+        self,
+        provider: trace.TracerProvider,
+        public_name: Callable[[str], str],
+        kinds: Mapping[str, str],
+    ) -> None:
         self._tracer = provider.get_tracer("sagacity")
-        self._public_name = public_name
+        self._public_name, self._kinds = public_name, kinds
         # Actors load before their turn, and so before there is a span to put that under.
         self._replays: OrderedDict[Address, tuple[int, int, int]] = OrderedDict()
 
@@ -148,6 +153,9 @@ class Traces:
                 "persist", opened.inside, attributes=sizes, start_time=began
             ).end(ended)
             opened.span.set_attribute("sagacity.result", turn.result)
+            if turn.events and self._kinds.get(turn.message.component) == "workflow":
+                waits = [" ".join(wait) for wait in map(awaited, turn.events[-32:]) if wait]
+                opened.span.set_attribute("sagacity.waiting_for", waits)
             _mark(opened.span, turn.error)
             opened.span.end(ended)
 

@@ -14,7 +14,7 @@ from sagacity.actors.state import EventSourced
 from sagacity.actors.subscriptions import Subscriber
 from sagacity.actors.turn import Effects, Turn
 from sagacity.errors import DefinitionError, UnknownShape
-from sagacity.model import EVENT, Message
+from sagacity.model import EVENT, Eventful, Message
 from sagacity.supervisor import Retry
 
 # The lane of an event whose key could not be found. There it fails, is dead-lettered, and on
@@ -26,13 +26,13 @@ class ProcessManager(EventSourced):
     """Subclass as `class Flow(ProcessManager, name="flow", sources=[Order], key="order_id")`."""
 
     _identity: ClassVar[Identity]
-    _sources: ClassVar[Sequence[type]]
+    _sources: ClassVar[Sequence[Eventful]]
     _keys: ClassVar[tuple[Any]]
 
     def __init_subclass__(
         cls,
         name: str | None = None,
-        sources: Sequence[type] = (),
+        sources: Sequence[Eventful] = (),
         key: Key | None = None,
         version: object = None,
         retry: Retry | None = None,

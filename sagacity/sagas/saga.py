@@ -12,7 +12,7 @@ from sagacity.actors.protocols import Behavior, Components, Identity, Setup, Tak
 from sagacity.actors.subscriptions import Subscriber
 from sagacity.actors.turn import Context, Effects, Turn
 from sagacity.errors import DefinitionError
-from sagacity.model import Id, Send
+from sagacity.model import Eventful, Id, Send
 from sagacity.supervisor import Retry
 
 E = TypeVar("E")
@@ -27,8 +27,8 @@ class EventRouter:
         self,
         name: str,
         *,
-        source: type,
-        target: type | None = None,
+        source: Eventful,
+        target: Eventful | None = None,
         retry: Retry | None = None,
         previous_names: Sequence[str] = (),
     ) -> None:
@@ -63,14 +63,14 @@ class Saga:
     """Subclass as `class Transfer(Saga, name="saga-transfer", source=Account)`."""
 
     _identity: ClassVar[Identity]
-    _source: ClassVar[type | None]
-    _target: ClassVar[type | None]
+    _source: ClassVar[Eventful | None]
+    _target: ClassVar[Eventful | None]
 
     def __init_subclass__(
         cls,
         name: str | None = None,
-        source: type | None = None,
-        target: type | None = None,
+        source: Eventful | None = None,
+        target: Eventful | None = None,
         retry: Retry | None = None,
         previous_names: Sequence[str] = (),
     ) -> None:
@@ -143,8 +143,8 @@ class SagaBehavior(Subscriber, TakesTurns):
             for output in outputs:
                 if isinstance(output, Send) and output.target is not self._target:
                     raise DefinitionError(
-                        f"{handler.name} sends to {output.target.__name__}, "
-                        f"but the saga's target is {self._target.__name__}"
+                        f"{handler.name} sends to {_label(output.target)}, "
+                        f"but the saga's target is {_label(self._target)}"
                     )
         return effects_of(self, turn, outputs)
 
@@ -159,3 +159,7 @@ class SagaBehavior(Subscriber, TakesTurns):
 
         named = self._preparers[type(event)].function(*receiver, event)
         return [read(each) for each in named] if isinstance(named, list) else named and read(named)
+
+
+def _label(target: Eventful) -> str:
+    return target.__name__ if isinstance(target, type) else repr(target)

@@ -54,6 +54,10 @@ class Audit:
             replay = self._replays[address]
             for row in turn.events:
                 behavior.evolver.replay(replay, [row.type], row.payload)
+            try:
+                behavior.audit(replay, len(turn.events))
+            except DefinitionError as error:
+                raise SimulationFailure(f"{name}: {error}") from error
             if live is not None and (found := difference(vars(live), vars(replay))):
                 raise SimulationFailure(
                     f"the live state of {name} is not its replayed state: state{found[0]} is "

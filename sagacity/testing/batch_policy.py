@@ -67,7 +67,7 @@ class PlannedBatchPolicy(BatchPolicy):
     def _turn_ended(self, lane: Lane, message: Message) -> None:
         self._is_open = self._choices.pick(self._batch_turns, "batch", lane.address) != 1
         if lane.actor is not None and lane.actor.state is not None:
-            if self._keeps_states:
+            if self._keeps_states and lane.behavior.revision is None:  # A run's state is our own.
                 self._left[id(message)] = message, copy_of(lane.actor.state)
             if self._choices.strikes("eviction"):
                 self.evicted.append(lane.address)

@@ -32,6 +32,7 @@ from sagacity.model import (
 )
 from sagacity.testing.audit import copy_of
 from sagacity.testing.simulation import START
+from sagacity.workflows.signals import RunMessage
 
 _RANKS = {Send: 1, Start: 1, Schedule: 2, Cancel: 2}
 
@@ -53,7 +54,7 @@ class Scenario:
     def __init__(self, component: object, root: Id = "root", *, now: datetime = START) -> None:
         self._registry = _OpenRegistry([], Setup())
         behavior = self._registry.of(component)
-        if not isinstance(behavior, TakesTurns) or behavior.kind == "workflow":
+        if not isinstance(behavior, TakesTurns) or behavior.revision:
             raise TypeError(f"{behavior.name} is a {behavior.kind}; test it in a Simulation")
         self._behavior: TakesTurns = behavior
         self._sources = [*behavior.sources.values()] if isinstance(behavior, Subscribes) else []
@@ -104,7 +105,7 @@ class Scenario:
         if self._behavior.evolver is None:
             raise TypeError(f"a saga's refusals go to its source; test {self._owner.name}")
         target = self._registry.of(send.target)
-        command = target.encode(send.command)[2]
+        command = target.encode(send.command)[2] if target.revision is None else send.command
         kind = "saga" if self._behavior.kind == "aggregate" else self._behavior.kind
         sent_to = Target(target.name, checked_id(send.root, "a root"))
         rejection = Rejection(command, sent_to, reason, code, "scenario", kind, None, event)
@@ -181,7 +182,7 @@ class Scenario:
             target = self._registry.get(sent.component)
             definition: Any = target.definition
             value = target.decode(sent)
-            if target.kind == "workflow":
+            if target.kind == "workflow" and sent.type != RunMessage.__name__:
                 outputs.append(Start(definition, value, None if sent.key in unnamed else sent.key))
             else:
                 outputs.append(Send(definition, sent.key, value, sent.expected_sequence))

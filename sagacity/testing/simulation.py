@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from sagacity.actors.state import EventSourced
 from sagacity.config import Config, load_config
-from sagacity.model import Seconds, to_datetime, to_micros, to_seconds
+from sagacity.model import NEVER, SECOND, Seconds, to_datetime, to_micros, to_seconds
 from sagacity.runtime import Path, Runtime, Services, register
 from sagacity.supervisor import Retry
 from sagacity.testing.callers import Callers
@@ -49,7 +49,11 @@ class Simulation(Runtime):
         # No message causes a simulated crash or outage, so none is given up on because of them.
         settings = replace(settings, max_crashes=10**9, outage_wait=10**9)
         registry = register(components, services, retry, settings)
-        older = None if previous is None else register(previous, services, retry, settings)
+        older = (
+            None
+            if previous is None
+            else register(previous, services, retry, settings, registry.setup.shapes)
+        )
         self._world = world = World(registry, older, self.schedule, to_micros(now))
         self._callers = Callers(world, self.schedule.processes)
         self._attach(self._callers, world.store, registry, world.telemetry, world.followers)
@@ -85,14 +89,18 @@ class Simulation(Runtime):
         self._world.audit.invariants.append(check)
         return check
 
-    def advance(self, span: Seconds) -> None:
-        """Move the clock on, and run everything that comes due on the way, each at its time."""
+    def advance(self, span: Seconds, *, settle: bool = True) -> None:
+        """Move the clock on, and run everything that comes due on the way, each at its time.
+
+        Without `settle`, what comes due at the very end is left to race with the next call.
+        """
         seconds = to_seconds(span)
         if not 0 <= seconds <= (datetime.max.replace(tzinfo=UTC) - self.now).total_seconds():
             raise ValueError(f"the clock cannot advance by {span}")
         self._callers.wait(lambda: False, 0, "advance() has not ended")
         self._world.story.add(f"the clock advances by {timedelta(seconds=seconds)}")
-        self._callers.wait(lambda: False, seconds, "advance() has not ended")
+        end = NEVER if settle else self._world.waited + round(seconds * SECOND)
+        self._callers.wait(lambda: self._world.waited >= end, seconds, "advance() has not ended")
 
     def crash(self) -> None:
         """Kill every process and start new ones. Calls that had no answer are sent again."""

@@ -33,6 +33,8 @@ class Story:
     def _turn(self, report: TurnReport) -> str:
         message, error = report.message, report.error
         turn = f"{self.name((message.component, message.key))} handles {self._input(message)}"
+        if report.result == "limited":
+            return f"{turn} -> asks for a permit"
         if report.result == "accepted":
             events = ", ".join(row.type for row in report.events)
             return f"{turn} -> {events}" if events else turn

@@ -106,8 +106,7 @@ class World:
         self._is_checking = False
         self._has_moved = False
         self.store = MemoryStore(plan.partitions, lambda: self.now + self._skew(), lambda: self.now)
-        # The store sees the previous code first, and that then learns of the other's shapes.
-        for each in filter(None, (previous, registry, previous)):
+        for each in filter(None, (previous, registry)):
             each.enrol(self.store)
         self.start_old_code: Callable[[], None] = lambda: None
         self.telemetry = _Quiet(self)

@@ -21,7 +21,7 @@ from sagacity.inspection import (
 )
 from sagacity.inspection.inspector import TRACE_LIMIT
 from sagacity.web.parameters import Id, Store
-from sagacity.workflows.state import SagaState
+from sagacity.workflows.events import SagaState
 
 Limit = Annotated[int, Query(ge=1, le=1_000)]
 Cursor = Annotated[str | None, Query(description="The `next` of the page before.")]

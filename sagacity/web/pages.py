@@ -12,7 +12,7 @@ from sagacity.web import diagram
 from sagacity.web.api import Verdict, judge
 from sagacity.web.parameters import Field, Id, Store
 from sagacity.web.rendering import link, render
-from sagacity.workflows.state import SagaState
+from sagacity.workflows.events import SagaState
 
 router = APIRouter(include_in_schema=False)
 

@@ -3,22 +3,29 @@
 import asyncio
 import inspect
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, cast
 
 from msgspec.structs import replace
 
 from sagacity.actors.dead_letters import describe
 from sagacity.actors.handlers import check_ran
-from sagacity.actors.protocols import Identity, Job, Report, RunsJobs, Worker
+from sagacity.actors.protocols import Identity, Job, Read, Report, RunsJobs, Worker
+from sagacity.actors.replies import Refusal
 from sagacity.actors.turn import Effects, Turn
 from sagacity.codec.packing import Packed
-from sagacity.errors import DefinitionError
+from sagacity.codec.shapes import Shape
+from sagacity.engine.refusals import refusal_of
+from sagacity.errors import DefinitionError, Rejected, UnknownShape
 from sagacity.model import Address, Message
 from sagacity.supervisor import Retry
 from sagacity.workflows.actor import WorkflowBehavior
+from sagacity.workflows.calls import Call
+from sagacity.workflows.events import STOPPED, Ending
+from sagacity.workflows.lists import ListBehavior
 from sagacity.workflows.signals import SIGNALS, Attempt, AttemptEnded, CancelRun, encode_signal
-from sagacity.workflows.signatures import unwrapped
-from sagacity.workflows.state import STOPPED, Ending
+from sagacity.workflows.signatures import Slot, unwrapped
+from sagacity.workflows.state import RunState
 from sagacity.workflows.steps import StepContext, stable_key
 
 
@@ -40,20 +47,24 @@ class StepBehavior(RunsJobs):
     def subject(self, message: Message) -> Address:
         return self.parent(message.key)
 
-    def job(self, messages: Sequence[Message]) -> Job:
-        (message,), flow = messages, self._flow
+    def job(self, messages: Sequence[Message], read: Read) -> Job:
+        (message,) = messages
         attempt: Attempt = self.decode(message)
-        step = flow.steps.get(attempt.step)
-        function: Any = step and (step.action if attempt.phase == "action" else step.compensate)
-        fits = attempt.phase != "action" or attempt.results.keys() <= flow.steps.keys()
-        if step is None or function is None or not fits:
+        is_action = attempt.phase == "action"
+        asked, input = self._find(attempt, read)
+        step = asked and asked.step
+        if not (asked and asked.result and step and (is_action or step.compensate)):
             return self._unrun(self._ended(message, attempt, "unknown step", error="no such step"))
+        function: Any = step.action if is_action else step.compensate
         if attempt.attempt > 1 or attempt.replays:
             self.setup.shapes.refresh()  # For `former_names`.
-        context = self._context(attempt, message)
-        arguments = [context]
-        if attempt.phase != "action":
-            arguments.append(attempt.result and flow.results[step.name].read(attempt.result))
+        context, slot = self._context(attempt, message, input), asked.result
+        arguments = [
+            context,
+            *([] if is_action else [attempt.result and slot.read(attempt.result)]),
+        ]
+        arguments += [each.read(each.packed) for each in asked.arguments[asked.inputs]]
+        shapes = self._flow.slots.new_shapes(asked.slots)
 
         def call(worker: Worker) -> Any:
             context._worker = worker
@@ -74,7 +85,9 @@ class StepBehavior(RunsJobs):
             return self._unrun(self._ended(message, attempt, "rejected", None, *describe(error)))
         return Job(
             call_async if is_async else call,
-            lambda value, error: Report(1, self._outcome(context, attempt, value, error)),
+            lambda value, error: Report(
+                1, self._outcome(context, attempt, slot, shapes, value, error)
+            ),
             is_async,
             step.timeout,
             step.name if attempt.phase == "action" else f"the compensation of {step.name}",
@@ -85,16 +98,31 @@ class StepBehavior(RunsJobs):
     def _unrun(self, ending: Effects) -> Job:
         return Job(lambda _: None, lambda *_: Report(1, ending))
 
-    def _context(self, attempt: Attempt, message: Message) -> Any:
-        flow = self._flow
+    def _find(self, attempt: Attempt, read: Read) -> tuple[Call | None, Packed | None]:
+        """The operation as this code has it, if the code fits the run; and the run's input."""
+        flow, is_action = self._flow, attempt.phase == "action"
+        if isinstance(flow, ListBehavior):
+            fits = attempt.input and not (is_action and attempt.results.keys() - flow.calls.keys())
+            return flow.calls.get(attempt.step) if fits else None, attempt.input
+        run: RunState = read((flow.stored, attempt.run_id), attempt.ticket + 1)
+        program = flow.program(run)
+        try:
+            program.check()
+        except UnknownShape:
+            raise
+        except BaseException:  # The run's next turn raises it again, and is dead-lettered.
+            return None if is_action else program.call(attempt.step), run.input
+        return program.call(attempt.step), run.input
+
+    def _context(self, attempt: Attempt, message: Message, input: Any) -> StepContext[Any]:
+        flow, results = self._flow, {}
         name = flow.stored, attempt.run_id, attempt.step
-        return StepContext(
-            input=flow.input.read(attempt.input),
-            results={
-                step: flow.results[step].read(result)
-                for step, result in attempt.results.items()
-                if step in flow.results
-            },
+        for step, result in attempt.results.items():
+            with suppress(LookupError):
+                results[step] = flow.read_result(step, result)
+        context: StepContext[Any] = StepContext(
+            _input=lambda: flow.input.read(input),
+            results=results,
             run_id=attempt.run_id,
             attempt=attempt.attempt,
             idempotency_key=stable_key(*name, attempt.phase),
@@ -103,9 +131,18 @@ class StepBehavior(RunsJobs):
             _message=message,
             _replays=attempt.replays,
         )
+        if attempt.input:  # If this code cannot read it, the attempt waits for code that can.
+            _ = context.input
+        return context
 
     def _outcome(
-        self, context: StepContext[Any], attempt: Attempt, value: Any, error: BaseException | None
+        self,
+        context: StepContext[Any],
+        attempt: Attempt,
+        slot: Slot,
+        shapes: list[Shape],
+        value: Any,
+        error: BaseException | None,
     ) -> Effects:
         message = context._message
         try:
@@ -116,16 +153,16 @@ class StepBehavior(RunsJobs):
             # What it had set going may yet take effect, so its run goes on waiting.
             return self._ended(message, attempt, "lost", error=STOPPED)
         if error is not None:
-            ending: Ending = "rejected" if context._had_no_effect(error) else "raised"
-            return self._ended(message, attempt, ending, None, *describe(error))
+            refusal = refusal_of(cast(Rejected, error)) if context._had_no_effect(error) else None
+            ending: Ending = "rejected" if refusal else "raised"
+            return self._ended(message, attempt, ending, None, *describe(error), refusal=refusal)
         if attempt.phase != "action":
             return self._ended(message, attempt, "succeeded")
-        codec = self._flow.results[attempt.step].codec
         try:
-            result = Packed(codec.name, codec.encode(value)[0])
+            result = slot.pack(value)
         except Exception as unstorable:  # The step did run, so it counts as in doubt.
             return self._ended(message, attempt, "raised", None, *describe(unstorable))
-        return self._ended(message, attempt, "succeeded", result)
+        return replace(self._ended(message, attempt, "succeeded", result), rows=shapes)
 
     def lost(self, turn: Turn, timed_out: bool, deadline: int) -> Effects:
         why, attempt = "it timed out" if timed_out else STOPPED, self.decode(turn.message)
@@ -152,9 +189,10 @@ class StepBehavior(RunsJobs):
         error: str = "",
         traceback: str = "",
         deadline: int = 0,
+        refusal: Refusal | None = None,
     ) -> Effects:
         ended = AttemptEnded(
-            attempt.step, attempt.ticket, ending, result, error, traceback, deadline
+            attempt.step, attempt.ticket, ending, result, error, traceback, deadline, refusal
         )
         type, payload, _ = encode_signal(ended)
         run = {"component": self._flow.stored, "key": attempt.run_id}

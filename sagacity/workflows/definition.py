@@ -1,42 +1,90 @@
-"""A workflow as its user defines it."""
+"""A workflow as its user defines it: an async function, or a list of steps."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, Protocol, overload
 
+from typing_extensions import TypeVar
+
+from sagacity.actors.fingerprints import remember_source
 from sagacity.actors.protocols import Behavior, Identity, Setup
 from sagacity.errors import DefinitionError
-from sagacity.model import Startable
+from sagacity.model import Input, Startable, Value
 from sagacity.supervisor import Retry
 from sagacity.workflows.actor import WorkflowBehavior
 from sagacity.workflows.attempts import StepBehavior
-from sagacity.workflows.steps import Input, Step
+from sagacity.workflows.context import RunContext
+from sagacity.workflows.functions import FunctionBehavior, check_body
+from sagacity.workflows.lists import ListBehavior
+from sagacity.workflows.steps import Step
+
+Takes = TypeVar("Takes")
+Gives = TypeVar("Gives")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Workflow(Startable[Input]):
+class Workflow(Startable[Input, Value]):
     name: str
     steps: Sequence[Step[Input]]
     retry: Retry | None
     previous_names: Sequence[str]
+    body: Callable[[RunContext, Input], Awaitable[Value]] | None = None
 
     def __repr__(self) -> str:
         return f"workflow {self.name}"
 
     def _behaviors(self, setup: Setup) -> list[Behavior]:
         identity = Identity(self.name, self.previous_names, self.retry)
-        runs = WorkflowBehavior(self, identity, self.steps, setup)
+        runs: WorkflowBehavior
+        if self.body is None:
+            runs = ListBehavior(self, identity, self.steps, setup)
+        else:
+            runs = FunctionBehavior(self, identity, self.body, setup)
         runs.jobs = StepBehavior(runs, self.retry)
         return [runs, runs.jobs]
 
 
+class _Decorator(Protocol):
+    def __call__(
+        self, body: Callable[[RunContext, Takes], Awaitable[Gives]], /
+    ) -> Workflow[Takes, Gives]: ...
+
+
+@overload
+def workflow(
+    name: str, *, retry: Retry | None = None, previous_names: Sequence[str] = ()
+) -> _Decorator: ...
+@overload
 def workflow(
     name: str,
-    steps: Sequence[Step[Input]],
+    steps: Sequence[Step[Takes]],
     *,
     retry: Retry | None = None,
     previous_names: Sequence[str] = (),
-) -> Workflow[Input]:
-    """A component that runs `steps` in order, and undoes them in reverse if one fails."""
+) -> Workflow[Takes, None]: ...
+def workflow(
+    name: str,
+    steps: Sequence[Step[Any]] | None = None,
+    *,
+    retry: Retry | None = None,
+    previous_names: Sequence[str] = (),
+) -> Any:
+    """Make a component of `async def body(run: RunContext, input)`, as `@workflow("name")`.
+
+    Given `steps`, it is one that runs those in order, and undoes them in reverse if one fails.
+    """
+    if callable(name):
+        raise DefinitionError(
+            'a workflow needs the name that it is stored under: @workflow("name")'
+        )
+    if steps is None:
+
+        def decorate(body: Any) -> Workflow[Any, Any]:
+            check_body(body)
+            remember_source(body)
+            return Workflow(name, (), retry, previous_names, body)
+
+        return decorate
     names = [step.name for step in steps]
     if not names or len(set(names)) < len(names):
         raise DefinitionError(f"workflow {name} needs steps with distinct names, not {names}")

@@ -1,8 +1,10 @@
 """Workflow runs, as callers see them."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, overload
+from functools import partial
+from typing import Any, Generic, Literal, TypedDict, Unpack, overload
 
 from sagacity.actors.protocols import Behavior, Identity, RunsJobs, Setup
 from sagacity.actors.state import Evolver
@@ -15,10 +17,11 @@ from sagacity.errors import StoreUnavailable, UnknownShape
 from sagacity.journal.queries import Session
 from sagacity.journal.reports import EventFilter
 from sagacity.limits import checked_id
-from sagacity.model import NEVER, TELL, Address, Seconds
-from sagacity.workflows.actor import WorkflowBehavior
-from sagacity.workflows.signals import CancelRun, encode_signal
-from sagacity.workflows.state import RunState, SagaState
+from sagacity.model import ASK, NEVER, TELL, Address, Id, Seconds, Value
+from sagacity.workflows.events import SagaState
+from sagacity.workflows.signals import CancelRun, encode_message, encode_signal
+from sagacity.workflows.state import RunState
+from sagacity.workflows.waits import Wait, waits
 
 _ENDED = frozenset(state.value for state in SagaState if state.is_terminal)
 
@@ -30,15 +33,22 @@ def without_code(stored: str) -> Behavior:
     return behavior
 
 
+class _SendOptions(TypedDict, total=False):
+    timeout: Seconds | None
+    command_id: Id | None
+
+
 @dataclass(frozen=True)
-class RunResult:
+class RunResult(Generic[Value]):
     state: SagaState
     results: dict[str, Any]
     error: str | None
     compensation_errors: dict[str, str]
+    value: Value | None = None
+    """What the body returned, once the run has completed."""
 
 
-class Run:
+class Run(Generic[Value]):
     """A handle on one run. It works without the workflow's code, with results as plain data."""
 
     def __init__(self, host: Host, reader: Reader, stored: str, id: str) -> None:
@@ -61,7 +71,7 @@ class Run:
             rows = reports.statuses(self.id, self._stored, None, 1)
         return SagaState(rows[0].status) if rows else SagaState.PENDING
 
-    def progress(self) -> RunResult:
+    def progress(self) -> RunResult[Value]:
         """Where the run stands now."""
         with self._reader.reports() as reports:
             run = self._load(reports.session)
@@ -70,11 +80,11 @@ class Run:
     @overload
     def result(
         self, timeout: Seconds | None = None, *, block: Literal[True] = True
-    ) -> RunResult: ...
+    ) -> RunResult[Value]: ...
     @overload
     def result(
         self, timeout: Seconds | None = None, *, block: Literal[False]
-    ) -> Future[RunResult]: ...
+    ) -> Future[RunResult[Value]]: ...
     def result(self, timeout: Seconds | None = None, *, block: bool = True) -> Any:
         """Wait until the run has ended, and any replay of its dead letters has too."""
         address = self._stored, self.id
@@ -110,18 +120,62 @@ class Run:
     def cancel(self, *, block: Literal[False], timeout: Seconds | None = None) -> Future[None]: ...
     def cancel(self, *, block: bool = True, timeout: Seconds | None = None) -> Any:
         """Store a request to start no more attempts, and undo. An ended run ignores it."""
+        return self._submit(TELL, encode_signal(CancelRun()), block, timeout, None)
+
+    @overload
+    def send(
+        self, message: object, *, block: Literal[True] = True, **options: Unpack[_SendOptions]
+    ) -> None: ...
+    @overload
+    def send(
+        self, message: object, *, block: Literal[False], **options: Unpack[_SendOptions]
+    ) -> Future[None]: ...
+    def send(
+        self,
+        message: object,
+        *,
+        block: bool = True,
+        timeout: Seconds | None = None,
+        command_id: Id | None = None,
+    ) -> Any:
+        """Give the run a message for `receive`, once for each `command_id`.
+
+        A run that has ended, or is being undone, refuses it with the code `run_ended`.
+        """
+        registry = self._reader.registry
+        if flow := registry.by_stored.get(self._stored):
+            encoded = flow.encode_sent(message)
+        else:
+            encoded = encode_message(message, registry.setup.upcasters)
+        # With no code here to run its turn, it is stored, and a refusal is a dead letter.
+        return self._submit(ASK if flow else TELL, encoded, block, timeout, command_id)
+
+    def _submit(
+        self, kind: str, encoded: Any, block: bool, timeout: Seconds | None, id: Id | None
+    ) -> Any:
         host, reader = self._host, self._reader
-        behavior, signal = reader.registry.get(self._stored), encode_signal(CancelRun())
+        behavior = reader.registry.get(self._stored)
 
         def send() -> Any:
             with reader.reports() as reports:
-                (started,) = reports.stream(EventFilter(self._stored, self.id))
-            ids = None, started.correlation_id
-            return host.submit(behavior, self.id, TELL, signal, False, timeout, *ids)
+                (first,) = reports.stream(EventFilter(self._stored, self.id))
+            ids = id, first.correlation_id
+            return host.submit(behavior, self.id, kind, encoded, False, timeout, *ids)
 
-        stored = host.future(timeout, f"the request to cancel {self!r} may not be stored")
-        stored.follow(host.perform(send, False, None), Future.get)
+        def finish(sent: Future[Any]) -> Future[Any]:
+            return sent.get()[0].then(lambda answer: answer.get() and None)  # type: ignore[no-any-return]
+
+        stored = host.future(timeout, f"the request to {self!r} may not be stored")
+        stored.follow(host.perform(lambda: [send()], False, None), finish)
         return stored.get() if block else stored
+
+    def waits(self) -> list[Wait]:
+        """What it is waiting for now, and since when."""
+        with self._reader.reports() as reports:
+            run = self._load(reports.session)
+            last = reports.stream(EventFilter(self._stored, self.id), backwards=True)
+            jobs = self._reader.registry.stored_name(f"{self.workflow}/steps")
+            return waits(run, reports, self._stored, jobs, last[0].at if last else 0)
 
     def _load(self, session: Session) -> RunState:
         registry = self._reader.registry
@@ -129,18 +183,22 @@ class Run:
         run: RunState = self._reader.state(behavior, self.id, session=session)
         return run
 
-    def _result(self, run: RunState) -> RunResult:
-        results = {step: self._read(step, value) for step, value in run.results.items()}
-        return RunResult(run.state, results, run.error, run.compensation_errors)
+    def _result(self, run: RunState) -> RunResult[Value]:
+        flow: Any = self._reader.registry.get(self._stored)
+        results = {
+            key: _read(partial(flow.read_result, key) if flow.revision else None, each.result)
+            for key, each in run.operations.items()
+            if each.result is not None and each.kind == "step"
+        }
+        value: Any = run.value and _read(flow.output.read if flow.revision else None, run.value)
+        return RunResult(run.state, results, run.error, run.compensation_errors, value)
 
-    def _read(self, step: str, value: Packed) -> Any:
-        flow = self._reader.registry.get(self._stored)
-        try:
-            if isinstance(flow, WorkflowBehavior) and step in flow.results:
-                return flow.results[step].read(value)
-        except UnknownShape:
-            pass
-        return readable(value.packed)
+
+def _read(read: Callable[[Packed], Any] | None, value: Packed) -> Any:
+    if read is not None:
+        with contextlib.suppress(LookupError, UnknownShape):
+            return read(value)
+    return readable(value.packed)
 
 
 def find_runs(
@@ -150,7 +208,7 @@ def find_runs(
     state: SagaState | None,
     workflow: str | None,
     limit: int | None,
-) -> list[Run]:
+) -> list[Run[Any]]:
     if state is not None and state not in list(SagaState):
         raise ValueError(f"{state!r} is not a SagaState; there are {', '.join(SagaState)}")
     stored = workflow and reader.registry.stored_name(checked_id(workflow, "workflow"))

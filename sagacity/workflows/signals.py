@@ -1,16 +1,20 @@
 """The messages that pass between a run, its jobs and its dead letters."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from sagacity.actors.replies import Refusal
+from sagacity.codec.codec import codec_of
 from sagacity.codec.packing import Packed
 from sagacity.codec.type_registry import TypeRegistry
-from sagacity.workflows.state import Ending
+from sagacity.codec.upcasters import Upcaster, current_version, name_of
+from sagacity.workflows.events import Ending
 
 
 @dataclass(frozen=True)
 class Attempt:
-    """A job: everything that a worker needs to run an action or a compensation."""
+    """A job: an action or a compensation. That of a list has the run's input and results too."""
 
     run_id: str
     step: str
@@ -19,7 +23,7 @@ class Attempt:
     phase: str
     """One of "action", "compensation" and "late compensation" for a success that came after it."""
     replays: int
-    input: Packed
+    input: Packed | None
     results: dict[str, Packed]
     result: Packed | None
 
@@ -33,6 +37,7 @@ class AttemptEnded:
     error: str = ""
     traceback: str = ""
     deadline: int = 0
+    refusal: Refusal | None = None
 
 
 @dataclass(frozen=True)
@@ -41,8 +46,25 @@ class CancelRun:
 
 
 @dataclass(frozen=True)
+class RunMessage:
+    """A message for `receive`. Its sender describes its type, which the store may not have seen."""
+
+    message: Packed
+    version: int = 1
+    description: str = ""
+    defaults: bytes = b""
+
+
+@dataclass(frozen=True)
+class Alarm:
+    """A sleep is over, or a receive has timed out."""
+
+    step: str
+
+
+@dataclass(frozen=True)
 class WaitOver:
-    pass
+    step: str = ""
 
 
 @dataclass(frozen=True)
@@ -67,10 +89,20 @@ class LateSuccess:
     result: Packed
 
 
-_KINDS = Attempt, AttemptEnded, CancelRun, WaitOver, FailedStep, FailedCompensation, LateSuccess
-SIGNALS = TypeRegistry("a run", [(kind.__name__, kind) for kind in _KINDS])
+_KINDS = Attempt, AttemptEnded, CancelRun, RunMessage, Alarm, WaitOver
+_LETTERS = FailedStep, FailedCompensation, LateSuccess
+SIGNALS = TypeRegistry("a run", [(kind.__name__, kind) for kind in _KINDS + _LETTERS])
 
 
 def encode_signal(signal: object) -> tuple[str, bytes, Any]:
     codec = SIGNALS.by_class[type(signal)]
     return codec.name, codec.encode_trusted(signal), signal
+
+
+def encode_message(message: object, upcasters: Sequence[Upcaster]) -> tuple[str, bytes, Any]:
+    if isinstance(message, RunMessage):
+        return encode_signal(message)
+    cls = type(message)
+    codec = codec_of(cls, name_of(cls), current_version(cls, upcasters))
+    packed = Packed(codec.name, codec.encode(message)[0])
+    return encode_signal(RunMessage(packed, codec.version, codec.description, codec.defaults))

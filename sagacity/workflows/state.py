@@ -1,305 +1,363 @@
-"""A workflow run's events, and the state that they make. Reading one needs no user code."""
+"""The state that a run's events make. Reading it needs no user's code.
 
-import enum
+An operation's key holds its branch. `gather.2/pay#3` is the third `pay` in the third branch of the
+body's first gather.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Any
 
 from sagacity.actors.handlers import applies
+from sagacity.actors.replies import Refusal
 from sagacity.actors.state import EventSourced
 from sagacity.codec.packing import Packed
+from sagacity.workflows import events
+from sagacity.workflows.events import STOPPED, Kind, SagaState
+
+WHOLE_RUN = ""
+"""As a scope."""
 
 
-class SagaState(enum.StrEnum):
-    PENDING = "pending"
-    RUNNING = "running"
-    COMPENSATING = "compensating"
-    COMPLETED = "completed"
-    FAILED = "failed"
-    """It did not complete, and what it had done is undone."""
-    COMPENSATION_FAILED = "compensation_failed"
-    """It needs a person. Replaying its dead compensations makes it FAILED."""
+@dataclass(slots=True)
+class Operation:
+    kind: Kind
+    arguments: list[Packed]
+    has_compensation: bool = False
+    since: int = 0
+    """When its action or its compensation began."""
+    until: int | None = None
 
-    @property
-    def is_terminal(self) -> bool:
-        return self in (SagaState.COMPLETED, SagaState.FAILED, SagaState.COMPENSATION_FAILED)
-
-    def can_become(self, other: "SagaState") -> bool:
-        return other in _TRANSITIONS.get(self, ())
-
-
-_TRANSITIONS = {
-    SagaState.PENDING: (SagaState.RUNNING,),
-    SagaState.RUNNING: (SagaState.COMPLETED, SagaState.COMPENSATING),
-    SagaState.COMPENSATING: (SagaState.FAILED, SagaState.COMPENSATION_FAILED),
-    SagaState.COMPENSATION_FAILED: (SagaState.FAILED,),
-}
-
-Ending = Literal["succeeded", "rejected", "raised", "lost", "unknown step"]
-"""How an attempt ended. A lost one timed out or lost its process, and may still be running."""
-STOPPED = "its process stopped"
-
-
-@dataclass(frozen=True)
-class RunStarted:
-    input: Packed
-    revision: int = 0
-
-
-@dataclass(frozen=True)
-class RunUpgraded:
-    revision: int
-
-
-@dataclass(frozen=True)
-class StepStarted:
-    step: str
-    attempt: int
-
-
-@dataclass(frozen=True)
-class StepSucceeded:
-    step: str
-    result: Packed
-
-
-@dataclass(frozen=True)
-class StepFailed:
-    step: str
-    ending: Ending
-    error: str
-    attempt: int = 0
-    deadline: int = 0
-    """Until when a lost attempt may be running."""
-
-
-@dataclass(frozen=True)
-class StepEndedLate:
-    step: str
-    ticket: int
-    ending: Ending
-    result: Packed | None
-
-
-@dataclass(frozen=True)
-class StepParked:
-    step: str
-    error: str
-
-
-@dataclass(frozen=True)
-class StepReplayed:
-    step: str
-
-
-@dataclass(frozen=True)
-class RunCancelled:
-    pass
-
-
-@dataclass(frozen=True)
-class RunCompensating:
-    error: str
-
-
-@dataclass(frozen=True)
-class WaitStarted:
-    step: str
-
-
-@dataclass(frozen=True)
-class WaitEnded:
-    step: str
-
-
-@dataclass(frozen=True)
-class CompensationStarted:
-    step: str
-    attempt: int
-
-
-@dataclass(frozen=True)
-class CompensationSucceeded:
-    step: str
-
-
-@dataclass(frozen=True)
-class CompensationSkipped:
-    step: str
-
-
-@dataclass(frozen=True)
-class CompensationFailed:
-    step: str
-    error: str
-    exhausted: bool
-    attempt: int = 0
-
-
-@dataclass(frozen=True)
-class CompensationReplayed:
-    step: str
-
-
-@dataclass(frozen=True)
-class RunEnded:
-    state: SagaState
-
-
-class RunState(EventSourced):
-    state: SagaState = SagaState.PENDING
-    input: Packed | None = None
-    results: dict[str, Packed] = {}
-    error: str | None = None
-    compensation_errors: dict[str, str] = {}
-    cancelled: bool = False
-    replays: int = 0
-    revision: int = 0
-    """The place of the newest definition that has started or advanced it."""
-
-    reached: list[str] = []
-    """The steps that have been started, in order."""
     ticket: int | None = None
-    """The attempt in flight: the sequence of the event that recorded it."""
+    """The attempt or the timer in flight: the sequence of the event that recorded it."""
     attempts: int = 0
     """Of the action or compensation in hand."""
     crashes: int = 0
     """How many of those lost their process."""
-    parked: str | None = None
+    is_parked: bool = False
+    result: Packed | None = None
+    error: str | None = None
+    refusal: Refusal | None = None
+    settled_at: int | None = None
+    """When the body could have its result."""
 
-    doubts: dict[int, str] = {}
+    doubts: tuple[int, ...] = ()
     """Failed attempts that may have had an effect, by ticket."""
-    unended: dict[int, str] = {}
+    unended: tuple[int, ...] = ()
     """Those of them that may still be running."""
-    deadlines: dict[str, int] = {}
-    late_results: dict[str, Packed] = {}
-    waiting: str | None = None
-    waited: list[str] = []
+    deadline: int = 0
+    late_result: Packed | None = None
+    succeeded_late_at: int = 0
+    is_waiting: bool = False
+    has_waited: bool = False
 
-    to_undo: list[str] = []
-    passed: list[str] = []
-    """The steps whose compensation has begun, or was not needed."""
-    overtaken: list[str] = []
-    """Those of them that succeeded after that."""
-    undone_late: list[str] = []
-    """Those whose compensation was then replayed. From there on it runs under a second key."""
+    has_failed: bool = False
+    """Whether it is a scope whose undoing has begun."""
+    in_doubt: bool = False
+    """Whether it may have had an effect that was not undone when its failure was raised."""
+    scope: str | None = None
+    """The scope that it is undone in."""
+    is_passed: bool = False
+    """Whether its compensation has begun, or was not needed."""
+    is_overtaken: bool = False
+    """Whether it succeeded after that."""
+    is_undone_late: bool = False
+    """Whether its compensation was then replayed. From there on that runs under a second key."""
+    is_given_up: bool = False
     undo_began: int = 0
-    succeeded_late_at: dict[str, int] = {}
-    undone_at: dict[str, int] = {}
-    """The ticket of the first attempt of each step's successful compensation."""
+    undone_at: int | None = None
+    """The ticket of the first attempt of its successful compensation."""
 
-    def needs_undoing(self, step: str) -> bool:
-        """Whether the step may have an effect that no compensation has begun after."""
-        if step in self.undone_at:
-            return self.undone_at[step] < self.succeeded_late_at.get(step, 0)
-        return step in self.results or step in self.doubts.values()
+    def needs_undoing(self) -> bool:
+        """Whether it may have an effect that no compensation has begun after."""
+        if self.undone_at is not None:
+            return self.undone_at < self.succeeded_late_at
+        return self.result is not None or bool(self.doubts)
+
+
+def gathers_around(key: str) -> Iterator[str]:
+    """From the innermost out."""
+    while (end := key.rfind("/")) > 0:
+        yield (key := key[:end].rpartition(".")[0])
+
+
+def is_within(key: str, scope: str) -> bool:
+    return scope in (WHOLE_RUN, key) or key.startswith(f"{scope}.")
+
+
+class RunState(EventSourced):
+    __slots__ = ("program",)
+    if TYPE_CHECKING:
+        program: Any
+        """Its workflow's code, as far as it has got. This is a cache, and no part of the state."""
+
+    state: SagaState = SagaState.PENDING
+    input: Packed | None = None
+    value: Packed | None = None
+    error: str | None = None
+    refusal: Refusal | None = None
+    started_at: int = 0
+    correlation_id: str = ""
+    cancelled: bool = False
+    replays: int = 0
+    revision: int = 0
+    """The place of the newest definition that has started or advanced it."""
+    awaiters: list[events.RunAwaited] = []
+    patches: set[str] = set()
+    messages: list[Packed] = []
+
+    operations: dict[str, Operation] = {}
+    busy: dict[str, None] = {}
+    """Those that wait for something other than a person, oldest first."""
+    receiving: dict[str, None] = {}
+    ended: dict[str, None] = {}
+    """Those whose action has ended, in the order in which it last did."""
+    settled: list[str] = []
+    """The order in which the body is given results."""
+    failed_gathers: set[str] = set()
+    to_undo: dict[str, list[str]] = {}
+    """By scope, with the next one last."""
+    compensation_errors: dict[str, str] = {}
+
+    def is_abandoned(self, key: str) -> bool:
+        """Whether the body will never be given its result."""
+        if self.cancelled or self.state is not SagaState.RUNNING:
+            return True
+        return bool(self.failed_gathers) and not self.failed_gathers.isdisjoint(gathers_around(key))
+
+    def is_busy(self, scope: str) -> bool:
+        return any(is_within(key, scope) for key in self.busy)
 
     def _become(self, state: SagaState) -> None:
         if not self.state.can_become(state):
             raise ValueError(f"a run that is {self.state} cannot become {state}")
         self.state = state
 
-    @applies
-    def _started(self, event: RunStarted) -> None:
-        self._become(SagaState.RUNNING)
-        self.input, self.revision = event.input, event.revision
+    def _rest(self, key: str) -> Operation:
+        operation = self.operations[key]
+        operation.ticket = None
+        self.busy.pop(key, None)
+        self.receiving.pop(key, None)
+        return operation
+
+    def _end(self, key: str) -> Operation:
+        self.ended.pop(key, None)
+        self.ended[key] = None
+        return self._rest(key)
+
+    def _settle(self, key: str, at: int) -> None:
+        if not self.is_abandoned(key):
+            self.operations[key].settled_at = at
+            self.settled.append(key)
 
     @applies
-    def _upgraded(self, event: RunUpgraded) -> None:
+    def _started(self, event: events.RunStarted) -> None:
+        self._become(SagaState.RUNNING)
+        self.input, self.revision = event.input, event.revision
+        self.started_at, self.correlation_id = event.at, event.correlation_id
+
+    @applies
+    def _upgraded(self, event: events.RunUpgraded) -> None:
         self.revision = event.revision
 
     @applies
-    def _attempting(self, event: StepStarted | CompensationStarted) -> None:
-        self.ticket, self.attempts = self.next_sequence, event.attempt
-        self.crashes = self.crashes if event.attempt > 1 else 0
-        steps = self.reached if isinstance(event, StepStarted) else self.passed
-        if event.step not in steps:
-            steps.append(event.step)
-        if isinstance(event, CompensationStarted) and event.attempt == 1:
-            self.undo_began = self.next_sequence
-            if event.step in self.overtaken:
-                self.undone_late.append(event.step)
+    def _awaited(self, event: events.RunAwaited) -> None:
+        self.awaiters.append(event)
 
     @applies
-    def _succeeded(self, event: StepSucceeded) -> None:
-        self.results[event.step] = event.result
-        self.ticket, self.attempts = None, 0
+    def _patched(self, event: events.RunPatched) -> None:
+        self.patches.add(event.name)
 
     @applies
-    def _failed(self, event: StepFailed) -> None:
-        ticket, self.ticket = self.ticket or 0, None
-        if event.ending in ("raised", "lost"):
-            self.doubts[ticket] = event.step
-        if event.ending == "lost":
-            self.unended[ticket], self.deadlines[event.step] = event.step, event.deadline
-            self.crashes += event.error == STOPPED
-        if event.ending == "unknown step":
-            self.attempts -= 1
-
-    @applies
-    def _ended_late(self, event: StepEndedLate) -> None:
-        del self.unended[event.ticket]
-        if event.ending in ("rejected", "unknown step"):
-            del self.doubts[event.ticket]
-        if event.result is not None:
-            self.late_results[event.step] = event.result
-            self.succeeded_late_at[event.step] = self.next_sequence
-            if event.step in self.passed:
-                self.overtaken.append(event.step)
-
-    @applies
-    def _parked(self, event: StepParked) -> None:
-        self.parked, self.error = event.step, event.error
-
-    @applies
-    def _replayed(self, event: StepReplayed) -> None:
-        self.parked, self.error, self.attempts = None, None, 0
-        self.replays += 1
-
-    @applies
-    def _cancelled(self, event: RunCancelled) -> None:
+    def _cancelled(self, event: events.RunCancelled) -> None:
         self.cancelled = True
 
     @applies
-    def _compensating(self, event: RunCompensating) -> None:
+    def _returned(self, event: events.RunReturned) -> None:
+        self.value = event.value
+
+    @applies
+    def _compensating(self, event: events.RunCompensating) -> None:
         self._become(SagaState.COMPENSATING)
-        self.error, self.parked, self.ticket, self.attempts = event.error, None, None, 0
-        self.to_undo = self.reached[::-1]
+        self.error, self.refusal = event.error, event.refusal
+        self._plan_undoing(
+            WHOLE_RUN, [*self.operations][::-1] if event.steps is None else event.steps
+        )
 
     @applies
-    def _waiting(self, event: WaitStarted) -> None:
-        self.waiting = event.step
-        self.waited.append(event.step)
+    def _ended(self, event: events.RunEnded) -> None:
+        self._become(event.state)
+        self.messages.clear()
 
     @applies
-    def _waited(self, event: WaitEnded) -> None:
-        self.waiting = None
+    def _attempting(self, event: events.StepStarted) -> None:
+        if event.step not in self.operations:
+            facts = event.kind, event.arguments or [], event.has_compensation
+            self.operations[event.step] = Operation(*facts)
+        self._attempt(event)
+
+    def _attempt(self, event: events.StepStarted | events.CompensationStarted) -> Operation:
+        operation = self.operations[event.step]
+        operation.ticket, operation.attempts = self.next_sequence, event.attempt
+        if event.attempt == 1:
+            operation.since, operation.crashes = event.at, 0
+        self.busy[event.step] = None
+        return operation
 
     @applies
-    def _undone(self, event: CompensationSucceeded | CompensationSkipped) -> None:
-        if isinstance(event, CompensationSucceeded):
-            self.undone_at[event.step] = self.undo_began
+    def _succeeded(self, event: events.StepSucceeded) -> None:
+        operation = self._end(event.step)
+        operation.result, operation.error, operation.refusal = event.result, None, None
+        self._settle(event.step, event.at)
+
+    @applies
+    def _failed(self, event: events.StepFailed) -> None:
+        ticket = self.operations[event.step].ticket or 0
+        operation = self._end(event.step)
+        operation.error, operation.refusal = event.error, event.refusal
+        if event.ending in ("raised", "lost"):
+            operation.doubts += (ticket,)
+        if event.ending == "lost":
+            operation.unended += (ticket,)
+            operation.deadline = event.deadline
+            operation.crashes += event.error == STOPPED
+        if event.ending == "unknown step":
+            operation.attempts -= 1
+
+    @applies
+    def _ended_late(self, event: events.StepEndedLate) -> None:
+        operation = self.operations[event.step]
+        operation.unended = tuple(each for each in operation.unended if each != event.ticket)
+        if event.ending in ("rejected", "unknown step"):
+            operation.doubts = tuple(each for each in operation.doubts if each != event.ticket)
+        if event.result is not None:
+            operation.late_result, operation.succeeded_late_at = event.result, self.next_sequence
+            operation.is_overtaken |= operation.is_passed
+
+    @applies
+    def _parked(self, event: events.StepParked) -> None:
+        self.operations[event.step].is_parked, self.error = True, event.error
+
+    @applies
+    def _replayed(self, event: events.StepReplayed) -> None:
+        operation = self.operations[event.step]
+        operation.is_parked, operation.attempts, self.error = False, 0, None
+        self.replays += 1
+
+    @applies
+    def _waiting_for(self, event: events.WaitingFor) -> None:
+        operation = Operation(event.kind, event.arguments, False, event.at, event.until)
+        self.operations[event.step], operation.ticket = operation, self.next_sequence
+        self.busy[event.step] = None
+        if event.kind == "message":
+            self.receiving[event.step] = None
+
+    @applies
+    def _arrived(self, event: events.MessageArrived) -> None:
+        self.messages.append(event.message)
+
+    @applies
+    def _read(self, event: events.MessageRead) -> None:
+        self._rest(event.step).result = self.messages.pop(event.index)
+        self._settle(event.step, event.at)
+
+    @applies
+    def _time_up(self, event: events.TimeUp) -> None:
+        self._rest(event.step)
+        self._settle(event.step, event.at)
+
+    @applies
+    def _raised(self, event: events.FailureRaised) -> None:
+        operation = self.operations[event.step]
+        operation.in_doubt = bool(operation.doubts) and operation.undone_at is None
+        self._settle(event.step, event.at)
+
+    @applies
+    def _withdrawn(self, event: events.Withdrawn) -> None:
+        self._rest(event.step)
+
+    @applies
+    def _gather_failed(self, event: events.GatherFailed) -> None:
+        self.operations[event.step] = Operation("gather", [], error=event.error)
+        self.failed_gathers.add(event.step)
+
+    @applies
+    def _undoing(self, event: events.Undoing) -> None:
+        operation = self.operations[event.scope]
+        operation.has_failed, self.error = True, None if operation.is_parked else self.error
+        self._plan_undoing(event.scope, event.steps)
+
+    def _plan_undoing(self, scope: str, keys: list[str]) -> None:
+        is_step = scope in self.operations and self.operations[scope].kind != "gather"
+        planned = set(keys)
+        for key in [scope] if is_step else self.operations:
+            if is_within(key, scope):
+                operation = self.operations[key]
+                operation.is_parked = False
+                operation.is_passed |= key not in planned
+        for key in reversed(keys):
+            self._queue(key, scope)
+
+    def _queue(self, key: str, scope: str) -> None:
+        operation = self.operations[key]
+        operation.scope, operation.ticket, operation.attempts = scope, None, 0
+        self.to_undo.setdefault(scope, []).append(key)
+        self.busy[key] = None
+
+    @applies
+    def _waiting(self, event: events.WaitStarted) -> None:
+        operation = self.operations[event.step]
+        operation.is_waiting = operation.has_waited = True
+
+    @applies
+    def _waited(self, event: events.WaitEnded) -> None:
+        self.operations[event.step].is_waiting = False
+
+    @applies
+    def _compensation_started(self, event: events.CompensationStarted) -> None:
+        operation = self._attempt(event)
+        operation.is_passed = True
+        if event.attempt == 1:
+            operation.undo_began = self.next_sequence
+            operation.is_undone_late |= operation.is_overtaken
+
+    @applies
+    def _undone(self, event: events.CompensationSucceeded | events.CompensationSkipped) -> None:
+        if isinstance(event, events.CompensationSucceeded):
+            self.operations[event.step].undone_at = self.operations[event.step].undo_began
         self.compensation_errors.pop(event.step, None)
         self._pass(event.step)
 
     @applies
-    def _not_undone(self, event: CompensationFailed) -> None:
-        self.ticket = None
-        self.crashes += event.error == STOPPED
+    def _not_undone(self, event: events.CompensationFailed) -> None:
+        operation = self.operations[event.step]
+        operation.ticket = None
+        operation.crashes += event.error == STOPPED
         if event.exhausted:
             self.compensation_errors[event.step] = event.error
             self._pass(event.step)
 
-    def _pass(self, step: str) -> None:
-        self.to_undo.remove(step)
-        self.ticket, self.attempts, self.waiting = None, 0, None
-        if step not in self.passed:
-            self.passed.append(step)
+    def _pass(self, key: str) -> None:
+        operation = self.operations[key]
+        keys = self.to_undo[scope := operation.scope or WHOLE_RUN]
+        del keys[-1]
+        if not keys:
+            del self.to_undo[scope]
+        operation.ticket, operation.attempts = None, 0
+        operation.is_waiting, operation.is_passed = False, True
+        if not (operation.is_overtaken and key in keys):
+            self.busy.pop(key, None)
 
     @applies
-    def _undoing_again(self, event: CompensationReplayed) -> None:
-        self.to_undo.append(event.step)
+    def _undoing_again(self, event: events.CompensationReplayed) -> None:
+        operation = self.operations[event.step]
+        if event.step not in self.busy:
+            is_running = self.state is SagaState.RUNNING
+            operation.scope = (operation.scope or event.step) if is_running else WHOLE_RUN
+        self.to_undo.setdefault(operation.scope or WHOLE_RUN, []).insert(0, event.step)
+        self.busy[event.step] = None
         self.replays += 1
 
     @applies
-    def _ended(self, event: RunEnded) -> None:
-        self._become(event.state)
+    def _discarded(self, event: events.CompensationDiscarded) -> None:
+        self.operations[event.step].is_given_up = True

@@ -5,18 +5,18 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar, overload
+from functools import cached_property
+from typing import Any, Generic, Literal, TypedDict, TypeVar, overload
 
 from sagacity import limits
 from sagacity.actors.protocols import Behavior, Worker
 from sagacity.engine.answers import Receipt
 from sagacity.engine.futures import Future
 from sagacity.errors import DefinitionError, Rejected
-from sagacity.model import ASK, Id, Message, Seconds, to_seconds
+from sagacity.model import ASK, Id, Input, Message, Seconds, to_seconds
 from sagacity.supervisor import Retry
 from sagacity.workflows.limits import KeyedLimit, Limit
 
-Input = TypeVar("Input")
 T = TypeVar("T")
 
 
@@ -28,9 +28,9 @@ def stable_key(*parts: object) -> str:
 class StepContext(Generic[Input]):
     """What an action or a compensation is given."""
 
-    input: Input
+    _input: Callable[[], Input]
     results: Mapping[str, Any]
-    """The results of the steps that have succeeded, by name."""
+    """The results of the steps that have succeeded, by name, in a list workflow."""
     run_id: str
     attempt: int
     idempotency_key: str
@@ -52,6 +52,11 @@ class StepContext(Generic[Input]):
             return False
         is_from_ask = any(answer.error is error for answer in self._answers)
         return not is_from_ask or all(map(_refused, self._answers))
+
+    @cached_property
+    def input(self) -> Input:
+        """The run's input."""
+        return self._input()
 
     @property
     def correlation_id(self) -> str:
@@ -122,6 +127,14 @@ class Step(Generic[Input]):
     retry: Retry | None
     on_failure: str
     limit: KeyedLimit | None
+
+
+class StepOptions(TypedDict, total=False):
+    idempotent: bool
+    timeout: Seconds
+    retry: Retry | None
+    on_failure: Literal["compensate", "dead_letter"]
+    limit: Limit | KeyedLimit | None
 
 
 def step(

@@ -70,7 +70,8 @@ def test_without_its_code_a_replay_gives_the_history_and_says_what_is_missing(sa
 def test_runs_and_the_examples_need_no_app(sagacity, shop):
     shop.start(purchase, Order("alice"), id="r").result(10)
     (run,) = sagacity.json("replay", "--domain=purchase", "--root=r")
-    assert (run["state"]["state"], run["state"]["results"]["charge"]) == ("completed", "paid")
+    assert run["state"]["state"] == "completed"
+    assert run["state"]["operations"]["charge"]["result"] == "paid"
     (account,) = sagacity.json("replay", "--domain=account", "--root=alice")
     assert account["state"]["balance"] == "95"
     assert account["code"] == "sagacity.domains.bank:COMPONENTS"

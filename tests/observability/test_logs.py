@@ -73,6 +73,7 @@ def test_each_event_has_its_level_and_none_holds_a_payload(store, caplog):
         "compensation_started": "warn",
         "command_received": "info",
         "event_persisted": "info",
+        "run_waiting": "info",
         "runtime_started": "info",
         "runtime_stopped": "info",
         "state_reconstructed": "debug",

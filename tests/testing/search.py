@@ -2,7 +2,13 @@
 
 import os
 
+import pytest
 from hypothesis import HealthCheck, Phase, settings
+
+_SCHEDULES = int(os.environ.get("SAGACITY_SCHEDULES", "50"))
+PART = min(_SCHEDULES, 250)
+parts = pytest.mark.parametrize("part", range(-(-_SCHEDULES // PART)))
+"""A long search comes in parts of `PART` examples, each with its own seed."""
 
 
 def quick(count, **options):

@@ -5,7 +5,6 @@ SAGACITY_SCHEDULES=50000 gives both tests their long profile, as seeded parts.
 
 import contextlib
 import itertools
-import os
 import sys
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -26,11 +25,7 @@ from sagacity import CommandIdConflict, Config, DeadLettered, Rejected, SagaStat
 from sagacity.testing import Simulation, schedules
 from tests.testing import office
 from tests.testing.office import SHUT, Desk, Move, Post, SetAlarm, Tally, Tray
-from tests.testing.search import quick
-
-SCHEDULES = int(os.environ.get("SAGACITY_SCHEDULES", "50"))
-PART = min(SCHEDULES, 250)
-parts = pytest.mark.parametrize("part", range(-(-SCHEDULES // PART)))
+from tests.testing.search import PART, parts, quick
 
 roots = st.sampled_from(["a", "b"])
 trays = st.sampled_from(["in", "out", SHUT])

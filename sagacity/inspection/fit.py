@@ -1,0 +1,54 @@
+"""Whether some code fits the runs that are open. Nothing here writes."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+from sagacity.actors.registry import Registry
+from sagacity.engine.replays import load
+from sagacity.errors import SagacityError, StoreUnavailable
+from sagacity.inspection.readability import reading_registry
+from sagacity.journal.queries import Session
+from sagacity.journal.records import StatusRow
+from sagacity.journal.reports import Reports
+from sagacity.observability.telemetry import Telemetry
+from sagacity.workflows.actor import WorkflowBehavior
+from sagacity.workflows.events import SagaState
+
+_PAGE = 1_000
+
+
+@dataclass(frozen=True)
+class Fit:
+    workflow: str
+    id: str
+    problem: str | None
+
+
+def fit_of_open_runs(session: Session, components: Iterable[object]) -> Iterator[Fit]:
+    registry = reading_registry(components)
+    registry.adopt_names(session)
+    registry.adopt_shapes(session)
+    telemetry = Telemetry(registry.public_name)
+    for state in (SagaState.RUNNING, SagaState.COMPENSATING):
+        after = None
+        while page := Reports(session).statuses(None, None, state.value, _PAGE, after):
+            for row in page:
+                problem = _problem(session, registry, telemetry, row)
+                yield Fit(registry.public_name(row.component), row.key, problem)
+            after = page[-1].key, page[-1].component
+
+
+def _problem(
+    session: Session, registry: Registry, telemetry: Telemetry, row: StatusRow
+) -> str | None:
+    flow = registry.by_stored.get(row.component)
+    if not isinstance(flow, WorkflowBehavior):
+        return "the application has no such workflow; if it was renamed, give previous_names="
+    try:
+        flow.replay(load(lambda: nullcontext(session), flow, row.key, telemetry))
+    except StoreUnavailable:
+        raise
+    except Exception as error:
+        return str(error) if isinstance(error, SagacityError) else repr(error)
+    return None

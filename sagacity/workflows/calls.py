@@ -1,0 +1,83 @@
+"""What a workflow's code asks a run to do, and the program that asks it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from sagacity.actors.protocols import Behavior
+from sagacity.codec.packing import Packed, readable
+from sagacity.workflows.events import Kind
+from sagacity.workflows.signatures import Slot
+from sagacity.workflows.steps import Step
+
+
+@dataclass(frozen=True, slots=True)
+class Argument:
+    packed: Packed
+    read: Callable[[Packed], Any]
+
+    def matches(self, stored: Packed) -> bool:
+        """Another order of a set, or an upcaster, may give other bytes for the same value."""
+        return stored == self.packed or bool(self.read(stored) == self.read(self.packed))
+
+
+@dataclass(slots=True)
+class Call:
+    """One operation as the code has it now. The run's state has only its arguments."""
+
+    kind: Kind
+    name: str
+    arguments: Sequence[Argument] = ()
+    read: Callable[[Packed], Any] = lambda _: None
+    """Gives the body its result."""
+    slots: Sequence[Slot] = ()
+    """The types that it stores."""
+
+    step: Step[Any] | None = None
+    """A step's functions and options. For a child, its compensation's."""
+    result: Slot | None = None
+    inputs: slice = field(default_factory=lambda: slice(None))
+    """The arguments that those functions are given."""
+
+    target: Behavior | None = None
+    key: str = ""
+    undo_command: Packed | None = None
+
+    until: int | None = None
+    accepts: Callable[[Packed], bool] = lambda _: False
+    error: str = ""
+    """Of a gather, which is recorded only if it fails."""
+
+    @property
+    def has_compensation(self) -> bool:
+        return self.undo_command is not None or bool(self.step and self.step.compensate)
+
+
+def shown(key: str, arguments: Sequence[Packed]) -> str:
+    return f"{key}({', '.join(f'{readable(each.packed)!r:.80}' for each in arguments)})"
+
+
+class Steering(Protocol):
+    """What a program can have its run do."""
+
+    def start(self, key: str, call: Call) -> None: ...
+    def patch(self, name: str) -> None: ...
+    def complete(self, value: Packed | None) -> None: ...
+    def fail(self, error: BaseException) -> None: ...
+
+
+class Program(Protocol):
+    """A workflow's code, for one run: a list of steps, or a function."""
+
+    catches_failures: bool
+    """Whether a step that fails is undone by itself, and the program then told."""
+
+    def catch_up(self) -> None:
+        """Follow what the run has recorded. This raises nothing."""
+
+    def call(self, key: str) -> Call | None: ...
+
+    def check(self) -> None:
+        """Raise if the run cannot go forward under this code."""
+
+    def go_on(self, run: Steering) -> None: ...

@@ -1,0 +1,144 @@
+"""Messages to runs."""
+
+import asyncio
+from dataclasses import dataclass
+from datetime import timedelta
+
+import pytest
+from hypothesis import given
+
+from sagacity import EventRouter, Rejected, SagaState, Send, Start, step, workflow
+from sagacity.testing import Scenario, Simulation, schedules
+from tests.logbook import Write, Written, logbook, running
+from tests.testing.search import examples, quick
+from tests.workflows.bodies import No, Yes, flow, letters, started
+from tests.workflows.scripted import PATIENCE
+
+Log = logbook()
+
+
+@dataclass(frozen=True)
+class Certainly(Yes):
+    pass
+
+
+async def first_answer(run):
+    return repr(await run.receive(Yes | No, timeout=timedelta(days=2)))
+
+
+def test_messages_that_come_early_are_kept_and_read_oldest_first_by_class():
+    async def body(run):
+        await run.sleep(3600)
+        return [repr(await run.receive(kind)) for kind in (No, Yes | No, Yes)]
+
+    with started(flow(body)) as (sim, run):
+        for message in Yes("a"), Certainly("b"), No():
+            run.send(message)
+        sim.advance(3600)
+
+        assert run.result().value == ["No()", "Yes(by='a')", "Certainly(by='b')"]
+
+
+def test_a_receive_gives_none_at_its_timeout():
+    with started(flow(first_answer)) as (sim, run):
+        (wait,) = run.waits()
+        assert (wait.kind, wait.detail, wait.since) == ("message", "No | Yes", sim.now)
+        assert wait.until == sim.now + timedelta(days=2)
+        sim.advance(timedelta(days=2))
+
+        assert run.result().value == "None"
+
+
+def test_a_message_that_is_read_leaves_no_timer():
+    with started(flow(first_answer)) as (sim, run):
+        run.send(No())
+
+        assert (run.result().value, sim.status().components["flow"].timers) == ("No()", 0)
+
+
+@quick(examples(40))
+@given(schedules())
+def test_a_message_is_delivered_once_for_its_id_also_after_the_end(schedule):
+    async def body(run):
+        return [(await run.receive(Yes)).by for _ in range(2)]
+
+    with started(flow(body), plan=schedule) as (sim, run):
+        for by in "aabb":
+            run.send(Yes(by), command_id=by)
+
+        assert (run.result().value, letters(sim)) == (["a", "b"], [])
+
+
+def test_a_message_to_a_run_that_has_ended_is_refused():
+    with started(flow(first_answer)) as (sim, run):
+        run.send(No())
+        with pytest.raises(Rejected) as refusal:
+            run.send(Yes())
+
+        assert (refusal.value.code, letters(sim)) == ("run_ended", [])
+
+
+@pytest.mark.parametrize("ending", ["return", "cancel"])
+def test_a_message_that_is_unread_at_the_end_is_a_dead_letter(ending):
+    async def body(run):
+        await run.receive(No)
+
+    with started(flow(body)) as (sim, run):
+        run.send(Yes("late"))
+        run.send(No()) if ending == "return" else run.cancel()
+        sim.drain()
+        (letter,) = sim.dead_letters.list()
+
+        assert (letter.payload, "without reading" in letter.error) == (Yes("late"), True)
+        sim.dead_letters.discard(letter.id)
+        sim.drain()
+        assert letters(sim) == []
+
+
+def answering(definition):
+    def route(event):
+        if event.text == "start":
+            return Start(definition, None, "r")
+        return Send(definition, "r", Yes(event.text))
+
+    return EventRouter("saga", source=Log).on(Written, route)
+
+
+def test_a_saga_can_send_a_message_even_before_the_run_starts():
+    definition = flow(first_answer)
+    with Simulation([Log, definition, answering(definition)]) as sim:
+        sim.ref(Log, "a").ask(Write("early"))
+        sim.drain()
+        assert sim.run("r").state is SagaState.PENDING
+        sim.ref(Log, "a").ask(Write("start"))
+
+        assert sim.run("r").result().value == "Yes(by='early')"
+
+
+def test_a_scenario_shows_a_message_to_a_run():
+    definition = flow(first_answer)
+    Scenario(answering(definition)).when(Written("x")).then(Send(definition, "r", Yes("x")))
+
+
+def test_a_process_without_the_workflow_can_send(store):
+    with running(store, definition := flow(first_answer)) as worker, running(store) as web:
+        run = worker.start(definition, None, id="r")
+        web.run("r").send(Yes("web"))
+
+        assert run.result(PATIENCE).value == "Yes(by='web')"
+
+
+def test_a_message_can_be_sent_from_async_code(sqlite_store):
+    async def main():
+        async with running(sqlite_store, definition := flow(first_answer)) as runtime:
+            run = await runtime.start(definition, None, block=False)
+            sent = await run.send(No(), block=False)
+            return sent, (await run.result(PATIENCE, block=False)).value
+
+    assert asyncio.run(main()) == (None, "No()")
+
+
+def test_a_list_of_steps_takes_no_message():
+    listed = workflow("listed", [step("a", lambda ctx: None)])
+    with Simulation([listed]) as sim, pytest.raises(TypeError, match="receives no messages"):
+        sim.start(listed, None).send(Yes())
