@@ -11,7 +11,8 @@ ROOT = Path(__file__).parents[1]
 PROGRAM = """
 from examples.tickets.checkout import refund, ticket
 from examples.tickets.shows import Booking, Held, Show
-from sagacity import Runtime, Start, StepContext, applies
+from sagacity import RunContext, Runtime, Start, StepContext, applies, workflow
+from sagacity.domains.payout import Approved, Batch, Declined, mail, payout, reverse, transfer
 from sagacity.testing import Simulation
 
 class Matinee(Show, domain="matinee"):
@@ -38,6 +39,20 @@ async def begin(runtime: Runtime, booking: Booking) -> None:
     await runtime.start(refund, 1, block=False)  # "start"
     Start(ticket, booking)
     Start(refund, booking)  # "Start"
+
+@workflow("parent")
+async def parent(run: RunContext, batch: Batch) -> str:
+    line = batch.lines[0]
+    reference, count = await run.gather(run.step(transfer, line), run.child(payout, batch))
+    print(reference.upper(), count + 1)
+    count.upper()  # "int" has no attribute "upper"
+    await run.step(transfer, batch)  # "step"
+    await run.step(mail, "hello", compensate=reverse)  # "step"
+    (await run.receive(Approved | Declined)).by.upper()
+    return (await run.receive(Approved, timeout=1)).by  # "Approved | None"
+
+def finish(runtime: Runtime, batch: Batch) -> int | None:
+    return runtime.start(parent, batch).result().value  # "str | None"
 """
 
 

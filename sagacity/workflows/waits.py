@@ -72,7 +72,7 @@ def waits(run: RunState, reports: Reports, flow: str, jobs: str, began: int) -> 
         error = each.error if each.is_parked else run.compensation_errors.get(key)
         if error and not each.is_given_up and key not in run.busy:
             found.append(Wait("dead letter", key, to_datetime(each.since or began), None, error))
-    return found
+    return sorted(found, key=lambda wait: (wait.since, wait.step))
 
 
 def _wait(key: str, operation: Operation, row: InboxRow | None, began: int) -> Wait:

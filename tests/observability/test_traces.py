@@ -23,6 +23,7 @@ from tests.observability.app import (
     open_runtime,
     settings,
 )
+from tests.workflows.bodies import Yes, flow
 
 
 @pytest.fixture
@@ -157,3 +158,20 @@ def test_trace_state_and_baggage_reach_a_step_in_a_later_process(sqlite_store, p
 
     with Runtime([flow], store=sqlite_store, tracer_provider=provider) as runtime:
         assert runtime.run("r").result(30).results == {"look": ["seven", "a\nb"]}
+
+
+def test_a_span_a_log_line_and_a_gauge_tell_what_a_run_waits_for(provider, exported, caplog):
+    async def body(run):
+        await run.receive(Yes)
+
+    caplog.set_level("INFO", "sagacity")
+    with Runtime([waits := flow(body)], store=":memory:", tracer_provider=provider) as runtime:
+        (wait,) = runtime.start(waits, None).waits()
+        sample = runtime.metrics_registry.get_sample_value
+        labels = {"workflow": "flow", "kind": "message"}
+        assert sample("sagacity_runs_waiting", labels) == 1
+        assert sample("sagacity_runs_waiting_since_seconds", labels) == int(wait.since.timestamp())
+
+    found = [span.attributes.get("sagacity.waiting_for") for span in exported.get_finished_spans()]
+    assert ("message receive",) in found
+    assert "kind='message' step='receive'" in caplog.text
