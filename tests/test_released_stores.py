@@ -4,17 +4,19 @@ tests/released/write.py says what is in them.
 """
 
 import json
-from datetime import UTC, date
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
+from uuid import UUID
 
 import pytest
 
-from sagacity import CommandIdConflict, Runtime, SagaState
+from sagacity import CommandIdConflict, Rejected, RunRemoved, Runtime, SagaState
+from tests.released import club
 from tests.released.lending import COMPONENTS, Bill, Desk, Invoice, Lend, Reader
 from tests.released.stores import lay_down
 
-VERSIONS = ["0.1.0"]
+VERSIONS = ["0.1.0", "0.2.0"]
 
 
 @pytest.fixture(params=VERSIONS)
@@ -27,6 +29,15 @@ def released(folder, store):
     """A copy of the released store."""
     lay_down(folder.name, store)
     return store
+
+
+@pytest.fixture(params=VERSIONS[1:])
+def club_calls(request, store):
+    """Lays down the store with what format 2 added, and gives the calls that its steps made."""
+    lay_down(request.param, store, "club")
+    return json.loads(
+        Path(__file__).with_name("released").joinpath(request.param, "calls.json").read_text()
+    )
 
 
 def charges(runtime, reader):
@@ -80,4 +91,53 @@ def test_the_work_left_in_a_released_store_is_finished_once(released, folder):
         runtime.drain(timeout=60)
         assert runtime.ref(Bill, "ben").state().charges == [20, 1, 2]
         assert runtime.ref(Bill, "ann").state().charges[5:] == [Decimal("5.50")]
+        assert not runtime.dead_letters.list()
+
+
+def test_released_values_refusals_and_removals_keep_their_meaning(club_calls, store):
+    with Runtime(club.COMPONENTS, store=store, background=False) as runtime:
+        ann = runtime.ref(club.Member, "ann")
+        details = ann.state().details
+        assert (details.tier, details.pays_by) == (club.Tier.GOLD, club.Voucher(UUID(int=7)))
+        assert details.model_fields_set == {"tier", "pays_by", "since"}
+        assert details.since.tzinfo.key == "Europe/Paris"
+        assert details.since.utcoffset() == timedelta(hours=1)
+
+        [joined] = ann.ask(club.Join(details), command_id="first").events
+        assert (joined.sequence, joined.metadata) == (0, {"user": "zoë"})
+        with pytest.raises(club.JoinedAlready) as refusal:
+            ann.ask(club.Join(details), command_id="second")
+        assert refusal.value.tier == "GOLD"
+
+        with pytest.raises(Rejected) as refusal:
+            runtime.ref(club.Member, "ben").ask(club.Join(details))
+        assert refusal.value.code == "erased"
+        assert runtime.ref(club.Member, "cy").state().details == club.Details()
+        [imported] = runtime.events(root="di")
+        assert imported.data == club.Owed(Decimal(3))
+        assert imported.recorded_at == datetime(2019, 10, 27, 1, 30, tzinfo=UTC)
+        with pytest.raises(RunRemoved, match="expired"):
+            runtime.run("greeting-1").result(timeout=60)
+
+
+def test_released_function_workflows_and_crons_go_on(club_calls, store):
+    desk = Desk()
+    with Runtime(club.COMPONENTS, store=store, services={"desk": desk}) as runtime:
+        value = runtime.run("renewal-ann").result(timeout=60).value
+        assert value == "ANN FRONT and ANN BACK, 3, Ann, zoë"
+        assert runtime.ref(club.Member, "ann").state().dues == Decimal("9.90")
+
+        undone = runtime.run("renewal-cy", workflow=club.renewal)
+        undone.cancel()
+        assert undone.result(timeout=60).state is SagaState.FAILED
+        assert runtime.ref(club.Member, "cy").state().dues == 0
+        # Nothing is printed again, and each compensation is given the key of what it undoes.
+        assert desk.calls == {
+            "shred CY FRONT": club_calls["print cy front"],
+            "shred CY BACK": club_calls["print cy back"],
+        }
+
+        # The ticks that were missed since the store was written become one run.
+        runtime.drain(timeout=60)
+        assert [run.state for run in runtime.runs(workflow=club.census)] == [SagaState.COMPLETED]
         assert not runtime.dead_letters.list()

@@ -5,10 +5,10 @@ from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 
-def lay_down(version, store):
+def lay_down(version, store, name="store"):
     folder = Path(__file__).parent / version
     if not store.startswith("postgres"):
-        shutil.copyfile(folder / "store.sqlite", store)
+        shutil.copyfile(folder / f"{name}.sqlite", store)
         return
 
     import psycopg
@@ -16,4 +16,4 @@ def lay_down(version, store):
     [schema] = parse_qs(urlsplit(store).query)["schema"]
     with psycopg.connect(store.replace(f"schema={schema}", "").rstrip("?&")) as connection:
         connection.execute(f"CREATE SCHEMA {schema}; SET LOCAL search_path = {schema}")
-        connection.execute((folder / "store.sql").read_text(encoding="utf-8"))
+        connection.execute((folder / f"{name}.sql").read_text(encoding="utf-8"))

@@ -15,17 +15,20 @@ import tempfile
 import threading
 import time
 import traceback
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from importlib.metadata import version
 from pathlib import Path
 from unittest.mock import patch
+from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import apsw
 
 from sagacity import Config, Runtime
 from tests.postgres_server import PostgresServer, binaries
+from tests.released import club
 from tests.released.lending import (
     BROKEN,
     COMPONENTS,
@@ -99,6 +102,32 @@ def leave_unfinished(store):
     return desk.calls
 
 
+def leave_the_club(store):
+    desk = Desk()
+    with Runtime(club.COMPONENTS, store=store, services={"desk": desk}) as runtime:
+        # Typed values, metadata, and a refusal of the application's own class.
+        since = datetime(2019, 10, 27, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Paris"))
+        details = club.Details(tier=club.Tier.GOLD, pays_by=club.Voucher(UUID(int=7)), since=since)
+        ann = runtime.ref(club.Member, "ann")
+        ann.ask(club.Join(details), command_id="first", metadata={"user": "zoë"})
+        with suppress(club.JoinedAlready):
+            ann.ask(club.Join(details), command_id="second")
+        # Streams that are erased, rewritten and imported, and a run that has expired.
+        for name in ("ben", "cy"):
+            runtime.ref(club.Member, name).ask(club.Join(club.Details(email=f"{name}@example.com")))
+        runtime.erase(club.Member, "ben", reason="asked")
+        runtime.rewrite(club.Member, "cy", lambda _: club.Joined(club.Details()), reason="asked")
+        runtime.import_history(club.Member, "di", [(club.Owed(Decimal(3)), since)])
+        runtime.start(club.greeting, "ann", id="greeting-1")
+        wait_until(lambda: count(store, "editions") == 3)
+        # Two runs that wait for a child, one of them with a message that it has yet to read.
+        for name in ("ann", "cy"):
+            runtime.start(club.renewal, name, id=f"renewal-{name}", metadata={"user": "zoë"})
+        runtime.run("renewal-ann").send(club.Signed("Ann"))
+        runtime.drain(timeout=60)
+    return desk.calls
+
+
 def without_the_root(
     summary, frame, *, original=traceback.StackSummary.format_frame_summary, **how
 ):
@@ -127,15 +156,17 @@ def main():
     now = time.time_ns
     shift = now() - int(LONG_AGO.timestamp()) * 10**9
     with tempfile.TemporaryDirectory() as scratch:
-        store, new = Path(scratch, "store.db"), Path(scratch, "new")
+        new, calls = Path(scratch, "new"), {}
         new.mkdir()
-        with (
-            patch("time.time_ns", lambda: now() - shift),
-            patch.object(traceback.StackSummary, "format_frame_summary", without_the_root),
-        ):
-            calls = leave_unfinished(store)
-        sagacity("backup", new / "store.sqlite", "--store", store)
-        (new / "store.sql").write_text(dump(store), encoding="utf-8")
+        for name, leave in {"store": leave_unfinished, "club": leave_the_club}.items():
+            store = Path(scratch, f"{name}.db")
+            with (
+                patch("time.time_ns", lambda: now() - shift),
+                patch.object(traceback.StackSummary, "format_frame_summary", without_the_root),
+            ):
+                calls |= leave(store)
+            sagacity("backup", new / f"{name}.sqlite", "--store", store)
+            (new / f"{name}.sql").write_text(dump(store), encoding="utf-8")
         (new / "calls.json").write_text(json.dumps(calls, indent=2) + "\n")
         for file in new.iterdir():
             for path in map(str, [ROOT, scratch, sys.prefix, sys.base_prefix]):
