@@ -32,7 +32,7 @@ proof-manual: .venv/ready
 
 proof-install:
 	rm -rf dist && $(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir dist .
-	set -e; for source in file://$$(ls $(CURDIR)/dist/*.whl) git+file://$(CURDIR); do \
+	set -e; for source in file://$$(ls $(CURDIR)/dist/*.whl) git+file://localhost$(CURDIR); do \
 		folder=$$(mktemp -d); $(PYTHON) -m venv $$folder; \
 		$$folder/bin/python -m pip install --quiet "sagacity[poker] @ $$source"; \
 		(cd $$folder && bin/sagacity demo); rm -r $$folder; \
