@@ -101,6 +101,7 @@ class Host(Waiter, ABC):
         metadata: Metadata | None = None,
         cause: Message | None = None,
         former_ids: tuple[str, ...] = (),
+        joins_stream: bool = False,
     ) -> Any:
         """Send a message from outside. Give its answer, or a future of it."""
         self.check()
@@ -125,6 +126,8 @@ class Host(Waiter, ABC):
             message.hops, message.former_ids = cause.hops + 1, former_ids
         if cause is not None or in_job.get():
             reply.is_patient = True
+        if joins_stream:
+            reply.joins_stream = True
         if behavior.revision:
             message.revision = behavior.revision.place
         if self._telemetry.tracing:

@@ -201,13 +201,16 @@ class Lanes(dict[Address, Lane]):
         return found
 
     def look_up(self, session: Session) -> list[Message]:
-        """Find the outcomes of repeated commands. In the same pass, list the fired timers."""
+        """Find repeated commands' outcomes and callers' correlations, and list the fired timers."""
         commands, timers = [], []
+        joining: dict[Address, list[Message]] = defaultdict(list)
         for (component, key), lane in self.items():
             for entry in lane.entries:
-                if entry.reply is not None and entry.reply.is_new:
+                message, reply = entry.message, entry.reply
+                if reply is not None and reply.joins_stream:
+                    joining[component, key].append(message)
+                if reply is not None and reply.is_new:
                     continue
-                message = entry.message
                 if message.kind in RECORDED:
                     commands.append((message.id, component, key))
                     commands += [(id, component, key) for id in message.former_ids]
@@ -217,6 +220,9 @@ class Lanes(dict[Address, Lane]):
             lane = self[outcome.component, outcome.key]
             lane.outcomes = lane.outcomes or {}
             lane.outcomes[outcome.id] = outcome
+        for first in session.correlations(list(joining)) if joining else ():
+            for message in joining[first.component, first.key]:
+                message.correlation_id = first.id or message.correlation_id
         return timers
 
 

@@ -20,6 +20,8 @@ class Reply(Future[Any]):
     resend_id = ""
     id_argument = "command_id"
     """The argument under which the caller can give that id again."""
+    joins_stream = False
+    """Whether its message is to take the correlation id of its actor's first event."""
 
     def __init__(self, waiter: Waiter | None = None, timeout: Seconds | None = None) -> None:
         Future.__init__(self, waiter, timeout)

@@ -83,6 +83,12 @@ class DueMessage(Struct, gc=False):
     key: str
 
 
+class Correlation(Struct, gc=False):
+    component: str
+    key: str
+    id: str | None
+
+
 class Session(ABC):
     """The store as one connection sees it."""
 
@@ -155,6 +161,12 @@ class Session(ABC):
         spans = [(o.component, o.key, o.first_sequence, o.next_sequence) for o in outcomes]
         sql = f"SELECT {select(EventRow, 't')} FROM {self.sql.joined(EventRow, IN_SPAN)}"
         return [row.check() for row in self.sql.fetch(EventRow, sql, values=Values(SPANS, spans))]
+
+    def correlations(self, addresses: Sequence[Address]) -> list[Correlation]:
+        """The correlation id of each stream's first event, or None if it has no event."""
+        first = f"stored_events t WHERE {SAME_ADDRESS} AND t.sequence = 0"
+        sql = f"SELECT v.component, v.key, (SELECT t.correlation_id FROM {first}) FROM v"
+        return self.sql.fetch(Correlation, sql, values=Values(ADDRESSES, addresses))
 
     def snapshots(self, wanted: Sequence[tuple[str, str, str]]) -> list[SnapshotRow]:
         """Those that match a component, a key and a fingerprint. A large state needs `fill`."""

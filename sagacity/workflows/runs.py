@@ -174,20 +174,14 @@ class Run(Generic[Value]):
         id: Id | None,
         metadata: Metadata | None = None,
     ) -> Any:
-        host, reader = self._host, self._reader
-        behavior = reader.registry.get(self._stored)
-
-        def send() -> Any:
-            with reader.reports() as reports:
-                first = reports.stream(EventFilter(self._stored, self.id))
-            about = id, first[0].correlation_id if first else None, None, metadata
-            return host.submit(behavior, self.id, kind, encoded, False, timeout, *about)
-
-        def finish(sent: Future[Any]) -> Future[Any]:
-            return sent.get()[0].then(lambda answer: answer.get() and None)  # type: ignore[no-any-return]
-
-        stored = host.future(timeout, f"the request to {self!r} may not be stored")
-        stored.follow(host.perform(lambda: [send()], False, None), finish)
+        # A read here would let messages pass each other, and would not sit out an outage.
+        behavior, about = self._reader.registry.get(self._stored), (id, None, None, metadata)
+        sent = self._host.submit(
+            behavior, self.id, kind, encoded, False, timeout, *about, joins_stream=True
+        )
+        if encoded[0] == CancelRun.__name__:  # A caller cannot give it a command id.
+            sent.resend_id, sent.id_argument = self.id, "run"
+        stored = sent.then(lambda answer: answer.get() and None)
         return stored.get() if block else stored
 
     def waits(self) -> list[Wait]:

@@ -8,9 +8,20 @@ from typing import TypedDict
 import pytest
 from hypothesis import given
 
-from sagacity import DeadLettered, EventRouter, Rejected, SagaState, Send, Start, step, workflow
+from sagacity import (
+    DeadLettered,
+    EventRouter,
+    OutcomeUnknown,
+    Rejected,
+    Run,
+    SagaState,
+    Send,
+    Start,
+    step,
+    workflow,
+)
 from sagacity.testing import Scenario, Simulation, SimulationFailure, schedules
-from tests.logbook import Write, Written, logbook, running
+from tests.logbook import Write, Written, answers, break_commits, logbook, outage, running
 from tests.testing.search import examples, quick
 from tests.workflows.bodies import No, Yes, flow, letters, started, undoable
 from tests.workflows.scripted import PATIENCE, Script
@@ -38,6 +49,61 @@ def test_messages_that_come_early_are_kept_and_read_oldest_first_by_class():
         sim.advance(3600)
 
         assert run.result().value == ["No()", "Yes(by='a')", "Certainly(by='b')"]
+
+
+def test_messages_that_are_not_waited_for_keep_their_order_and_take_the_runs_correlation(store):
+    names = [str(number) for number in range(200)]
+
+    async def body(run):
+        return [(await run.receive(Yes)).by for _ in names]
+
+    with running(store, definition := flow(body)) as runtime:
+        runs = {id: runtime.start(definition, None, correlation_id=id) for id in "ab"}
+        for name in names:
+            for run in runs.values():
+                run.send(Yes(name), block=False)
+
+        for id, run in runs.items():
+            assert run.result(PATIENCE).value == names
+            assert {e.correlation_id for e in runtime.events() if e.root == run.id} == {id}
+
+
+def test_a_cancel_that_is_not_waited_for_stays_behind_earlier_messages(sqlite_store):
+    async def body(run):
+        while True:
+            await run.receive(Yes)
+
+    with running(sqlite_store, definition := flow(body)) as runtime:
+        run = runtime.start(definition, None)
+        sent = [run.send(Yes("a"), block=False) for _ in range(100)] + [run.cancel(block=False)]
+
+        assert answers(sent) == [None] * 101
+
+
+@pytest.mark.parametrize(
+    ("call", "end"), [(lambda run: run.send(No()), "completed"), (Run.cancel, "failed")]
+)
+def test_a_message_or_a_cancel_sits_out_an_outage(sqlite_store, monkeypatch, call, end):
+    with running(sqlite_store, definition := flow(first_answer)) as runtime:
+        run, fault = runtime.start(definition, None), outage(4)
+        for name in "read", "transaction":
+            intact = getattr(runtime._store, name)
+            monkeypatch.setattr(runtime._store, name, lambda *a, f=intact: fault() or f(*a))
+        call(run)
+
+        assert fault.calls > 4
+        assert run.result(PATIENCE).state == end
+
+
+def test_a_message_or_a_cancel_whose_time_runs_out_says_how_to_resend_it(sqlite_store):
+    with running(sqlite_store, definition := flow(first_answer)) as runtime:
+        run, fault = runtime.start(definition, None, id="r"), outage()
+        break_commits(runtime, fault)
+        with pytest.raises(OutcomeUnknown, match=r"command m is .* with that command_id"):
+            run.send(No(), command_id="m", timeout=0.01)
+        with pytest.raises(OutcomeUnknown, match=r"command r is .* with that run"):
+            run.cancel(timeout=0.01)
+        fault.mend()
 
 
 def test_a_receive_gives_none_at_its_timeout():
