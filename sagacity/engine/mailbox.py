@@ -18,8 +18,8 @@ class Reply(Future[Any]):
     __slots__ = ("in_doubt", "is_new", "withdraw")
 
     resend_id = ""
-    id_argument = "command_id"
-    """The argument under which the caller can give that id again."""
+    remedy = "resend with that command_id"
+    """What a caller can safely do if the outcome is unknown."""
     joins_stream = False
     """Whether its message is to take the correlation id of its actor's first event."""
 
@@ -46,7 +46,7 @@ class Reply(Future[Any]):
     def unknown(self, why: str) -> OutcomeUnknown:
         return OutcomeUnknown(
             f"the outcome of command {self.command_id} is unknown: {why}. "
-            f"It is safe to resend with that {self.id_argument}",
+            f"It is safe to {self.remedy}",
             self.command_id,
         )
 

@@ -165,7 +165,9 @@ class Session(ABC):
     def correlations(self, addresses: Sequence[Address]) -> list[Correlation]:
         """The correlation id of each stream's first event, or None if it has no event."""
         first = f"stored_events t WHERE {SAME_ADDRESS} AND t.sequence = 0"
-        sql = f"SELECT v.component, v.key, (SELECT t.correlation_id FROM {first}) FROM v"
+        # Without the cast, a cell that is damaged into a blob would fail the whole batch.
+        id = f"SELECT CAST(t.correlation_id AS TEXT) FROM {first}"
+        sql = f"SELECT v.component, v.key, ({id}) FROM v"
         return self.sql.fetch(Correlation, sql, values=Values(ADDRESSES, addresses))
 
     def snapshots(self, wanted: Sequence[tuple[str, str, str]]) -> list[SnapshotRow]:

@@ -179,8 +179,8 @@ class Run(Generic[Value]):
         sent = self._host.submit(
             behavior, self.id, kind, encoded, False, timeout, *about, joins_stream=True
         )
-        if encoded[0] == CancelRun.__name__:  # A caller cannot give it a command id.
-            sent.resend_id, sent.id_argument = self.id, "run"
+        if encoded[0] == CancelRun.__name__:
+            sent.remedy = f"cancel {self!r} again"
         stored = sent.then(lambda answer: answer.get() and None)
         return stored.get() if block else stored
 

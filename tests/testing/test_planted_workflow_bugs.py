@@ -59,6 +59,7 @@ def approval_races_its_timeout(fixed, schedule):
     with Simulation([order], schedule, services={"charges": {}}) as sim:
         run = sim.start(order, None, id="o")
         sim.advance(3600, settle=False)
+        sim.status(block=False).get()  # The approver looks first, and work goes on meanwhile.
         with contextlib.suppress(Rejected):
             run.send(Approved())
             assert run.result().value, "an approval was accepted and ignored"

@@ -1,6 +1,8 @@
 """Messages to runs."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TypedDict
@@ -101,9 +103,26 @@ def test_a_message_or_a_cancel_whose_time_runs_out_says_how_to_resend_it(sqlite_
         break_commits(runtime, fault)
         with pytest.raises(OutcomeUnknown, match=r"command m is .* with that command_id"):
             run.send(No(), command_id="m", timeout=0.01)
-        with pytest.raises(OutcomeUnknown, match=r"command r is .* with that run"):
+        with pytest.raises(OutcomeUnknown, match=r"safe to cancel Run\(.flow., .r.\) again"):
             run.cancel(timeout=0.01)
         fault.mend()
+
+
+@pytest.mark.parametrize("damage", ["CAST(correlation_id AS BLOB)", "x'1331'", "x'ff00'"])
+def test_a_runs_damaged_correlation_id_stops_neither_its_cancel_nor_other_actors(
+    sqlite_store, damage
+):
+    with running(sqlite_store, definition := flow(first_answer)) as runtime:
+        runtime.start(definition, None, id="r", correlation_id="order-12345")
+    with closing(sqlite3.connect(sqlite_store)) as database, database:
+        database.execute(f"UPDATE stored_events SET correlation_id = {damage} WHERE sequence = 0")
+
+    with running(sqlite_store, definition, Log, outage_wait=0.01) as runtime:
+        cancelled = runtime.run("r").cancel(block=False)
+        written = runtime.ref(Log, "a").tell(Write("a"), block=False)
+
+        assert answers([cancelled, written]) == [None, None]
+        assert runtime.run("r").result(PATIENCE).state is SagaState.FAILED
 
 
 def test_a_receive_gives_none_at_its_timeout():
