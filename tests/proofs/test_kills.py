@@ -108,8 +108,8 @@ def test_all_that_was_acknowledged_takes_effect_once(site, tmp_path):
         def has_settled():
             runtime.drain()
             for letter in runtime.dead_letters.list():
-                letters[letter.event_type] += 1
                 is_unread = letter.event_type == "RunMessage" and "without reading" in letter.error
+                letters[letter.event_type, "unread" if is_unread else letter.error] += 1
                 (runtime.dead_letters.discard if is_unread else runtime.dead_letters.replay)(
                     letter.id
                 )
