@@ -1,16 +1,15 @@
 """Event-sourced aggregates, sagas and workflows as supervised actors."""
 
 from sagacity.actors.aggregate import Aggregate
-from sagacity.actors.edits import Erased, Rewritten
-from sagacity.actors.handlers import applies, handles, prepares, rejected
-from sagacity.actors.keys import BY_CORRELATION, BY_ROOT
-from sagacity.actors.projector import Projector
-from sagacity.actors.turn import Context
 from sagacity.client.refs import AggregateRef
 from sagacity.codec.upcasters import upcasts
+from sagacity.components.edits import Erased, Rewritten
+from sagacity.components.handlers import applies, handles, prepares, rejected
+from sagacity.components.keys import BY_CORRELATION, BY_ROOT
+from sagacity.components.turn import Context
 from sagacity.config import Config, ConfigError
-from sagacity.engine.answers import Receipt
-from sagacity.engine.futures import Future
+from sagacity.engine.callers.answers import Receipt
+from sagacity.engine.callers.futures import Future
 from sagacity.errors import (
     CommandIdConflict,
     CorruptRecord,
@@ -31,17 +30,18 @@ from sagacity.errors import (
     WaitTimeout,
 )
 from sagacity.model import Cancel, DeadLetter, Rejection, Schedule, Send, Start, Status, StoredEvent
+from sagacity.projectors.projector import Projector
 from sagacity.runtime import Runtime
 from sagacity.sagas.process_manager import ProcessManager
 from sagacity.sagas.saga import EventRouter, Saga
 from sagacity.supervisor import Retry
-from sagacity.workflows.context import RunContext
-from sagacity.workflows.cron import Cron
-from sagacity.workflows.definition import workflow
-from sagacity.workflows.events import RunEnded, SagaState
-from sagacity.workflows.limits import Limit
-from sagacity.workflows.runs import Run, RunResult
-from sagacity.workflows.steps import StepContext, step
+from sagacity.workflows.defining.context import RunContext
+from sagacity.workflows.defining.definition import workflow
+from sagacity.workflows.handles.runs import Run, RunResult
+from sagacity.workflows.history.events import RunEnded, SagaState
+from sagacity.workflows.scheduling.cron import Cron
+from sagacity.workflows.scheduling.limits import Limit
+from sagacity.workflows.steps.steps import StepContext, step
 
 __all__ = [
     "BY_CORRELATION",

@@ -1,1 +1,1 @@
-"""What a component is: its protocols, handlers and state. Aggregates and projectors."""
+"""The event-sourced actors: aggregates and dead-letter queues; and retention of old data."""

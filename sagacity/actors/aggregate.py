@@ -4,16 +4,16 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
-from sagacity.actors.fingerprints import fingerprint
-from sagacity.actors.handlers import Handler, annotations_of, declared, inherited
 from sagacity.actors.mutation import LARGE_BYTES, Views, image, is_reassigned
-from sagacity.actors.outputs import effects_of, listed
-from sagacity.actors.protocols import Behavior, Identity, Setup, TakesTurns
-from sagacity.actors.rejections import read_rejection
-from sagacity.actors.state import EventSourced, Evolver
-from sagacity.actors.turn import Context, Effects, Turn
 from sagacity.codec.type_registry import TypeRegistry
 from sagacity.codec.upcasters import name_of
+from sagacity.components.fingerprints import fingerprint
+from sagacity.components.handlers import Handler, annotations_of, declared, inherited
+from sagacity.components.outputs import effects_of, listed
+from sagacity.components.protocols import Behavior, Identity, Setup, TakesTurns
+from sagacity.components.rejections import read_rejection
+from sagacity.components.state import EventSourced, Evolver
+from sagacity.components.turn import Context, Effects, Turn
 from sagacity.errors import DefinitionError, Rejected, Undeliverable
 from sagacity.model import REJECTION, Cancel, Message, Schedule, Send, Start
 from sagacity.supervisor import Retry

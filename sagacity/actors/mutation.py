@@ -14,8 +14,8 @@ from typing import Any
 
 import msgspec
 
-from sagacity.actors.sizes import ATOMS, is_larger
 from sagacity.codec.sameness import field_names, is_model
+from sagacity.components.sizes import ATOMS, is_larger
 
 LARGE_BYTES = 32 * 1024
 _LARGE_ITEMS = 128

@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from sagacity import limits
-from sagacity.actors.dead_letters import describe
-from sagacity.actors.protocols import (
+from sagacity.codec.codec import Codec
+from sagacity.components.letters import describe
+from sagacity.components.protocols import (
     Behavior,
     Identity,
     Job,
@@ -22,13 +23,12 @@ from sagacity.actors.protocols import (
     Subscribes,
     Worker,
 )
-from sagacity.actors.turn import Effects, Turn
-from sagacity.codec.codec import Codec
+from sagacity.components.turn import Effects, Turn
 from sagacity.errors import Postponed
+from sagacity.journal.maintenance.removal import Removal
+from sagacity.journal.maintenance.retention import EndedRun, Retention
 from sagacity.journal.records import EXPIRED, REMOVED, Changes, EditionRow, readable_message
-from sagacity.journal.removal import Removal
 from sagacity.journal.reports import Reports
-from sagacity.journal.retention import EndedRun, Retention
 from sagacity.journal.sql import PAGE_BYTES
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction

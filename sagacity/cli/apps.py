@@ -12,8 +12,8 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-from sagacity.actors.protocols import Setup
 from sagacity.cli.options import Failure
+from sagacity.components.protocols import Setup
 from sagacity.errors import MissingExtra, SagacityError
 from sagacity.runtime import Runtime, before_open
 

@@ -11,7 +11,7 @@ from sagacity.cli import options
 from sagacity.cli.options import Failure
 from sagacity.cli.printing import note
 from sagacity.cli.progress import progress
-from sagacity.journal.copy import back_up
+from sagacity.journal.maintenance.copy_store import back_up
 from sagacity.journal.opening import check_is_path
 
 

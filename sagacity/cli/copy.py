@@ -7,7 +7,7 @@ import typer
 from sagacity.cli.options import Failure
 from sagacity.cli.printing import Table, say
 from sagacity.cli.progress import progress
-from sagacity.journal.copy import copy_store
+from sagacity.journal.maintenance.copy_store import copy_store
 
 
 def copy(

@@ -16,9 +16,9 @@ from sagacity.inspection.fit import fit_of_open_runs
 from sagacity.inspection.readability import reading_registry
 from sagacity.inspection.repairs import cancel_run
 from sagacity.journal.opening import open_store
-from sagacity.workflows.events import SagaState
-from sagacity.workflows.functions import FunctionBehavior
-from sagacity.workflows.waits import Wait
+from sagacity.workflows.defining.functions import FunctionBehavior
+from sagacity.workflows.history.events import SagaState
+from sagacity.workflows.history.waits import Wait
 
 app = typer.Typer(no_args_is_help=True, help="List, show, signal, cancel and check runs.")
 

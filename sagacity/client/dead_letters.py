@@ -6,12 +6,12 @@ from datetime import datetime
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 from sagacity.actors.dead_letters import DeadLetterQueue, DiscardLetter, ReplayLetter, Resolution
-from sagacity.actors.registry import Registry
 from sagacity.client.reader import Reader
 from sagacity.codec.packing import readable
-from sagacity.engine.futures import Future
-from sagacity.engine.host import Host
+from sagacity.components.registry import Registry
+from sagacity.engine.callers.futures import Future
 from sagacity.errors import CommandIdConflict
+from sagacity.host.host import Host
 from sagacity.journal.records import readable_message
 from sagacity.journal.reports import LetterFilter, ListedLetter
 from sagacity.limits import optional_id

@@ -10,11 +10,11 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from sagacity.client.reader import Reader
-from sagacity.engine.answers import stored_event
-from sagacity.engine.futures import Future
-from sagacity.engine.host import Host
-from sagacity.engine.watches import NOT_YET
+from sagacity.engine.callers.answers import stored_event
+from sagacity.engine.callers.futures import Future
+from sagacity.engine.lanes.watches import NOT_YET
 from sagacity.errors import StoreUnavailable, UsageError
+from sagacity.host.host import Host
 from sagacity.journal.queries import Session
 from sagacity.journal.records import Cursor, EventRow
 from sagacity.journal.reports import EventFilter, Reports

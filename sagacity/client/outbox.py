@@ -10,11 +10,11 @@ from contextlib import suppress
 from typing import Any
 
 from sagacity import limits
-from sagacity.actors.dead_letters import describe
-from sagacity.actors.protocols import Behavior
-from sagacity.actors.registry import Registry
-from sagacity.engine.host import Host
+from sagacity.components.letters import describe
+from sagacity.components.protocols import Behavior
+from sagacity.components.registry import Registry
 from sagacity.errors import UsageError
+from sagacity.host.host import Host
 from sagacity.journal.application.database import Database, OutboxRow
 from sagacity.journal.application.forks import gate_for_forks, holding_off_forks
 from sagacity.journal.application.tables import Tables

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from sagacity.actors.protocols import Behavior
-from sagacity.actors.registry import Registry
 from sagacity.client.states import States
 from sagacity.client.status import cursor_lag
-from sagacity.engine.replays import load
+from sagacity.components.protocols import Behavior
+from sagacity.components.registry import Registry
+from sagacity.engine.cache.replays import load
 from sagacity.journal.queries import Session
 from sagacity.journal.reports import Reports
 from sagacity.journal.store import Store

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sagacity.actors.registry import Registry
+from sagacity.components.registry import Registry
 from sagacity.errors import UsageError
 from sagacity.journal.reports import Reports
 from sagacity.journal.store import Store

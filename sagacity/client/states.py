@@ -4,10 +4,10 @@ from collections import OrderedDict
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from sagacity.actors.protocols import Behavior
-from sagacity.actors.sizes import is_larger
-from sagacity.actors.state import copy_of
-from sagacity.engine.replays import catch_up, started
+from sagacity.components.protocols import Behavior
+from sagacity.components.sizes import is_larger
+from sagacity.components.state import copy_of
+from sagacity.engine.cache.replays import catch_up, started
 from sagacity.journal.store import Store
 from sagacity.model import NEVER, Address
 from sagacity.observability.telemetry import Telemetry

@@ -1,12 +1,12 @@
 """What is waiting in a store, and for how long."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from sagacity.actors.protocols import Subscribes
-from sagacity.actors.registry import Registry
 from sagacity.client.outbox import Outbox
 from sagacity.codec.packing import readable
-from sagacity.engine.followers import Follower
+from sagacity.components.protocols import Follower, Subscribes
+from sagacity.components.registry import Registry
 from sagacity.journal.queries import Session
 from sagacity.journal.records import DAMAGED, readable_message
 from sagacity.journal.reports import Reports
@@ -30,7 +30,7 @@ def cursor_lag(reports: Reports, registry: Registry, subscriber: str, partitions
 
 
 def read_status(
-    store: Store, registry: Registry, followers: list[Follower], outbox: Outbox
+    store: Store, registry: Registry, followers: Sequence[Follower], outbox: Outbox
 ) -> Status:
     public = registry.public_name
     with store.read() as session:
@@ -97,7 +97,7 @@ def _timer(reports: Reports, component: str) -> dict[str, Any]:
 
 
 def unfinished(
-    session: Session, registry: Registry, followers: list[Follower], outbox: Outbox
+    session: Session, registry: Registry, followers: Sequence[Follower], outbox: Outbox
 ) -> str:
     """What keeps a `drain` from ending, in words. Those with a reason come first."""
     backlogs = sorted(Reports(session).backlogs(), key=lambda each: each.reason is None)

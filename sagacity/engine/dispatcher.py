@@ -7,26 +7,26 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from sagacity.actors.registry import Registry
+from sagacity.components.registry import Registry
 from sagacity.engine import failed_commits
-from sagacity.engine.actor import Actor
-from sagacity.engine.actor_cache import ActorCache
 from sagacity.engine.batch import Batch
-from sagacity.engine.batch_policy import BatchPolicy
-from sagacity.engine.claims import Claim
-from sagacity.engine.futures import Future, in_turn
-from sagacity.engine.jobs import Jobs
-from sagacity.engine.lanes import Entry, Lanes
-from sagacity.engine.mailbox import Mailbox
-from sagacity.engine.poison import PoisonDetector
-from sagacity.engine.revisions import Revisions
+from sagacity.engine.cache.actor_cache import ActorCache
+from sagacity.engine.cache.snapshots import Snapshots
+from sagacity.engine.callers.futures import Future, in_turn
+from sagacity.engine.guards.poison import PoisonDetector
+from sagacity.engine.guards.revisions import Revisions
+from sagacity.engine.guards.timekeeper import Timekeeper
+from sagacity.engine.jobs.claims import Claim
+from sagacity.engine.jobs.jobs import Jobs
+from sagacity.engine.lanes.actor import Actor
+from sagacity.engine.lanes.batch_policy import BatchPolicy
+from sagacity.engine.lanes.lanes import Entry, Lanes
+from sagacity.engine.lanes.mailbox import Mailbox
+from sagacity.engine.lanes.unit_of_work import UnitOfWork
+from sagacity.engine.lanes.user_code import Abandoned
+from sagacity.engine.lanes.watches import Watch, Watches
 from sagacity.engine.round import Round
 from sagacity.engine.scheduler import Scheduler
-from sagacity.engine.snapshots import Snapshots
-from sagacity.engine.timekeeper import Timekeeper
-from sagacity.engine.unit_of_work import UnitOfWork
-from sagacity.engine.user_code import Abandoned
-from sagacity.engine.watches import Watch, Watches
 from sagacity.errors import StoreUnavailable, WriteRefused
 from sagacity.journal.queries import Session
 from sagacity.journal.records import Changes, ClockRow, Cursor, Heads, InboxRow

@@ -9,9 +9,9 @@ from collections import ChainMap
 
 from sagacity import limits
 from sagacity.config import Config
-from sagacity.engine.actor_cache import ActorCache
 from sagacity.engine.batch import Batch
-from sagacity.engine.mailbox import Mailbox
+from sagacity.engine.cache.actor_cache import ActorCache
+from sagacity.engine.lanes.mailbox import Mailbox
 from sagacity.errors import StoreUnavailable, WriteRefused
 from sagacity.journal.store import Store
 from sagacity.journal.writes import TurnId

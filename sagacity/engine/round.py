@@ -7,21 +7,22 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from sagacity.actors.protocols import GrantsPermits, Lookups, RunsJobs, Subscribes
-from sagacity.actors.turn import Effects, Turn
-from sagacity.engine import permits, timers
-from sagacity.engine.actor import Actor
-from sagacity.engine.actor_cache import ActorCache, NotLoaded
-from sagacity.engine.answers import conflict
-from sagacity.engine.batch_policy import BatchPolicy
-from sagacity.engine.feeds import ROUTING, give_back
-from sagacity.engine.jobs import Jobs, leave
-from sagacity.engine.lanes import Entry, Lane, Lanes
-from sagacity.engine.poison import PoisonDetector
-from sagacity.engine.retries import supervise
-from sagacity.engine.revisions import Revisions
-from sagacity.engine.unit_of_work import UnitOfWork
-from sagacity.engine.user_code import UserCode
+from sagacity.components.protocols import GrantsPermits, Lookups, RunsJobs, Subscribes
+from sagacity.components.turn import Effects, Turn
+from sagacity.engine.cache.actor_cache import ActorCache, NotLoaded
+from sagacity.engine.callers.answers import conflict
+from sagacity.engine.guards.poison import PoisonDetector
+from sagacity.engine.guards.revisions import Revisions
+from sagacity.engine.jobs import permits
+from sagacity.engine.jobs.jobs import Jobs, leave
+from sagacity.engine.lanes import timers
+from sagacity.engine.lanes.actor import Actor
+from sagacity.engine.lanes.batch_policy import BatchPolicy
+from sagacity.engine.lanes.feeds import ROUTING, give_back
+from sagacity.engine.lanes.lanes import Entry, Lane, Lanes
+from sagacity.engine.lanes.retries import supervise
+from sagacity.engine.lanes.unit_of_work import UnitOfWork
+from sagacity.engine.lanes.user_code import UserCode
 from sagacity.errors import (
     HandlerTimeout,
     Rejected,

@@ -2,14 +2,14 @@
 
 from collections.abc import Collection
 
-from sagacity.actors.protocols import RunsJobs, Subscribes
-from sagacity.actors.registry import Registry
-from sagacity.engine import feeds
-from sagacity.engine.jobs import Jobs
-from sagacity.engine.lanes import Lanes
-from sagacity.engine.timekeeper import Timekeeper
-from sagacity.engine.timers import fire_due
-from sagacity.engine.user_code import UserCode
+from sagacity.components.protocols import RunsJobs, Subscribes
+from sagacity.components.registry import Registry
+from sagacity.engine.guards.timekeeper import Timekeeper
+from sagacity.engine.jobs.jobs import Jobs
+from sagacity.engine.lanes import feeds
+from sagacity.engine.lanes.lanes import Lanes
+from sagacity.engine.lanes.timers import fire_due
+from sagacity.engine.lanes.user_code import UserCode
 from sagacity.journal.queries import DueMessage, Session
 from sagacity.journal.records import FOR_LIMIT, Changes, Cursor, Heads, Queue
 from sagacity.journal.store import Store

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from sagacity.actors.edits import Erased
-from sagacity.actors.protocols import Subscribes
-from sagacity.actors.replies import Answer, reply
-from sagacity.engine.replays import load
+from sagacity.components.edits import Erased
+from sagacity.components.protocols import Subscribes
+from sagacity.components.replies import Answer, reply
+from sagacity.engine.cache.replays import load
 from sagacity.erasure.streams import PART, Audit, Stream
 from sagacity.errors import Rejected
-from sagacity.journal.copies import Command, Copies
+from sagacity.journal.maintenance.find_stream_data import Command, Copies
+from sagacity.journal.maintenance.removal import Removal
 from sagacity.journal.queries import Session
 from sagacity.journal.records import (
     DEAD,
@@ -28,14 +29,13 @@ from sagacity.journal.records import (
     ResolutionRow,
     encode_message,
 )
-from sagacity.journal.removal import Removal
 from sagacity.journal.reports import EventFilter, Reports
 from sagacity.journal.writes import Transaction
 from sagacity.model import COMMANDS, EVENT, NEVER, SIGNAL, Message, Target
 from sagacity.observability.telemetry import Telemetry
-from sagacity.workflows.events import SagaState
-from sagacity.workflows.runs import without_code
-from sagacity.workflows.signals import ForgetSteps, encode_signal
+from sagacity.workflows.handles.runs import without_code
+from sagacity.workflows.history.events import SagaState
+from sagacity.workflows.history.signals import ForgetSteps, encode_signal
 
 KINDS = "aggregate", "process manager", "workflow"
 _EVENTS = 10 * PART

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from datetime import datetime
 
-from sagacity.actors.dead_letters import describe
-from sagacity.actors.protocols import Behavior
-from sagacity.actors.state import Evolver
+from sagacity.components.letters import describe
+from sagacity.components.protocols import Behavior
+from sagacity.components.state import Evolver
 from sagacity.errors import Rejected, SagacityError
 from sagacity.journal.queries import Session
 from sagacity.journal.records import IMPORTED, Changes, EventRow

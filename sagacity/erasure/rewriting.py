@@ -7,15 +7,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from sagacity.actors.dead_letters import describe
-from sagacity.actors.edits import Rewritten
-from sagacity.actors.state import Evolver
-from sagacity.engine.answers import stored_event
+from sagacity.components.edits import Rewritten
+from sagacity.components.letters import describe
+from sagacity.components.state import Evolver
+from sagacity.engine.callers.answers import stored_event
 from sagacity.erasure.streams import PART, Audit, Stream
 from sagacity.errors import Rejected
+from sagacity.journal.maintenance.removal import Removal
 from sagacity.journal.queries import Session
 from sagacity.journal.records import DEAD, EventRow, LetterRow, encode_message
-from sagacity.journal.removal import Removal
 from sagacity.journal.reports import EventFilter, Reports
 from sagacity.journal.writes import Transaction
 from sagacity.metadata import packed, unpacked

@@ -9,13 +9,14 @@ from msgspec.structs import replace
 
 from sagacity import limits
 from sagacity.actors.dead_letters import DeadLetterQueue
-from sagacity.actors.edits import EDITS, Erased, Rewritten
-from sagacity.actors.registry import Registry
-from sagacity.actors.rejections import NOTIFICATION
-from sagacity.actors.subscriptions import is_edit
 from sagacity.codec.packing import pack, unpack_payload
+from sagacity.components.edits import EDITS, Erased, Rewritten
+from sagacity.components.registry import Registry
+from sagacity.components.rejections import NOTIFICATION
+from sagacity.components.subscriptions import is_edit
 from sagacity.errors import CorruptRecord, SagacityError
-from sagacity.journal.copies import Command, Copies, stream_in
+from sagacity.journal.maintenance.find_stream_data import Command, Copies, stream_in
+from sagacity.journal.maintenance.removal import Removal
 from sagacity.journal.queries import Session
 from sagacity.journal.records import (
     REJECTED,
@@ -28,11 +29,10 @@ from sagacity.journal.records import (
     Outcome,
     readable_message,
 )
-from sagacity.journal.removal import Removal
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
 from sagacity.model import COMMANDS, EVENT, REJECTION, SIGNAL, Address, Message, Target
-from sagacity.workflows.signals import ForgetSteps
+from sagacity.workflows.history.signals import ForgetSteps
 
 PART = 500
 """The commands whose copies one transaction removes."""

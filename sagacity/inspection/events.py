@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from itertools import islice, pairwise
 
 from sagacity import clock
-from sagacity.actors.registry import Registry
 from sagacity.client.events import Selection
 from sagacity.client.reader import Reader
+from sagacity.components.registry import Registry
 from sagacity.inspection.plain import data_of
 from sagacity.inspection.views import EventView, Throughput
 from sagacity.journal.records import Cursor, EventRow

@@ -4,16 +4,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-from sagacity.actors.registry import Registry
-from sagacity.engine.replays import load
+from sagacity.components.registry import Registry
+from sagacity.engine.cache.replays import load
 from sagacity.errors import SagacityError, StoreUnavailable
 from sagacity.inspection.readability import reading_registry
 from sagacity.journal.queries import Session
 from sagacity.journal.records import StatusRow
 from sagacity.journal.reports import Reports
 from sagacity.observability.telemetry import Telemetry
-from sagacity.workflows.actor import WorkflowBehavior
-from sagacity.workflows.events import SagaState
+from sagacity.workflows.history.events import SagaState
+from sagacity.workflows.running.actor import WorkflowBehavior
 
 _PAGE = 1_000
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from sagacity.actors.dead_letters import DeadLetterQueue
-from sagacity.actors.protocols import Behavior, Setup
-from sagacity.actors.registry import Registry
+from sagacity.components.protocols import Behavior, Setup
+from sagacity.components.registry import Registry
 from sagacity.errors import CorruptRecord, SagacityError
 from sagacity.journal.queries import Session
 from sagacity.journal.records import (

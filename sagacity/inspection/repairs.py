@@ -1,7 +1,7 @@
 """Stopping a run, for someone who looks at it from outside."""
 
 from sagacity.inspection.inspector import Inspector
-from sagacity.workflows.events import SagaState
+from sagacity.workflows.history.events import SagaState
 
 
 def cancel_run(inspector: Inspector, id: str, workflow: str | None) -> bool:

@@ -10,9 +10,9 @@ from typing import Any, Literal
 from sagacity.client.events import Selection
 from sagacity.codec.packing import unpack_payload
 from sagacity.codec.sameness import difference
-from sagacity.engine.actor import Actor
-from sagacity.engine.replays import catch_up, started
-from sagacity.engine.snapshots import restore
+from sagacity.engine.cache.replays import catch_up, started
+from sagacity.engine.cache.snapshots import restore
+from sagacity.engine.lanes.actor import Actor
 from sagacity.inspection.events import event_view
 from sagacity.inspection.plain import plain
 from sagacity.inspection.readability import reading_registry
@@ -23,7 +23,7 @@ from sagacity.journal.reports import Reports, StreamSize
 from sagacity.limits import checked_sequence
 from sagacity.model import NEVER, to_micros
 from sagacity.runtime import Runtime
-from sagacity.workflows.runs import without_code
+from sagacity.workflows.handles.runs import without_code
 
 _STREAMS = 200
 

@@ -25,9 +25,9 @@ from sagacity.inspection.views import (
 from sagacity.journal.records import DEAD, InboxRow, StatusRow, readable_message
 from sagacity.journal.reports import EventFilter
 from sagacity.model import to_datetime
-from sagacity.workflows.events import SagaState
-from sagacity.workflows.runs import Run, read_waits
-from sagacity.workflows.signals import CancelRun
+from sagacity.workflows.handles.runs import Run, read_waits
+from sagacity.workflows.history.events import SagaState
+from sagacity.workflows.history.signals import CancelRun
 
 _PAGE = 200
 _UNFINISHED = "running", "compensating", "compensation_failed"

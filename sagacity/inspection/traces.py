@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from sagacity.actors.rejections import NOTIFICATION
 from sagacity.client.dead_letters import letter_rows
 from sagacity.client.events import Selection
 from sagacity.client.reader import Reader
+from sagacity.components.rejections import NOTIFICATION
 from sagacity.inspection.letters import QUEUES
 from sagacity.inspection.plain import data_of
 from sagacity.inspection.views import NodeKind, NodeStatus, Trace, TraceNode

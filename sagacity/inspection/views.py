@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
 from sagacity.model import ComponentStatus, CronStatus, LimitStatus, Waiting
-from sagacity.workflows.waits import Wait
+from sagacity.workflows.history.waits import Wait
 
 T = TypeVar("T")
 

@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 from msgspec.structs import replace
 
 from sagacity.actors.aggregate import AggregateBehavior
-from sagacity.actors.handlers import declared, inherited
-from sagacity.actors.keys import Key, key_of, use_key
-from sagacity.actors.protocols import Behavior, Components, Identity, Setup
-from sagacity.actors.state import EventSourced
-from sagacity.actors.subscriptions import Subscriber
-from sagacity.actors.turn import Effects, Turn
+from sagacity.components.handlers import declared, inherited
+from sagacity.components.keys import Key, key_of, use_key
+from sagacity.components.protocols import Behavior, Components, Identity, Setup
+from sagacity.components.state import EventSourced
+from sagacity.components.subscriptions import Subscriber
+from sagacity.components.turn import Effects, Turn
 from sagacity.errors import DefinitionError, UnknownShape
 from sagacity.model import EVENT, Eventful, Message
 from sagacity.supervisor import Retry

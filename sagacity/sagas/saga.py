@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
 from sagacity import limits
-from sagacity.actors.fingerprints import fingerprint
-from sagacity.actors.handlers import Handler, declared, handler_of, inherited, members
-from sagacity.actors.outputs import effects_of, listed
-from sagacity.actors.protocols import Behavior, Components, Identity, Setup, TakesTurns
-from sagacity.actors.subscriptions import Subscriber
-from sagacity.actors.turn import Context, Effects, Turn
+from sagacity.components.fingerprints import fingerprint
+from sagacity.components.handlers import Handler, declared, handler_of, inherited, members
+from sagacity.components.outputs import effects_of, listed
+from sagacity.components.protocols import Behavior, Components, Identity, Setup, TakesTurns
+from sagacity.components.subscriptions import Subscriber
+from sagacity.components.turn import Context, Effects, Turn
 from sagacity.errors import DefinitionError
 from sagacity.model import Eventful, Id, Send
 from sagacity.supervisor import Retry

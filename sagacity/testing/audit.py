@@ -3,10 +3,10 @@
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from typing import Any
 
-from sagacity.actors.protocols import Behavior
-from sagacity.actors.registry import Registry
-from sagacity.actors.state import copy_of
 from sagacity.codec.sameness import difference
+from sagacity.components.protocols import Behavior
+from sagacity.components.registry import Registry
+from sagacity.components.state import copy_of
 from sagacity.errors import DefinitionError, WriteRefused
 from sagacity.model import Address
 from sagacity.observability.reports import TurnReport

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from sagacity.actors.protocols import RunsJobs
-from sagacity.actors.state import copy_of
-from sagacity.engine.batch_policy import BatchPolicy
-from sagacity.engine.lanes import Lane
+from sagacity.components.protocols import RunsJobs
+from sagacity.components.state import copy_of
+from sagacity.engine.lanes.batch_policy import BatchPolicy
+from sagacity.engine.lanes.lanes import Lane
 from sagacity.model import Address, Message
 from sagacity.observability.reports import TurnReport
 from sagacity.testing.plan import Choices

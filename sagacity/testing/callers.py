@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from sagacity.engine.futures import refuse_in_turn
-from sagacity.engine.lanes import Entry
-from sagacity.engine.watches import Watch
+from sagacity.engine.callers.futures import refuse_in_turn
+from sagacity.engine.lanes.lanes import Entry
+from sagacity.engine.lanes.watches import Watch
 from sagacity.errors import UsageError
 from sagacity.model import Address, Message
 from sagacity.testing.process import Process, SimulatedHost
@@ -73,7 +73,7 @@ class Callers(SimulatedHost):
         if restarted == 0:
             for watch in self._watches:
                 process.watch(watch)
-            for follower in self._followers:
+            for follower in self._world.followers:
                 # It is as new, but stays the object that the test may be holding.
                 behavior = follower.behavior
                 behavior.instance.__dict__ = vars(behavior.new_instance())

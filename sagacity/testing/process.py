@@ -5,11 +5,11 @@ from collections.abc import Callable, Generator, Iterable
 from functools import partial
 from typing import Any
 
+from sagacity.engine.callers.futures import Future, refuse_in_turn
 from sagacity.engine.dispatcher import Dispatcher
-from sagacity.engine.futures import Future, refuse_in_turn
-from sagacity.engine.host import Host
-from sagacity.engine.lanes import Entry
-from sagacity.engine.watches import Watch
+from sagacity.engine.lanes.lanes import Entry
+from sagacity.engine.lanes.watches import Watch
+from sagacity.host.host import Host
 from sagacity.journal.queries import Session
 from sagacity.model import SECOND, Address
 from sagacity.testing.batch_policy import PlannedBatchPolicy

@@ -8,10 +8,10 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, Self
 
-from sagacity.actors.protocols import Behavior, Setup, Subscribes, TakesTurns
-from sagacity.actors.registry import Registry
-from sagacity.actors.state import copy_of
-from sagacity.actors.turn import Effects, Turn, derived_id
+from sagacity.components.protocols import Behavior, Setup, Subscribes, TakesTurns
+from sagacity.components.registry import Registry
+from sagacity.components.state import copy_of
+from sagacity.components.turn import Effects, Turn, derived_id
 from sagacity.errors import Rejected, UsageError
 from sagacity.limits import checked_id, optional_id
 from sagacity.model import (
@@ -32,7 +32,7 @@ from sagacity.model import (
     to_seconds,
 )
 from sagacity.testing.simulation import START
-from sagacity.workflows.signals import RunMessage
+from sagacity.workflows.history.signals import RunMessage
 
 _RANKS = {Send: 1, Start: 1, Schedule: 2, Cancel: 2}
 

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from sagacity.actors.protocols import AroundJob
-from sagacity.actors.state import EventSourced
+from sagacity.components.protocols import AroundJob
+from sagacity.components.state import EventSourced
 from sagacity.config import Config, load_config
 from sagacity.journal.application.database import Database
 from sagacity.model import NEVER, SECOND, Seconds, to_datetime, to_micros, to_seconds

@@ -1,6 +1,6 @@
 """What happened in a simulation, in words."""
 
-from sagacity.actors.registry import Registry
+from sagacity.components.registry import Registry
 from sagacity.model import REJECTION, Address, Message
 from sagacity.observability.reports import TurnReport
 

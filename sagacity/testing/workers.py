@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from sagacity.engine.claims import Claim
-from sagacity.engine.host import Host
-from sagacity.engine.workers import Workers
+from sagacity.engine.jobs.claims import Claim
+from sagacity.host.host import Host
+from sagacity.host.workers import Workers
 from sagacity.model import NEVER, SECOND
 from sagacity.testing.world import Killed, World, is_interrupt
 

@@ -7,17 +7,17 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
-from sagacity.actors.registry import Registry
-from sagacity.engine.actor_cache import NotLoaded
+from sagacity.components.registry import Registry
+from sagacity.engine.cache.actor_cache import NotLoaded
+from sagacity.engine.cache.replays import load
 from sagacity.engine.dispatcher import Dispatcher
-from sagacity.engine.followers import followers_of
-from sagacity.engine.replays import load
 from sagacity.errors import StoreUnavailable, UsageError
 from sagacity.journal.queries import Session
 from sagacity.journal.sqlite.memory import MemoryStore
 from sagacity.model import NEVER, SECOND, Address
 from sagacity.observability.reports import BatchReport, TurnReport
 from sagacity.observability.telemetry import Telemetry
+from sagacity.projectors.followers import followers_of
 from sagacity.testing.audit import Audit, SimulationFailure
 from sagacity.testing.loop import VirtualLoop
 from sagacity.testing.plan import Choices, Plan

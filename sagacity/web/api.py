@@ -22,8 +22,8 @@ from sagacity.inspection import (
 from sagacity.inspection.inspector import TRACE_LIMIT, RunFilters, RunOrder
 from sagacity.inspection.repairs import cancel_run
 from sagacity.web.parameters import Id, Offset, Store
-from sagacity.workflows.events import SagaState
-from sagacity.workflows.waits import Awaited
+from sagacity.workflows.history.events import SagaState
+from sagacity.workflows.history.waits import Awaited
 
 Limit = Annotated[int, Query(ge=1, le=1_000)]
 Cursor = Annotated[str | None, Query(description="The `next` of the page before.")]

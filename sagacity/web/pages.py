@@ -14,7 +14,7 @@ from sagacity.web import diagram, timeline
 from sagacity.web.api import Verdict, judge
 from sagacity.web.parameters import Field, Id, Offset, Store, may
 from sagacity.web.rendering import link, render
-from sagacity.workflows.events import SagaState
+from sagacity.workflows.history.events import SagaState
 
 router = APIRouter(include_in_schema=False)
 

@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 from sagacity import SagaState, StoreUnavailable
 from sagacity.cli.copy import copy
 from sagacity.domains.bank import Account, Deposit, SendMoney
-from sagacity.journal import copy as copying
-from sagacity.journal.copy import copy_store
+from sagacity.journal.maintenance import copy_store as copying
+from sagacity.journal.maintenance.copy_store import copy_store
 from sagacity.journal.opening import open_store
 from sagacity.journal.records import CursorRow
 from sagacity.journal.reports import Reports

@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from sagacity import Config, Runtime
-from sagacity.actors.state import Evolver
+from sagacity.components.state import Evolver
 from sagacity.domains import bank
 from sagacity.domains.bank import Account, Deposit
 from sagacity.journal.opening import open_store

@@ -136,7 +136,7 @@ def test_a_wait_that_is_left_is_forgotten_and_can_still_be_polled(wait):
 def test_a_reply_is_not_lost_if_it_comes_during_a_collection_in_the_waiting_thread():
     program = """
         import gc, queue
-        from sagacity.engine.mailbox import Reply
+        from sagacity.engine.lanes.mailbox import Reply
 
         class Garbage:
             def __del__(self):

@@ -24,8 +24,8 @@ from sagacity import (
     UnstorableValue,
     applies,
 )
-from sagacity.actors.state import Evolver
 from sagacity.codec.codec import Codec
+from sagacity.components.state import Evolver
 from tests.testing.search import examples, quick
 
 REFUSALS = (UnstorableValue, LimitExceeded)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from sagacity.actors.dead_letters import describe
+from sagacity.components.letters import describe
 from sagacity.journal.causes import cause_of
 from sagacity.journal.records import LetterRow
 

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from sagacity import CommandIdConflict
-from sagacity.journal.copy import copy_store
+from sagacity.journal.maintenance.copy_store import copy_store
 from sagacity.journal.opening import open_store
 from tests.logbook import Write, logbook, running
 

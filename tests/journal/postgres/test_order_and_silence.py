@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from sagacity import OutcomeUnknown, StoreUnavailable
-from sagacity.journal.copy import copy_store
+from sagacity.journal.maintenance.copy_store import copy_store
 from sagacity.journal.opening import open_store
 from sagacity.journal.postgres import queries
 from tests.journal.rows import append, events, key_in

@@ -1,0 +1,50 @@
+"""Which instance, or which lane, an event belongs to."""
+
+import enum
+from collections.abc import Callable
+from typing import Any, Final
+
+from sagacity import limits
+from sagacity.components.subscriptions import Subscriber
+from sagacity.errors import DefinitionError
+from sagacity.model import Message
+
+
+class _KeyedBy(enum.Enum):
+    CORRELATION = enum.auto()
+    ROOT = enum.auto()
+
+
+BY_CORRELATION: Final = _KeyedBy.CORRELATION
+BY_ROOT: Final = _KeyedBy.ROOT
+
+Key = str | Callable[[Any], object] | _KeyedBy
+
+
+def use_key(subscriber: Subscriber, key: object) -> None:
+    subscriber.reads_key = not isinstance(key, _KeyedBy)
+    if not (isinstance(key, str | _KeyedBy) or callable(key)):
+        raise DefinitionError(
+            f"{subscriber.name} needs key=: a field name, a function of the event, "
+            "BY_ROOT or BY_CORRELATION"
+        )
+    for kind in subscriber.subscribed:
+        if isinstance(key, str) and not _has_field(kind, key):
+            raise DefinitionError(
+                f"{subscriber.name} is keyed by {key!r}, which {kind.__name__} lacks"
+            )
+
+
+def _has_field(kind: type, name: str) -> bool:
+    annotated = (getattr(base, "__annotations__", ()) for base in kind.__mro__)
+    return hasattr(kind, name) or any(name in names for names in annotated)
+
+
+def key_of(subscriber: Subscriber, key: Key, event: Message) -> str:
+    if key is BY_CORRELATION:
+        return event.correlation_id
+    if key is BY_ROOT:
+        return Subscriber.route(subscriber, event)
+    data = subscriber.decode(event)
+    value = getattr(data, key) if isinstance(key, str) else key(data)
+    return limits.checked_id(value, "a key")

@@ -1,0 +1,102 @@
+"""From what a handler returned to the effects of its turn."""
+
+from collections.abc import Iterable
+from itertools import islice
+from types import GeneratorType
+from typing import Any
+
+from sagacity import limits
+from sagacity.components.handlers import check_ran
+from sagacity.components.protocols import Behavior, Subscribes
+from sagacity.components.turn import Effects, Turn, derived_id
+from sagacity.errors import DefinitionError, LimitExceeded
+from sagacity.model import (
+    EVENT,
+    SECOND,
+    SEND,
+    TIMER,
+    Cancel,
+    Message,
+    Origin,
+    Schedule,
+    Send,
+    Start,
+    to_micros,
+    to_seconds,
+)
+
+
+def listed(result: Any) -> Iterable[Any]:
+    """A handler's outputs. Call this while state is watched: a generator runs here."""
+    if result is None:
+        return ()
+    if type(result) not in (list, tuple, GeneratorType):
+        return (result,)
+    outputs = list(islice(result, limits.OUTPUTS_PER_TURN + 1))
+    if len(outputs) > limits.OUTPUTS_PER_TURN:
+        raise LimitExceeded(f"a turn may have {limits.OUTPUTS_PER_TURN:,} outputs, and no more")
+    return outputs
+
+
+def effects_of(behavior: Behavior, turn: Turn, outputs: Iterable[Any]) -> Effects:
+    events: list[tuple[str, bytes]] = []
+    messages: list[Message] = []
+    timers: list[tuple[str, Message | None]] = []
+    evolver = behavior.evolver
+    for index, output in enumerate(outputs):
+        kind = type(output)
+        if kind is Send or kind is Start:
+            messages.append(_command(behavior, turn, index, output))
+        elif evolver is None:
+            check_ran(output, f"a handler of {behavior.name}")
+            raise DefinitionError(
+                f"{behavior.name} returned a {kind.__name__}; a saga returns Send or Start"
+            )
+        elif kind is Schedule:
+            name = limits.checked_id(output.name, "a timer's name")
+            timers.append((name, _timer(behavior, turn, index, name, output)))
+        elif kind is Cancel:
+            timers.append((limits.checked_id(output.name, "a timer's name"), None))
+        else:
+            events.append(evolver.record(turn.state, output))
+    return Effects(events, messages, timers)
+
+
+def _command(issuer: Behavior, turn: Turn, index: int, output: Send | Start) -> Message:
+    if not isinstance(issuer, Subscribes):
+        raise DefinitionError(
+            f"{issuer.name} returned {type(output).__name__}, which an aggregate cannot; "
+            "return an event, and let a saga react to it"
+        )
+    cause = turn.message
+    if isinstance(output, Send):
+        target, key, value = issuer.registry.of(output.target), output.root, output.command
+    else:
+        key = derived_id(cause, f"run {index}") if output.id is None else output.id
+        target, value = issuer.registry.of(output.flow), output.input
+    address = target.stored, limits.checked_id(key, "a root or run id")
+    encode = target.encode_sent if isinstance(output, Send) else target.encode
+    message = turn.output(index, address, SEND, *encode(value)[:2])
+    message.revision = target.revision.place if target.revision else 0
+    reply_to = issuer.stored, cause.key
+    event = None
+    if cause.kind == EVENT and cause.source:
+        message.source, event = cause.source, (cause.type, cause.payload)
+        if issuer.evolver is None:
+            reply_to = cause.source[:2]
+    message.origin = Origin(issuer.name, issuer.kind, reply_to, event)
+    if isinstance(output, Send) and output.expected_sequence is not None:
+        message.expected_sequence = limits.checked_sequence(output.expected_sequence)
+    return message
+
+
+def _timer(owner: Behavior, turn: Turn, index: int, name: str, output: Schedule) -> Message:
+    address = owner.stored, turn.message.key
+    message = turn.output(index, address, TIMER, *owner.encode(output.message)[:2])
+    message.timer = name
+    message.hops = 0
+    if output.at is not None:
+        message.not_before = to_micros(output.at)
+    else:
+        message.not_before = limits.later(turn.now, to_seconds(output.after or 0) * SECOND)
+    return message

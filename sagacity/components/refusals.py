@@ -1,0 +1,90 @@
+"""A `Rejected` of a user's own class, kept with its outcome so that a resend raises it again."""
+
+import functools
+import typing
+import zlib
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from sagacity.codec.codec import Codec
+from sagacity.components.replies import Refusal
+from sagacity.errors import LimitExceeded, Rejected, SequenceMismatch
+from sagacity.limits import storable_text
+
+_ATTRIBUTE_BYTES = 16 * 1024
+_OWN = {kind.code: kind for kind in (SequenceMismatch, LimitExceeded)}
+
+
+class _Stored(msgspec.Struct):
+    classes: list[tuple[str, int]]
+    """Its class and then that one's bases: a name, and a hash that tells namesakes apart."""
+    attributes: dict[str, bytes]
+
+
+def _identity(cls: type) -> tuple[str, int]:
+    return cls.__qualname__, zlib.crc32(cls.__module__.encode())
+
+
+def refusal_of(error: Rejected) -> Refusal:
+    code, reason = storable_text(str(error.code), 128), storable_text(str(error.reason))
+    return Refusal(code, reason, _subclass_of(error))
+
+
+def rejected_of(refusal: Refusal) -> Rejected:
+    if refusal.subclass is not None:
+        return _rebuilt(refusal.subclass, refusal.reason, refusal.code)
+    return _OWN.get(refusal.code, Rejected)(refusal.reason, refusal.code)
+
+
+def _subclass_of(error: Rejected) -> str | None:
+    if type(error) is Rejected:
+        return None
+    kind: Any = type(error)
+    attributes = {}
+    for name, value in {**vars(error), "args": list(error.args)}.items():
+        if name not in ("code", "reason"):
+            with suppress(Exception):  # It is still a refusal, if with an attribute less.
+                attributes[name] = _codec(kind, name).encode(value)[0]
+    classes = [_identity(cls) for cls in kind.__mro__ if issubclass(cls, Rejected)]
+    return msgspec.json.encode(_Stored(classes[:-1], attributes)).decode()
+
+
+def _rebuilt(text: str, reason: str, code: str) -> Rejected:
+    """It is of the nearest class that this process has. No code of that class runs."""
+    stored = msgspec.json.decode(text, type=_Stored)
+    cls: Any = next(filter(None, (_class_named(*each) for each in stored.classes)), Rejected)
+    built_in = next(base for base in cls.__mro__ if base.__module__ == "builtins")
+    try:
+        error: Rejected = built_in.__new__(cls)
+    except TypeError:  # A group of exceptions cannot be empty.
+        return Rejected(reason, code)
+    error.args = (reason,)
+    vars(error).update(reason=reason, code=code)
+    for name, payload in stored.attributes.items():
+        with suppress(Exception):
+            object.__setattr__(error, name, _codec(cls, name).decode(payload))
+    return error
+
+
+def _class_named(name: str, module: int) -> type[Rejected] | None:
+    classes = [Rejected]
+    for cls in classes:
+        classes += cls.__subclasses__()
+    named = [cls for cls in dict.fromkeys(classes) if cls.__qualname__ == name]
+    in_module = [cls for cls in named if _identity(cls) == (name, module)]
+    if in_module:
+        return in_module[-1]
+    return named[0] if len(named) == 1 else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _codec(cls: Any, attribute: str) -> Codec:
+    """By the class's annotation of that name, or else by that of a parameter of `__init__`."""
+    hints: dict[str, Any] = {}
+    for annotated in (cls.__init__, cls):
+        with suppress(NameError):
+            hints |= typing.get_type_hints(annotated)
+    annotation = Any if attribute == "args" else hints.get(attribute, Any)
+    return Codec(annotation, attribute, limit=_ATTRIBUTE_BYTES)

@@ -1,0 +1,188 @@
+"""The components of one runtime, and the names that the store knows them by."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from sagacity.codec.shapes import Shape
+from sagacity.codec.upcasters import Upcaster, check_reach
+from sagacity.components.fingerprints import fingerprint
+from sagacity.components.protocols import (
+    Behavior,
+    GrantsPermits,
+    Identity,
+    Revision,
+    RunsJobs,
+    Setup,
+    Subscribes,
+    TakesTurns,
+)
+from sagacity.errors import DefinitionError, ShapesUnavailable, StoreUnavailable
+from sagacity.journal.queries import Session
+from sagacity.journal.records import Changes, ComponentRow, InboxRow, RevisionRow, Row
+from sagacity.journal.store import Store
+from sagacity.journal.writes import Transaction
+
+
+class Registry:
+    def __init__(self, components: Iterable[Any], setup: Setup) -> None:
+        components = list(components)
+        upcasters = [each for each in components if isinstance(each, Upcaster)]
+        self.setup = replace(setup, upcasters=upcasters)
+        self.behaviors: list[Behavior] = []
+        self._by_definition: dict[int, Behavior] = {}
+        for component in components:
+            if isinstance(component, Upcaster):
+                continue
+            if not hasattr(component, "_behaviors"):
+                raise DefinitionError(
+                    f"{component!r} is not a component: an Aggregate, Saga, ProcessManager or "
+                    "Projector class, an EventRouter, a workflow or an upcaster"
+                )
+            behaviors = component._behaviors(self.setup)
+            self._by_definition[id(component)] = behaviors[0]
+            self.behaviors += behaviors
+        types = [each for behavior in self.behaviors for each in behavior.types]
+        whole = {cls for each in types for cls in each.by_class}
+        check_reach(upcasters, {cls for each in types for cls in each.nested} - whole)
+        self._public: dict[str, str] = {}
+        self._stored: dict[str, str] = {}
+        self.retired_limits: list[str] = []
+        self._index()
+        # The hold that this code puts on a lane which it cannot read.
+        self.hold = f"code:{fingerprint(sorted(each.fingerprint for each in self.behaviors))}"
+
+    def _index(self) -> None:
+        self.by_stored: dict[str, Behavior] = {}
+        for behavior in self.behaviors:
+            if self.by_stored.setdefault(behavior.stored, behavior) is not behavior:
+                raise DefinitionError(
+                    f"two components are, or once were, named {behavior.stored!r}; rename one"
+                )
+        for behavior in self.behaviors:
+            behavior.link(self)
+        with_lanes = TakesTurns | RunsJobs | GrantsPermits
+        self.running: list[Behavior] = [b for b in self.behaviors if isinstance(b, with_lanes)]
+        self.subscribers = [each for each in self.running if isinstance(each, Subscribes)]
+
+    def of(self, definition: object) -> Behavior:
+        behavior = self._by_definition.get(id(definition))
+        if behavior is None:
+            label = getattr(definition, "__name__", repr(definition))
+            raise DefinitionError(f"{label} is not among the components; add it to Runtime([...])")
+        return behavior
+
+    def get(self, stored: str) -> Behavior:
+        """The behavior under a stored name, or one that can do nothing."""
+        return self.by_stored.get(stored) or Behavior(None, Identity(stored), self.setup)
+
+    def revisions(self) -> list[Revision]:
+        return list(dict.fromkeys(each.revision for each in self.running if each.revision))
+
+    def public_name(self, stored: str) -> str:
+        return self._public.get(stored, stored)
+
+    def stored_name(self, name: str) -> str:
+        return self._stored.get(name, name)
+
+    def adopt_names(self, session: Session) -> list[ComponentRow]:
+        """Take up the store's names, and return the rows that it lacks.
+
+        A renamed component keeps its first name in the store, so no row moves and old and new
+        code can run side by side.
+        """
+        known = {row.name: row for row in session.components()}
+        rows = dict(known)
+        for behavior in self.running:
+            behavior.stored = stored = self._first_name(behavior, known)
+            if behavior.name not in known:
+                earlier = [row for row in known.values() if row.stored_name == stored]
+                rows |= {row.name: ComponentRow(row.name, stored, row.kind, 0) for row in earlier}
+                rows[behavior.name] = ComponentRow(behavior.name, stored, behavior.kind, 1)
+        self.learn_names(rows.values())
+        self._index()
+        self.retired_limits = [
+            row.stored_name
+            for row in known.values()
+            if row.kind == GrantsPermits.kind and row.stored_name not in self.by_stored
+        ]
+        return [row for name, row in rows.items() if known.get(name) != row]
+
+    def learn_names(self, rows: Collection[ComponentRow]) -> None:
+        """Any thread may call this, as other processes may have renamed components since."""
+        current = {row.stored_name: row.name for row in rows if row.current}
+        self._stored = {row.name: row.stored_name for row in rows}
+        self._public = current | {each.stored: each.name for each in self.behaviors}
+
+    def _first_name(self, behavior: Behavior, known: dict[str, ComponentRow]) -> str:
+        rows = [known[name] for name in (behavior.name, *behavior.previous_names) if name in known]
+        if len({row.stored_name for row in rows}) > 1:
+            raise DefinitionError(
+                f"the store has separate data under {' and '.join(row.name for row in rows)}, "
+                "so they cannot be names of one component"
+            )
+        if rows and rows[0].kind != behavior.kind:
+            raise DefinitionError(
+                f"in this store {rows[0].name!r} names a {rows[0].kind}, not a {behavior.kind}"
+            )
+        return rows[0].stored_name if rows else behavior.name
+
+    def adopt_shapes(self, session: Session) -> list[Shape]:
+        """Take up the store's shapes, and return the rows that it lacks. Names come first."""
+        shapes, known = self.setup.shapes, {row.stored_name for row in session.components()}
+        shapes.learn(session.shapes())
+        from_format_1 = known - {shape.component for shape in shapes.all}
+        new: dict[tuple[str, str, int], Shape] = {}
+        for behavior in self.running:
+            for types in behavior.types:
+                types.component = behavior.stored
+                for shape in types.new_shapes(behavior.stored in from_format_1):
+                    shape.place = (shapes.all[-1].place + 1 if shapes.all else 0) + len(new)
+                    new.setdefault((shape.component, shape.name, shape.id), shape)
+        shapes.learn([*shapes.all, *new.values()])
+        return list(new.values())
+
+    def adopt_revisions(self, session: Session, now: int) -> list[RevisionRow]:
+        """Take up the places of the workflows' definitions, and return the rows to write."""
+        known, new = session.revisions(), []
+        for each in self.revisions():
+            places = {row.digest: row.place for row in known if row.component == each.component}
+            each.place = places.get(each.digest, len(places))
+            if each.place or not places:  # Older code must see that this is alive.
+                new.append(RevisionRow(each.component, each.digest, each.place, now))
+        return new
+
+    def _adopt(self, session: Session, now: int) -> list[Row]:
+        names = self.adopt_names(session)
+        return [*names, *self.adopt_shapes(session), *self.adopt_revisions(session, now)]
+
+    def enrol(self, store: Store, *, background: bool = True) -> None:
+        """Record new components, shapes and revisions, and where new subscribers start."""
+        with store.read() as session:
+            rows = self._adopt(session, 0)
+            is_news = rows or {each.stored for each in self.subscribers} - session.cursors().keys()
+        id, now = f"opened/{store.now()}", store.now()
+        opening = [m for each in self.running if background for m in each.opening(id, now)]
+        if is_news or opening:
+            with store.transaction() as transaction:
+                self._enrol(transaction, store)
+                queued = [InboxRow.of(m, store.partition(m.component, m.key), now) for m in opening]
+                transaction.write(Changes(queued=queued))
+        if store.location != ":memory:":  # No other code can open that, and it has one connection.
+            self.setup.shapes.fetch = partial(_shapes_of, store)
+
+    def _enrol(self, tx: Transaction, store: Store) -> None:
+        tx.write(Changes(rows=self._adopt(tx.session, tx.now)))
+        cursors = tx.session.cursors()
+        for behavior in self.subscribers:
+            if behavior.stored not in cursors:
+                behavior.join(tx, store)
+
+
+def _shapes_of(store: Store, known: int) -> list[Shape]:
+    try:
+        with store.read() as session:
+            return session.shapes() if session.count_shapes() > known else []
+    except StoreUnavailable as error:
+        raise ShapesUnavailable(str(error)) from error

@@ -1,0 +1,246 @@
+"""Event-sourced state: its fields, and how events, replays and snapshots make it."""
+
+import copy
+import dataclasses
+import typing
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import msgspec
+
+from sagacity.codec.annotations import node_of
+from sagacity.codec.codec import Codec
+from sagacity.codec.packing import split_payloads, unpack
+from sagacity.codec.sameness import difference, field_names
+from sagacity.codec.shapes import Shapes
+from sagacity.codec.type_registry import TypeRegistry
+from sagacity.codec.upcasters import Upcaster, name_of
+from sagacity.components.fingerprints import fingerprint, remember_source
+from sagacity.components.handlers import annotations_of, check_ran, declared, hints_of
+from sagacity.errors import DefinitionError, Rejected, UnstorableValue
+
+_SNAPSHOT_BYTES = 256 * 1024 * 1024
+
+
+class EventSourced:
+    """State is the annotated fields of a subclass. Each instance has its own copy of a default."""
+
+    root: str
+    next_sequence: int
+
+    _version: ClassVar[object] = None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        remember_source(cls)
+
+    def __init__(self, root: str = "") -> None:
+        layout = layout_of(type(self))
+        state = self.__dict__
+        state["root"], state["next_sequence"] = root, 0
+        state.update(layout.constants)
+        for name, make in layout.factories:
+            state[name] = make()
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({fields})"
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+
+class Layout:
+    """What a class of state declares. It is worked out once for each class."""
+
+    def __init__(self, cls: type[EventSourced]) -> None:
+        hints = {
+            name: hint
+            for name, hint in hints_of(cls).items()
+            if ClassVar not in (hint, typing.get_origin(hint))
+            and name not in ("root", "next_sequence")
+        }
+        _check_declaration(cls)
+        self.fields = list(hints)
+        nodes = {n: node_of(hints[n], f"{cls.__name__}.{n}", cls.__module__) for n in hints}
+        self.mutable = [name for name, node in nodes.items() if node.is_mutable]
+        self.constants: dict[str, Any] = {}
+        self.factories: list[tuple[str, Callable[[], Any]]] = []
+        for name in hints:
+            self._add_default(cls, name)
+        state = typing.TypedDict("State", hints)  # type: ignore[misc]
+        state.__module__ = cls.__module__
+        self.codec = Codec(state, cls.__name__, limit=_SNAPSHOT_BYTES)
+        self.appliers = {kind: each.function for kind, each in declared(cls, "applies").items()}
+        self.events = [(name_of(each), each) for each in annotations_of(cls, "applies").values()]
+        code = [base for base in cls.__mro__ if base not in (EventSourced, object)]
+        defaults = [
+            repr(value) for value in self.constants.values() if not isinstance(value, frozenset)
+        ]
+        self.fingerprint = fingerprint(
+            *code, *self.appliers.values(), cls._version, self.codec.shape, defaults
+        )
+
+    def _add_default(self, cls: type, name: str) -> None:
+        default = getattr(cls, name, dataclasses.MISSING)
+        if isinstance(default, dataclasses.Field):
+            if default.default_factory is not dataclasses.MISSING:
+                self.factories.append((name, default.default_factory))
+                return
+            default = default.default
+        if default is dataclasses.MISSING:
+            raise DefinitionError(
+                f"{cls.__name__}.{name} needs a default: its value before the first event"
+            )
+        if name not in self.mutable:
+            self.constants[name] = default
+        elif type(default) in (list, dict, set) and not default:
+            self.factories.append((name, type(default)))
+        else:
+            self.factories.append((name, lambda: copy.deepcopy(default)))
+
+
+def _check_declaration(cls: type[EventSourced]) -> None:
+    if cls.__init__ is not EventSourced.__init__:
+        raise DefinitionError(
+            f"{cls.__name__} must not have an __init__ or be a @dataclass; "
+            "declare annotated fields with defaults"
+        )
+    annotated = hints_of(cls)
+    for name in dir(cls):
+        if type(getattr(cls, name, None)) in (list, dict, set) and not (
+            name in annotated or name.startswith("__")
+        ):
+            raise DefinitionError(
+                f"{cls.__name__}.{name} has no annotation, so every instance would share it; "
+                "annotate it as state, or as a ClassVar"
+            )
+
+
+def layout_of(cls: type[EventSourced]) -> Layout:
+    layout: Layout | None = cls.__dict__.get("_layout")
+    if layout is None:
+        layout = cls._layout = Layout(cls)  # type: ignore[attr-defined]
+    return layout
+
+
+def copy_of(state: Any) -> Any:
+    if layout_of(type(state)).mutable:
+        return copy.deepcopy(state)
+    twin = object.__new__(type(state))
+    vars(twin).update(vars(state))
+    return twin
+
+
+class Evolver:
+    """A class of state together with one runtime's upcasters."""
+
+    def __init__(
+        self,
+        cls: type[EventSourced],
+        upcasters: Sequence[Upcaster] = (),
+        shapes: Shapes | None = None,
+    ) -> None:
+        self.cls = cls
+        self.layout = layout = layout_of(cls)
+        self.events = TypeRegistry(cls.__name__, layout.events, upcasters, shapes)
+        changes = [
+            p for u in upcasters for p in (u.old_name, u.from_version, u.to_version, u.function)
+        ]
+        ids = [codec.shape for codec in self.events.by_name.values()]
+        self.fingerprint = fingerprint(layout.fingerprint, ids, *changes)
+        self._size = len(layout.fields) + 2
+        self._quick: dict[int, tuple[str, Any, Any] | None] = {}
+        """By shape: its name, and how to read it straight from its bytes and apply it."""
+
+    def _plan(self, name: str, shape: int) -> tuple[str, Any, Any] | None:
+        self._quick[shape] = None
+        if self.events.is_current(name, shape) and (read := self.events.by_name[name].quick_read):
+            self._quick[shape] = name, read, self.layout.appliers[self.events.class_of(name)]
+        return self._quick[shape]
+
+    def record(self, state: EventSourced, event: object) -> tuple[str, bytes]:
+        """Apply a new event as a replay will see it, and return its stored type and payload."""
+        codec = self.events.by_class.get(type(event))
+        if codec is None:
+            check_ran(event, f"a handler of {self.cls.__name__}")
+            raise DefinitionError(
+                f"{self.cls.__name__} returned a {type(event).__name__}, but has no @applies for it"
+            )
+        payload, decoded = codec.encode(event)
+        try:
+            if (result := self.layout.appliers[type(event)](state, decoded)) is not None:
+                check_ran(result, f"the @applies for {codec.name}")
+        except Rejected as error:
+            raise DefinitionError(
+                f"the @applies for {codec.name} raised Rejected; only a handler may refuse"
+            ) from error
+        state.next_sequence += 1
+        if len(state.__dict__) != self._size:
+            odd = state.__dict__.keys() ^ {*self.layout.fields, "root", "next_sequence"}
+            raise DefinitionError(
+                f"the @applies for {codec.name} changed {self.cls.__name__}.{min(odd)}, "
+                "which is not an annotated field"
+            )
+        return codec.name, payload
+
+    def record_trusted(self, state: EventSourced, event: object) -> tuple[str, bytes]:
+        """As `record`, for Sagacity's own immutable events."""
+        codec = self.events.by_class[type(event)]
+        self.layout.appliers[type(event)](state, event)
+        state.next_sequence += 1
+        return codec.name, codec.encode_trusted(event)
+
+    def replay(self, state: EventSourced, types: list[str], payloads: bytes) -> None:
+        quick = self._quick
+        for name, (shape, data) in zip(types, split_payloads(payloads, len(types)), strict=True):
+            plan = quick[shape] if shape in quick else self._plan(name, shape)
+            try:
+                event = plan[1](data) if plan and plan[0] == name else None
+            except (msgspec.DecodeError, ValueError):
+                event = None
+            if plan is None or event is None:
+                event = self.events.read(name, shape, unpack(data))
+                self.layout.appliers[type(event)](state, event)
+            else:
+                plan[2](state, event)
+            state.next_sequence += 1
+
+    def snapshot(self, state: EventSourced) -> bytes:
+        fields = {name: state.__dict__[name] for name in self.layout.fields}
+        payload, decoded = self.layout.codec.encode(fields)
+        # The codec lets an int pass for a Decimal. In state, that would change later arithmetic.
+        if difference(decoded, fields) or _shares_parts(fields.values(), set()):
+            raise UnstorableValue(
+                f"{self.cls.__name__} holds a value of another type than its field's, or one "
+                "object in two places, so a snapshot would not equal a replay"
+            )
+        return payload
+
+    def restore(self, state: EventSourced, next_sequence: int, payload: bytes) -> None:
+        state.__dict__.update(self.layout.codec.decode(payload), next_sequence=next_sequence)
+
+
+def _shares_parts(values: typing.Iterable[Any], seen: set[int]) -> bool:
+    """Whether one mutable object is reachable twice. A snapshot would make it two."""
+    for value in values:
+        if isinstance(value, dict):
+            parts, mutable = list(value.values()), True
+        elif isinstance(value, list | set | tuple):
+            parts, mutable = list(value), not isinstance(value, tuple)
+        elif (names := field_names(value)) is not None:
+            parts = [getattr(value, name) for name in names]
+            mutable = not _is_frozen(type(value))
+        else:
+            continue
+        if mutable and id(value) in seen:
+            return True
+        seen.add(id(value))
+        if _shares_parts(parts, seen):
+            return True
+    return False
+
+
+def _is_frozen(cls: Any) -> bool:
+    options = getattr(cls, "__dataclass_params__", None) or getattr(cls, "__struct_config__", None)
+    return bool(options.frozen if options else cls.model_config.get("frozen"))

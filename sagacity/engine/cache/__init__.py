@@ -1,0 +1,1 @@
+"""Keeping actors in memory, and loading them from their snapshots and events."""

@@ -1,0 +1,191 @@
+"""The live actors of one process: loaded on demand, kept current, evicted when idle.
+
+Under the store's lock an actor may catch up only briefly. One that needs longer is loaded between
+batches, a slice at a time, while its lane waits and the others go on.
+"""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from contextlib import nullcontext
+from typing import Any
+
+from sagacity.components.protocols import TakesTurns
+from sagacity.components.registry import Registry
+from sagacity.engine.cache.replays import Replays, started
+from sagacity.engine.lanes.actor import Actor
+from sagacity.engine.lanes.batch_policy import BatchPolicy
+from sagacity.engine.lanes.lanes import Lane
+from sagacity.engine.lanes.user_code import UserCode
+from sagacity.journal.store import Store
+from sagacity.journal.writes import Transaction
+from sagacity.model import SECOND, Address
+from sagacity.observability.telemetry import Telemetry
+
+_GRACE = 5 * SECOND
+"""An actor that was loaded between batches is kept for this long, for the turn that needs it."""
+
+
+class NotLoaded(BaseException):
+    """A turn needs the state of an actor that is still loading. It uses up no attempt."""
+
+
+class ActorCache:
+    """An actor is current while its epoch is its partition's, which moves on when another
+    process writes there. So a lone process never reads back what it has cached."""
+
+    def __init__(self, store: Store, registry: Registry, telemetry: Telemetry, policy: BatchPolicy):
+        self._store, self._registry = store, registry
+        self._telemetry, self._policy = telemetry, policy
+        self._config = registry.setup.config
+        self._actors: OrderedDict[Address, Actor] = OrderedDict()
+        self._epochs = [0] * store.partitions
+        self.stop_loading()
+
+    def __len__(self) -> int:
+        return len(self._actors)
+
+    def __contains__(self, address: object) -> bool:
+        return address in self._actors
+
+    def is_loading(self) -> bool:
+        return bool(self._loading)
+
+    def stop_loading(self) -> None:
+        """Those that were loading keep their progress, and go on when they are next needed."""
+        self._loading: set[Actor] = set()
+        self._replays = Replays(self._telemetry, for_turn=True)
+
+    def invalidate(self, part: int) -> None:
+        self._epochs[part] += 1
+
+    def drop(self, address: Address) -> None:
+        actor = self._actors.pop(address, None)
+        if actor is not None:
+            actor.behavior.release(actor.state)
+            if actor.fault is None:
+                actor.on_stop()
+        self._loading.discard(actor)
+
+    def clear(self) -> None:
+        for address in [*self._actors]:
+            self.drop(address)
+
+    def forget(self, addresses: Iterable[Address]) -> None:
+        """A batch failed. Drop the actors that it touched, but not the record of a `fail`."""
+        for address in addresses:
+            if (actor := self._actors.get(address)) is not None and actor.state is not None:
+                self.drop(address)
+        self.stop_loading()
+
+    def keep(self, addresses: Iterable[Address], now: int) -> None:
+        """A turn that needs these waits for one more to load."""
+        for address in filter(self._actors.__contains__, addresses):
+            self._actors[address].used = now + _GRACE
+
+    def fail(self, actor: Actor, error: BaseException) -> None:
+        """Have its next turn fail, in place of a replay that did not end."""
+        self.drop(actor.address)
+        self._actors[actor.address] = failed = Actor(actor.behavior, actor.key)
+        failed.on_failure(type(error), error, None)
+        failed.used = self._store.now() + _GRACE
+
+    def load(self, addresses: list[Address], code: UserCode) -> None:
+        """With no lock held, begin to load these actors, and give all that load a slice of time."""
+        cold = [address for address in addresses if address not in self._actors]
+        for component, key in cold[: self._config.batch_size]:
+            if isinstance(behavior := self._registry.get(component), TakesTurns):
+                self._actors[component, key] = actor = started(behavior, key, code)
+                self._load_later([actor])
+        if self._loading:
+            self._policy.begin_slice()
+        while self._loading:
+            for actor in self._replays.advance(self._store.read, code):
+                self._loading.discard(actor)
+                self._caught_up(actor)
+                actor.used = self._store.now() + _GRACE
+            if not self._policy.allows_turn():
+                return
+
+    def _load_later(self, actors: Iterable[Actor]) -> None:
+        for actor in actors:
+            if actor.fault is None:
+                self._loading.add(actor)
+                self._replays.add(actor)
+
+    def _caught_up(self, actor: Actor) -> None:
+        if actor.epoch < 0:
+            actor.was_overdue = (
+                actor.state.next_sequence - actor.saved >= self._config.snapshot_every
+            )
+        actor.epoch = self._epochs[self._store.partition(*actor.address)]
+
+    def activate(self, tx: Transaction, lanes: Iterable[Lane], code: UserCode) -> None:
+        """Give each lane its actor at the head of its stream, unless that is still loading."""
+        actors, epochs, now = self._actors, self._epochs, tx.now
+        stale = {}
+        for lane in lanes:
+            actor = actors.get(lane.address)
+            if actor is not None:
+                actors.move_to_end(lane.address)
+            elif isinstance(lane.behavior, TakesTurns):
+                actor = started(lane.behavior, lane.address[1], code)
+                if actor.state is not None:
+                    actors[lane.address] = actor
+            else:
+                continue
+            if actor.epoch == epochs[lane.part] or actor.state is None or actor.fault is not None:
+                lane.actor, actor.used = actor, now
+            elif actor not in self._loading:
+                stale[actor] = lane
+        for actor in self._catch_up(tx, stale, code) if stale else ():
+            self._caught_up(actor)
+            stale[actor].actor, actor.used = actor, now
+
+    def _catch_up(self, tx: Transaction, actors: Iterable[Actor], code: UserCode) -> list[Actor]:
+        """Return those that get to their heads in time. The others are left to `load`."""
+        brief, whole = (Replays(self._telemetry, for_turn=True) for _ in range(2))
+        for actor in actors:
+            # Made to wait again, one that was just loaded might never overtake another process.
+            (whole if actor.used > tx.now else brief).add(actor)
+        done, lend = [], lambda: nullcontext(tx.session)
+        self._policy.begin_slice()
+        while brief and self._policy.allows_replay():
+            done += brief.advance(lend, code, small_only=True)
+        while whole:
+            done += whole.advance(lend, code)
+        finished = set(done)
+        self._load_later(actor for actor in actors if actor not in finished)
+        return done
+
+    def read(self, tx: Transaction, address: Address, code: UserCode, sequence: int) -> Any:
+        """Another actor's state, at its head or past `sequence`. Copy it before a user sees it."""
+        actor, part = self._actors.get(address), self._store.partition(*address)
+        if actor is None:
+            behavior = self._registry.get(address[0])
+            actor = self._actors[address] = started(behavior, address[1], code)
+        actor.used = max(actor.used, tx.now)
+        is_current = part in tx.parts and actor.epoch == self._epochs[part]
+        if actor.fault is None and actor not in self._loading:
+            is_current |= actor.state.next_sequence >= sequence
+        # Catching up does not make it current: this round may have unwritten events of it.
+        is_behind = not is_current and actor.fault is None
+        if is_behind and (actor in self._loading or not self._catch_up(tx, [actor], code)):
+            raise NotLoaded
+        if actor.fault is not None:
+            self.drop(address)
+            raise actor.fault
+        return actor.state
+
+    def evict(self, now: int) -> None:
+        actors, config = self._actors, self._config
+        idle_since = now - config.idle_timeout * SECOND
+        for _ in range(len(actors)):
+            oldest = next(iter(actors.values()))
+            if oldest.used > now or oldest in self._loading:
+                if len(actors) <= config.max_actors:
+                    return
+                actors.move_to_end(oldest.address)
+            elif len(actors) > config.max_actors or oldest.used < idle_since:
+                self.drop(oldest.address)
+            else:
+                return

@@ -1,0 +1,1 @@
+"""What a caller gets back: futures, receipts and errors."""

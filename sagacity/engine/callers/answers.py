@@ -1,0 +1,137 @@
+"""What a caller is told about a command."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from sagacity.codec.packing import readable
+from sagacity.codec.type_registry import TypeRegistry
+from sagacity.components.edits import EDITS
+from sagacity.components.protocols import Behavior
+from sagacity.components.refusals import rejected_of
+from sagacity.components.registry import Registry
+from sagacity.components.rejections import NOTIFICATION, read_rejection
+from sagacity.components.replies import Refusal
+from sagacity.errors import CommandIdConflict, CorruptRecord, DeadLettered, SagacityError
+from sagacity.journal.records import (
+    DAMAGED,
+    DEAD,
+    REJECTED,
+    REMOVED,
+    EventRow,
+    Outcome,
+    decode_message,
+)
+from sagacity.metadata import unpacked
+from sagacity.model import Message, StoredEvent, to_datetime
+
+
+def stored_event(row: EventRow, registry: Registry) -> StoredEvent:
+    sequence = row.sequence
+    data: Any = None
+    if sequence is None and row.type == NOTIFICATION.name:
+        with suppress(Exception):
+            sequence = NOTIFICATION.decode(row.payload).source_event_sequence
+            data = read_rejection(row.payload, registry)
+    else:
+        data = _typed(row, registry.get(row.component).events if row.is_history else EDITS)
+    return _event(row, registry.public_name(row.component), sequence, data)
+
+
+def _typed(row: EventRow, types: TypeRegistry | None) -> Any:
+    try:
+        return types.decode(row.type, row.payload) if types else None
+    except Exception:  # A validator may raise anything.
+        return None
+
+
+def _event(row: EventRow, domain: str, sequence: int | None, data: Any) -> StoredEvent:
+    """What could not be typed is shown as plain data, with nothing left out."""
+    return StoredEvent(
+        domain,
+        row.key,
+        sequence or 0,
+        row.type,
+        readable(row.payload) if data is None else data,
+        row.correlation_id,
+        row.causation_id,
+        to_datetime(row.at),
+        row.position,
+        unpacked(row.metadata),
+    )
+
+
+# The garbage collector does not see it, so it must hold nothing that leads back to a service.
+class Receipt(Struct, frozen=True, eq=False, gc=False):
+    """The proof that a command was accepted and is durable."""
+
+    command_id: str
+    correlation_id: str
+    next_sequence: int
+    _rows: Sequence[EventRow]
+    _domain: str
+    _types: TypeRegistry | None
+
+    @property
+    def events(self) -> list[StoredEvent]:
+        """Those that the command made, in order."""
+        return [
+            _event(row, self._domain, row.sequence, _typed(row, self._types)) for row in self._rows
+        ]
+
+    @property
+    def position(self) -> int:
+        """The position of its last event in the journal, or 0 if it has none."""
+        return self._rows[-1].position if self._rows else 0
+
+    def _identity(self) -> tuple[str, str, int, int]:
+        return self.command_id, self.correlation_id, self.next_sequence, self.position
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Receipt) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __repr__(self) -> str:
+        return (
+            f"Receipt(events={[event.data for event in self.events]}, "
+            f"next_sequence={self.next_sequence}, position={self.position}, "
+            f"correlation_id={self.correlation_id!r})"
+        )
+
+
+def conflict(behavior: Behavior, message: Message, outcome: Outcome) -> SagacityError | None:
+    """The error for a repeated id, unless it came with the same command."""
+    if outcome.status == DAMAGED:
+        return CorruptRecord(f"command {message.id!r} has run, but its stored outcome is damaged")
+    try:
+        payload = outcome.payload
+        if outcome.status == DEAD:
+            payload = decode_message(payload).payload
+        if payload == REMOVED:  # Only its class can still tell that it is another.
+            is_known = any(outcome.type in each.by_name for each in behavior.types)
+            if outcome.type == message.type or not is_known:
+                return None
+        first = replace(message, type=outcome.type, payload=payload)
+        if payload == message.payload or behavior.decode(first) == behavior.decode(message):
+            return None
+    except (Exception, SystemExit):
+        pass  # A command that this code cannot read is not the one that it has just written.
+    return CommandIdConflict(
+        f"command id {message.id!r} was already used on {behavior.name}/{message.key} "
+        f"for a different command, a {outcome.type}"
+    )
+
+
+def failure(outcome: Outcome) -> SagacityError | None:
+    """The error that an outcome stands for, if it is not an acceptance."""
+    code, reason = outcome.code or "", outcome.reason or ""
+    if outcome.status == DEAD:
+        return DeadLettered(f"{outcome.type} is dead letter {code}: {reason}", code)
+    if outcome.status == REJECTED:
+        return rejected_of(Refusal(code, reason, outcome.refusal))
+    return None

@@ -1,0 +1,1 @@
+"""Protection from rare faults: poison messages, clock jumps, and old code in a rolling deploy."""

@@ -1,0 +1,199 @@
+"""The jobs that one process has claimed. What a batch does about them counts once it commits.
+
+All times here are in ticks.
+"""
+
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sagacity.components.protocols import Job, Report
+from sagacity.engine.jobs.slots import Places
+from sagacity.model import NEVER, Address
+
+
+@dataclass(eq=False, slots=True)
+class Claim:
+    token: str
+    address: Address
+    part: int
+    job: Job
+    ticks: Callable[[], int]
+    announce: Callable[["Claim"], None]
+    """Tells the dispatcher, from any thread, that something here has changed."""
+    deadline: int
+    until: int = 0
+    """Before this, no other process takes the job."""
+    renewal: int = NEVER
+    permit: Address | None = None
+    """The limit that has yet to hear that the job has begun."""
+    editions: Sequence[int] = ()
+    """Those of its messages, as the job was made."""
+    has_begun: bool = False
+    is_withdrawn: bool = False
+    is_waiting: bool = False
+    lost: bool = False
+    report: Report | None = None
+
+    def holds(self) -> bool:
+        return not self.lost and self.ticks() < min(self.until, self.deadline)
+
+    def begin(self) -> bool:
+        """Called by the worker. A job that comes too late must not run: it may have been undone."""
+        self.has_begun = self.holds() and not self.is_withdrawn
+        return self.has_begun
+
+    def step_aside(self) -> None:
+        """It waits for other work, which may need its place."""
+        self.is_waiting = True
+        self.announce(self)
+
+    def end(self, value: Any, error: BaseException | None) -> None:
+        """Called by the worker with what the job returned or raised."""
+        try:
+            self.report = self.job.report(value, error) if self.has_begun else self.job.unstarted()
+        except Exception:  # Its result or error cannot be told, so the job counts as timed out.
+            self.deadline, self.report = 0, Report(0)
+        # Its functions lead back to this claim, and such rings make garbage collection slow.
+        self.job = self.job._replace(call=_ended, report=_ended, unstarted=_ended)
+        self.announce(self)
+
+
+def _ended(*_: object) -> Report:
+    return Report(0)
+
+
+class Claims:
+    def __init__(self, places: Places, ticks: Callable[[], int]) -> None:
+        self._places, self._ticks = places, ticks
+        self._claims: dict[str, Claim] = {}
+        self.get = self._claims.get
+        self._news: deque[Claim] = deque()
+        self.announce = self._news.append
+        self._pending: dict[Claim, None] = {}
+        """Those that a batch must attend to."""
+        self._next_time = NEVER
+        self.is_releasing = False
+        self._forget_batch()
+
+    def __bool__(self) -> bool:
+        return bool(self._claims or self._news)
+
+    def _forget_batch(self) -> None:
+        self._attended: dict[Address, list[Claim]] = {}
+        self._started: dict[str, Claim] = {}
+        self._renewed: list[tuple[Claim, int, int, Address | None]] = []
+        self._given_up: list[Claim] = []
+        self._reported: list[Claim] = []
+
+    def release(self) -> None:
+        """From now on, hand unfinished jobs back at once. Any thread may call this."""
+        self.is_releasing, self._next_time = True, 0
+
+    def are_released(self) -> bool:
+        return all(claim.lost and not claim.report for claim in self._claims.values())
+
+    def awaits_results(self) -> bool:
+        """Whether a job is left whose result counts even if it is late."""
+        return any(claim.job.timeout for claim in self._claims.values())
+
+    def is_quiet(self) -> bool:
+        return not self._started and all(c.lost or c.report for c in self._claims.values())
+
+    def next_time(self) -> int:
+        if self._news or self._pending:
+            return 0
+        return self._next_time if self._claims else NEVER
+
+    def extend_deadlines(self, span: int) -> None:
+        for claim in self._claims.values():
+            if not claim.lost and 0 < claim.deadline < NEVER:
+                claim.deadline += span
+
+    def pending(self) -> Collection[Claim]:
+        """The claims to report on, to renew or to give up."""
+        while self._news:
+            claim = self._news.popleft()
+            self._places.vacate(claim, is_stuck=not (claim.report or claim.is_waiting))
+            if claim.report is not None and claim.token in self._claims:
+                self._pending[claim] = None
+        if self._next_time < NEVER and (tick := self._ticks()) >= self._next_time:
+            self._next_time = NEVER
+            for claim in self._claims.values():
+                if not claim.lost and self._is_due(claim, tick):
+                    self._pending[claim] = None
+                elif not claim.lost:
+                    self._expect(claim)
+        if self._pending:
+            self._places.refused.clear()
+        return self._pending
+
+    def _is_due(self, claim: Claim, tick: int) -> bool:
+        # One that is nearly due comes along, so that many claims make few batches.
+        early = 0 if claim.permit else (claim.until - claim.renewal) // 10
+        return self.is_releasing or tick >= min(claim.renewal - max(early, 0), claim.deadline)
+
+    def _expect(self, claim: Claim) -> None:
+        due = 0 if self.is_releasing else min(claim.renewal, claim.deadline)
+        self._next_time = min(self._next_time, due)
+
+    def begin_batch(self, parts: Collection[int]) -> Collection[Address]:
+        """Return the lanes whose claims it must attend to."""
+        self._attended = {}
+        for claim in self.pending():
+            if claim.part in parts:
+                self._attended.setdefault(claim.address, []).append(claim)
+        return self._attended
+
+    def of_lane(self, address: Address) -> list[Claim]:
+        return self._attended.pop(address, [])
+
+    def started(self, claim: Claim) -> None:
+        self._started[claim.token] = claim
+        self._places.occupy(claim)
+
+    def withdraw(self, token: str) -> None:
+        """If it is this process's and has not begun, it never does."""
+        if claim := self._claims.get(token) or self._started.get(token):
+            claim.is_withdrawn = True
+
+    def renewed(self, claim: Claim, until: int, renewal: int, permit: Address | None) -> None:
+        self._renewed.append((claim, until, renewal, permit))
+
+    def given_up(self, claim: Claim) -> None:
+        claim.until = 0
+        self._given_up.append(claim)
+
+    def reported(self, claim: Claim) -> None:
+        self._reported.append(claim)
+
+    def commit(self, start: Callable[[Claim], None]) -> None:
+        for claim, until, renewal, permit in self._renewed:
+            claim.until, claim.renewal, claim.permit = until, renewal, permit
+            self._expect(claim)
+            self._done_with(claim)
+        for claim in self._given_up:
+            claim.lost = True
+            self._places.vacate(claim, is_stuck=True)
+            self._done_with(claim)
+        for claim in self._reported:
+            self._claims.pop(claim.token, None)
+            self._pending.pop(claim, None)
+        for claim in self._started.values():
+            start(claim)
+            self._claims[claim.token] = claim
+            self._expect(claim)
+        self._forget_batch()
+
+    def _done_with(self, claim: Claim) -> None:
+        if claim.report is None:
+            self._pending.pop(claim, None)
+
+    def abort(self) -> None:
+        """The claims of a failed batch may be in the store although their jobs never began."""
+        for claim in self._started.values():
+            if claim.token not in self._claims:
+                self._claims[claim.token], claim.report = claim, Report(0)
+                self.announce(claim)
+        self._forget_batch()

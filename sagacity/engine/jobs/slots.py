@@ -1,0 +1,84 @@
+"""Sharing a process's workers among its components.
+
+Jobs on threads have `workers` places, and async ones `async_jobs`. A free place goes to the
+component that has fewest, and one that has none may always take one more than there are. So it
+is with the places of transactional jobs, which leave the application most of its connections.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Protocol
+
+from sagacity.components.protocols import Job, Setup
+from sagacity.engine.lanes.lanes import Lane
+from sagacity.model import NEVER, Address
+
+
+class Occupant(Protocol):
+    address: Address
+    job: Job
+
+
+class Places:
+    def __init__(self, setup: Setup) -> None:
+        config = setup.config
+        self._most_transactions = setup.database.most_jobs if setup.database else NEVER
+        self._transactions: Counter[str] = Counter()
+        self._sizes = {False: config.workers, True: config.async_jobs}
+        self._free = dict(self._sizes)
+        self._held: Counter[tuple[str, bool]] = Counter()
+        self._threads: Counter[tuple[str, str]] = Counter()
+        """By component and job's name. A job that has lost its place may still have its thread."""
+        self._with_place: set[Occupant] = set()
+        self._with_thread: set[Occupant] = set()
+        self.refused: set[str] = set()
+        """The components whose next job found no place."""
+
+    def free_threads(self) -> int:
+        return max(self._free[False], 0)
+
+    def in_order(self, lanes: Iterable[Lane]) -> list[Lane]:
+        """Each comes where its component would be if those before it were given places."""
+        counts: Counter[str] = Counter()
+
+        def rank(lane: Lane) -> int:
+            counts[name := lane.address[0]] += 1
+            return self._held[name, False] + counts[name]
+
+        return sorted(lanes, key=rank)
+
+    def has_room(self, component: str, job: Job) -> bool:
+        if (
+            job.is_transactional
+            and self._transactions[component]
+            and self._transactions.total() >= self._most_transactions
+        ):
+            return False
+        return self._free[job.is_async] > 0 or not self._held[component, job.is_async]
+
+    def stuck(self, component: str, job: Job) -> int:
+        """How many threads such jobs have, if it is too many to give them another."""
+        threads = self._threads[component, job.name]
+        return threads if not job.is_async and threads >= 2 * self._sizes[False] else 0
+
+    def occupy(self, occupant: Occupant) -> None:
+        component, job = occupant.address[0], occupant.job
+        self._with_place.add(occupant)
+        self._free[job.is_async] -= 1
+        self._held[component, job.is_async] += 1
+        self._transactions[component] += job.is_transactional
+        if not job.is_async:
+            self._with_thread.add(occupant)
+            self._threads[component, job.name] += 1
+
+    def vacate(self, occupant: Occupant, *, is_stuck: bool) -> None:
+        component, job = occupant.address[0], occupant.job
+        self.refused.clear()
+        if occupant in self._with_place:
+            self._with_place.remove(occupant)
+            self._free[job.is_async] += 1
+            self._held[component, job.is_async] -= 1
+            self._transactions[component] -= job.is_transactional
+        if not is_stuck and occupant in self._with_thread:
+            self._with_thread.remove(occupant)
+            self._threads[component, job.name] -= 1

@@ -1,0 +1,131 @@
+"""Feeding subscribers: moving events from the journal to their lanes, and cursors past them.
+
+A subscriber that runs jobs is fed only while it keeps up, so the rest of its events stay in the
+journal. Finding an event's key may run users' code. Where that needs watching, the event first
+goes to the lane `ROUTING`, in which it is marked, retried or held like any other message.
+"""
+
+import functools
+from collections.abc import Callable
+
+from sagacity.components.protocols import RunsJobs, Subscribes
+from sagacity.components.registry import Registry
+from sagacity.components.subscriptions import delivery
+from sagacity.engine.lanes.lanes import Lane, Lanes
+from sagacity.engine.lanes.user_code import UserCode
+from sagacity.errors import UnknownShape
+from sagacity.journal.queries import Session
+from sagacity.journal.records import (
+    DAMAGED,
+    Changes,
+    Cursor,
+    CursorRow,
+    EventRow,
+    Heads,
+    InboxRow,
+    is_before,
+)
+from sagacity.journal.writes import Transaction
+
+ROUTING = "(no key yet)"
+Page = tuple[list[EventRow], Cursor]
+Pages = Callable[[tuple[int, ...], tuple[str, ...], int], Page]
+
+
+def hungry(session: Session, registry: Registry, heads: Heads) -> list[tuple[Subscribes, Cursor]]:
+    """The subscribers that are behind the journal and can take more, with their cursors."""
+    cursors = session.cursors() if registry.subscribers else {}
+    found = []
+    for behavior in registry.subscribers:
+        cursor = cursors.get(behavior.stored)  # It may have been retired.
+        is_behind = cursor and is_before(cursor, heads.positions)
+        if cursor and is_behind and not (heads.backlog and _is_full(session, behavior, heads)):
+            found.append((behavior, cursor))
+    return found
+
+
+def _is_full(session: Session, behavior: Subscribes, heads: Heads) -> bool:
+    name = behavior.stored
+    if behavior.has_one_lane:
+        return bool(session.lanes([(name, "")], 1))
+    if behavior.reads_key and session.lanes([(name, ROUTING)], 1):
+        return True
+    window = behavior.setup.config.batch_size
+    return isinstance(behavior, RunsJobs) and session.has_in_hand(
+        name, len(heads.positions), window
+    )
+
+
+def pages_of(tx: Transaction) -> Pages:
+    """Subscribers that stand at one place, and have the same sources, share one query."""
+
+    @functools.cache
+    def page(cursor: tuple[int, ...], sources: tuple[str, ...], size: int) -> Page:
+        return tx.session.feed([*cursor], tx.heads.positions, sources, size)
+
+    return page
+
+
+def feed(
+    tx: Transaction,
+    pages: Pages,
+    behavior: Subscribes,
+    cursor: Cursor,
+    lanes: Lanes,
+    code: UserCode,
+    careful: bool,
+) -> bool:
+    """Return whether it has reached the journal's end, and found nothing that it wants."""
+    name, size = behavior.stored, behavior.setup.config.batch_size
+    page = (
+        min(behavior.job_size, size)
+        if isinstance(behavior, RunsJobs) and behavior.has_one_lane
+        else size
+    )
+    for _ in range(size // page):
+        events, cursor = pages(tuple(cursor), tuple(behavior.sources), page)
+        if events := [event for event in events if behavior.takes(event)]:
+            break
+    is_direct = not (careful and behavior.reads_key)
+    for event in events:
+        message = delivery(event, name, ROUTING)
+        if is_direct:
+            code.running = message
+            try:
+                key = behavior.route(message)
+            except UnknownShape:  # Without the event there is no telling its lane, so all wait.
+                key, is_direct = ROUTING, False
+            finally:
+                code.leave()
+            message.key = key
+        # An edit waits for its stream's events in other lanes, so those must be stored first.
+        is_in_order = event.is_history or behavior.has_one_lane
+        if (part := lanes.partition(name, message.key)) in tx.parts and is_in_order:
+            lanes.add_arrival(message)
+        else:
+            lanes.changes.queued.append(InboxRow.of(message, part, tx.now))
+    lanes.changes.rows.append(CursorRow(name, cursor))
+    return not (events or is_before(cursor, tx.heads.positions))
+
+
+def give_back(
+    session: Session, lane: Lane, changes: Changes, partition: Callable[[str, str], int]
+) -> None:
+    """A subscriber's only lane has failed. Leave the events behind the failed one to its cursor."""
+    name, rest = lane.address[0], lane.entries[lane.done + 1 :]
+    whole = [entry for entry in rest if entry.message.type != DAMAGED]
+    places = [(e.message.source, e.row.position) for e in whole if e.row and e.row.id]
+    known = [(source, position) for source, position in places if source and position]
+    if (
+        lane.beyond
+        or not rest
+        or len(known) < len(rest)
+        or not (cursor := session.cursors().get(name))
+    ):
+        return
+    for source, position in known:
+        part = partition(*source[:2])
+        cursor[part] = min(cursor[part], position - 1)
+    changes.rows.append(CursorRow(name, cursor))
+    changes.consumed += [entry.stored().id for entry in rest]
+    lane.loaded, lane.entries = lane.done + 1, lane.entries[: lane.done + 1]

@@ -1,0 +1,241 @@
+"""One round's view of its lanes: each actor's next messages, stored ones first."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, cast
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from sagacity.components.protocols import Behavior, RunsJobs
+from sagacity.components.registry import Registry
+from sagacity.engine.lanes.actor import Actor
+from sagacity.journal.queries import DueMessage, Session
+from sagacity.journal.records import Changes, InboxRow, Outcome, readable_message
+from sagacity.journal.sql import PAGE_BYTES
+from sagacity.model import RECORDED, Address, Message
+
+_FEWEST_ROWS = 8
+_PARENTS_ROWS = 64
+
+
+class Entry(Struct):
+    """A message in a lane."""
+
+    message: Message
+    reply: Any = None
+    """The `Reply` of a caller in this process."""
+    value: Any = None
+    """The decoded payload, where the caller already had it."""
+    row: InboxRow | None = None
+    """Its place in the inbox. The id is 0 until it is written there."""
+    changed: bool = False
+
+    @property
+    def starts(self) -> int:
+        return self.row.starts if self.row else 0
+
+    def stored(self) -> InboxRow:
+        """Its row, which this round is going to write."""
+        self.row, self.changed = self.row or InboxRow.of(self.message, 0, None), True
+        return self.row
+
+    def stay(
+        self,
+        due: int | None,
+        owner: str | None = None,
+        hold: str | None = None,
+        note: str | None = None,
+    ) -> None:
+        """Keep this message in the inbox on these terms."""
+        row = self.stored()
+        row.due, row.owner, row.hold, row.note = due, owner, hold, note
+
+    def claim(self, owner: str | None, due: int) -> None:
+        """As `stay`, but it goes on saying why it last failed."""
+        row = self.stored()
+        self.stay(due, owner, note=None if row.hold else row.note)
+
+    def is_due(self, now: int) -> bool:
+        row = self.row
+        return row is None or (row.hold is None if row.due is None else row.due <= now)
+
+
+Requests = dict[Address, list[Entry]]
+"""The messages of callers in this process, by actor."""
+
+
+class Lane(Struct):
+    address: Address
+    behavior: Behavior
+    part: int
+    entries: list[Entry]
+    beyond: InboxRow | None = None
+    """The first stored message that was not loaded. Nothing unstored may pass it."""
+    loaded: int = 0
+    """How many of the entries came from the inbox."""
+    polled: list[int] | None = None
+    """The rows that made this lane look due."""
+    done: int = 0
+    """How many of the entries have been consumed."""
+    actor: Actor | None = None
+    outcomes: dict[str, Outcome] | None = None
+
+    def runnable(self) -> list[Entry]:
+        return self.entries if self.beyond is None else self.entries[: self.loaded]
+
+    def outcome_of(self, message: Message) -> Outcome | None:
+        outcomes = self.outcomes or {}
+        return next(filter(None, map(outcomes.get, (message.id, *message.former_ids))), None)
+
+    def drop(self, entry: Entry, changes: Changes) -> None:
+        """Consume a message out of its turn."""
+        self.entries = [each for each in self.entries if each is not entry]
+        if entry.row and entry.row.id:
+            changes.consumed.append(entry.row.id)
+            self.loaded -= 1
+
+    def is_backed_up(self) -> bool:
+        """Whether a message of this lane stays in the inbox."""
+        return self.beyond is not None or self.entries[self.done].row is not None
+
+    def write_inbox(self, changes: Changes, now: int, kept: int) -> None:
+        """Write down what was consumed, and store what is left of the first `kept` entries.
+
+        Only the head of a lane is kept due, so a long lane that waits costs polling nothing, and
+        a long lane that ran goes to the back of the queue.
+        """
+        done, loaded = self.done, self.loaded
+        stored = [entry.row for entry in self.entries[:loaded] if entry.row]
+        changes.consumed += [row.id for row in stored[:done]]
+        waiting = stored[done:] + ([self.beyond] if self.beyond else [])
+        changed = {e.row.id for e in self.entries[done:loaded] if e.changed and e.row}
+        changes.amended += [row for row in waiting if row.id in changed]
+        for head in waiting[:1]:
+            needs_time = head.due is None or (done and head.due < now)
+            if needs_time and head.id not in changed and not head.hold:
+                changes.amended.append(replace(head, due=now))
+        if self.polled and waiting:
+            settled = {waiting[0].id, *changed, *(row.id for row in stored[:done])}
+            changes.quieted += [id for id in self.polled if id not in settled]
+        is_head = not waiting
+        for entry in self.entries[max(done, loaded) : kept]:
+            row = entry.row or InboxRow.of(entry.message, self.part, now if is_head else None)
+            row.part, is_head = self.part, False
+            changes.queued.append(row)
+
+
+class Lanes(dict[Address, Lane]):
+    """The input of one round. The first `asked` lanes have callers."""
+
+    def __init__(
+        self,
+        registry: Registry,
+        partition: Callable[[str, str], int],
+        requests: Requests,
+        size: int,
+    ) -> None:
+        self.registry = registry
+        self.partition = partition
+        self.size = size
+        """How many stored messages to read."""
+        self.changes = Changes()
+        """What gathering these lanes has changed: the cursors and timers that it moved."""
+        self.asked, known = len(requests), registry.by_stored
+        for address, entries in requests.items():
+            behavior = known.get(address[0]) or registry.get(address[0])
+            self[address] = Lane(address, behavior, partition(*address), entries)
+
+    def add(self, address: Address) -> Lane:
+        if address not in self:
+            behavior = self.registry.by_stored[address[0]]
+            self[address] = Lane(address, behavior, self.partition(*address), [])
+        return self[address]
+
+    def add_due(self, rows: Iterable[DueMessage]) -> None:
+        for row in rows:
+            lane = self.add((row.component, row.key))
+            lane.polled = lane.polled or []
+            lane.polled.append(row.id)
+
+    def add_arrival(self, message: Message) -> None:
+        """Add an event or a timer. It goes ahead of callers, whose messages can be put back."""
+        lane = self.add((message.component, message.key))
+        if lane.entries and lane.entries[-1].reply is not None:
+            # The list is the batch's record of its callers, and must stay as it is.
+            place = next(n for n, entry in enumerate(lane.entries) if entry.reply is not None)
+            lane.entries = [*lane.entries[:place], Entry(message), *lane.entries[place:]]
+        else:
+            lane.entries.append(Entry(message))
+
+    def load_stored(self, session: Session) -> None:
+        """Put each lane's first stored messages ahead of its others."""
+        polled = sum(lane.polled is not None for lane in self.values())
+        share = max(self.size // max(polled, 1), _FEWEST_ROWS)
+        share = 1 << (share.bit_length() - 1)  # Few sizes make few statements to prepare.
+        by_limit = defaultdict(list)
+        for address, lane in self.items():
+            limit = _FEWEST_ROWS if lane.polled is None else share
+            if isinstance(lane.behavior, RunsJobs):
+                limit = lane.behavior.job_size + lane.behavior.notes
+            by_limit[limit].append(address)
+        room = PAGE_BYTES
+        for limit, addresses in by_limit.items():
+            stored: dict[Address, list[InboxRow]] = defaultdict(list)
+            for row in session.lanes(addresses, limit + 1):
+                stored[row.component, row.key].append(row)
+            for address in filter(stored.__contains__, addresses):
+                room = _fill(session, self[address], stored[address], limit, room)
+
+    def for_parents(self, session: Session) -> dict[Address, list[Message]]:
+        """For each job that may begin, what the actor that it works for has yet to hear."""
+        parents: dict[Address, list[Address]] = defaultdict(list)
+        for address, lane in self.items():
+            is_new = isinstance(lane.behavior, RunsJobs) and (lane.polled or lane.entries)
+            if is_new and (parent := cast(RunsJobs, lane.behavior).parent(address[1])):
+                parents[parent].append(address)
+        found = defaultdict(list)
+        for row in session.lanes(list(parents), _PARENTS_ROWS) if parents else ():
+            for address in parents[row.component, row.key]:
+                found[address].append(readable_message(row.component, row.key, row.body))
+        return found
+
+    def look_up(self, session: Session) -> list[Message]:
+        """Find repeated commands' outcomes and callers' correlations, and list the fired timers."""
+        commands, timers = [], []
+        joining: dict[Address, list[Message]] = defaultdict(list)
+        for (component, key), lane in self.items():
+            for entry in lane.entries:
+                message, reply = entry.message, entry.reply
+                if reply is not None and reply.joins_stream:
+                    joining[component, key].append(message)
+                if reply is not None and reply.is_new:
+                    continue
+                if message.kind in RECORDED:
+                    commands.append((message.id, component, key))
+                    commands += [(id, component, key) for id in message.former_ids]
+                if message.timer is not None:
+                    timers.append(message)
+        for outcome in session.outcomes(commands) if commands else ():
+            lane = self[outcome.component, outcome.key]
+            lane.outcomes = lane.outcomes or {}
+            lane.outcomes[outcome.id] = outcome
+        for first in session.correlations(list(joining)) if joining else ():
+            for message in joining[first.component, first.key]:
+                message.correlation_id = first.id or message.correlation_id
+        return timers
+
+
+def _fill(session: Session, lane: Lane, rows: list[InboxRow], limit: int, room: int) -> int:
+    # A claimed job's messages are all needed, to settle its report.
+    is_claimed = isinstance(lane.behavior, RunsJobs) and rows[0].owner
+    entries: list[Entry] = []
+    for row in rows:
+        if len(entries) == limit or (not row.body and room <= 0 and not is_claimed):
+            lane.beyond = row
+            break
+        if not row.body:
+            room -= session.fill(row)
+        entries.append(Entry(readable_message(*lane.address, row.body), None, None, row))
+    lane.loaded, lane.entries = len(entries), entries + lane.entries
+    return room

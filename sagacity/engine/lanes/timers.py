@@ -1,0 +1,44 @@
+"""Timers: how one is set, how it fires, and how a `Cancel` still overtakes one that has fired."""
+
+from sagacity.engine.lanes.lanes import Lane, Lanes
+from sagacity.journal.queries import Session
+from sagacity.journal.records import Changes, TimerRow, encode_message, readable_message
+from sagacity.model import Message
+
+
+def set_timer(changes: Changes, lane: Lane, name: str, timer: Message | None) -> None:
+    """Replace the actor's timer of that name. None cancels it."""
+    row = None
+    if timer is not None:
+        body, is_pause = encode_message(timer), int(timer.note is not None)
+        row = TimerRow(*lane.address, name, lane.part, timer.not_before, timer.id, body, is_pause)
+    changes.timers[(*lane.address, name)] = row
+
+
+def fire_due(rows: list[TimerRow], lanes: Lanes, pauses_until: int | None) -> None:
+    """Put the messages of due timers in their lanes. Each row stays until its message's turn.
+
+    Just after an outage a pause goes on, as what it waits for may have been held up.
+    """
+    for row in rows:
+        lanes.changes.timers[row.component, row.key, row.name] = row
+        row.due = pauses_until if row.is_pause else None
+        if row.due is None:
+            lanes.add_arrival(readable_message(row.component, row.key, row.body))
+
+
+def still_set(session: Session, fired: list[Message]) -> set[str]:
+    """The ids of the timers that the store has under the names of these."""
+    return session.timer_ids([_name(timer) for timer in fired]) if fired else set()
+
+
+def is_set(timer: Message, changes: Changes, stored: set[str]) -> bool:
+    """Whether a fired timer has been neither cancelled nor replaced, in this round or before."""
+    if _name(timer) in changes.timers:
+        current = changes.timers[_name(timer)]
+        return current is not None and current.id == timer.id
+    return timer.id in stored
+
+
+def _name(timer: Message) -> tuple[str, str, str]:
+    return timer.component, timer.key, timer.timer or ""

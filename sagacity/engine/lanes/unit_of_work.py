@@ -1,0 +1,211 @@
+"""The result of a round: what came of each turn, as rows to write and replies to give."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import astuple
+
+from msgspec.structs import replace
+
+from sagacity.codec.packing import Packed
+from sagacity.components.letters import describe, letter
+from sagacity.components.refusals import refusal_of
+from sagacity.components.rejections import NOTIFICATION, notification
+from sagacity.components.replies import RECEIPT, Answer, StoredReceipt, reply
+from sagacity.components.turn import Effects, Parked, Turn
+from sagacity.engine.callers.answers import Receipt
+from sagacity.engine.lanes.lanes import Entry, Lane, Lanes, Requests
+from sagacity.engine.lanes.mailbox import Reply
+from sagacity.engine.lanes.timers import set_timer
+from sagacity.errors import Rejected, Undeliverable
+from sagacity.journal.records import ACCEPTED, REJECTED, Changes, EventRow, InboxRow, Outcome
+from sagacity.model import ASK, RECORDED, REJECTION, SIGNAL, TELL, URGENT, Message, Origin
+from sagacity.observability.reports import ErrorReport, TurnReport
+
+_ROW_BYTES = 128
+
+
+class UnitOfWork:
+    """Nothing in it is visible until the batch commits."""
+
+    def __init__(
+        self, lanes: Lanes, now: int, carry_to: Collection[int], new_id: Callable[[], str]
+    ) -> None:
+        self._registry, self._partition = lanes.registry, lanes.partition
+        self._carry_to, self._new_id = carry_to, new_id
+        self.now, self.hold_for_code = now, lanes.registry.hold
+        self.changes = lanes.changes
+        self.size = 0
+        self.reports: list[TurnReport] = []
+        self.carried: list[Message] = []
+        """Messages for the `carry_to` partitions, which a further round can run unstored."""
+        self.answers: dict[Reply, Receipt | Rejected | None] = {}
+        self.receipts: list[tuple[Lane, Message, Origin, int, list[EventRow]]] = []
+        """Runs that are owed one, once its events have their positions."""
+        self.unanswered: list[Entry] = []
+        """Callers who must get their answer from the store."""
+        self.unvisited: Requests = {}
+        self.interrupted: Requests = {}
+        """Asks that ran out of time, in lanes that had no turn, and in lanes that had one."""
+
+    def accept(
+        self, lane: Lane, entry: Entry, effects: Effects, stop: int = 0, trace: str | None = None
+    ) -> None:
+        """Consume a message with its effects. `stop` is the sequence after its last event."""
+        message, changes = entry.message, self.changes
+        sequence = first = stop - len(effects.events)
+        rows = []
+        for type, payload in effects.events:
+            row = EventRow(
+                0,
+                lane.part,
+                message.component,
+                message.key,
+                sequence,
+                type,
+                payload,
+                message.correlation_id,
+                message.id,
+                self.now,
+                message.hops,
+                trace or message.trace,
+                None,
+                message.metadata,
+            )
+            rows.append(row)
+            self.size += len(payload) + _ROW_BYTES
+            sequence += 1
+        changes.events += rows
+        self.reports.append(TurnReport(message, "accepted", rows))
+        if entry.reply is not None:
+            domain, types = lane.behavior.name, lane.behavior.events
+            receipt = Receipt(message.id, message.correlation_id, stop, rows, domain, types)
+            self.answers[entry.reply] = receipt
+            if entry.reply.is_new:
+                changes.new_ids.add(message.id)
+        elif message.origin is not None and message.origin.wants_receipt:
+            self.receipts.append((lane, message, message.origin, stop, rows))
+        if message.kind in RECORDED:
+            self._record(lane, message, ACCEPTED, first, stop)
+        if message.timer is not None:
+            set_timer(changes, lane, message.timer, None)
+        if effects.timers:
+            for name, timer in effects.timers:
+                set_timer(changes, lane, name, timer)
+                self.size += len(timer.payload) if timer else 0
+        if effects.messages:
+            self.send(lane, effects.messages)
+        if effects.rows:
+            changes.rows += effects.rows
+        lane.done += 1
+
+    def keep(self, lane: Lane, entry: Entry, effects: Effects, stop: int) -> None:
+        """Take the effects of giving up on a command, which is then refused."""
+        self.accept(lane, Entry(replace(entry.message, kind=SIGNAL, origin=None)), effects, stop)
+        lane.done -= 1
+
+    def send(self, sender: Lane, messages: Iterable[Message | Parked]) -> None:
+        for message in messages:
+            if isinstance(message, Parked):
+                self._file(sender, message, Undeliverable(message.error), holds=False)
+                continue
+            part, due = self._partition(message.component, message.key), message.not_before
+            is_ours = message.component in self._registry.by_stored
+            if is_ours and part in self._carry_to and due <= self.now:
+                # A copy, as its turn changes it and a job's report may have to be sent again.
+                self.carried.append(replace(message))
+            else:
+                due = URGENT if due == URGENT else max(self.now, due)
+                self.changes.queued.append(InboxRow.of(message, part, due))
+            self.size += len(message.payload) + _ROW_BYTES
+
+    def send_receipts(self) -> Changes:
+        """Call this once the round's changes are written. Return what is then left to write."""
+        written = len(self.changes.queued)
+        for lane, command, origin, stop, rows in self.receipts:
+            events = [Packed(row.type, row.payload) for row in rows]
+            facts = stop, self.now, rows[-1].position if rows else 0, events
+            receipt = RECEIPT.encode_trusted(
+                StoredReceipt(command.id, command.correlation_id, *facts, command.metadata)
+            )
+            answer = Answer(origin.token or "", Packed(RECEIPT.name, receipt))
+            self.send(lane, [reply(command, self.now, origin.reply_to, answer)])
+        return Changes(queued=self.changes.queued[written:])
+
+    def leave(self, lane: Lane) -> None:
+        """Store what did not run, except asks that only ran out of time: those are put back."""
+        left, kept = lane.entries[lane.done :], len(lane.entries)
+        if left and not lane.is_backed_up() and left[0].reply and left[0].message.kind == ASK:
+            (self.interrupted if lane.done else self.unvisited)[lane.address] = left
+            kept, left = lane.done, []
+        for entry in filter(lambda entry: entry.reply, left):
+            if entry.message.kind == TELL and entry.message.id not in (lane.outcomes or ()):
+                self.answers[entry.reply] = None
+            else:
+                self.unanswered.append(entry)
+        lane.write_inbox(self.changes, self.now, kept)
+
+    def _record(self, lane: Lane, message: Message, status: str, first: int, stop: int) -> Outcome:
+        outcome = Outcome(
+            message.id,
+            message.component,
+            message.key,
+            message.type,
+            message.payload,
+            message.correlation_id,
+            message.cause,
+            self.now,
+            status,
+            first,
+            stop,
+            message.origin.issuer if message.origin else None,
+            metadata=message.metadata,
+        )
+        self.changes.outcomes.append(outcome)
+        if lane.outcomes is not None:
+            lane.outcomes[message.id] = outcome
+        elif len(lane.entries) > 1:  # A later message of this round may repeat the id.
+            lane.outcomes = {message.id: outcome}
+        return outcome
+
+    def refuse(self, lane: Lane, entry: Entry, turn: Turn, error: Rejected, head: int) -> None:
+        """Record a command's refusal, and see that someone hears of it."""
+        message = entry.message
+        outcome = self._record(lane, message, REJECTED, head, head)
+        refusal = refusal_of(error)
+        outcome.code, outcome.reason, outcome.refusal = astuple(refusal)
+        self.reports.append(ErrorReport(message, "rejected", error=error))
+        if entry.reply is not None:
+            self.answers[entry.reply] = error
+        if (origin := message.origin) is not None and origin.token is not None:
+            answer = Answer(origin.token, refusal=refusal)
+            self.send(lane, [reply(message, self.now, origin.reply_to, answer)])
+        elif origin is not None:
+            self._notify(lane, turn, origin, refusal.code, refusal.reason)
+        elif message.kind == TELL and not (entry.row and entry.row.discarded):
+            self.park_refused(lane, message, error)
+        lane.done += 1
+
+    def _notify(self, lane: Lane, turn: Turn, origin: Origin, code: str, reason: str) -> None:
+        refused, events = turn.message, self.changes.events
+        payload = notification(refused, origin, code, reason)
+        notice = turn.output("refusal", origin.reply_to, REJECTION, NOTIFICATION.name, payload)
+        notice.source = refused.source
+        self.send(lane, [notice])
+        component, key = refused.source[:2] if refused.source else origin.reply_to
+        cause = refused.correlation_id, refused.id, self.now, refused.hops, notice.trace
+        place = 0, lane.part, component, key, None
+        events.append(EventRow(*place, notice.type, payload, *cause, None, refused.metadata))
+
+    def park_refused(self, lane: Lane, message: Message, error: BaseException) -> None:
+        """The message's id has its final outcome, so the letter gets an id of its own."""
+        self.park(lane, replace(message, id=self._new_id(), cause=message.id), error, holds=False)
+
+    def park(
+        self, lane: Lane, message: Message, error: BaseException, *failures: int, holds: bool
+    ) -> None:
+        """`failures` are the message's attempts, and the time at which the first failed."""
+        self._file(lane, Parked(message, *describe(error), *failures), error, holds=holds)
+
+    def _file(self, lane: Lane, parked: Parked, error: BaseException, *, holds: bool) -> None:
+        message, id, now = parked.message, self._new_id(), self.now
+        self.changes.letters.append(letter(lane.behavior, lane.part, parked, id, now, holds))
+        self.reports.append(ErrorReport(message, "dead", error=error, attempts=parked.attempts))

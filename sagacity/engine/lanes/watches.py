@@ -1,0 +1,163 @@
+"""Callers who wait for something that any process may bring about."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Container
+from dataclasses import dataclass
+from typing import Any
+
+from sagacity.components.registry import Registry
+from sagacity.engine.callers.answers import Receipt, conflict, failure
+from sagacity.engine.callers.futures import Future
+from sagacity.engine.lanes.lanes import Entry
+from sagacity.errors import StoreUnavailable
+from sagacity.journal.queries import Session
+from sagacity.journal.records import ACCEPTED, DEAD, EventRow, Outcome
+from sagacity.model import ASK, Address
+
+NOT_YET: Any = object()
+
+
+@dataclass(frozen=True)
+class Watch:
+    future: Future[Any]
+    check: Callable[[Session], Any]
+    """Gives the future's value, or `NOT_YET`. It runs on the dispatcher, between batches."""
+    address: Address | None = None
+    """The actor whose end it waits for, if it does."""
+
+
+class Watches:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._new: deque[Watch] = deque()
+        self._watches: dict[Address | None, dict[Watch, None]] = {}
+        self.asks: dict[Address, list[Entry]] = {}
+        """Commands that were stored, or had been answered before, with a caller still waiting."""
+        self._changed: dict[Address | None, None] = {}
+        """In order, so that a simulation answers alike in every process."""
+
+    def add(self, watch: Watch) -> None:
+        """Have a watch checked, or forgotten if it is not wanted. Any thread may call this."""
+        self._new.append(watch)
+
+    def add_ask(self, entry: Entry) -> None:
+        self.asks.setdefault((entry.message.component, entry.message.key), []).append(entry)
+
+    def touch(self) -> None:
+        """Note that any actor may have changed."""
+        self._changed.update(dict.fromkeys([*self.asks, *self._watches]))
+
+    def touch_after_turns(self, addresses: Collection[Address], live: Container[Address]) -> None:
+        """A watch waits for its actor's end, and one that has ended is not kept `live`."""
+        if self.asks:
+            self._changed.update(dict.fromkeys(filter(self.asks.__contains__, addresses)))
+        for address in filter(self._watches.__contains__, addresses) if self._watches else ():
+            if address not in live:
+                self._changed[address] = None
+
+    def awaits_background(self) -> bool:
+        return None in self._watches or (
+            bool(self._new) and any(w.address is None for w in self._new.copy())
+        )
+
+    def needs_check(self) -> bool:
+        return bool(self._new or self._changed or None in self._watches)
+
+    def check(self, session: Session) -> None:
+        # A caller who polls has left again by now, so each new watch gets one look regardless.
+        new = [self._new.popleft() for _ in range(len(self._new))]
+        for watch in new:
+            self._watches.setdefault(watch.address, {})[watch] = None
+            self._changed[watch.address] = None
+        fresh = set(new)
+        self._answer(session, [at for at in self._changed if at and at in self.asks])
+        for address in [at for at in {None: None, **self._changed} if at in self._watches]:
+            watches = self._watches[address]
+            for watch in list(watches):
+                if watch.future.is_wanted() or (watch in fresh and not watch.future.done):
+                    _check(watch, session)
+                if not watch.future.is_wanted():
+                    del watches[watch]
+            if not watches:
+                del self._watches[address]
+        self._changed.clear()
+
+    def _answer(self, session: Session, addresses: list[Address]) -> None:
+        if not addresses:
+            return
+        entries = [entry for at in addresses for entry in self.asks[at]]
+        wanted = dict.fromkeys(name for entry in entries for name in _names(entry))
+        outcomes = {(o.id, o.component, o.key): o for o in session.outcomes(list(wanted))}
+        events = defaultdict(list)
+        for row in session.events_of([o for o in outcomes.values() if o.status == ACCEPTED]):
+            events[row.causation_id, row.component, row.key].append(row)
+        for address in addresses:
+            for entry in self.asks[address]:
+                if name := next(filter(outcomes.__contains__, _names(entry)), None):
+                    self._reply(entry, outcomes[name], events[name])
+            left = [e for e in self.asks[address] if not (e.reply.done or e.reply.is_overdue())]
+            if left:
+                self.asks[address] = left
+            else:
+                del self.asks[address]
+        waiting = [at for at in addresses if at in self.asks]
+        heads = session.lanes(waiting, 1)
+        for gone in session.editions(
+            [*{*waiting} - {(each.component, each.key) for each in heads}]
+        ):
+            for entry in self.asks.pop((gone.component, gone.key)) if gone.edition < 0 else ():
+                entry.reply.fail(entry.reply.unknown("its stream is gone, and its answer with it"))
+        for head in heads:
+            if head.hold not in (None, DEAD) and head.due is None:
+                for entry in self.asks.pop((head.component, head.key)):
+                    why = f"it is stored, and waits for other code: {head.note}"
+                    entry.reply.fail(entry.reply.unknown(why))
+
+    def _reply(self, entry: Entry, outcome: Outcome, rows: list[EventRow]) -> None:
+        message, behavior = entry.message, self._registry.get(entry.message.component)
+        error = conflict(behavior, message, outcome)
+        if refusal := error or (failure(outcome) if message.kind == ASK else None):
+            entry.reply.fail(refusal)
+        elif message.kind == ASK:
+            rows.sort(key=lambda row: row.position)
+            ids = outcome.id, outcome.correlation_id
+            entry.reply.set(
+                Receipt(*ids, outcome.next_sequence, rows, behavior.name, behavior.events)
+            )
+        else:
+            entry.reply.set(None)
+
+    def give_up(self, error: Exception, spares: Callable[[Future[Any]], bool]) -> None:
+        entries = [entry for some in self.asks.copy().values() for entry in some]
+        watches = [watch for some in (self._new.copy(), *self._watches.values()) for watch in some]
+        self.asks.clear()
+        self._new.clear()
+        self._watches = {}
+        for entry in entries:
+            if spares(entry.reply):
+                self.add_ask(entry)
+            else:
+                entry.reply.fail(entry.reply.unknown(str(error)))
+        for watch in watches:
+            if spares(watch.future):
+                self.add(watch)
+            else:
+                watch.future.fail(error)
+        self.touch()
+
+
+def _names(entry: Entry) -> list[tuple[str, str, str]]:
+    message = entry.message
+    return [(id, message.component, message.key) for id in (message.id, *message.former_ids)]
+
+
+def _check(watch: Watch, session: Session) -> None:
+    try:
+        value = watch.check(session)
+    except StoreUnavailable:
+        raise
+    except Exception as error:
+        watch.future.fail(error)
+    else:
+        if value is not NOT_YET:
+            watch.future.set(value)

@@ -1,0 +1,210 @@
+"""What stands between callers and a dispatcher, and runs it: threads, or a simulation."""
+
+import asyncio
+import contextvars
+import itertools
+import secrets
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from sagacity import limits
+from sagacity.components.protocols import Behavior, Follower
+from sagacity.engine.callers.futures import Future, Waiter, in_job
+from sagacity.engine.lanes.lanes import Entry
+from sagacity.engine.lanes.mailbox import Reply
+from sagacity.engine.lanes.watches import NOT_YET, Watch
+from sagacity.errors import StoreUnavailable, UsageError
+from sagacity.journal.queries import Session
+from sagacity.journal.records import Cursor
+from sagacity.journal.store import Store
+from sagacity.metadata import packed
+from sagacity.model import ASK, NEVER, Address, Id, Message, Metadata, Seconds, marked
+from sagacity.observability.telemetry import Telemetry
+
+
+def id_maker(now: Callable[[], int]) -> Callable[[], str]:
+    """Unique ids that sort by time, so that indexes on them grow at one end."""
+    counter = itertools.count(secrets.randbits(75))
+    return lambda: (now() << 76 | next(counter)).to_bytes(16).hex()
+
+
+class Host(Waiter, ABC):
+    def __init__(
+        self,
+        store: Store,
+        new_id: Callable[[], str],
+        telemetry: Telemetry,
+        followers: Sequence[Follower],
+    ) -> None:
+        super().__init__()
+        self.store, self._now, self.new_id = store, store.now, new_id
+        self._telemetry, self._followers = telemetry, followers
+        self.closed = threading.Event()
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise if this is no place to call the runtime from."""
+
+    @abstractmethod
+    def send(self, entry: Entry, *, may_run: bool) -> None:
+        """Queue a caller's message. If `may_run`, the calling thread may run its batch."""
+
+    @abstractmethod
+    def watch(self, watch: Watch) -> None: ...
+
+    @abstractmethod
+    def evict(self, address: Address) -> None: ...
+
+    @abstractmethod
+    def offload(self, task: Callable[[], None]) -> None:
+        """Run a task off the caller's thread, and have the dispatcher step afterwards."""
+
+    @abstractmethod
+    def is_idle(self, session: Session) -> bool:
+        """Whether all that is left waits for a timer or for an operator. Only a watch asks."""
+
+    @abstractmethod
+    def close(self, timeout: float | None) -> None: ...
+
+    def look_again(self) -> None:
+        """Something was committed apart from the dispatcher. Any thread may call this."""
+
+    def edited(self, address: Address, how: str) -> None:
+        """A stream was changed apart from the dispatcher."""
+        self.look_again()
+
+    def is_open(self) -> bool:
+        return not self.closed.is_set()
+
+    def enter(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        """The runtime's `with` block begins; `loop` is given for an `async with`."""
+
+    def _follow(self, head: Cursor) -> None:
+        for follower in self._followers:
+            follower.follow(head, self.offload)
+
+    def submit(
+        self,
+        behavior: Behavior,
+        key: str,
+        kind: str,
+        encoded: tuple[str, bytes, Any],
+        block: bool = True,
+        timeout: Seconds | None = None,
+        command_id: Id | None = None,
+        correlation_id: Id | None = None,
+        expected_sequence: int | None = None,
+        metadata: Metadata | None = None,
+        cause: Message | None = None,
+        former_ids: tuple[str, ...] = (),
+        joins_stream: bool = False,
+    ) -> Any:
+        """Send a message from outside. Give its answer, or a future of it."""
+        self.check()
+        reply = Reply(self, timeout)
+        if command_id is None:
+            id = generated = marked(self.new_id()) if kind == ASK else self.new_id()
+            reply.is_new = True
+        else:
+            id = limits.checked_id(command_id, "command_id")
+            generated = self.new_id() if correlation_id is None else ""
+        if correlation_id is not None:
+            generated = limits.checked_id(correlation_id, "correlation_id")
+        (type, payload, value), reply.resend_id = encoded, id
+        message = Message(behavior.stored, key, kind, id, type, payload, generated, self._now())
+        if expected_sequence is not None:
+            message.expected_sequence = limits.checked_sequence(expected_sequence)
+        if metadata is not None:
+            message.metadata = packed(metadata)
+        if cause is not None:
+            message.metadata = cause.metadata
+            message.correlation_id, message.cause = cause.correlation_id, cause.id
+            message.hops, message.former_ids = cause.hops + 1, former_ids
+        if cause is not None or in_job.get():
+            reply.is_patient = True
+        if joins_stream:
+            reply.joins_stream = True
+        if behavior.revision:
+            message.revision = behavior.revision.place
+        if self._telemetry.tracing:
+            message.trace = self._telemetry.caller_trace()
+        self.send(Entry(message, reply, value), may_run=block and timeout is None)
+        return reply.get() if block else reply
+
+    def future(self, timeout: Seconds | None, why: str) -> Future[Any]:
+        self.check()
+        future: Future[Any] = Future(self, timeout)
+        future.why = why
+        return future
+
+    def give(self, value: object, block: bool) -> Any:
+        """A value that is at hand, or a future of it."""
+        (future := Future[Any](self)).set(value)
+        return value if block else future
+
+    def until(
+        self,
+        check: Callable[[Session], Any],
+        why: str,
+        block: bool,
+        timeout: Seconds | None,
+        needs: Callable[[Address], bool],
+        address: Address | None = None,
+        explain: Callable[[Session], str] | None = None,
+    ) -> Any:
+        """Give the first answer of `check` that is not `NOT_YET`, or a future of it.
+
+        If it has a timeout, `explain` keeps its `why` up to date.
+        """
+        future, job = self.future(timeout, why), in_job.get()
+        future.needs, future.is_patient = needs, job is not None
+        next_explanation = NEVER if future.deadline is None else 0.0
+
+        def look(session: Session) -> Any:
+            nonlocal next_explanation
+            if (value := check(session)) is not NOT_YET:
+                return value
+            if job is not None and job.report is None and needs(job.address):
+                raise UsageError(f"a step or a projector cannot wait for its own end: {why}")
+            if explain and (began := self.clock()) >= next_explanation:
+                future.why = explain(session)
+                next_explanation = began + 50 * (self.clock() - began)  # It gets 2% of the time.
+            return NOT_YET
+
+        if job is not None:
+            job.step_aside()
+        future.on_change = partial(self.watch, Watch(future, look, address))
+        future.on_change()
+        return future.get() if block else future
+
+    def perform(self, task: Callable[[], Any], block: bool, timeout: Seconds | None) -> Any:
+        """Give the result of a task that does I/O, or a future of it.
+
+        It may replay events, so like a turn it does not see the caller's context variables.
+        """
+        self.check()
+        if in_job.get():
+            task = partial(self._patiently, task)
+        if block and timeout is None:
+            return contextvars.Context().run(task)
+        future: Future[Any] = Future(self, timeout)
+
+        def run() -> None:
+            try:
+                future.set(task())
+            except Exception as error:
+                future.fail(error)
+
+        self.offload(run)
+        return future.get() if block else future
+
+    def _patiently(self, task: Callable[[], Any]) -> Any:
+        while True:
+            try:
+                return task()
+            except StoreUnavailable:
+                if self.closed.wait(0.2):
+                    raise

@@ -1,0 +1,287 @@
+"""The host of a real runtime: a dispatcher thread, a watchdog, and pools that grow on demand."""
+
+import asyncio
+import contextlib
+import math
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sagacity import clock
+from sagacity.components.protocols import Follower
+from sagacity.components.registry import Registry
+from sagacity.engine.callers.futures import Future, in_job, refuse_in_turn
+from sagacity.engine.dispatcher import Dispatcher
+from sagacity.engine.lanes.batch_policy import BatchPolicy
+from sagacity.engine.lanes.lanes import Entry
+from sagacity.engine.lanes.user_code import Abandoned
+from sagacity.engine.lanes.watches import Watch
+from sagacity.errors import UsageError
+from sagacity.host import watchdog
+from sagacity.host.host import Host, id_maker
+from sagacity.host.workers import Pool, ThreadWorkers
+from sagacity.journal.queries import Session
+from sagacity.journal.store import Store
+from sagacity.model import SECOND, Address
+from sagacity.observability.telemetry import Telemetry
+
+
+class ThreadHost(Host):
+    def __init__(
+        self,
+        store: Store,
+        registry: Registry,
+        telemetry: Telemetry,
+        followers: Sequence[Follower],
+        background: bool,
+    ) -> None:
+        super().__init__(store, id_maker(store.now), telemetry, followers)
+        self._config = config = registry.setup.config
+        self._pid, self._main_thread = os.getpid(), threading.main_thread().ident
+        self._workers = ThreadWorkers(self, telemetry, registry.setup, self._wake)
+        self._readers = Pool("sagacity-reader", 4 + len(followers))
+        with store.read() as session:
+            clocks = session.clocks()
+        self._dispatcher = Dispatcher(
+            store,
+            registry,
+            telemetry,
+            BatchPolicy(config.batch_time),
+            clocks=clocks,
+            new_id=self.new_id,
+            start_job=self._workers.start,
+            follow=self._follow,
+            background=background,
+        )
+        self.vitals = self._dispatcher.vitals
+        self._stepping = threading.Lock()
+        self._alarms: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._is_woken = False
+        self._waiting_jobs = threading.Semaphore(16 * config.workers)
+        self._closing = threading.Lock()
+        self._is_closed = False  # Quicker to test than the event.
+        self._stopped = threading.Event()
+        self._has_stopped = threading.Event()
+        self._ended = threading.Event()
+        """Set once the store is closed, which a stuck handler may put off until it times out."""
+
+    def begin(self) -> None:
+        for follower in self._followers:
+            self.perform(follower.rebuild, True, None)
+        self.store.listen(self.look_again)
+        # Inside a loop, an `async with` is about to say on which loop recovered steps are to run.
+        self._start_thread(delay=1.0 if asyncio._get_running_loop() else 0)
+        watched = self._dispatcher, self._config, self._telemetry, self._ended, self._take_over
+        threading.Thread(
+            target=watchdog.watch, args=watched, name="sagacity-watchdog", daemon=True
+        ).start()
+
+    def _start_thread(self, delay: float = 0) -> None:
+        thread = threading.Thread(
+            target=self._serve, args=[delay], name="sagacity-dispatcher", daemon=True
+        )
+        thread.start()
+        self._thread = thread
+
+    def _take_over(self, stuck: int) -> None:
+        """A step was taken from a thread, which is not going to release its lock."""
+        self._stepping.release()
+        if stuck == self._thread.ident:
+            self._start_thread()
+        self._wake()
+
+    def enter(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        self._workers.use_loop(loop)
+        self._wake()
+
+    def _wake(self) -> None:
+        if not self._is_woken:
+            self._is_woken = True
+            self._alarms.put(None)
+
+    def look_again(self) -> None:
+        self._dispatcher.look_again()
+        self._wake()
+
+    def _serve(self, delay: float) -> None:
+        if delay:
+            self._sleep(delay)
+        with contextlib.suppress(Abandoned):
+            while not self._stopped.is_set() or self._lingers():
+                self._step_and_rest()
+            with self._stepping:
+                self._dispatcher.give_up(UsageError("the runtime closed first"))
+                self._ended.set()
+                self.store.close()
+                self._dispatcher.stop_actors()
+            self._has_stopped.set()
+
+    def _step_and_rest(self) -> None:
+        # As a call of its own, this keeps `threading` out of the five frames that freezegun looks
+        # at. Otherwise some readings of the clock in one step would be frozen, and others not.
+        self._stepping.acquire()
+        self._is_woken = False
+        self._dispatcher.step()
+        pause = (self._dispatcher.next_time() - self.store.ticks()) / SECOND
+        self._stepping.release()
+        if pause > 0 or not self._alarms.empty():
+            self._sleep(min(max(pause, 0), self._config.poll_interval))
+
+    def _lingers(self) -> bool:
+        """A step that outlives `close` may still succeed, and the store must hear of that."""
+        with self._stepping:
+            if not self._has_stopped.is_set():
+                self._dispatcher.give_up(UsageError("the runtime closed first"))
+            is_awaited = self._dispatcher.awaits_results() and self.store.location != ":memory:"
+        if is_awaited:
+            self._has_stopped.set()
+        return is_awaited
+
+    def _sleep(self, seconds: float) -> None:
+        with contextlib.suppress(queue.Empty):
+            self._alarms.get(timeout=seconds)
+
+    def check(self) -> None:
+        refuse_in_turn()
+        if os.getpid() != self._pid:
+            raise UsageError(
+                "this runtime was opened before the process forked; open one in each process, "
+                "after the fork"
+            )
+        if self._is_closed:
+            raise UsageError("the runtime is closed")
+
+    def is_open(self) -> bool:
+        return super().is_open() and os.getpid() == self._pid
+
+    def block(self, future: Future[Any], timeout: float | None) -> None:
+        if os.getpid() != self._pid:
+            self.check()
+        if future.needs and in_job.get() and not asyncio._get_running_loop():
+            self._block_job(future, timeout)
+            return
+        if future.needs is None or (loop := asyncio._get_running_loop()) is None:
+            super().block(future, timeout)
+            return
+        end = clock.seconds() + (math.inf if timeout is None else timeout)
+        while True:
+            super().block(future, min(max(end - clock.seconds(), 0), 0.05))
+            if future.done or clock.seconds() >= end:
+                return
+            if any(map(future.needs, self._workers.on_loop(loop))):
+                raise UsageError(
+                    "this wait blocks the event loop, which the work that it waits for needs. "
+                    "Pass block=False, and await the result"
+                )
+
+    def _block_job(self, future: Future[Any], timeout: float | None) -> None:
+        """It has given up its place, but not its thread."""
+        if not self._waiting_jobs.acquire(blocking=False):
+            raise UsageError(
+                "too many steps hold a worker thread while they wait for other work. Make the "
+                "step async, pass block=False, and await the result"
+            )
+        try:
+            super().block(future, timeout)
+        finally:
+            self._waiting_jobs.release()
+
+    def send(self, entry: Entry, *, may_run: bool) -> None:
+        dispatcher = self._dispatcher
+        if admission := dispatcher.send(entry):
+            self._wait_for_room(entry, admission)
+        elif may_run and self._can_lend_thread() and self._stepping.acquire(False):
+            # Handing a lone command to another thread costs more than running it. But a caller
+            # must not run the code of others, in which its thread could be stuck for good.
+            try:
+                if dispatcher.has_only(entry):
+                    dispatcher.step(only=(entry.message.component, entry.message.key))
+            except Abandoned:
+                return
+            is_busy = dispatcher.has_work() or dispatcher.has_news_for_watches()
+            self._stepping.release()
+            if is_busy:
+                self._wake()
+        elif not self._is_woken:
+            self._wake()
+
+    def _can_lend_thread(self) -> bool:
+        """An event loop must stay free, and on the main thread a signal can raise at any line."""
+        return threading.get_ident() != self._main_thread and asyncio._get_running_loop() is None
+
+    def _wait_for_room(self, entry: Entry, admission: Future[None]) -> None:
+        self._wake()
+        withdraw, wait = entry.reply.withdraw, self._config.overload_wait
+        if withdraw is None:
+            return
+        if entry.reply.deadline is not None:
+            wait = max(min(wait, entry.reply.deadline - self.clock()), 0)
+        if loop := asyncio._get_running_loop():
+            loop.call_later(wait, withdraw)
+        else:
+            self.block(admission, wait)
+            if withdraw():
+                entry.reply.get()
+
+    def watch(self, watch: Watch) -> None:
+        self._dispatcher.watch(watch)
+        self._wake()
+        if self._stopped.is_set():
+            watch.future.fail(UsageError("the runtime is closed"))
+
+    def evict(self, address: Address) -> None:
+        self._dispatcher.evict(address)
+        self._wake()
+
+    def is_idle(self, session: Session) -> bool:
+        if not self._dispatcher.is_idle(session):
+            return False
+        head = session.heads().positions
+        return all(follower.is_idle(head) for follower in self._followers)
+
+    def offload(self, task: Callable[[], None]) -> None:
+        def run() -> None:
+            task()
+            self.look_again()
+
+        self._readers.submit(run)
+
+    def close(self, timeout: float | None) -> None:
+        """Let running jobs and queued commands finish, but be gone by the deadline."""
+        refuse_in_turn()
+        if os.getpid() != self._pid:
+            return
+        with self._closing:
+            if not self.closed.is_set():
+                self._shut_down(self._config.close_timeout if timeout is None else timeout)
+
+    def _shut_down(self, timeout: float) -> None:
+        dispatcher, start = self._dispatcher, clock.seconds()
+
+        def wait_until(share: float, condition: Callable[[], object]) -> None:
+            while clock.seconds() < start + share * timeout:
+                if self._stepping.acquire(timeout=0.01):
+                    is_met = condition()
+                    self._stepping.release()
+                    if is_met:
+                        return
+                self._wake()
+                time.sleep(0.002)
+
+        dispatcher.stop_working()
+        wait_until(0.8, lambda: not dispatcher.has_jobs())
+        self._is_closed = True
+        self.closed.set()
+        dispatcher.stop_accepting()
+        wait_until(0.95, dispatcher.has_stopped)
+        self._stopped.set()
+        self._alarms.put(None)
+        if not self._has_stopped.wait(max(start + timeout - clock.seconds(), 0.5)):
+            # A handler or a lock holds the dispatcher, which closes the store once it is free.
+            dispatcher.give_up(UsageError("the runtime closed first"))
+        self._workers.close()
+        self._readers.close()
+        self._telemetry.close()

@@ -1,0 +1,222 @@
+"""The threads, and the event loop, on which user I/O runs."""
+
+import _queue
+import asyncio
+import contextvars
+import inspect
+import queue
+import sys
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from functools import partial
+from typing import Any
+
+from sagacity.components.protocols import AroundJob, Setup, Worker
+from sagacity.engine.callers.futures import in_job
+from sagacity.engine.jobs.claims import Claim
+from sagacity.host.host import Host
+from sagacity.model import NEVER, SECOND, Address
+from sagacity.observability.telemetry import Telemetry
+
+
+class Pool:
+    """Daemon threads, started as needed. The standard pool would hold up exit for a hung task."""
+
+    def __init__(self, name: str, size: int) -> None:
+        self._name = name
+        self._size = size
+        self._tasks: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._threads = self._unfinished = 0
+
+    def submit(self, task: Callable[[], None]) -> None:
+        with self._lock:
+            if self._threads <= self._unfinished and self._threads < self._size:
+                threading.Thread(target=self._serve, name=self._name, daemon=True).start()
+                self._threads += 1
+            self._unfinished += 1
+        self._tasks.put(task)
+
+    def _serve(self) -> None:
+        while task := self._tasks.get():
+            try:
+                contextvars.Context().run(task)
+            finally:
+                with self._lock:
+                    self._unfinished -= 1
+
+    def close(self) -> None:
+        for _ in range(self._threads):
+            self._tasks.put(None)
+
+
+class Workers(ABC):
+    """Runs claimed jobs, and calls `ended` after each. Subclasses supply the threads and loop."""
+
+    def __init__(
+        self, host: Host, telemetry: Telemetry, setup: Setup, ended: Callable[[], None]
+    ) -> None:
+        self._host, self._telemetry, self._ended = host, telemetry, ended
+        self._late_wait = int(setup.config.late_result_wait * SECOND)
+        self._around = setup.around_job
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._on_loop: dict[Claim, asyncio.AbstractEventLoop] = {}
+
+    @abstractmethod
+    def _submit(self, claim: Claim) -> None:
+        """Have `_run(claim)` called where it may block, in an empty context."""
+
+    @abstractmethod
+    def _loop(self) -> asyncio.AbstractEventLoop: ...
+
+    def start(self, claim: Claim) -> None:
+        if claim.job.is_async:
+            self._spawn(claim, lambda: self._call(claim))
+        else:
+            self._submit(claim)
+
+    def on_loop(self, loop: asyncio.AbstractEventLoop) -> list[Address]:
+        """The lanes of the jobs that cannot go on while that loop is blocked."""
+        return [claim.address for claim, its in self._on_loop.copy().items() if its is loop]
+
+    def _call(self, claim: Claim) -> Any:
+        return self._work(claim) if claim.begin() else None
+
+    def _work(self, claim: Claim) -> Any:
+        in_job.set(claim)
+        worker = Worker(claim.holds, self._telemetry, self._host, self._host.store)
+        call = partial(claim.job.call, worker)
+        if self._around is None:
+            return call()
+        if claim.job.is_async:
+            return _around_async(self._around, call)
+        value = _around(self._around, call)
+        # A plain decorator may hide an async function, which has not run yet.
+        return _around_async(self._around, lambda: value) if inspect.isawaitable(value) else value
+
+    def _end(self, claim: Claim, value: Any, error: BaseException | None) -> None:
+        claim.end(value, error)
+        self._ended()
+
+    def _run(self, claim: Claim) -> None:
+        try:
+            value = self._call(claim)
+        except BaseException as error:
+            self._end(claim, None, error)
+        else:
+            if inspect.isawaitable(value):
+                self._spawn(claim, lambda: value)
+            else:
+                self._end(claim, value, None)
+
+    def _spawn(self, claim: Claim, begin: Callable[[], Any]) -> None:
+        async def run() -> None:
+            in_job.set(claim)
+            try:
+                value = await begun if inspect.isawaitable(begun := begin()) else begun
+            except BaseException as error:
+                self._end(claim, None, error)
+            else:
+                self._end(claim, value, None)
+            finally:
+                del self._on_loop[claim]
+
+        def spawn() -> None:
+            task = asyncio.ensure_future(run())
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+            if claim.deadline < NEVER:
+                self._cancel_when_useless(claim, task)
+
+        self._on_loop[claim] = loop = self._loop()
+        loop.call_soon_threadsafe(spawn, context=contextvars.Context())
+
+    def _cancel_when_useless(self, claim: Claim, task: asyncio.Task[None]) -> None:
+        """An outage may yet move its deadline, until it has been given up."""
+        left = claim.deadline + self._late_wait - claim.ticks()
+        if left <= 0 and claim.lost:
+            task.cancel()
+        else:
+            wait = left / SECOND if left > 0 else 1
+            alarm = task.get_loop().call_later(wait, self._cancel_when_useless, claim, task)
+            task.add_done_callback(lambda _: alarm.cancel())
+
+    def close(self) -> None:
+        for task in self._tasks.copy():
+            if not task.get_loop().is_closed():
+                task.get_loop().call_soon_threadsafe(task.cancel)
+
+
+def _around(around: AroundJob, call: Callable[[], Any]) -> Any:
+    """The manager sees an error, but cannot turn it into a success."""
+    with around():
+        try:
+            return call()
+        except BaseException as error:
+            failure = error
+            raise
+    raise failure
+
+
+async def _around_async(around: AroundJob, call: Callable[[], Any]) -> Any:
+    async with AsyncExitStack() as stack:
+        if isinstance(manager := around(), AbstractAsyncContextManager):
+            await stack.enter_async_context(manager)
+        else:
+            stack.enter_context(manager)
+        try:
+            return await value if inspect.isawaitable(value := call()) else value
+        except BaseException as error:
+            failure = error
+            raise
+    raise failure
+
+
+class ThreadWorkers(Workers):
+    def __init__(
+        self, host: Host, telemetry: Telemetry, setup: Setup, ended: Callable[[], None]
+    ) -> None:
+        super().__init__(host, telemetry, setup, ended)
+        self._pool = Pool("sagacity-worker", NEVER)  # `places.py` bounds it.
+        self._lock = threading.Lock()
+        self._own_loop: asyncio.AbstractEventLoop | None = None
+        self._host_loop: asyncio.AbstractEventLoop | None = None
+
+    def use_loop(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        self._host_loop = loop
+
+    def _submit(self, claim: Claim) -> None:
+        self._pool.submit(lambda: self._run(claim))
+
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        if self._host_loop is not None and not self._host_loop.is_closed():
+            return self._host_loop
+        with self._lock:
+            if self._own_loop is None:
+                self._own_loop = _start_loop()
+            return self._own_loop
+
+    def close(self) -> None:
+        self._pool.close()
+        super().close()
+        if self._own_loop is not None:
+            self._own_loop.call_soon_threadsafe(self._own_loop.stop)
+
+
+def _start_loop() -> asyncio.AbstractEventLoop:
+    """Under gevent a thread is a greenlet, and all the others would take its loop for their own."""
+    made: queue.SimpleQueue[asyncio.AbstractEventLoop] = _queue.SimpleQueue()
+
+    def serve() -> None:
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+            made.put(runner.get_loop())
+            runner.get_loop().run_forever()
+
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey and monkey.is_module_patched("threading"):
+        monkey.get_original("_thread", "start_new_thread")(serve, ())
+    else:
+        threading.Thread(target=serve, name="sagacity-loop", daemon=True).start()
+    return made.get()

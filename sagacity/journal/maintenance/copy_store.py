@@ -1,0 +1,132 @@
+"""Copying a whole store into an empty one, of either kind and any number of partitions."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import apsw
+import msgspec
+
+from sagacity.errors import StoreUnavailable
+from sagacity.journal.maintenance.renumbering import Renumbering
+from sagacity.journal.opening import open_store
+from sagacity.journal.queries import Session
+from sagacity.journal.records import TABLES, WHOLE_ROWS, ClockRow, EventRow, StoredCursor
+from sagacity.journal.sqlite.connection import unavailable
+from sagacity.journal.sqlite.store import SqliteStore
+from sagacity.journal.store import Store
+from sagacity.journal.writes import Transaction
+
+_COPIED = {kind: table for kind, table in WHOLE_ROWS.items() if kind is not ClockRow}
+
+
+@dataclass
+class _Tally:
+    """A count and a checksum of rows, in any order."""
+
+    count: int = 0
+    checksum: int = 0
+
+    def add(self, rows: list[Any]) -> None:
+        self.count += len(rows)
+        for encoded in map(msgspec.msgpack.encode, rows):
+            self.checksum += int.from_bytes(hashlib.blake2b(encoded, digest_size=16).digest())
+
+
+def copy_store(
+    source: str,
+    target: str,
+    advance: Callable[[int], None] = lambda rows: None,
+    *,
+    live: bool = False,
+) -> dict[str, int]:
+    """Copy `source`, as it stands at one instant, and return the number of rows in each table.
+
+    The copy is one transaction, and commits only once it has been read back and compared. Unless
+    `live`, it fails if the source is written to meanwhile, since a move would lose those writes.
+    """
+    with (
+        closing(open_store(source, create=False)) as old,
+        old.snapshot() as reading,
+        closing(open_store(target)) as new,
+        new.transaction() as tx,
+    ):
+        tx.session.sql.allow_long_work()
+        for table in _COPIED.values():
+            if tx.session.sql.fetch(int, f"SELECT 1 FROM {table} LIMIT 1"):
+                raise StoreUnavailable(
+                    f"store {new.location} is not empty; copy into a new file or schema"
+                )
+        copier = _Copier(reading, new, tx)
+        # Events come first, for the cursors to be set against.
+        counts = {table: copier.copy(kind, advance) for kind, table in _COPIED.items()}
+        # The last events may have expired. A reader that saw them must miss no later one.
+        if (head := max(reading.heads().positions)) > max(tx.heads.positions):
+            tx.heads.positions[0], tx.may_lack_last_event = head, True
+        tx.mend_sequences()
+        with old.read() as session:
+            if not live and session.heads().versions != reading.heads().versions:
+                raise StoreUnavailable(
+                    f"store {old.location} was written to during the copy, so nothing was "
+                    "copied; stop every process that uses it first"
+                )
+        tx.wrote = True
+    return counts
+
+
+def back_up(source: str, file: str) -> None:
+    """Copy a store that may be in use to an empty SQLite file."""
+    with closing(open_store(source, create=False)) as store:
+        if not isinstance(store, SqliteStore):
+            copy_store(source, file, live=True)
+            return
+        try:
+            with (
+                store.read() as session,
+                closing(apsw.Connection(file)) as target,
+                target.backup("main", session.sql.driver, "main") as copying,
+            ):
+                copying.step()  # One step reads one snapshot, and holds up no writer.
+        except apsw.Error as error:
+            raise unavailable(file, error) from error
+
+
+class _Copier:
+    def __init__(self, source: Session, target: Store, tx: Transaction) -> None:
+        self._source = source.sql
+        self._target = target
+        self._tx = tx
+        self._renumbering = Renumbering(source)
+
+    def copy(self, kind: type[Any], advance: Callable[[int], None]) -> int:
+        table, written, found = TABLES[kind][0], _Tally(), _Tally()
+        for page in self._source.pages(kind):
+            for row in page:
+                self._place(row)
+            self._tx.session.sql.add(page)
+            written.add(page)
+            advance(len(page))
+        for page in self._tx.session.sql.pages(kind):
+            found.add(page)
+        (expected,) = self._source.fetch(int, f"SELECT count(*) FROM {table}")
+        if found != written or found.count != expected:
+            raise StoreUnavailable(
+                f"store {self._target.location}: the {table} read back are not those of the "
+                f"source ({found.count:,} rows for {expected:,}), so nothing was copied"
+            )
+        return found.count
+
+    def _place(self, row: Any) -> None:
+        heads = self._tx.heads.positions
+        if hasattr(row, "part"):
+            row.part = self._target.partition(row.component, row.key)
+        if hasattr(row, "position"):
+            row.position = self._renumbering.moved.get(row.position, row.position)
+        if isinstance(row, EventRow):
+            heads[row.part] = max(heads[row.part], row.position)
+        if isinstance(row, StoredCursor) and row.positions:
+            seen = self._renumbering.last_seen(json.loads(row.positions))
+            row.positions = json.dumps([min(seen, head) for head in heads])

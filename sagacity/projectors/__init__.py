@@ -1,0 +1,1 @@
+"""Projectors: read models that are built from events, and the ways to wait for them."""

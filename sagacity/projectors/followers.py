@@ -1,0 +1,100 @@
+"""Projectors that live in memory. Each process follows the journal for its own copy."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
+
+from sagacity import limits
+from sagacity.components.registry import Registry
+from sagacity.components.subscriptions import delivery
+from sagacity.journal.records import Cursor, is_before
+from sagacity.journal.store import Store
+from sagacity.model import SECOND
+from sagacity.observability.telemetry import Telemetry
+from sagacity.projectors.projector import ProjectorBehavior
+
+_PAGE = 2_000
+
+
+def followers_of(
+    registry: Registry, store: Store, telemetry: Telemetry
+) -> list["ProjectorFollower"]:
+    projectors = [each for each in registry.behaviors if isinstance(each, ProjectorBehavior)]
+    return [
+        ProjectorFollower(each, store, telemetry)
+        for each in projectors
+        if each not in registry.running
+    ]
+
+
+class ProjectorFollower:
+    """It has nothing to dead-letter, so it tries a failing event again for as long as it lives."""
+
+    def __init__(self, behavior: ProjectorBehavior, store: Store, telemetry: Telemetry) -> None:
+        self._store, self._telemetry = store, telemetry
+        self.behavior = behavior
+        self._around = behavior.setup.around_job or nullcontext
+        self._lock = threading.Lock()
+        self._is_queued = False
+        self._needs_reset = True
+        self._failures = 0
+        self._retry_at = 0
+        self.cursor: Cursor = [0] * store.partitions
+        self.error: str | None = None
+
+    def is_idle(self, head: Cursor) -> bool:
+        return self._failures >= self.behavior.retry.attempts or not is_before(self.cursor, head)
+
+    def follow(self, head: Cursor, offload: Callable[[Callable[[], None]], None]) -> None:
+        if self._is_queued or not is_before(self.cursor, head):
+            return
+        if self._store.ticks() >= self._retry_at:
+            self._is_queued = True
+            offload(self.catch_up)
+
+    def rebuild(self) -> None:
+        with self._lock:
+            self.cursor, self._needs_reset = [0] * len(self.cursor), True
+            with self._around():
+                self._reset()
+        self.catch_up()
+
+    def _reset(self) -> None:
+        """No event is projected again until a reset has succeeded, or it would count twice."""
+        if self._needs_reset:
+            self.behavior.reset()
+            self._needs_reset = False
+
+    def catch_up(self) -> None:
+        with self._lock:
+            try:
+                with self._around():
+                    self._reset()
+                    while self._project_page():
+                        pass
+            except (Exception, SystemExit, asyncio.CancelledError) as error:
+                if not self._failures:
+                    self._telemetry.trouble("projector_stalled", error, self.behavior.name)
+                self._failures += 1
+                self.error = limits.storable_text(f"{type(error).__name__}: {error}")
+                delay = self.behavior.retry.delay_after(self._failures)
+                self._retry_at = self._store.ticks() + int(delay * SECOND)
+            else:
+                self._failures, self.error = 0, None
+            finally:
+                self._is_queued = False
+
+    def _project_page(self) -> bool:
+        behavior = self.behavior
+        with self._store.read() as session:
+            head = session.heads().positions
+            events, after = session.feed(self.cursor, head, list(behavior.sources), _PAGE)
+        for event in events:
+            if behavior.takes(event):
+                message = delivery(event, behavior.stored, "")
+                behavior.project(message, self._telemetry)
+                self._failures = 0
+            self.cursor[event.part] = event.position
+        self.cursor = after
+        return is_before(after, head)

@@ -1,0 +1,292 @@
+"""Projectors: read models, built from events by jobs."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import takewhile
+from typing import Any, ClassVar, TypeVar, overload
+
+from sagacity.codec.packing import pack
+from sagacity.components.edits import EDITS
+from sagacity.components.fingerprints import fingerprint
+from sagacity.components.handlers import check_ran, declared, inherited
+from sagacity.components.keys import Key, key_of, use_key
+from sagacity.components.protocols import (
+    Behavior,
+    Components,
+    Identity,
+    Job,
+    Lookups,
+    Report,
+    RunsJobs,
+    Setup,
+    Worker,
+)
+from sagacity.components.subscriptions import Subscriber, is_edit
+from sagacity.components.transactions import next_generation, require_database
+from sagacity.components.turn import Context, Effects, Turn
+from sagacity.errors import DefinitionError, Postponed, UnknownShape
+from sagacity.journal.records import REMOVED, Changes, CursorRow, EventRow, InboxRow, Row
+from sagacity.journal.store import Store
+from sagacity.journal.writes import Transaction
+from sagacity.model import SECOND, SIGNAL, Eventful, Message, StoredEvent
+from sagacity.observability.telemetry import Telemetry
+from sagacity.projectors.transactional_projector import TransactionalJob, current_transaction
+from sagacity.supervisor import Retry
+
+T = TypeVar("T")
+
+_RESET = "Reset"
+_EDITS_OF = "(edits) "
+
+
+@dataclass(frozen=True)
+class _Options:
+    identity: Identity
+    sources: Sequence[Eventful]
+    key: Key | None
+    durable: bool
+    transactional: bool
+
+
+class Projector:
+    """Subclass as `class Balances(Projector, name="balances", sources=[Account])`.
+
+    The runtime makes one instance. Its handlers run on a worker and may do I/O.
+    """
+
+    _does_io: ClassVar[bool] = True
+    _options: ClassVar[_Options]
+    _setup: Setup
+
+    def __init_subclass__(
+        cls,
+        name: str | None = None,
+        sources: Sequence[Eventful] = (),
+        key: Key | None = None,
+        durable: bool = True,
+        transactional: bool = False,
+        retry: Retry | None = None,
+        previous_names: Sequence[str] = (),
+    ) -> None:
+        super().__init_subclass__()
+        identity = Identity(name, previous_names, retry)
+        cls._options = _Options(identity, sources, key, durable, transactional)
+
+    @property
+    def transaction(self) -> Any:
+        """In a transactional projector's methods: a `Session`, or Django's connection."""
+        if (transaction := current_transaction.get()) is None:
+            raise AttributeError("only the methods of a transactional=True projector have one")
+        return transaction
+
+    def reset(self) -> Awaitable[None] | None:
+        """Empty the read model, before a rebuild and before each replay into memory."""
+        return None
+
+    @overload
+    def resolve(self, service: type[T]) -> T: ...
+    @overload
+    def resolve(self, service: Any) -> Any: ...
+    def resolve(self, service: Any) -> Any:
+        """One of `Runtime(services=)`, by name or by type."""
+        return self._setup.resolve(service)
+
+    @classmethod
+    def _behaviors(cls, setup: Setup) -> list[Behavior]:
+        kind = DurableProjectorBehavior if cls._options.durable else ProjectorBehavior
+        return [kind(cls, setup)]
+
+
+class ProjectorBehavior(Subscriber):
+    """By itself, a projector in memory. It has no lane: each process follows the journal."""
+
+    kind = "memory projector"
+    does_io = True
+
+    def __init__(self, cls: type[Projector], setup: Setup) -> None:
+        super().__init__(cls, cls._options.identity, setup)
+        self._cls = cls
+        self._handlers = declared(cls, "handles")
+        self.followed, self.takes_all = cls._options.sources, StoredEvent in self._handlers
+        self.handled = self._handlers.keys() - {StoredEvent, *EDITS.by_class}
+        self.has_one_lane = cls._options.key is None
+        self.fingerprint = fingerprint(cls)
+        if any(declared(cls, role) for role in ("applies", "rejected", "prepares")):
+            raise DefinitionError(f"{cls.__name__} is a projector; mark its methods with @handles")
+        for handler in self._handlers.values():
+            if inspect.isgeneratorfunction(f := handler.function) or inspect.isasyncgenfunction(f):
+                raise DefinitionError(f"{handler.name} yields, so its body would never run")
+            if handler.extras not in ((), ("context",)):
+                raise DefinitionError(f"after the event, {handler.name} can take only a Context")
+        functions = [cls.reset, *(handler.function for handler in self._handlers.values())]
+        if not cls._options.durable and any(map(inspect.iscoroutinefunction, functions)):
+            raise DefinitionError(
+                f"{cls.__name__} is built in memory as the runtime opens, so its methods cannot "
+                "be async; make them plain, or the projector durable"
+            )
+        kinds = set(map(inspect.iscoroutinefunction, functions[1:]))
+        if self.takes_all and len(kinds) > 1:
+            raise DefinitionError(
+                f"{cls.__name__} handles StoredEvent, so make all of its handlers async, or none"
+            )
+        if cls._options.transactional:
+            is_async = any(map(inspect.iscoroutinefunction, functions))
+            if is_async or not (cls._options.durable and self.has_one_lane):
+                raise DefinitionError(
+                    f"{cls.__name__} is transactional, so it cannot have key=, durable=False or "
+                    "async methods"
+                )
+            require_database(setup, cls.__name__)
+        if not setup.only_reads:
+            self.instance = self.new_instance()
+
+    def link(self, registry: Components) -> None:
+        super().link(registry)
+        self._by_event = inherited(self._handlers, [*self.subscribed, *EDITS.by_class])
+        if self._cls._options.key is not None:
+            use_key(self, self._cls._options.key)
+
+    def new_instance(self) -> Projector:
+        instance = self._cls.__new__(self._cls)
+        instance._setup = self.setup
+        instance.__init__()  # type: ignore[misc]
+        return instance
+
+    def reset(self) -> None:
+        _finish(self.instance.reset(), f"{self._cls.__name__}.reset")
+
+    def takes(self, event: EventRow) -> bool:
+        if event.is_history:
+            return self.wants(event.component, event.type)
+        return self.takes_all or EDITS.class_of(event.type) in self._handlers
+
+    def route(self, event: Message) -> str:
+        key = self._cls._options.key
+        if is_edit(event):
+            return "" if key is None else _EDITS_OF + Subscriber.route(self, event)
+        try:
+            return "" if key is None else key_of(self, key, event)
+        except UnknownShape:
+            raise
+        except Exception:
+            return ""  # The event still reaches its handler, in a lane of such events.
+
+    def project(self, message: Message, telemetry: Telemetry) -> None:
+        if calls := self._calls(message):
+            with telemetry.job(message):
+                for call in calls:
+                    _finish(call(), f"a handler of {self.name}")
+
+    def _calls(self, message: Message) -> list[Callable[[], Any]]:
+        """Of the event's own handler, and then of the one for every event."""
+        if message.payload == REMOVED:
+            return []
+        event = self.decode(message)
+        context = Context(Turn(message, message.at), self.registry.public_name)
+        handled = [(self._by_event.get(type(event)), event)]
+        if self.takes_all:
+            handled.append((self._handlers[StoredEvent], _stored(message, event, context)))
+        return [
+            partial(handler.function, self.instance, value, *[context][: len(handler.extras)])
+            for handler, value in handled
+            if handler is not None
+        ]
+
+    def _is_async(self, message: Message) -> bool:
+        types = message.source and self._types.get(message.source[0])
+        types = EDITS if is_edit(message) else types
+        own = self._by_event.get(types.class_of(message.type)) if types else None
+        handlers = filter(None, (own, self._handlers.get(StoredEvent)))
+        return any(inspect.iscoroutinefunction(each.function) for each in handlers)
+
+
+class DurableProjectorBehavior(ProjectorBehavior, RunsJobs):
+    kind = "projector"
+    job_size = 256
+
+    def job(self, messages: Sequence[Message], lookups: Lookups) -> Job:
+        if self._cls._options.transactional:
+            job = TransactionalJob(self, lookups)
+            is_reset = _is_reset(messages[0])
+            return job.resetting(self.reset) if is_reset else job.projecting(messages, self.project)
+        if _is_reset(messages[0]):
+            is_async = inspect.iscoroutinefunction(self._cls.reset)
+            return Job(
+                lambda _: self.instance.reset() if is_async else self.reset(),
+                lambda _, error: (
+                    Report(1, self._rewind()) if error is None else Report(0, error=error)
+                ),
+                is_async,
+            )
+        if not self.has_one_lane and is_edit(messages[0]):
+            if lookups.has_earlier(messages[0]):
+                raise Postponed("an erasure or a rewrite waits for the stream's earlier events")
+            messages = messages[:1]
+        # A job runs on a thread or on the loop, so it ends where the other kind of handler begins.
+        is_async, done = self._is_async(messages[0]), 0
+        alike = list(takewhile(lambda each: self._is_async(each) == is_async, messages))
+
+        def call(worker: Worker) -> None:
+            nonlocal done
+            while done < len(alike) and worker.holds():
+                self.project(alike[done], worker.telemetry)
+                done += 1
+
+        async def call_async(worker: Worker) -> None:
+            nonlocal done
+            while done < len(alike) and worker.holds():
+                with worker.telemetry.job(alike[done]):
+                    for handle in self._calls(alike[done]):
+                        if inspect.isawaitable(ran := handle()):
+                            await ran
+                done += 1
+
+        return Job(call_async if is_async else call, lambda _, e: Report(done, error=e), is_async)
+
+    def join(self, tx: Transaction, store: Store) -> None:
+        """A read model wants the past too. One that was retired may still have its places."""
+        if self._cls._options.transactional and tx.session.marks(self.stored):
+            self.begin_rebuild(tx, store, f"joined/{tx.now}")
+        else:
+            tx.write(Changes(rows=[CursorRow(self.stored, [])]))
+
+    def begin_rebuild(self, tx: Transaction, store: Store, id: str) -> None:
+        """The reset runs once any job that was under way has lost its claim.
+
+        It then moves the cursor, which until then is unset, to the start.
+        """
+        name, earlier = self.stored, []
+        message = Message(name, "", SIGNAL, id, _RESET, pack((0, {})), id, tx.now)
+        if tx.session.cursors().get(name) is None:  # Another reset waits for such a job.
+            earlier = [row.due or 0 for row in tx.session.lanes([(name, "")], 1)]
+        grace = int(self.setup.config.claim_time * SECOND / 2)
+        part, due = store.partition(name, ""), max([tx.clear(name, grace), *earlier])
+        rows: list[Row] = [CursorRow(name, None), next_generation(tx, name)]
+        tx.write(Changes(queued=[InboxRow.of(message, part, due)], rows=rows))
+
+    def discarded(self, turn: Turn) -> Effects:
+        return self._rewind() if _is_reset(turn.message) else Effects()
+
+    def _rewind(self) -> Effects:
+        return Effects(rows=[CursorRow(self.stored, [])])
+
+
+def _stored(message: Message, event: object, context: Context) -> StoredEvent:
+    source, ids = context.source, (message.correlation_id, message.cause or "")
+    place = source.domain, source.root, source.sequence
+    at, position = source.recorded_at, message.position or 0
+    return StoredEvent(*place, message.type, event, ids[0], ids[1], at, position, context.metadata)
+
+
+def _is_reset(message: Message) -> bool:
+    return (message.kind, message.type) == (SIGNAL, _RESET)
+
+
+def _finish(result: object, name: str) -> None:
+    """Run the body of an async function that a plain decorator has hidden."""
+    if inspect.iscoroutine(result):
+        result = asyncio.run(result)
+    check_ran(result, name)

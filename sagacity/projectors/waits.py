@@ -1,0 +1,76 @@
+"""Waiting for a projector: until it has passed an event, or until it is rebuilt."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from sagacity.components.protocols import Behavior, Follower
+from sagacity.engine.callers.futures import Future
+from sagacity.engine.lanes.watches import NOT_YET
+from sagacity.host.host import Host
+from sagacity.journal.queries import Session
+from sagacity.journal.records import Cursor, is_before
+from sagacity.journal.store import Store
+from sagacity.model import NEVER, Address, Seconds
+from sagacity.projectors.projector import DurableProjectorBehavior
+
+
+class ProjectorWaits:
+    def __init__(
+        self, host: Host, store: Store, projector: Behavior, followers: Sequence[Follower]
+    ) -> None:
+        self._host, self._store, self._projector = host, store, projector
+        self._follower = next((each for each in followers if each.behavior is projector), None)
+
+    def wait_for(self, position: int, block: bool, timeout: Seconds | None) -> Any:
+        if type(position) is not int or not 0 <= position < NEVER:
+            raise ValueError(
+                f"a position is a whole number from 0 up, as in Receipt.position, not {position!r}"
+            )
+
+        def check(session: Session) -> Any:
+            goal = [0] * self._store.partitions
+            if event := session.event_at(position) if position else None:
+                goal[event.part] = position
+            elif position:  # Its event may have been removed.
+                goal = [min(position, head) for head in session.heads().positions]
+                if max(goal) < position:  # A receipt's position is committed already.
+                    raise ValueError(f"no event of this store has the position {position}")
+            return self._passed(session, goal)
+
+        why = f"{self._projector.name} has not reached {position}"
+        return self._host.until(check, why, block, timeout, self._needs)
+
+    def rebuild(self, block: bool, timeout: Seconds | None) -> Any:
+        host, why = self._host, f"{self._projector.name} is still rebuilding"
+
+        def begin() -> Any:
+            goal = self._reset()
+            return host.until(partial(self._passed, goal=goal), why, False, timeout, self._needs)
+
+        rebuilt = host.future(timeout, why)
+        rebuilt.needs = self._needs
+        rebuilt.follow(host.perform(begin, False, None), Future.get)
+        return rebuilt.get() if block else rebuilt
+
+    def _needs(self, job: Address) -> bool:
+        return job[0] == self._projector.stored
+
+    def _passed(self, session: Session, goal: Cursor) -> Any:
+        if self._follower:
+            return NOT_YET if is_before(self._follower.cursor, goal) else None
+        name = self._projector.stored
+        cursor = session.cursors().get(name)
+        is_behind = cursor is None or is_before(cursor, goal) or session.is_pending(name, max(goal))
+        return NOT_YET if is_behind else None
+
+    def _reset(self) -> Cursor:
+        """Start the projector again from the first event, and return where the journal ends."""
+        if self._follower:
+            self._follower.rebuild()
+            with self._store.read() as session:
+                return session.heads().positions
+        with self._store.transaction() as tx:
+            assert isinstance(self._projector, DurableProjectorBehavior)
+            self._projector.begin_rebuild(tx, self._store, self._host.new_id())
+        return tx.heads.positions

@@ -1,0 +1,345 @@
+"""`RunContext`: what the body of a function workflow can ask its run to do."""
+
+import inspect
+import math
+from collections.abc import Awaitable, Callable, Generator
+from datetime import datetime
+from functools import partial, wraps
+from typing import Any, Generic, Protocol, TypeVarTuple, Unpack, cast, is_typeddict, overload
+
+from typing_extensions import TypeForm, TypeVar
+
+from sagacity import limits
+from sagacity.actors.aggregate import Aggregate
+from sagacity.codec.packing import Packed, pack, readable
+from sagacity.components.handlers import members
+from sagacity.components.protocols import Behavior, Components, Setup
+from sagacity.components.replies import RECEIPT
+from sagacity.components.transactions import require_database
+from sagacity.engine.callers.answers import Receipt
+from sagacity.errors import DefinitionError
+from sagacity.journal.records import EventRow
+from sagacity.metadata import unpacked
+from sagacity.model import (
+    SECOND,
+    Id,
+    Message,
+    Seconds,
+    Startable,
+    to_datetime,
+    to_micros,
+    to_seconds,
+)
+from sagacity.workflows.running.execution import Execution, Gather, never_awaited
+from sagacity.workflows.steps.calls import Argument, Call
+from sagacity.workflows.steps.signatures import Slot, Slots, check_call, name_of_function
+from sagacity.workflows.steps.steps import StepContext, StepOptions, stable_key, step
+
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
+D = TypeVar("D")
+T = TypeVar("T")
+Method = TypeVar("Method", bound=Callable[..., Any])
+Arguments = TypeVarTuple("Arguments")
+
+
+class Flow(Protocol):
+    """A workflow, as its runs' bodies and their parents' see it."""
+
+    stored: str
+    setup: Setup
+    registry: Components
+    slots: Slots
+    input: Slot
+    output: Slot
+
+    def is_made_by_body(self, action: partial[Any]) -> bool: ...
+
+
+class Operation(Generic[T]):
+    """What a method of `RunContext` gives. It does nothing until it is awaited."""
+
+    def __init__(self, execution: Execution, request: Call | Gather, name: str) -> None:
+        self._execution, self._request, self._is_awaited = execution, request, False
+        self._made_in = execution.branch().unawaited
+        self._made_in[self] = self._name = name
+
+    def _take(self) -> None:
+        self._made_in.pop(self, None)
+
+    def __await__(self) -> Generator[Any, Any, T]:
+        execution = self._execution
+        earliest = next(iter(unawaited := execution.branch().unawaited), self)
+        if earliest is not self and self in unawaited:
+            execution.stop(never_awaited(unawaited[earliest]))
+        if self._is_awaited:
+            execution.stop(DefinitionError(f"{self._name} is awaited twice; keep its result"))
+        self._take()
+        self._is_awaited = True
+        result: T = yield self._request
+        return result
+
+
+class _Never:
+    def __await__(self) -> Generator[None, None, None]:
+        yield
+
+
+def _defines(method: Method) -> Method:
+    """A mistake in a call is a bug in the body, and not for it to catch."""
+
+    @wraps(method)
+    def define(self: "RunContext", /, *arguments: Any, **options: Any) -> Any:
+        if self._execution.is_over():
+            return _Never()
+        self._execution.branch()
+        try:
+            return method(self, *arguments, **options)
+        except (TypeError, ValueError) as error:
+            mistake = DefinitionError(str(error))
+            mistake.__cause__ = error.__cause__
+        self._execution.stop(mistake)
+
+    return cast(Method, define)
+
+
+class RunContext:
+    """The first argument of a workflow's body. Await what its methods give."""
+
+    def __init__(self, flow: Flow, execution: Execution) -> None:
+        self._flow, self._execution = flow, execution
+        self.id = execution.run.root
+
+    @property
+    def now(self) -> datetime:
+        """When the run started, or when the last result that it was given was recorded."""
+        self._execution.branch()
+        return to_datetime(self._execution.now)
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """That of the call which started the run, or led to its start."""
+        return unpacked(self._execution.run.metadata)
+
+    def new_id(self) -> str:
+        """A unique id, which is the same at every replay."""
+        return stable_key(self._flow.stored, self.id, self._execution.branch().next_key("(id)"))
+
+    def patched(self, name: str) -> bool:
+        """False for a run that passed this point under code that did not ask."""
+        self._execution.branch()
+        return self._execution.is_patched(limits.checked_id(name, "a patch's name"))
+
+    @overload
+    def step(
+        self,
+        action: Callable[[StepContext[Any], *Arguments], Awaitable[T]],
+        /,
+        *arguments: *Arguments,
+        compensate: Callable[[StepContext[Any], T | None, *Arguments], object] | None = None,
+        name: str | None = None,
+        **options: Unpack[StepOptions],
+    ) -> Operation[T]: ...
+    @overload
+    def step(
+        self,
+        action: Callable[[StepContext[Any], *Arguments], T],
+        /,
+        *arguments: *Arguments,
+        compensate: Callable[[StepContext[Any], T | None, *Arguments], object] | None = None,
+        name: str | None = None,
+        **options: Unpack[StepOptions],
+    ) -> Operation[T]: ...
+    @_defines  # type: ignore[misc]
+    def step(
+        self,
+        action: Any,
+        /,
+        *arguments: Any,
+        compensate: Any = None,
+        name: Any = None,
+        **options: Any,
+    ) -> Operation[Any]:
+        """Call `action(ctx, *arguments)` as a job. `compensate(ctx, result, *arguments)` undoes it.
+
+        If it raises its own `Rejected`, or `StepFailed`, it has had no effect or is undone.
+        """
+        name = _checked_name(name_of_function(action) if name is None else name)
+        parameters, result = self._flow.slots.of_action(action, len(arguments))
+        if compensate is not None:
+            check_call(compensate, ("ctx", "result", *["..."] * len(arguments)))
+        for unknown in options.keys() - StepOptions.__annotations__.keys():
+            raise DefinitionError(
+                f"run.step has no option {unknown}=; give the action's arguments by position"
+            )
+        defined = step(name, action, compensate, **options)
+        if defined.transactional:
+            require_database(self._flow.setup, f"step {name}")
+        if defined.limit:
+            self._flow.registry.of(defined.limit.limit)
+        given = inputs = [*map(_argument, parameters, arguments)]
+        if isinstance(action, partial) and self._flow.is_made_by_body(action):
+            bound = self._flow.slots.of_bound(action)
+            given = inputs + [_argument(*pair) for pair in bound]
+            parameters = [*parameters, *(slot for slot, _ in bound)]
+        call = Call(
+            "step", name, given, result.read, [*parameters, result], defined, result, inputs
+        )
+        return Operation(self._execution, call, name)
+
+    @_defines
+    def ask(
+        self, aggregate: type[Aggregate], root: Id, command: object, *, compensate: object = None
+    ) -> Operation[Receipt]:
+        """Send a command, exactly once. Give its receipt, or raise its `Rejected`.
+
+        `compensate` is a command to the same root.
+        """
+        target, key = self._component(aggregate, "aggregate"), limits.checked_id(root, "a root")
+        sent = _packed(target, command)
+        undo = None if compensate is None else _packed(target, compensate)
+
+        def read(packed: Packed) -> Any:
+            return target.decode(Message("", "", "", "", packed.packed_type, packed.packed, "", 0))
+
+        given = [_plain(target.stored), _plain(key), Argument(sent, read)]
+        call = Call("command", "ask", given, lambda stored: _receipt(target, key, stored))
+        call.target, call.key, call.undo_command = target, key, undo
+        return Operation(self._execution, call, f"ask({type(command).__name__})")
+
+    @overload
+    def receive(self, kind: TypeForm[T], *, timeout: None = None) -> Operation[T]: ...
+    @overload
+    def receive(self, kind: TypeForm[T], *, timeout: Seconds) -> Operation[T | None]: ...
+    @_defines
+    def receive(self, kind: Any, *, timeout: Seconds | None = None) -> Operation[Any]:
+        """The oldest unread message of a class, or of a union of them. None at the timeout."""
+        classes = members(kind)
+        if not all(isinstance(each, type) and each not in (Any, object) for each in classes):
+            raise DefinitionError("run.receive takes a class, or a union such as Yes | No")
+        if any(map(is_typeddict, classes)):
+            raise DefinitionError("a TypedDict is sent as a plain dict; receive a dataclass")
+        span = None if timeout is None else _micros(timeout)
+        slots = self._flow.slots.of_messages(classes)
+
+        def slot_for(name: str) -> Slot | None:
+            return next((each for each in slots if each.types.class_of(name)), None)
+
+        def read_names(stored: Packed) -> list[str]:
+            found = ((name, slot_for(name)) for name in readable(stored.packed))
+            return sorted(slot.codec.name if slot else name for name, slot in found)
+
+        def read(message: Packed) -> Any:
+            return (slot_for(message.packed_type) or slots[0]).read(message)
+
+        names = Argument(_plain(sorted(each.__name__ for each in classes)).packed, read_names)
+        call = Call("message", "receive", [names, _plain(span and span / SECOND)], read)
+        call.accepts = lambda name: slot_for(name) is not None
+        call.until = None if span is None else limits.later(self._execution.now, span)
+        return Operation(self._execution, call, "receive")
+
+    @_defines
+    def sleep(self, until: Seconds | datetime) -> Operation[None]:
+        """Wait for a span of time, or until a moment. The run holds no thread meanwhile."""
+        if isinstance(until, datetime):
+            due = to_micros(until)
+            given = _plain(to_datetime(due))
+        else:
+            due = limits.later(self._execution.now, span := _micros(until))
+            given = _plain(span / SECOND)
+        return Operation(self._execution, Call("timer", "sleep", [given], until=due), "sleep")
+
+    @_defines
+    def child(
+        self,
+        flow: Startable[A, T],
+        input: A,
+        *,
+        id: Id | None = None,
+        compensate: Callable[[StepContext[Any], T, A], object] | None = None,
+    ) -> Operation[T]:
+        """Run another workflow, and give its value. `compensate(ctx, value, input)` undoes it.
+
+        An `id` that a run of `flow` has already is refused, with the code `run_exists`.
+        """
+        target: Any = self._component(flow, "workflow")
+        count = self._execution.branch().next_key("(child)")
+        own = f"{self.id[:100]}/{stable_key(self._flow.stored, self.id, count)[:16]}"
+        key = limits.checked_id(own if id is None else id, "a run id")
+        started = Argument(_packed(target, input), target.input.read)
+        if compensate is not None:
+            check_call(compensate, ("ctx", "value", "input"))
+        given = [_plain(target.stored), _plain(key), started]
+        call = Call("child", "child", given, target.output.read, target=target, key=key)
+        call.step = step("child", lambda _: None, cast(Any, compensate))  # Only the latter is run.
+        call.result, call.inputs = target.output, [started]
+        return Operation(self._execution, call, f"child({target.name})")
+
+    @overload
+    def gather(self, a: Awaitable[A], b: Awaitable[B], /) -> Operation[tuple[A, B]]: ...
+    @overload
+    def gather(
+        self, a: Awaitable[A], b: Awaitable[B], c: Awaitable[C], /
+    ) -> Operation[tuple[A, B, C]]: ...
+    @overload
+    def gather(
+        self, a: Awaitable[A], b: Awaitable[B], c: Awaitable[C], d: Awaitable[D], /
+    ) -> Operation[tuple[A, B, C, D]]: ...
+    @overload
+    def gather(self, *branches: Awaitable[T]) -> Operation[tuple[T, ...]]: ...
+    @_defines
+    def gather(self, *branches: Awaitable[Any]) -> Operation[tuple[Any, ...]]:
+        """Run operations, or calls of your own async functions, side by side.
+
+        It gives their results in order. If one fails, all are undone before it raises.
+        """
+        for each in branches:
+            if isinstance(each, Operation):
+                each._take()
+            elif not inspect.iscoroutine(each):
+                raise DefinitionError(
+                    f"run.gather takes operations and calls of async functions, not a "
+                    f"{type(each).__name__}; for a list, write run.gather(*branches)"
+                )
+        return Operation(self._execution, Gather(branches), "gather")
+
+    def _component(self, definition: object, kind: str) -> Behavior:
+        behavior = self._flow.registry.of(definition)
+        if behavior.kind != kind:
+            raise DefinitionError(f"{behavior.name} is of the kind {behavior.kind}, and no {kind}")
+        return behavior
+
+
+def _checked_name(name: str) -> str:
+    if set(name := limits.checked_id(name, "a step's name")) & set("/#.()"):
+        raise DefinitionError(f"the name of a step cannot hold / # . ( or ), as {name!r} does")
+    return name
+
+
+def _micros(span: Seconds) -> int:
+    if math.isnan(seconds := to_seconds(span)):
+        raise DefinitionError("a span of time is a timedelta or seconds, not NaN")
+    return limits.later(0, seconds * SECOND)
+
+
+def _argument(slot: Slot, value: object) -> Argument:
+    return Argument(slot.pack(value), slot.read)
+
+
+def _plain(value: object) -> Argument:
+    return Argument(Packed("", pack((0, value))), lambda stored: readable(stored.packed))
+
+
+def _packed(target: Behavior, value: object) -> Packed:
+    return Packed(*target.encode(value)[:2])
+
+
+def _receipt(target: Behavior, root: str, packed: Packed) -> Receipt:
+    stored = RECEIPT.decode(packed.packed)
+    ids, rows = (stored.correlation_id, stored.command_id), []
+    for back, event in enumerate(stored.events, -len(stored.events)):
+        place = stored.position + 1 + back, 0, target.stored, root, stored.next_sequence + back
+        about: Any = *ids, stored.at, 0, None, None, stored.metadata
+        rows.append(EventRow(*place, event.packed_type, event.packed, *about))
+    return Receipt(*ids[::-1], stored.next_sequence, rows, target.name, target.events)

@@ -1,0 +1,98 @@
+"""A list workflow: each step in turn, until one fails."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sagacity.codec.packing import Packed
+from sagacity.components.fingerprints import fingerprint
+from sagacity.components.protocols import Components, Identity, Revision, Setup
+from sagacity.components.transactions import require_database
+from sagacity.errors import DefinitionError, Undeliverable
+from sagacity.workflows.history import events, signals
+from sagacity.workflows.history.state import RunState
+from sagacity.workflows.running.actor import WorkflowBehavior
+from sagacity.workflows.steps.calls import Call, Steering
+from sagacity.workflows.steps.signatures import Slot, annotations
+from sagacity.workflows.steps.steps import Step
+
+_WITH_RESULT = events.StepSucceeded, events.StepEndedLate, signals.AttemptEnded
+
+
+class ListProgram:
+    catches_failures = False
+
+    def __init__(self, calls: Mapping[str, Call], run: RunState) -> None:
+        self._calls, self._names, self._run = calls, list(calls), run
+
+    def catch_up(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+    def call(self, key: str) -> Call | None:
+        return self._calls.get(key)
+
+    def check(self) -> None:
+        reached = list(self._run.operations)
+        if reached != self._names[: len(reached)]:
+            raise Undeliverable(
+                f"the run has reached the steps {reached}, which {self._names} does not begin with"
+            )
+
+    def go_on(self, run: Steering) -> None:
+        done = len(self._run.settled)
+        if done == len(self._names):
+            run.complete(None)
+        elif done == len(self._run.operations):
+            run.start(self._names[done], self._calls[self._names[done]])
+
+
+class ListBehavior(WorkflowBehavior):
+    def __init__(
+        self, flow: object, identity: Identity, steps: Sequence[Step[Any]], setup: Setup
+    ) -> None:
+        self.calls: dict[str, Call] = {}
+        self.fixed_calls, inputs = self.calls, set()
+        for step in steps:
+            takes, returns = annotations(step.action, step.name, 1)
+            result = Slot(returns, f"the result of {step.name}", setup)
+            self.calls[step.name] = Call("step", step.name, step=step, result=result)
+            inputs.add(takes)
+            if step.compensate is not None:
+                inputs.add(annotations(step.compensate, step.name, 2)[0])
+            if step.transactional:
+                require_database(setup, f"step {step.name}")
+            if step.retry and not (step.idempotent or step.compensate or step.transactional):
+                warnings.warn(
+                    f"retry= of step {step.name} in {identity.name} does nothing: only an "
+                    "idempotent=True action and a compensation are tried again",
+                    stacklevel=1,
+                )
+        if len(declared := inputs - {Any}) > 1:
+            raise DefinitionError(f"the steps of {identity.name} disagree on its input: {declared}")
+        super().__init__(flow, identity, setup, declared.pop() if declared else Any, None)
+        self._results = {name: call.result for name, call in self.calls.items() if call.result}
+        slots = self.input, *self._results.values()
+        self.types, shapes = [slot.types for slot in slots], [slot.codec.shape for slot in slots]
+        self.revision = Revision(fingerprint(list(self.calls)))
+        upcasters = (each.function for each in setup.upcasters)
+        self.fingerprint = fingerprint(list(self.calls), shapes, *upcasters)
+
+    def link(self, registry: Components) -> None:
+        super().link(registry)
+        for call in self.calls.values():
+            if call.step and call.step.limit:
+                registry.of(call.step.limit.limit)
+
+    def new_program(self, run: RunState) -> ListProgram:
+        return ListProgram(self.calls, run)
+
+    def read_result(self, step: str, result: Packed) -> Any:
+        return self._results[step].read(result)
+
+    def read_packed(self, value: object) -> None:
+        super().read_packed(value)
+        if isinstance(value, _WITH_RESULT) and value.result and value.step in self._results:
+            self.read_result(value.step, value.result)

@@ -1,0 +1,1 @@
+"""The handle through which a caller reads, awaits and controls a run."""

@@ -1,0 +1,264 @@
+"""Workflow runs, as callers see them."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any, Generic, Literal, TypedDict, Unpack, overload
+
+from sagacity.client.reader import Reader
+from sagacity.codec.packing import Packed, readable
+from sagacity.components.protocols import Behavior, Identity, RunsJobs, Setup
+from sagacity.components.state import Evolver
+from sagacity.engine.callers.futures import Future
+from sagacity.engine.lanes.watches import NOT_YET
+from sagacity.errors import RunRemoved, StoreUnavailable, UnknownShape
+from sagacity.host.host import Host
+from sagacity.journal.queries import Session
+from sagacity.journal.records import EditionRow
+from sagacity.journal.reports import EventFilter
+from sagacity.limits import checked_id
+from sagacity.model import ASK, NEVER, TELL, Address, Id, Metadata, Seconds, Value
+from sagacity.workflows.history.events import SagaState
+from sagacity.workflows.history.signals import CancelRun, encode_message, encode_signal
+from sagacity.workflows.history.state import RunState
+from sagacity.workflows.history.waits import Wait, waits
+
+_ENDED = frozenset(state.value for state in SagaState if state.is_terminal)
+
+
+@lru_cache(maxsize=256)
+def without_code(stored: str) -> Behavior:
+    """Enough of a workflow to replay its runs."""
+    behavior = Behavior(None, Identity(stored), Setup())
+    behavior.evolver = Evolver(RunState)
+    return behavior
+
+
+class _SendOptions(TypedDict, total=False):
+    timeout: Seconds | None
+    command_id: Id | None
+    metadata: Metadata | None
+
+
+@dataclass(frozen=True)
+class RunResult(Generic[Value]):
+    """How a run stands or has ended, with its steps' results by key."""
+
+    state: SagaState
+    results: dict[str, Any]
+    error: str | None
+    compensation_errors: dict[str, str]
+    value: Value | None = None
+    """What the body returned, once the run has completed."""
+
+
+class Run(Generic[Value]):
+    """A handle on one run. It works without the workflow's code, with results as plain data."""
+
+    def __init__(self, host: Host, reader: Reader, stored: str, id: str) -> None:
+        self._host, self._reader, self._stored = host, reader, stored
+        self.workflow = reader.registry.public_name(stored)
+        self.id = id
+
+    def __repr__(self) -> str:
+        return f"Run({self.workflow!r}, {self.id!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Run) and (other.workflow, other.id) == (self.workflow, self.id)
+
+    def __hash__(self) -> int:
+        return hash((self.workflow, self.id))
+
+    @property
+    def state(self) -> SagaState:
+        """Where it stands now, read from the store."""
+        with self._reader.reports() as reports:
+            if not (rows := reports.statuses(self.id, self._stored, None, 1)):
+                try:
+                    _check_kept(self._reader, reports.session, self._stored, self.id)
+                except RunRemoved as error:
+                    if error.state is None:
+                        raise
+                    return SagaState(error.state)
+        return SagaState(rows[0].status) if rows else SagaState.PENDING
+
+    def progress(self) -> RunResult[Value]:
+        """Where the run stands now."""
+        with self._reader.reports() as reports:
+            run = self._load(reports.session)
+        return self._result(run)
+
+    @overload
+    def result(
+        self, timeout: Seconds | None = None, *, block: Literal[True] = True
+    ) -> RunResult[Value]: ...
+    @overload
+    def result(
+        self, timeout: Seconds | None = None, *, block: Literal[False]
+    ) -> Future[RunResult[Value]]: ...
+    def result(self, timeout: Seconds | None = None, *, block: bool = True) -> Any:
+        """Wait until the run has ended, and any replay of its dead letters has too."""
+        address = self._stored, self.id
+
+        def ended(session: Session) -> RunState | None:
+            if not session.has_settled(address, _ENDED):
+                _check_kept(self._reader, session, *address)
+                return None
+            return None if (run := self._load(session)).to_undo else run
+
+        def check(session: Session) -> Any:
+            return self._result(run) if (run := ended(session)) else NOT_YET
+
+        def is_ours(job: Address) -> bool:
+            behavior = self._reader.registry.get(job[0])
+            return isinstance(behavior, RunsJobs) and behavior.parent(job[1]) == address
+
+        def look() -> Any:
+            with contextlib.suppress(StoreUnavailable):
+                with self._reader.reports() as reports:
+                    run = ended(reports.session)
+                return self._result(run) if run else NOT_YET
+            return NOT_YET
+
+        # A run that has ended already needs no place among the dispatcher's watches.
+        if block and timeout is None:
+            result = self._host.perform(look, True, None)
+            if result is not NOT_YET:
+                return result
+        return self._host.until(check, f"{self!r} has not ended", block, timeout, is_ours, address)
+
+    @overload
+    def cancel(self, *, block: Literal[True] = True, timeout: Seconds | None = None) -> None: ...
+    @overload
+    def cancel(self, *, block: Literal[False], timeout: Seconds | None = None) -> Future[None]: ...
+    def cancel(self, *, block: bool = True, timeout: Seconds | None = None) -> Any:
+        """Store a request to start no more attempts, and undo. An ended run ignores it."""
+        return self._submit(TELL, encode_signal(CancelRun()), block, timeout, None)
+
+    @overload
+    def send(
+        self, message: object, *, block: Literal[True] = True, **options: Unpack[_SendOptions]
+    ) -> None: ...
+    @overload
+    def send(
+        self, message: object, *, block: Literal[False], **options: Unpack[_SendOptions]
+    ) -> Future[None]: ...
+    def send(
+        self,
+        message: object,
+        *,
+        block: bool = True,
+        timeout: Seconds | None = None,
+        command_id: Id | None = None,
+        metadata: Metadata | None = None,
+    ) -> Any:
+        """Give the run a message for `receive`, once for each `command_id`.
+
+        A run that has ended, or is being undone, refuses it with the code `run_ended`.
+        """
+        registry = self._reader.registry
+        if flow := registry.by_stored.get(self._stored):
+            encoded = flow.encode_sent(message)
+        else:
+            encoded = encode_message(message, registry.setup.upcasters)
+        # With no code here to run its turn, it is stored, and a refusal is a dead letter.
+        return self._submit(ASK if flow else TELL, encoded, block, timeout, command_id, metadata)
+
+    def _submit(
+        self,
+        kind: str,
+        encoded: Any,
+        block: bool,
+        timeout: Seconds | None,
+        id: Id | None,
+        metadata: Metadata | None = None,
+    ) -> Any:
+        # A read here would let messages pass each other, and would not sit out an outage.
+        behavior, about = self._reader.registry.get(self._stored), (id, None, None, metadata)
+        sent = self._host.submit(
+            behavior, self.id, kind, encoded, False, timeout, *about, joins_stream=True
+        )
+        if encoded[0] == CancelRun.__name__:
+            sent.remedy = f"cancel {self!r} again"
+        stored = sent.then(lambda answer: answer.get() and None)
+        return stored.get() if block else stored
+
+    def waits(self) -> list[Wait]:
+        """What it is waiting for now, and since when."""
+        return read_waits(self._reader, self._stored, self.id)
+
+    def _load(self, session: Session) -> RunState:
+        return _load(self._reader, session, self._stored, self.id)
+
+    def _result(self, run: RunState) -> RunResult[Value]:
+        flow: Any = self._reader.registry.get(self._stored)
+        results = {
+            key: _read(partial(flow.read_result, key) if flow.revision else None, each.result)
+            for key, each in run.operations.items()
+            if each.result is not None and each.kind == "step"
+        }
+        value: Any = run.value and _read(flow.output.read if flow.revision else None, run.value)
+        return RunResult(run.state, results, run.error, run.compensation_errors, value)
+
+
+def read_waits(reader: Reader, stored: str, id: str) -> list[Wait]:
+    jobs = reader.registry.stored_name(f"{reader.registry.public_name(stored)}/steps")
+    with reader.reports() as reports:
+        run = _load(reader, reports.session, stored, id)
+        last = reports.stream(EventFilter(stored, id), backwards=True)
+        return waits(run, reports, stored, jobs, last[0].at if last else 0)
+
+
+def _load(reader: Reader, session: Session, stored: str, id: str) -> RunState:
+    behavior = reader.registry.by_stored.get(stored) or without_code(stored)
+    run: RunState = reader.state(behavior, id, session=session)
+    if not run.next_sequence:
+        _check_kept(reader, session, stored, id)
+    return run
+
+
+def _check_kept(reader: Reader, session: Session, stored: str, id: str) -> None:
+    for row in session.editions([(stored, id)]):
+        raise removed(reader.registry.public_name(stored), row)
+
+
+def removed(workflow: str, row: EditionRow) -> RunRemoved:
+    how = f"has expired; it had {row.status}" if row.status else "was erased"
+    return RunRemoved(
+        f"the run {row.key!r} of {workflow} {how}", row.status and SagaState(row.status)
+    )
+
+
+def _read(read: Callable[[Packed], Any] | None, value: Packed) -> Any:
+    if read is not None:
+        with contextlib.suppress(LookupError, UnknownShape):
+            return read(value)
+    return readable(value.packed)
+
+
+def find_runs(
+    host: Host,
+    reader: Reader,
+    id: str | None,
+    state: SagaState | None,
+    workflow: str | None,
+    limit: int | None,
+) -> list[Run[Any]]:
+    if state is not None and state not in list(SagaState):
+        raise ValueError(f"{state!r} is not a SagaState; there are {', '.join(SagaState)}")
+    stored = workflow and reader.registry.stored_name(checked_id(workflow, "workflow"))
+    with reader.reports() as reports:
+        status, most = state and SagaState(state).value, NEVER if limit is None else limit
+        rows = reports.statuses(id, stored, status, most)
+    return [Run(host, reader, row.component, row.key) for row in rows]
+
+
+def no_such_run(reader: Reader, id: str, workflow: str | None) -> LookupError:
+    registry = reader.registry
+    with reader.reports() as reports:
+        names = {row.stored_name for row in reports.session.components() if row.kind == "workflow"}
+        names &= {registry.stored_name(workflow)} if workflow else names
+        for row in reports.session.editions([(name, id) for name in sorted(names)]):
+            return removed(registry.public_name(row.component), row)
+    return LookupError(f"there is no run {id!r}")

@@ -1,0 +1,100 @@
+"""What a run is waiting for, and since when."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from sagacity.codec.packing import readable
+from sagacity.journal.records import DEAD, FOR_LIMIT, InboxRow
+from sagacity.journal.reports import LetterFilter, Reports
+from sagacity.model import SECOND, to_datetime
+from sagacity.workflows.history.events import SagaState
+from sagacity.workflows.history.state import Operation, RunState
+
+Awaited = Literal[
+    "step", "retry", "limit", "command", "message", "timer", "child", "dead letter", "code"
+]
+
+
+@dataclass(frozen=True)
+class Wait:
+    kind: Awaited
+    step: str
+    """The key of the operation that waits. It is empty if the whole run is held up."""
+    since: datetime
+    until: datetime | None = None
+    """When a timer fires, a receive times out, or a retry is due."""
+    detail: str | None = None
+    """A limit's name, the classes of a message, a child, a command's target, or an error."""
+
+
+def _kind(operation: Operation) -> Awaited:
+    is_undone_by_job = operation.scope is not None and operation.kind == "child"
+    if operation.kind == "step" or operation.kind == "gather" or is_undone_by_job:
+        return "retry" if operation.attempts > 1 else "step"
+    return operation.kind
+
+
+def _active(run: RunState) -> Iterator[tuple[str, Operation]]:
+    operations = ((key, run.operations[key]) for key in run.busy)
+    return ((key, each) for key, each in operations if each.ticket is not None or each.is_waiting)
+
+
+def longest_wait(run: RunState) -> tuple[Awaited | None, int | None]:
+    """For listings and metrics. A run does not know that an attempt waits for a limit."""
+    if run.state.is_terminal or run.state is SagaState.PENDING:
+        return None, None
+    # While it is undone, only the next of all that are queued is active.
+    keys = next(iter(run.to_undo.values()), None)
+    key = keys[-1] if keys else next(iter(run.busy), None)
+    if key is None:
+        dead = (run.operations[key].since for key in (*run.parked, *run.compensation_errors))
+        return "dead letter", min(dead, default=0) or None
+    # In whole seconds, so that quick steps do not each rewrite the listing.
+    return _kind(operation := run.operations[key]), operation.since // SECOND * SECOND or None
+
+
+def waits(run: RunState, reports: Reports, flow: str, jobs: str, began: int) -> list[Wait]:
+    """`jobs` is the component of its attempts. `began` stands in for times that 0.1.0 left out."""
+    for head in reports.session.lanes([(flow, run.root)], 1):
+        for letter in reports.holding((flow, run.root)) if head.hold == DEAD else ():
+            return [Wait("dead letter", "", to_datetime(letter.first_failed), None, letter.error)]
+        if head.hold:
+            return [Wait("code", "", to_datetime(began), None, head.note)]
+    active = list(_active(run))
+    lanes = [(jobs, f"{run.root}/{each.ticket}") for _, each in active]
+    rows = {row.key: row for row in reports.session.lanes(lanes, 1)} if lanes else {}
+    found = [
+        _wait(key, each, rows.get(lane[1]), began)
+        for (key, each), lane in zip(active, lanes, strict=True)
+    ]
+    parked = {key: error for key, error in run.parked.items() if not run.is_abandoned(key)}
+    dead = parked | run.compensation_errors
+    if dead and not reports.letters(LetterFilter(domain=flow, root=run.root), None, None, "", 1):
+        dead = {}  # They have been replayed or discarded.
+    for key, error in dead.items():
+        if not (each := run.operations[key]).is_given_up and key not in run.busy:
+            found.append(Wait("dead letter", key, to_datetime(each.since or began), None, error))
+    return sorted(found, key=lambda wait: (wait.since, wait.step))
+
+
+def _wait(key: str, operation: Operation, row: InboxRow | None, began: int) -> Wait:
+    kind, until, detail = _kind(operation), operation.until, None
+    given = [readable(each.packed) for each in operation.arguments[:2]] if kind != "step" else []
+    if kind == "message":
+        detail = " | ".join(given[0])
+    elif kind in ("command", "child"):
+        detail = "/".join(given)
+    elif operation.is_waiting:
+        kind, detail = "step", "an attempt that was lost may still be running"
+    elif row and row.hold and row.hold.startswith(FOR_LIMIT):
+        kind, detail = "limit", row.hold.removeprefix(FOR_LIMIT)
+    elif row and row.hold:
+        kind, detail = "dead letter" if row.hold == DEAD else "code", row.note
+    elif row and row.owner:
+        kind = "step"
+    elif row:
+        until, detail = row.due if kind == "retry" else None, row.note
+    due = None if until is None else to_datetime(until)
+    return Wait(kind, key, to_datetime(operation.since or began), due, detail)

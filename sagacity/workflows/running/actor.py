@@ -1,0 +1,181 @@
+"""A run is an event-sourced actor. This is what the engine sees of a workflow."""
+
+from abc import abstractmethod
+from contextlib import suppress
+from typing import Any
+
+from sagacity.codec.packing import Packed
+from sagacity.components.protocols import (
+    Behavior,
+    Components,
+    Identity,
+    Revision,
+    Setup,
+    TakesTurns,
+)
+from sagacity.components.replies import ANSWER
+from sagacity.components.state import Evolver
+from sagacity.components.turn import Effects, Turn
+from sagacity.errors import DefinitionError, Rejected, Undeliverable, UnstorableValue
+from sagacity.journal.records import REMOVED, StatusRow
+from sagacity.model import COMMANDS, REJECTION, Message
+from sagacity.supervisor import Retry
+from sagacity.workflows.history import events
+from sagacity.workflows.history.events import SagaState
+from sagacity.workflows.history.signals import SIGNALS, AttemptEnded, CancelRun, RunMessage
+from sagacity.workflows.history.state import RunState
+from sagacity.workflows.history.waits import longest_wait
+from sagacity.workflows.running.progress import Progress
+from sagacity.workflows.running.turn_output import Outbox
+from sagacity.workflows.steps.calls import Call, Program
+from sagacity.workflows.steps.signatures import Slot, Slots
+
+_OWN_COMMANDS = CancelRun.__name__, RunMessage.__name__
+
+
+class WorkflowBehavior(TakesTurns):
+    """A subclass has the program: a list of steps, or a function."""
+
+    kind = "workflow"
+    ordered = True
+    evolver: Evolver
+    revision: Revision
+    jobs: Behavior
+    """The component that runs its attempts."""
+    fixed_calls: dict[str, Call] | None = None
+    """The steps of a list workflow, by name. A function's are known only by running its body."""
+
+    def __init__(
+        self, flow: object, identity: Identity, setup: Setup, takes: Any, gives: Any
+    ) -> None:
+        super().__init__(flow, identity, setup)
+        self.evolver = Evolver(RunState)
+        self.is_finished = lambda run: run.state.is_terminal
+        self.job_retry: Retry = identity.retry or setup.job_retry
+        self.slots = Slots(setup)
+        self.input, self.output = Slot(takes, "input", setup), Slot(gives, "value", setup)
+        self.types = [self.input.types, self.output.types]
+        if self.input.codec.name in _OWN_COMMANDS:
+            raise DefinitionError(f"rename the input of {self.name}; that name is taken")
+
+    def link(self, registry: Components) -> None:
+        super().link(registry)
+        self.revision.component = self.slots.component = self.stored
+
+    @abstractmethod
+    def new_program(self, run: RunState) -> Program: ...
+
+    def program(self, run: RunState) -> Program:
+        """It is kept with the state, so that a live run's body is not replayed for each turn."""
+        if not hasattr(run, "program"):
+            run.program = self.new_program(run)
+        program: Program = run.program
+        program.catch_up()
+        return program
+
+    def prepare(self, state: RunState) -> None:
+        if not state.state.is_terminal or state.to_undo:
+            self.program(state)
+
+    def release(self, state: RunState) -> None:
+        if hasattr(state, "program"):
+            state.program.close()
+            del state.program  # It refers to the state, which would wait for the garbage collector.
+
+    def replay(self, run: RunState) -> None:
+        """Raise if this code, from its start, does not do what the run has recorded."""
+        program = self.new_program(run)
+        program.catch_up()
+        program.check()
+
+    def read_result(self, step: str, result: Packed) -> Any:
+        """Raise `LookupError` if its type shows only in a replay."""
+        raise LookupError(step)
+
+    def revision_for(self, message: Message, state: RunState | None) -> int:
+        if state is None or state.state is SagaState.PENDING:
+            return message.revision
+        return 0 if _is_start(message) else state.revision
+
+    def encode(self, value: object) -> tuple[str, bytes, Any]:
+        codec = self.input.codec
+        try:
+            return codec.name, codec.encode(value)[0], None
+        except UnstorableValue as error:
+            if codec.annotation is not Any:
+                raise
+            raise UnstorableValue(
+                f"no step of {self.name} declares its input; annotate one's first parameter "
+                f"as StepContext[{type(value).__name__}]"
+            ) from error
+
+    def encode_sent(self, value: object) -> tuple[str, bytes, Any]:
+        raise TypeError(f"{self.name} is a list of steps, which receives no messages")
+
+    def decode(self, message: Message) -> Any:
+        if _is_start(message):
+            return self.input.read(Packed(message.type, message.payload))
+        return _signal(message)
+
+    def read_packed(self, value: object) -> None:
+        if isinstance(value, events.RunStarted):
+            self.input.read(value.input)
+        elif isinstance(value, events.RunReturned):
+            self.output.read(value.value)
+
+    def turn(self, turn: Turn) -> Effects:
+        return self._take(turn, is_discarded=False)
+
+    def discarded(self, turn: Turn) -> Effects:
+        is_signal = turn.message.type in (*SIGNALS.by_name, ANSWER.name)
+        is_whole = is_signal and turn.message.payload != REMOVED
+        return self._take(turn, is_discarded=True) if is_whole else Effects()
+
+    def if_removed(self, message: Message, is_expired: bool) -> Exception | None:
+        run = f"the run {message.key!r} of {self.name}"
+        if message.type == CancelRun.__name__:
+            return None
+        if not is_expired:
+            return super().if_removed(message, is_expired)
+        if message.type == RunMessage.__name__:
+            return Rejected(f"{run} has ended, and expired", "run_ended")
+        if _is_start(message):
+            is_awaited = message.origin is not None and message.origin.token is not None
+            return Rejected(f"{run} has expired", "run_exists") if is_awaited else None
+        with suppress(Exception):
+            if isinstance(signal := _signal(message), AttemptEnded) and signal.result:
+                return Undeliverable(f"{signal.step} succeeded after {run} had expired")
+        return None
+
+    def _take(self, turn: Turn, *, is_discarded: bool) -> Effects:
+        message, run, out = turn.message, turn.state, Outbox(self, self.jobs, turn)
+        before = self._status(run)
+        progress = Progress(self, self.program(run), turn, out)
+        if _is_start(message):
+            progress.begin(Packed(message.type, message.payload))
+        elif is_discarded:
+            progress.give_up(_signal(message))
+        elif isinstance(signal := _signal(message), RunMessage):
+            progress.take_in(signal)
+        else:
+            progress.hear(signal)
+        if (status := self._status(run)) != before:
+            status.since = turn.now if run.state.is_terminal else status.since
+            out.rows.append(status)
+        return out.effects()
+
+    def _status(self, run: RunState) -> StatusRow:
+        state = run.state.value if run.next_sequence else ""
+        return StatusRow(run.root, self.stored, state, *longest_wait(run))
+
+
+def _is_start(message: Message) -> bool:
+    return message.kind in COMMANDS and message.type not in _OWN_COMMANDS
+
+
+def _signal(message: Message) -> Any:
+    if message.kind == REJECTION:
+        raise Undeliverable("a saga's command was refused, and a run has no @rejected handler")
+    if message.type == ANSWER.name:
+        return ANSWER.decode(message.payload)
+    return SIGNALS.decode(message.type, message.payload)

@@ -1,0 +1,361 @@
+"""The program of a function workflow: its body, resumed with each result in the recorded order.
+
+Each branch is a coroutine that yields one call at a time. A replay only finds out what the body
+asks for. Nothing new is started until all that is recorded has been asked for again.
+"""
+
+import asyncio
+import contextvars
+import decimal
+import sys
+import threading
+from collections import OrderedDict, deque
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from sagacity import limits
+from sagacity.codec.packing import Packed
+from sagacity.components.letters import describe
+from sagacity.components.refusals import rejected_of
+from sagacity.engine.callers.futures import in_turn
+from sagacity.errors import (
+    DefinitionError,
+    Mismatch,
+    Rejected,
+    StepFailed,
+    Undeliverable,
+    UsageError,
+)
+from sagacity.workflows.history.events import SagaState
+from sagacity.workflows.history.state import Operation, RunState, is_within
+from sagacity.workflows.steps.calls import Call, Steering, shown
+
+_ASYNCIO = (
+    "a workflow's body cannot use asyncio, as it is replayed and has no event loop. Wait with "
+    "`await run.sleep(...)`, branch with `await run.gather(...)`, and do I/O in "
+    "`await run.step(...)`"
+)
+
+
+@dataclass(eq=False)
+class Gather:
+    """As a call, it is yielded with only its branches."""
+
+    branches: Sequence[Awaitable[Any]]
+    key: str = ""
+    parent: "Branch | None" = None
+    results: dict[int, Any] = field(default_factory=dict)
+    failure: BaseException | None = None
+
+
+@dataclass(eq=False)
+class Branch:
+    coroutine: Generator[Any, Any, Any]
+    context: contextvars.Context
+    """Its own, as a task has. Another run's turn may come inside its `with localcontext()`."""
+    path: str = ""
+    gather: Gather | None = None
+    index: int = 0
+    counts: dict[str, int] = field(default_factory=dict)
+    unawaited: dict[object, str] = field(default_factory=dict)
+    """The operations that it has made and not yet awaited, and their names."""
+
+    def next_key(self, name: str) -> str:
+        count = self.counts[name] = self.counts.get(name, 0) + 1
+        return self.path + (name if count == 1 else f"{name}#{count}")
+
+    def is_frozen(self) -> bool:
+        gather = self.gather
+        return bool(gather and (gather.failure is not None or (gather.parent or self).is_frozen()))
+
+
+class _Stopped(BaseException):
+    """It ends a body that has made a mistake. `Execution.check` raises the mistake itself."""
+
+
+class _NoLoop:
+    """It stands in for the event loop, so that no `except` can hide a use of asyncio."""
+
+    def __init__(self, execution: "Execution") -> None:
+        self._execution = execution
+
+    def __getattr__(self, name: str) -> NoReturn:
+        self._execution.stop(DefinitionError(_ASYNCIO))
+
+
+class Execution:
+    catches_failures = True
+
+    def __init__(
+        self,
+        run: RunState,
+        begin: Callable[["Execution"], Awaitable[Any]],
+        pack: Callable[[Any], Packed],
+    ) -> None:
+        self.run, self._begin, self._pack = run, begin, pack
+        self.now = 0
+        self._calls: dict[str, Call] = {}
+        self._asked: OrderedDict[str, Call] = OrderedDict()
+        """Those that have yet to be found among the recorded ones, or started."""
+        self._branches: dict[Branch, None] = {}
+        """Those that have begun and not ended."""
+        self._waiting: dict[str, Branch] = {}
+        self._gathers: dict[str, Gather] = {}
+        """The failed ones."""
+        self._ready: deque[tuple[Branch, Any, BaseException | None]] = deque()
+        self._given = self._matched = 0
+        self._patches: dict[str, bool] = {}
+        self._new_patches: list[str] = []
+        self._has_begun = self._is_replaying = self._is_closed = False
+        self._running: tuple[int, Branch] | None = None
+        self._error: BaseException | None = None
+        self.value: Packed | None = None
+        self._failure: BaseException | None = None
+
+    # For the run's turn
+
+    def catch_up(self) -> None:
+        if self.run.state is not SagaState.PENDING:
+            self._advance(is_replaying=True)
+
+    def call(self, key: str) -> Call | None:
+        return None if key in self._asked else self._calls.get(key)
+
+    def check(self) -> None:
+        if self._error is not None:
+            raise self._error
+
+    def close(self) -> None:
+        """Or its `finally` blocks would run in the context of whoever collects the garbage."""
+        self._is_closed = True
+        for branch in [*self._branches]:
+            with suppress(Exception, SystemExit, asyncio.CancelledError, _Stopped):
+                branch.context.run(branch.coroutine.close)
+
+    def is_mismatched(self) -> bool:
+        return isinstance(self._error, Mismatch)
+
+    def go_on(self, run: Steering) -> None:
+        while True:
+            self._advance(is_replaying=False)
+            self.check()
+            while self._new_patches:
+                run.patch(self._new_patches.pop(0))
+            if not self._asked:
+                break
+            if len(self.run.operations) + len(self._asked) > limits.OPERATIONS:
+                raise Undeliverable(
+                    f"a run may have {limits.OPERATIONS:,} operations, and no more; "
+                    "hand parts of the work to `run.child(...)`"
+                )
+            self._start_asked(run)
+        if self._failure is not None:
+            run.fail(self._failure)
+        elif self.value is not None:
+            run.complete(self.value)
+
+    def _start_asked(self, run: Steering) -> None:
+        """Stop at one that ends at once. What its branch does next may withdraw the others."""
+        while self._asked and self._given == len(self.run.settled):
+            run.start(*self._asked.popitem(last=False))
+            self._matched += 1
+
+    # For the body
+
+    def is_over(self) -> bool:
+        """Whether the body goes on although it was stopped, as a bare `except` lets it."""
+        is_stopped = self._is_closed or (self._error is not None and self._running is not None)
+        return is_stopped and not isinstance(sys.exception(), GeneratorExit)
+
+    def branch(self) -> Branch:
+        """The one that is running."""
+        if self._running is not None and self._running[0] == threading.get_ident():
+            return self._running[1]
+        if self._is_closed or isinstance(sys.exception(), GeneratorExit):  # In a `finally` block.
+            raise GeneratorExit
+        raise UsageError("`run` works only in the workflow's body; pass a step what it needs")
+
+    def stop(self, error: BaseException) -> NoReturn:
+        """End the body with an error that stays, whatever it catches."""
+        self._error = error if self._error is None else self._error
+        raise _Stopped
+
+    def is_patched(self, name: str) -> bool:
+        if name not in self._patches:
+            self._patches[name] = name in self.run.patches or not self._is_replaying
+            self._new_patches += [] if self._is_replaying else [name]
+        return self._patches[name]
+
+    # Replaying
+
+    def _advance(self, *, is_replaying: bool) -> None:
+        run = self.run
+        is_current = self._given == len(run.settled) and self._matched == len(run.operations)
+        if self._error is not None or (self._has_begun and is_current):
+            return
+        outer, hooks = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
+        self._is_replaying = is_replaying
+        asyncio._set_running_loop(_NoLoop(self))  # type: ignore[arg-type]
+        sys.set_asyncgen_hooks(None, self._close_generator)
+        try:
+            if not self._has_begun:
+                self._has_begun, self.now = True, run.started_at
+                (context := contextvars.Context()).run(in_turn.set, True)
+                self._resume(Branch(self._begin(self).__await__(), context), None, None)
+            while self._given < len(run.settled):
+                self._give(run.settled[self._given])
+                self._given += 1
+            self._match()
+            if self._matched < len(run.operations):
+                raise self._mismatch(next(key for key in run.operations if not self.call(key)))
+        except _Stopped as stopped:  # Its traceback has the line of the body.
+            assert self._error is not None
+            self._error.with_traceback(stopped.__traceback__)
+        except BaseException as error:
+            self._error = error if self._error is None else self._error
+            if not isinstance(error, Exception | SystemExit | asyncio.CancelledError):
+                raise
+        finally:
+            self._running = None
+            asyncio._set_running_loop(outer)
+            sys.set_asyncgen_hooks(*hooks)
+
+    def _close_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
+        """The body has dropped it unfinished, so no one would await what its `finally` does."""
+        if self._running is None:
+            return
+        with suppress(StopIteration):
+            generator.aclose().send(None)
+            self._error = self._error or DefinitionError(
+                "an async generator was left with operations to do in its `finally`; loop over "
+                "it inside `async with contextlib.aclosing(...)`"
+            )
+
+    def _match(self) -> None:
+        if self._matched == len(self.run.operations):
+            return
+        for key in [key for key in self._asked if key in self.run.operations]:
+            call, operation = self._asked[key], self.run.operations[key]
+            is_alike = call.kind == operation.kind and len(call.arguments) == len(
+                operation.arguments
+            )
+            pairs = zip(call.arguments, operation.arguments, strict=False)
+            if not (is_alike and all(argument.matches(stored) for argument, stored in pairs)):
+                raise self._mismatch(key)
+            del self._asked[key]
+            self._matched += 1
+
+    def _mismatch(self, key: str) -> Mismatch:
+        path = key[: key.rfind("/") + 1]
+        instead = (
+            shown(other, [each.packed for each in self._calls[other].arguments])
+            for other in self._waiting
+            if other.startswith(path) and "/" not in other[len(path) :] and other in self._calls
+        )
+        return Mismatch(
+            f"the run has recorded {shown(key, self.run.operations[key].arguments)}, where its "
+            f"code now asks for {next(instead, 'nothing')}. A body must do the same at every "
+            "replay: use run.now and run.new_id(), loop over no set, and guard a "
+            "change with run.patched()"
+        )
+
+    def _give(self, key: str) -> None:
+        self._match()
+        operation = self.run.operations[key]
+        if key not in self._waiting or self.call(key) is None:
+            raise self._mismatch(key)
+        self.now = operation.settled_at or self.now
+        branch = self._waiting.pop(key)
+        if key in self._gathers:
+            failure = self._gathers.pop(key).failure
+            self._resume(
+                branch, None, _failure_of(key, operation) if operation.in_doubt else failure
+            )
+        elif operation.has_failed:
+            self._resume(branch, None, _failure_of(key, operation))
+        else:
+            result = operation.result
+            self._resume(branch, result and self._calls[key].read(result), None)
+
+    def _resume(self, branch: Branch, value: Any, error: BaseException | None) -> None:
+        self._ready.append((branch, value, error))
+        while self._ready:
+            branch, value, error = self._ready.popleft()
+            if branch.is_frozen():
+                branch.coroutine.close()  # It has not begun.
+                continue
+            self._running, self._branches[branch] = (threading.get_ident(), branch), None
+            try:
+                if error is None:
+                    asked = branch.context.run(branch.coroutine.send, value)
+                else:
+                    asked = branch.context.run(branch.coroutine.throw, error)
+            except StopIteration as stop:
+                self.check()
+                self._returned(branch, stop.value)
+            except (Rejected, StepFailed) as failure:
+                self.check()
+                self._raised(branch, failure)
+            else:
+                self.check()
+                self._take(branch, asked)
+
+    def _take(self, branch: Branch, asked: object) -> None:
+        if isinstance(asked, Call):
+            key = branch.next_key(asked.name)
+            self._calls[key] = self._asked[key] = asked
+            self._waiting[key] = branch
+        elif isinstance(asked, Gather):
+            asked.key, asked.parent = branch.next_key("gather"), branch
+            for index, each in enumerate(asked.branches):
+                (context := branch.context.copy()).run(_copy_decimal_context)
+                child = Branch(each.__await__(), context, f"{asked.key}.{index}/", asked, index)
+                self._ready.append((child, None, None))
+            if not asked.branches:
+                self._ready.append((branch, (), None))
+        else:
+            raise DefinitionError(_ASYNCIO)
+
+    def _returned(self, branch: Branch, value: Any) -> None:
+        del self._branches[branch]
+        for name in branch.unawaited.values():
+            raise never_awaited(name)
+        if (gather := branch.gather) is None or gather.parent is None:
+            self.value = self._pack(value)
+            return
+        gather.results[branch.index] = value
+        if len(gather.results) == len(gather.branches):
+            results = tuple(gather.results[index] for index in range(len(gather.branches)))
+            self._ready.append((gather.parent, results, None))
+
+    def _raised(self, branch: Branch, failure: BaseException) -> None:
+        del self._branches[branch]
+        if (gather := branch.gather) is None or gather.parent is None:
+            self._failure = failure
+            return
+        self._match()
+        for key in [key for key in self._asked if is_within(key, gather.key)]:
+            del self._asked[key], self._calls[key]
+        gather.failure, self._gathers[gather.key] = failure, gather
+        self._waiting[gather.key] = gather.parent
+        call = Call("gather", "gather", error=describe(failure)[0])
+        self._calls[gather.key] = self._asked[gather.key] = call
+
+
+def _copy_decimal_context() -> None:
+    decimal.setcontext(decimal.getcontext().copy())
+
+
+def never_awaited(name: str) -> DefinitionError:
+    return DefinitionError(
+        f"the operation {name} was never awaited, and so did not run; write `await run.…(...)`, "
+        "or pass it to `await run.gather(...)`"
+    )
+
+
+def _failure_of(key: str, operation: Operation) -> BaseException:
+    if operation.refusal is not None and not operation.in_doubt:
+        return rejected_of(operation.refusal)
+    return StepFailed(key, operation.error or "", operation.in_doubt)

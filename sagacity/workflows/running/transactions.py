@@ -1,0 +1,73 @@
+"""A transactional step: its writes commit with a unique row that holds its result.
+
+An attempt that finds the row does nothing. So a run that is in doubt adds a void one: either the
+result is there already, or no attempt can commit any more.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from sagacity.codec.packing import Packed
+from sagacity.components.letters import describe
+from sagacity.components.protocols import Behavior, Job, Lookups, Report, Setup, Worker
+from sagacity.components.transactions import JobTransaction
+from sagacity.errors import Postponed
+from sagacity.journal.application.tables import Tables
+from sagacity.model import Address, Message
+from sagacity.workflows.history.signals import Attempt
+from sagacity.workflows.steps.steps import stable_key
+
+
+class TransactionalAttempt:
+    def __init__(
+        self, flow: Behavior, message: Message, attempt: Attempt, lookups: Lookups
+    ) -> None:
+        name, lane = flow.stored, (message.component, message.key)
+        remedy = f"reconcile them, and run `sagacity accept-restore {flow.name}`"
+        self._job = JobTransaction(flow.setup, name, lane, lookups.marks(name), remedy)
+        self._run, self._config = (name, attempt.run_id), flow.setup.config
+        self._witness = *self._run, attempt.ticket, message.at
+        # An action that was voided and is then replayed by an operator needs another row.
+        phase = "action" if attempt.phase == "void" else attempt.phase
+        self._id = stable_key(*self._run, attempt.step, phase, attempt.voids)
+
+    @property
+    def rows(self) -> list[Any]:
+        return self._job.rows
+
+    def commit(
+        self, worker: Worker, timeout: float, act: Callable[[Any], Packed] | None
+    ) -> Packed | None:
+        """Give the step's result, or None if it is void. Without `act`, void it if it has none."""
+        job = self._job
+        with job.open(worker, timeout + self._config.late_result_wait) as tables:
+            is_first = tables.take_step(self._id, self._run)
+            job.check(is_locked=False)
+            if not is_first:
+                result = tables.result(self._id)
+            elif act is None:
+                result = None
+            elif not worker.holds():
+                raise Postponed("its claim ran out while it waited for the database")
+            else:
+                result = job.call(lambda: act(tables.transaction.handle))
+                tables.set_result(self._id, result)
+            job.lock()
+            job.mark(self._witness)
+        return result
+
+
+def forgetting(setup: Setup, run: Address) -> Job:
+    """No attempt can commit without them, as each makes sure of its claim once it has its row."""
+
+    def call(worker: Worker) -> None:
+        if setup.database is None:
+            raise Postponed("this process has no database=")
+        with setup.database.transaction() as transaction:
+            (tables := Tables(transaction)).limit_idling(setup.config.handler_timeout)
+            tables.forget_steps(run)
+
+    def report(_: None, error: BaseException | None) -> Report:
+        return Report(1) if error is None else Report(0, error=Postponed(describe(error)[0]))
+
+    return Job(call, report, is_transactional=True)

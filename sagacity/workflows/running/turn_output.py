@@ -1,0 +1,122 @@
+"""What one turn of a run records and sends."""
+
+from sagacity import limits
+from sagacity.codec.packing import Packed, pack
+from sagacity.components.protocols import Behavior
+from sagacity.components.turn import Effects, Parked, Turn
+from sagacity.journal.records import Row, WithdrawalRow
+from sagacity.model import NOTE, SECOND, SEND, SIGNAL, TIMER, URGENT, Address, Message, Origin
+from sagacity.supervisor import Retry
+from sagacity.workflows.history import signals
+from sagacity.workflows.history.events import RunAwaited
+from sagacity.workflows.history.state import Operation, RunState
+from sagacity.workflows.steps.calls import Call
+from sagacity.workflows.steps.signatures import is_async
+
+
+class Outbox:
+    def __init__(self, flow: Behavior, jobs: Behavior, turn: Turn) -> None:
+        self._flow, self._jobs, self._turn = flow, jobs, turn
+        self._run: RunState = turn.state
+        self._own: Address = flow.stored, self._run.root
+        self._events: list[tuple[str, bytes]] = []
+        self.messages: list[Message | Parked] = []
+        self._timers: list[tuple[str, Message | None]] = []
+        self.rows: list[Row] = []
+
+    def effects(self) -> Effects:
+        return Effects(self._events, self.messages, self._timers, self.rows)
+
+    def record(self, event: object) -> None:
+        assert self._flow.evolver is not None
+        self._events.append(self._flow.evolver.record_trusted(self._run, event))
+
+    def _message(self, to: Address, kind: str, type: str, payload: bytes) -> Message:
+        index = self._run.next_sequence, len(self.messages), type
+        message = self._turn.output(index, to, kind, type, payload)
+        message.correlation_id = self._run.correlation_id or message.correlation_id
+        message.metadata = self._run.metadata
+        return message
+
+    def _signal(self, signal: object, to: Address, kind: str = SIGNAL) -> Message:
+        message = self._message(to, kind, *signals.encode_signal(signal)[:2])
+        message.hops -= 1  # A run ends by itself, so its own steps are no sign of a loop.
+        return message
+
+    def _lane(self, ticket: int) -> Address:
+        """Each attempt has a lane of its own, named for the event that recorded it."""
+        return self._jobs.stored, f"{self._run.root}/{ticket}"
+
+    def attempt(self, attempt: signals.Attempt, call: Call, retry: Retry | None, why: str) -> None:
+        """With a `retry`, it pauses first."""
+        job = self._signal(attempt, self._lane(attempt.ticket))
+        job.id, job.revision = self._id(attempt.ticket), self._run.revision
+        is_action, step = attempt.phase == "action", call.step
+        if retry is not None:
+            delay = retry.delay_after(max(attempt.attempt - 1, 1), job.id)
+            job.not_before = limits.later(self._turn.now, delay * SECOND)
+        elif step and is_async(step.action if is_action else step.compensate):
+            job.not_before = URGENT
+        if why:
+            what = attempt.step if is_action else f"undoing {attempt.step}"
+            job.note = f"attempt {attempt.attempt - 1} at {what} failed: {why}"
+        self.messages.append(job)
+
+    def ask(self, key: str, ticket: int, call: Call, command: Packed) -> None:
+        """Send a command, or a child's input, whose answer is to come back."""
+        assert call.target is not None
+        to = call.target.stored, call.key
+        message = self._message(to, SEND, command.packed_type, command.packed)
+        message.cause = self._id(ticket)
+        message.revision = call.target.revision.place if call.target.revision else 0
+        token, wants_receipt = _token(ticket, key), call.kind == "command"
+        message.origin = Origin(self._flow.name, "workflow", self._own, None, token, wants_receipt)
+        self.messages.append(message)
+
+    def _id(self, ticket: int) -> str:
+        return f"{self._flow.stored}/{self._run.root}/{ticket}"
+
+    def forget_steps(self) -> None:
+        job = self._signal(signals.ForgetSteps(), self._lane(self._run.next_sequence))
+        job.metadata = job.trace = None
+        self.messages.append(job)
+
+    def withdraw(self, ticket: int) -> None:
+        note = self._signal(signals.CancelRun(), self._lane(ticket), NOTE)
+        note.not_before = URGENT
+        self.messages.append(note)
+
+    def withdraw_letter(self, key: str) -> None:
+        """That of a failed step, which can no longer be replayed."""
+        letter = signals.FailedStep(key)
+        self.rows.append(WithdrawalRow(*self._own, type(letter).__name__, pack(vars(letter))))
+
+    def cancel_child(self, key: str, ticket: int, child: Address) -> None:
+        cancel = signals.CancelRun(RunAwaited(*self._own, _token(ticket, key)))
+        self.messages.append(self._signal(cancel, child))
+
+    def tell_itself(self, signal: object) -> None:
+        self.messages.append(self._signal(signal, self._own))
+
+    def set_timer(self, name: str, signal: object, due: int, pause: str | None = None) -> None:
+        timer = self._signal(signal, self._own, TIMER)
+        timer.timer, timer.not_before, timer.note = name, due, pause
+        self._timers.append((name, timer))
+
+    def cancel_timer(self, name: str) -> None:
+        self._timers.append((name, None))
+
+    def park(
+        self,
+        signal: object,
+        error: str,
+        traceback: str = "",
+        of: Operation | None = None,
+        kind: str = SIGNAL,
+    ) -> None:
+        letter = self._signal(signal, self._own, kind), limits.storable_text(error), traceback
+        self.messages.append(Parked(*letter, of.attempts if of else 0))
+
+
+def _token(ticket: int, key: str) -> str:
+    return f"{ticket} {key}"

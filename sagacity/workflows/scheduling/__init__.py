@@ -1,0 +1,1 @@
+"""When work may start: limits on steps, and cron schedules for runs."""

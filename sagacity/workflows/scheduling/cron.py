@@ -1,0 +1,252 @@
+"""`Cron`: an actor that starts one run of a workflow for each tick of a schedule."""
+
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from datetime import datetime
+from itertools import islice, pairwise, takewhile
+from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from cronsim import CronSim, CronSimError
+
+from sagacity.codec.codec import Codec
+from sagacity.components.handlers import applies
+from sagacity.components.protocols import (
+    Behavior,
+    Components,
+    Identity,
+    Revision,
+    Setup,
+    TakesTurns,
+)
+from sagacity.components.replies import ANSWER
+from sagacity.components.state import EventSourced, Evolver
+from sagacity.components.turn import Effects, Turn
+from sagacity.errors import DefinitionError
+from sagacity.model import (
+    NEVER,
+    SECOND,
+    SEND,
+    SIGNAL,
+    Message,
+    Origin,
+    Startable,
+    to_datetime,
+    to_micros,
+)
+
+_MOST_COUNTED = 100_000
+_RECHECK = 60 * SECOND
+"""How often a changed cron wakes, so that older code notices if the change is rolled back."""
+
+
+@dataclass(frozen=True, eq=False)
+class Cron:
+    """A component that starts `flow` at each tick of `expression`, with the tick's time as input.
+
+    Ticks that were missed, or came while the last run went on, become one run as soon as can be.
+    With `catch_up`, each of them has its run, in order.
+    """
+
+    name: str
+    expression: str
+    flow: Startable[datetime, Any]
+    _: KW_ONLY
+    tz: str | ZoneInfo = "UTC"
+    catch_up: bool = False
+
+    def _behaviors(self, setup: Setup) -> list[Behavior]:
+        return [CronBehavior(self, setup)]
+
+
+@dataclass(frozen=True)
+class Scheduled:
+    expression: str
+    zone: str
+    after: datetime
+    """Its first tick is the next one after this. Until then the one before it holds."""
+    revision: int
+
+
+@dataclass(frozen=True)
+class TicksSkipped:
+    first: datetime
+    last: datetime
+    count: int
+    """Up to 99,999."""
+
+
+@dataclass(frozen=True)
+class TickStarted:
+    tick: datetime
+    run_id: str
+
+
+@dataclass(frozen=True)
+class TickEnded:
+    run_id: str
+    has_failed: bool
+
+
+@dataclass(frozen=True)
+class Wake:
+    """As a timer, it is also where `status()` finds these."""
+
+    last_tick: datetime | None = None
+    next_tick: datetime | None = None
+    running: str | None = None
+
+
+_WAKE = Codec(Wake, "Wake")
+
+
+class CronState(EventSourced):
+    schedules: list[Scheduled] = []
+    revision: int = 0
+    after: int = 0
+    """Every tick up to this time is dealt with."""
+    last_tick: datetime | None = None
+    running: str | None = None
+
+    @applies
+    def _scheduled(self, event: Scheduled) -> None:
+        self.schedules.append(event)
+        self.revision = max(self.revision, event.revision)
+
+    @applies
+    def _skipped(self, event: TicksSkipped) -> None:
+        self.after = to_micros(event.last)
+
+    @applies
+    def _started(self, event: TickStarted) -> None:
+        self.after, self.last_tick = to_micros(event.tick), event.tick
+        self.running = event.run_id
+
+    @applies
+    def _ended(self, event: TickEnded) -> None:
+        self.running = None
+
+    def ticks(self, after: int) -> Iterator[datetime]:
+        """Each is of the schedule that held at its time."""
+        bounds = pairwise([*(to_micros(each.after) for each in self.schedules), NEVER])
+        for schedule, (since, until) in zip(self.schedules, bounds, strict=True):
+            for tick in _ticks(schedule.expression, schedule.zone, max(after, since)):
+                if to_micros(tick) > until:
+                    break
+                yield tick
+
+    def come(self, after: int, now: int) -> Iterator[datetime]:
+        return takewhile(lambda tick: to_micros(tick) <= now, self.ticks(after))
+
+
+def _ticks(expression: str, zone: str, after: int) -> Iterator[datetime]:
+    # cronsim follows Debian through summer time only for five fields.
+    start = to_datetime(after - 60 * SECOND).astimezone(ZoneInfo(zone))
+    seconds = sorted(CronSim(expression, start).seconds)
+    minutes = CronSim(" ".join(expression.split()[-5:]), start)
+    ticks = (minute.replace(second=second) for minute in minutes for second in seconds)
+    return (tick for tick in ticks if to_micros(tick) > after)
+
+
+class CronBehavior(TakesTurns):
+    kind = "cron"
+    ordered = True
+    evolver: Evolver
+    revision: Revision
+
+    def __init__(self, cron: Cron, setup: Setup) -> None:
+        super().__init__(cron, Identity(cron.name), setup)
+        self._cron, self.evolver = cron, Evolver(CronState)
+        try:
+            zone = ZoneInfo(cron.tz.key if isinstance(cron.tz, ZoneInfo) else cron.tz)
+        except (ZoneInfoNotFoundError, ValueError, TypeError, OSError):
+            raise DefinitionError(
+                f"cron {self.name}: {cron.tz!r} is no time zone that this machine knows; give a "
+                'name such as "Europe/Oslo", or install tzdata'
+            ) from None
+        self._schedule = cron.expression, zone.key
+        try:
+            next(_ticks(*self._schedule, 0))
+        except (CronSimError, StopIteration, AttributeError) as error:
+            raise DefinitionError(
+                f"cron {self.name}: {cron.expression!r} is no schedule "
+                f"({str(error) or 'it never ticks'}); "
+                'give minute, hour, day, month and weekday, as in "0 3 * * *"'
+            ) from None
+        self.fingerprint = " ".join(self._schedule)
+        self.revision = Revision(self.fingerprint)
+
+    def link(self, registry: Components) -> None:
+        super().link(registry)
+        self.revision.component = self.stored
+        self._flow = registry.of(self._cron.flow)
+        try:
+            self._flow.encode(next(_ticks(*self._schedule, 0)))
+        except (TypeError, ValueError):
+            raise DefinitionError(
+                f"cron {self.name} starts a workflow with the tick's time, so the input of "
+                f"{self._flow.name} must be a datetime"
+            ) from None
+
+    def opening(self, id: str, now: int) -> list[Message]:
+        return [
+            Message(self.stored, "ticks", SIGNAL, id, _WAKE.name, _WAKE.encode(Wake())[0], id, now)
+        ]
+
+    def revision_for(self, message: Message, state: CronState | None) -> int:
+        return state.revision if state else 0
+
+    def decode(self, message: Message) -> Any:
+        return (ANSWER if message.type == ANSWER.name else _WAKE).decode(message.payload)
+
+    def turn(self, turn: Turn) -> Effects:
+        state: CronState = turn.state
+        events, messages = [], []
+
+        def record(event: object) -> None:
+            events.append(self.evolver.record(state, event))
+
+        answer = self.decode(turn.message)
+        if getattr(answer, "token", "") == state.running:
+            record(TickEnded(answer.token, answer.result is None))
+        last = state.schedules[-1] if state.schedules else None
+        if last is None or (last.expression, last.zone) != self._schedule:
+            # After a rollback, the newer code was last seen as it set this timer.
+            is_rollback = self.revision.place < state.revision and turn.message.timer is not None
+            after = max(turn.message.at if is_rollback else turn.now, state.after)
+            since = max(to_datetime(after), last.after) if last else to_datetime(after)
+            record(Scheduled(*self._schedule, since, self.revision.place))
+        if state.running is None and (tick := self._due(state, turn.now, record)):
+            run_id = f"{self.stored}/{to_datetime(to_micros(tick)):%Y-%m-%dT%H:%M:%SZ}"
+            record(TickStarted(tick, run_id))
+            messages.append(self._start(turn, tick, run_id))
+        return Effects(events, messages, [("tick", self._timer(turn, state))])
+
+    def _timer(self, turn: Turn, state: CronState) -> Message | None:
+        if (following := next(state.ticks(max(turn.now, state.after)), None)) is None:
+            return None
+        payload = _WAKE.encode(Wake(state.last_tick, following, state.running))[0]
+        timer = turn.output("tick", (self.stored, state.root), SIGNAL, _WAKE.name, payload)
+        timer.timer, timer.hops = "tick", 0
+        is_newest = self.revision.place >= state.revision > 0
+        timer.not_before = min(to_micros(following), turn.now + _RECHECK if is_newest else NEVER)
+        return timer
+
+    def _due(self, state: CronState, now: int, record: Any) -> datetime | None:
+        """The tick to run now, if any has come."""
+        most = 1 if self._cron.catch_up else _MOST_COUNTED
+        ticks = list(islice(state.come(state.after, now), most))
+        if len(ticks) == _MOST_COUNTED:
+            spans = (list(state.come(now - (SECOND << power), now)) for power in range(64))
+            ticks[-2:] = next(latest for latest in spans if len(latest) > 1)[-2:]
+        if len(ticks) > 1:
+            record(TicksSkipped(ticks[0], ticks[-2], len(ticks) - 1))
+        return ticks[-1] if ticks else None
+
+    def _start(self, turn: Turn, tick: datetime, run_id: str) -> Message:
+        flow, own = self._flow, (self.stored, turn.message.key)
+        start = turn.output("start", (flow.stored, run_id), SEND, *flow.encode(tick)[:2])
+        start.correlation_id, start.hops = run_id, 0
+        start.revision = flow.revision.place if flow.revision else 0
+        start.origin = Origin(self.name, self.kind, own, None, run_id)
+        return start

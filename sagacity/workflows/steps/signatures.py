@@ -1,0 +1,178 @@
+"""What annotations say about how a run's input, arguments, results and messages are stored."""
+
+import dataclasses
+import inspect
+import typing
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+from sagacity.codec.packing import Packed, unpack_payload
+from sagacity.codec.shapes import Shape
+from sagacity.codec.type_registry import TypeRegistry
+from sagacity.codec.upcasters import check_reach, name_of
+from sagacity.components.handlers import hints_of
+from sagacity.components.protocols import Setup
+from sagacity.errors import DefinitionError, UnstorableValue
+
+
+class Slot:
+    """Stores values of one annotation. One that is no class is named for its role."""
+
+    def __init__(self, annotation: Any, role: str, setup: Setup) -> None:
+        origin = typing.get_origin(annotation)
+        is_class = isinstance(annotation, type) and annotation is not Any
+        name = name_of(annotation) if is_class or dataclasses.is_dataclass(origin) else role
+        self.types = TypeRegistry(role, [(name, annotation)], setup.upcasters, setup.shapes)
+        self.codec = self.types.by_name[name]
+        self.read = self._read
+        """Bound once, as every argument of every waiting run refers to it."""
+        if name == role:
+            check_reach(setup.upcasters, self.types.nested)
+
+    def pack(self, value: object) -> Packed:
+        return Packed(self.codec.name, self.codec.encode(value)[0])
+
+    def _read(self, value: Packed) -> Any:
+        return self.types.decode(value.packed_type, value.packed, self.codec)
+
+
+class Slots:
+    """Those of a function workflow's steps and messages, which show only as its body runs."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self.component = ""
+        self._slots: dict[object, Slot] = {}
+        self._actions: dict[object, tuple[list[Slot], Slot]] = {}
+        self._described: set[Slot] = set()
+
+    def of(self, annotation: Any, role: str) -> Slot:
+        key = annotation if isinstance(annotation, type) else repr(annotation), role
+        if key not in self._slots:
+            self._slots[key] = Slot(annotation, role, self._setup)
+        self._slots[key].types.component = self.component
+        return self._slots[key]
+
+    def of_messages(self, classes: Iterable[type]) -> list[Slot]:
+        """With those of their subclasses."""
+        found = list(classes)
+        for cls in found:
+            found += [] if cls.__module__ == "builtins" else cls.__subclasses__()
+        # `dataclass(slots=True)` replaces its class, and the first lives until it is collected.
+        found = [*{(cls.__module__, cls.__qualname__): cls for cls in found}.values()]
+        for name, count in Counter(map(name_of, found)).most_common(1):
+            if count > 1:
+                raise DefinitionError(f"run.receive would take two classes named {name}")
+        return [self.of(cls, "a message") for cls in found]
+
+    def of_bound(self, action: partial[Any]) -> list[tuple[Slot, object]]:
+        """What a `partial` binds, except for what cannot be stored, such as a client."""
+        bound = inspect.signature(action.func).bind_partial(*action.args, **action.keywords)
+        hints, found = _hints(action), []
+        for name, value in bound.arguments.items():
+            with suppress(KeyError, DefinitionError, UnstorableValue):
+                slot = self.of(hints[name], f"{name} of {name_of_function(action)}")
+                slot.pack(value)
+                found.append((slot, value))
+        return found
+
+    def of_action(self, action: Callable[..., Any], count: int) -> tuple[list[Slot], Slot]:
+        """Those of its arguments, and that of its result."""
+        if not callable(action):
+            getattr(action, "close", lambda: None)()
+            raise DefinitionError(
+                "write run.step(action, argument), not run.step(action(argument))"
+            )
+        plain = inspect.unwrap(unwrapped(action))
+        if not inspect.isfunction(plain := getattr(plain, "__func__", plain)):
+            return self._of_action(action, count)
+        # A function that the body defines is a new object each time, with the same code.
+        bound = len(getattr(action, "args", ())), inspect.ismethod(action)
+        key = plain.__code__, tuple(map(id, plain.__annotations__.values())), bound, count
+        if key not in self._actions:
+            if len(self._actions) > 4096:
+                self._actions.clear()
+            self._actions[key] = self._of_action(action, count)
+        return self._actions[key]
+
+    def _of_action(self, action: Callable[..., Any], count: int) -> tuple[list[Slot], Slot]:
+        name, signature = name_of_function(action), inspect.signature(action)
+        check_call(action, ("ctx", *["..."] * count))
+        if name == "lambda":
+            raise DefinitionError(
+                "a step's result is stored by its annotation, which a lambda lacks; write "
+                "`def action(ctx: StepContext, ...) -> ...:`"
+            )
+        hints, names = _hints(action), []
+        for parameter, given in signature.bind(*range(count + 1)).arguments.items():
+            names += [parameter] * (len(given) if isinstance(given, tuple) else 1)
+        for missing in (each for each in (*names[1:], "return") if each not in hints):
+            what = "its result" if missing == "return" else missing
+            written = ", ".join(["ctx: StepContext", *(f"{each}: ..." for each in names[1:])])
+            raise DefinitionError(
+                f"step {name} has no annotation for {what}, by which it is stored; "
+                f"write `def {name}({written}) -> ...:`, with None for no result"
+            )
+        parameters = [self.of(hints[each], f"{each} of {name}") for each in names[1:]]
+        return parameters, self.of(hints["return"], f"the result of {name}")
+
+    def new_shapes(self, slots: Iterable[Slot]) -> list[Shape]:
+        """The rows to write with values of these, until the store is seen to have them."""
+        found = []
+        for slot in slots:
+            if slot not in self._described:
+                found += (new := self._setup.shapes.lacking(slot.types.new_shapes(False)))
+                self._described.update([] if new else [slot])
+        return found
+
+    def shape_of(
+        self, value: Packed, version: int, description: str, defaults: bytes
+    ) -> list[Shape]:
+        """As `new_shapes`, for a type that its sender has described."""
+        id = unpack_payload(value.packed)[0]
+        shape = Shape(self.component, value.packed_type, id, version, 0, description, defaults)
+        return self._setup.shapes.lacking([shape] if description else [])
+
+
+def annotations(function: Callable[..., Any], step: str, count: int) -> tuple[Any, Any]:
+    """The input type that a function of a list's step declares, and its return type."""
+    check_call(function, ("context", "result")[:count], f"a function of step {step}")
+    hints = _hints(function)
+    context = typing.get_args(hints.get(next(iter(inspect.signature(function).parameters))))
+    return context[0] if context else Any, hints.get("return", Any)
+
+
+def check_call(function: Callable[..., Any], wanted: Sequence[str], label: str = "") -> None:
+    label = label or name_of_function(function)
+    try:
+        inspect.signature(function).bind(*wanted)
+    except TypeError:
+        raise DefinitionError(f"{label} must take ({', '.join(wanted)})") from None
+    plain = unwrapped(function)
+    if inspect.isgeneratorfunction(plain) or inspect.isasyncgenfunction(plain):
+        raise DefinitionError(f"{label} yields, so its body would never run")
+
+
+def _hints(function: Callable[..., Any]) -> dict[str, Any]:
+    return hints_of(plain) if inspect.isroutine(plain := unwrapped(function)) else {}
+
+
+def name_of_function(function: Any) -> str:
+    function = getattr(function, "func", function)
+    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
+
+
+def is_async(function: Any) -> bool:
+    if type(function) is FunctionType and not function.__dict__:  # This is much quicker.
+        return bool(function.__code__.co_flags & inspect.CO_COROUTINE)
+    return inspect.iscoroutinefunction(unwrapped(function))
+
+
+def unwrapped(function: Any) -> Any:
+    """The function behind a `functools.partial` or a callable object."""
+    function = getattr(function, "func", function)
+    return function if inspect.isroutine(function) else type(function).__call__

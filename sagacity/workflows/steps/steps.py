@@ -1,0 +1,188 @@
+"""What a user writes to define a workflow: steps, and the context that they run in."""
+
+import contextvars
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Generic, Literal, TypedDict, TypeVar, overload
+
+from sagacity import limits
+from sagacity.components.protocols import Behavior, Worker
+from sagacity.engine.callers.answers import Receipt
+from sagacity.engine.callers.futures import Future
+from sagacity.errors import DefinitionError, Rejected, UsageError
+from sagacity.metadata import unpacked
+from sagacity.model import ASK, Id, Input, Message, Seconds, to_seconds
+from sagacity.supervisor import Retry
+from sagacity.workflows.scheduling.limits import KeyedLimit, Limit
+from sagacity.workflows.steps.signatures import is_async
+
+T = TypeVar("T")
+
+
+def stable_key(*parts: object) -> str:
+    return hashlib.blake2b("\0".join(map(str, parts)).encode(), digest_size=16).hexdigest()
+
+
+@dataclass(kw_only=True)
+class StepContext(Generic[Input]):
+    """What an action or a compensation is given."""
+
+    _input: Callable[[], Input]
+    results: Mapping[str, Any]
+    """The results of the steps that have succeeded, by name, in a list workflow."""
+    run_id: str
+    attempt: int
+    idempotency_key: str
+    """The same on every attempt. A compensation has another than its action."""
+    action_key: str
+    """The action's key, by which a compensation with no result can find what to undo."""
+    _behavior: Behavior
+    _message: Message
+    _replays: int
+    _worker: Worker = None  # type: ignore[assignment]
+    _transaction: Any = None
+
+    def __post_init__(self) -> None:
+        self._asked: dict[tuple[str, str, str], int] = {}
+        self._answers: list[Future[Receipt]] = []
+
+    def _had_no_effect(self, error: BaseException) -> bool:
+        """A step's own `Rejected` says so. One from `ask` speaks for that command alone."""
+        if not isinstance(error, Rejected):
+            return False
+        is_from_ask = any(answer.error is error for answer in self._answers)
+        return not is_from_ask or all(map(_refused, self._answers))
+
+    @cached_property
+    def input(self) -> Input:
+        """The run's input."""
+        return self._input()
+
+    @property
+    def correlation_id(self) -> str:
+        """The run's."""
+        return self._message.correlation_id
+
+    @property
+    def transaction(self) -> Any:
+        """In a transactional step: a `Session`, or Django's connection."""
+        if self._transaction is None:
+            raise UsageError("only a step with transactional=True has a transaction")
+        return self._transaction
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The run's."""
+        return unpacked(self._message.metadata)
+
+    @overload
+    def resolve(self, service: type[T]) -> T: ...
+    @overload
+    def resolve(self, service: Any) -> Any: ...
+    def resolve(self, service: Any) -> Any:
+        """One of `Runtime(services=)`, by name or by type."""
+        return self._behavior.setup.resolve(service)
+
+    @overload
+    def ask(
+        self, aggregate: type, root: Id, command: object, *, block: Literal[True] = True
+    ) -> Receipt: ...
+    @overload
+    def ask(
+        self, aggregate: type, root: Id, command: object, *, block: Literal[False]
+    ) -> Future[Receipt]: ...
+    def ask(self, aggregate: type, root: Id, command: object, *, block: bool = True) -> Any:
+        """Send a command that takes effect once, however often this step runs."""
+        if self._transaction is not None:
+            raise UsageError(
+                "a command cannot be rolled back with a transactional step; use `run.ask` in the "
+                "body, or `tell(command, within=ctx.transaction)`"
+            )
+        host, behavior = self._worker.host, self._behavior.registry.of(aggregate)
+        key = limits.checked_id(root, "a root")
+        call = behavior.stored, key, type(command).__name__
+        self._asked[call] = self._asked.get(call, 0) + 1
+        # An id holds the name of the command's class, which may have changed since an attempt.
+        if is_overtaken := not self._worker.holds():
+            host.perform(behavior.setup.shapes.refresh, True, None)
+        is_repeat, count = self.attempt > 1 or self._replays or is_overtaken, self._asked[call]
+        names = [call[2], *(behavior.former_names(type(command)) if is_repeat else ())]
+
+        def send(replay: int) -> Future[Receipt]:
+            id, *former = (
+                stable_key(self.idempotency_key, *call[:2], n, count, replay) for n in names
+            )
+            about: Any = {"cause": self._message, "former_ids": tuple(former)}
+            asked = host.submit(
+                behavior, key, ASK, behavior.encode(command), False, None, id, **about
+            )
+            # A refusal is final for its id. An operator's replay asks again under the next one.
+            if replay == self._replays:
+                return asked  # type: ignore[no-any-return]
+            answer: Future[Receipt] = Future(host)
+            answer.follow(asked, lambda done: resend(replay + 1) if _refused(done) else done.get())
+            return answer
+
+        def resend(replay: int) -> Any:
+            # A refusal is heard on the dispatcher, which must not wait for room in a mailbox.
+            return contextvars.Context().run(host.perform, lambda: send(replay), False, None)
+
+        self._answers.append(answer := send(0))
+        return answer.get() if block else answer
+
+
+def _refused(answer: Future[Any]) -> bool:
+    return isinstance(answer.error, Rejected)
+
+
+@dataclass(frozen=True)
+class Step(Generic[Input]):
+    name: str
+    action: Callable[[StepContext[Input]], Any]
+    compensate: Callable[[StepContext[Input], Any], Any] | None
+    idempotent: bool
+    timeout: float
+    retry: Retry | None
+    on_failure: str
+    limit: KeyedLimit | None
+    transactional: bool
+
+
+class StepOptions(TypedDict, total=False):
+    idempotent: bool
+    timeout: Seconds
+    retry: Retry | None
+    on_failure: Literal["compensate", "dead_letter"]
+    limit: Limit | KeyedLimit | None
+    transactional: bool
+
+
+def step(
+    name: str,
+    action: Callable[[StepContext[Input]], Any],
+    compensate: Callable[[StepContext[Input], Any], Any] | None = None,
+    *,
+    idempotent: bool = False,
+    timeout: Seconds = 30,
+    retry: Retry | None = None,
+    on_failure: Literal["compensate", "dead_letter"] = "compensate",
+    limit: Limit | KeyedLimit | None = None,
+    transactional: bool = False,
+) -> Step[Input]:
+    """One step of a workflow. Only an `idempotent` action is run again when it is in doubt."""
+    name = limits.checked_id(name, "a step's name")
+    if on_failure not in ("compensate", "dead_letter"):
+        raise DefinitionError(f'on_failure= of step {name} is "compensate" or "dead_letter"')
+    if not to_seconds(timeout) > 0:
+        raise DefinitionError(f"timeout= of step {name} must be more than 0 seconds")
+    if not isinstance(retry, Retry | None):
+        raise DefinitionError(f"retry= of step {name} takes a Retry, as in Retry(attempts=5)")
+    keyed = KeyedLimit(limit) if isinstance(limit, Limit) else limit
+    if not isinstance(keyed, KeyedLimit | None):
+        raise DefinitionError(f"limit= of step {name} takes a Limit, or its .key(...)")
+    if transactional and any(each and is_async(each) for each in (action, compensate)):
+        raise DefinitionError(f"step {name} is transactional, so its functions cannot be async")
+    options = idempotent, to_seconds(timeout), retry, on_failure, keyed, transactional
+    return Step(name, action, compensate, *options)
