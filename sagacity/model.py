@@ -20,8 +20,28 @@ Seconds = float | timedelta
 Metadata = Mapping[str, Id]
 """Who or what is behind a call. It is stored as text."""
 
-Address = tuple[str, str]
-"""A component's stored name and a key: one actor, and its lane in the inbox."""
+
+class Address(NamedTuple):
+    """Identifies one actor, and its lane in the inbox."""
+
+    component: str
+    """The name under which the store knows the component."""
+    key: str
+
+
+class SourceEvent(NamedTuple):
+    """Identifies the event that caused a message."""
+
+    component: str
+    key: str
+    sequence: int
+    """Negative for the audit event of an erasure or a rewrite."""
+    at: int
+
+    @property
+    def address(self) -> Address:
+        return Address(self.component, self.key)
+
 
 SECOND: Final = 1_000_000
 """Inside Sagacity, times are whole microseconds since the Unix epoch."""
@@ -224,16 +244,16 @@ class Status:
     """Open runs by workflow, then by what each has waited for longest."""
 
 
-_MARK = "5a9a"
+_GENERATED_TAG = "5a9a"
 
 
-def marked(id: str) -> str:
+def with_generated_tag(id: str) -> str:
     """A new id, as that of an ask which begins a correlation: see `journal/outcomes.py`."""
-    return f"{id[:13]}{_MARK}{id[17:]}"
+    return f"{id[:13]}{_GENERATED_TAG}{id[17:]}"
 
 
-def is_marked(id: str) -> bool:
-    return id[13:17] == _MARK
+def has_generated_tag(id: str) -> bool:
+    return id[13:17] == _GENERATED_TAG
 
 
 # Kinds of message. The kind says who hears of a refusal, and whether an outcome is kept.
@@ -276,7 +296,7 @@ class Message(Struct, array_like=True, gc=False):
     cause: str | None = None
     hops: int = 0
     trace: str | None = None
-    source: tuple[str, str, int, int] | None = None
+    source: SourceEvent | None = None
     origin: Origin | None = None
     expected_sequence: int | None = None
     position: int | None = None
@@ -291,3 +311,8 @@ class Message(Struct, array_like=True, gc=False):
     metadata: str | None = None
     edition: int = 0
     """That of its event's stream, if the event was rewritten while this was queued."""
+
+    @property
+    def address(self) -> Address:
+        """The actor that the message is for."""
+        return Address(self.component, self.key)

@@ -41,7 +41,7 @@ def test_a_signal_during_an_ask_reaches_the_program_and_the_command_runs_once(ki
             counter = runtime.ref(Counter, "a")
             # Only an idle dispatcher would lend its turn to the caller.
             runtime.drain(PATIENCE)
-            eventually(lambda: not runtime._host._stepping.locked())
+            eventually(lambda: not runtime._host._dispatching.locked())
             with pytest.raises(kind):
                 counter.ask(Count(), command_id="1")
             handled.set()

@@ -32,7 +32,7 @@ from sagacity.journal.reports import Reports
 from sagacity.journal.sql import PAGE_BYTES
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
-from sagacity.model import NEVER, SECOND, SIGNAL, Message
+from sagacity.model import NEVER, SECOND, SIGNAL, Address, Message
 
 _HOUR = 3_600 * SECOND
 _LETTERS = "dead letters"
@@ -84,7 +84,9 @@ class Sweeper(RunsJobs):
                 worker.store, replace(sweep, keep=self._keep) if sweep.after else fresh
             )
             payload = _SWEEP.encode_trusted(sweep)
-            timer = Turn(message, now).output("next", (self.stored, ""), SIGNAL, "Sweep", payload)
+            timer = Turn(message, now).output(
+                "next", Address(self.stored, ""), SIGNAL, "Sweep", payload
+            )
             timer.timer, timer.hops, timer.not_before = "next", 0, due
             return Effects(timers=[("next", timer)])
 
@@ -179,12 +181,12 @@ class RunSweeper(Sweeper):
                 tombstones.append(EditionRow(run.key, name, EXPIRED, run.status))
                 if first:
                     break
-                whole.append((name, run.key))
+                whole.append(Address(name, run.key))
             sweep = replace(sweep, after=(str(run.since), run.key))
         if spans:
             removal = Removal(tx)
             removal.delete_history(spans)
-            removal.delete_snapshots([each[:2] for each in spans])
+            removal.delete_snapshots([Address(name, key) for _, key, _, _ in spans])
             removal.delete_statuses(whole)
             tx.write(Changes(rows=[*tombstones]))
         # A subscriber that is behind all of these is behind the later ones too.

@@ -11,6 +11,7 @@ from sagacity.erasure import erasing
 from sagacity.erasure.streams import Audit, Stream, checked_reason
 from sagacity.errors import Rejected
 from sagacity.inspection.readability import reading_registry
+from sagacity.model import Address
 
 
 def erase(
@@ -36,7 +37,7 @@ def erase(
             raise Failure(f"{domain} is no aggregate, process manager or workflow of yours")
         with runtime._reader.reports() as reports:
             registry.adopt_names(reports.session)
-        stream = Stream(runtime._store, registry, (registry.stored_name(domain), root))
+        stream = Stream(runtime._store, registry, Address(registry.stored_name(domain), root))
         _show(plan := erasing.plan_erasure(stream), output)
         try:
             erasing.refuse_if_unfinished(plan, force)

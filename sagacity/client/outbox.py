@@ -67,7 +67,7 @@ class Outbox:
         if expected_sequence is not None:
             message.expected_sequence = limits.checked_sequence(expected_sequence)
         message.metadata = packed(metadata)
-        message.revision = behavior.revision.place if behavior.revision else 0
+        message.revision = behavior.revision.number if behavior.revision else 0
         message.trace = self._telemetry.caller_trace() if self._telemetry.tracing else None
         row = OutboxRow(behavior.stored, key, encode_message(message))
         self._database.add_to_outbox(within, row, self.wake)

@@ -33,7 +33,7 @@ class States:
 
     def current(self, behavior: Behavior, key: str) -> Any:
         """A copy, with all that was committed before this call."""
-        store, address = self._store, (behavior.stored, key)
+        store, address = self._store, Address(behavior.stored, key)
         known = self._known.get(address)
         version = store.version(*address) if known else -1
         if known and version == known.version:

@@ -15,6 +15,7 @@ from sagacity.model import (
     SECOND,
     SEND,
     TIMER,
+    Address,
     Cancel,
     Message,
     Origin,
@@ -74,16 +75,16 @@ def _command(issuer: Behavior, turn: Turn, index: int, output: Send | Start) -> 
     else:
         key = derived_id(cause, f"run {index}") if output.id is None else output.id
         target, value = issuer.registry.of(output.flow), output.input
-    address = target.stored, limits.checked_id(key, "a root or run id")
+    address = Address(target.stored, limits.checked_id(key, "a root or run id"))
     encode = target.encode_sent if isinstance(output, Send) else target.encode
     message = turn.output(index, address, SEND, *encode(value)[:2])
-    message.revision = target.revision.place if target.revision else 0
-    reply_to = issuer.stored, cause.key
+    message.revision = target.revision.number if target.revision else 0
+    reply_to = Address(issuer.stored, cause.key)
     event = None
     if cause.kind == EVENT and cause.source:
         message.source, event = cause.source, (cause.type, cause.payload)
         if issuer.evolver is None:
-            reply_to = cause.source[:2]
+            reply_to = cause.source.address
     message.origin = Origin(issuer.name, issuer.kind, reply_to, event)
     if isinstance(output, Send) and output.expected_sequence is not None:
         message.expected_sequence = limits.checked_sequence(output.expected_sequence)
@@ -91,7 +92,7 @@ def _command(issuer: Behavior, turn: Turn, index: int, output: Send | Start) -> 
 
 
 def _timer(owner: Behavior, turn: Turn, index: int, name: str, output: Schedule) -> Message:
-    address = owner.stored, turn.message.key
+    address = Address(owner.stored, turn.message.key)
     message = turn.output(index, address, TIMER, *owner.encode(output.message)[:2])
     message.timer = name
     message.hops = 0

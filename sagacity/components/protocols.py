@@ -20,7 +20,7 @@ from sagacity.components.turn import Effects, Turn
 from sagacity.config import Config
 from sagacity.errors import DefinitionError, Rejected, UnknownShape
 from sagacity.journal.application.database import Database
-from sagacity.journal.records import IMPORTED, Changes, Cursor, CursorRow, EventRow, MarkRow
+from sagacity.journal.records import IMPORTED, Changes, CommitCountRow, Cursor, CursorRow, EventRow
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
 from sagacity.model import COMMANDS, Address, Message
@@ -76,7 +76,7 @@ class Revision:
 
     digest: str
     component: str = ""
-    place: int = 0
+    number: int = 0
 
 
 class Components(Protocol):
@@ -172,9 +172,9 @@ class Behavior:
     def read_packed(self, value: object) -> None:
         """Read the users' values inside one of its events or messages, to see that it can."""
 
-    def subject(self, message: Message) -> tuple[str, str]:
+    def subject(self, message: Message) -> Address:
         """The stored domain and the root that a dead letter of this message is filed under."""
-        return self.stored, message.key
+        return Address(self.stored, message.key)
 
 
 class TakesTurns(Behavior):
@@ -227,7 +227,7 @@ class Lookups(NamedTuple):
 
     state: Callable[[Address, int], Any]
     """That of another actor, not to be changed, as of at least some sequence."""
-    marks: Callable[[str], list[MarkRow]]
+    commit_counts: Callable[[str], list[CommitCountRow]]
     has_earlier: Callable[[Message], bool]
     """Whether an event's subscriber has an earlier one of that stream queued, in any lane."""
 
@@ -310,4 +310,4 @@ class Subscribes(Behavior):
 
     def route(self, event: Message) -> str:
         """The key of the lane that a wanted event goes to."""
-        return event.source[1] if event.source else event.key
+        return event.source.key if event.source else event.key

@@ -144,13 +144,13 @@ class Registry:
         return list(new.values())
 
     def adopt_revisions(self, session: Session, now: int) -> list[RevisionRow]:
-        """Take up the places of the workflows' definitions, and return the rows to write."""
+        """Take up the numbers of the workflows' definitions, and return the rows to write."""
         known, new = session.revisions(), []
         for each in self.revisions():
-            places = {row.digest: row.place for row in known if row.component == each.component}
-            each.place = places.get(each.digest, len(places))
-            if each.place or not places:  # Older code must see that this is alive.
-                new.append(RevisionRow(each.component, each.digest, each.place, now))
+            numbers = {row.digest: row.place for row in known if row.component == each.component}
+            each.number = numbers.get(each.digest, len(numbers))
+            if each.number or not numbers:  # Older code must see that this is alive.
+                new.append(RevisionRow(each.component, each.digest, each.number, now))
         return new
 
     def _adopt(self, session: Session, now: int) -> list[Row]:

@@ -8,7 +8,7 @@ from sagacity.codec.packing import Packed
 from sagacity.components.protocols import Components
 from sagacity.components.turn import source_of
 from sagacity.errors import UnknownShape
-from sagacity.model import SEND, Message, Origin, Rejection, Target
+from sagacity.model import SEND, Message, Origin, Rejection, SourceEvent, Target
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,9 @@ def notification(refused: Message, origin: Origin, code: str, reason: str) -> by
             code=code,
             issuer_name=origin.issuer,
             issuer_type=origin.issuer_type,
-            source_aggregate=Stream(*source[:2]) if source else None,
-            source_event_sequence=source[2] if source else None,
-            source_event_time=source[3] if source else None,
+            source_aggregate=Stream(*source.address) if source else None,
+            source_event_sequence=source.sequence if source else None,
+            source_event_time=source.at if source else None,
             event=Packed(*origin.event) if origin.event else None,
         )
     )
@@ -61,7 +61,9 @@ def read_rejection(payload: bytes, registry: Components) -> Rejection[Any]:
     sent = Message(target.domain, target.root, SEND, "", command.packed_type, command.packed, "", 0)
     source, event = None, None
     if stream is not None:
-        source = stream.domain, stream.root, notice.source_event_sequence, notice.source_event_time
+        source = SourceEvent(
+            stream.domain, stream.root, notice.source_event_sequence, notice.source_event_time
+        )
         evolver = registry.get(stream.domain).evolver
         if evolver is None:
             raise UnknownShape(f"{stream.domain} is not among this runtime's components")

@@ -9,7 +9,7 @@ from sagacity.components.handlers import inherited
 from sagacity.components.protocols import Components, Subscribes
 from sagacity.errors import CorruptRecord, DefinitionError, UnknownShape
 from sagacity.journal.records import DAMAGED, EventRow
-from sagacity.model import EVENT, Eventful, Message
+from sagacity.model import EVENT, Address, Eventful, Message, SourceEvent
 
 
 def delivery(event: EventRow, component: str, key: str) -> Message:
@@ -27,14 +27,14 @@ def delivery(event: EventRow, component: str, key: str) -> Message:
         event.causation_id,
         event.hops,
         event.trace,
-        (event.component, event.key, sequence, event.at),
+        SourceEvent(event.component, event.key, sequence, event.at),
         position=event.position,
         metadata=event.metadata,
     )
 
 
 def is_edit(message: Message) -> bool:
-    return message.source is not None and message.source[2] < 0
+    return message.source is not None and message.source.sequence < 0
 
 
 class Subscriber(Subscribes):
@@ -81,10 +81,10 @@ class Subscriber(Subscribes):
             return super().decode(message)
         if message.type == DAMAGED:
             raise CorruptRecord(f"the event at position {message.position} is damaged")
-        types = EDITS if is_edit(message) else self.types_of(message.source[0])
+        types = EDITS if is_edit(message) else self.types_of(message.source.component)
         return types.decode(message.type, message.payload)
 
-    def subject(self, message: Message) -> tuple[str, str]:
+    def subject(self, message: Message) -> Address:
         if message.kind == EVENT and message.source:
-            return message.source[:2]
+            return message.source.address
         return super().subject(message)

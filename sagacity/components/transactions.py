@@ -17,10 +17,10 @@ from sagacity import clock
 from sagacity.components.letters import describe
 from sagacity.components.protocols import Setup, Worker
 from sagacity.errors import DefinitionError, Postponed
-from sagacity.journal.application.tables import Mark, Tables, Witness
-from sagacity.journal.records import MarkRow
+from sagacity.journal.application.tables import Mark, Tables
+from sagacity.journal.records import CommitCountRow
 from sagacity.journal.writes import Transaction
-from sagacity.model import Address
+from sagacity.model import Address, SourceEvent
 
 T = TypeVar("T")
 
@@ -35,26 +35,26 @@ def require_database(setup: Setup, what: str) -> None:
         raise DefinitionError(f"{what} is transactional, so the runtime needs database=")
 
 
-def generation_of(marks: list[MarkRow]) -> int:
+def generation_of(marks: list[CommitCountRow]) -> int:
     return next((each.generation for each in marks if each.slot == _GENERATION), 0)
 
 
-def next_generation(tx: Transaction, component: str) -> MarkRow:
+def next_generation(tx: Transaction, component: str) -> CommitCountRow:
     """It follows the clock, so that a store which has gone back still comes to a new one."""
-    generation = max(tx.now, generation_of(tx.session.marks(component)) + 1)
-    return MarkRow(component, _GENERATION, generation, 0)
+    generation = max(tx.now, generation_of(tx.session.commit_counts(component)) + 1)
+    return CommitCountRow(component, _GENERATION, generation, 0)
 
 
 class JobTransaction:
     """`marks` are the store's as the job was claimed. `remedy` is for after a restore."""
 
     def __init__(
-        self, setup: Setup, component: str, lane: Address, marks: list[MarkRow], remedy: str
+        self, setup: Setup, component: str, lane: Address, marks: list[CommitCountRow], remedy: str
     ) -> None:
         self._database, self._component, self._lane = setup.database, component, lane
         self.generation, self._remedy = generation_of(marks), remedy
         self._known = [each for each in marks if each.generation == self.generation]
-        self.rows: list[MarkRow] = []
+        self.rows: list[CommitCountRow] = []
         """What its report is to write, once it has committed."""
 
     @contextmanager
@@ -78,7 +78,7 @@ class JobTransaction:
             if self._has_called and not self._database.is_passing(error, self._is_calling):
                 raise
             raise Postponed(f"the application's database: {describe(error)[0]}") from error
-        self.rows = [MarkRow(self._component, self._slot, self.generation, self._commits)]
+        self.rows = [CommitCountRow(self._component, self._slot, self.generation, self._commits)]
         if not transaction.is_postgres:  # SQLite's writers poll for its lock, and need a chance.
             time.sleep(min((clock.seconds() - began) / 2, _LONGEST_REST))
 
@@ -93,7 +93,7 @@ class JobTransaction:
     def lock(self) -> None:
         self._commits = self._tables.lock_mark(self._component, self._slot)
 
-    def mark(self, witness: Witness | None) -> None:
+    def mark(self, witness: SourceEvent | None) -> None:
         """Call this last, with the lock. It also shows that the transaction is still sound."""
         self._tables.set_mark(self._component, self._slot, self._commits, self.generation, witness)
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from sagacity.journal.records import Row
 from sagacity.metadata import unpacked
-from sagacity.model import Address, Message, Source, to_datetime
+from sagacity.model import Address, Message, Source, SourceEvent, to_datetime
 
 
 def derived_id(message: Message, output: object) -> str:
@@ -72,12 +72,12 @@ class Effects(Struct, gc=False):
     rows: Sequence[Row] = ()
 
 
-def source_of(
-    source: tuple[str, str, int, int] | None, public_name: Callable[[str], str]
-) -> Source | None:
+def source_of(source: SourceEvent | None, public_name: Callable[[str], str]) -> Source | None:
     if source is None:
         return None
-    return Source(public_name(source[0]), source[1], source[2], to_datetime(source[3]))
+    return Source(
+        public_name(source.component), source.key, source.sequence, to_datetime(source.at)
+    )
 
 
 class Context:

@@ -82,27 +82,27 @@ class Dispatcher:
         self._heads = Heads([-1] * store.partitions, [0] * store.partitions, False)
         self._to_evict: deque[Address] = deque()
         self._batch: Batch | None = None
-        self._last_step = self._next_look = 0
+        self._last_run = self._next_look = 0
         """In ticks."""
         self.stop_actors = self._cache.clear
         # Any thread may call these two.
         self.send, self.evict = self._mailbox.put, self._to_evict.append
 
-    def step(self, only: Address | None = None) -> None:
+    def run_once(self, only: Address | None = None) -> None:
         """Run one batch, if there is work for one.
 
         With `only`, it is of the first message in the mailbox, which is for that actor, and runs
         no code of any other. So the thread of that message's caller can be lent to it.
         """
         # In an empty context, a turn cannot see its caller's variables or change them.
-        contextvars.Context().run(self._step, only)
+        contextvars.Context().run(self._run_once, only)
 
-    def _step(self, only: Address | None) -> None:
+    def _run_once(self, only: Address | None) -> None:
         in_turn.set(True)
         now, tick = self._store.now(), self._store.ticks()
-        if self._time.has_stepped(now, tick):
+        if self._time.has_jumped(now, tick):
             self._scheduler.wake()
-        self._last_step = tick
+        self._last_run = tick
         if tick < self._backoff.paused_until:
             return
         self._time.begin_wait(tick)
@@ -142,9 +142,9 @@ class Dispatcher:
         addresses = self._mailbox.addresses()
         self._cache.load(addresses, batch.code)
         claimed = {claim.part for claim in self._claims.pending()} if self._claims else set()
-        if claimed:  # Their places may be free for others.
+        if claimed:  # Their slots may be free for others.
             scheduler.wake()
-        is_time = self._last_step >= self._next_look
+        is_time = self._last_run >= self._next_look
         if store.partitions == 1 and addresses and scheduler.due > now and not is_time:
             return {0}
         parts = {store.partition(*address) for address in (*addresses, *self._poison.marked)}
@@ -165,7 +165,7 @@ class Dispatcher:
     def _look(self, session: Session, now: int) -> set[int]:
         """Ask the store for news, and return the partitions that it has work in."""
         scheduler, time = self._scheduler, self._time
-        self._next_look = self._last_step + int(self._config.poll_interval * SECOND)
+        self._next_look = self._last_run + int(self._config.poll_interval * SECOND)
         self._notice(session.heads())
         if self._heads.backlog:
             time.look_back(session, now)
@@ -177,8 +177,8 @@ class Dispatcher:
             scheduler.sleep()
             parts = {self._store.partition(*address) for address in self._watches.asks}
         elif scheduler.due <= now:
-            parts = scheduler.survey(session, self._heads, now, self._jobs.places.refused)
-        if time.is_large_step or self._heads.backlog or scheduler.due < NEVER:
+            parts = scheduler.survey(session, self._heads, now, self._jobs.slots.refused)
+        if time.is_large_jump or self._heads.backlog or scheduler.due < NEVER:
             parts |= time.to_move  # Else they can wait: a frozen clock steps all the time.
         return {*parts, *self._revisions.parts()}
 
@@ -298,7 +298,7 @@ class Dispatcher:
             if self._poison.blame(turns):
                 return
         self._time.failed()
-        if outage := self._backoff.pause(error, self._last_step, self._store.ticks()):
+        if outage := self._backoff.pause(error, self._last_run, self._store.ticks()):
             self.give_up(outage, lambda future: future.is_patient)
 
     def running(self) -> tuple[Batch | None, Message | Actor | None]:

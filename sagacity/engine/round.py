@@ -80,7 +80,7 @@ class Round:
             for lane in group:
                 if lane.actor is not None:
                     self._run_turns(lane, lane.actor)
-                elif lane.address[1] == ROUTING and isinstance(lane.behavior, Subscribes):
+                elif lane.address.key == ROUTING and isinstance(lane.behavior, Subscribes):
                     self._route(lane, lane.behavior)
                 elif isinstance(lane.behavior, RunsJobs):
                     with_jobs.append(lane)
@@ -101,14 +101,14 @@ class Round:
         entries = lane.runnable()
         if not entries or isinstance(lane.behavior, RunsJobs | GrantsPermits):
             return False
-        if lane.address[1] == ROUTING and isinstance(lane.behavior, Subscribes):
+        if lane.address.key == ROUTING and isinstance(lane.behavior, Subscribes):
             return False
         if entries[0].reply is not None:
             return True
         if not self._poison.admit_or_mark(lane, self._tx.now):
             return False
         if (error := self._poison.verdict(entries[0])) is not None:
-            lane.actor = Actor(lane.behavior, lane.address[1])
+            lane.actor = Actor(lane.behavior, lane.address.key)
             lane.actor.on_failure(type(error), error, None)
         return error is None
 
@@ -143,7 +143,7 @@ class Round:
             each for each in lanes if jobs.attend(each, work, for_parents.get(each.address, ()))
         ]
         lookups = Lookups(self._peek, functools.cache(self._marks), self._has_earlier)
-        for lane in jobs.places.in_order(ready):
+        for lane in jobs.slots.in_order(ready):
             if jobs.may_start(lane) and not self._defers(lane, lane.entries[0]):
                 self._start_job(lane, jobs, lookups)
         for lane in lanes:
@@ -293,11 +293,11 @@ class Round:
         return state
 
     def _marks(self, component: str) -> Any:
-        return self._ask_store(lambda: self._tx.session.marks(component))
+        return self._ask_store(lambda: self._tx.session.commit_counts(component))
 
     def _has_earlier(self, event: Message) -> bool:
         assert event.source is not None
-        about = event.component, event.source[:2], event.position or 0
+        about = event.component, event.source.address, event.position or 0
         return bool(self._ask_store(lambda: self._tx.session.has_earlier(*about)))
 
     def _ask_store(self, read: Callable[[], Any]) -> Any:

@@ -14,7 +14,7 @@ from sagacity.journal.queries import DueMessage, Session
 from sagacity.journal.records import FOR_LIMIT, Changes, Cursor, Heads, Queue
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
-from sagacity.model import NEVER, SECOND, URGENT
+from sagacity.model import NEVER, SECOND, URGENT, Address
 
 
 class Scheduler:
@@ -116,7 +116,7 @@ class Scheduler:
         timers: list[Queue] = []
         if self._emptied is not tx:
             queues = [(name, part) for name in self._names for part in tx.parts]
-            messages, timers = self._earliest(session, queues, tx.now, jobs.places.refused)
+            messages, timers = self._earliest(session, queues, tx.now, jobs.slots.refused)
             self._emptied = None if messages or timers else tx
         if turns := [queue for queue in messages if queue[0] not in self._with_jobs]:
             lanes.add_due(session.due_messages(turns, tx.now, max(size // len(turns), 1)))
@@ -127,7 +127,7 @@ class Scheduler:
             mine = [row for row in overdue if lanes.partition(row.component, row.key) in tx.parts]
             self._overdue = [row for row in overdue if row not in mine]
             for row in mine:
-                lanes.add((row.component, row.key))
+                lanes.add(Address(row.component, row.key))
         if timers:
             rows = session.due_timers(timers, tx.now, max(size // len(timers), 1))
             wait = self._time.unsettled_for(int(self._config.claim_time * SECOND / 2))

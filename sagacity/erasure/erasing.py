@@ -31,7 +31,7 @@ from sagacity.journal.records import (
 )
 from sagacity.journal.reports import EventFilter, Reports
 from sagacity.journal.writes import Transaction
-from sagacity.model import COMMANDS, EVENT, NEVER, SIGNAL, Message, Target
+from sagacity.model import COMMANDS, EVENT, NEVER, SIGNAL, Address, Message, Target
 from sagacity.observability.telemetry import Telemetry
 from sagacity.workflows.handles.runs import without_code
 from sagacity.workflows.history.events import SagaState
@@ -71,7 +71,7 @@ def erase(stream: Stream, audit: Audit, telemetry: Telemetry, *, force: bool) ->
         is_whole = tx.heads.versions == versions
         refuse_if_unfinished(plan := _plan(stream, tx.session, commands), force)
         if stream.edition(tx.session) != ERASED:
-            if stream.kinds[stream.address[0]] == "workflow":
+            if stream.kinds[stream.address.component] == "workflow":
                 _end_run(stream, tx, audit, telemetry)
             stream.record(tx, Erased, ERASED, audit)
         _drop_messages(stream, tx)
@@ -142,8 +142,8 @@ def _end_run(stream: Stream, tx: Transaction, audit: Audit, telemetry: Telemetry
             run = load(lambda: nullcontext(tx.session), without_code(component), key, telemetry)
             if (parent := run.awaiter) is not None:
                 answer = Answer(parent.token, error="it was erased", in_doubt=True)
-                messages.append(reply(cause, tx.now, (parent.component, parent.key), answer))
-            if tx.session.marks(component):
+                messages.append(reply(cause, tx.now, Address(parent.component, parent.key), answer))
+            if tx.session.commit_counts(component):
                 type, payload, _ = encode_signal(ForgetSteps())
                 lane = {"component": stream.jobs, "key": f"{key}/{run.next_sequence}"}
                 messages.append(replace(cause, **lane, type=type, payload=payload))
@@ -173,7 +173,7 @@ def _drop_messages(stream: Stream, tx: Transaction) -> None:
 
 
 def _emptied(stream: Stream, message: Message) -> Message:
-    is_to_it = (message.component, message.key) == stream.address
+    is_to_it = message.address == stream.address
     if is_to_it and message.kind in COMMANDS and message.origin is not None:
         return message  # It is its issuer's, to whom it goes back as refused.
     kind = SIGNAL if message.kind in COMMANDS and not is_to_it else message.kind

@@ -18,7 +18,7 @@ History = Iterable[tuple[object, datetime]]
 
 def import_history(store: Store, aggregate: Behavior, key: str, history: History, id: str) -> None:
     assert aggregate.evolver is not None
-    address, name = (aggregate.stored, key), f"{aggregate.name}/{key}"
+    address, name = Address(aggregate.stored, key), f"{aggregate.name}/{key}"
     rows = _rows(store, aggregate.evolver, address, history, id)
     while True:
         with store.transaction({part := store.partition(*address)}) as tx:
@@ -39,7 +39,7 @@ def import_history(store: Store, aggregate: Behavior, key: str, history: History
 def _rows(
     store: Store, evolver: Evolver, address: Address, history: History, id: str
 ) -> list[EventRow]:
-    state, rows, earliest = evolver.cls(address[1]), [], -NEVER
+    state, rows, earliest = evolver.cls(address.key), [], -NEVER
     for sequence, (event, time) in enumerate(history):
         if not isinstance(time, datetime):
             raise TypeError(f"a history has pairs of an event and a datetime, not of {time!r:.40}")

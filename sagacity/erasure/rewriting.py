@@ -42,7 +42,7 @@ class _Draft:
         self._stream, self._evolver, self._function, self._mask = stream, evolver, function, mask
         parameters = inspect.signature(function).parameters.values()
         self._arguments = 2 if sum(p.default is p.empty for p in parameters) > 1 else 1
-        self._state = evolver.cls(stream.address[1])
+        self._state = evolver.cls(stream.address.key)
         self.rows: list[EventRow] = []
         self.changed: dict[int, EventRow] = {}
 
@@ -110,12 +110,14 @@ def _update_messages(
     queued, letters = [], []
     for row, message in stream.messages(tx.session):
         source = message.source
-        if not (source and source[:2] == stream.address and (event := changed.get(source[2]))):
+        if not (
+            source and source.address == stream.address and (event := changed.get(source.sequence))
+        ):
             continue
         if message.kind != EVENT:
             raise Rejected(
                 f"{stream} has unfinished work: {stream.describe(row, message)}, and was made of "
-                f"the event of sequence {source[2]}. Let that end first",
+                f"the event of sequence {source.sequence}. Let that end first",
                 "unfinished",
             )
         facts = {name: getattr(event, name) for name in ("type", "payload", "metadata", "trace")}

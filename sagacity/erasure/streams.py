@@ -56,12 +56,12 @@ def checked_reason(reason: str) -> str:
 class Stream:
     def __init__(self, store: Store, registry: Registry, address: Address) -> None:
         self.store, self.registry, self.address = store, registry, address
-        self.target = Target(registry.public_name(address[0]), address[1])
+        self.target = Target(registry.public_name(address.component), address.key)
         self.jobs = registry.stored_name(f"{self.target.domain}/steps")
         with store.read() as session:
             components = session.components()
         self.kinds = {row.stored_name: row.kind for row in components}
-        own = [row for row in components if row.stored_name == address[0]]
+        own = [row for row in components if row.stored_name == address.component]
         self._issuers = [row.name for row in own if row.kind == "process manager"]
 
     def __str__(self) -> str:
@@ -79,7 +79,7 @@ class Stream:
         place = 0, self.store.partition(*self.address), *self.address, sequence
         event = EventRow(*place, codec.name, payload, audit.id, audit.id, tx.now, 0, None)
         event.metadata = audit.metadata
-        rows = [EditionRow(self.address[1], self.address[0], edition, None)]
+        rows = [EditionRow(self.address.key, self.address.component, edition, None)]
         tx.write(Changes(events=[event], rows=[*rows]))
         Removal(tx).delete_snapshots([self.address])
 
@@ -97,10 +97,12 @@ class Stream:
         workflows = [name for name, kind in self.kinds.items() if kind == "workflow"]
         for each in commands:
             if each.next_sequence > each.first_sequence:
-                found.add((each.component, each.key))
+                found.add(Address(each.component, each.key))
             if (each.component, each.key) == self.address:  # A run keeps the answer that it gets.
                 asker = stream_in(each.cause)
-                found |= {(w, asker[len(w) + 1 :]) for w in workflows if asker.startswith(f"{w}/")}
+                found |= {
+                    Address(w, asker[len(w) + 1 :]) for w in workflows if asker.startswith(f"{w}/")
+                }
         gone = {(row.component, row.key) for row in session.editions([*found]) if row.edition < 0}
         others = sorted(found - gone - {self.address})
         return [Target(self.registry.public_name(component), key) for component, key in others]
@@ -137,12 +139,12 @@ class Stream:
     def _empty_resolutions(self, tx: Transaction, outcomes: Sequence[Outcome]) -> list[Outcome]:
         """Take the error out of the audit events of its dead letters. Return their commands."""
         queues, rows = self.registry.of(DeadLetterQueue).stored, []
-        wanted: dict[str, set[str]] = {self.address[0]: {self.address[1]}}
+        wanted: dict[str, set[str]] = {self.address.component: {self.address.key}}
         for each in outcomes:
             if (each.component, each.key) != self.address:
                 wanted.setdefault(each.component, set()).add(each.id)
         for domain, texts in wanted.items():
-            for row in Copies(tx.session, self.address).events_with((queues, domain), texts):
+            for row in Copies(tx.session, self.address).events_with(Address(queues, domain), texts):
                 with suppress(CorruptRecord):
                     shape, data = unpack_payload(row.payload)
                     is_own = (domain, data["root"]) == self.address
@@ -166,14 +168,14 @@ class Stream:
         return f"{message.type} to {self.registry.public_name(row.component)}/{row.key} is {where}"
 
     def _concerns(self, message: Message) -> bool:
-        if (message.component, message.key) == self.address:
+        if message.address == self.address:
             return True
         if message.component == self.jobs:
             is_attempt = message.kind == SIGNAL and message.type != ForgetSteps.__name__
-            return is_attempt and message.key.rpartition("/")[0] == self.address[1]
+            return is_attempt and message.key.rpartition("/")[0] == self.address.key
         if message.kind == EVENT:
             return bool(
-                message.source and message.source[:2] == self.address and not is_edit(message)
+                message.source and message.source.address == self.address and not is_edit(message)
             )
         if message.kind not in (
             *COMMANDS,
@@ -185,5 +187,8 @@ class Stream:
                 target = NOTIFICATION.decode(message.payload).target
                 if (target.domain, target.root) == self.address:
                     return True
-        senders = message.source and message.source[:2], message.origin and message.origin.reply_to
+        senders = (
+            message.source and message.source.address,
+            message.origin and message.origin.reply_to,
+        )
         return self.address in senders or stream_in(message.cause) == "/".join(self.address)

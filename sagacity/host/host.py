@@ -21,7 +21,7 @@ from sagacity.journal.queries import Session
 from sagacity.journal.records import Cursor
 from sagacity.journal.store import Store
 from sagacity.metadata import packed
-from sagacity.model import ASK, NEVER, Address, Id, Message, Metadata, Seconds, marked
+from sagacity.model import ASK, NEVER, Address, Id, Message, Metadata, Seconds, with_generated_tag
 from sagacity.observability.telemetry import Telemetry
 
 
@@ -106,7 +106,7 @@ class Host(Waiter, ABC):
         self.check()
         reply = Reply(self, timeout)
         if command_id is None:
-            id = generated = marked(self.new_id()) if kind == ASK else self.new_id()
+            id = generated = with_generated_tag(self.new_id()) if kind == ASK else self.new_id()
             reply.is_new = True
         else:
             id = limits.checked_id(command_id, "command_id")
@@ -128,7 +128,7 @@ class Host(Waiter, ABC):
         if joins_stream:
             reply.joins_stream = True
         if behavior.revision:
-            message.revision = behavior.revision.place
+            message.revision = behavior.revision.number
         if self._telemetry.tracing:
             message.trace = self._telemetry.caller_trace()
         self.send(Entry(message, reply, value), may_run=block and timeout is None)

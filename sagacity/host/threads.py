@@ -57,7 +57,7 @@ class ThreadHost(Host):
             background=background,
         )
         self.vitals = self._dispatcher.vitals
-        self._stepping = threading.Lock()
+        self._dispatching = threading.Lock()
         self._alarms: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._is_woken = False
         self._waiting_jobs = threading.Semaphore(16 * config.workers)
@@ -88,7 +88,7 @@ class ThreadHost(Host):
 
     def _take_over(self, stuck: int) -> None:
         """A step was taken from a thread, which is not going to release its lock."""
-        self._stepping.release()
+        self._dispatching.release()
         if stuck == self._thread.ident:
             self._start_thread()
         self._wake()
@@ -111,28 +111,28 @@ class ThreadHost(Host):
             self._sleep(delay)
         with contextlib.suppress(Abandoned):
             while not self._stopped.is_set() or self._lingers():
-                self._step_and_rest()
-            with self._stepping:
+                self._run_and_rest()
+            with self._dispatching:
                 self._dispatcher.give_up(UsageError("the runtime closed first"))
                 self._ended.set()
                 self.store.close()
                 self._dispatcher.stop_actors()
             self._has_stopped.set()
 
-    def _step_and_rest(self) -> None:
+    def _run_and_rest(self) -> None:
         # As a call of its own, this keeps `threading` out of the five frames that freezegun looks
         # at. Otherwise some readings of the clock in one step would be frozen, and others not.
-        self._stepping.acquire()
+        self._dispatching.acquire()
         self._is_woken = False
-        self._dispatcher.step()
+        self._dispatcher.run_once()
         pause = (self._dispatcher.next_time() - self.store.ticks()) / SECOND
-        self._stepping.release()
+        self._dispatching.release()
         if pause > 0 or not self._alarms.empty():
             self._sleep(min(max(pause, 0), self._config.poll_interval))
 
     def _lingers(self) -> bool:
         """A step that outlives `close` may still succeed, and the store must hear of that."""
-        with self._stepping:
+        with self._dispatching:
             if not self._has_stopped.is_set():
                 self._dispatcher.give_up(UsageError("the runtime closed first"))
             is_awaited = self._dispatcher.awaits_results() and self.store.location != ":memory:"
@@ -193,16 +193,16 @@ class ThreadHost(Host):
         dispatcher = self._dispatcher
         if admission := dispatcher.send(entry):
             self._wait_for_room(entry, admission)
-        elif may_run and self._can_lend_thread() and self._stepping.acquire(False):
+        elif may_run and self._can_lend_thread() and self._dispatching.acquire(False):
             # Handing a lone command to another thread costs more than running it. But a caller
             # must not run the code of others, in which its thread could be stuck for good.
             try:
                 if dispatcher.has_only(entry):
-                    dispatcher.step(only=(entry.message.component, entry.message.key))
+                    dispatcher.run_once(only=entry.message.address)
             except Abandoned:
                 return
             is_busy = dispatcher.has_work() or dispatcher.has_news_for_watches()
-            self._stepping.release()
+            self._dispatching.release()
             if is_busy:
                 self._wake()
         elif not self._is_woken:
@@ -263,9 +263,9 @@ class ThreadHost(Host):
 
         def wait_until(share: float, condition: Callable[[], object]) -> None:
             while clock.seconds() < start + share * timeout:
-                if self._stepping.acquire(timeout=0.01):
+                if self._dispatching.acquire(timeout=0.01):
                     is_met = condition()
-                    self._stepping.release()
+                    self._dispatching.release()
                     if is_met:
                         return
                 self._wake()

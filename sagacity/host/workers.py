@@ -179,7 +179,7 @@ class ThreadWorkers(Workers):
         self, host: Host, telemetry: Telemetry, setup: Setup, ended: Callable[[], None]
     ) -> None:
         super().__init__(host, telemetry, setup, ended)
-        self._pool = Pool("sagacity-worker", NEVER)  # `places.py` bounds it.
+        self._pool = Pool("sagacity-worker", NEVER)  # `slots.py` bounds it.
         self._lock = threading.Lock()
         self._own_loop: asyncio.AbstractEventLoop | None = None
         self._host_loop: asyncio.AbstractEventLoop | None = None

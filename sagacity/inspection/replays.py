@@ -21,7 +21,7 @@ from sagacity.journal.queries import Session
 from sagacity.journal.records import ERASED
 from sagacity.journal.reports import Reports, StreamSize
 from sagacity.limits import checked_sequence
-from sagacity.model import NEVER, to_micros
+from sagacity.model import NEVER, Address, to_micros
 from sagacity.runtime import Runtime
 from sagacity.workflows.handles.runs import without_code
 
@@ -75,7 +75,7 @@ class Replayer:
 
     def replay(self, domain: str, root: str, at: int | datetime | None = None) -> Replay:
         """A stream's state: now, just after the event of a sequence, or at a time."""
-        address = self._registry.stored_name(domain), root
+        address = Address(self._registry.stored_name(domain), root)
         with self._store.read() as session:
             stop = head = Reports(session).count_until(address, NEVER)
             for row in session.editions([address]):
@@ -89,10 +89,10 @@ class Replayer:
             elif at is not None and (stop := checked_sequence(at) + 1) > head:
                 raise LookupError(f"{domain}/{root} ends at sequence {head - 1}")
             result = Replay(domain, root, stop)
-            marks = Reports(session).snapshot_marks([address])
+            marks = Reports(session).snapshot_summaries([address])
             has_snapshot = bool(marks) and (at is None or marks[0].next_sequence <= stop)
-            if address[0] in self._behaviors:
-                actor = started(self._behaviors[address[0]], root)
+            if address.component in self._behaviors:
+                actor = started(self._behaviors[address.component], root)
                 if has_snapshot:
                     self._check_snapshot(session, actor, result, NEVER if at is None else stop)
                 self._advance(session, [actor], max(stop, actor.state.next_sequence))
@@ -129,7 +129,9 @@ class Replayer:
                 yield Replay(name, row.key, 0, None, "differs", "it has a snapshot but no events")
 
     def _verify(self, session: Session, streams: list[StreamSize]) -> list[Replay]:
-        marks = Reports(session).snapshot_marks([(row.component, row.key) for row in streams])
+        marks = Reports(session).snapshot_summaries(
+            [Address(row.component, row.key) for row in streams]
+        )
         marked = {(row.component, row.key) for row in marks}
         results, replayed = [], []
         for row in streams:

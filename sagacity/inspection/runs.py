@@ -24,7 +24,7 @@ from sagacity.inspection.views import (
 )
 from sagacity.journal.records import DEAD, InboxRow, StatusRow, readable_message
 from sagacity.journal.reports import EventFilter
-from sagacity.model import to_datetime
+from sagacity.model import Address, to_datetime
 from sagacity.workflows.handles.runs import Run, read_waits
 from sagacity.workflows.history.events import SagaState
 from sagacity.workflows.history.signals import CancelRun
@@ -92,7 +92,7 @@ def _view(reader: Reader, row: StatusRow, audit: Audit) -> Iterator[RunView]:
     its, wait = EventFilter(row.component, row.key), None
     with reader.reports() as reports:
         firsts, lasts = reports.stream(its), reports.stream(its, backwards=True)
-        lane = reports.session.lanes([(row.component, row.key)], _PAGE)
+        lane = reports.session.lanes([Address(row.component, row.key)], _PAGE)
     if row.status in _UNFINISHED:
         with suppress(SagacityError):  # One damaged run must not hide the others.
             wait = next(iter(read_waits(reader, row.component, row.key)), None)

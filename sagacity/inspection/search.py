@@ -115,14 +115,18 @@ def _texts(row: Any) -> Iterator[str]:
 def _where(row: Any, place: str) -> tuple[Address, str, str | None]:
     """A copy is listed under the stream whose erasure would remove it."""
     address, type = (
-        (getattr(row, "component", ""), getattr(row, "key", "")),
+        Address(getattr(row, "component", ""), getattr(row, "key", "")),
         getattr(row, "type", None),
     )
     if isinstance(row, LetterRow):
-        return (row.domain, row.root), place, type
+        return Address(row.domain, row.root), place, type
     if isinstance(row, InboxRow | TimerRow):
         message = readable_message(*address, row.body)
-        return message.source[:2] if message.source else address, place, message.type
-    if address[0] == QUEUES and isinstance(row, EventRow | Outcome):
-        return (row.key, (readable(row.payload) or {}).get("root", "")), "resolved letter", type
+        return message.source.address if message.source else address, place, message.type
+    if address.component == QUEUES and isinstance(row, EventRow | Outcome):
+        return (
+            Address(row.key, (readable(row.payload) or {}).get("root", "")),
+            "resolved letter",
+            type,
+        )
     return address, place, type

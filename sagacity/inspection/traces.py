@@ -121,7 +121,7 @@ class _Tree:
         self._notices: dict[str, int] = {}
 
     def _add(self, address: Address, causes: tuple[str | None, ...], **fields: Any) -> _Link:
-        node = TraceNode(domain=self._public(address[0]), root=address[1], **fields)
+        node = TraceNode(domain=self._public(address.component), root=address.key, **fields)
         self._links.append(_Link(node, address, causes))
         return self._links[-1]
 
@@ -134,7 +134,7 @@ class _Tree:
         fields["metadata"] = unpacked(row.metadata)
         if row.component == QUEUES and "message_id" in data:
             link = self._verdicts[data["message_id"]] = self._add(
-                (data["component"], data["root"]),
+                Address(data["component"], data["root"]),
                 (data["message_id"],),
                 kind="verdict",
                 status=_VERDICTS[row.type],
@@ -144,7 +144,7 @@ class _Tree:
             )
         else:
             link = self._events[id] = self._add(
-                (row.component, row.key),
+                Address(row.component, row.key),
                 (row.causation_id,),
                 kind="step" if row.component in self._workflows and row.is_history else "event",
                 status="recorded",
@@ -156,7 +156,7 @@ class _Tree:
     def add_outcome(self, outcome: Outcome) -> None:
         if outcome.component == QUEUES:
             return  # The verdict's event stands for it.
-        address = outcome.component, outcome.key
+        address = Address(outcome.component, outcome.key)
         link = self._messages[outcome.id][address] = self._add(
             address,
             (outcome.cause,),
@@ -185,7 +185,7 @@ class _Tree:
         self, message: Message, status: NodeStatus, why: str, at: int, letter_id: str | None = None
     ) -> None:
         """Add a message that has no outcome."""
-        address, kind = (message.component, message.key), _KINDS.get(message.kind, "command")
+        address, kind = message.address, _KINDS.get(message.kind, "command")
         if status == "pending" and address in self._messages.get(message.id, ()):
             return  # It moved on while the trace was being read.
         link = self._add(

@@ -14,7 +14,7 @@ from msgspec.structs import astuple
 from sagacity.journal import checksums
 from sagacity.journal.records import ACCEPTED, Changes, EventRow, JournalRow, Outcome
 from sagacity.journal.sql import Connection, Values, columns_of, select
-from sagacity.model import is_marked
+from sagacity.model import has_generated_tag
 
 Name = tuple[str, str, str]
 """A command's id, component and key."""
@@ -44,7 +44,7 @@ def append(sql: Connection, changes: Changes) -> None:
     events, by_event, apart = changes.events, {}, []
     for each in changes.outcomes:
         is_findable = each.id != each.correlation_id or (
-            each.id in changes.new_ids and is_marked(each.id)
+            each.id in changes.new_ids and has_generated_tag(each.id)
         )
         if is_findable and each.next_sequence > each.first_sequence:
             each.metadata = None  # Its event has it.
@@ -73,7 +73,7 @@ def named(sql: Connection, wanted: Sequence[Name]) -> tuple[str, Values]:
     by_id = f"{HAS_COMMAND} AND t.causation_id = v.id AND {address}"
     by_id += " AND t.causation_id <> t.correlation_id"
     # Ordered by position alone, it could be sought by walking PostgreSQL's whole primary key.
-    began = f"t.correlation_id BETWEEN v.marked AND v.marked AND {HAS_COMMAND}"
+    began = f"t.correlation_id BETWEEN v.tagged_id AND v.tagged_id AND {HAS_COMMAND}"
     began += " AND t.causation_id = t.correlation_id"
     first = sql.first_rows(JournalRow, began, "t.correlation_id, t.position", 1, name="t")
     query = (
@@ -82,8 +82,8 @@ def named(sql: Connection, wanted: Sequence[Name]) -> tuple[str, Values]:
         f"UNION ALL SELECT {_IN_EVENT} FROM {first} WHERE t.component || '' = v.component "
         "AND t.key || '' = v.key"
     )
-    rows = [(*name, name[0] if is_marked(name[0]) else None) for name in wanted]
-    return query, Values("id text, component text, key text, marked text", rows)
+    rows = [(*name, name[0] if has_generated_tag(name[0]) else None) for name in wanted]
+    return query, Values("id text, component text, key text, tagged_id text", rows)
 
 
 def caused(sql: Connection) -> str:

@@ -66,7 +66,7 @@ class Permits:
     def expire(self, begun_by: int) -> None:
         """Drop the spent ones that no longer count, of any key: one may never be used again."""
         of_limit = f"component = $1 AND part = $2 AND state = '{SPENT}'"
-        params = self._address[0], self._part, begun_by
+        params = self._address.component, self._part, begun_by
         self._sql.run(f"DELETE FROM permits WHERE {of_limit} AND since <= $3", params)
 
     def lapse(self, granted_by: int) -> None:
@@ -89,9 +89,10 @@ class Permits:
     def longest_waiting(self, count: int) -> list[Address]:
         """A component that has let a permit lapse gets no more until it has given that back."""
         absent = f"SELECT job_component FROM permits WHERE {_OF_KEY} AND state = '{LAPSED}'"
-        return self._sql.fetch(
+        jobs = self._sql.fetch(
             tuple[str, str],
             f"SELECT job_component, job_key FROM permits WHERE {_OF_KEY} AND state = '{WAITING}' "
             f"AND job_component NOT IN ({absent}) ORDER BY place LIMIT $3",
             [*self._address, count],
         )
+        return list(map(Address._make, jobs))

@@ -15,6 +15,7 @@ from sagacity.journal.records import (
     DEAD,
     FOR_LIMIT,
     ClockRow,
+    CommitCountRow,
     ComponentRow,
     Cursor,
     EditionRow,
@@ -23,7 +24,6 @@ from sagacity.journal.records import (
     History,
     InboxRow,
     LetterRow,
-    MarkRow,
     Outcome,
     Queue,
     RevisionRow,
@@ -33,8 +33,8 @@ from sagacity.journal.records import (
     TimerRow,
     readable_message,
 )
-from sagacity.journal.sql import Connection, Row, Values, marks, select
-from sagacity.model import Address
+from sagacity.journal.sql import Connection, Row, Values, placeholders, select
+from sagacity.model import Address, SourceEvent
 
 ADDRESSES = "component text, key text"
 SAME_ADDRESS = "t.component = v.component AND t.key = v.key"
@@ -142,7 +142,7 @@ class Session(ABC):
         rows = self.sql.fetch(
             EventRow,
             f"SELECT {EVENT} FROM stored_events e WHERE e.position > $1 AND e.position <= $2 "
-            f"AND (e.component IN ({marks(components, 5)}) OR {_OF_NO_COMPONENT}) "
+            f"AND (e.component IN ({placeholders(components, 5)}) OR {_OF_NO_COMPONENT}) "
             "AND e.sequence IS NOT NULL "
             f"AND e.position > {seen} AND e.position <= {head} ORDER BY e.position",
             [start, end, list(cursor), list(heads), *components],
@@ -299,7 +299,7 @@ class Session(ABC):
         return {row.part: row for row in rows}
 
     def has_pauses(self, components: Sequence[str]) -> bool:
-        among = f"component IN ({marks(components)}) AND is_pause = 1"
+        among = f"component IN ({placeholders(components)}) AND is_pause = 1"
         return bool(self.sql.fetch(int, f"SELECT 1 FROM timers WHERE {among} LIMIT 1", components))
 
     def overdue_claims(self, queues: Sequence[Queue], now: int, limit: int) -> list[DueMessage]:
@@ -312,11 +312,11 @@ class Session(ABC):
         sql = f"SELECT {select(RevisionRow, 'r')} FROM revisions r ORDER BY component, digest"
         return self.sql.fetch(RevisionRow, sql)
 
-    def marks(self, component: str) -> list[MarkRow]:
-        sql = f"SELECT {select(MarkRow, 'm')} FROM marks m WHERE component = $1"
-        return self.sql.fetch(MarkRow, sql, [component])
+    def commit_counts(self, component: str) -> list[CommitCountRow]:
+        sql = f"SELECT {select(CommitCountRow, 'm')} FROM marks m WHERE component = $1"
+        return self.sql.fetch(CommitCountRow, sql, [component])
 
-    def has_events(self, wanted: Sequence[tuple[str, str, int, int]]) -> bool:
+    def has_events(self, wanted: Sequence[SourceEvent]) -> bool:
         """Whether each component, key, sequence and time has an event, or a tombstone."""
         event = f"stored_events t WHERE {SAME_ADDRESS} AND t.sequence = v.sequence AND t.at = v.at"
         test = f"(SELECT 1 FROM {event}) = 1 OR ({EDITION}) < 0"
@@ -341,7 +341,7 @@ class Session(ABC):
 def other_code(components: Sequence[str], hold: str) -> str:
     """Its parameters are this code's hold, and then the components."""
     # Holds for code are "code:" and a fingerprint; the range keeps dead letters out of the scan.
-    among = f"component IN ({marks(components, 2)})"
+    among = f"component IN ({placeholders(components, 2)})"
     if hold.startswith(FOR_LIMIT):
         return f"{among} AND hold = $1"
     return f"{among} AND hold > 'code:' AND hold < 'code;' AND hold <> $1"

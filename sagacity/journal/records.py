@@ -58,7 +58,7 @@ def readable_message(component: str, key: str, body: bytes) -> Message:
     """Decode a stored message. One that is damaged, or is in another's lane, can only fail."""
     with suppress(CorruptRecord):
         message = decode_message(body)
-        if not component or (message.component, message.key) == (component, key):
+        if not component or message.address == (component, key):
             return message
     return Message(component, key, SIGNAL, DAMAGED, DAMAGED, body, DAMAGED, 0)
 
@@ -194,7 +194,7 @@ class InboxRow(Struct, gc=False):
     @classmethod
     def of(cls, message: Message, part: int, due: int | None) -> "InboxRow":
         body = encode_message(message)
-        address = message.component, message.key
+        address = message.address
         return cls(0, part, *address, message.position, body, due, note=message.note)
 
 
@@ -331,7 +331,7 @@ class ClockRow(Struct, gc=False):
     """The time of the newest message when they were last moved back."""
 
 
-class MarkRow(Struct, gc=False):
+class CommitCountRow(Struct, gc=False):
     """How many commits the application's database is known to have: `actors/transactions.py`."""
 
     component: str
@@ -355,7 +355,7 @@ TABLES: dict[type[Struct], tuple[str, int]] = {
     RevisionRow: ("revisions", 2),
     PermitRow: ("permits", 4),
     ClockRow: ("clocks", 1),
-    MarkRow: ("marks", 2),
+    CommitCountRow: ("marks", 2),
     EditionRow: ("editions", 2),
 }
 """The table of each row type, and how many of its first fields are the key."""
@@ -372,7 +372,7 @@ Row = (
     | Shape
     | RevisionRow
     | ClockRow
-    | MarkRow
+    | CommitCountRow
     | EditionRow
 )
 """A row that replaces any earlier one with its key."""

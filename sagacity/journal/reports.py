@@ -21,7 +21,7 @@ from sagacity.journal.records import (
     StatusRow,
     TimerRow,
 )
-from sagacity.journal.sql import Values, marks, select, where
+from sagacity.journal.sql import Values, placeholders, select, where
 from sagacity.model import NEVER, Address
 
 # A run does not know that its lane is held behind a dead letter.
@@ -190,7 +190,7 @@ class Reports:
             [*after, limit],
         )
 
-    def snapshot_marks(self, addresses: Sequence[Address]) -> list[SnapshotRow]:
+    def snapshot_summaries(self, addresses: Sequence[Address]) -> list[SnapshotRow]:
         snapshots = self._sql.joined(SnapshotRow, SAME_ADDRESS)
         sql = f"SELECT {select(SnapshotRow, 't', paged=True)} FROM {snapshots}"
         return self._sql.fetch(SnapshotRow, sql, values=Values(ADDRESSES, addresses))
@@ -261,7 +261,7 @@ class Reports:
 
     def work_of(self, components: Sequence[str]) -> list[int]:
         """How many messages, timers, dead letters and open runs these have."""
-        test = f"component IN ({marks(components)})"
+        test = f"component IN ({placeholders(components)})"
         counts = [f"SELECT count(*) FROM {t} WHERE {test}" for t in ("inbox", "timers", "letters")]
         is_open = "status IN ('running', 'compensating')"
         counts.append(f"SELECT count(*) FROM statuses WHERE {is_open} AND {test}")
@@ -295,7 +295,7 @@ class Reports:
         return self._sql.fetch(
             Count,
             f"SELECT s.component, count(*), min({_SINCE}), {_AWAITS} FROM {_WITH_LETTER} "
-            f"WHERE s.status IN ({marks(statuses)}) AND {_AWAITS} IS NOT NULL GROUP BY 1, 4",
+            f"WHERE s.status IN ({placeholders(statuses)}) AND {_AWAITS} IS NOT NULL GROUP BY 1, 4",
             statuses,
         )
 
@@ -332,7 +332,7 @@ class Reports:
 
     def lag(self, cursor: Cursor, components: Sequence[str] | None) -> int:
         """How many events lie past a cursor: of these components, or of any."""
-        among = "" if components is None else f" AND t.component IN ({marks(components)})"
+        among = "" if components is None else f" AND t.component IN ({placeholders(components)})"
         match = f"t.part = v.part AND t.position > v.seen AND t.sequence IS NOT NULL{among}"
         sql = f"SELECT count(*) FROM {self._sql.joined(EventRow, match)}"
         values = Values("part int, seen int", list(enumerate(cursor)))

@@ -63,7 +63,7 @@ def select(row: Any, table: str, *, paged: bool = False) -> str:
     return ", ".join(cells.values())
 
 
-def marks(values: Sequence[object], first: int = 1) -> str:
+def placeholders(values: Sequence[object], first: int = 1) -> str:
     return ", ".join(f"${n}" for n in range(first, first + len(values))) or "NULL"
 
 
@@ -76,7 +76,7 @@ def where(limit: int, conditions: dict[str, object]) -> tuple[str, list[object]]
     for comparison, value in conditions.items():
         if value is not None:
             values = value if isinstance(value, tuple) else (value,)
-            tests.append(f"{comparison} ({marks(values, len(params) + 1)})")
+            tests.append(f"{comparison} ({placeholders(values, len(params) + 1)})")
             params += values
     return " AND ".join(tests) or "1 = 1", params
 
@@ -126,7 +126,7 @@ class Connection(ABC):
         for blob in blobs_of(kind):
             if getattr(row, blob) == b"":
                 key = astuple(row)[:length]
-                sql = f"SELECT {blob} FROM {table} WHERE ({key_of(kind)}) = ({marks(key)})"
+                sql = f"SELECT {blob} FROM {table} WHERE ({key_of(kind)}) = ({placeholders(key)})"
                 setattr(row, blob, self.blob(sql, key))
             size += len(getattr(row, blob) or b"")
         return size
@@ -140,7 +140,7 @@ class Connection(ABC):
         """All the rows of a table, in order of their key."""
         (table, length), key, last = TABLES[kind], key_of(kind), ()
         while True:
-            past = f"WHERE ({key}) > ({marks(last)})" if last else ""
+            past = f"WHERE ({key}) > ({placeholders(last)})" if last else ""
             rows = f"SELECT {select(kind, 't', paged=True)} FROM {table} t {past} ORDER BY {key}"
             if not (page := self.page(self.fetch(kind, f"{rows} LIMIT {PAGE_ROWS}", last))):
                 return

@@ -135,7 +135,7 @@ class Traces:
         return trace.set_span_in_context(span, parent)
 
     def start_turn(self, message: Message) -> TurnSpan:
-        replay = self._replays.pop((message.component, message.key), None)
+        replay = self._replays.pop(message.address, None)
         verb = "command" if message.kind in COMMANDS else message.kind
         verb = "saga" if message.kind == EVENT else verb
         inside = self._start(verb, message, message.type, replay[0] if replay else None)

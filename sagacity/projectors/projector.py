@@ -31,7 +31,7 @@ from sagacity.errors import DefinitionError, Postponed, UnknownShape
 from sagacity.journal.records import REMOVED, Changes, CursorRow, EventRow, InboxRow, Row
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
-from sagacity.model import SECOND, SIGNAL, Eventful, Message, StoredEvent
+from sagacity.model import SECOND, SIGNAL, Address, Eventful, Message, StoredEvent
 from sagacity.observability.telemetry import Telemetry
 from sagacity.projectors.transactional_projector import TransactionalJob, current_transaction
 from sagacity.supervisor import Retry
@@ -196,7 +196,7 @@ class ProjectorBehavior(Subscriber):
         ]
 
     def _is_async(self, message: Message) -> bool:
-        types = message.source and self._types.get(message.source[0])
+        types = message.source and self._types.get(message.source.component)
         types = EDITS if is_edit(message) else types
         own = self._by_event.get(types.class_of(message.type)) if types else None
         handlers = filter(None, (own, self._handlers.get(StoredEvent)))
@@ -248,7 +248,7 @@ class DurableProjectorBehavior(ProjectorBehavior, RunsJobs):
 
     def join(self, tx: Transaction, store: Store) -> None:
         """A read model wants the past too. One that was retired may still have its places."""
-        if self._cls._options.transactional and tx.session.marks(self.stored):
+        if self._cls._options.transactional and tx.session.commit_counts(self.stored):
             self.begin_rebuild(tx, store, f"joined/{tx.now}")
         else:
             tx.write(Changes(rows=[CursorRow(self.stored, [])]))
@@ -261,7 +261,7 @@ class DurableProjectorBehavior(ProjectorBehavior, RunsJobs):
         name, earlier = self.stored, []
         message = Message(name, "", SIGNAL, id, _RESET, pack((0, {})), id, tx.now)
         if tx.session.cursors().get(name) is None:  # Another reset waits for such a job.
-            earlier = [row.due or 0 for row in tx.session.lanes([(name, "")], 1)]
+            earlier = [row.due or 0 for row in tx.session.lanes([Address(name, "")], 1)]
         grace = int(self.setup.config.claim_time * SECOND / 2)
         part, due = store.partition(name, ""), max([tx.clear(name, grace), *earlier])
         rows: list[Row] = [CursorRow(name, None), next_generation(tx, name)]

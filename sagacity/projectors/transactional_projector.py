@@ -10,9 +10,9 @@ from sagacity.components.protocols import Behavior, Job, Lookups, Report, Worker
 from sagacity.components.transactions import JobTransaction
 from sagacity.components.turn import Effects
 from sagacity.errors import Postponed
-from sagacity.journal.application.tables import Tables, Witness
+from sagacity.journal.application.tables import Tables
 from sagacity.journal.records import CursorRow, Row
-from sagacity.model import Address, Message
+from sagacity.model import Address, Message, SourceEvent
 
 current_transaction: ContextVar[Any] = ContextVar("current_transaction", default=None)
 
@@ -22,7 +22,9 @@ class TransactionalJob:
         self._name = name = projector.stored
         self._idle_seconds = projector.setup.config.handler_timeout
         remedy = f"rebuild {projector.name}"
-        self._job = JobTransaction(projector.setup, name, (name, ""), lookups.marks(name), remedy)
+        self._job = JobTransaction(
+            projector.setup, name, Address(name, ""), lookups.commit_counts(name), remedy
+        )
         self._done = 0
         self._culprit: int | None = None
 
@@ -68,7 +70,7 @@ class TransactionalJob:
     def _project(
         self, worker: Worker, messages: Sequence[Message], project: Callable[..., None]
     ) -> None:
-        job, sources = self._job, [each.source or ("", "", 0, 0) for each in messages]
+        job, sources = self._job, [each.source or SourceEvent("", "", 0, 0) for each in messages]
         self._culprit = None
         with self._open(worker) as tables:
             job.check(is_locked=True)
@@ -95,7 +97,7 @@ class TransactionalJob:
                 current_transaction.reset(token)
 
 
-def _place(source: Witness) -> tuple[Address, int]:
+def _place(source: SourceEvent) -> tuple[Address, int]:
     """A stream's edits are counted apart from its events."""
     component, key, sequence, _ = source
-    return (component if sequence >= 0 else f"{component} (edits)", key), abs(sequence)
+    return Address(component if sequence >= 0 else f"{component} (edits)", key), abs(sequence)

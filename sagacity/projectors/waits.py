@@ -54,7 +54,7 @@ class ProjectorWaits:
         return rebuilt.get() if block else rebuilt
 
     def _needs(self, job: Address) -> bool:
-        return job[0] == self._projector.stored
+        return job.component == self._projector.stored
 
     def _passed(self, session: Session, goal: Cursor) -> Any:
         if self._follower:

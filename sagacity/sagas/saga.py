@@ -12,7 +12,7 @@ from sagacity.components.protocols import Behavior, Components, Identity, Setup,
 from sagacity.components.subscriptions import Subscriber
 from sagacity.components.turn import Context, Effects, Turn
 from sagacity.errors import DefinitionError
-from sagacity.model import Eventful, Id, Send
+from sagacity.model import Address, Eventful, Id, Send
 from sagacity.supervisor import Retry
 
 E = TypeVar("E")
@@ -154,7 +154,7 @@ class SagaBehavior(Subscriber, TakesTurns):
         def read(destination: Destination) -> Any:
             aggregate, root = destination
             return turn.read(
-                (self.registry.of(aggregate).stored, limits.checked_id(root, "a root"))
+                Address(self.registry.of(aggregate).stored, limits.checked_id(root, "a root"))
             )
 
         named = self._preparers[type(event)].function(*receiver, event)

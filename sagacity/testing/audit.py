@@ -37,15 +37,15 @@ class Audit:
 
     def check(self, turn: TurnReport, live: Any) -> None:
         """Take in a committed turn. `live` is a copy of its actor's state as the turn left it."""
-        address = turn.message.component, turn.message.key
-        behavior = self._registry.get(address[0])
-        name = f"{behavior.name}/{address[1]}"
+        address = turn.message.address
+        behavior = self._registry.get(address.component)
+        name = f"{behavior.name}/{address.key}"
         # No retry should hide these: a mistake in a component, or rows that break a unique key.
         if isinstance(turn.error, DefinitionError | WriteRefused):
             raise SimulationFailure(f"{name}: {turn.error}") from turn.error
         if behavior.evolver is not None:
             if address not in self._replays:
-                self._replays[address] = behavior.evolver.cls(address[1])
+                self._replays[address] = behavior.evolver.cls(address.key)
             replay = self._replays[address]
             for row in turn.events:
                 behavior.evolver.replay(replay, [row.type], row.payload)

@@ -31,7 +31,7 @@ class Callers(SimulatedHost):
 
     def send(self, entry: Entry, *, may_run: bool) -> None:
         world, message = self._world, entry.message
-        address = message.component, message.key
+        address = message.address
         world.dawdle(address)
         # One sender's messages keep their order only if they go by one way.
         if address not in self._unanswered:

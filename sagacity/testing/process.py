@@ -70,7 +70,7 @@ class Process(SimulatedHost):
     ) -> None:
         super().__init__(world)
         self._index, self._restart = index, restart
-        self.is_stepping = False
+        self.is_running = False
         store, registry = FaultyStore(world, index), is_old and world.previous
         self._policy = PlannedBatchPolicy(world.choices, store.round_ended, keeps_states=not is_old)
         self._workers = SimulatedWorkers(world, index, self, lambda: self.dispatcher.look_again())
@@ -88,15 +88,15 @@ class Process(SimulatedHost):
             careful=careful,
         )
 
-    def step(self) -> None:
-        self.is_stepping = True
+    def run_once(self) -> None:
+        self.is_running = True
         try:
-            self.dispatcher.step()
+            self.dispatcher.run_once()
         except Killed as crash:
             self.crash(str(crash))
             return
         finally:
-            self.is_stepping = False
+            self.is_running = False
         while self._policy.evicted:
             self.dispatcher.evict(address := self._policy.evicted.pop())
             self._world.story.add(f"{self._world.story.name(address)} is evicted", self._index)

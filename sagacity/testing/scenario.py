@@ -25,6 +25,7 @@ from sagacity.model import (
     Rejection,
     Schedule,
     Send,
+    SourceEvent,
     Start,
     Target,
     to_datetime,
@@ -68,7 +69,7 @@ class Scenario:
     @property
     def state(self) -> Any:
         """A copy of the state, with the events of every `given` and `when` so far."""
-        return copy_of(self._state((self._owner.stored, self._root)))
+        return copy_of(self._state(Address(self._owner.stored, self._root)))
 
     def given(self, *events: object) -> Self:
         """Add to the history: the component's own, or for a saga that of its source."""
@@ -135,8 +136,8 @@ class Scenario:
 
     def _state(self, address: Address) -> Any:
         if address not in self._states:
-            evolver = self._registry.get(address[0]).evolver
-            self._states[address] = evolver and evolver.cls(address[1])
+            evolver = self._registry.get(address.component).evolver
+            self._states[address] = evolver and evolver.cls(address.key)
         return self._states[address]
 
     def _record(self, behavior: Behavior, root: str, events: Iterable[object]) -> Self:
@@ -145,7 +146,7 @@ class Scenario:
         for event in events:
             if type(event) not in behavior.evolver.events.by_class:
                 raise TypeError(f"{type(event).__name__} is not an event of {behavior.name}")
-            behavior.evolver.record(self._state((behavior.stored, root)), event)
+            behavior.evolver.record(self._state(Address(behavior.stored, root)), event)
         return self
 
     def _message(
@@ -154,12 +155,13 @@ class Scenario:
         id, address = f"message-{next(self._ids)}", (self._behavior.stored, self._root)
         message = Message(*address, kind, id, type, payload, "scenario", self._now)
         if source is not None:
-            stream = source[0].stored, source[1]
-            message.source = *stream, getattr(self._state(stream), "next_sequence", 0), self._now
+            stream = Address(source[0].stored, source[1])
+            sequence = getattr(self._state(stream), "next_sequence", 0)
+            message.source = SourceEvent(*stream, sequence, self._now)
         return message
 
     def _run(self, message: Message, value: object) -> Self:
-        state = self._state((message.component, message.key))
+        state = self._state(message.address)
         turn = Turn(message, self._now, state, value, None, lambda at: copy_of(self._state(at)))
         self._result = None
         try:

@@ -28,11 +28,11 @@ class Story:
         return lines
 
     def name(self, address: Address) -> str:
-        return f"{self._registry.public_name(address[0])}/{address[1]}".removesuffix("/")
+        return f"{self._registry.public_name(address.component)}/{address.key}".removesuffix("/")
 
     def _turn(self, report: TurnReport) -> str:
         message, error = report.message, report.error
-        turn = f"{self.name((message.component, message.key))} handles {self._input(message)}"
+        turn = f"{self.name(message.address)} handles {self._input(message)}"
         if report.result == "limited":
             return f"{turn} -> asks for a permit"
         if report.result == "accepted":

@@ -54,9 +54,9 @@ class Runnable(Protocol):
     """A process, as the world moves it."""
 
     dispatcher: Dispatcher
-    is_stepping: bool
+    is_running: bool
 
-    def step(self) -> None: ...
+    def run_once(self) -> None: ...
     def jobs(self) -> Iterable[tuple[int, Callable[[], None]]]:
         """The jobs that have not begun: when each may, and how to run it."""
 
@@ -208,7 +208,7 @@ class World:
         """Let others overtake a process that is about to lock, or that holds some partitions."""
         for other in self.processes:
             if self._is_ready(other) and self.choices.pick(3, "race", index) == 2:
-                other.step()
+                other.run_once()
 
     def committed(self, index: int, turns: list[tuple[TurnReport, Any]]) -> None:
         self._unchecked += turns
@@ -221,16 +221,18 @@ class World:
 
     def edited(self, address: Address, how: str) -> None:
         self.story.add(f"{self.story.name(address)} is {how}")
-        behavior = self.registry.get(address[0])
+        behavior = self.registry.get(address.component)
         if behavior.evolver is not None:
-            self.audit.replace(address, load(self.store.read, behavior, address[1], self.telemetry))
+            self.audit.replace(
+                address, load(self.store.read, behavior, address.key, self.telemetry)
+            )
         self._ring()
 
     def crash(self, index: int, how: str) -> None:
         self.processes[index].crash(how)
 
     def _is_ready(self, process: Runnable) -> bool:
-        return not process.is_stepping and process.dispatcher.next_time() <= self.now
+        return not process.is_running and process.dispatcher.next_time() <= self.now
 
     def _is_sound(self) -> bool:
         if self.failure is not None:
@@ -261,7 +263,7 @@ class World:
         return True
 
     def _ready(self) -> list[Callable[[], None]]:
-        ready: list[Callable[[], None]] = [p.step for p in self.processes if self._is_ready(p)]
+        ready: list[Callable[[], None]] = [p.run_once for p in self.processes if self._is_ready(p)]
         if self._loop and self._loop.next_time() <= self.now:
             ready.append(self._loop.run_once)
         if self._depth < _DEEPEST:
@@ -282,9 +284,9 @@ class World:
     def _poll(self) -> None:
         """The one poll that can find something: the first after all else has come to rest."""
         for process in [*self.processes] if self.previous else self.processes[:1]:
-            if not process.is_stepping:
+            if not process.is_running:
                 process.dispatcher.wake()
-                process.step()
+                process.run_once()
 
     def _check(self) -> None:
         self._is_checking = True

@@ -23,7 +23,7 @@ from sagacity.journal.records import (
     decode_message,
     encode_message,
 )
-from sagacity.journal.sql import key_of, marks
+from sagacity.journal.sql import key_of, placeholders
 from sagacity.model import ASK, Message
 from tests.logbook import PATIENCE, Write, Written, answers, eventually, logbook, running
 from tests.testing.search import quick
@@ -40,7 +40,7 @@ def damage(store, kind, field, change):
         assert [getattr(row, field) for row in rows] != before
         for row in rows:
             key = astuple(row)[: TABLES[kind][1]]
-            where = f"({key_of(kind)}) = ({marks(key, 2)})"
+            where = f"({key_of(kind)}) = ({placeholders(key, 2)})"
             sql = f"UPDATE {TABLES[kind][0]} SET {field} = $1 WHERE {where}"
             tx.session.sql.run(sql, [getattr(row, field), *key])
         tx.wrote = True

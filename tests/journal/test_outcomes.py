@@ -68,7 +68,7 @@ def test_finding_a_command_reads_neither_its_stream_nor_its_correlation(tmp_path
 
 def test_an_id_that_was_read_from_a_future_is_looked_up_like_any_other(store):
     with running(store, Log) as slow, running(store, Log) as quick:
-        with slow._host._stepping:
+        with slow._host._dispatching:
             asked = slow.ref(Log, "a").ask(Write("x"), block=False)
             first = quick.ref(Log, "a").ask(Write("x"), command_id=asked.command_id)
         assert asked.get() == first

@@ -94,7 +94,7 @@ class ActorCache:
         cold = [address for address in addresses if address not in self._actors]
         for component, key in cold[: self._config.batch_size]:
             if isinstance(behavior := self._registry.get(component), TakesTurns):
-                self._actors[component, key] = actor = started(behavior, key, code)
+                self._actors[Address(component, key)] = actor = started(behavior, key, code)
                 self._load_later([actor])
         if self._loading:
             self._policy.begin_slice()
@@ -128,7 +128,7 @@ class ActorCache:
             if actor is not None:
                 actors.move_to_end(lane.address)
             elif isinstance(lane.behavior, TakesTurns):
-                actor = started(lane.behavior, lane.address[1], code)
+                actor = started(lane.behavior, lane.address.key, code)
                 if actor.state is not None:
                     actors[lane.address] = actor
             else:
@@ -161,8 +161,8 @@ class ActorCache:
         """Another actor's state, at its head or past `sequence`. Copy it before a user sees it."""
         actor, part = self._actors.get(address), self._store.partition(*address)
         if actor is None:
-            behavior = self._registry.get(address[0])
-            actor = self._actors[address] = started(behavior, address[1], code)
+            behavior = self._registry.get(address.component)
+            actor = self._actors[address] = started(behavior, address.key, code)
         actor.used = max(actor.used, tx.now)
         is_current = part in tx.parts and actor.epoch == self._epochs[part]
         if actor.fault is None and actor not in self._loading:

@@ -16,7 +16,7 @@ from sagacity.errors import CorruptRecord
 from sagacity.journal import checksums
 from sagacity.journal.queries import Session, Span
 from sagacity.journal.records import History
-from sagacity.model import NEVER
+from sagacity.model import NEVER, Address
 from sagacity.observability.telemetry import Telemetry
 
 _PAGE_BYTES = 4 * 1024 * 1024
@@ -98,7 +98,7 @@ class Replays:
             )
         while rows:
             row = rows.pop()
-            actor = cold[row.component, row.key]
+            actor = cold[Address(row.component, row.key)]
             if row.next_sequence > self._stop:
                 continue
             if not row.state and small_only:

@@ -22,7 +22,7 @@ class Revisions:
     def __init__(self, store: Store, registry: Registry, time: Timekeeper) -> None:
         self._time = time
         self._patience = int(registry.setup.config.claim_time * SECOND)
-        newer = [each for each in registry.revisions() if each.place]
+        newer = [each for each in registry.revisions() if each.number]
         self._parts = {each: store.partition(each.component, "") for each in newer}
         self._owed: dict[Revision, int] = {}
         self._last_beat = time.ticks()
@@ -37,7 +37,7 @@ class Revisions:
         """Hold the lane if its next message is for newer code that may be alive."""
         behavior, state = lane.behavior, lane.actor.state if lane.actor else None
         revision, place = behavior.revision, behavior.revision_for(entry.message, state)
-        if revision is None or place <= revision.place:
+        if revision is None or place <= revision.number:
             return False
         rows = session.revisions()
         beats = [r.beat for r in rows if r.component == revision.component and r.place >= place]
@@ -65,4 +65,4 @@ class Revisions:
         """One that is lost with its batch is made up for, as the lanes are then still held."""
         for each in [each for each, part in self._owed.items() if part in tx.parts]:
             del self._owed[each]
-            tx.write(Changes(rows=[RevisionRow(each.component, each.digest, each.place, tx.now)]))
+            tx.write(Changes(rows=[RevisionRow(each.component, each.digest, each.number, tx.now)]))

@@ -32,18 +32,18 @@ class Timekeeper:
         self._seen = [copy(clocks.get(part, ClockRow(part))) for part in range(store.partitions)]
         self.to_move: set[int] = set()
         """The partitions whose waits may have yet to be moved."""
-        self.is_large_step = False
+        self.is_large_jump = False
 
     def tick_of(self, time: int) -> int:
         return time if time in (0, NEVER) else time - self._offset
 
-    def has_stepped(self, now: int, tick: int) -> bool:
+    def has_jumped(self, now: int, tick: int) -> bool:
         step = now - tick - self._offset
         if -_STEP < step < _STEP:
             return False
         self._offset += step
         if abs(step) > SECOND:
-            self.steady_since, self.is_large_step = tick, True
+            self.steady_since, self.is_large_jump = tick, True
         self._count(step)
         return True
 
@@ -75,7 +75,7 @@ class Timekeeper:
 
     def moved(self, parts: Collection[int]) -> None:
         self.to_move.difference_update(parts)
-        self.is_large_step &= bool(self.to_move)
+        self.is_large_jump &= bool(self.to_move)
 
     def unsettled_for(self, span: int) -> int:
         """How much of a span has yet to pass since the last outage."""

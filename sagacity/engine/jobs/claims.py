@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sagacity.components.protocols import Job, Report
-from sagacity.engine.jobs.slots import Places
+from sagacity.engine.jobs.slots import WorkerSlots
 from sagacity.model import NEVER, Address
 
 
@@ -65,8 +65,8 @@ def _ended(*_: object) -> Report:
 
 
 class Claims:
-    def __init__(self, places: Places, ticks: Callable[[], int]) -> None:
-        self._places, self._ticks = places, ticks
+    def __init__(self, slots: WorkerSlots, ticks: Callable[[], int]) -> None:
+        self._slots, self._ticks = slots, ticks
         self._claims: dict[str, Claim] = {}
         self.get = self._claims.get
         self._news: deque[Claim] = deque()
@@ -115,7 +115,7 @@ class Claims:
         """The claims to report on, to renew or to give up."""
         while self._news:
             claim = self._news.popleft()
-            self._places.vacate(claim, is_stuck=not (claim.report or claim.is_waiting))
+            self._slots.vacate(claim, is_stuck=not (claim.report or claim.is_waiting))
             if claim.report is not None and claim.token in self._claims:
                 self._pending[claim] = None
         if self._next_time < NEVER and (tick := self._ticks()) >= self._next_time:
@@ -126,7 +126,7 @@ class Claims:
                 elif not claim.lost:
                     self._expect(claim)
         if self._pending:
-            self._places.refused.clear()
+            self._slots.refused.clear()
         return self._pending
 
     def _is_due(self, claim: Claim, tick: int) -> bool:
@@ -151,7 +151,7 @@ class Claims:
 
     def started(self, claim: Claim) -> None:
         self._started[claim.token] = claim
-        self._places.occupy(claim)
+        self._slots.occupy(claim)
 
     def withdraw(self, token: str) -> None:
         """If it is this process's and has not begun, it never does."""
@@ -175,7 +175,7 @@ class Claims:
             self._done_with(claim)
         for claim in self._given_up:
             claim.lost = True
-            self._places.vacate(claim, is_stuck=True)
+            self._slots.vacate(claim, is_stuck=True)
             self._done_with(claim)
         for claim in self._reported:
             self._claims.pop(claim.token, None)

@@ -18,7 +18,7 @@ from sagacity.engine.guards.poison import ALONE, IN_CROWD
 from sagacity.engine.guards.timekeeper import Timekeeper
 from sagacity.engine.jobs import permits
 from sagacity.engine.jobs.claims import Claim, Claims
-from sagacity.engine.jobs.slots import Places
+from sagacity.engine.jobs.slots import WorkerSlots
 from sagacity.engine.lanes.lanes import Entry, Lane
 from sagacity.engine.lanes.retries import supervise
 from sagacity.engine.lanes.unit_of_work import UnitOfWork
@@ -39,8 +39,8 @@ class Jobs:
         config = setup.config
         self._term = int(config.claim_time * SECOND / 2)
         self._late_wait = int(config.late_result_wait * SECOND)
-        self.places = Places(setup)
-        self.claims = Claims(self.places, time.ticks)
+        self.slots = WorkerSlots(setup)
+        self.claims = Claims(self.slots, time.ticks)
         self.isolated: Address | None = None
         self._isolated_until = 0
         """A suspect's job waits for the others to end, and then keeps new ones out, each for at
@@ -59,7 +59,7 @@ class Jobs:
     def appetite(self) -> int:
         """How many due jobs are worth reading."""
         taken_up, self._taken_up = self._taken_up, 0
-        return max(self.places.free_threads(), 2 * taken_up)
+        return max(self.slots.free_threads(), 2 * taken_up)
 
     def attend(self, lane: Lane, work: UnitOfWork, for_parent: Sequence[Message]) -> bool:
         """Deal with the lane's claim, whoever has it. Return whether its job could begin."""
@@ -133,7 +133,10 @@ class Jobs:
         is_isolating = self.isolated is not None and self._tick < self._isolated_until
         if not self._may_claim:
             return False
-        if lane.address[0] in self.places.refused and lane.entries[0].message.not_before != URGENT:
+        if (
+            lane.address.component in self.slots.refused
+            and lane.entries[0].message.not_before != URGENT
+        ):
             self._refuse(lane)  # Making a job takes long, and one of these has just found no place.
             return False
         if is_suspect and not (is_its_turn or is_isolating):
@@ -152,12 +155,12 @@ class Jobs:
 
     def start(self, lane: Lane, work: UnitOfWork, job: Job) -> None:
         """Claim the job, unless it has to wait for a permit or for a place."""
-        component = lane.address[0]
+        component = lane.address.component
         if job.limit is not None and not permits.has_or_asks(lane, work, job.limit):
             pass
-        elif threads := self.places.stuck(component, job):
+        elif threads := self.slots.stuck(component, job):
             self._put_off(lane, work, job, threads)
-        elif self.places.has_room(component, job):
+        elif self.slots.has_room(component, job):
             self._stuck.discard((component, job.name))
             timeout = NEVER if job.timeout is None else job.timeout * SECOND
             ways = self.time.ticks, self.claims.announce
@@ -176,7 +179,7 @@ class Jobs:
 
     def _refuse(self, lane: Lane) -> None:
         """Until a place is free, its component is polled for urgent messages alone."""
-        self.places.refused.add(lane.address[0])
+        self.slots.refused.add(lane.address.component)
         if (head := lane.entries[0]).row and head.row.due == URGENT:
             head.stay(URGENT + 1)
 
@@ -185,9 +188,9 @@ class Jobs:
             f"{threads} calls of {job.name} have not returned, so no more of them get a worker"
         )
         lane.entries[0].stay(work.now + self._term, note=str(error))
-        if (lane.address[0], job.name) not in self._stuck:
-            self._stuck.add((lane.address[0], job.name))
-            self._telemetry.trouble("workers_exhausted", error, lane.address[0])
+        if (lane.address.component, job.name) not in self._stuck:
+            self._stuck.add((lane.address.component, job.name))
+            self._telemetry.trouble("workers_exhausted", error, lane.address.component)
 
     def _lease(self, lane: Lane, work: UnitOfWork, claim: Claim, soon: int) -> tuple[int, int]:
         """Write the claim down. Return until when it will hold, and when to renew it."""

@@ -20,7 +20,7 @@ from sagacity.engine.lanes.unit_of_work import UnitOfWork
 from sagacity.journal.permits import Permits
 from sagacity.journal.records import FOR_LIMIT
 from sagacity.journal.writes import Transaction
-from sagacity.model import NEVER, NOTE, PERMIT, SECOND, URGENT, Address, Message
+from sagacity.model import NEVER, NOTE, PERMIT, SECOND, URGENT, Address, Message, SourceEvent
 from sagacity.observability.reports import TurnReport
 
 _ASKED, _GRANTED, _BEGUN, _ENDED, _UNUSED = "asked", "granted", "begun", "ended", "unused"
@@ -30,7 +30,15 @@ _SLEEP = 60 * SECOND
 
 def _message(to: Address, type: str, about: Address, now: int) -> Message:
     return Message(
-        *to, PERMIT, "", type, b"\xc0", "", now, source=(*about, 0, now), not_before=URGENT
+        *to,
+        PERMIT,
+        "",
+        type,
+        b"\xc0",
+        "",
+        now,
+        source=SourceEvent(*about, 0, now),
+        not_before=URGENT,
     )
 
 
@@ -39,7 +47,7 @@ def _tell(lane: Lane, work: UnitOfWork, limit: Address, type: str) -> None:
 
 
 def _other_end(message: Message) -> Address:
-    return message.source[:2] if message.source else ("", "")
+    return message.source.address if message.source else Address("", "")
 
 
 # In a job's lane
@@ -53,7 +61,7 @@ def has_or_asks(lane: Lane, work: UnitOfWork, limit: Address) -> bool:
             return True
         _tell(lane, work, _other_end(entry.message), _UNUSED)
         lane.drop(entry, work.changes)
-    lane.entries[0].stay(None, hold=FOR_LIMIT + limit[0], note=limit[1])
+    lane.entries[0].stay(None, hold=FOR_LIMIT + limit.component, note=limit.key)
     _tell(lane, work, limit, _ASKED)
     work.reports.append(TurnReport(lane.entries[0].message, "limited"))
     return False
@@ -74,7 +82,7 @@ def is_due(lane: Lane, now: int) -> bool:
 
 def window(lane: Lane, limit: Address) -> int:
     """The span over which a limit counts starts, or 0 if it has no rate."""
-    behavior = lane.behavior.registry.get(limit[0])
+    behavior = lane.behavior.registry.get(limit.component)
     return behavior.per if isinstance(behavior, GrantsPermits) and behavior.rate else 0
 
 
@@ -85,7 +93,9 @@ def begun(lane: Lane, work: UnitOfWork, limit: Address) -> None:
 def withdraw(lane: Lane, work: UnitOfWork) -> None:
     if is_waiting(head := lane.entries[0]):
         row = head.stored()
-        _tell(lane, work, ((row.hold or "").removeprefix(FOR_LIMIT), row.note or ""), _UNUSED)
+        _tell(
+            lane, work, Address((row.hold or "").removeprefix(FOR_LIMIT), row.note or ""), _UNUSED
+        )
 
 
 def keep(lane: Lane, until: int) -> None:

@@ -1,8 +1,8 @@
 """Sharing a process's workers among its components.
 
-Jobs on threads have `workers` places, and async ones `async_jobs`. A free place goes to the
+Jobs on threads have `workers` slots, and async ones `async_jobs`. A free place goes to the
 component that has fewest, and one that has none may always take one more than there are. So it
-is with the places of transactional jobs, which leave the application most of its connections.
+is with the slots of transactional jobs, which leave the application most of its connections.
 """
 
 from collections import Counter
@@ -19,7 +19,7 @@ class Occupant(Protocol):
     job: Job
 
 
-class Places:
+class WorkerSlots:
     def __init__(self, setup: Setup) -> None:
         config = setup.config
         self._most_transactions = setup.database.most_jobs if setup.database else NEVER
@@ -29,7 +29,7 @@ class Places:
         self._held: Counter[tuple[str, bool]] = Counter()
         self._threads: Counter[tuple[str, str]] = Counter()
         """By component and job's name. A job that has lost its place may still have its thread."""
-        self._with_place: set[Occupant] = set()
+        self._with_slot: set[Occupant] = set()
         self._with_thread: set[Occupant] = set()
         self.refused: set[str] = set()
         """The components whose next job found no place."""
@@ -38,11 +38,11 @@ class Places:
         return max(self._free[False], 0)
 
     def in_order(self, lanes: Iterable[Lane]) -> list[Lane]:
-        """Each comes where its component would be if those before it were given places."""
+        """Each comes where its component would be if those before it were given slots."""
         counts: Counter[str] = Counter()
 
         def rank(lane: Lane) -> int:
-            counts[name := lane.address[0]] += 1
+            counts[name := lane.address.component] += 1
             return self._held[name, False] + counts[name]
 
         return sorted(lanes, key=rank)
@@ -62,8 +62,8 @@ class Places:
         return threads if not job.is_async and threads >= 2 * self._sizes[False] else 0
 
     def occupy(self, occupant: Occupant) -> None:
-        component, job = occupant.address[0], occupant.job
-        self._with_place.add(occupant)
+        component, job = occupant.address.component, occupant.job
+        self._with_slot.add(occupant)
         self._free[job.is_async] -= 1
         self._held[component, job.is_async] += 1
         self._transactions[component] += job.is_transactional
@@ -72,10 +72,10 @@ class Places:
             self._threads[component, job.name] += 1
 
     def vacate(self, occupant: Occupant, *, is_stuck: bool) -> None:
-        component, job = occupant.address[0], occupant.job
+        component, job = occupant.address.component, occupant.job
         self.refused.clear()
-        if occupant in self._with_place:
-            self._with_place.remove(occupant)
+        if occupant in self._with_slot:
+            self._with_slot.remove(occupant)
             self._free[job.is_async] += 1
             self._held[component, job.is_async] -= 1
             self._transactions[component] -= job.is_transactional

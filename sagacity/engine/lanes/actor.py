@@ -57,7 +57,7 @@ class Actor(pykka.Actor):
 
     @property
     def address(self) -> Address:
-        return self.behavior.stored, self.key
+        return Address(self.behavior.stored, self.key)
 
     def __str__(self) -> str:
         return f"{self.behavior.name}/{self.key}"

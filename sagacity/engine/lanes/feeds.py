@@ -26,6 +26,7 @@ from sagacity.journal.records import (
     is_before,
 )
 from sagacity.journal.writes import Transaction
+from sagacity.model import Address
 
 ROUTING = "(no key yet)"
 Page = tuple[list[EventRow], Cursor]
@@ -47,8 +48,8 @@ def hungry(session: Session, registry: Registry, heads: Heads) -> list[tuple[Sub
 def _is_full(session: Session, behavior: Subscribes, heads: Heads) -> bool:
     name = behavior.stored
     if behavior.has_one_lane:
-        return bool(session.lanes([(name, "")], 1))
-    if behavior.reads_key and session.lanes([(name, ROUTING)], 1):
+        return bool(session.lanes([Address(name, "")], 1))
+    if behavior.reads_key and session.lanes([Address(name, ROUTING)], 1):
         return True
     window = behavior.setup.config.batch_size
     return isinstance(behavior, RunsJobs) and session.has_in_hand(
@@ -112,10 +113,10 @@ def give_back(
     session: Session, lane: Lane, changes: Changes, partition: Callable[[str, str], int]
 ) -> None:
     """A subscriber's only lane has failed. Leave the events behind the failed one to its cursor."""
-    name, rest = lane.address[0], lane.entries[lane.done + 1 :]
+    name, rest = lane.address.component, lane.entries[lane.done + 1 :]
     whole = [entry for entry in rest if entry.message.type != DAMAGED]
-    places = [(e.message.source, e.row.position) for e in whole if e.row and e.row.id]
-    known = [(source, position) for source, position in places if source and position]
+    slots = [(e.message.source, e.row.position) for e in whole if e.row and e.row.id]
+    known = [(source, position) for source, position in slots if source and position]
     if (
         lane.beyond
         or not rest
@@ -124,7 +125,7 @@ def give_back(
     ):
         return
     for source, position in known:
-        part = partition(*source[:2])
+        part = partition(*source.address)
         cursor[part] = min(cursor[part], position - 1)
     changes.rows.append(CursorRow(name, cursor))
     changes.consumed += [entry.stored().id for entry in rest]

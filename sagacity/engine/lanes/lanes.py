@@ -143,24 +143,24 @@ class Lanes(dict[Address, Lane]):
         """What gathering these lanes has changed: the cursors and timers that it moved."""
         self.asked, known = len(requests), registry.by_stored
         for address, entries in requests.items():
-            behavior = known.get(address[0]) or registry.get(address[0])
+            behavior = known.get(address.component) or registry.get(address.component)
             self[address] = Lane(address, behavior, partition(*address), entries)
 
     def add(self, address: Address) -> Lane:
         if address not in self:
-            behavior = self.registry.by_stored[address[0]]
+            behavior = self.registry.by_stored[address.component]
             self[address] = Lane(address, behavior, self.partition(*address), [])
         return self[address]
 
     def add_due(self, rows: Iterable[DueMessage]) -> None:
         for row in rows:
-            lane = self.add((row.component, row.key))
+            lane = self.add(Address(row.component, row.key))
             lane.polled = lane.polled or []
             lane.polled.append(row.id)
 
     def add_arrival(self, message: Message) -> None:
         """Add an event or a timer. It goes ahead of callers, whose messages can be put back."""
-        lane = self.add((message.component, message.key))
+        lane = self.add(message.address)
         if lane.entries and lane.entries[-1].reply is not None:
             # The list is the batch's record of its callers, and must stay as it is.
             place = next(n for n, entry in enumerate(lane.entries) if entry.reply is not None)
@@ -183,7 +183,7 @@ class Lanes(dict[Address, Lane]):
         for limit, addresses in by_limit.items():
             stored: dict[Address, list[InboxRow]] = defaultdict(list)
             for row in session.lanes(addresses, limit + 1):
-                stored[row.component, row.key].append(row)
+                stored[Address(row.component, row.key)].append(row)
             for address in filter(stored.__contains__, addresses):
                 room = _fill(session, self[address], stored[address], limit, room)
 
@@ -192,11 +192,11 @@ class Lanes(dict[Address, Lane]):
         parents: dict[Address, list[Address]] = defaultdict(list)
         for address, lane in self.items():
             is_new = isinstance(lane.behavior, RunsJobs) and (lane.polled or lane.entries)
-            if is_new and (parent := cast(RunsJobs, lane.behavior).parent(address[1])):
+            if is_new and (parent := cast(RunsJobs, lane.behavior).parent(address.key)):
                 parents[parent].append(address)
         found = defaultdict(list)
         for row in session.lanes(list(parents), _PARENTS_ROWS) if parents else ():
-            for address in parents[row.component, row.key]:
+            for address in parents[Address(row.component, row.key)]:
                 found[address].append(readable_message(row.component, row.key, row.body))
         return found
 
@@ -208,7 +208,7 @@ class Lanes(dict[Address, Lane]):
             for entry in lane.entries:
                 message, reply = entry.message, entry.reply
                 if reply is not None and reply.joins_stream:
-                    joining[component, key].append(message)
+                    joining[Address(component, key)].append(message)
                 if reply is not None and reply.is_new:
                     continue
                 if message.kind in RECORDED:
@@ -217,11 +217,11 @@ class Lanes(dict[Address, Lane]):
                 if message.timer is not None:
                     timers.append(message)
         for outcome in session.outcomes(commands) if commands else ():
-            lane = self[outcome.component, outcome.key]
+            lane = self[Address(outcome.component, outcome.key)]
             lane.outcomes = lane.outcomes or {}
             lane.outcomes[outcome.id] = outcome
         for first in session.correlations(list(joining)) if joining else ():
-            for message in joining[first.component, first.key]:
+            for message in joining[Address(first.component, first.key)]:
                 message.correlation_id = first.id or message.correlation_id
         return timers
 

@@ -64,7 +64,7 @@ class Mailbox:
         stored: Mapping[Address, list[Entry]],
     ) -> None:
         self._stored = stored
-        """Asks that were stored and whose callers still wait. They keep their places."""
+        """Asks that were stored and whose callers still wait. They keep their slots."""
         self._lane_size = config.mailbox_size
         self._capacity = config.max_pending
         self._partition = partition
@@ -77,7 +77,7 @@ class Mailbox:
     def put(self, entry: Entry) -> Future[None] | None:
         """Queue a message. If there is no room, return a future of its admission or withdrawal."""
         message = entry.message
-        address = message.component, message.key
+        address = message.address
         with self._lock:
             if self._closed:
                 raise UsageError("the runtime is closed")
@@ -125,7 +125,7 @@ class Mailbox:
         return not (self.depth or self._waiting)
 
     def holds_only(self, entry: Entry) -> bool:
-        lane = self._lanes.get((entry.message.component, entry.message.key), ())
+        lane = self._lanes.get(entry.message.address, ())
         return len(self._lanes) == len(lane) == 1 and lane[0] is entry
 
     def addresses(self) -> list[Address]:

@@ -190,7 +190,7 @@ class UnitOfWork:
         notice = turn.output("refusal", origin.reply_to, REJECTION, NOTIFICATION.name, payload)
         notice.source = refused.source
         self.send(lane, [notice])
-        component, key = refused.source[:2] if refused.source else origin.reply_to
+        component, key = refused.source.address if refused.source else origin.reply_to
         cause = refused.correlation_id, refused.id, self.now, refused.hops, notice.trace
         place = 0, lane.part, component, key, None
         events.append(EventRow(*place, notice.type, payload, *cause, None, refused.metadata))

@@ -41,7 +41,7 @@ class Watches:
         self._new.append(watch)
 
     def add_ask(self, entry: Entry) -> None:
-        self.asks.setdefault((entry.message.component, entry.message.key), []).append(entry)
+        self.asks.setdefault(entry.message.address, []).append(entry)
 
     def touch(self) -> None:
         """Note that any actor may have changed."""
@@ -105,11 +105,13 @@ class Watches:
         for gone in session.editions(
             [*{*waiting} - {(each.component, each.key) for each in heads}]
         ):
-            for entry in self.asks.pop((gone.component, gone.key)) if gone.edition < 0 else ():
+            for entry in (
+                self.asks.pop(Address(gone.component, gone.key)) if gone.edition < 0 else ()
+            ):
                 entry.reply.fail(entry.reply.unknown("its stream is gone, and its answer with it"))
         for head in heads:
             if head.hold not in (None, DEAD) and head.due is None:
-                for entry in self.asks.pop((head.component, head.key)):
+                for entry in self.asks.pop(Address(head.component, head.key)):
                     why = f"it is stored, and waits for other code: {head.note}"
                     entry.reply.fail(entry.reply.unknown(why))
 

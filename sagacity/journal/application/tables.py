@@ -6,10 +6,7 @@ from typing import Any, NamedTuple
 from sagacity.codec.packing import Packed
 from sagacity.errors import UsageError
 from sagacity.journal.application.database import OutboxRow, Transaction
-from sagacity.model import Address
-
-Witness = tuple[str, str, int, int]
-"""An event, by its component, key, sequence and time."""
+from sagacity.model import Address, SourceEvent
 
 
 class Mark(NamedTuple):
@@ -18,7 +15,7 @@ class Mark(NamedTuple):
     slot: int
     generation: int
     commits: int
-    witness: Witness | None
+    witness: SourceEvent | None
 
 
 def _slots(count: int, each: str = "{}") -> str:
@@ -71,7 +68,7 @@ class Tables:
             "FROM sagacity_marks WHERE component = {}",
             component,
         )
-        return [Mark(*row[:3], tuple(row[3:]) if row[3] else None) for row in rows]  # type: ignore[call-arg]
+        return [Mark(*row[:3], SourceEvent(*row[3:]) if row[3] else None) for row in rows]  # type: ignore[call-arg]
 
     def lock_mark(self, component: str, slot: int) -> int:
         """Count one more commit, and give the count. No other transaction passes this meanwhile."""
@@ -87,7 +84,7 @@ class Tables:
         return int(commits)
 
     def set_mark(
-        self, component: str, slot: int, commits: int, generation: int, witness: Witness | None
+        self, component: str, slot: int, commits: int, generation: int, witness: SourceEvent | None
     ) -> None:
         """Call this with its lock."""
         self._update_own(
@@ -112,7 +109,7 @@ class Tables:
             *sources,
             *keys,
         )
-        return {(source, key): sequence for source, key, sequence in rows}
+        return {Address(source, key): sequence for source, key, sequence in rows}
 
     def set_places(self, projector: str, places: Mapping[Address, int]) -> None:
         rows: Sequence[Any] = [(projector, *stream, at) for stream, at in places.items()]

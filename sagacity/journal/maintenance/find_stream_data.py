@@ -9,7 +9,7 @@ from sagacity.codec.packing import pack
 from sagacity.journal import outcomes
 from sagacity.journal.queries import Session
 from sagacity.journal.records import TABLES, EventRow, InboxRow, LetterRow, Outcome
-from sagacity.journal.sql import Values, marks, select
+from sagacity.journal.sql import Values, placeholders, select
 from sagacity.model import Address
 
 _OF_STREAM = "component = $1 AND key = $2"
@@ -49,7 +49,7 @@ class Copies:
             f"SELECT causation_id FROM stored_events WHERE {_OF_STREAM} "
             f"UNION SELECT id FROM outcomes WHERE {_OF_STREAM}"
         )
-        is_issued = f"issuer IN ({marks([*issuers], 5)}) AND cause IN ({turns})"
+        is_issued = f"issuer IN ({placeholders([*issuers], 5)}) AND cause IN ({turns})"
         found = self._sql.fetch(
             Command,
             f"SELECT {select(Command, 'o')} FROM {outcomes.ALL} o WHERE {_OF_STREAM} "
@@ -84,7 +84,9 @@ class Copies:
             f"correlation_id IN ({correlations}) AND causation_id > $3 AND causation_id < $4",
             [*self._address, *self._ids],
         )
-        return {(component, key) for component, key, by in found if stream_in(by) == self._name}
+        return {
+            Address(component, key) for component, key, by in found if stream_in(by) == self._name
+        }
 
     def types_past(self, position: int) -> list[str]:
         """Those of its events past a position, but for imported ones."""
@@ -110,7 +112,7 @@ class Copies:
             kind,
             f"SELECT {select(kind, 't')} FROM {TABLES[kind][0]} t "
             f"WHERE {_OF_STREAM} OR {test} ORDER BY t.id",
-            [*self._address, pack(self._address[1]), self._ids[0].encode()],
+            [*self._address, pack(self._address.key), self._ids[0].encode()],
         )
 
     def events_with(self, address: Address, texts: Collection[str]) -> list[EventRow]:

@@ -8,7 +8,7 @@ from sagacity.journal.outcomes import HAS_COMMAND
 from sagacity.journal.queries import Session
 from sagacity.journal.records import REMOVED
 from sagacity.journal.schema import HAS_ENDED
-from sagacity.journal.sql import Values, marks
+from sagacity.journal.sql import Values, placeholders
 
 
 class StoredCommand(Struct, gc=False):
@@ -68,7 +68,8 @@ class Retention:
         return self._sql.fetch(
             tuple[str, str],
             f"SELECT DISTINCT component, run FROM (SELECT component, (SELECT e.key {event}) AS run "
-            f"FROM inbox i WHERE component IN ({marks(subscribers, 2)})) q WHERE run IS NOT NULL",
+            f"FROM inbox i WHERE component IN ({placeholders(subscribers, 2)})) q "
+            "WHERE run IS NOT NULL",
             [workflow, *subscribers],
         )
 

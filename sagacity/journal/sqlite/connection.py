@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from sagacity.errors import StoreUnavailable, WriteRefused
 from sagacity.journal.records import TABLES
-from sagacity.journal.sql import Connection, Row, Values, columns_of, marks, names, typed
+from sagacity.journal.sql import Connection, Row, Values, columns_of, names, placeholders, typed
 
 BUSY_SECONDS = 5
 _encode_json = msgspec.json.Encoder().encode
@@ -58,7 +58,7 @@ def _statement(result: str, sql: str, columns: str, first: int, is_one_row: bool
     """Add `v`, whose parameters start at `first`, and gather a query's rows."""
     tables = []
     if is_one_row:
-        tables.append(f"v({names(columns)}) AS (VALUES ({marks(_blobs(columns), first)}))")
+        tables.append(f"v({names(columns)}) AS (VALUES ({placeholders(_blobs(columns), first)}))")
     elif columns:
         cells = [f"{'unhex' * blob}(value->>{n})" for n, blob in enumerate(_blobs(columns))]
         tables.append(

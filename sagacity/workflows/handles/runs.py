@@ -99,7 +99,7 @@ class Run(Generic[Value]):
     ) -> Future[RunResult[Value]]: ...
     def result(self, timeout: Seconds | None = None, *, block: bool = True) -> Any:
         """Wait until the run has ended, and any replay of its dead letters has too."""
-        address = self._stored, self.id
+        address = Address(self._stored, self.id)
 
         def ended(session: Session) -> RunState | None:
             if not session.has_settled(address, _ENDED):
@@ -111,8 +111,8 @@ class Run(Generic[Value]):
             return self._result(run) if (run := ended(session)) else NOT_YET
 
         def is_ours(job: Address) -> bool:
-            behavior = self._reader.registry.get(job[0])
-            return isinstance(behavior, RunsJobs) and behavior.parent(job[1]) == address
+            behavior = self._reader.registry.get(job.component)
+            return isinstance(behavior, RunsJobs) and behavior.parent(job.key) == address
 
         def look() -> Any:
             with contextlib.suppress(StoreUnavailable):
@@ -175,9 +175,17 @@ class Run(Generic[Value]):
         metadata: Metadata | None = None,
     ) -> Any:
         # A read here would let messages pass each other, and would not sit out an outage.
-        behavior, about = self._reader.registry.get(self._stored), (id, None, None, metadata)
+        behavior = self._reader.registry.get(self._stored)
         sent = self._host.submit(
-            behavior, self.id, kind, encoded, False, timeout, *about, joins_stream=True
+            behavior,
+            self.id,
+            kind,
+            encoded,
+            block=False,
+            timeout=timeout,
+            command_id=id,
+            metadata=metadata,
+            joins_stream=True,
         )
         if encoded[0] == CancelRun.__name__:
             sent.remedy = f"cancel {self!r} again"
@@ -219,7 +227,7 @@ def _load(reader: Reader, session: Session, stored: str, id: str) -> RunState:
 
 
 def _check_kept(reader: Reader, session: Session, stored: str, id: str) -> None:
-    for row in session.editions([(stored, id)]):
+    for row in session.editions([Address(stored, id)]):
         raise removed(reader.registry.public_name(stored), row)
 
 
@@ -259,6 +267,6 @@ def no_such_run(reader: Reader, id: str, workflow: str | None) -> LookupError:
     with reader.reports() as reports:
         names = {row.stored_name for row in reports.session.components() if row.kind == "workflow"}
         names &= {registry.stored_name(workflow)} if workflow else names
-        for row in reports.session.editions([(name, id) for name in sorted(names)]):
+        for row in reports.session.editions([Address(name, id) for name in sorted(names)]):
             return removed(registry.public_name(row.component), row)
     return LookupError(f"there is no run {id!r}")

@@ -8,7 +8,7 @@ from typing import Literal
 from sagacity.codec.packing import readable
 from sagacity.journal.records import DEAD, FOR_LIMIT, InboxRow
 from sagacity.journal.reports import LetterFilter, Reports
-from sagacity.model import SECOND, to_datetime
+from sagacity.model import SECOND, Address, to_datetime
 from sagacity.workflows.history.events import SagaState
 from sagacity.workflows.history.state import Operation, RunState
 
@@ -57,16 +57,16 @@ def longest_wait(run: RunState) -> tuple[Awaited | None, int | None]:
 
 def waits(run: RunState, reports: Reports, flow: str, jobs: str, began: int) -> list[Wait]:
     """`jobs` is the component of its attempts. `began` stands in for times that 0.1.0 left out."""
-    for head in reports.session.lanes([(flow, run.root)], 1):
-        for letter in reports.holding((flow, run.root)) if head.hold == DEAD else ():
+    for head in reports.session.lanes([Address(flow, run.root)], 1):
+        for letter in reports.holding(Address(flow, run.root)) if head.hold == DEAD else ():
             return [Wait("dead letter", "", to_datetime(letter.first_failed), None, letter.error)]
         if head.hold:
             return [Wait("code", "", to_datetime(began), None, head.note)]
     active = list(_active(run))
-    lanes = [(jobs, f"{run.root}/{each.ticket}") for _, each in active]
+    lanes = [Address(jobs, f"{run.root}/{each.ticket}") for _, each in active]
     rows = {row.key: row for row in reports.session.lanes(lanes, 1)} if lanes else {}
     found = [
-        _wait(key, each, rows.get(lane[1]), began)
+        _wait(key, each, rows.get(lane.key), began)
         for (key, each), lane in zip(active, lanes, strict=True)
     ]
     parked = {key: error for key, error in run.parked.items() if not run.is_abandoned(key)}

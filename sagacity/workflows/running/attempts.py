@@ -48,7 +48,7 @@ class StepBehavior(RunsJobs):
         return SIGNALS.decode(message.type, message.payload)
 
     def parent(self, key: str) -> Address:
-        return self._flow.stored, key.rpartition("/")[0]
+        return Address(self._flow.stored, key.rpartition("/")[0])
 
     def subject(self, message: Message) -> Address:
         return self.parent(message.key)
@@ -117,7 +117,9 @@ class StepBehavior(RunsJobs):
         is_on_loop, limit = is_async(function) and transaction is None, step.limit
         try:
             allowance = (
-                (self.registry.of(limit.limit).stored, limit.key_for(context)) if limit else None
+                Address(self.registry.of(limit.limit).stored, limit.key_for(context))
+                if limit
+                else None
             )
         except Exception as error:
             return self._unrun(self._ended(message, attempt, "rejected", None, *describe(error)))
@@ -155,7 +157,7 @@ class StepBehavior(RunsJobs):
         if (calls := flow.fixed_calls) is not None:
             fits = attempt.input and not (is_action and attempt.results.keys() - calls.keys())
             return calls.get(attempt.step) if fits else None, attempt.input
-        run: RunState = lookups.state((flow.stored, attempt.run_id), attempt.ticket + 1)
+        run: RunState = lookups.state(Address(flow.stored, attempt.run_id), attempt.ticket + 1)
         program = flow.program(run)
         try:
             program.check()

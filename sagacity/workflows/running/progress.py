@@ -15,7 +15,7 @@ from sagacity.components.refusals import refusal_of
 from sagacity.components.replies import Answer, reply
 from sagacity.components.turn import Turn
 from sagacity.errors import Rejected, StepFailed, Undeliverable
-from sagacity.model import SECOND, SEND, TELL
+from sagacity.model import SECOND, SEND, TELL, Address
 from sagacity.supervisor import FOR_JOBS, Retry
 from sagacity.workflows.history import events, signals
 from sagacity.workflows.history.events import STOPPED, SagaState
@@ -57,7 +57,7 @@ class Progress:
         if origin is not None and origin.token is not None:
             awaiter = events.RunAwaited(*origin.reply_to, origin.token)
         if run.state is SagaState.PENDING:
-            revision = max(self._flow.revision.place, message.revision)
+            revision = max(self._flow.revision.number, message.revision)
             about = message.correlation_id, message.metadata
             self._record(events.RunStarted(input, revision, self._turn.now, *about))
             if awaiter is not None:
@@ -226,8 +226,8 @@ class Progress:
         run = self._run
         if run.state is SagaState.PENDING:
             return
-        if self._flow.revision.place > run.revision:
-            self._record(events.RunUpgraded(self._flow.revision.place))
+        if self._flow.revision.number > run.revision:
+            self._record(events.RunUpgraded(self._flow.revision.number))
         if key is not None:
             self._close_scopes(key)
         if run.state is SagaState.RUNNING and not run.cancelled:
@@ -285,7 +285,7 @@ class Progress:
             self._answer(run.awaiter)
 
     def _answer(self, awaiter: events.RunAwaited) -> None:
-        run, to = self._run, (awaiter.component, awaiter.key)
+        run, to = self._run, Address(awaiter.component, awaiter.key)
         if run.state is SagaState.COMPLETED:
             answer = Answer(awaiter.token, run.value or self._flow.output.pack(None))
         else:
@@ -365,7 +365,7 @@ class Progress:
                 self._out.withdraw(operation.ticket)
             elif operation.kind == "child":
                 flow, id = (readable(each.packed) for each in operation.arguments[:2])
-                self._out.cancel_child(key, operation.ticket, (flow, id))
+                self._out.cancel_child(key, operation.ticket, Address(flow, id))
             elif operation.kind != "command":
                 if operation.until is not None:
                     self._out.cancel_timer(str(operation.ticket))

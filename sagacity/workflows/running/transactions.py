@@ -13,7 +13,7 @@ from sagacity.components.protocols import Behavior, Job, Lookups, Report, Setup,
 from sagacity.components.transactions import JobTransaction
 from sagacity.errors import Postponed
 from sagacity.journal.application.tables import Tables
-from sagacity.model import Address, Message
+from sagacity.model import Address, Message, SourceEvent
 from sagacity.workflows.history.signals import Attempt
 from sagacity.workflows.steps.steps import stable_key
 
@@ -22,11 +22,11 @@ class TransactionalAttempt:
     def __init__(
         self, flow: Behavior, message: Message, attempt: Attempt, lookups: Lookups
     ) -> None:
-        name, lane = flow.stored, (message.component, message.key)
+        name, lane = flow.stored, message.address
         remedy = f"reconcile them, and run `sagacity accept-restore {flow.name}`"
-        self._job = JobTransaction(flow.setup, name, lane, lookups.marks(name), remedy)
-        self._run, self._config = (name, attempt.run_id), flow.setup.config
-        self._witness = *self._run, attempt.ticket, message.at
+        self._job = JobTransaction(flow.setup, name, lane, lookups.commit_counts(name), remedy)
+        self._run, self._config = Address(name, attempt.run_id), flow.setup.config
+        self._witness = SourceEvent(*self._run, attempt.ticket, message.at)
         # An action that was voided and is then replayed by an operator needs another row.
         phase = "action" if attempt.phase == "void" else attempt.phase
         self._id = stable_key(*self._run, attempt.step, phase, attempt.voids)

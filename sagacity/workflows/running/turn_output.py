@@ -18,7 +18,7 @@ class Outbox:
     def __init__(self, flow: Behavior, jobs: Behavior, turn: Turn) -> None:
         self._flow, self._jobs, self._turn = flow, jobs, turn
         self._run: RunState = turn.state
-        self._own: Address = flow.stored, self._run.root
+        self._own = Address(flow.stored, self._run.root)
         self._events: list[tuple[str, bytes]] = []
         self.messages: list[Message | Parked] = []
         self._timers: list[tuple[str, Message | None]] = []
@@ -45,7 +45,7 @@ class Outbox:
 
     def _lane(self, ticket: int) -> Address:
         """Each attempt has a lane of its own, named for the event that recorded it."""
-        return self._jobs.stored, f"{self._run.root}/{ticket}"
+        return Address(self._jobs.stored, f"{self._run.root}/{ticket}")
 
     def attempt(self, attempt: signals.Attempt, call: Call, retry: Retry | None, why: str) -> None:
         """With a `retry`, it pauses first."""
@@ -65,10 +65,10 @@ class Outbox:
     def ask(self, key: str, ticket: int, call: Call, command: Packed) -> None:
         """Send a command, or a child's input, whose answer is to come back."""
         assert call.target is not None
-        to = call.target.stored, call.key
+        to = Address(call.target.stored, call.key)
         message = self._message(to, SEND, command.packed_type, command.packed)
         message.cause = self._id(ticket)
-        message.revision = call.target.revision.place if call.target.revision else 0
+        message.revision = call.target.revision.number if call.target.revision else 0
         token, wants_receipt = _token(ticket, key), call.kind == "command"
         message.origin = Origin(self._flow.name, "workflow", self._own, None, token, wants_receipt)
         self.messages.append(message)

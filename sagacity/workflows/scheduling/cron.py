@@ -28,6 +28,7 @@ from sagacity.model import (
     SECOND,
     SEND,
     SIGNAL,
+    Address,
     Message,
     Origin,
     Startable,
@@ -212,10 +213,10 @@ class CronBehavior(TakesTurns):
         last = state.schedules[-1] if state.schedules else None
         if last is None or (last.expression, last.zone) != self._schedule:
             # After a rollback, the newer code was last seen as it set this timer.
-            is_rollback = self.revision.place < state.revision and turn.message.timer is not None
+            is_rollback = self.revision.number < state.revision and turn.message.timer is not None
             after = max(turn.message.at if is_rollback else turn.now, state.after)
             since = max(to_datetime(after), last.after) if last else to_datetime(after)
-            record(Scheduled(*self._schedule, since, self.revision.place))
+            record(Scheduled(*self._schedule, since, self.revision.number))
         if state.running is None and (tick := self._due(state, turn.now, record)):
             run_id = f"{self.stored}/{to_datetime(to_micros(tick)):%Y-%m-%dT%H:%M:%SZ}"
             record(TickStarted(tick, run_id))
@@ -226,9 +227,9 @@ class CronBehavior(TakesTurns):
         if (following := next(state.ticks(max(turn.now, state.after)), None)) is None:
             return None
         payload = _WAKE.encode(Wake(state.last_tick, following, state.running))[0]
-        timer = turn.output("tick", (self.stored, state.root), SIGNAL, _WAKE.name, payload)
+        timer = turn.output("tick", Address(self.stored, state.root), SIGNAL, _WAKE.name, payload)
         timer.timer, timer.hops = "tick", 0
-        is_newest = self.revision.place >= state.revision > 0
+        is_newest = self.revision.number >= state.revision > 0
         timer.not_before = min(to_micros(following), turn.now + _RECHECK if is_newest else NEVER)
         return timer
 
@@ -244,9 +245,9 @@ class CronBehavior(TakesTurns):
         return ticks[-1] if ticks else None
 
     def _start(self, turn: Turn, tick: datetime, run_id: str) -> Message:
-        flow, own = self._flow, (self.stored, turn.message.key)
-        start = turn.output("start", (flow.stored, run_id), SEND, *flow.encode(tick)[:2])
+        flow, own = self._flow, Address(self.stored, turn.message.key)
+        start = turn.output("start", Address(flow.stored, run_id), SEND, *flow.encode(tick)[:2])
         start.correlation_id, start.hops = run_id, 0
-        start.revision = flow.revision.place if flow.revision else 0
+        start.revision = flow.revision.number if flow.revision else 0
         start.origin = Origin(self.name, self.kind, own, None, run_id)
         return start

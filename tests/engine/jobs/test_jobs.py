@@ -19,7 +19,7 @@ from tests.workflows.scripted import *
 
 def freeze(context: StepContext[Trip]) -> str:
     # Between two batches: frozen inside one, it would hold SQLite's only lock as well.
-    with runtime._host._stepping:
+    with runtime._host._dispatching:
         signal.raise_signal(signal.SIGSTOP)
     return "from the frozen process"
 

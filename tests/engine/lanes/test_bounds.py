@@ -154,8 +154,8 @@ def test_a_runtime_with_only_waiting_work_does_not_spin(store):
             runtime.ref(Log, root).tell(Write(text))
         eventually(lambda: [letter for letter in runtime.dead_letters.list() if letter.waiting])
         dispatcher, steps = runtime._host._dispatcher, []
-        step = dispatcher.step
-        dispatcher.step = lambda: steps.append(time.monotonic()) or step()
+        step = dispatcher.run_once
+        dispatcher.run_once = lambda: steps.append(time.monotonic()) or step()
         runtime.drain(block=False)
         eventually(lambda: steps and steps[-1] - steps[0] > 0.15)
         assert len(steps) < 25

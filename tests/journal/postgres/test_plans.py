@@ -7,14 +7,14 @@ from msgspec.structs import replace
 
 from sagacity.journal.opening import open_store
 from sagacity.journal.records import ACCEPTED, Changes, Outcome, SnapshotRow, StatusRow
-from sagacity.model import marked
+from sagacity.model import with_generated_tag
 from tests.journal.rows import events, queued, timer, write
 from tests.logbook import eventually
 
 psycopg = pytest.importorskip("psycopg")
 
 ROWS = 2_000
-MADE = marked("0" * 32)
+MADE = with_generated_tag("0" * 32)
 ROWS_READ = (
     "SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint FROM pg_class "
     "WHERE relnamespace = current_schema::regnamespace"
