@@ -19,6 +19,7 @@ from sagacity.components.protocols import (
     TakesTurns,
 )
 from sagacity.errors import DefinitionError, ShapesUnavailable, StoreUnavailable
+from sagacity.journal.inbox import FOR_CODE
 from sagacity.journal.queries import Session
 from sagacity.journal.records import Changes, ComponentRow, InboxRow, RevisionRow, Row
 from sagacity.journal.store import Store
@@ -51,7 +52,7 @@ class Registry:
         self.retired_limits: list[str] = []
         self._index()
         # The hold that this code puts on a lane which it cannot read.
-        self.hold = f"code:{fingerprint(sorted(each.fingerprint for each in self.behaviors))}"
+        self.hold = f"{FOR_CODE}{fingerprint(sorted(each.fingerprint for each in self.behaviors))}"
 
     def _index(self) -> None:
         self.by_stored: dict[str, Behavior] = {}

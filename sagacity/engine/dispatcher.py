@@ -1,4 +1,17 @@
-"""The dispatcher: lock, decide, commit, reply. It has no thread; a host calls `step`."""
+"""The dispatcher: the loop that runs all of a process's actors.
+
+Each call of `run_once` runs one batch:
+
+1. Find work: callers' messages in the mailbox, and the stored work that the scheduler knows of.
+2. Lock the partitions that the work is in, and take note of what other processes have written.
+3. Run rounds. A round brings actors up to date, runs their turns, and claims jobs. What one round
+   sends to a locked partition is handled by the next round.
+4. Commit, with one sync for the whole batch.
+5. Reply to the callers, and start the claimed jobs.
+
+The lock comes before the decisions, so no turn has to be retried after a conflict. Nothing is
+visible before the commit, so a batch that fails is simply forgotten and run again.
+"""
 
 import contextvars
 import time
@@ -7,25 +20,28 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from sagacity.components.protocols import GrantsPermits, RunsJobs
 from sagacity.components.registry import Registry
 from sagacity.engine import failed_commits
 from sagacity.engine.batch import Batch
 from sagacity.engine.cache.actor_cache import ActorCache
+from sagacity.engine.cache.reads import Reads
 from sagacity.engine.cache.snapshots import Snapshots
 from sagacity.engine.callers.futures import Future, in_turn
-from sagacity.engine.guards.poison import PoisonDetector
-from sagacity.engine.guards.revisions import Revisions
+from sagacity.engine.guards.guards import Guards
 from sagacity.engine.guards.timekeeper import Timekeeper
 from sagacity.engine.jobs.claims import Claim
 from sagacity.engine.jobs.jobs import Jobs
+from sagacity.engine.lanes import timers
 from sagacity.engine.lanes.actor import Actor
 from sagacity.engine.lanes.batch_policy import BatchPolicy
-from sagacity.engine.lanes.lanes import Entry, Lanes
+from sagacity.engine.lanes.lanes import Entry, Lane, Lanes
 from sagacity.engine.lanes.mailbox import Mailbox
 from sagacity.engine.lanes.unit_of_work import UnitOfWork
 from sagacity.engine.lanes.user_code import Abandoned
 from sagacity.engine.lanes.watches import Watch, Watches
 from sagacity.engine.round import Round
+from sagacity.engine.routing import is_routing, route
 from sagacity.engine.scheduler import Scheduler
 from sagacity.errors import StoreUnavailable, WriteRefused
 from sagacity.journal.queries import Session
@@ -41,9 +57,17 @@ def _nobody(future: Future[Any]) -> bool:
     return False
 
 
+def _has_turns(lane: Lane) -> bool:
+    return not (isinstance(lane.behavior, RunsJobs | GrantsPermits) or is_routing(lane))
+
+
 class Dispatcher:
-    """Without `background` it runs only its own callers' messages. It calls `start_job` once a
-    claim has committed, and `follow` with the journal's head after each step."""
+    """Runs batches. It has no thread of its own: a host calls `run_once` whenever there is work.
+
+    It calls `start_job` for each claim that has committed, and `follow` with the journal's head
+    after each batch. Without `background` it runs only the messages of this process's callers.
+    With `careful` it begins by looking for a message that crashed an earlier process.
+    """
 
     def __init__(
         self,
@@ -60,30 +84,26 @@ class Dispatcher:
         careful: bool = True,
     ) -> None:
         self._store, self._registry, self._telemetry = store, registry, telemetry
-        self._policy, self._new_id, self._start_job, self._follow = (
-            policy,
-            new_id,
-            start_job,
-            follow,
-        )
+        self._policy, self._new_id = policy, new_id
+        self._start_job, self._follow = start_job, follow
         self._config = config = registry.setup.config
         self._time = Timekeeper(store, config, clocks)
+        self._guards = Guards(store, registry, self._time, new_id, careful=careful and background)
         self._cache = ActorCache(store, registry, telemetry, policy)
         self._snapshots = Snapshots(config.snapshot_every, store.partition, telemetry)
         self._scheduler = Scheduler(store, registry, self._time, background)
-        self._jobs = Jobs(registry.setup, self._time, new_id, telemetry)
+        self._jobs = Jobs(registry.setup, self._time, self._guards, new_id, telemetry)
         self._claims = self._jobs.claims
-        self._revisions = Revisions(store, registry, self._time)
         self._watches = Watches(registry)
         self._mailbox = Mailbox(config, store.partition, self._watches.asks)
-        self._poison = PoisonDetector(new_id, config.max_crashes, careful and background)
         self._backoff = failed_commits.Backoff(config, telemetry)
         self._runs_stored_work = background
         self._heads = Heads([-1] * store.partitions, [0] * store.partitions, False)
+        """Where the partitions stood when this process last looked."""
         self._to_evict: deque[Address] = deque()
         self._batch: Batch | None = None
-        self._last_run = self._next_look = 0
-        """In ticks."""
+        self._last_run = self._next_poll = 0
+        """When `run_once` was last called, and when to poll the store next. Both are in ticks."""
         self.stop_actors = self._cache.clear
         # Any thread may call these two.
         self.send, self.evict = self._mailbox.put, self._to_evict.append
@@ -91,8 +111,8 @@ class Dispatcher:
     def run_once(self, only: Address | None = None) -> None:
         """Run one batch, if there is work for one.
 
-        With `only`, it is of the first message in the mailbox, which is for that actor, and runs
-        no code of any other. So the thread of that message's caller can be lent to it.
+        With `only`, the batch holds just the mailbox's first message, which is for that actor. It
+        then runs no other actor's code, so the thread of that message's caller can run it.
         """
         # In an empty context, a turn cannot see its caller's variables or change them.
         contextvars.Context().run(self._run_once, only)
@@ -115,7 +135,7 @@ class Dispatcher:
                     tx = transaction.enter_context(self._store.transaction(wanted))
                     self._store_answered()
                     self._notice(tx.heads)
-                    self._run(batch, tx, 1 if only else self._config.batch_size)
+                    self._run_rounds(batch, tx, 1 if only else self._config.batch_size)
                     self._time.begin_wait(self._store.ticks())
                 self._committed(batch, tx)
             self._store_answered()
@@ -128,12 +148,14 @@ class Dispatcher:
         self._batch = None
 
     def _store_answered(self) -> None:
-        """The time for which it did not is not held against any job."""
+        """If the store was out of reach until now, give the running jobs that time back."""
         if outage := self._time.end_wait():
             self._claims.extend_deadlines(outage)
 
+    # Before the lock
+
     def _find_work(self, batch: Batch, now: int) -> set[int]:
-        """The partitions to lock. Actors that are about to be needed are loaded first."""
+        """Return the partitions to lock. Load the callers' actors first, with no lock held."""
         store, scheduler = self._store, self._scheduler
         while self._to_evict:
             self._cache.drop(self._to_evict.popleft())
@@ -142,48 +164,51 @@ class Dispatcher:
         addresses = self._mailbox.addresses()
         self._cache.load(addresses, batch.code)
         claimed = {claim.part for claim in self._claims.pending()} if self._claims else set()
-        if claimed:  # Their slots may be free for others.
+        if claimed:  # A job that has ended leaves a worker slot for a stored one.
             scheduler.wake()
-        is_time = self._last_run >= self._next_look
-        if store.partitions == 1 and addresses and scheduler.due > now and not is_time:
+        must_poll = self._last_run >= self._next_poll
+
+        # With one partition there is nothing to choose, and due work is gathered under the lock.
+        if store.partitions == 1 and addresses and scheduler.due > now and not must_poll:
             return {0}
-        parts = {store.partition(*address) for address in (*addresses, *self._poison.marked)}
-        if store.partitions == 1 and claimed and not is_time:
-            return claimed  # It gathers what else is due under the lock.
-        if is_time or scheduler.due <= now:
+        if store.partitions == 1 and claimed and not must_poll:
+            return claimed
+
+        parts = {store.partition(*each) for each in (*addresses, *self._guards.awaited_lanes())}
+        if must_poll or scheduler.due <= now:
             with store.read() as session:
-                parts |= self._look(session, now)
+                parts |= self._poll(session, now)
         parts |= claimed
         if not parts:
-            self._poison.relax()
+            self._guards.found_no_work()
         elif isolated := self._jobs.isolated:
             parts.add(store.partition(*isolated))
         if self._snapshots and not (parts and self._runs_stored_work):
             parts |= self._snapshots.parts()
         return parts
 
-    def _look(self, session: Session, now: int) -> set[int]:
-        """Ask the store for news, and return the partitions that it has work in."""
-        scheduler, time = self._scheduler, self._time
-        self._next_look = self._last_run + int(self._config.poll_interval * SECOND)
+    def _poll(self, session: Session, now: int) -> set[int]:
+        """Ask the store what has changed, and return the partitions in which it has work."""
+        scheduler, time, revisions = self._scheduler, self._time, self._guards.revisions
+        self._next_poll = self._last_run + int(self._config.poll_interval * SECOND)
         self._notice(session.heads())
         if self._heads.backlog:
             time.look_back(session, now)
-        minds_holds = self._runs_stored_work or self._revisions
-        if minds_holds and scheduler.finds_held(session, self._heads):
-            self._revisions.owe_beats()
+        if (self._runs_stored_work or revisions) and scheduler.finds_held(session, self._heads):
+            revisions.owe_beats()
         parts = set()
         if not self._runs_stored_work:
             scheduler.sleep()
             parts = {self._store.partition(*address) for address in self._watches.asks}
         elif scheduler.due <= now:
             parts = scheduler.survey(session, self._heads, now, self._jobs.slots.refused)
+        # A clock that a test has frozen jumps all the time, so an idle store is not written to.
         if time.is_large_jump or self._heads.backlog or scheduler.due < NEVER:
-            parts |= time.to_move  # Else they can wait: a frozen clock steps all the time.
-        return {*parts, *self._revisions.parts()}
+            parts |= time.to_move
+        return {*parts, *revisions.parts()}
 
     def _notice(self, heads: Heads) -> None:
-        """Take in what other processes have committed."""
+        """If other processes have committed, distrust the cached actors and look for new work."""
         if heads.versions != self._heads.versions:
             for part, version in enumerate(heads.versions):
                 if version != self._heads.versions[part]:
@@ -192,32 +217,34 @@ class Dispatcher:
             self._watches.touch()
         self._heads = Heads(heads.versions[:], heads.positions[:], heads.backlog)
 
-    def _run(self, batch: Batch, tx: Transaction, requests: int) -> None:
-        """Run rounds, each taking up what the one before it caused."""
-        if self._revisions:
-            self._revisions.beat(tx)
+    # Under the lock
+
+    def _run_rounds(self, batch: Batch, tx: Transaction, requests: int) -> None:
+        """Run a batch's rounds. The first takes up to `requests` messages from the mailbox."""
         if self._time.to_move:
-            self._time.move_waits(tx)
             self._scheduler.wake()
-        batch.started, partition = time.perf_counter(), self._store.partition
+        size, partition = self._guards.read_limit(), self._store.partition
+        guarded = self._guards.begin_batch(tx)
+        batch.started = time.perf_counter()
         parts = None if len(tx.parts) == self._store.partitions else tx.parts
         batch.requests = self._mailbox.take(parts, requests)
-        size = self._poison.batch_size(self._config.batch_size)
         lanes = Lanes(self._registry, partition, batch.requests, size)
-        # These lanes are this process's own, and polling would not find them.
-        claimed = self._jobs.begin(tx.parts, may_claim=batch.runs_stored_work)
-        marked = self._poison.next_batch(lambda address: partition(*address) in tx.parts)
-        for address in (*claimed, *marked, *(() if self._runs_stored_work else self._watches.asks)):
+        # Add the lanes that wait for this very process, which polling would not find.
+        claimed = self._jobs.begin_batch(tx.parts, may_claim=batch.runs_stored_work)
+        asked = () if self._runs_stored_work else self._watches.asks
+        for address in (*claimed, *guarded, *asked):
             if partition(*address) in tx.parts:
                 lanes.add(address)
+
         work = self._run_round(batch, tx, lanes, gather=True)
-        while self._goes_on(batch, work):
+        while self._needs_round(batch, work):
             lanes = Lanes(self._registry, partition, {}, size)
             for message in work.carried:
                 lanes.add_arrival(message)
-            # A caller's events commit before any subscriber sees them: if one of them kills the
-            # process, it must be in the store to be found out.
+            # Callers' events commit before any subscriber sees them. If an event makes a
+            # subscriber kill the process, the next process can then find that event in the store.
             work = self._run_round(batch, tx, lanes, gather=not batch.requests)
+
         if work.carried:
             rows = [InboxRow.of(m, partition(m.component, m.key), tx.now) for m in work.carried]
             tx.write(Changes(queued=rows))
@@ -226,17 +253,81 @@ class Dispatcher:
             tx.write(Changes(rows=[*self._snapshots.hand_over(tx)]))
 
     def _run_round(self, batch: Batch, tx: Transaction, lanes: Lanes, gather: bool) -> UnitOfWork:
+        """Run one round over `lanes`. With `gather`, add the store's due work to them first."""
+        guards, session = self._guards, tx.session
         if gather and batch.runs_stored_work and self._scheduler.due <= tx.now:
-            self._scheduler.gather(tx, lanes, self._jobs, batch.code, self._poison.is_careful())
+            self._scheduler.gather(tx, lanes, self._jobs, batch.code, guards.is_careful())
         batch.touched += lanes
+        work = UnitOfWork(lanes, tx.now, tx.parts if batch.runs_stored_work else (), self._new_id)
+        reads = Reads(tx, self._cache, self._policy, batch.code)
+
+        # Read the lanes' stored messages, and bring their actors up to date.
+        for_parents = {}
+        if tx.heads.backlog:
+            # In this order, a cancel is seen even if it moves from a run to its job meanwhile.
+            for_parents = lanes.for_parents(session)
+            lanes.load_stored(session)
+        live_timers = timers.still_set(session, lanes.look_up(session))
+        to_load = listed = list(lanes.values())
+        if tx.heads.backlog or guards.is_wary():
+            to_load = [
+                lane
+                for lane in listed
+                if lane.runnable() and _has_turns(lane) and guards.may_load(lane, tx.now)
+            ]
+        self._cache.activate(tx, to_load, batch.code)
+
+        # Run the turns, and then the lanes that have no actor.
         round = Round(
-            tx, lanes, self._cache, self._policy, self._poison, self._telemetry, batch.code
+            work,
+            reads,
+            cache=self._cache,
+            guards=guards,
+            policy=self._policy,
+            telemetry=self._telemetry,
+            live_timers=live_timers,
         )
-        work = round.run(self._jobs, self._revisions, self._new_id, carries=batch.runs_stored_work)
+        without_actor = []
+        for group in self._policy.arrange(listed[: lanes.asked], listed[lanes.asked :]):
+            without_actor += [lane for lane in group if lane.actor is None]
+            round.run(group)
+        if without_actor:
+            self._run_without_actors(without_actor, work, reads, for_parents)
+        guards.end_round(tx.now)
+
+        # Write what happened, and store the messages that did not run.
+        for lane in listed:
+            if lane.done < len(lane.entries) or lane.loaded or lane.beyond:
+                work.leave(lane)
         batch.write(tx, work)
         self._policy.round_ended(work.reports)
+        self._review_actors(listed)
+        self._scheduler.note(work.changes, tx.now)
+        return work
+
+    def _run_without_actors(
+        self,
+        lanes: list[Lane],
+        work: UnitOfWork,
+        reads: Reads,
+        for_parents: dict[Address, list[Message]],
+    ) -> None:
+        """Run the lanes of routing, jobs and limits. Any other lane's actor is still loading."""
+        with_jobs = []
+        for lane in lanes:
+            if is_routing(lane):
+                route(lane, work, self._guards, reads)
+            elif not _has_turns(lane):
+                with_jobs.append(lane)
+            elif lane.entries:
+                self._guards.waits_for_actor(lane, work.now)
+        if with_jobs:
+            self._jobs.run(with_jobs, work, reads, for_parents)
+
+    def _review_actors(self, lanes: list[Lane]) -> None:
+        """Evict the actors that have failed or finished, and note those that need a snapshot."""
         every = self._snapshots.every
-        for lane in lanes.values():
+        for lane in lanes:
             if (actor := lane.actor) is None or (state := actor.state) is None:
                 continue
             is_finished = actor.behavior.is_finished
@@ -244,23 +335,20 @@ class Dispatcher:
                 self._cache.drop(lane.address)
             elif state.next_sequence - actor.saved >= every:
                 self._snapshots.consider(actor)
-        self._scheduler.note(work.changes, tx.now)
-        return work
 
-    def _goes_on(self, batch: Batch, work: UnitOfWork) -> bool:
+    def _needs_round(self, batch: Batch, work: UnitOfWork) -> bool:
+        """Whether the last round may have caused work that should run before the commit."""
         has_more = work.carried or (not batch.requests and (work.reports or work.changes.consumed))
-        if not has_more or self._poison.is_wary():
+        if not has_more or self._guards.is_wary():
             return False
         return self._policy.allows_round(len(batch.rounds))
+
+    # After the commit
 
     def _committed(self, batch: Batch, tx: Transaction) -> None:
         report = batch.report(tx.now, time.perf_counter())
         self._heads = tx.heads
-        self._poison.committed()
-        if self._time.to_move:
-            self._time.moved(tx.parts)
-        if self._revisions and report.turns:
-            self._revisions.show_life()
+        self._guards.committed(tx, had_turns=bool(report.turns))
         if self._claims or self._watches.awaits_background():
             self._scheduler.wake()
         self._claims.commit(self._start_job)
@@ -270,6 +358,7 @@ class Dispatcher:
         self._watches.touch_after_turns(batch.touched, self._cache)
 
     def _tidy(self, batch: Batch, runs_code: bool) -> None:
+        """Do what needs no lock: answer waiting callers, take snapshots, and evict idle actors."""
         self._follow(self._heads.positions)
         if runs_code and self._watches.needs_check():
             with self._store.read() as session:
@@ -280,7 +369,10 @@ class Dispatcher:
             self._snapshots.take(batch.code, self._policy.allows_turn)
         self._cache.evict(self._store.now())
 
+    # When a batch fails or hangs
+
     def _forget(self, batch: Batch) -> None:
+        """Drop all that a batch concluded, and queue its callers' messages again."""
         self._batch = None
         self._heads.versions = [-1] * len(self._heads.versions)
         self._scheduler.forget()
@@ -291,25 +383,24 @@ class Dispatcher:
         self._forget(batch)
         if self._policy.is_interrupt(error):
             raise error
-        if not isinstance(error, StoreUnavailable):
-            self._poison.suspect_all(error)
-        elif isinstance(error, WriteRefused):
-            turns = failed_commits.unwritable_turns(self._store, batch)
-            if self._poison.blame(turns):
-                return
-        self._time.failed()
+        if isinstance(error, WriteRefused) and self._guards.blame(
+            failed_commits.unwritable_turns(self._store, batch)
+        ):
+            return  # The next batch fails the turns whose rows were refused, and commits the rest.
+        self._guards.batch_failed(error)
         if outage := self._backoff.pause(error, self._last_run, self._store.ticks()):
             self.give_up(outage, lambda future: future.is_patient)
 
     def running(self) -> tuple[Batch | None, Message | Actor | None]:
-        """The step under way, and the users' code that it is in. Any thread may call this."""
+        """The batch under way, and what it is running users' code for. Any thread may call this."""
         batch = self._batch
         return batch, batch.code.running if batch else None
 
     def time_out(self, batch: Batch, running: Message | Actor, error: Exception) -> bool:
-        """From another thread: end a step if it is still in that code, which then counts as failed.
+        """Roll a batch back from another thread, if it is still in the users' code for `running`.
 
-        If it does, the stuck thread's `step` raises `Abandoned`, should it ever return.
+        Return whether it was. That code then counts as failed with `error`. If the stuck thread
+        ever wakes, its `run_once` raises `Abandoned`.
         """
         with batch.code.challenge(running, batch.thread) as is_stuck:
             if is_stuck:
@@ -317,13 +408,15 @@ class Dispatcher:
                     batch.transaction.__exit__(type(error), error, None)
                 self._forget(batch)
                 if isinstance(running, Message):
-                    self._poison.blame({(running.component, running.key, running.id): error})
+                    self._guards.blame({(running.component, running.key, running.id): error})
                 elif running is self._snapshots.taking:
                     self._snapshots.refuse(running, error)
                     self._cache.drop(running.address)
                 else:
                     self._cache.fail(running, error)
         return is_stuck
+
+    # What a host asks
 
     def watch(self, watch: Watch) -> None:
         """Any thread may call this."""
@@ -332,7 +425,7 @@ class Dispatcher:
 
     def look_again(self) -> None:
         """Have the next step ask the store for news. Any thread may call this."""
-        self._next_look = 0
+        self._next_poll = 0
 
     def wake(self) -> None:
         """Have the next step look for stored work, whether or not there is news."""
@@ -345,7 +438,7 @@ class Dispatcher:
 
     def has_work(self) -> bool:
         """Whether another step would find something that is known of already."""
-        waiting = self._mailbox.depth or self._poison.marked or self._snapshots
+        waiting = self._mailbox.depth or self._guards.awaited_lanes() or self._snapshots
         return bool(
             waiting or (self._runs_stored_work and self._scheduler.due <= self._store.now())
         )
@@ -353,7 +446,7 @@ class Dispatcher:
     def has_only(self, entry: Entry) -> bool:
         """Whether that caller's message is all that there is to do."""
         is_due = self._runs_stored_work and self._scheduler.due <= self._store.now()
-        others = self._poison.marked or self._watches.asks or self._to_evict
+        others = self._guards.awaited_lanes() or self._watches.asks or self._to_evict
         is_busy = is_due or others or self._cache.is_loading()
         return not is_busy and self._mailbox.holds_only(entry)
 
@@ -374,9 +467,9 @@ class Dispatcher:
 
     def next_time(self) -> int:
         """The tick at which `step` is next worth calling, if nothing arrives before."""
-        is_busy = self._mailbox.depth or self._poison.marked or self._cache.is_loading()
+        is_busy = self._mailbox.depth or self._guards.awaited_lanes() or self._cache.is_loading()
         due = 0 if is_busy else self._time.tick_of(self._scheduler.due)
-        return max(min(due, self._next_look, self.next_renewal()), self._backoff.paused_until)
+        return max(min(due, self._next_poll, self.next_renewal()), self._backoff.paused_until)
 
     def next_renewal(self) -> int:
         return self._claims.next_time()

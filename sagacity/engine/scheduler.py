@@ -10,8 +10,9 @@ from sagacity.engine.lanes import feeds
 from sagacity.engine.lanes.lanes import Lanes
 from sagacity.engine.lanes.timers import fire_due
 from sagacity.engine.lanes.user_code import UserCode
+from sagacity.journal.inbox import FOR_LIMIT
 from sagacity.journal.queries import DueMessage, Session
-from sagacity.journal.records import FOR_LIMIT, Changes, Cursor, Heads, Queue
+from sagacity.journal.records import Changes, Cursor, Heads, Queue
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
 from sagacity.model import NEVER, SECOND, URGENT, Address

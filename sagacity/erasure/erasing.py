@@ -15,13 +15,13 @@ from sagacity.components.replies import Answer, reply
 from sagacity.engine.cache.replays import load
 from sagacity.erasure.streams import PART, Audit, Stream
 from sagacity.errors import Rejected
+from sagacity.journal import inbox
 from sagacity.journal.maintenance.find_stream_data import Command, Copies
 from sagacity.journal.maintenance.removal import Removal
 from sagacity.journal.queries import Session
 from sagacity.journal.records import (
     DEAD,
     ERASED,
-    FOR_LIMIT,
     REMOVED,
     Changes,
     InboxRow,
@@ -161,9 +161,7 @@ def _drop_messages(stream: Stream, tx: Transaction) -> None:
         if isinstance(row, LetterRow):
             letters.append(row)
             continue
-        row.discarded = 1
-        row.note = row.note if (row.hold or "").startswith(FOR_LIMIT) else None
-        row.due = row.due if row.owner else tx.now
+        inbox.discard(row, tx.now)
         queued.append(row)
     removal = Removal(tx)
     removal.replace_messages(queued, letters)

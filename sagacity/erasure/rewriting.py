@@ -13,9 +13,10 @@ from sagacity.components.state import Evolver
 from sagacity.engine.callers.answers import stored_event
 from sagacity.erasure.streams import PART, Audit, Stream
 from sagacity.errors import Rejected
+from sagacity.journal import inbox
 from sagacity.journal.maintenance.removal import Removal
 from sagacity.journal.queries import Session
-from sagacity.journal.records import DEAD, EventRow, LetterRow, encode_message
+from sagacity.journal.records import EventRow, LetterRow, encode_message
 from sagacity.journal.reports import EventFilter, Reports
 from sagacity.journal.writes import Transaction
 from sagacity.metadata import packed, unpacked
@@ -126,7 +127,6 @@ def _update_messages(
             row.type, row.error, row.traceback = message.type, "its event has been rewritten", ""
             letters.append(row)
         else:
-            row.due = tx.now if row.hold not in (None, DEAD) else row.due
-            row.note = None
+            inbox.note_rewrite(row, tx.now)
             queued.append(row)
     Removal(tx).replace_messages(queued, letters)

@@ -16,7 +16,8 @@ from sagacity.components.rejections import NOTIFICATION
 from sagacity.inspection.letters import QUEUES
 from sagacity.inspection.plain import data_of
 from sagacity.inspection.views import NodeKind, NodeStatus, Trace, TraceNode
-from sagacity.journal.records import DEAD, FOR_LIMIT, REJECTED, EventRow, Outcome, readable_message
+from sagacity.journal.inbox import FOR_LIMIT
+from sagacity.journal.records import DEAD, REJECTED, EventRow, Outcome, readable_message
 from sagacity.journal.reports import Pending
 from sagacity.metadata import unpacked
 from sagacity.model import (

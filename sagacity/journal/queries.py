@@ -10,10 +10,10 @@ from msgspec import Struct
 from sagacity.codec.packing import pack
 from sagacity.codec.shapes import Shape
 from sagacity.journal import checksums, outcomes
+from sagacity.journal.inbox import FOR_LIMIT
 from sagacity.journal.records import (
     DAMAGED,
     DEAD,
-    FOR_LIMIT,
     ClockRow,
     CommitCountRow,
     ComponentRow,

@@ -21,8 +21,6 @@ ACCEPTED: Final = "accepted"
 REJECTED: Final = "rejected"
 DEAD: Final = "dead"
 """Not a final outcome: the message is a dead letter. Also the hold on that letter's lane."""
-FOR_LIMIT: Final = "limit:"
-"""With a limit's name, the hold on a job that waits for a permit."""
 WAITING: Final = "waiting"
 GRANTED: Final = "granted"
 LAPSED: Final = "lapsed"
@@ -169,7 +167,7 @@ class History(Struct, gc=False):
 
 
 class InboxRow(Struct, gc=False):
-    """A stored message. Only the head of a lane needs a `due`; a `hold` stops the lane."""
+    """A stored message. `journal/inbox.py` defines its states, and makes every change of state."""
 
     id: int
     """0 until it is written."""
@@ -187,7 +185,7 @@ class InboxRow(Struct, gc=False):
     attempts: int = 0
     first_failed: int = 0
     starts: int = 0
-    """How far it is suspected of killing the process. See `engine/poison.py`."""
+    """How far it is suspected of killing the process. See `engine/guards/poison.py`."""
     deadline: int = 0
     """When its job times out."""
 

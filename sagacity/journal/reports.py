@@ -6,10 +6,10 @@ from msgspec import Struct
 
 from sagacity.codec.packing import pack
 from sagacity.journal import outcomes
+from sagacity.journal.inbox import FOR_LIMIT
 from sagacity.journal.queries import ADDRESSES, EVENT, SAME_ADDRESS, Session
 from sagacity.journal.records import (
     DEAD,
-    FOR_LIMIT,
     GRANTED,
     RUNNING,
     WAITING,

@@ -1,11 +1,13 @@
-"""Poison detection: finding the messages that must not run, or that take others down with them.
+"""Poison detection: finding a message that crashes the process, so that it can be dead-lettered.
 
-A message that kills the process leaves no trace, as its batch never commits. But it is still first
-in line at the next start. So for up to 20 batches after a start, each stored message is marked: its
-`starts` is raised, and that commits before it runs. Those that are found with another process's
-mark run in small groups, then each by itself, and the one that goes on killing is dead-lettered.
+A message that kills the process leaves no trace, because its batch never commits. But the message
+is still first in line at the next start. So for up to 20 batches after a start, each stored message
+is put on trial: its crash counter (the column `starts`) is raised, and that commits before the
+message runs. A message that is found with a raised counter was running when a process died, and is
+a suspect. Suspects run in small groups, and then one by one. A suspect that keeps killing the
+process when it runs alone becomes a dead letter.
 
-An exception that escapes a batch, and is not the store's, is hunted in the same way.
+The same search finds the cause of an exception that ends a batch and does not come from the store.
 """
 
 from collections.abc import Callable, Mapping
@@ -15,11 +17,13 @@ from sagacity import limits
 from sagacity.components.letters import describe
 from sagacity.engine.lanes.lanes import Entry, Lane
 from sagacity.errors import CorruptRecord, Undeliverable
+from sagacity.journal import inbox
 from sagacity.journal.records import DAMAGED
 from sagacity.journal.writes import TurnId
 from sagacity.model import SECOND, Address
 
-# The values of `starts`. Each above `ALONE` is one death while the message ran by itself.
+# The crash counter says how a message last ran: among all others, in a group of suspects, or alone.
+# Each count above `ALONE` is one crash that happened while the message ran alone.
 IN_CROWD, IN_GROUP, ALONE = 1, 2, 3
 
 _CAREFUL_BATCHES = 20
@@ -28,27 +32,33 @@ _FEW = 4
 
 
 class PoisonDetector:
+    """Puts stored messages on trial after a start, and says which messages must not run."""
+
     def __init__(self, new_id: Callable[[], str], max_crashes: int, careful: bool) -> None:
         self._new_id, self._process = new_id, new_id()
         self._max_crashes = max_crashes
         self._batches_left = _CAREFUL_BATCHES if careful else 0
+        """For how many more batches every stored message is put on trial."""
         self._escaped = ""
+        """The text of the last exception that ended a batch and did not come from the store."""
         self.stores_callers = False
-        """Whether callers' messages must be stored before they run, so that they can be marked."""
+        """Whether callers' messages must be stored before they run, so they can be put on trial."""
         self.blamed: dict[TurnId, BaseException] = {}
-        """Turns that fail in place of their next run, as they would not let a batch commit."""
-        self._spent: list[TurnId] = []
+        """Turns that kept a batch from committing. Each fails with its error instead of running."""
+        self._failed: list[TurnId] = []
+        """The turns that this batch has failed. Their blame is dropped when the batch commits."""
         self._has_new_blame = False
-        self.marked: list[Address] = []
-        """Lanes that are not due for other processes, and that the next batch must run."""
+        self.on_trial: list[Address] = []
+        """The lanes that this process has put on trial, and that its next batch must run."""
         self._suspects: list[Entry] = []
+        """The suspects that this batch has put on trial."""
 
     def verdict(self, entry: Entry) -> BaseException | None:
-        """Why a message must not reach its handler, if it must not."""
+        """The reason why a message must not reach its handler, or None if it may."""
         message = entry.message
         if message.hops > limits.HOPS:
             return Undeliverable(f"its causal chain passed {limits.HOPS:,} hops; is there a loop?")
-        if entry.row and entry.row.starts >= ALONE + self._max_crashes:
+        if entry.crash_count >= ALONE + self._max_crashes:
             ending = f"its batch raised {self._escaped}" if self._escaped else "the process died"
             return Undeliverable(f"each time that this message ran, {ending}")
         if message.type == DAMAGED:
@@ -56,85 +66,100 @@ class PoisonDetector:
         return self.blamed.get((message.component, message.key, message.id))
 
     def screen(self, entry: Entry) -> None:
+        """Raise the message's verdict, if it has one."""
         if (error := self.verdict(entry)) is not None:
-            self._spent.append((entry.message.component, entry.message.key, entry.message.id))
+            self._failed.append((entry.message.component, entry.message.key, entry.message.id))
             raise error
 
     def blame(self, turns: Mapping[TurnId, BaseException]) -> bool:
-        """Return whether any of these is news."""
+        """Have each turn fail with its error. Return whether any was not blamed already."""
         is_news = not turns.keys() <= self.blamed.keys()
         self.blamed.update(turns)
         self._has_new_blame |= bool(turns)
         return is_news
 
     def suspect_all(self, error: BaseException) -> None:
-        """A batch broke off for no fault of the store's. Go on as a new process would."""
+        """Treat an exception that ended a batch as a crash, and go on as a new process would."""
         self._process, self._batches_left = self._new_id(), _CAREFUL_BATCHES
         self._escaped, self.stores_callers = describe(error)[0], True
 
     def committed(self) -> None:
         self.stores_callers = self._has_new_blame = False
-        while self._spent:
-            self.blamed.pop(self._spent.pop(), None)
+        while self._failed:
+            self.blamed.pop(self._failed.pop(), None)
 
     def relax(self) -> None:
-        """The work that was stored at the start has all run."""
+        """Stop the trials, because all the work that was stored at the start has run."""
         self._batches_left = 0
 
     def is_careful(self) -> bool:
+        """Whether users' code may run only for stored messages, which can be put on trial."""
         return self._batches_left > 0 or self._has_new_blame
 
     def is_wary(self) -> bool:
-        """Whether what a message causes, or is caused by, must commit apart from it."""
-        return bool(self._batches_left or self.marked or self._has_new_blame)
+        """Whether a batch must stop after one round, so that a crash points to few messages."""
+        return bool(self._batches_left or self.on_trial or self._has_new_blame)
 
     def batch_size(self, usual: int) -> int:
-        """Few suspects can run at a time, so reading many for each batch would be quadratic."""
+        """How many stored messages to read. Only few suspects run at a time, so read few then."""
         return min(usual, _GROUP) if self._suspects else usual
 
-    def next_batch(self, is_locked: Callable[[Address], bool]) -> list[Address]:
+    def begin_batch(self, is_locked: Callable[[Address], bool]) -> list[Address]:
+        """Return the lanes on trial. The batch runs each lane whose partition it has locked."""
         self._batches_left = max(self._batches_left - 1, 0)
-        # A caller's message that killed the process would be counted against the suspect.
-        self.stores_callers |= any(each.starts >= ALONE for each in self._suspects)
-        marked, self._suspects, self._spent = self.marked, [], []
-        self.marked = [address for address in marked if not is_locked(address)]
-        return marked
+        # If a caller's message killed the process now, the lone suspect would get the blame.
+        self.stores_callers |= any(each.crash_count >= ALONE for each in self._suspects)
+        on_trial, self._suspects, self._failed = self.on_trial, [], []
+        self.on_trial = [address for address in on_trial if not is_locked(address)]
+        return on_trial
 
-    def admit_or_mark(self, lane: Lane, now: int) -> bool:
-        """Whether the lane's next message, which has no caller here, may run now."""
+    def admit(self, lane: Lane, now: int) -> bool:
+        """Whether the lane's next stored message may run now.
+
+        If the message needs a trial, this begins the trial, and the message runs in the next batch.
+        """
         entry = lane.entries[lane.done]
-        if entry.row and entry.row.owner == self._process:
+        if entry.row and inbox.is_on_trial_in(entry.row, self._process):
             return True
         if not entry.is_due(now):
             return False
-        starts = entry.starts
-        if not (self._batches_left or starts):
+        if not (self._batches_left or entry.crash_count):
             return True
-        alike = lambda e: e.reply is None and e.starts == starts and e.is_due(now)  # noqa: E731
-        group = list(takewhile(alike, lane.runnable()[lane.done :]))
-        if starts:
-            is_taken = self._suspects and (starts > IN_CROWD or self._suspects[0].starts > IN_GROUP)
-            if is_taken or len(self._suspects) == _GROUP:
-                return False
-            group = group[: _GROUP - len(self._suspects) if starts == IN_CROWD else 1]
-            self._suspects += group
-        for each in group:
-            each.stay(now + SECOND * (starts + 1) if each is entry else None, self._process)
-            each.stored().starts += 1
-        self.marked.append(lane.address)
+        self._begin_trial(lane, entry, now)
         return False
 
-    def end_marking(self, now: int) -> None:
-        """A group of a few would only cost one more death, so its first runs alone instead."""
-        if 0 < len(self._suspects) <= _FEW and self._suspects[0].starts == IN_GROUP:
-            self._suspects[0].stored().starts = ALONE
-            for each in self._suspects[1:]:
-                each.stay(now)
+    def _begin_trial(self, lane: Lane, entry: Entry, now: int) -> None:
+        """Put a lane's next messages on trial, unless this batch has enough suspects already."""
+        count = entry.crash_count
 
-    def keep_mark(self, lane: Lane, now: int) -> None:
-        """The lane waits for an actor to load. Other processes must not take that for a death."""
+        def is_alike(other: Entry) -> bool:
+            return other.reply is None and other.crash_count == count and other.is_due(now)
+
+        group = list(takewhile(is_alike, lane.runnable()[lane.done :]))
+        if count:
+            suspects = self._suspects
+            is_taken = suspects and (count > IN_CROWD or suspects[0].crash_count > IN_GROUP)
+            if is_taken or len(suspects) == _GROUP:
+                return
+            group = group[: _GROUP - len(suspects) if count == IN_CROWD else 1]
+            suspects += group
+        for each in group:
+            row, until = each.row_to_write(), now + SECOND * (count + 1)
+            inbox.put_on_trial(row, self._process, until if each is entry else None)
+            row.starts += 1
+        self.on_trial.append(lane.address)
+
+    def end_round(self, now: int) -> None:
+        """Split up a very small group of suspects: running it together would waste one crash."""
+        if 0 < len(self._suspects) <= _FEW and self._suspects[0].crash_count == IN_GROUP:
+            self._suspects[0].row_to_write().starts = ALONE
+            for each in self._suspects[1:]:
+                inbox.make_ready(each.row_to_write(), now)
+
+    def extend_trial(self, lane: Lane, now: int) -> None:
+        """Keep a lane on trial while its actor loads. Other processes would suspect a crash."""
         entry = lane.entries[lane.done]
-        if entry.row and entry.row.owner == self._process and not entry.changed:
-            self.marked.append(lane.address)
+        if entry.row and inbox.is_on_trial_in(entry.row, self._process) and not entry.changed:
+            self.on_trial.append(lane.address)
             if (entry.row.due or 0) < now + SECOND // 2:
-                entry.stay(now + 2 * SECOND, self._process)
+                inbox.put_on_trial(entry.row_to_write(), self._process, now + 2 * SECOND)

@@ -11,6 +11,7 @@ from sagacity.components.registry import Registry
 from sagacity.engine.guards.timekeeper import Timekeeper
 from sagacity.engine.lanes.lanes import Entry, Lane
 from sagacity.engine.lanes.unit_of_work import UnitOfWork
+from sagacity.journal import inbox
 from sagacity.journal.queries import Session
 from sagacity.journal.records import Changes, RevisionRow
 from sagacity.journal.store import Store
@@ -47,7 +48,7 @@ class Revisions:
         wait = max(heard[1], self._time.steady_since) + self._patience - self._time.ticks()
         if wait > 0:
             note = "a newer definition of the workflow has this run, and its process may be alive"
-            entry.stay(work.now + wait, hold=work.hold_for_code, note=note)
+            inbox.hold_for_code(entry.row_to_write(), work.hold_for_code, note, work.now + wait)
         return wait > 0
 
     def owe_beats(self) -> None:

@@ -1,160 +1,215 @@
-"""Jobs: messages that are handled on a worker, under a claim that its process keeps renewing.
+"""What a round does in the lanes of jobs and limits. `Jobs.run` is the entry point.
 
-The claim is the `owner` and `due` of the lane's first row. Whoever finds that row overdue puts a
-question mark before its owner, and waits once more: the cause may be an outage, or a step of the
-clock. The job is lost only if the mark is still there after a time with neither.
-
-Behind a job's message its lane may hold notes about it: a cancellation, or a limit's permit.
+A job handles messages on a worker, where it may do I/O. One round claims the job, the job starts
+once that round has committed, and a later round stores its report. Behind a job's message, its
+lane may hold notes about the job: a cancellation, or a permit from a limit.
 """
 
-from collections.abc import Callable, Collection, Sequence
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import cast
 
 from sagacity import limits
-from sagacity.components.protocols import Job, Lookups, Report, RunsJobs, Setup
+from sagacity.components.protocols import (
+    GrantsPermits,
+    Job,
+    Lookups,
+    Report,
+    RunsJobs,
+    Setup,
+    Subscribes,
+)
 from sagacity.components.turn import Effects, Turn
-from sagacity.engine.guards.poison import ALONE, IN_CROWD
+from sagacity.engine.cache.actor_cache import NotLoaded
+from sagacity.engine.cache.reads import Reads
+from sagacity.engine.guards.guards import Guards
+from sagacity.engine.guards.poison import ALONE
 from sagacity.engine.guards.timekeeper import Timekeeper
 from sagacity.engine.jobs import permits
 from sagacity.engine.jobs.claims import Claim, Claims
+from sagacity.engine.jobs.leases import Leases, lose, next_job
 from sagacity.engine.jobs.slots import WorkerSlots
-from sagacity.engine.lanes.lanes import Entry, Lane
+from sagacity.engine.lanes.feeds import give_back
+from sagacity.engine.lanes.lanes import Lane
 from sagacity.engine.lanes.retries import supervise
 from sagacity.engine.lanes.unit_of_work import UnitOfWork
 from sagacity.errors import WorkersExhausted
+from sagacity.journal import inbox
 from sagacity.model import NEVER, NOTE, PERMIT, SECOND, URGENT, Address, Message
 from sagacity.observability.telemetry import Telemetry
 
-_QUESTIONED = "?"
-
 
 class Jobs:
-    """What a round does in the lanes of jobs."""
+    """Starts one process's jobs, keeps their claims alive, and stores their reports."""
 
     def __init__(
-        self, setup: Setup, time: Timekeeper, new_id: Callable[[], str], telemetry: Telemetry
+        self,
+        setup: Setup,
+        time: Timekeeper,
+        guards: Guards,
+        new_id: Callable[[], str],
+        telemetry: Telemetry,
     ) -> None:
-        self.time, self._new_id, self._telemetry = time, new_id, telemetry
-        config = setup.config
-        self._term = int(config.claim_time * SECOND / 2)
-        self._late_wait = int(config.late_result_wait * SECOND)
+        self._time, self._guards, self._new_id, self._telemetry = time, guards, new_id, telemetry
+        self._late_wait = int(setup.config.late_result_wait * SECOND)
+        self._leases = Leases(setup.config, time)
         self.slots = WorkerSlots(setup)
         self.claims = Claims(self.slots, time.ticks)
         self.isolated: Address | None = None
+        """The lane of a job that is suspected of killing the process, and so runs alone. It waits
+        for the running jobs to end, and then keeps new jobs out, each for at most `claim_time`."""
         self._isolated_until = 0
-        """A suspect's job waits for the others to end, and then keeps new ones out, each for at
-        most `claim_time`. So the others are not lost with it if it kills the process."""
         self._may_claim = False
-        self._tick = self._taken_up = 0
-        """How many jobs were dealt with since the last poll, and needed no thread."""
+        self._taken_up = 0
+        """How many jobs were dealt with since the last poll without taking a thread."""
         self._stuck: set[tuple[str, str]] = set()
+        """The jobs, by component and name, that have been logged for keeping too many threads."""
 
-    def begin(self, parts: Collection[int], *, may_claim: bool) -> Collection[Address]:
-        """Begin a batch. Return the lanes that it must attend to."""
-        self._may_claim, self._tick = may_claim, self.time.ticks()
+    def begin_batch(self, parts: Collection[int], *, may_claim: bool) -> Collection[Address]:
+        """Return the lanes that the batch must visit for the sake of this process's claims."""
+        self._may_claim, self._leases.tick = may_claim, self._time.ticks()
         attended = self.claims.begin_batch(parts) if self.claims else ()
         return [*attended, self.isolated] if self.isolated else attended
 
     def appetite(self) -> int:
-        """How many due jobs are worth reading."""
+        """How many due jobs are worth reading from the store."""
         taken_up, self._taken_up = self._taken_up, 0
         return max(self.slots.free_threads(), 2 * taken_up)
 
-    def attend(self, lane: Lane, work: UnitOfWork, for_parent: Sequence[Message]) -> bool:
-        """Deal with the lane's claim, whoever has it. Return whether its job could begin."""
+    def run(
+        self,
+        lanes: list[Lane],
+        work: UnitOfWork,
+        reads: Reads,
+        for_parents: Mapping[Address, list[Message]],
+    ) -> None:
+        """Do a round's work in lanes of jobs and limits.
+
+        `for_parents` has, for each job, the messages that are queued for the run that it serves.
+        """
+        for lane in lanes:
+            if isinstance(lane.behavior, GrantsPermits):
+                permits.grant(reads.tx, lane, work, self._time)
+        lanes = [lane for lane in lanes if isinstance(lane.behavior, RunsJobs)]
+        ready = [
+            lane for lane in lanes if self._attend(lane, work, for_parents.get(lane.address, ()))
+        ]
+        lookups, session = _lookups(reads), reads.tx.session
+        for lane in self.slots.in_order(ready):
+            if self._may_start(lane) and not self._guards.leaves_to_newer_code(
+                session, lane, lane.entries[0], work
+            ):
+                self._start(lane, work, reads, lookups)
+        for lane in lanes:
+            _consume_notes(lane, work)
+            behavior = lane.behavior
+            if isinstance(behavior, Subscribes) and behavior.has_one_lane and _has_failed(lane):
+                give_back(session, lane, work.changes, work.partition)
+
+    # Jobs that have been claimed
+
+    def _attend(self, lane: Lane, work: UnitOfWork, for_parent: Sequence[Message]) -> bool:
+        """Deal with any claim on the lane. Return whether the lane has a job that could start."""
         head = next(iter(lane.runnable()), None)
         is_job = head is not None and head.message.kind not in (NOTE, PERMIT)
-        owner = head.row.owner or "" if head and head.row else ""
-        token, attended = owner.removeprefix(_QUESTIONED), self.claims.of_lane(lane.address)
+        token = inbox.claim_token(head.row) if head and head.row else ""
+        attended = self.claims.of_lane(lane.address)
         if (ours := self.claims.get(token)) is not None and ours.lost:
             ours = None
-        if owner and any(each.message.kind == NOTE for each in lane.entries):
+        if token and any(each.message.kind == NOTE for each in lane.entries):
             self.claims.withdraw(token)
         is_open = False
         if ours is not None:
             self._attend_own(lane, work, ours)
-        elif head and owner:
+        elif head and token:
             if head.is_due(work.now):
-                self._question(lane, work, head, owner)
+                self._leases.expire(lane, work)
         elif head and is_job:
-            is_open = not _is_settled(lane, work, for_parent) and permits.is_due(lane, work.now)
+            is_open = not _drop_unwanted(lane, work, for_parent) and permits.is_due(lane, work.now)
         for claim in attended:
             if claim is not ours:
                 self._attend_lost(lane, work, claim)
         if lane.address == self.isolated:
             is_running = ours is not None and ours.report is None
-            if not (is_running or (is_open and lane.entries[0].starts >= ALONE)):
+            if not (is_running or (is_open and lane.entries[0].crash_count >= ALONE)):
                 self.isolated = None
         return is_open
 
     def _attend_own(self, lane: Lane, work: UnitOfWork, claim: Claim) -> None:
-        report, head = claim.report, lane.entries[0]
+        """Store the report of a job that this process holds, or give the job up, or renew it."""
+        report, is_late = claim.report, self._leases.tick >= claim.deadline
         if report is not None and claim.deadline:
             self.claims.reported(claim)
-            _report(lane, work, report, claim.editions)
-        elif self._tick >= claim.deadline or self.claims.is_releasing:
+            _store_report(lane, work, report, claim.editions)
+        elif is_late or self.claims.is_releasing:
             self.claims.given_up(claim)
-            head.stored().deadline = self._stored_deadline(claim, work)
-            _lose(lane, work, timed_out=self._tick >= claim.deadline)
-            if report is None:  # It is still running here.
-                ends = max(head.stored().deadline, work.now)
-                permits.keep(lane, limits.later(ends, self._late_wait))
+            row = lane.entries[0].row_to_write()
+            row.deadline = self._leases.stored_deadline(claim, work)
+            lose(lane, work, timed_out=is_late)
+            if report is None:  # The job's function is still running in this process.
+                permits.keep(lane, limits.later(max(row.deadline, work.now), self._late_wait))
         else:
             permit = claim.permit
             if permit is not None and claim.has_begun:
                 permits.begun(lane, work, permit)
                 permit = None
-            self.claims.renewed(claim, *self._lease(lane, work, claim, 0), permit)
+            lease = self._leases.write(lane, work, claim)
+            self.claims.renewed(claim, lease.until, lease.renewal, permit)
 
     def _attend_lost(self, lane: Lane, work: UnitOfWork, claim: Claim) -> None:
-        """Its messages are no longer its own to consume, but what it did must be heard of."""
+        """Send on the result of a job that lost its claim, but do not consume its messages."""
         claim.lost = True
         if (report := claim.report) is None:
             self.claims.given_up(claim)
         else:
             self.claims.reported(claim)
             work.send(lane, report.effects.messages)
-            if report.effects.messages:  # With the shapes of a result, but never a cursor.
+            # A step's rows describe its result's type. A projector's rows would move its cursor,
+            # which a lost job must not do; a projector sends no messages.
+            if report.effects.messages:
                 work.changes.rows += report.effects.rows
             permits.keep(lane, work.now)
 
-    def _question(self, lane: Lane, work: UnitOfWork, head: Entry, owner: str) -> None:
-        wait = self.time.steady_since + self._term - self._tick
-        if not owner.startswith(_QUESTIONED):
-            head.claim(_QUESTIONED + owner, work.now + self._term)
-        elif wait > 0:
-            head.claim(owner, work.now + wait)
-        else:
-            _lose(lane, work, timed_out=work.now >= head.stored().deadline)
+    # Jobs that could start
 
-    def may_start(self, lane: Lane) -> bool:
-        is_suspect, is_its_turn = lane.entries[0].starts >= ALONE, lane.address == self.isolated
-        is_isolating = self.isolated is not None and self._tick < self._isolated_until
+    def _may_start(self, lane: Lane) -> bool:
+        """Whether this batch may claim the lane's job. A suspected job waits to run alone."""
         if not self._may_claim:
             return False
-        if (
-            lane.address.component in self.slots.refused
-            and lane.entries[0].message.not_before != URGENT
-        ):
-            self._refuse(lane)  # Making a job takes long, and one of these has just found no place.
+        head, tick, patience = lane.entries[0], self._leases.tick, 2 * self._leases.term
+        if lane.address.component in self.slots.refused and head.message.not_before != URGENT:
+            self._refuse(lane)  # Making a job is costly, and this component has no free slot.
             return False
+        is_suspect, is_its_turn = head.crash_count >= ALONE, lane.address == self.isolated
+        is_isolating = self.isolated is not None and tick < self._isolated_until
         if is_suspect and not (is_its_turn or is_isolating):
-            self.isolated, self._isolated_until = lane.address, self._tick + 2 * self._term
+            self.isolated, self._isolated_until = lane.address, tick + patience
             is_its_turn = is_isolating = True
         if is_its_turn and (self.claims.is_quiet() or not is_isolating):
-            self._isolated_until = self._tick + 2 * self._term
+            self._isolated_until = tick + patience
             return True
         if is_isolating and not self.claims.is_quiet():
             self._refuse(lane)
         return not is_isolating
 
-    def make(self, lane: Lane, lookups: Lookups) -> Job:
-        messages = [entry.message for entry in _next_job(lane)]
-        return cast(RunsJobs, lane.behavior).job(messages, lookups)
+    def _start(self, lane: Lane, work: UnitOfWork, reads: Reads, lookups: Lookups) -> None:
+        """Have the lane's component make its job, which runs users' code, and claim the job."""
+        head, messages = lane.entries[0], [entry.message for entry in next_job(lane)]
+        try:
+            self._guards.screen(head)
+            reads.code.running = head.message
+            job = cast(RunsJobs, lane.behavior).job(messages, lookups)
+            reads.code.leave()
+        except BaseException as error:
+            reads.leave_after(error)
+            if not isinstance(error, NotLoaded):
+                supervise(work, lane, head, error)
+        else:
+            self._claim(lane, work, job)
 
-    def start(self, lane: Lane, work: UnitOfWork, job: Job) -> None:
-        """Claim the job, unless it has to wait for a permit or for a place."""
+    def _claim(self, lane: Lane, work: UnitOfWork, job: Job) -> None:
+        """Claim a job, unless it has to wait for a permit or for a worker slot."""
         component = lane.address.component
         if job.limit is not None and not permits.has_or_asks(lane, work, job.limit):
             pass
@@ -163,13 +218,20 @@ class Jobs:
         elif self.slots.has_room(component, job):
             self._stuck.discard((component, job.name))
             timeout = NEVER if job.timeout is None else job.timeout * SECOND
-            ways = self.time.ticks, self.claims.announce
-            deadline = limits.later(self._tick, timeout)
-            claim = Claim(self._new_id(), lane.address, lane.part, job, *ways, deadline)
-            claim.permit, per = job.limit, permits.window(lane, job.limit) if job.limit else 0
-            # The sooner a limit with a rate hears that it has begun, the sooner another may.
-            claim.until, claim.renewal = self._lease(lane, work, claim, per // 10)
-            claim.editions = [entry.message.edition for entry in _next_job(lane)]
+            claim = Claim(
+                token=self._new_id(),
+                address=lane.address,
+                part=lane.part,
+                job=job,
+                ticks=self._time.ticks,
+                announce=self.claims.announce,
+                deadline=limits.later(self._leases.tick, timeout),
+                permit=job.limit,
+                editions=[entry.message.edition for entry in next_job(lane)],
+            )
+            # The first renewal tells a rate limit that the job has begun, so make it early.
+            window = permits.window(lane, job.limit) if job.limit else 0
+            claim.until, claim.renewal = self._leases.write(lane, work, claim, window // 10)
             self.claims.started(claim)
             self._taken_up -= not job.is_async
         else:
@@ -178,86 +240,61 @@ class Jobs:
         self._taken_up += 1
 
     def _refuse(self, lane: Lane) -> None:
-        """Until a place is free, its component is polled for urgent messages alone."""
+        """Until a worker slot is free, poll the lane's component for urgent messages only."""
         self.slots.refused.add(lane.address.component)
         if (head := lane.entries[0]).row and head.row.due == URGENT:
-            head.stay(URGENT + 1)
+            inbox.lower_priority(head.row_to_write())
 
     def _put_off(self, lane: Lane, work: UnitOfWork, job: Job, threads: int) -> None:
+        """Delay a job because too many earlier calls of its function still hold threads."""
         error = WorkersExhausted(
             f"{threads} calls of {job.name} have not returned, so no more of them get a worker"
         )
-        lane.entries[0].stay(work.now + self._term, note=str(error))
-        if (lane.address.component, job.name) not in self._stuck:
-            self._stuck.add((lane.address.component, job.name))
+        inbox.make_ready(lane.entries[0].row_to_write(), work.now + self._leases.term, str(error))
+        if (name := (lane.address.component, job.name)) not in self._stuck:
+            self._stuck.add(name)
             self._telemetry.trouble("workers_exhausted", error, lane.address.component)
 
-    def _lease(self, lane: Lane, work: UnitOfWork, claim: Claim, soon: int) -> tuple[int, int]:
-        """Write the claim down. Return until when it will hold, and when to renew it."""
-        lane.entries[0].claim(claim.token, work.now + self._term)
-        lane.entries[0].stored().deadline = self._stored_deadline(claim, work)
-        pause = min(self._term // 3, soon or NEVER)
-        return self._tick + 2 * self._term, self._tick + pause
 
-    def _stored_deadline(self, claim: Claim, work: UnitOfWork) -> int:
-        return limits.later(work.now, claim.deadline - self._tick)
+def _lookups(reads: Reads) -> Lookups:
+    session = reads.tx.session
 
+    def has_earlier(event: Message) -> bool:
+        assert event.source is not None
+        stream, position = event.source.address, event.position or 0
+        return reads.query(lambda: session.has_earlier(event.component, stream, position))
 
-def leave(lane: Lane, work: UnitOfWork) -> None:
-    """End the lane's round: take in the notes of a job that is gone."""
-    has_run = lane.done > 0 and bool(lane.entries[0].row and lane.entries[0].row.deadline)
-    for entry in lane.runnable()[lane.done :]:
-        if entry.message.kind not in (PERMIT, NOTE):
-            if not lane.done and permits.is_waiting(entry) and permits.is_granted(lane):
-                entry.stay(work.now)  # Its permit has come, but no place yet.
-            return
-        if not entry.is_due(work.now):
-            return
-        if entry.message.kind == PERMIT:
-            permits.give_back(lane, work, entry, has_run)
-        lane.done += 1
+    return Lookups(
+        state=reads.state,
+        commit_counts=functools.cache(
+            lambda name: reads.query(lambda: session.commit_counts(name))
+        ),
+        has_earlier=has_earlier,
+    )
 
 
-def _next_job(lane: Lane) -> list[Entry]:
-    """After a crash, one message at a time shows which of them was to blame."""
-    size = cast(RunsJobs, lane.behavior).job_size
-    return lane.runnable()[: 1 if lane.entries[0].starts else size]
-
-
-def _report(lane: Lane, work: UnitOfWork, report: Report, editions: Sequence[int]) -> None:
+def _store_report(lane: Lane, work: UnitOfWork, report: Report, editions: Sequence[int]) -> None:
+    """Consume the messages that a job handled, and supervise the message at which it failed."""
     for index, entry in enumerate(lane.entries[: report.done]):
         work.accept(lane, entry, Effects() if index else report.effects)
     if report.error is not None:
         failed = lane.entries[report.done]
-        if failed.stored().discarded or failed.message.edition != editions[report.done]:
-            failed.stay(work.now)  # The error is of what has since been erased or rewritten.
+        row = failed.row_to_write()
+        if row.discarded or failed.message.edition != editions[report.done]:
+            inbox.make_ready(row, work.now)  # The error may quote data that has since been erased.
         else:
             supervise(work, lane, failed, report.error)
     elif not report.done:
-        lane.entries[0].claim(None, work.now)
-        lane.entries[0].stored().deadline = 0
+        inbox.unclaim(lane.entries[0].row_to_write(), work.now)
 
 
-def _lose(lane: Lane, work: UnitOfWork, *, timed_out: bool) -> None:
-    head, effects = lane.entries[0], None
-    with suppress(Exception):  # It fails again, under supervision, when it is claimed.
-        behavior = cast(RunsJobs, lane.behavior)
-        effects = behavior.lost(Turn(head.message, work.now), timed_out, head.stored().deadline)
-    if effects is not None:
-        work.accept(lane, head, effects)
-        return
-    for entry in _next_job(lane):
-        entry.stored().starts = max(entry.starts + 1, ALONE) if entry.starts else IN_CROWD
-        entry.stay(work.now if entry is head else None)
-
-
-def _is_settled(lane: Lane, work: UnitOfWork, for_parent: Sequence[Message]) -> bool:
-    """Consume the lane's unclaimed head if it is not to run: it was discarded or withdrawn."""
+def _drop_unwanted(lane: Lane, work: UnitOfWork, for_parent: Sequence[Message]) -> bool:
+    """Consume the lane's unclaimed first message, and return True, if it is no longer to run."""
     head, behavior = lane.entries[0], cast(RunsJobs, lane.behavior)
     turn, effects = Turn(head.message, work.now), None
     if head.row and head.row.discarded:
         effects = Effects()
-        with suppress(Exception):  # What cannot be read must still be possible to discard.
+        with suppress(Exception):  # An operator must be able to discard an unreadable message.
             effects = behavior.discarded(turn)
     elif behavior.notes and (news := [*for_parent, *(e.message for e in lane.entries[1:])]):
         with suppress(Exception):
@@ -266,3 +303,24 @@ def _is_settled(lane: Lane, work: UnitOfWork, for_parent: Sequence[Message]) -> 
         permits.withdraw(lane, work)
         work.accept(lane, head, effects)
     return effects is not None
+
+
+def _consume_notes(lane: Lane, work: UnitOfWork) -> None:
+    """Consume the notes that a finished job has left in its lane, and return its permit."""
+    has_run = lane.done > 0 and bool(lane.entries[0].row and lane.entries[0].row.deadline)
+    for entry in lane.runnable()[lane.done :]:
+        if entry.message.kind not in (PERMIT, NOTE):
+            if not lane.done and permits.is_waiting(entry) and permits.is_granted(lane):
+                # The job has its permit, and now waits only for a worker slot.
+                inbox.make_ready(entry.row_to_write(), work.now)
+            return
+        if not entry.is_due(work.now):
+            return
+        if entry.message.kind == PERMIT:
+            permits.give_back(lane, work, entry, has_run)
+        lane.done += 1
+
+
+def _has_failed(lane: Lane) -> bool:
+    row = lane.entries[lane.done].row if lane.done < len(lane.entries) else None
+    return row is not None and inbox.state_of(row) in (inbox.State.HELD, inbox.State.RETRYING)

@@ -17,8 +17,8 @@ from sagacity.engine.guards.timekeeper import Timekeeper
 from sagacity.engine.lanes.lanes import Entry, Lane
 from sagacity.engine.lanes.timers import set_timer
 from sagacity.engine.lanes.unit_of_work import UnitOfWork
+from sagacity.journal import inbox
 from sagacity.journal.permits import Permits
-from sagacity.journal.records import FOR_LIMIT
 from sagacity.journal.writes import Transaction
 from sagacity.model import NEVER, NOTE, PERMIT, SECOND, URGENT, Address, Message, SourceEvent
 from sagacity.observability.reports import TurnReport
@@ -61,14 +61,14 @@ def has_or_asks(lane: Lane, work: UnitOfWork, limit: Address) -> bool:
             return True
         _tell(lane, work, _other_end(entry.message), _UNUSED)
         lane.drop(entry, work.changes)
-    lane.entries[0].stay(None, hold=FOR_LIMIT + limit.component, note=limit.key)
+    inbox.hold_for_permit(lane.entries[0].row_to_write(), limit)
     _tell(lane, work, limit, _ASKED)
     work.reports.append(TurnReport(lane.entries[0].message, "limited"))
     return False
 
 
 def is_waiting(entry: Entry) -> bool:
-    return bool(entry.row and entry.row.hold and entry.row.hold.startswith(FOR_LIMIT))
+    return bool(entry.row and inbox.awaited_limit(entry.row))
 
 
 def is_granted(lane: Lane) -> bool:
@@ -91,11 +91,8 @@ def begun(lane: Lane, work: UnitOfWork, limit: Address) -> None:
 
 
 def withdraw(lane: Lane, work: UnitOfWork) -> None:
-    if is_waiting(head := lane.entries[0]):
-        row = head.stored()
-        _tell(
-            lane, work, Address((row.hold or "").removeprefix(FOR_LIMIT), row.note or ""), _UNUSED
-        )
+    if (row := lane.entries[0].row) and (limit := inbox.awaited_limit(row)):
+        _tell(lane, work, limit, _UNUSED)
 
 
 def keep(lane: Lane, until: int) -> None:
@@ -103,8 +100,7 @@ def keep(lane: Lane, until: int) -> None:
     rest = lane.runnable()[lane.done :]
     if all(entry.message.kind in (PERMIT, NOTE) for entry in rest):
         for entry in rest:
-            entry.stay(until)
-            entry.stored().deadline = until
+            inbox.keep_permit(entry.row_to_write(), until)
 
 
 def give_back(lane: Lane, work: UnitOfWork, permit: Entry, has_run: bool) -> None:

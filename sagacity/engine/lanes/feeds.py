@@ -128,5 +128,5 @@ def give_back(
         part = partition(*source.address)
         cursor[part] = min(cursor[part], position - 1)
     changes.rows.append(CursorRow(name, cursor))
-    changes.consumed += [entry.stored().id for entry in rest]
+    changes.consumed += [entry.row_to_write().id for entry in rest]
     lane.loaded, lane.entries = lane.done + 1, lane.entries[: lane.done + 1]

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from sagacity.components.protocols import Behavior, RunsJobs
 from sagacity.components.registry import Registry
 from sagacity.engine.lanes.actor import Actor
+from sagacity.journal import inbox
 from sagacity.journal.queries import DueMessage, Session
 from sagacity.journal.records import Changes, InboxRow, Outcome, readable_message
 from sagacity.journal.sql import PAGE_BYTES
@@ -32,33 +33,17 @@ class Entry(Struct):
     changed: bool = False
 
     @property
-    def starts(self) -> int:
+    def crash_count(self) -> int:
+        """How far the message is suspected of killing the process: see `guards/poison.py`."""
         return self.row.starts if self.row else 0
 
-    def stored(self) -> InboxRow:
-        """Its row, which this round is going to write."""
+    def row_to_write(self) -> InboxRow:
+        """The message's inbox row, which this round will write. `journal/inbox.py` changes it."""
         self.row, self.changed = self.row or InboxRow.of(self.message, 0, None), True
         return self.row
 
-    def stay(
-        self,
-        due: int | None,
-        owner: str | None = None,
-        hold: str | None = None,
-        note: str | None = None,
-    ) -> None:
-        """Keep this message in the inbox on these terms."""
-        row = self.stored()
-        row.due, row.owner, row.hold, row.note = due, owner, hold, note
-
-    def claim(self, owner: str | None, due: int) -> None:
-        """As `stay`, but it goes on saying why it last failed."""
-        row = self.stored()
-        self.stay(due, owner, note=None if row.hold else row.note)
-
     def is_due(self, now: int) -> bool:
-        row = self.row
-        return row is None or (row.hold is None if row.due is None else row.due <= now)
+        return self.row is None or inbox.is_due(self.row, now)
 
 
 Requests = dict[Address, list[Entry]]
@@ -111,10 +96,12 @@ class Lane(Struct):
         waiting = stored[done:] + ([self.beyond] if self.beyond else [])
         changed = {e.row.id for e in self.entries[done:loaded] if e.changed and e.row}
         changes.amended += [row for row in waiting if row.id in changed]
-        for head in waiting[:1]:
-            needs_time = head.due is None or (done and head.due < now)
-            if needs_time and head.id not in changed and not head.hold:
-                changes.amended.append(replace(head, due=now))
+        if (
+            waiting
+            and (head := replace(waiting[0])).id not in changed
+            and inbox.move_to_front(head, now, lane_has_run=done > 0)
+        ):
+            changes.amended.append(head)
         if self.polled and waiting:
             settled = {waiting[0].id, *changed, *(row.id for row in stored[:done])}
             changes.quieted += [id for id in self.polled if id not in settled]
@@ -228,7 +215,7 @@ class Lanes(dict[Address, Lane]):
 
 def _fill(session: Session, lane: Lane, rows: list[InboxRow], limit: int, room: int) -> int:
     # A claimed job's messages are all needed, to settle its report.
-    is_claimed = isinstance(lane.behavior, RunsJobs) and rows[0].owner
+    is_claimed = isinstance(lane.behavior, RunsJobs) and inbox.claim_token(rows[0])
     entries: list[Entry] = []
     for row in rows:
         if len(entries) == limit or (not row.body and room <= 0 and not is_claimed):

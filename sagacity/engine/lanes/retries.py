@@ -8,17 +8,17 @@ from sagacity.components.letters import describe
 from sagacity.engine.lanes.feeds import ROUTING
 from sagacity.engine.lanes.lanes import Entry, Lane
 from sagacity.engine.lanes.unit_of_work import UnitOfWork
-from sagacity.journal.records import DEAD
+from sagacity.journal import inbox
 from sagacity.model import SECOND
 from sagacity.observability.reports import ErrorReport
 
 
 def supervise(work: UnitOfWork, lane: Lane, entry: Entry, error: BaseException) -> None:
-    message, row = entry.message, entry.stored()
+    message, row = entry.message, entry.row_to_write()
     row.starts = 0
     decision = supervisor.decide(error, row.attempts + 1, lane.behavior.retry, message.id)
     if isinstance(decision, supervisor.AwaitCode):
-        entry.stay(None, hold=work.hold_for_code, note=limits.storable_text(str(error)))
+        inbox.hold_for_code(row, work.hold_for_code, limits.storable_text(str(error)))
         work.reports.append(ErrorReport(message, "waiting", error=error, attempts=row.attempts))
         return
     row.first_failed = row.first_failed or work.now
@@ -26,18 +26,20 @@ def supervise(work: UnitOfWork, lane: Lane, entry: Entry, error: BaseException) 
         if row.note != (note := limits.storable_text(str(error))):
             work.reports.append(ErrorReport(message, "postponed", error=error))
         delay = decision.delay((work.now - row.first_failed) / SECOND)
-        entry.stay(limits.later(work.now, delay * SECOND), note=note)
+        inbox.make_ready(row, limits.later(work.now, delay * SECOND), note)
         return
     row.attempts += 1
     if isinstance(decision, supervisor.Restart):
         note = f"attempt {row.attempts} at {message.type} failed: {describe(error)[0]}"
-        entry.stay(limits.later(work.now, decision.delay * SECOND), note=note)
+        inbox.retry(row, limits.later(work.now, decision.delay * SECOND), note)
         work.reports.append(ErrorReport(message, "retried", error=error, attempts=row.attempts))
         return
     holds = lane.behavior.ordered and message.key != ROUTING
-    work.park(lane, message, error, row.attempts, row.first_failed, holds=holds)
+    work.park(
+        lane, message, error, attempts=row.attempts, first_failed=row.first_failed, holds=holds
+    )
     if holds:
-        entry.stay(None, hold=DEAD)
+        inbox.hold_as_dead_letter(row)
         return
     lane.done += 1
     if entry.reply is not None:

@@ -29,7 +29,7 @@ class UnitOfWork:
     def __init__(
         self, lanes: Lanes, now: int, carry_to: Collection[int], new_id: Callable[[], str]
     ) -> None:
-        self._registry, self._partition = lanes.registry, lanes.partition
+        self._registry, self.partition = lanes.registry, lanes.partition
         self._carry_to, self._new_id = carry_to, new_id
         self.now, self.hold_for_code = now, lanes.registry.hold
         self.changes = lanes.changes
@@ -107,7 +107,7 @@ class UnitOfWork:
             if isinstance(message, Parked):
                 self._file(sender, message, Undeliverable(message.error), holds=False)
                 continue
-            part, due = self._partition(message.component, message.key), message.not_before
+            part, due = self.partition(message.component, message.key), message.not_before
             is_ours = message.component in self._registry.by_stored
             if is_ours and part in self._carry_to and due <= self.now:
                 # A copy, as its turn changes it and a job's report may have to be sent again.
@@ -200,10 +200,20 @@ class UnitOfWork:
         self.park(lane, replace(message, id=self._new_id(), cause=message.id), error, holds=False)
 
     def park(
-        self, lane: Lane, message: Message, error: BaseException, *failures: int, holds: bool
+        self,
+        lane: Lane,
+        message: Message,
+        error: BaseException,
+        *,
+        holds: bool,
+        attempts: int = 0,
+        first_failed: int = 0,
     ) -> None:
-        """`failures` are the message's attempts, and the time at which the first failed."""
-        self._file(lane, Parked(message, *describe(error), *failures), error, holds=holds)
+        """File a message as a dead letter. If it `holds`, its lane waits behind the letter."""
+        text, traceback = describe(error)
+        self._file(
+            lane, Parked(message, text, traceback, attempts, first_failed), error, holds=holds
+        )
 
     def _file(self, lane: Lane, parked: Parked, error: BaseException, *, holds: bool) -> None:
         message, id, now = parked.message, self._new_id(), self.now

@@ -6,7 +6,8 @@ from datetime import datetime
 from typing import Literal
 
 from sagacity.codec.packing import readable
-from sagacity.journal.records import DEAD, FOR_LIMIT, InboxRow
+from sagacity.journal import inbox
+from sagacity.journal.records import DEAD, InboxRow
 from sagacity.journal.reports import LetterFilter, Reports
 from sagacity.model import SECOND, Address, to_datetime
 from sagacity.workflows.history.events import SagaState
@@ -88,11 +89,11 @@ def _wait(key: str, operation: Operation, row: InboxRow | None, began: int) -> W
         detail = "/".join(given)
     elif operation.is_waiting:
         kind, detail = "step", "an attempt that was lost may still be running"
-    elif row and row.hold and row.hold.startswith(FOR_LIMIT):
-        kind, detail = "limit", row.hold.removeprefix(FOR_LIMIT)
+    elif row and (limit := inbox.awaited_limit(row)):
+        kind, detail = "limit", limit.component
     elif row and row.hold:
         kind, detail = "dead letter" if row.hold == DEAD else "code", row.note
-    elif row and row.owner:
+    elif row and inbox.claim_token(row):
         kind = "step"
     elif row:
         until, detail = row.due if kind == "retry" else None, row.note

@@ -1,0 +1,62 @@
+"""Reading the store on behalf of users' code, while a batch holds the lock."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from sagacity.engine.cache.actor_cache import ActorCache
+from sagacity.engine.lanes.batch_policy import BatchPolicy
+from sagacity.engine.lanes.user_code import UserCode
+from sagacity.errors import ShapesUnavailable, StoreUnavailable
+from sagacity.journal.writes import Transaction
+from sagacity.model import NEVER, Address
+
+T = TypeVar("T")
+
+
+class Reads:
+    """Serves one round's reads for handlers and jobs, and keeps outages from being blamed on them.
+
+    An error of the store passes through the users' code that asked for the read. It must then fail
+    the batch, and not the message.
+    """
+
+    def __init__(
+        self, tx: Transaction, cache: ActorCache, policy: BatchPolicy, code: UserCode
+    ) -> None:
+        self.tx, self.code, self._cache, self._policy = tx, code, cache, policy
+        self._outage: StoreUnavailable | None = None
+        self._read_so_far: list[Address] = []
+
+    def copy_of_state(self, address: Address) -> Any:
+        """A copy of another actor's current state, for a handler."""
+        return copy.deepcopy(self.state(address, NEVER))
+
+    def state(self, address: Address, sequence: int) -> Any:
+        """Another actor's state, as of at least `sequence`. The caller must not change it."""
+        state = self.query(lambda: self._cache.read(self.tx, address, self.code, sequence))
+        self._read_so_far.append(address)
+        return state
+
+    def keep_actors(self) -> None:
+        """Keep the actors that were read in memory, for a turn that must wait for one more."""
+        self._cache.keep(self._read_so_far, self.tx.now)
+
+    def query(self, read: Callable[[], T]) -> T:
+        """Call `read`, which uses the store, from inside users' code."""
+        running = self.code.running
+        self.code.leave()
+        try:
+            return read()
+        except StoreUnavailable as error:
+            self._outage = error
+            raise
+        finally:
+            self.code.running = running
+
+    def leave_after(self, error: BaseException) -> None:
+        """Leave users' code after it raised `error`. Raise that again if it is not their fault."""
+        self.code.leave()
+        is_outage = self._outage is not None or isinstance(error, ShapesUnavailable)
+        if is_outage or self._policy.is_interrupt(error):
+            raise error

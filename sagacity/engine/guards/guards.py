@@ -1,0 +1,128 @@
+"""The few calls through which the dispatcher and its rounds consult all the guards."""
+
+from collections.abc import Callable, Mapping
+
+from sagacity.components.registry import Registry
+from sagacity.engine.guards.poison import PoisonDetector
+from sagacity.engine.guards.revisions import Revisions
+from sagacity.engine.guards.timekeeper import Timekeeper
+from sagacity.engine.lanes.actor import Actor
+from sagacity.engine.lanes.lanes import Entry, Lane
+from sagacity.engine.lanes.unit_of_work import UnitOfWork
+from sagacity.errors import StoreUnavailable
+from sagacity.journal import inbox
+from sagacity.journal.queries import Session
+from sagacity.journal.store import Store
+from sagacity.journal.writes import Transaction, TurnId
+from sagacity.model import Address
+
+
+class Guards:
+    """Protects a dispatcher from poison messages, clock jumps, and newer code's runs.
+
+    On the usual path no guard has anything to do, and each of these calls returns at once.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        registry: Registry,
+        time: Timekeeper,
+        new_id: Callable[[], str],
+        *,
+        careful: bool,
+    ) -> None:
+        config = registry.setup.config
+        self._partition, self._batch_size, self._time = store.partition, config.batch_size, time
+        self.revisions = Revisions(store, registry, time)
+        self._poison = PoisonDetector(new_id, config.max_crashes, careful)
+
+    # Around a batch
+
+    def awaited_lanes(self) -> list[Address]:
+        """The lanes that the next batch must run, although polling would not find them."""
+        return self._poison.on_trial
+
+    def found_no_work(self) -> None:
+        self._poison.relax()
+
+    def read_limit(self) -> int:
+        """How many stored messages the next batch should read."""
+        return self._poison.batch_size(self._batch_size)
+
+    def begin_batch(self, tx: Transaction) -> list[Address]:
+        """Write what the guards owe the store, and return the `awaited_lanes`."""
+        if self.revisions:
+            self.revisions.beat(tx)
+        if self._time.to_move:
+            self._time.move_waits(tx)
+        return self._poison.begin_batch(lambda address: self._partition(*address) in tx.parts)
+
+    def is_careful(self) -> bool:
+        """Whether an event must be stored in a lane before any users' code sees it."""
+        return self._poison.is_careful()
+
+    def is_wary(self) -> bool:
+        """Whether a batch must stop after one round, and check each lane before loading it."""
+        return self._poison.is_wary()
+
+    def end_round(self, now: int) -> None:
+        self._poison.end_round(now)
+
+    def committed(self, tx: Transaction, *, had_turns: bool) -> None:
+        self._poison.committed()
+        if self._time.to_move:
+            self._time.moved(tx.parts)
+        if self.revisions and had_turns:
+            self.revisions.show_life()
+
+    def batch_failed(self, error: BaseException) -> None:
+        """Take note of an error that no single turn is known to have caused."""
+        if not isinstance(error, StoreUnavailable):
+            self._poison.suspect_all(error)
+        self._time.failed()
+
+    def blame(self, turns: Mapping[TurnId, BaseException]) -> bool:
+        """Have each turn fail with its error. Return whether any was not blamed already."""
+        return self._poison.blame(turns)
+
+    # Around a turn or a job
+
+    def may_load(self, lane: Lane, now: int) -> bool:
+        """Whether to load the lane's actor. Loading runs users' code, which may be what crashes.
+
+        If the next message must not run, the lane gets a placeholder actor that fails the message.
+        """
+        entry = lane.entries[0]
+        if entry.reply is not None:
+            return True
+        if not self._poison.admit(lane, now):
+            return False
+        if (error := self._poison.verdict(entry)) is not None:
+            lane.actor = Actor(lane.behavior, lane.address.key)
+            lane.actor.on_failure(type(error), error, None)
+        return error is None
+
+    def may_run(self, lane: Lane, entry: Entry, now: int, *, is_repeat: bool = False) -> bool:
+        """Whether the lane's next message may run in this batch. If not, it stays in the inbox."""
+        if entry.reply is None:
+            return self._poison.admit(lane, now)
+        if self._poison.stores_callers and not is_repeat:
+            inbox.make_ready(entry.row_to_write(), now)
+            return False
+        return True
+
+    def screen(self, entry: Entry) -> None:
+        """Raise the error with which a message must fail instead of reaching its handler."""
+        if entry.reply is None or entry.message.hops or self._poison.blamed:
+            self._poison.screen(entry)
+
+    def waits_for_actor(self, lane: Lane, now: int) -> None:
+        """Take note that a lane's next message cannot run until an actor has loaded."""
+        self._poison.extend_trial(lane, now)
+
+    def leaves_to_newer_code(
+        self, session: Session, lane: Lane, entry: Entry, work: UnitOfWork
+    ) -> bool:
+        """Hold the lane, and return True, if a newer revision of its workflow should run it."""
+        return self.revisions.defers(session, lane, entry, work)

@@ -1,0 +1,42 @@
+"""Moving events from a subscriber's routing lane to the lanes of their keys.
+
+Finding an event's key may run users' code. `feeds.py` usually does that at once. When it needs
+supervision, the event is stored in the lane `ROUTING` first, where it can be retried or held.
+"""
+
+from msgspec.structs import replace
+
+from sagacity.components.protocols import Subscribes
+from sagacity.engine.cache.reads import Reads
+from sagacity.engine.guards.guards import Guards
+from sagacity.engine.lanes.feeds import ROUTING
+from sagacity.engine.lanes.lanes import Lane
+from sagacity.engine.lanes.retries import supervise
+from sagacity.engine.lanes.unit_of_work import UnitOfWork
+from sagacity.errors import Undeliverable
+
+
+def is_routing(lane: Lane) -> bool:
+    return lane.address.key == ROUTING and isinstance(lane.behavior, Subscribes)
+
+
+def route(lane: Lane, work: UnitOfWork, guards: Guards, reads: Reads) -> None:
+    """Send each event of a routing lane on to the lane of its key, until an event fails."""
+    assert isinstance(lane.behavior, Subscribes)
+    for entry in lane.runnable():
+        if not guards.may_run(lane, entry, work.now):
+            return
+        if entry.row is None or not entry.row.discarded:
+            try:
+                guards.screen(entry)
+                reads.code.running = entry.message
+                key = lane.behavior.route(entry.message)
+                reads.code.leave()
+                if key == ROUTING:
+                    raise Undeliverable(f"the key {ROUTING!r} is reserved")
+            except BaseException as error:
+                reads.leave_after(error)
+                supervise(work, lane, entry, error)
+                return
+            work.send(lane, [replace(entry.message, key=key)])
+        lane.done += 1

@@ -1,0 +1,207 @@
+"""The states of an inbox row, and every transition between them.
+
+The inbox holds the messages that wait for their actor. The rows of one actor form its lane, and
+only the lane's first row decides whether the lane can run. A row's state is not a column: the
+columns `due`, `owner` and `hold` encode it, and only this module knows how.
+
+    State     due                    owner             hold
+    READY     when it may run        -                 -
+    BEHIND    -                      -                 -
+    RETRYING  when it is tried again -                 -
+    CLAIMED   when the lease ends    claim token       -
+    OVERDUE   when the job is lost   "?" + claim token -
+    ON_TRIAL  when others may run it process id        -
+    HELD      -, or when to recheck  -                 what it waits for
+
+A row is stored READY or BEHIND, and is deleted in the commit that handles its message.
+
+    BEHIND -> READY             the rows ahead of it have been handled
+    READY -> RETRYING -> HELD   its handler failed; and then used up its attempts
+    READY -> HELD -> READY      it needs other code or a permit; and that has come
+    READY -> CLAIMED            a process has started its job
+    CLAIMED -> OVERDUE          the lease ran out
+    OVERDUE -> CLAIMED, READY   the holder renewed the lease after all; or the job is lost
+    READY -> ON_TRIAL           it is about to run, and might crash the process
+
+Once a RETRYING row is due, it makes the same transitions as a READY row.
+"""
+
+from enum import Enum
+from typing import Final
+
+from sagacity.journal.records import DEAD, InboxRow
+from sagacity.model import URGENT, Address
+
+FOR_CODE: Final = "code:"
+"""Begins the hold of a row that some code could not run. That code's fingerprint follows."""
+FOR_LIMIT: Final = "limit:"
+"""Begins the hold of a job that waits for a permit. The limit's name follows."""
+_OVERDUE = "?"
+
+
+class State(Enum):
+    """What an inbox row is waiting for."""
+
+    READY = "ready"
+    """Any process may run the message once its `due` time has come. Rows run in order of `due`,
+    so `URGENT`, a time long past, puts a row ahead of the others."""
+    BEHIND = "behind"
+    """The message waits for earlier messages of its lane. It has no `due`, so polling skips it."""
+    RETRYING = "retrying"
+    """The message's handler has failed, and is tried again at `due`."""
+    CLAIMED = "claimed"
+    """A process is running the message as a job, under a lease that the process keeps renewing."""
+    OVERDUE = "overdue"
+    """The job's lease ran out. Its holder has until `due` to renew it, or the job is lost."""
+    ON_TRIAL = "on trial"
+    """A process has recorded that it is about to run the message. If that process dies, the next
+    process sees the record and suspects the message: see `engine/guards/poison.py`."""
+    HELD = "held"
+    """The message stops its lane until something happens: an operator resolves its dead letter,
+    code that can read it is deployed, or a limit grants it a permit."""
+
+
+def state_of(row: InboxRow) -> State:
+    if row.hold:
+        return State.HELD
+    if row.owner and row.owner.startswith(_OVERDUE):
+        return State.OVERDUE
+    if row.owner:
+        return State.CLAIMED if row.deadline else State.ON_TRIAL
+    if row.attempts:
+        return State.RETRYING
+    return State.BEHIND if row.due is None else State.READY
+
+
+def is_due(row: InboxRow, now: int) -> bool:
+    """Whether the row needs attention now, if it is the first of its lane."""
+    return row.hold is None if row.due is None else row.due <= now
+
+
+def claim_token(row: InboxRow) -> str:
+    """The token of the claim on a job's row, which may be overdue. It is empty if there is none."""
+    return (row.owner or "").removeprefix(_OVERDUE)
+
+
+def is_on_trial_in(row: InboxRow, process: str) -> bool:
+    return row.owner == process
+
+
+def awaited_limit(row: InboxRow) -> Address | None:
+    """The limit, with its key, from which a held job awaits a permit."""
+    if row.hold and row.hold.startswith(FOR_LIMIT):
+        return Address(row.hold.removeprefix(FOR_LIMIT), row.note or "")
+    return None
+
+
+# Transitions. Each changes a row in memory, which its caller then writes to the store.
+
+
+def _set(
+    row: InboxRow,
+    *,
+    due: int | None,
+    owner: str | None = None,
+    hold: str | None = None,
+    note: str | None = None,
+) -> None:
+    row.due, row.owner, row.hold, row.note = due, owner, hold, note
+
+
+def make_ready(row: InboxRow, due: int, note: str | None = None) -> None:
+    """Let any process run the row from `due` on. `note` tells `status()` why it has to wait."""
+    _set(row, due=due, note=note)
+
+
+def put_behind(row: InboxRow) -> None:
+    _set(row, due=None)
+
+
+def move_to_front(row: InboxRow, now: int, *, lane_has_run: bool) -> bool:
+    """Give the new first row of a lane a `due`, if it needs one. Return whether the row changed.
+
+    A lane that has just run becomes due now, which puts it after the lanes that have waited.
+    """
+    if row.hold or not (row.due is None or (lane_has_run and row.due < now)):
+        return False
+    row.due = now
+    return True
+
+
+def lower_priority(row: InboxRow) -> None:
+    """Stop an urgent row from being polled as urgent, but keep it ahead of ordinary rows."""
+    _set(row, due=URGENT + 1)
+
+
+def retry(row: InboxRow, due: int, note: str) -> None:
+    """Try the row again at `due`. The caller has counted the failure in `attempts`."""
+    _set(row, due=due, note=note)
+
+
+def claim(row: InboxRow, token: str, *, until: int, deadline: int) -> None:
+    """Take or renew the lease on a job. A note that says why it last failed is kept."""
+    _set(row, due=until, owner=token, note=None if row.hold else row.note)
+    row.deadline = deadline
+
+
+def make_overdue(row: InboxRow, until: int) -> None:
+    """Record that a claim's lease has run out, and give its holder `until` to renew it."""
+    _set(row, due=until, owner=_OVERDUE + claim_token(row), note=row.note)
+
+
+def unclaim(row: InboxRow, now: int) -> None:
+    """Make a claimed row ready again, because its job never began."""
+    _set(row, due=now, note=row.note)
+    row.deadline = 0
+
+
+def put_on_trial(row: InboxRow, process: str, until: int | None) -> None:
+    """Reserve the row for `process`. `until` is None for a row that is not first in its lane."""
+    _set(row, due=until, owner=process)
+
+
+def hold_as_dead_letter(row: InboxRow) -> None:
+    _set(row, due=None, hold=DEAD)
+
+
+def hold_for_code(row: InboxRow, hold: str, note: str, until: int | None = None) -> None:
+    """Leave the row to other code than that which `hold` names, for good or only `until` then."""
+    _set(row, due=until, hold=hold, note=note)
+
+
+def hold_for_permit(row: InboxRow, limit: Address) -> None:
+    _set(row, due=None, hold=FOR_LIMIT + limit.component, note=limit.key)
+
+
+def keep_permit(row: InboxRow, until: int) -> None:
+    """Delay the row of a permit, which goes back to its limit when the row is handled."""
+    _set(row, due=until)
+    row.deadline = until
+
+
+def discard(row: InboxRow, now: int) -> None:
+    """Have the row's lane drop it soon. A running job keeps its lease."""
+    row.discarded = 1
+    row.note = row.note if awaited_limit(row) else None
+    row.due = row.due if row.owner else now
+
+
+def note_rewrite(row: InboxRow, now: int) -> None:
+    """The row's message was replaced, so code that could not read the old one may try again."""
+    row.due = now if row.hold not in (None, DEAD) else row.due
+    row.note = None
+
+
+# Transitions of rows that are not in memory, as the SET clause of an UPDATE. `now` is SQL too.
+
+PUT_BEHIND_SQL: Final = "due = NULL"
+
+
+def end_hold_sql(now: str) -> str:
+    """Makes a row ready that waited for other code, or for a limit that no longer exists."""
+    return f"hold = NULL, note = NULL, due = {now}"
+
+
+def revive_sql(now: str) -> str:
+    """Makes a dead letter's row ready, with its failures forgotten."""
+    return f"due = {now}, hold = NULL, attempts = 0, first_failed = 0, starts = 0"
