@@ -1,3 +1,5 @@
+"""Runs the command line, for `python -m sagacity`."""
+
 from sagacity.cli import main
 
 main()

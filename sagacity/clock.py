@@ -1,11 +1,14 @@
-"""The time that has really passed, whatever is done to the wall clock."""
+"""A monotonic clock, which measures elapsed time even if the wall clock is changed or frozen."""
 
 import time
 
 if hasattr(time, "clock_gettime_ns"):
 
     def ticks() -> int:
-        """Microseconds from some fixed moment. Unlike `time.monotonic`, freezegun leaves it be."""
+        """Return the microseconds since an arbitrary fixed moment.
+
+        This avoids `time.monotonic`, which freezegun replaces in users' tests.
+        """
         return time.clock_gettime_ns(time.CLOCK_MONOTONIC) // 1000
 
 else:

@@ -16,14 +16,14 @@ from sagacity.errors import SagacityError
 # The upper bounds keep every value within what a timer and a database's integer can hold.
 Count = Annotated[int, Meta(ge=1, le=10**12)]
 if TYPE_CHECKING:
-    Seconds = float | Any  # A `timedelta` may be given, and is a float once it is checked.
+    Seconds = float | Any  # Users may pass a `timedelta`; `load_config` makes it a float.
 else:
     Seconds = Annotated[float, Meta(gt=0, le=10**9)]
 Text = Annotated[str, Meta(pattern=r"\S")]
 Name = Annotated[str, Meta(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*\Z")]
 
 _DURATION = r"^(?=.)(\d+y)?(\d+w)?(\d+d)?(\d+h)?(\d+m)?(\d+s)?(\d+ms)?\Z"
-"""As Prometheus takes it: `90s`, `1h30m`."""
+"""The pattern of a duration in Prometheus's syntax, such as `90s` or `1h30m`."""
 _NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d{1,2})?\Z")
 
 
@@ -32,7 +32,7 @@ class ConfigError(SagacityError, ValueError):
 
 
 class _Section(Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+    """The base of every group of settings: it is immutable, and refuses unknown keys."""
 
 
 class LoggingConfig(_Section, frozen=True, kw_only=True):
@@ -109,7 +109,10 @@ class Config(_Section, frozen=True, kw_only=True):
 
 
 class _Loader(yaml.SafeLoader):
-    """PyYAML keeps only the last of a repeated key. This joins sections and refuses the rest."""
+    """A YAML loader that merges a repeated section, and refuses any other repeated key.
+
+    PyYAML's own loader would silently keep only the last value.
+    """
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen: dict[str, tuple[yaml.Node, yaml.Node]] = {}
@@ -125,7 +128,10 @@ class _Loader(yaml.SafeLoader):
 
 
 def _number(loader: _Loader, node: yaml.ScalarNode) -> object:
-    """As it is typed. To YAML 1.1, `0100` is 64, `1:30` is 90, and `1e-2` is text."""
+    """Read a number as plain decimal notation, and leave anything else as text.
+
+    By the rules of YAML 1.1, `0100` would be 64, `1:30` would be 90, and `1e-2` would be text.
+    """
     if not _NUMBER.match(node.value):
         return node.value
     number = Decimal(node.value.replace("_", ""))
@@ -138,7 +144,10 @@ for _tag in ("int", "float"):
 
 
 def load_config(config: Config | str | os.PathLike[str] | None) -> Config:
-    """Checked settings. A typed object is checked too, as its constructor takes any value."""
+    """Return validated settings from a `Config`, the path of a YAML file, or None for defaults.
+
+    A `Config` is validated too, because its constructor accepts any value.
+    """
     if config is None:
         return Config()
     if isinstance(config, Config):
@@ -156,7 +165,10 @@ def load_config(config: Config | str | os.PathLike[str] | None) -> Config:
 
 
 def _as_meant(settings: Any, section: type[_Section]) -> Any:
-    """A section whose keys are all commented out is null. It stands for its defaults."""
+    """Replace null sections with empty ones, so that they get their defaults.
+
+    YAML reads a section as null when all of its keys are commented out.
+    """
     if not isinstance(settings, dict):
         return {} if settings is None else settings
     for each in msgspec.structs.fields(section):
@@ -168,7 +180,11 @@ def _as_meant(settings: Any, section: type[_Section]) -> Any:
 
 
 def _plain(value: object) -> object:
-    """Unlike `to_builtins`, this leaves a wrong value for `convert`, which says where it is."""
+    """Convert a `Config` to dicts and lists, so that `msgspec.convert` can validate it.
+
+    Unlike `msgspec.to_builtins`, this passes a wrong value through, so that the error from
+    `convert` can name the setting.
+    """
     if isinstance(value, _Section):
         fields = msgspec.structs.fields(value)
         return {each.encode_name: _plain(getattr(value, each.name)) for each in fields}
@@ -178,7 +194,9 @@ def _plain(value: object) -> object:
 
 
 def _checked(settings: Any, source: str) -> Config:
-    with suppress(KeyError, TypeError, AttributeError):  # Python's own names of levels work too.
+    """Validate plain settings and build a `Config`. Error messages begin with `source`."""
+    # Also accept the level names of Python's `logging`, such as "WARNING".
+    with suppress(KeyError, TypeError, AttributeError):
         given = settings["observability"]["logging"]
         given["level"] = given["level"].lower().replace("warning", "warn")
     try:

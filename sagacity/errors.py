@@ -1,4 +1,4 @@
-"""Everything that Sagacity raises."""
+"""The exceptions that Sagacity raises."""
 
 import pykka
 
@@ -8,9 +8,9 @@ class SagacityError(Exception):
 
 
 class Rejected(SagacityError):
-    """A business refusal: recorded as the command's outcome, and never retried."""
+    """Refuses a command for a business reason. It is stored as the outcome, and never retried."""
 
-    # For a subclass with an `__init__` of its own.
+    # Defaults, for a subclass whose own `__init__` does not call this class's.
     reason = "refused"
     code = "rejected"
 
@@ -28,7 +28,7 @@ class SequenceMismatch(Rejected):
 
 
 class LimitExceeded(Rejected, ValueError):
-    """A payload, an id or a turn is past one of the stated limits."""
+    """A payload, an id or a turn exceeds one of the documented limits."""
 
     code = "limit_exceeded"
 
@@ -46,7 +46,7 @@ class Overloaded(SagacityError):
 
 
 class CommandIdConflict(SagacityError):
-    """The id was already used for another command to this aggregate, or another input."""
+    """The id was already used for a different command to this aggregate, or another run input."""
 
 
 class StoreUnavailable(SagacityError):
@@ -62,23 +62,26 @@ class OutcomeUnknown(SagacityError, pykka.Timeout):
 
 
 class WaitTimeout(SagacityError, pykka.Timeout, TimeoutError):
-    """A wait that sent nothing, such as `drain`, ran out of time."""
+    """A call that only waits, such as `drain`, ran out of time. It sent no command."""
 
 
 class UsageError(SagacityError, RuntimeError):
-    """A call that cannot work here: from a handler, after `close` or across `fork`."""
+    """A call was made where it cannot work, such as in a handler, after `close` or after `fork`."""
 
 
 class DefinitionError(SagacityError, TypeError):
-    """A mistake in a component."""
+    """A component is defined wrongly, or its code breaks a rule of its kind of component."""
 
 
 class UnstorableValue(SagacityError, ValueError, TypeError):
-    """A value that would not come back from the store as it went in."""
+    """A value cannot be stored, because it would not be read back unchanged."""
 
 
 class UnknownShape(SagacityError):
-    """A stored type or field that this code does not know. Its lane waits for code that does."""
+    """Stored data has a type or field that this code does not know.
+
+    A message with such data blocks its lane until code that can read it is deployed.
+    """
 
 
 class CorruptRecord(SagacityError):
@@ -86,19 +89,22 @@ class CorruptRecord(SagacityError):
 
 
 class Undeliverable(SagacityError):
-    """A failure that another attempt cannot mend, so the message is dead-lettered at once."""
+    """A failure that retrying cannot fix, so the message is dead-lettered at once."""
 
 
 class Postponed(SagacityError):
-    """A job cannot be done now, through no fault of its own. That uses up no attempt."""
+    """A job cannot run now, through no fault of its own. It is retried with no attempt counted."""
 
 
 class Mismatch(Undeliverable, DefinitionError):
-    """A workflow's body does not ask for what its run has recorded."""
+    """On replay, a workflow's code asked for other operations than the run's history records."""
 
 
 class StepFailed(SagacityError):
-    """A step or a child failed. Unless `in_doubt`, it has had no effect or has been undone."""
+    """A workflow's step or child run failed.
+
+    Unless `in_doubt` is true, it either had no effect or has been undone.
+    """
 
     def __init__(self, step: str, error: str, in_doubt: bool = False) -> None:
         super().__init__(step, error, in_doubt)
@@ -109,7 +115,7 @@ class StepFailed(SagacityError):
 
 
 class RunRemoved(SagacityError, LookupError):
-    """A run has expired or was erased. `state` is the one that an expired run ended in."""
+    """A run has expired or was erased. For an expired run, `state` is the state it ended in."""
 
     def __init__(self, message: str, state: str | None = None) -> None:
         super().__init__(message)
@@ -117,19 +123,23 @@ class RunRemoved(SagacityError, LookupError):
 
 
 class HandlerTimeout(SagacityError):
-    """Users' code held the dispatcher for longer than `handler_timeout`."""
+    """Users' code blocked the dispatcher for longer than `handler_timeout`."""
 
 
 class WorkersExhausted(SagacityError):
-    """So many calls of one function have not returned that it gets no more threads."""
+    """So many calls of one function are stuck that no further call of it gets a thread."""
 
 
 class ShapesUnavailable(StoreUnavailable):
-    """The store failed as a shape was looked up, which may happen inside a turn."""
+    """The store failed while the description of a stored type was being read.
+
+    This can happen inside a turn, where the engine must treat it as an outage and not as the
+    handler's failure.
+    """
 
 
 class WriteRefused(StoreUnavailable):
-    """The store is up but refuses particular rows, by a constraint or a trigger."""
+    """The store is available, but a constraint or a trigger refuses particular rows."""
 
 
 class MissingExtra(SagacityError, ImportError):

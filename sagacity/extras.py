@@ -1,4 +1,4 @@
-"""Telling a user which optional dependency to install."""
+"""Tells a user which optional dependency to install when a feature needs it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ from sagacity.errors import MissingExtra
 
 @contextmanager
 def needs_extra(extra: str, feature: str) -> Iterator[None]:
-    """Surround the imports of a feature that an extra provides."""
+    """Turn an `ImportError` in the block into an error that names the extra to install."""
     try:
         yield
     except MissingExtra:

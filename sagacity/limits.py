@@ -1,4 +1,4 @@
-"""The stated limits, and the checks on text that goes into the store."""
+"""The documented size limits, and the checks on ids and text that go into the store."""
 
 from uuid import UUID
 
@@ -10,13 +10,15 @@ NESTING = 64
 ID_BYTES = 512
 OUTPUTS_PER_TURN = 10_000
 HOPS = 1_000
+"""The longest chain of messages in which each causes the next."""
 OPERATIONS = 100_000
+"""The most operations, such as steps, that one workflow run may have."""
 ERROR_CHARACTERS = 2_000
 TRACEBACK_CHARACTERS = 16_000
 
 
 def checked_id(value: object, what: str) -> str:
-    """Return the text of `value`, if every store can use it as a key."""
+    """Return an id as text. Raise, calling it `what`, unless every store can use it as a key."""
     if not isinstance(value, str):
         if isinstance(value, bool) or not isinstance(value, int | UUID):
             raise TypeError(f"{what} must be a str, an int or a UUID, not {type(value).__name__}")
@@ -39,7 +41,7 @@ def optional_id(value: object, what: str) -> str | None:
 
 
 def storable_text(text: str, limit: int = ERROR_CHARACTERS) -> str:
-    """Shorten free text from its middle, and escape what a database would refuse."""
+    """Cut the middle out of text longer than `limit`, and escape what a database would refuse."""
     if len(text) > limit:
         half = limit // 2
         text = f"{text[:half]} [{len(text) - limit:,} characters cut] {text[-half:]}"
@@ -53,5 +55,5 @@ def checked_sequence(value: object) -> int:
 
 
 def later(now: int, micros: float) -> int:
-    """A time after `now` that fits in a database's integer."""
+    """Return the time `micros` after `now`, clamped between `now` and `NEVER`."""
     return now + int(min(max(micros, 0), NEVER - now))

@@ -1,4 +1,4 @@
-"""Metadata: a small map of text, kept as JSON, that passes from a call to all that it causes."""
+"""Encodes metadata: the text labels that pass from a call to everything that the call causes."""
 
 from collections.abc import Mapping
 from uuid import UUID
@@ -12,6 +12,7 @@ MOST_BYTES = 2_048
 
 
 def packed(metadata: Metadata | None) -> str | None:
+    """Check a caller's metadata, and return it as JSON, or None if it is empty."""
     if not isinstance(metadata, Mapping | None):
         raise TypeError(f"metadata= takes a dict of text, not a {type(metadata).__name__}")
     for name, value in (metadata or {}).items():

@@ -1,4 +1,4 @@
-"""The vocabulary: what handlers return, what callers get, and what passes between actors."""
+"""The shared data types: what handlers return, what callers get, and what actors send."""
 
 import math
 from collections.abc import Mapping
@@ -15,10 +15,10 @@ Value = TypeVar("Value", default=Any)
 C = TypeVar("C", covariant=True)
 
 Id = str | int | UUID
-"""A root, a run's id or a command's. An int or a UUID means its text."""
+"""An aggregate's root, a run's id or a command's id. An int or a UUID is converted to text."""
 Seconds = float | timedelta
 Metadata = Mapping[str, Id]
-"""Who or what is behind a call. It is stored as text."""
+"""Labels that a caller attaches to a call, such as who made it. Values are stored as text."""
 
 
 class Address(NamedTuple):
@@ -35,7 +35,7 @@ class SourceEvent(NamedTuple):
     component: str
     key: str
     sequence: int
-    """Negative for the audit event of an erasure or a rewrite."""
+    """The event's number in its stream. Negative for the audit event of an erasure or a rewrite."""
     at: int
 
     @property
@@ -44,11 +44,12 @@ class SourceEvent(NamedTuple):
 
 
 SECOND: Final = 1_000_000
-"""Inside Sagacity, times are whole microseconds since the Unix epoch."""
+"""One second. Inside Sagacity, times are whole microseconds since the Unix epoch."""
 
 NEVER: Final = 2**62
+"""A time later than any real time, which still fits in a database's integer."""
 URGENT: Final = 1
-"""As a message's `not_before`, it goes ahead of jobs that wait for a thread."""
+"""A due time long past. With this `not_before`, a job goes ahead of others that await a thread."""
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LAST = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // timedelta(microseconds=1)
 
@@ -69,7 +70,10 @@ def to_seconds(span: Seconds) -> float:
 
 @dataclass(frozen=True, slots=True)
 class Send:
-    """Send a command to an aggregate, or a message to a run, in the commit of this turn."""
+    """A handler's output that sends a command to an aggregate, or a message to a workflow run.
+
+    The message is stored in the same commit as the rest of the handler's turn.
+    """
 
     target: "Eventful"
     root: Id
@@ -78,7 +82,7 @@ class Send:
 
 
 class Startable(Generic[Input, Value]):
-    """A workflow, which is started with an `Input` and gives a `Value`."""
+    """The base class of workflows, for type checkers: a run takes `Input` and returns `Value`."""
 
 
 Eventful = type | Startable[Any, Any]
@@ -87,20 +91,27 @@ Eventful = type | Startable[Any, Any]
 
 @dataclass(frozen=True, slots=True)
 class Start:
-    """Begin a workflow run, in the commit of this turn. A repeated id gives the same run."""
+    """A handler's output that starts a workflow run. Repeating an id does not start another run.
+
+    The request is stored in the same commit as the rest of the handler's turn.
+    """
 
     flow: object
     input: object
     id: Id | None = None
 
-    if TYPE_CHECKING:  # This ties the input to the workflow without making `Start` generic.
+    # Lets a type checker match the input's type to the workflow, without making `Start` generic.
+    if TYPE_CHECKING:
 
         def __init__(self, flow: Startable[Input, Any], input: Input, id: Id | None = None): ...
 
 
 @dataclass(frozen=True, slots=True)
 class Schedule:
-    """Have `message` come back to this instance later. It replaces a timer of the same name."""
+    """A handler's output that sets a timer, which later delivers `message` to the same instance.
+
+    It replaces the instance's timer of the same name, if there is one.
+    """
 
     name: str
     message: object
@@ -117,14 +128,14 @@ class Schedule:
 
 @dataclass(frozen=True, slots=True)
 class Cancel:
-    """Drop this instance's timer of that name, if it has one."""
+    """A handler's output that cancels the instance's timer called `name`, if there is one."""
 
     name: str
 
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """The event that set off a turn."""
+    """Identifies the event that caused a turn."""
 
     domain: str
     root: str
@@ -141,7 +152,7 @@ class Target(NamedTuple):
 
 @dataclass(frozen=True)
 class Rejection(Generic[C]):
-    """A refused command, on its way back to whoever can compensate for it."""
+    """Reports that a command was refused, to the `@rejected` handler that can compensate for it."""
 
     command: C
     target: Target
@@ -155,7 +166,10 @@ class Rejection(Generic[C]):
 
 @dataclass(frozen=True, slots=True)
 class StoredEvent:
-    """An event as the journal holds it. `data` is a dict where its class is not registered."""
+    """An event with all that the journal records about it.
+
+    `data` is the event itself, or a dict of its fields if this runtime does not have its class.
+    """
 
     domain: str
     root: str
@@ -171,7 +185,7 @@ class StoredEvent:
 
 @dataclass(frozen=True, slots=True)
 class DeadLetter:
-    """A message that could not be handled. `waiting` counts those held behind it."""
+    """A message that could not be handled. `waiting` counts the messages blocked behind it."""
 
     id: str
     domain: str
@@ -191,64 +205,77 @@ class DeadLetter:
 
 @dataclass
 class ComponentStatus:
+    """The work that waits for one component, as part of a `Status`."""
+
     kind: str
     registered: bool
-    """Whether this runtime has its code. A backlog that no process has the code for stays."""
+    """Whether this runtime has the component's code. If no process has it, the backlog stays."""
     backlog: int = 0
     lag: int = 0
-    """Events that a subscriber has not yet handled."""
+    """For a subscriber, the number of events that it has not yet handled."""
     timers: int = 0
     overdue_timers: int = 0
     waiting_for_code: int = 0
-    """Lanes that hold a type or field that the code does not know, or are left to newer code."""
+    """The number of lanes that wait for other code: they hold a type or field that the running code
+    does not know, or belong to a newer revision of a workflow."""
     failing: int = 0
-    """Messages and steps that have failed, and are being tried again."""
+    """The number of messages and steps that have failed and are being retried."""
     reason: str | None = None
-    """Why one of its messages fails or waits."""
+    """Why one of the component's messages is failing or waiting."""
 
 
 @dataclass(frozen=True)
 class LimitStatus:
+    """How many permits of a limit are in use, and how many jobs wait for a permit."""
+
     in_use: int = 0
     waiting: int = 0
 
 
 @dataclass(frozen=True)
 class CronStatus:
+    """When a cron last started a run, and when it will start the next."""
+
     last_tick: datetime | None = None
-    """That of its latest run."""
+    """The scheduled time of the cron's latest run."""
     next_tick: datetime | None = None
     running: str | None = None
-    """The id of a run that has not ended, for which the next one waits."""
+    """The id of the cron's unfinished run, if any. The next run waits for it to end."""
 
 
 @dataclass(frozen=True)
 class Waiting:
+    """Counts the open runs of one workflow that wait for the same thing."""
+
     runs: int
     since: datetime | None
-    """Of the one that has waited longest."""
+    """When the longest of these waits began."""
 
 
 @dataclass(frozen=True)
 class Status:
-    """What waits in a store, as `runtime.status()` gives it."""
+    """A summary of the unfinished work in a store, as `runtime.status()` returns it."""
 
     components: dict[str, ComponentStatus]
     dead_letters: dict[str, int]
-    """By domain."""
+    """The number of dead letters in each domain."""
     runs: dict[str, dict[str, int]]
-    """By workflow, then by state."""
+    """The number of runs, by workflow and then by state."""
     limits: dict[str, LimitStatus]
     crons: dict[str, CronStatus]
     waiting: dict[str, dict[str, Waiting]]
-    """Open runs by workflow, then by what each has waited for longest."""
+    """The open runs, by workflow and then by the thing that each run has awaited longest."""
 
 
 _GENERATED_TAG = "5a9a"
 
 
 def with_generated_tag(id: str) -> str:
-    """A new id, as that of an ask which begins a correlation: see `journal/outcomes.py`."""
+    """Tag a new id to show that Sagacity generated it for an ask.
+
+    If such an ask begins a correlation, its outcome is stored where no index on ids finds it. The
+    tag tells a lookup to search there too: see `journal/outcomes.py`.
+    """
     return f"{id[:13]}{_GENERATED_TAG}{id[17:]}"
 
 
@@ -256,7 +283,7 @@ def has_generated_tag(id: str) -> bool:
     return id[13:17] == _GENERATED_TAG
 
 
-# Kinds of message. The kind says who hears of a refusal, and whether an outcome is kept.
+# The kinds of message. The kind decides who is told of a refusal, and whether an outcome is stored.
 ASK: Final = "ask"
 TELL: Final = "tell"
 SEND: Final = "send"
@@ -268,22 +295,28 @@ NOTE: Final = "note"
 PERMIT: Final = "permit"
 COMMANDS: Final = frozenset({ASK, TELL, SEND})
 RECORDED: Final = COMMANDS | {TIMER, REJECTION}
+"""The kinds of message whose outcome is stored."""
 
 
 class Origin(Struct, array_like=True, gc=False):
-    """Who issued a command, and where its refusal goes."""
+    """Says which component issued a command, and which actor is told if it is refused."""
 
     issuer: str
     issuer_type: str
     reply_to: Address
     event: tuple[str, bytes] | None
+    """The stored type name and the payload of the event that the issuer was reacting to."""
     token: str | None = None
-    """With one, the issuer gets an `Answer` to its command, or at the end of its run."""
+    """If set, the issuer is sent an `Answer` with this token once its command has been handled, or
+    once the run that it started has ended."""
     wants_receipt: bool = False
 
 
 class Message(Struct, array_like=True, gc=False):
-    """One input of one turn. It is stored by position, so new fields go at the end."""
+    """The input of one turn or job.
+
+    It is stored as an array of its fields in this order, so new fields must go at the end.
+    """
 
     component: str
     key: str
@@ -295,6 +328,7 @@ class Message(Struct, array_like=True, gc=False):
     at: int
     cause: str | None = None
     hops: int = 0
+    """The length of the chain of messages that caused this one. A limit on it stops loops."""
     trace: str | None = None
     source: SourceEvent | None = None
     origin: Origin | None = None
@@ -303,14 +337,15 @@ class Message(Struct, array_like=True, gc=False):
     timer: str | None = None
     not_before: int = 0
     revision: int = 0
-    """The place of the workflow's revision that it is meant for."""
+    """The number of the workflow revision that the message is meant for."""
     note: str | None = None
-    """Why it has to wait, for `status()`. A timer that has one is a pause."""
+    """Why the message has to wait, for `status()` to show. A timer with a note is a pause."""
     former_ids: tuple[str, ...] = ()
-    """The ids that the same command would have had under other names of its class."""
+    """The ids that this command would have had under the other names of its class."""
     metadata: str | None = None
     edition: int = 0
-    """That of its event's stream, if the event was rewritten while this was queued."""
+    """If the event that this message delivers was rewritten while the message was queued, the
+    edition of the event's stream after that rewrite. Otherwise 0."""
 
     @property
     def address(self) -> Address:

@@ -1,4 +1,4 @@
-"""What to do about a failed turn: a pure decision, which `engine/retries.py` carries out."""
+"""Decides what to do about a failed turn or job. `engine/lanes/retries.py` acts on the decision."""
 
 from dataclasses import dataclass
 from hashlib import blake2b
@@ -9,14 +9,14 @@ from sagacity.model import Seconds, to_seconds
 
 @dataclass(frozen=True)
 class Retry:
-    """How often a message is tried, and how many seconds pass between the attempts."""
+    """A retry policy: how many times a message is tried, and the seconds between the attempts."""
 
     attempts: int = 3
     delay: Seconds = 0.1
     factor: float = 2.0
     max_delay: Seconds = 30.0
     jitter: float = 0.0
-    """The share by which each pause may be longer or shorter."""
+    """The fraction, from 0 to 1, by which each delay may be longer or shorter."""
 
     def __post_init__(self) -> None:
         delay, longest = to_seconds(self.delay), to_seconds(self.max_delay)
@@ -29,9 +29,10 @@ class Retry:
             raise ValueError("Retry(jitter=) is a share, from 0 to 1")
 
     def delay_after(self, attempt: int, of: str = "") -> float:
-        """The pause that follows failed attempt number `attempt`, counted from 1.
+        """Return the seconds to wait after failed attempt number `attempt`, counted from 1.
 
-        Its jitter follows from the id `of`, so that a turn and a simulation can be repeated.
+        The jitter is derived from the id given as `of`, and is not random, so that turns and
+        simulations are repeatable.
         """
         delay = to_seconds(self.delay) * self.factor ** min(attempt - 1, 64)
         draw = int.from_bytes(blake2b(f"{of} {attempt}".encode(), digest_size=2).digest()) / 2**15
@@ -39,7 +40,8 @@ class Retry:
 
 
 FOR_JOBS = Retry(attempts=23, delay=0.25, max_delay=60, jitter=0.25)
-"""The default of steps and projectors, whose services come back: about a quarter of an hour."""
+"""The default policy of steps and projectors. It retries for about a quarter of an hour, to outlast
+an outage of a service that they call."""
 
 
 @dataclass(frozen=True)
@@ -51,26 +53,27 @@ class Restart:
 
 @dataclass(frozen=True)
 class Park:
-    """Hand the message to its domain's dead-letter actor."""
+    """Give up on the message, and put it in its domain's dead-letter queue."""
 
 
 @dataclass(frozen=True)
 class AwaitCode:
-    """Hold the lane, using no attempt, until code that can read it opens the store."""
+    """Hold the lane until code that can read the message opens the store. No attempt is counted."""
 
 
 @dataclass(frozen=True)
 class Postpone:
-    """Try again, using no attempt, after a pause that grows with the time that it has waited."""
+    """Try the message again later, without counting an attempt."""
 
     def delay(self, waited: float) -> float:
+        """Return the seconds until the next try, which grow with the seconds already `waited`."""
         return min(max(waited / 4, 0.05), 30)
 
 
 def decide(
     error: BaseException, attempt: int, retry: Retry, id: str = ""
 ) -> Restart | Park | AwaitCode | Postpone:
-    """Decide on the failure of attempt number `attempt`, counted from 1."""
+    """Decide what to do after attempt number `attempt`, counted from 1, has raised `error`."""
     if isinstance(error, UnknownShape):
         return AwaitCode()
     if isinstance(error, Postponed):

@@ -1,1 +1,1 @@
-"""The event-sourced actors: aggregates and dead-letter queues; and retention of old data."""
+"""Aggregates and dead-letter queues, and the retention jobs that remove old data."""

@@ -1,4 +1,4 @@
-"""Aggregates: event-sourced state that decides on commands."""
+"""Aggregates: event-sourced state whose handlers accept or reject commands."""
 
 import dataclasses
 from collections.abc import Iterable, Sequence
@@ -20,7 +20,7 @@ from sagacity.supervisor import Retry
 
 
 class Aggregate(EventSourced):
-    """Subclass as `class Account(Aggregate, domain="account")`."""
+    """The base class of aggregates. Subclass it as `class Account(Aggregate, domain="account")`."""
 
     _identity: ClassVar[Identity]
 
@@ -41,7 +41,7 @@ class Aggregate(EventSourced):
 
 
 class AggregateBehavior(TakesTurns):
-    """Runs the handlers of event-sourced state, and holds them to leaving it unchanged."""
+    """Runs an aggregate's handlers, and checks that no handler changes the state directly."""
 
     kind = "aggregate"
     evolver: Evolver
@@ -53,6 +53,7 @@ class AggregateBehavior(TakesTurns):
         self._refusals = declared(cls, "rejected")
         written = annotations_of(cls, "handles")
         sendable = [(name_of(kind), written[kind]) for kind in self.sendable()]
+        """Return the message classes that can be sent to this component, and stored as its own."""
         self.commands = TypeRegistry(cls.__name__, sendable, setup.upcasters, setup.shapes)
         self.types = [self.evolver.events, self.commands]
         shapes = [codec.shape for codec in self.commands.by_name.values()]
@@ -66,6 +67,7 @@ class AggregateBehavior(TakesTurns):
         return self.handlers
 
     def _check(self, handler: Handler) -> None:
+        """Refuse a handler that takes more than a `Context`, or returns an unknown event."""
         if handler.extras not in ((), ("context",)):
             raise DefinitionError(f"after the message, {handler.name} can take only a Context")
         for kind in handler.returns:
@@ -116,6 +118,11 @@ class AggregateBehavior(TakesTurns):
     def _decide(
         self, handler: Handler, turn: Turn, value: Any, whole: bool = True
     ) -> Iterable[Any]:
+        """Call a handler and return its outputs. Raise if it changed the state.
+
+        With `whole=False`, only the reassignment of a field is detected, and the caller must look
+        for changes inside mutable fields.
+        """
         state = turn.state
         before = state.__dict__.copy()
         mutable = whole and self._mutable and [before[name] for name in self._mutable]
@@ -132,7 +139,11 @@ class AggregateBehavior(TakesTurns):
                 turn.is_large = len(seen) > LARGE_BYTES
 
     def _decide_on_views(self, handler: Handler, turn: Turn, value: Any) -> Iterable[Any]:
-        """Where a view could not pass for its collection, the handler runs again without them."""
+        """Call a handler on large state, with views in place of its collections: see `mutation.py`.
+
+        A view does not behave like the real collection in every way. If that may have affected the
+        result, the handler is called again with the real state.
+        """
         fields, views, outputs, refusal = turn.state.__dict__, Views(), None, None
         real = {name: fields[name] for name in self._mutable}
         fields.update({name: views.of(each) for name, each in real.items()})

@@ -1,7 +1,7 @@
-"""The dead-letter actors, one for each domain.
+"""The dead-letter queues: one actor for each domain, which records operators' decisions.
 
-A letter is filed in the commit of the turn that failed. What an operator then decides is a
-command to the domain's actor, whose events are the audit record.
+A dead letter is stored in the commit of the turn that failed. An operator's decision to replay or
+discard it is a command to the domain's queue, whose events are the audit trail.
 """
 
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from sagacity.journal.records import ResolutionRow
 
 @dataclass(frozen=True)
 class Resolution:
+    """The fields that describe a dead letter in the queue's commands and events."""
+
     letter_id: str
     component: str
     root: str
@@ -25,26 +27,30 @@ class Resolution:
 
 @dataclass(frozen=True)
 class ReplayLetter(Resolution):
-    pass
+    """The command to try a dead letter's message again."""
 
 
 @dataclass(frozen=True)
 class DiscardLetter(Resolution):
-    pass
+    """The command to give up on a dead letter's message."""
 
 
 @dataclass(frozen=True)
 class LetterReplayed(Resolution):
-    pass
+    """Records that an operator replayed a dead letter."""
 
 
 @dataclass(frozen=True)
 class LetterDiscarded(Resolution):
-    pass
+    """Records that an operator discarded a dead letter."""
 
 
 class DeadLetterQueue(Aggregate, domain="sagacity.dlq"):
-    """Its root is the domain. A command's id is that of its letter, so each is resolved once."""
+    """The aggregate that records how one domain's dead letters were resolved.
+
+    Its root is the domain's name. Each command uses its letter's id as the command id, so a letter
+    can be resolved only once.
+    """
 
     resolved: int = 0
 
@@ -66,6 +72,8 @@ class DeadLetterQueue(Aggregate, domain="sagacity.dlq"):
 
 
 class DeadLetterBehavior(AggregateBehavior):
+    """Runs a `DeadLetterQueue`, and adds to each turn the row that resolves the letter."""
+
     def turn(self, turn: Turn) -> Effects:
         turn.value = command = turn.value or self.decode(turn.message)
         effects = super().turn(turn)

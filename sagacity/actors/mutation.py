@@ -1,9 +1,10 @@
-"""Catching a handler that changes state, at a cost that follows what it touches.
+"""Detects a handler that changes state, at a cost proportional to how much state it touches.
 
-A value is watched by its image: bytes that are taken before the handler and compared after it.
-Small state is watched whole. In large state each large collection is replaced by a view, which
-watches only what it hands out. Any use of a view but to look something up or to iterate has the
-whole collection watched, and then goes to the collection itself.
+To watch a value is to take its image, a serialized copy, before the handler runs, and to compare it
+with a second image afterwards. Small state is watched whole. In large state, each large collection
+is replaced by a view: a proxy that watches only the items that the handler takes from it. If the
+handler does anything with a view other than look up items or iterate, the whole collection is
+watched, and the operation is forwarded to it.
 """
 
 import copy
@@ -18,11 +19,12 @@ from sagacity.codec.sameness import field_names, is_model
 from sagacity.components.sizes import ATOMS, is_larger
 
 LARGE_BYTES = 32 * 1024
+"""State whose image is larger than this is given to handlers through views."""
 _LARGE_ITEMS = 128
 
 
 def _plain(value: Any) -> Any:
-    """A model's `repr` may leave fields out."""
+    """Convert a value that msgspec cannot encode. A Pydantic model's `repr` may omit fields."""
     return dict(value) if is_model(type(value)) else repr(value)
 
 
@@ -30,6 +32,7 @@ _encode = msgspec.msgpack.Encoder(enc_hook=_plain).encode
 
 
 def image(value: object) -> bytes:
+    """Serialize a value, so that comparing two images shows whether it has changed."""
     try:
         return _encode(value)
     except (OverflowError, TypeError, ValueError):
@@ -37,7 +40,11 @@ def image(value: object) -> bytes:
 
 
 class Views:
-    """Stands in for the fields of large state during one call of a handler."""
+    """Makes the stand-ins for large state during one call of a handler, and detects changes.
+
+    The stand-in for a large collection is a view. For a large record, such as a dataclass, it is a
+    shallow copy whose fields have stand-ins of their own.
+    """
 
     def __init__(self) -> None:
         self._images: dict[int, tuple[Any, bytes]] = {}
@@ -45,22 +52,26 @@ class Views:
         self._stand_ins: dict[int, Any] = {}
         self._views: list[weakref.ref[_View]] = []
         self.may_have_misled = False
-        """Whether the handler may have done otherwise than it would with the real state."""
+        """Whether a stand-in may have made the handler act differently than the real state
+        would."""
 
     def watch(self, value: Any) -> Any:
+        """Take the image of a value, unless it is already watched, and return the value."""
         if id(value) not in self._images:
             self._images[id(value)] = value, image(value)
         return value
 
     def watch_whole(self, items: Any) -> Any:
+        """Watch a whole collection, which is about to be used without its view, and return it."""
         if id(items) not in self._images:
             parts = items.values() if isinstance(items, dict) else items
-            # The handler would hold both a part and its stand-in, which `is` tells apart.
+            # If an item already has a stand-in, the handler can now reach both objects, and an
+            # `is` test between them would be False where the real state gives True.
             self.may_have_misled |= not self._stand_ins.keys().isdisjoint(map(id, parts))
         return self.watch(items)
 
     def of(self, value: Any) -> Any:
-        """What the handler gets in place of a part of the state."""
+        """Return what the handler gets for a part of the state: a stand-in only if it is large."""
         if type(value) in ATOMS or id(value) in self._images:
             return value
         if id(value) not in self._stand_ins:
@@ -77,29 +88,34 @@ class Views:
             (names := field_names(value)) and set(names) <= getattr(value, "__dict__", {}).keys()
         ):
             return self.watch(value)
-        twin = copy.copy(value)
-        vars(twin).update({name: self.of(getattr(value, name)) for name in names})
-        self._copies.append((twin, dict(vars(twin))))
-        return twin
+        duplicate = copy.copy(value)
+        vars(duplicate).update({name: self.of(getattr(value, name)) for name in names})
+        self._copies.append((duplicate, dict(vars(duplicate))))
+        return duplicate
 
     def have_changed(self) -> bool:
-        # A changed copy may only have filled a cache. The real state will tell.
-        self.may_have_misled |= any(is_reassigned(was, vars(twin)) for twin, was in self._copies)
+        """Whether any watched value has changed since its image was taken."""
+        # A new attribute on a record's copy may be harmless, such as a cached property. So leave
+        # the verdict to a second call of the handler, with the real state.
+        self.may_have_misled |= any(is_reassigned(was, vars(each)) for each, was in self._copies)
         return any(image(value) != before for value, before in self._images.values())
 
     def have_escaped(self) -> bool:
-        """Let go of the views. Return whether something else, such as an event, still holds one."""
+        """Drop the views, and return whether something else, such as an event, still holds any."""
         self._copies.clear()
         self._stand_ins.clear()
         return any(view() is not None for view in self._views)
 
 
 def is_reassigned(before: dict[str, Any], after: dict[str, Any]) -> bool:
-    # Equality would let 5.00 pass for 5, which a replay would not bring back.
+    """Whether an attribute was added, removed or set to another object, given two `__dict__`s."""
+    # Compare by identity. Equality would miss 5.00 replacing 5, a change that a replay would lose.
     return len(before) != len(after) or any(map(operator.is_not, before.values(), after.values()))
 
 
 class _View:
+    """A proxy for a large collection, which watches only the items that a handler takes from it."""
+
     def __init__(self, items: Any, views: Views) -> None:
         self._items, self._views, self._lookups = items, views, 0
 
@@ -108,14 +124,16 @@ class _View:
         return type(self._items)
 
     def _whole(self) -> Any:
+        """Start to watch the whole collection, and return the real collection."""
         self._lookups = len(self._items) + _LARGE_ITEMS
         return self._views.watch_whole(self._items)
 
     def _item(self, value: Any) -> Any:
+        """Return what the handler gets for one item of the collection, and watch that item."""
         if type(value) in ATOMS:
             return value
         self._lookups += 1
-        # One image of everything is cheaper than one each of more than a few.
+        # After many lookups, one image of the whole collection is cheaper than an image per item.
         if self._lookups > _LARGE_ITEMS + len(self._items) // 64:
             self._whole()
             return value
@@ -141,6 +159,8 @@ class _View:
 
 
 class _DictView(_View):
+    """The view of a large dict."""
+
     def __getitem__(self, key: object) -> Any:
         return self._item(self._items[key])
 
@@ -155,6 +175,8 @@ class _DictView(_View):
 
 
 class _SequenceView(_View):
+    """The view of a large list or tuple."""
+
     def __getitem__(self, index: int | slice) -> Any:
         found = self._items[index]
         return (
@@ -169,6 +191,8 @@ class _SequenceView(_View):
 
 
 def _on_whole(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Make an operator method that applies `function` to the real collections behind views."""
+
     def method(*operands: Any) -> Any:
         return function(*[o._whole() if issubclass(type(o), _View) else o for o in operands])
 
@@ -176,7 +200,11 @@ def _on_whole(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _misleading(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Python may call it where it would have done something else with a real collection."""
+    """Make a method like `_on_whole` does, which also sets `may_have_misled`.
+
+    This is for special methods that Python may call on a view where, given the real collection, it
+    would have done something else.
+    """
 
     def method(view: _View, *others: Any) -> Any:
         view._views.may_have_misled = True
@@ -190,7 +218,7 @@ def _reflected(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
 
 
 def _forward_operators() -> None:
-    """Python looks these up on the class, where `__getattr__` does not see it."""
+    """Define the operators on `_View`. Python looks them up on the class, not by `__getattr__`."""
     for name in ("add", "sub", "mul", "and", "or", "xor"):
         setattr(_View, f"__r{name}__", _misleading(_reflected(getattr(operator, f"__{name}__"))))
         for form in (f"__{name}__", f"__i{name}__"):
@@ -202,7 +230,7 @@ def _forward_operators() -> None:
 
 
 _forward_operators()
-Mapping.register(_DictView)  # For `match`.
+Mapping.register(_DictView)  # So that the patterns of a `match` statement accept views.
 Sequence.register(_SequenceView)
 _VIEWS: dict[type, type[_View]] = {
     dict: _DictView,

@@ -1,7 +1,7 @@
-"""Retention: jobs that remove a workflow's old runs, and old commands' payloads.
+"""Retention: the jobs that remove a workflow's old runs, and the payloads of old commands.
 
-A pass goes through all that may be due. Each job does one transaction's worth of it, and sets the
-timer for the next job.
+A sweep is one pass over all the data that may have expired. It is split into jobs, each of which
+does one transaction's worth of work and then sets the timer for the next job.
 """
 
 from abc import abstractmethod
@@ -40,20 +40,26 @@ _LETTERS = "dead letters"
 
 @dataclass(frozen=True)
 class Sweep:
-    """How far a pass has got. As a timer, it is also where `status()` finds `held_by`."""
+    """The progress of a sweep, carried from each job to the next as its timer's payload."""
 
     keep: int
+    """How long data is kept, in microseconds."""
     after: tuple[str, ...] = ()
+    """The sort key of the last item visited. It is empty before a sweep has begun."""
     oldest: int = NEVER
-    """The time of the oldest thing that the pass has left."""
+    """The time of the oldest item that this sweep has visited and not removed."""
     began: int = 0
     held_by: tuple[str, ...] = ()
+    """The names of what keeps expired runs from being removed: subscribers, or dead letters.
+    `status()` reads this field from the stored timer."""
 
 
 _SWEEP = Codec(Sweep, "Sweep")
 
 
 class Sweeper(RunsJobs):
+    """The base of the retention components, which runs a sweep as a chain of jobs and timers."""
+
     kind = "retention"
 
     def __init__(self, name: str, keep: float, setup: Setup) -> None:
@@ -62,7 +68,7 @@ class Sweeper(RunsJobs):
 
     @abstractmethod
     def _sweep(self, store: Store, sweep: Sweep) -> tuple[Sweep, int]:
-        """Do the next part. Return how far the pass has then got, and when to go on."""
+        """Do the next part of a sweep. Return its progress, and the time for the next job."""
 
     def opening(self, id: str, now: int) -> list[Message]:
         payload = _SWEEP.encode_trusted(Sweep(self._keep))
@@ -96,6 +102,7 @@ class Sweeper(RunsJobs):
         return Job(call, report)
 
     def _is_under_way(self, store: Store) -> bool:
+        """Whether a timer for a sweep with the same retention period is already set."""
         with store.read() as session:
             timers = Reports(session).timers_of(self.stored)
         messages = (readable_message(each.component, each.key, each.body) for each in timers)
@@ -113,6 +120,8 @@ class KeepCommands:
 
 
 class CommandSweeper(Sweeper):
+    """Removes the payloads of old commands, and keeps the rest of their outcomes."""
+
     def _sweep(self, store: Store, sweep: Sweep) -> tuple[Sweep, int]:
         with store.read() as session:
             page = Retention(session).commands(sweep.after, self._size)
@@ -129,13 +138,16 @@ class CommandSweeper(Sweeper):
         oldest = min([sweep.oldest, *(each.at for each in page if each.at > until)])
         if len(page) == cut:
             return replace(sweep, after=page[-1].place(), oldest=oldest), now
-        # A pass reads every outcome, so it gets no more than a fiftieth of the time.
+        # A sweep reads every outcome, so rest for 50 times as long as it took, though not for
+        # longer than the retention period.
         rest = max(self._keep // 20, 50 * (now - sweep.began), SECOND)
         next_due = limits.later(min(oldest, sweep.began), self._keep)
         return Sweep(self._keep), max(next_due, now + min(rest, max(self._keep, SECOND)))
 
 
 class RunSweeper(Sweeper):
+    """Removes the runs of one workflow that ended longer ago than its retention period."""
+
     def __init__(self, flow: Behavior, jobs: Behavior, keep: float) -> None:
         super().__init__(f"{flow.name}/expiry", keep, flow.setup)
         self.previous_names = [f"{name}/expiry" for name in flow.previous_names]
@@ -156,12 +168,16 @@ class RunSweeper(Sweeper):
             if goes_on:
                 return sweep, now
             due = NEVER
-        if sweep.oldest < NEVER:  # The longer a run has been held, the less often it is looked at.
+        # Come back for expired runs that could not be removed, less often as they grow older.
+        if sweep.oldest < NEVER:
             due = min(due, now + min((now - self._keep - sweep.oldest) // 2, _HOUR))
         return Sweep(self._keep, held_by=sweep.held_by), max(due, now + SECOND)
 
     def _expire(self, tx: Transaction, store: Store, sweep: Sweep) -> tuple[Sweep, bool]:
-        """Remove up to a batch of events. Also return whether the pass is worth going on with."""
+        """Remove up to one batch of expired runs' events.
+
+        Return the sweep's progress, and whether the sweep should continue.
+        """
         name, room, whole, tombstones = self._flow.stored, self._size, [], []
         spans: list[tuple[str, str, int, int]] = []
         runs = self._ended(Retention(tx.session), sweep, tx.now - self._keep, self._size // 8 + 1)
@@ -172,7 +188,8 @@ class RunSweeper(Sweeper):
                 held_by = tuple(sorted({*sweep.held_by, held[run.key]} - {""}))
                 sweep = replace(sweep, oldest=min(sweep.oldest, run.since), held_by=held_by)
             else:
-                # From the end, so that what is left of a long run is found by the next job.
+                # A run with too many events for one batch loses its last events first. The next
+                # job then finds the remainder as a shorter run.
                 first = max((stop := run.last_sequence + 1) - room, 0)
                 if first and spans:
                     break
@@ -189,11 +206,14 @@ class RunSweeper(Sweeper):
             removal.delete_snapshots([Address(name, key) for _, key, _, _ in spans])
             removal.delete_statuses(whole)
             tx.write(Changes(rows=[*tombstones]))
-        # A subscriber that is behind all of these is behind the later ones too.
+        # If subscribers have yet to read every one of these runs, stop: later runs are unread too.
         return sweep, not runs or len(behind) < len(runs)
 
     def _subscribers(self, tx: Transaction) -> dict[str, list[int] | None]:
-        """Those that follow the workflow, or whose code is not here to say, with their cursors."""
+        """Return the cursors, by stored name, of the subscribers that may follow the workflow.
+
+        A subscriber whose code this runtime lacks is assumed to follow it.
+        """
         return {
             name: cursor
             for name, cursor in tx.session.cursors().items()
@@ -202,7 +222,7 @@ class RunSweeper(Sweeper):
         }
 
     def _behind(self, tx: Transaction, store: Store, runs: list[EndedRun]) -> dict[str, str]:
-        """For each run that a subscriber has yet to read, its name."""
+        """Map each run whose events some subscriber has not yet read to that subscriber's name."""
         return {
             run.key: self.registry.public_name(name)
             for name, cursor in self._subscribers(tx).items()
@@ -211,7 +231,11 @@ class RunSweeper(Sweeper):
         }
 
     def _in_hand(self, tx: Transaction, runs: list[EndedRun]) -> dict[str, str]:
-        """For each run that is not done with, who has it; or nothing for its own work."""
+        """Map each run that is still in use to the name of what uses it.
+
+        That is a subscriber with one of the run's events queued, or "dead letters". The name is
+        empty if the run only has messages, jobs or timers of its own left.
+        """
         retention, name = Retention(tx.session), self._flow.stored
         held = {run.key: "" for run in runs if run.is_busy}
         held |= dict.fromkeys(retention.with_letters(name, [run.key for run in runs]), _LETTERS)

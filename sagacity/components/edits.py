@@ -1,7 +1,8 @@
-"""The audit events of erasures and rewrites.
+"""The audit events that record an edit: the erasure or the rewrite of a stream.
 
-Each is listed with its stream, and so reaches a projector after that stream's other events. It is
-no part of the history: the sequence of a stream's first edit is -1, that of its second -2.
+An audit event is stored under the stream that was edited, so a projector receives it after that
+stream's other events. It is not part of the stream's history, so its sequence is negative: -1 for
+the stream's first edit, -2 for the second, and so on.
 """
 
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from sagacity.codec.type_registry import TypeRegistry
 
 @dataclass(frozen=True)
 class Erased:
-    """A stream was erased. A projector removes what it has of it."""
+    """Tells a projector that a stream was erased, so that it can delete its copy of the data."""
 
     domain: str
     root: str
@@ -20,7 +21,7 @@ class Erased:
 
 @dataclass(frozen=True)
 class Rewritten:
-    """A stream's events were replaced. A projector mends what it made of the old ones."""
+    """Tells a projector that a stream's events were replaced, so that it can correct its data."""
 
     domain: str
     root: str

@@ -1,4 +1,4 @@
-"""A short digest that changes when code does, but not with its comments or layout."""
+"""Fingerprints of code: short digests that change with the code, but not its comments or layout."""
 
 import ast
 import contextlib
@@ -13,10 +13,11 @@ from types import CodeType, FunctionType
 from typing import Any
 
 _sources: dict[str, str] = {}
+"""The source text of modules, by name, as `remember_source` read it."""
 
 
 def fingerprint(*parts: object) -> str:
-    """Digest plain values, and the syntax of the modules that define classes and functions."""
+    """Return a digest of `parts`. For a class or function, it covers its whole module's syntax."""
     digest = hashlib.blake2b(digest_size=8)
     modules = set()
     for part in parts:
@@ -33,16 +34,23 @@ def _value(part: object) -> bytes:
 
 
 def source_digest(*functions: FunctionType) -> str:
-    """Of their names and their modules' syntax. Bytecode does not count."""
+    """Return a digest of the functions' names, and of the syntax of the modules that define them.
+
+    Their bytecode is used only to find each function in its module, and is not part of the digest.
+    """
     parts = []
     for each in functions:
-        syntax, places = _parsed(_source(each.__module__))
-        parts.append((each.__qualname__, places.get(_code(each.__code__)), syntax))
+        syntax, numbers = _parsed(_source(each.__module__))
+        parts.append((each.__qualname__, numbers.get(_code(each.__code__)), syntax))
     return hashlib.blake2b(repr(parts).encode(), digest_size=8).hexdigest()
 
 
 def remember_source(defined: Any) -> None:
-    """Call this as it is defined. A deploy may replace its file before a runtime opens."""
+    """Read and keep the source of a class's or function's module, and of its bases' modules.
+
+    Call this while the class or function is being defined, because a deploy may replace the file
+    before a runtime opens.
+    """
     for name in {base.__module__ for base in getattr(defined, "__mro__", [defined])}:
         if name == defined.__module__ or name not in _sources:
             _sources[name] = _read_source(name)
@@ -61,14 +69,19 @@ def _read_source(name: str) -> str:
 
 
 _parsing = threading.RLock()
-"""On Python 3.11, `ast.parse` can raise `SystemError` if another thread is in it too."""
+"""Serializes parsing: on Python 3.11, concurrent calls of `ast.parse` can raise `SystemError`."""
 
 
 @functools.lru_cache(maxsize=256)
 def _parsed(source: str) -> tuple[str, dict[str, int]]:
-    """The source without comments, docstrings or layout, and a number for each function's code."""
+    """Parse a module, and return its syntax tree as text, without docstrings.
+
+    Also return a map from the bytecode of each function, as `_code` gives it, to the function's
+    number within the module.
+    """
     try:
-        with _parsing, warnings.catch_warnings(action="ignore"):  # Its import has given them.
+        # Any warnings about this source were already shown when the module was imported.
+        with _parsing, warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source)
             module = compile(tree, "", "exec", dont_inherit=True)
     except (SyntaxError, ValueError):
@@ -84,6 +97,7 @@ def _is_text(statement: ast.stmt) -> bool:
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
+    """Yield the code of every function and class that is defined inside `code`, at any depth."""
     for each in code.co_consts:
         if isinstance(each, CodeType):
             yield each
@@ -91,18 +105,21 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def _function(function: FunctionType) -> str:
+    """Return text that identifies a function, and the numbers and strings in its closure."""
     captured = []
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # The variable is not assigned yet.
             captured.append(cell.cell_contents)
-    # Bytecode changes with layout, so it counts only if the file does not hold this function: the
-    # file may have been replaced since it was imported, or there may be none.
+    # Bytecode can change with the source's layout, so identify the function by its number within
+    # its module. Fall back on the bytecode if the source does not contain the function: the file
+    # may have been replaced since it was imported, or there may be no file.
     code = _code(function.__code__)
-    place = _parsed(_source(function.__module__))[1].get(code, code)
-    return repr((place, [each for each in captured if isinstance(each, int | float | str)]))
+    identity = _parsed(_source(function.__module__))[1].get(code, code)
+    return repr((identity, [each for each in captured if isinstance(each, int | float | str)]))
 
 
 def _code(code: object) -> str:
+    """Return a code object's bytecode, names and constants as text that is stable across runs."""
     if isinstance(code, CodeType):
         return repr((code.co_code, code.co_names, [_code(each) for each in code.co_consts]))
     return repr(sorted(map(repr, code)) if isinstance(code, frozenset) else code)

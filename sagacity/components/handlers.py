@@ -1,4 +1,7 @@
-"""The decorators that mark a component's methods, and what their signatures declare."""
+"""The decorators that declare a component's handlers, and the code that reads their signatures.
+
+A method's role is the name of its decorator: "handles", "applies", "rejected" or "prepares".
+"""
 
 import dataclasses
 import inspect
@@ -15,60 +18,67 @@ from sagacity.model import Rejection
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
-_MARK = "_sagacity_mark"
-_MARKS = "__sagacity_marks__"
+_TAG = "_sagacity_mark"
+_TAGS = "__sagacity_marks__"
 
 
 @dataclass(frozen=True, eq=False)
-class _Mark:
+class _RoleTag:
+    """What a decorator attaches to a method: its role, and the name it was defined with."""
+
     role: str
     name: str
 
 
-def _marked(function: F, role: str) -> F:
+def _with_role(function: F, role: str) -> F:
+    """Tag a method with a role. Only a decorator may call this: it inspects the call stack."""
     if not inspect.isfunction(function):
         raise DefinitionError(
             f"write @{role} without arguments, on a plain method; the annotation names the type"
         )
-    if getattr(mark := getattr(function, _MARK, None), "role", None) != role:
-        setattr(function, _MARK, mark := _Mark(role, function.__name__))
-    # The class keeps a list, to notice a mark that a later decorator or definition has covered up.
+    if getattr(tag := getattr(function, _TAG, None), "role", None) != role:
+        setattr(function, _TAG, tag := _RoleTag(role, function.__name__))
+    # Also list the tag in the body of the class being defined. `_methods` can then notice a handler
+    # that was hidden by an outer decorator, or replaced by a later method of the same name.
     if "__qualname__" in (body := sys._getframe(2).f_locals):
-        body.setdefault(_MARKS, []).append(mark)
+        body.setdefault(_TAGS, []).append(tag)
     return function
 
 
 def handles(function: F) -> F:
-    """Mark the method that handles the command or event named by its annotation."""
-    return _marked(function, "handles")
+    """Declare a method as the handler of the command or event that its annotation names."""
+    return _with_role(function, "handles")
 
 
 def applies(function: F) -> F:
-    """Mark the method that folds an event into state. Nothing else may change state."""
-    return _marked(function, "applies")
+    """Declare a method that applies an event to the state. Nothing else may change state."""
+    return _with_role(function, "applies")
 
 
 def rejected(function: F) -> F:
-    """Mark the method that answers a `Rejection[Command]`."""
-    return _marked(function, "rejected")
+    """Declare a method as the handler of a `Rejection[Command]`."""
+    return _with_role(function, "rejected")
 
 
 def prepares(function: F) -> F:
-    """Mark the saga method that names, for an event, the aggregates whose state it needs."""
-    return _marked(function, "prepares")
+    """Declare a saga method that says which aggregates' state is needed to handle an event."""
+    return _with_role(function, "prepares")
 
 
 @dataclass(frozen=True, slots=True)
 class Handler:
+    """A user's handler function, with what its signature declares."""
+
     function: Callable[..., Any]
     name: str
     extras: tuple[str, ...]
-    """What follows the message: each is "context" or "destinations"."""
+    """What each parameter after the message asks for: "context" or "destinations"."""
     returns: tuple[Any, ...]
+    """The types in the return annotation, with unions and containers flattened."""
 
 
 def members(annotation: Any) -> list[Any]:
-    """The alternatives of a union, or the annotation alone."""
+    """Return the alternatives of a union, or a list of just `annotation` if it is no union."""
     while type(annotation).__name__ == "TypeAliasType":
         annotation = annotation.__value__
     if typing.get_origin(annotation) in (typing.Union, types.UnionType):
@@ -77,6 +87,7 @@ def members(annotation: Any) -> list[Any]:
 
 
 def hints_of(subject: Any) -> dict[str, Any]:
+    """Return the resolved annotations of a class or function, or raise `DefinitionError`."""
     try:
         return typing.get_type_hints(subject)
     except (NameError, TypeError, AttributeError, SyntaxError) as error:
@@ -87,7 +98,10 @@ def hints_of(subject: Any) -> dict[str, Any]:
 
 
 def handler_of(function: Callable[..., Any], skip: int, *, does_io: bool = False) -> Handler:
-    """Read a function whose first `skip` parameters end with the message."""
+    """Check a handler's signature, and describe it.
+
+    `skip` counts the parameters up to and including the message: 2 for a method, 1 for a function.
+    """
     name = getattr(function, "__qualname__", repr(function))
     is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
     if is_async and not does_io:
@@ -103,11 +117,13 @@ def handler_of(function: Callable[..., Any], skip: int, *, does_io: bool = False
 
 
 def _extra(name: str, hint: Any) -> str:
+    """Say whether a parameter after the message asks for "destinations" or for "context"."""
     is_state = hint is not None and getattr(hint, "__name__", "") not in ("Context", "Any")
     return "destinations" if is_state or name.startswith("destination") else "context"
 
 
 def _leaves(annotation: Any) -> list[Any]:
+    """Flatten the unions and containers of an annotation into the types that they hold."""
     found = []
     for option in members(annotation):
         origin, inner = typing.get_origin(option), typing.get_args(option)
@@ -119,14 +135,20 @@ def _leaves(annotation: Any) -> list[Any]:
 
 
 def check_ran(result: object, name: str) -> None:
-    """Behind a plain decorator, an async function or a generator looks like any other."""
+    """Raise if a function returned an awaitable or a generator instead of running its body.
+
+    Only the result shows this when an ordinary decorator wraps an async or generator function.
+    """
     if inspect.isawaitable(result) or inspect.isgenerator(result) or inspect.isasyncgen(result):
         getattr(result, "close", lambda: None)()
         raise DefinitionError(f"{name} is async or yields, so its body has not run")
 
 
 def inherited(handlers: Mapping[type, T], classes: Iterable[type]) -> dict[type, T]:
-    """For each class that has one, the handler for itself or for its nearest base."""
+    """Map each of `classes` to its own handler, or else to that of its nearest base class.
+
+    Classes with no handler are left out. Raise if two unrelated bases have different handlers.
+    """
     bases = {cls: [base for base in cls.__mro__ if base in handlers] for cls in classes}
     for cls, found in bases.items():
         for other in found[1:]:
@@ -139,17 +161,20 @@ def inherited(handlers: Mapping[type, T], classes: Iterable[type]) -> dict[type,
 
 
 def declared(cls: type, role: str) -> dict[type, Handler]:
-    """A class's methods of one role, by the message class that each is for."""
+    """Return a class's methods that have `role`, keyed by the message class that each takes."""
     return {kind: handler for kind, (handler, _) in _declarations(cls, role).items()}
 
 
 def annotations_of(cls: type, role: str) -> dict[type, Any]:
-    """How those message classes are written, which for a generic one gives its parameters."""
+    """Map each message class that `declared` finds to its annotation, as the method wrote it.
+
+    The two differ for a generic class, whose annotation includes the type parameters.
+    """
     return {kind: annotation for kind, (_, annotation) in _declarations(cls, role).items()}
 
 
 def _declarations(cls: type, role: str) -> dict[type, tuple[Handler, Any]]:
-    # Kept on the class, as a property test opens a runtime thousands of times.
+    # The result is cached on the class, because a property test opens thousands of runtimes.
     name = f"__sagacity_{role}__"
     if name not in vars(cls):
         setattr(cls, name, _find(cls, role))
@@ -157,26 +182,30 @@ def _declarations(cls: type, role: str) -> dict[type, tuple[Handler, Any]]:
 
 
 def _methods(cls: type, role: str) -> list[Any]:
-    """A method that overrides a marked one has its role. One that is set to None is gone."""
+    """Return a class's methods that have `role`, including inherited methods.
+
+    An override keeps the role of the method that it overrides. Setting the name to None in a
+    subclass removes the handler.
+    """
     roles: dict[str, str] = {}
     for base in reversed(cls.__mro__):
         plain = {name: each for name, each in vars(base).items() if _is_plain(each)}
-        marks = {n: m for n, v in plain.items() if isinstance(m := getattr(v, _MARK, None), _Mark)}
-        for mark in vars(base).get(_MARKS, ()):
-            if mark not in marks.values():
+        tags = {n: m for n, v in plain.items() if isinstance(m := getattr(v, _TAG, None), _RoleTag)}
+        for tag in vars(base).get(_TAGS, ()):
+            if tag not in tags.values():
                 raise DefinitionError(
-                    f"{base.__name__}.{mark.name} would never run: another method has its name, "
-                    f"or a decorator hides it. Give it its own name, and put @{mark.role} on top"
+                    f"{base.__name__}.{tag.name} would never run: another method has its name, "
+                    f"or a decorator hides it. Give it its own name, and put @{tag.role} on top"
                 )
-        for name in marks:
+        for name in tags:
             _check_not_shadowed(cls, base, name)
-        roles |= {name: mark.role for name, mark in marks.items()}
+        roles |= {name: tag.role for name, tag in tags.items()}
     methods = [inspect.getattr_static(cls, name) for name in roles if roles[name] == role]
     return [method for method in methods if method is not None]
 
 
 def _check_not_shadowed(cls: type, base: type, name: str) -> None:
-    """One mixin's handler must not give way, by its name alone, to another's for other types."""
+    """Raise if a handler of `base` is hidden by another mixin's method for a different type."""
     owner = next(each for each in cls.__mro__ if name in vars(each))
     if not issubclass(owner, base) and inspect.isfunction(other := vars(owner)[name]):
         types = [list(hints_of(each).values())[:1] for each in (other, vars(base)[name])]
@@ -192,6 +221,7 @@ def _is_plain(attribute: object) -> bool:
 
 
 def _find(cls: type, role: str) -> dict[type, tuple[Handler, Any]]:
+    """Check a class's methods of one role. Map each message class to its handler and annotation."""
     found: dict[type, tuple[Handler, Any]] = {}
     for function in _methods(cls, role):
         if not callable(function) or isinstance(function, staticmethod):
@@ -219,6 +249,7 @@ def _find(cls: type, role: str) -> dict[type, tuple[Handler, Any]]:
 
 
 def _subjects(handler: Handler, role: str) -> list[Any]:
+    """Return the annotations of a handler's messages, or for `@rejected`, of the commands."""
     parameter = list(inspect.signature(handler.function).parameters)[1]
     subjects = members(hints_of(handler.function).get(parameter))
     if role == "rejected":

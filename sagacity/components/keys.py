@@ -1,4 +1,4 @@
-"""Which instance, or which lane, an event belongs to."""
+"""The `key=` option, which routes events to a process manager's instances or projector's lanes."""
 
 import enum
 from collections.abc import Callable
@@ -11,6 +11,8 @@ from sagacity.model import Message
 
 
 class _KeyedBy(enum.Enum):
+    """The keys that come from where an event is stored, and not from its fields."""
+
     CORRELATION = enum.auto()
     ROOT = enum.auto()
 
@@ -22,6 +24,7 @@ Key = str | Callable[[Any], object] | _KeyedBy
 
 
 def use_key(subscriber: Subscriber, key: object) -> None:
+    """Check a subscriber's `key=` option, and note whether routing must decode each event."""
     subscriber.reads_key = not isinstance(key, _KeyedBy)
     if not (isinstance(key, str | _KeyedBy) or callable(key)):
         raise DefinitionError(
@@ -41,6 +44,7 @@ def _has_field(kind: type, name: str) -> bool:
 
 
 def key_of(subscriber: Subscriber, key: Key, event: Message) -> str:
+    """Return the key of the subscriber's lane that an event goes to."""
     if key is BY_CORRELATION:
         return event.correlation_id
     if key is BY_ROOT:

@@ -1,4 +1,4 @@
-"""Turning a failure into text, and a failed message into the row of a dead letter."""
+"""Builds the row of a dead letter, and the text that describes its error."""
 
 import traceback
 
@@ -14,7 +14,7 @@ from sagacity.model import ASK, TELL
 
 
 def describe(error: BaseException) -> tuple[str, str]:
-    """An error's line and its traceback, fit to store whatever its text holds."""
+    """Return an error's one-line summary and its traceback, shortened and escaped for storage."""
     summary = traceback.TracebackException.from_exception(error)
     name, text = type(error).__name__, str(summary)
     if isinstance(error, Rejected):
@@ -28,26 +28,30 @@ def describe(error: BaseException) -> tuple[str, str]:
 def letter(
     behavior: Behavior, part: int, parked: Parked, id: str, now: int, holds: bool
 ) -> LetterRow:
+    """Build the dead-letter row for a failed message. With `holds`, its lane waits behind it."""
     message = parked.message
-    # Nobody waits for a replay's answer, and it starts with all of its hops.
+    # The message is stored as an operator's replay will send it. No caller waits for that answer,
+    # so an ask becomes a tell, and the count of hops starts again from zero.
     kind = TELL if message.kind == ASK else message.kind
     fresh = replace(message, kind=kind, hops=0)
+    subject = behavior.subject(message)
     row = LetterRow(
-        id,
-        part,
-        *behavior.subject(message),
-        behavior.stored,
-        message.key,
-        message.id,
-        message.type,
-        message.correlation_id,
-        int(holds),
-        parked.error,
-        parked.traceback,
-        max(parked.attempts, 1),
-        parked.first_failed or now,
-        now,
-        encode_message(fresh),
+        id=id,
+        part=part,
+        domain=subject.component,
+        root=subject.key,
+        component=behavior.stored,
+        key=message.key,
+        message_id=message.id,
+        type=message.type,
+        correlation_id=message.correlation_id,
+        holds=int(holds),
+        error=parked.error,
+        traceback=parked.traceback,
+        attempts=max(parked.attempts, 1),
+        first_failed=parked.first_failed or now,
+        last_failed=now,
+        body=encode_message(fresh),
     )
     row.group_id = group_of(row)
     return row

@@ -1,4 +1,4 @@
-"""From what a handler returned to the effects of its turn."""
+"""Converts what a handler returned into the effects of its turn: events, messages and timers."""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -28,7 +28,11 @@ from sagacity.model import (
 
 
 def listed(result: Any) -> Iterable[Any]:
-    """A handler's outputs. Call this while state is watched: a generator runs here."""
+    """Return a handler's result as a sequence of outputs.
+
+    If the handler is a generator, its body runs here. So call this before checking that the handler
+    left the state unchanged.
+    """
     if result is None:
         return ()
     if type(result) not in (list, tuple, GeneratorType):
@@ -40,6 +44,7 @@ def listed(result: Any) -> Iterable[Any]:
 
 
 def effects_of(behavior: Behavior, turn: Turn, outputs: Iterable[Any]) -> Effects:
+    """Encode a handler's outputs as effects, and apply the events among them to `turn.state`."""
     events: list[tuple[str, bytes]] = []
     messages: list[Message] = []
     timers: list[tuple[str, Message | None]] = []
@@ -64,6 +69,7 @@ def effects_of(behavior: Behavior, turn: Turn, outputs: Iterable[Any]) -> Effect
 
 
 def _command(issuer: Behavior, turn: Turn, index: int, output: Send | Start) -> Message:
+    """Build the message for a `Send` or a `Start`, with the address that a rejection returns to."""
     if not isinstance(issuer, Subscribes):
         raise DefinitionError(
             f"{issuer.name} returned {type(output).__name__}, which an aggregate cannot; "
@@ -77,7 +83,8 @@ def _command(issuer: Behavior, turn: Turn, index: int, output: Send | Start) -> 
         target, value = issuer.registry.of(output.flow), output.input
     address = Address(target.stored, limits.checked_id(key, "a root or run id"))
     encode = target.encode_sent if isinstance(output, Send) else target.encode
-    message = turn.output(index, address, SEND, *encode(value)[:2])
+    type_name, payload, _ = encode(value)
+    message = turn.output(index, address, SEND, type_name, payload)
     message.revision = target.revision.number if target.revision else 0
     reply_to = Address(issuer.stored, cause.key)
     event = None
@@ -92,8 +99,10 @@ def _command(issuer: Behavior, turn: Turn, index: int, output: Send | Start) -> 
 
 
 def _timer(owner: Behavior, turn: Turn, index: int, name: str, output: Schedule) -> Message:
+    """Build the message that a scheduled timer will deliver to the actor that set it."""
     address = Address(owner.stored, turn.message.key)
-    message = turn.output(index, address, TIMER, *owner.encode(output.message)[:2])
+    type_name, payload, _ = owner.encode(output.message)
+    message = turn.output(index, address, TIMER, type_name, payload)
     message.timer = name
     message.hops = 0
     if output.at is not None:

@@ -1,7 +1,8 @@
-"""How the engine sees a component: as a behavior that follows some of three protocols.
+"""The contract between the engine and components. The engine sees a component as a `Behavior`.
 
-It takes turns, or it runs jobs, and either way it may subscribe to events. The protocols are plain
-classes because the engine tests for them on every lane, which is slow for an ABC.
+A behavior either takes turns (`TakesTurns`) or runs jobs (`RunsJobs`), and in both cases it may
+also subscribe to events (`Subscribes`). These protocols are plain classes, because the engine calls
+`isinstance` with them on every lane, which is slow for an abstract base class.
 """
 
 from abc import abstractmethod
@@ -28,12 +29,12 @@ from sagacity.observability.telemetry import Telemetry
 from sagacity.supervisor import FOR_JOBS, Retry
 
 AroundJob = Callable[[], AbstractContextManager[Any]]
-"""For an async job, its `async with` is used if it has one."""
+"""Makes a context manager that surrounds each job. An async job uses `async with` if it can."""
 
 
 @dataclass(frozen=True)
 class Setup:
-    """What a runtime gives to each of its components."""
+    """The settings and services that a runtime gives to each of its components."""
 
     config: Config = field(default_factory=Config)
     retry: Retry = field(default_factory=Retry)
@@ -44,10 +45,10 @@ class Setup:
     upcasters: Sequence[Upcaster] = ()
     shapes: Shapes = field(default_factory=Shapes)
     only_reads: bool = False
-    """Whether the components are only to read a store, and so have no services."""
+    """Whether the components are used only to decode a store's data, and so need no services."""
 
     def resolve(self, wanted: Any) -> Any:
-        """The service under that name or type, or else the only one of that type."""
+        """Return the service registered under a name or type, or else the only one of that type."""
         if wanted in self.services:
             return self.services[wanted]
         if isinstance(wanted, type):
@@ -72,15 +73,16 @@ class Identity:
 
 @dataclass(eq=False)
 class Revision:
-    """One definition of a workflow. Its place counts those that the store saw before it."""
+    """One version of a workflow's code, identified by a digest of its source."""
 
     digest: str
     component: str = ""
     number: int = 0
+    """How many other revisions of the workflow the store had seen before this one."""
 
 
 class Components(Protocol):
-    """How one component finds the others."""
+    """The part of the `Registry` through which one component finds the others."""
 
     behaviors: list["Behavior"]
 
@@ -90,12 +92,16 @@ class Components(Protocol):
 
 
 class Behavior:
-    """A component as one runtime runs it. By itself it stands for one whose code is absent."""
+    """The object through which the engine runs one component.
+
+    An instance of this base class itself is a placeholder for a component whose code this runtime
+    does not have.
+    """
 
     kind: ClassVar[str] = "absent"
-    """A label for the store and for people."""
+    """The kind of component, such as "aggregate", as it is stored and shown to operators."""
     ordered: ClassVar[bool] = False
-    """Whether a lane waits behind its dead letter."""
+    """Whether a dead letter blocks the later messages of its lane until it is resolved."""
     does_io: ClassVar[bool] = False
 
     evolver: Evolver | None = None
@@ -117,71 +123,82 @@ class Behavior:
             raise DefinitionError("retry= takes a Retry, as in Retry(attempts=5)")
         self.setup = setup
         self.types: list[TypeRegistry] = []
-        """The users' types that it stores."""
+        """The registries of the user-defined types that this component stores."""
 
     @cached_property
     def events(self) -> TypeRegistry | None:
-        """The types of its own events, if it has any."""
+        """The types of the events that this component records, or None if it records none."""
         return self.evolver.events if self.evolver else None
 
     def link(self, registry: Components) -> None:
-        """Find the other components. This runs again once stored names are known."""
+        """Look up the other components that this component refers to.
+
+        This is called a second time once the components' stored names are known.
+        """
         self.registry = registry
 
     def opening(self, id: str, now: int) -> list[Message]:
-        """The messages that it is sent whenever a runtime that does background work opens."""
+        """Return the messages to queue whenever a runtime that does background work opens."""
         return []
 
     def prepare(self, state: Any) -> None:
-        """An actor has been loaded. Do now, with no lock held, what its turns would otherwise."""
+        """Do slow set-up for a newly loaded actor now, so that no turn does it under the lock."""
 
     def release(self, state: Any) -> None:
-        """An actor leaves the cache."""
+        """Free whatever an actor's state holds, because the actor is being dropped from memory."""
 
     def audit(self, state: Any, events: int) -> None:
-        """In a simulation, check a state that a turn has just added so many events to."""
+        """In a simulation, check a state to which a turn has just added `events` events."""
 
     def discarded(self, turn: Turn) -> Effects:
-        """The turn of a dead letter that an operator gave up on."""
+        """Return the effects of a dead-lettered message that an operator has discarded."""
         return Effects()
 
     def if_removed(self, message: Message, is_expired: bool) -> Exception | None:
-        """For a stream that is gone: a refusal, the cause of a dead letter, or None to drop it."""
+        """Decide what happens to a message whose stream was erased or has expired.
+
+        Return a `Rejected` to refuse the message, another error to dead-letter it, or None to drop
+        it.
+        """
         is_command = message.kind in COMMANDS
         return Rejected(f"{self.name}/{message.key} was erased", "erased") if is_command else None
 
     def encode(self, value: object) -> tuple[str, bytes, Any]:
-        """The stored type, the payload and the decoded copy of a value sent to this component."""
+        """Encode a value sent to this component. Return its type name, payload and decoded copy."""
         raise TypeError(f"{self.name} is a {self.kind}, which takes no commands")
 
     def encode_sent(self, value: object) -> tuple[str, bytes, Any]:
-        """As `encode`, for a `Send`."""
+        """Encode the value of a `Send`. For a workflow, that is a message, not a run's input."""
         return self.encode(value)
 
     def decode(self, message: Message) -> Any:
+        """Return the value that a message to this component carries."""
         raise UnknownShape(f"{self.name} is not among this runtime's components")
 
     def former_names(self, command: type) -> list[str]:
-        """The names that other code may have, or have had, for one of its commands."""
+        """Return the other names that a command class may have in older or newer code."""
         return []
 
     def revision_for(self, message: Message, state: Any) -> int:
-        """The place of the newest revision that has had a hand in a message or in its actor."""
+        """Return the number of the newest workflow revision that wrote the message or the state."""
         return message.revision
 
     def read_packed(self, value: object) -> None:
-        """Read the users' values inside one of its events or messages, to see that it can."""
+        """Decode the users' values that are packed inside an event or message, or raise.
+
+        This checks that the current code can read what is stored.
+        """
 
     def subject(self, message: Message) -> Address:
-        """The stored domain and the root that a dead letter of this message is filed under."""
+        """Return the stream under which a dead letter of this message is filed."""
         return Address(self.stored, message.key)
 
 
 class TakesTurns(Behavior):
-    """Handles each message under the store's lock, with no I/O and no clock."""
+    """A behavior that handles each message under the store's lock, with no I/O and no clock."""
 
     is_finished: Callable[[Any], bool] | None = None
-    """Says of a state that it expects no more messages, so that its actor is evicted at once."""
+    """Tests whether a state expects no more messages. If so, its actor is evicted at once."""
 
     @abstractmethod
     def turn(self, turn: Turn) -> Effects: ...
@@ -191,7 +208,7 @@ class Worker(NamedTuple):
     """What a job is given when it runs."""
 
     holds: Callable[[], bool]
-    """Whether the job's claim still holds."""
+    """Returns whether this process still holds the claim on the job."""
     telemetry: Telemetry
     host: Any
     """The engine's `Host`, through which a job sends commands."""
@@ -199,7 +216,7 @@ class Worker(NamedTuple):
 
 
 class Report(NamedTuple):
-    """How a job ended: how many of its messages are done, and why the next one is not."""
+    """How a job ended: how many of its messages it handled, and the error at the next message."""
 
     done: int
     effects: Effects = Effects()
@@ -207,58 +224,71 @@ class Report(NamedTuple):
 
 
 class Job(NamedTuple):
+    """Work that a behavior has prepared from some messages, for a worker to run."""
+
     call: Callable[[Worker], Any]
-    """It may return an awaitable."""
+    """Does the work, on a worker. It may return an awaitable."""
     report: Callable[[Any, BaseException | None], Report]
-    """Given what `call` returned or raised."""
+    """Makes the job's report from the value that `call` returned, or the error that it raised."""
     is_async: bool = False
     timeout: float | None = None
-    """With one, the job's report counts even if it comes late."""
+    """The seconds that the job may take. If set, the job's report is used even if it comes late."""
     name: str = "its handlers"
+    """What error messages call the job's function."""
     limit: Address | None = None
-    """The stored name and the key of the limit that it needs a permit of."""
+    """The limit, by stored name and key, from which the job needs a permit before it starts."""
     unstarted: Callable[[], Report] = lambda: Report(0)
-    """The report of a job that came too late to be called."""
+    """Makes the report of a job that reached a worker too late, so that `call` never ran."""
     is_transactional: bool = False
+    """Whether the job runs in a transaction of the application's database."""
 
 
 class Lookups(NamedTuple):
-    """What can be read while a job is made, under the store's lock."""
+    """The reads that a behavior may make while it prepares a job, under the store's lock."""
 
     state: Callable[[Address, int], Any]
-    """That of another actor, not to be changed, as of at least some sequence."""
+    """Returns another actor's state, as of at least the given sequence. Do not modify it."""
     commit_counts: Callable[[str], list[CommitCountRow]]
+    """Returns the store's record of a component's commits to the application's database."""
     has_earlier: Callable[[Message], bool]
-    """Whether an event's subscriber has an earlier one of that stream queued, in any lane."""
+    """Returns whether any lane of an event's subscriber holds an earlier event of its stream."""
 
 
 class RunsJobs(Behavior):
-    """Handles messages on a worker, where it may do I/O, once a claim on them has committed."""
+    """A behavior that handles messages on a worker, where it may do I/O.
+
+    A job starts only after the claim on its messages has been committed.
+    """
 
     job_size: ClassVar[int] = 1
     """The most messages that one job takes."""
     notes: ClassVar[int] = 0
-    """The most notes that may stand behind a job in its lane."""
+    """The most notes that may be queued behind a job in its lane. A note is a message about the
+    job, such as a cancellation or a permit."""
     does_io = True
 
     @abstractmethod
     def job(self, messages: Sequence[Message], lookups: Lookups) -> Job: ...
 
     def lost(self, turn: Turn, timed_out: bool, deadline: int) -> Effects | None:
-        """The turn of a message whose job timed out or lost its process; None runs it again."""
+        """Return the effects of a job that timed out or whose process died, or None to rerun it."""
         return None
 
     def parent(self, key: str) -> Address | None:
-        """The actor that a lane's jobs are done for."""
+        """Return the actor that the jobs of the lane `key` work for, such as a step's run."""
         return None
 
     def withdrawn(self, turn: Turn, news: Sequence[Message]) -> Effects | None:
-        """The turn of a message that is not to run, given its notes and its parent's messages."""
+        """Return the effects of dropping a job before it starts, or None if it should still run.
+
+        `news` holds the messages that are queued for the job's parent, and the notes behind the
+        job.
+        """
         return None
 
 
 class GrantsPermits(Behavior):
-    """A limit. The engine runs its lanes: see `engine/permits.py`."""
+    """A limit on jobs' concurrency or rate. `engine/jobs/permits.py` runs its lanes."""
 
     kind = "limit"
     concurrency: int | None
@@ -271,43 +301,51 @@ class Follower(Protocol):
 
     cursor: Cursor
     error: str | None
-    """Why it is stuck, if its handler keeps failing."""
+    """The error that blocks the projector, if its handler keeps failing."""
 
     @property
     def behavior(self) -> "Subscribes": ...
 
     def is_idle(self, head: Cursor) -> bool:
-        """Whether it has reached `head`, or has failed too often to be waited for."""
+        """Whether the projector has reached `head`, or has failed too often to be waited for."""
 
     def follow(self, head: Cursor, offload: Callable[[Callable[[], None]], None]) -> None:
-        """If it is behind `head`, use `offload` to catch up on another thread."""
+        """If the projector is behind `head`, use `offload` to catch up on another thread."""
 
     def rebuild(self) -> None:
         """Reset the projector, and project every event again."""
 
 
 class Subscribes(Behavior):
-    """Is sent the events of its `sources`, which are by stored name."""
+    """A behavior that is sent the events of other components."""
 
     ordered = True
     sources: dict[str, Behavior]
+    """The components whose events it is sent, by stored name."""
     has_one_lane = False
+    """Whether all events go to a single lane, in the order of the journal."""
     reads_key = False
-    """Whether `route` decodes the event, and so runs users' code."""
+    """Whether `route` decodes the event to find its key, and so runs users' code."""
 
     @abstractmethod
     def wants(self, component: str, type: str) -> bool:
-        """Whether it may have a use for such an event."""
+        """Whether the subscriber may have a use for events of this component and stored type."""
 
     def join(self, tx: Transaction, store: Store) -> None:
-        """It is new to the store, or was retired. It must not act on the past."""
+        """Set the cursor of a subscriber that is new to the store, or returns after being retired.
+
+        By default it starts at the end of the journal, so that it does not act on past events.
+        """
         tx.write(Changes(rows=[CursorRow(self.stored, tx.heads.positions)]))
 
     def takes(self, event: EventRow) -> bool:
-        """What acts on events must not act on those of the past, nor on edits."""
+        """Whether to deliver an event to this subscriber.
+
+        By default, imported events and the audit events of erasures and rewrites are skipped.
+        """
         is_news = event.is_history and event.hops != IMPORTED
         return is_news and self.wants(event.component, event.type)
 
     def route(self, event: Message) -> str:
-        """The key of the lane that a wanted event goes to."""
+        """Return the key of the lane that an event goes to. By default, it is the event's root."""
         return event.source.key if event.source else event.key

@@ -27,6 +27,8 @@ from sagacity.journal.writes import Transaction
 
 
 class Registry:
+    """Holds one runtime's behaviors, and reconciles their names and types with the store."""
+
     def __init__(self, components: Iterable[Any], setup: Setup) -> None:
         components = list(components)
         upcasters = [each for each in components if isinstance(each, Upcaster)]
@@ -50,11 +52,14 @@ class Registry:
         self._public: dict[str, str] = {}
         self._stored: dict[str, str] = {}
         self.retired_limits: list[str] = []
+        """The stored names of limits that the store knows but this runtime does not have."""
         self._index()
-        # The hold that this code puts on a lane which it cannot read.
+        # When this code cannot read a message, it holds the message's lane with this value. The
+        # fingerprint lets a process with different code see that it should try the lane again.
         self.hold = f"{FOR_CODE}{fingerprint(sorted(each.fingerprint for each in self.behaviors))}"
 
     def _index(self) -> None:
+        """Index the behaviors by stored name, and let each find the others that it refers to."""
         self.by_stored: dict[str, Behavior] = {}
         for behavior in self.behaviors:
             if self.by_stored.setdefault(behavior.stored, behavior) is not behavior:
@@ -68,6 +73,7 @@ class Registry:
         self.subscribers = [each for each in self.running if isinstance(each, Subscribes)]
 
     def of(self, definition: object) -> Behavior:
+        """Return the behavior of a component, given the class or object that the user passed."""
         behavior = self._by_definition.get(id(definition))
         if behavior is None:
             label = getattr(definition, "__name__", repr(definition))
@@ -75,23 +81,25 @@ class Registry:
         return behavior
 
     def get(self, stored: str) -> Behavior:
-        """The behavior under a stored name, or one that can do nothing."""
+        """Return the behavior with a stored name, or an inert placeholder if its code is absent."""
         return self.by_stored.get(stored) or Behavior(None, Identity(stored), self.setup)
 
     def revisions(self) -> list[Revision]:
         return list(dict.fromkeys(each.revision for each in self.running if each.revision))
 
     def public_name(self, stored: str) -> str:
+        """Return the current name of the component that is stored under `stored`."""
         return self._public.get(stored, stored)
 
     def stored_name(self, name: str) -> str:
+        """Return the name under which the store keeps the component that is, or was, `name`."""
         return self._stored.get(name, name)
 
     def adopt_names(self, session: Session) -> list[ComponentRow]:
-        """Take up the store's names, and return the rows that it lacks.
+        """Give each behavior its stored name, and return the component rows to add or update.
 
-        A renamed component keeps its first name in the store, so no row moves and old and new
-        code can run side by side.
+        A renamed component keeps its first name in the store, so no row has to move, and old and
+        new code can run side by side.
         """
         known = {row.name: row for row in session.components()}
         rows = dict(known)
@@ -111,12 +119,16 @@ class Registry:
         return [row for name, row in rows.items() if known.get(name) != row]
 
     def learn_names(self, rows: Collection[ComponentRow]) -> None:
-        """Any thread may call this, as other processes may have renamed components since."""
+        """Refresh the maps between current and stored names from the store's component rows.
+
+        Another process may rename a component while this one runs. Any thread may call this method.
+        """
         current = {row.stored_name: row.name for row in rows if row.current}
         self._stored = {row.name: row.stored_name for row in rows}
         self._public = current | {each.stored: each.name for each in self.behaviors}
 
     def _first_name(self, behavior: Behavior, known: dict[str, ComponentRow]) -> str:
+        """Return the stored name for a behavior, looking under its previous names too."""
         rows = [known[name] for name in (behavior.name, *behavior.previous_names) if name in known]
         if len({row.stored_name for row in rows}) > 1:
             raise DefinitionError(
@@ -130,7 +142,10 @@ class Registry:
         return rows[0].stored_name if rows else behavior.name
 
     def adopt_shapes(self, session: Session) -> list[Shape]:
-        """Take up the store's shapes, and return the rows that it lacks. Names come first."""
+        """Load the store's shapes, and return the shapes of this code's types that it lacks.
+
+        Call `adopt_names` first, because shapes are filed under stored names.
+        """
         shapes, known = self.setup.shapes, {row.stored_name for row in session.components()}
         shapes.learn(session.shapes())
         from_format_1 = known - {shape.component for shape in shapes.all}
@@ -145,12 +160,14 @@ class Registry:
         return list(new.values())
 
     def adopt_revisions(self, session: Session, now: int) -> list[RevisionRow]:
-        """Take up the numbers of the workflows' definitions, and return the rows to write."""
+        """Give each workflow's definition its revision number, and return the rows to write."""
         known, new = session.revisions(), []
         for each in self.revisions():
             numbers = {row.digest: row.place for row in known if row.component == each.component}
             each.number = numbers.get(each.digest, len(numbers))
-            if each.number or not numbers:  # Older code must see that this is alive.
+            # Write the row of a workflow that is new to the store. Always write a later revision's
+            # row too: its time is a heartbeat, which tells older code that newer code is running.
+            if each.number or not numbers:
                 new.append(RevisionRow(each.component, each.digest, each.number, now))
         return new
 
@@ -159,7 +176,10 @@ class Registry:
         return [*names, *self.adopt_shapes(session), *self.adopt_revisions(session, now)]
 
     def enrol(self, store: Store, *, background: bool = True) -> None:
-        """Record new components, shapes and revisions, and where new subscribers start."""
+        """Record new components, shapes and revisions in the store, and start new subscribers.
+
+        With `background`, also queue the messages that components ask for when a runtime opens.
+        """
         with store.read() as session:
             rows = self._adopt(session, 0)
             is_news = rows or {each.stored for each in self.subscribers} - session.cursors().keys()
@@ -170,7 +190,9 @@ class Registry:
                 self._enrol(transaction, store)
                 queued = [InboxRow.of(m, store.partition(m.component, m.key), now) for m in opening]
                 transaction.write(Changes(queued=queued))
-        if store.location != ":memory:":  # No other code can open that, and it has one connection.
+        # Other processes may add shapes later. That cannot happen to an in-memory store, which
+        # also has no second connection to read shapes with.
+        if store.location != ":memory:":
             self.setup.shapes.fetch = partial(_shapes_of, store)
 
     def _enrol(self, tx: Transaction, store: Store) -> None:
@@ -182,6 +204,7 @@ class Registry:
 
 
 def _shapes_of(store: Store, known: int) -> list[Shape]:
+    """Read all of the store's shapes if it has more than `known`. Otherwise return none."""
     try:
         with store.read() as session:
             return session.shapes() if session.count_shapes() > known else []

@@ -1,4 +1,4 @@
-"""The stored form of a refusal on its way back to its issuer."""
+"""Encodes and decodes the message that tells a command's issuer that the command was rejected."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,12 +13,16 @@ from sagacity.model import SEND, Message, Origin, Rejection, SourceEvent, Target
 
 @dataclass(frozen=True)
 class Stream:
+    """Identifies a stream of events, by its component's stored name and its key."""
+
     domain: str
     root: str
 
 
 @dataclass(frozen=True)
 class RejectionNotification:
+    """The stored form of a `Rejection`: the command, why it was refused, and what caused it."""
+
     rejected_command: str
     command: Packed
     target: Stream
@@ -36,6 +40,7 @@ NOTIFICATION = Codec(RejectionNotification, "RejectionNotification")
 
 
 def notification(refused: Message, origin: Origin, code: str, reason: str) -> bytes:
+    """Return the payload that reports the rejection of the command `refused` to its issuer."""
     source = refused.source
     return NOTIFICATION.encode_trusted(
         RejectionNotification(
@@ -46,7 +51,7 @@ def notification(refused: Message, origin: Origin, code: str, reason: str) -> by
             code=code,
             issuer_name=origin.issuer,
             issuer_type=origin.issuer_type,
-            source_aggregate=Stream(*source.address) if source else None,
+            source_aggregate=Stream(source.component, source.key) if source else None,
             source_event_sequence=source.sequence if source else None,
             source_event_time=source.at if source else None,
             event=Packed(*origin.event) if origin.event else None,
@@ -55,6 +60,7 @@ def notification(refused: Message, origin: Origin, code: str, reason: str) -> by
 
 
 def read_rejection(payload: bytes, registry: Components) -> Rejection[Any]:
+    """Decode a payload from `notification` into the `Rejection` that a handler is given."""
     notice = NOTIFICATION.decode(payload)
     target, stream = notice.target, notice.source_aggregate
     command = notice.command

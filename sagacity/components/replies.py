@@ -1,4 +1,8 @@
-"""Answers to actors that ask for one: a run for its command or child, a cron for its run."""
+"""The answers that one actor sends to another.
+
+A workflow run awaits an answer to each command that it sends and each child run that it starts. A
+cron awaits the end of its run.
+"""
 
 from dataclasses import dataclass
 
@@ -10,17 +14,20 @@ from sagacity.model import SIGNAL, Address, Message
 
 @dataclass(frozen=True)
 class Refusal:
-    """A `Rejected`, as it is stored."""
+    """The stored form of a `Rejected` error."""
 
     code: str
     reason: str
     subclass: str | None = None
+    """For a subclass of `Rejected`, its class and attributes as JSON: see `refusals.py`."""
 
 
 @dataclass(frozen=True)
 class Answer:
+    """Tells an actor how a command that it sent, or a run that it started, has ended."""
+
     token: str
-    """The asker's own name for what it asked."""
+    """The token that the asking actor sent with its request, to match this answer to it."""
     result: Packed | None = None
     refusal: Refusal | None = None
     error: str = ""
@@ -29,6 +36,8 @@ class Answer:
 
 @dataclass(frozen=True)
 class StoredReceipt:
+    """The stored form of an accepted command's receipt, which is the result in an `Answer`."""
+
     command_id: str
     correlation_id: str
     next_sequence: int
@@ -42,7 +51,10 @@ ANSWER, RECEIPT = Codec(Answer, "Answer"), Codec(StoredReceipt, "Receipt")
 
 
 def reply(cause: Message, now: int, to: Address, answer: Answer) -> Message:
+    """Build the message that carries `answer` to the actor `to`, as an effect of `cause`."""
     payload = ANSWER.encode_trusted(answer)
     message = Turn(cause, now).output(f"answer {answer.token}", to, SIGNAL, ANSWER.name, payload)
-    message.hops = max(cause.hops - 1, 0)  # Asking in a loop is no sign of a loop of causes.
+    # An answer takes back its request's hop. Otherwise a run that makes many requests in sequence
+    # would reach the hop limit, which is meant to catch messages that cause each other forever.
+    message.hops = max(cause.hops - 1, 0)
     return message

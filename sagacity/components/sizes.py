@@ -1,4 +1,4 @@
-"""Telling large state from small, at a cost that is bounded by the limit asked about."""
+"""Tests whether a value is large, without walking more of it than the limit in question."""
 
 from collections.abc import Collection
 from decimal import Decimal
@@ -7,10 +7,14 @@ from typing import Any
 from sagacity.codec.sameness import field_names
 
 ATOMS = frozenset({str, bytes, int, float, bool, Decimal, type(None)})
+"""Immutable types whose values contain no other values."""
 
 
 def is_larger(value: object, limit: int) -> bool:
-    """Whether it holds more items than `limit`, at any depth. 256 bytes of text count as one."""
+    """Whether `value` contains more than `limit` items, counting nested items too.
+
+    Every 256 characters of a string, or 256 bytes of binary data, count as one item.
+    """
     unseen = [value]
     while unseen and limit >= 0:
         value = unseen.pop()

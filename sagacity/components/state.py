@@ -1,4 +1,4 @@
-"""Event-sourced state: its fields, and how events, replays and snapshots make it."""
+"""Event-sourced state: how its fields are declared, and how events and snapshots fill them."""
 
 import copy
 import dataclasses
@@ -23,7 +23,11 @@ _SNAPSHOT_BYTES = 256 * 1024 * 1024
 
 
 class EventSourced:
-    """State is the annotated fields of a subclass. Each instance has its own copy of a default."""
+    """The base class of state that is built from events.
+
+    The state is the annotated fields of a subclass. Each instance gets its own copy of a mutable
+    default.
+    """
 
     root: str
     next_sequence: int
@@ -51,7 +55,7 @@ class EventSourced:
 
 
 class Layout:
-    """What a class of state declares. It is worked out once for each class."""
+    """The fields, defaults and `@applies` methods of a state class, worked out once per class."""
 
     def __init__(self, cls: type[EventSourced]) -> None:
         hints = {
@@ -64,6 +68,7 @@ class Layout:
         self.fields = list(hints)
         nodes = {n: node_of(hints[n], f"{cls.__name__}.{n}", cls.__module__) for n in hints}
         self.mutable = [name for name, node in nodes.items() if node.is_mutable]
+        """The names of the fields whose values can be changed in place, such as lists."""
         self.constants: dict[str, Any] = {}
         self.factories: list[tuple[str, Callable[[], Any]]] = []
         for name in hints:
@@ -82,6 +87,7 @@ class Layout:
         )
 
     def _add_default(self, cls: type, name: str) -> None:
+        """Record a field's default: as a shared constant, or as a factory if it may be mutable."""
         default = getattr(cls, name, dataclasses.MISSING)
         if isinstance(default, dataclasses.Field):
             if default.default_factory is not dataclasses.MISSING:
@@ -101,6 +107,7 @@ class Layout:
 
 
 def _check_declaration(cls: type[EventSourced]) -> None:
+    """Refuse a state class that has its own `__init__`, or an unannotated list, dict or set."""
     if cls.__init__ is not EventSourced.__init__:
         raise DefinitionError(
             f"{cls.__name__} must not have an __init__ or be a @dataclass; "
@@ -118,6 +125,7 @@ def _check_declaration(cls: type[EventSourced]) -> None:
 
 
 def layout_of(cls: type[EventSourced]) -> Layout:
+    """Return the layout of a state class, which is cached on the class."""
     layout: Layout | None = cls.__dict__.get("_layout")
     if layout is None:
         layout = cls._layout = Layout(cls)  # type: ignore[attr-defined]
@@ -125,15 +133,20 @@ def layout_of(cls: type[EventSourced]) -> Layout:
 
 
 def copy_of(state: Any) -> Any:
+    """Return a copy of a state that shares no mutable value with the original."""
     if layout_of(type(state)).mutable:
         return copy.deepcopy(state)
-    twin = object.__new__(type(state))
-    vars(twin).update(vars(state))
-    return twin
+    duplicate = object.__new__(type(state))
+    vars(duplicate).update(vars(state))
+    return duplicate
 
 
 class Evolver:
-    """A class of state together with one runtime's upcasters."""
+    """Applies new and stored events to the instances of one state class, and snapshots them.
+
+    Each runtime has its own evolver for a class, because it has its own upcasters and stored
+    shapes.
+    """
 
     def __init__(
         self,
@@ -151,16 +164,21 @@ class Evolver:
         self.fingerprint = fingerprint(layout.fingerprint, ids, *changes)
         self._size = len(layout.fields) + 2
         self._quick: dict[int, tuple[str, Any, Any] | None] = {}
-        """By shape: its name, and how to read it straight from its bytes and apply it."""
+        """The fast path of replay, by shape id: the event's type name, a function that decodes it
+        straight from bytes, and its `@applies` method. None if the shape needs the general path."""
 
     def _plan(self, name: str, shape: int) -> tuple[str, Any, Any] | None:
+        """Work out the entry of `_quick` for a shape, and cache it."""
         self._quick[shape] = None
         if self.events.is_current(name, shape) and (read := self.events.by_name[name].quick_read):
             self._quick[shape] = name, read, self.layout.appliers[self.events.class_of(name)]
         return self._quick[shape]
 
     def record(self, state: EventSourced, event: object) -> tuple[str, bytes]:
-        """Apply a new event as a replay will see it, and return its stored type and payload."""
+        """Apply a new event to `state`, and return the event's stored type name and payload.
+
+        What is applied is the event as it will be decoded, so that a replay gives the same state.
+        """
         codec = self.events.by_class.get(type(event))
         if codec is None:
             check_ran(event, f"a handler of {self.cls.__name__}")
@@ -185,31 +203,36 @@ class Evolver:
         return codec.name, payload
 
     def record_trusted(self, state: EventSourced, event: object) -> tuple[str, bytes]:
-        """As `record`, for Sagacity's own immutable events."""
+        """Do what `record` does, without its checks, for one of Sagacity's own immutable events."""
         codec = self.events.by_class[type(event)]
         self.layout.appliers[type(event)](state, event)
         state.next_sequence += 1
         return codec.name, codec.encode_trusted(event)
 
     def replay(self, state: EventSourced, types: list[str], payloads: bytes) -> None:
+        """Apply stored events to `state`, given their type names and their joined payloads."""
         quick = self._quick
         for name, (shape, data) in zip(types, split_payloads(payloads, len(types)), strict=True):
             plan = quick[shape] if shape in quick else self._plan(name, shape)
-            try:
-                event = plan[1](data) if plan and plan[0] == name else None
-            except (msgspec.DecodeError, ValueError):
-                event = None
-            if plan is None or event is None:
+            event = None
+            if plan is not None:
+                planned_name, decode, apply = plan
+                try:
+                    event = decode(data) if planned_name == name else None
+                except (msgspec.DecodeError, ValueError):
+                    event = None
+            if event is None:
                 event = self.events.read(name, shape, unpack(data))
-                self.layout.appliers[type(event)](state, event)
-            else:
-                plan[2](state, event)
+                apply = self.layout.appliers[type(event)]
+            apply(state, event)
             state.next_sequence += 1
 
     def snapshot(self, state: EventSourced) -> bytes:
+        """Encode a state's fields. Raise if restoring them would not give the same state."""
         fields = {name: state.__dict__[name] for name in self.layout.fields}
         payload, decoded = self.layout.codec.encode(fields)
-        # The codec lets an int pass for a Decimal. In state, that would change later arithmetic.
+        # The codec accepts an int in a Decimal field, and decodes it as a Decimal. The restored
+        # state would then calculate differently from the replayed state.
         if difference(decoded, fields) or _shares_parts(fields.values(), set()):
             raise UnstorableValue(
                 f"{self.cls.__name__} holds a value of another type than its field's, or one "
@@ -218,11 +241,12 @@ class Evolver:
         return payload
 
     def restore(self, state: EventSourced, next_sequence: int, payload: bytes) -> None:
+        """Fill a state's fields from the payload of a snapshot."""
         state.__dict__.update(self.layout.codec.decode(payload), next_sequence=next_sequence)
 
 
 def _shares_parts(values: typing.Iterable[Any], seen: set[int]) -> bool:
-    """Whether one mutable object is reachable twice. A snapshot would make it two."""
+    """Whether `values` refer to one mutable object twice. A snapshot would restore two copies."""
     for value in values:
         if isinstance(value, dict):
             parts, mutable = list(value.values()), True

@@ -13,7 +13,7 @@ from sagacity.model import EVENT, Address, Eventful, Message, SourceEvent
 
 
 def delivery(event: EventRow, component: str, key: str) -> Message:
-    """The message that brings an event to a subscriber."""
+    """Build the message that delivers an event to a subscriber's lane."""
     sequence = event.sequence or 0
     return Message(
         component,
@@ -34,15 +34,20 @@ def delivery(event: EventRow, component: str, key: str) -> Message:
 
 
 def is_edit(message: Message) -> bool:
+    """Whether the message delivers the audit event of an erasure or a rewrite."""
     return message.source is not None and message.source.sequence < 0
 
 
 class Subscriber(Subscribes):
+    """A behavior that selects and decodes the events of the components that it follows."""
+
     followed: Sequence[Eventful] = ()
+    """The components whose events it receives, as the user listed them."""
     handled: Collection[type] = ()
-    """The classes that it has handlers for. Each is an event of a source, or a base of some."""
+    """The classes that the subscriber has handlers for. Each must be an event class of a followed
+    component, or a base class of such events."""
     takes_all = False
-    """Whether it also handles every event, as a `StoredEvent`."""
+    """Whether the subscriber has a handler for `StoredEvent`, which receives every event."""
 
     def link(self, registry: Components) -> None:
         super().link(registry)
@@ -68,10 +73,11 @@ class Subscriber(Subscribes):
         if component not in self._types:
             return type == DAMAGED
         kind = self._types[component].class_of(type)
-        # A type that this code does not know may matter to newer code, so it is never skipped.
+        # An event of an unknown type is never skipped, because newer code may have a handler.
         return kind is None or kind in self.subscribed
 
     def types_of(self, component: str) -> TypeRegistry:
+        """Return the event types of a followed component, given its stored name."""
         if component not in self._types:
             raise UnknownShape(f"{self.name} does not follow {component}")
         return self._types[component]

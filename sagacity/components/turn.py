@@ -1,4 +1,7 @@
-"""A turn's input, its effects, and the view of it that handlers get."""
+"""The input and the effects of a turn, which is one actor's handling of one message.
+
+`Context` is the part of a turn's input that users' handlers can see.
+"""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -13,7 +16,10 @@ from sagacity.model import Address, Message, Source, SourceEvent, to_datetime
 
 
 def derived_id(message: Message, output: object) -> str:
-    """An id that every attempt at `message` derives alike. Time leads, to keep indexes tight."""
+    """Return the id of one output of a turn. Every attempt at `message` derives the same id.
+
+    The id begins with the message's time, so that new ids are close together in a database index.
+    """
     seed = f"{message.component}\0{message.key}\0{message.id}\0{output}".encode()
     return f"{message.at:013x}{hashlib.blake2b(seed, digest_size=10).hexdigest()[1:]}"
 
@@ -23,22 +29,26 @@ def _no_reads(address: Address) -> Any:
 
 
 class Turn(Struct):
+    """The input of a turn: the message, the current time and the actor's state."""
+
     message: Message
     now: int
     state: Any = None
     value: Any = None
-    """The decoded payload, where the sender already had it."""
+    """The decoded payload, if the sender already had it, so that it need not be decoded again."""
     trace: str | None = None
     read: Callable[[Address], Any] = _no_reads
-    """A copy of an aggregate's state."""
+    """Returns a copy of the state of the aggregate at an address."""
     is_large: bool = False
-    """Whether an earlier turn found the state too large to watch whole. A turn may set it."""
+    """Whether the state is too large to compare in full before and after a handler: see
+    `actors/mutation.py`. A turn may set this, and the actor remembers it for the next turn."""
 
     def output(self, index: object, to: Address, kind: str, type: str, payload: bytes) -> Message:
-        """A message caused by this turn."""
+        """Build a message that this turn causes. `index` tells it from the turn's other outputs."""
         cause = self.message
         return Message(
-            *to,
+            to.component,
+            to.key,
             kind,
             derived_id(cause, index),
             type,
@@ -63,16 +73,18 @@ class Parked(Struct, gc=False):
 
 
 class Effects(Struct, gc=False):
-    """All that a turn did. It commits whole, with the consumption of the turn's message."""
+    """Everything that a turn produced, stored by the commit that consumes the turn's message."""
 
     events: Sequence[tuple[str, bytes]] = ()
+    """The stored type name and the payload of each new event."""
     messages: Sequence[Message | Parked] = ()
     timers: Sequence[tuple[str, Message | None]] = ()
-    """By name. None cancels."""
+    """Each timer's name, and the message that it will deliver. None cancels the timer."""
     rows: Sequence[Row] = ()
 
 
 def source_of(source: SourceEvent | None, public_name: Callable[[str], str]) -> Source | None:
+    """Convert the stored reference to an event into the `Source` that users' code sees."""
     if source is None:
         return None
     return Source(
@@ -81,7 +93,7 @@ def source_of(source: SourceEvent | None, public_name: Callable[[str], str]) -> 
 
 
 class Context:
-    """What a handler may know besides its message. It is a handler's only clock."""
+    """What a handler may know besides its message. A handler must take the time from here."""
 
     def __init__(self, turn: Turn, public_name: Callable[[str], str]) -> None:
         self._turn = turn
@@ -90,17 +102,17 @@ class Context:
 
     @property
     def now(self) -> datetime:
-        """The time of this turn, which its events are recorded at."""
+        """The time of this turn. The turn's events are recorded with this time."""
         return to_datetime(self._turn.now)
 
     @property
     def correlation_id(self) -> str:
-        """The id that this turn shares with all that caused it, and all that it causes."""
+        """The id shared by this turn, everything that led to it and everything that it causes."""
         return self._turn.message.correlation_id
 
     @property
     def metadata(self) -> dict[str, str]:
-        """That of the call which led to this turn."""
+        """The metadata that was given to the call which led to this turn."""
         return unpacked(self._turn.message.metadata)
 
     @property
@@ -110,10 +122,10 @@ class Context:
 
     @property
     def source(self) -> Source:
-        """The event that set off this turn. It is None for a command from outside or a timer."""
+        """The event that caused this turn, or None for a caller's command or a timer."""
         return source_of(self._turn.message.source, self._public_name)  # type: ignore[return-value]
 
     def new_id(self) -> str:
-        """A unique id, which a retry of this turn makes again."""
+        """Return a new unique id. If this turn is retried, it gets the same ids again."""
         self._ids += 1
         return derived_id(self._turn.message, f"new {self._ids}")
