@@ -99,13 +99,13 @@ class Dispatcher:
         self._backoff = failed_commits.Backoff(config, telemetry)
         self._runs_stored_work = background
         self._heads = Heads([-1] * store.partitions, [0] * store.partitions, False)
-        """Where the partitions stood when this process last looked."""
+        """Each partition's version and last event position, when this process last read them."""
         self._to_evict: deque[Address] = deque()
         self._batch: Batch | None = None
         self._last_run = self._next_poll = 0
         """When `run_once` was last called, and when to poll the store next. Both are in ticks."""
         self.stop_actors = self._cache.clear
-        # Any thread may call these two.
+        # Any thread may call `send` and `evict`.
         self.send, self.evict = self._mailbox.put, self._to_evict.append
 
     def run_once(self, only: Address | None = None) -> None:
@@ -114,7 +114,7 @@ class Dispatcher:
         With `only`, the batch holds just the mailbox's first message, which is for that actor. It
         then runs no other actor's code, so the thread of that message's caller can run it.
         """
-        # In an empty context, a turn cannot see its caller's variables or change them.
+        # Use an empty context, so that a turn cannot read or change its caller's context variables.
         contextvars.Context().run(self._run_once, only)
 
     def _run_once(self, only: Address | None) -> None:
@@ -148,7 +148,7 @@ class Dispatcher:
         self._batch = None
 
     def _store_answered(self) -> None:
-        """If the store was out of reach until now, give the running jobs that time back."""
+        """Note that the store responded. After an outage, extend jobs' deadlines by its length."""
         if outage := self._time.end_wait():
             self._claims.extend_deadlines(outage)
 
@@ -164,11 +164,12 @@ class Dispatcher:
         addresses = self._mailbox.addresses()
         self._cache.load(addresses, batch.code)
         claimed = {claim.part for claim in self._claims.pending()} if self._claims else set()
-        if claimed:  # A job that has ended leaves a worker slot for a stored one.
+        if claimed:  # A job that has ended frees a worker slot, so look for stored jobs to start.
             scheduler.wake()
         must_poll = self._last_run >= self._next_poll
 
-        # With one partition there is nothing to choose, and due work is gathered under the lock.
+        # With one partition, skip the poll: there is only one lock to take, and due work is
+        # gathered once that lock is held.
         if store.partitions == 1 and addresses and scheduler.due > now and not must_poll:
             return {0}
         if store.partitions == 1 and claimed and not must_poll:
@@ -202,7 +203,8 @@ class Dispatcher:
             parts = {self._store.partition(*address) for address in self._watches.asks}
         elif scheduler.due <= now:
             parts = scheduler.survey(session, self._heads, now, self._jobs.slots.refused)
-        # A clock that a test has frozen jumps all the time, so an idle store is not written to.
+        # After a small clock jump, adjust stored waits only if the store has pending work. A clock
+        # that a test has frozen seems to jump all the time, and would cause constant writes.
         if time.is_large_jump or self._heads.backlog or scheduler.due < NEVER:
             parts |= time.to_move
         return {*parts, *revisions.parts()}
@@ -229,7 +231,8 @@ class Dispatcher:
         parts = None if len(tx.parts) == self._store.partitions else tx.parts
         batch.requests = self._mailbox.take(parts, requests)
         lanes = Lanes(self._registry, partition, batch.requests, size)
-        # Add the lanes that wait for this very process, which polling would not find.
+        # Add the lanes that this process must visit and that polling would not find: its claimed
+        # jobs, its messages on trial, and the stored commands that its callers wait for.
         claimed = self._jobs.begin_batch(tx.parts, may_claim=batch.runs_stored_work)
         asked = () if self._runs_stored_work else self._watches.asks
         for address in (*claimed, *guarded, *asked):
@@ -264,7 +267,8 @@ class Dispatcher:
         # Read the lanes' stored messages, and bring their actors up to date.
         for_parents = {}
         if tx.heads.backlog:
-            # In this order, a cancel is seen even if it moves from a run to its job meanwhile.
+            # Read the runs' lanes before their jobs' lanes. A cancellation is then seen even if
+            # another process forwards it from a run to its job between the two reads.
             for_parents = lanes.for_parents(session)
             lanes.load_stored(session)
         live_timers = timers.still_set(session, lanes.look_up(session))
@@ -346,6 +350,7 @@ class Dispatcher:
     # After the commit
 
     def _committed(self, batch: Batch, tx: Transaction) -> None:
+        """After a commit, start the claimed jobs, report the turns, and reply to the callers."""
         report = batch.report(tx.now, time.perf_counter())
         self._heads = tx.heads
         self._guards.committed(tx, had_turns=bool(report.turns))
@@ -372,7 +377,7 @@ class Dispatcher:
     # When a batch fails or hangs
 
     def _forget(self, batch: Batch) -> None:
-        """Drop all that a batch concluded, and queue its callers' messages again."""
+        """Discard a failed batch's changes in memory, and queue its callers' messages again."""
         self._batch = None
         self._heads.versions = [-1] * len(self._heads.versions)
         self._scheduler.forget()
@@ -380,6 +385,7 @@ class Dispatcher:
         failed_commits.abandon(batch, self._cache, self._mailbox)
 
     def _failed(self, batch: Batch, error: BaseException) -> None:
+        """Recover from a failed batch: blame the turns that caused it, or else back off."""
         self._forget(batch)
         if self._policy.is_interrupt(error):
             raise error
@@ -392,15 +398,18 @@ class Dispatcher:
             self.give_up(outage, lambda future: future.is_patient)
 
     def running(self) -> tuple[Batch | None, Message | Actor | None]:
-        """The batch under way, and what it is running users' code for. Any thread may call this."""
+        """Return the current batch, and the message or actor whose user code it is running.
+
+        Any thread may call this.
+        """
         batch = self._batch
         return batch, batch.code.running if batch else None
 
     def time_out(self, batch: Batch, running: Message | Actor, error: Exception) -> bool:
-        """Roll a batch back from another thread, if it is still in the users' code for `running`.
+        """Roll a batch back from another thread, if it is still stuck in user code for `running`.
 
-        Return whether it was. That code then counts as failed with `error`. If the stuck thread
-        ever wakes, its `run_once` raises `Abandoned`.
+        Return whether the batch was stuck. The message or actor `running` then fails with `error`.
+        If the stuck thread ever wakes, its `run_once` raises `Abandoned`.
         """
         with batch.code.challenge(running, batch.thread) as is_stuck:
             if is_stuck:
@@ -416,28 +425,28 @@ class Dispatcher:
                     self._cache.fail(running, error)
         return is_stuck
 
-    # What a host asks
+    # Methods for the host
 
     def watch(self, watch: Watch) -> None:
-        """Any thread may call this."""
+        """Register a caller's wait for a condition in the store. Any thread may call this."""
         self._watches.add(watch)
         self.look_again()
 
     def look_again(self) -> None:
-        """Have the next step ask the store for news. Any thread may call this."""
+        """Make the next `run_once` poll the store for changes. Any thread may call this."""
         self._next_poll = 0
 
     def wake(self) -> None:
-        """Have the next step look for stored work, whether or not there is news."""
+        """Make the next `run_once` look for stored work, even if the store has not changed."""
         self._scheduler.forget()
         self.look_again()
 
     def vitals(self) -> Vitals:
-        """Any thread may call this."""
+        """Return the partition versions, cache size and mailbox depth. Any thread may call this."""
         return Vitals(self._heads.versions, len(self._cache), self._mailbox.depth)
 
     def has_work(self) -> bool:
-        """Whether another step would find something that is known of already."""
+        """Whether the dispatcher already knows of work for another batch, without polling."""
         waiting = self._mailbox.depth or self._guards.awaited_lanes() or self._snapshots
         return bool(
             waiting or (self._runs_stored_work and self._scheduler.due <= self._store.now())
@@ -457,37 +466,45 @@ class Dispatcher:
         return bool(self._claims)
 
     def awaits_results(self) -> bool:
+        """Whether a job is still running whose result must be stored even if it comes late."""
         return self._claims.awaits_results()
 
     def has_callers(self) -> bool:
+        """Whether any caller's message is still queued, or stored and waiting for its answer."""
         return bool(self._watches.asks) or not self._mailbox.is_empty()
 
     def is_idle(self, session: Session) -> bool:
         return self._mailbox.is_empty() and self._scheduler.is_idle(session)
 
     def next_time(self) -> int:
-        """The tick at which `step` is next worth calling, if nothing arrives before."""
+        """The tick at which to call `run_once` again, unless new work arrives earlier."""
         is_busy = self._mailbox.depth or self._guards.awaited_lanes() or self._cache.is_loading()
         due = 0 if is_busy else self._time.tick_of(self._scheduler.due)
         return max(min(due, self._next_poll, self.next_renewal()), self._backoff.paused_until)
 
     def next_renewal(self) -> int:
+        """The tick at which one of this process's claims next needs a batch, as for a renewal."""
         return self._claims.next_time()
 
     def stop_working(self) -> None:
-        """Take up no more stored work."""
+        """Stop starting stored work. Callers' messages are still accepted and run."""
         self._runs_stored_work = False
 
     def stop_accepting(self) -> None:
-        """Refuse new messages, and hand unfinished jobs back."""
+        """Refuse new messages, and release the claims of unfinished jobs for other processes."""
         self._claims.release()
         self._mailbox.close()
 
     def has_stopped(self) -> bool:
+        """Whether shutdown may finish: all claims are released, and no known work is left."""
         return self._claims.are_released() and not (self.has_work() or self._watches.asks)
 
     def give_up(self, error: Exception, spares: Callable[[Future[Any]], bool] = _nobody) -> None:
-        """Tell everyone who waits that no answer is coming, even if a batch is stuck."""
+        """Fail the futures of all waiting callers with `error`, even if a batch is stuck.
+
+        A command that may have been stored fails with `OutcomeUnknown` instead. A future for which
+        `spares` returns True keeps waiting, unless its message is in the current batch.
+        """
         batch = self._batch
         for entries in batch.requests.values() if batch else ():
             for entry in entries:

@@ -1,8 +1,11 @@
-"""What follows a batch that failed: before its commit, or in a doubtful one that may have happened.
+"""Recovering from a batch that failed, either before its commit or in a doubtful commit.
 
-Both are treated alike. Forget all that the batch did, queue its callers' messages again, and let
-their ids find the outcomes, if there are any. Then blame the turns whose rows the store refuses, or
-else back off. Only the store's own errors are outages. For any other, `poison.py` finds the cause.
+A doubtful commit raised an error, and so may or may not have happened. Both cases are handled
+alike: the dispatcher forgets all that the batch did, and queues its callers' messages again. If the
+commit did happen, the next batch finds each command's outcome by its id.
+
+If the store refused the rows of some turns, those turns are failed. Otherwise the dispatcher backs
+off. Only the store's own errors count as outages; `guards/poison.py` finds the cause of any other.
 """
 
 from collections import ChainMap
@@ -23,6 +26,7 @@ _BACKOFF = Retry(delay=0.01, max_delay=1.0)
 
 
 def abandon(batch: Batch, cache: ActorCache, mailbox: Mailbox) -> None:
+    """Drop a failed batch's actors from the cache, and requeue its callers' messages."""
     cache.forget(batch.touched)
     requests, batch.requests = batch.requests, {}
     for entries in requests.values():
@@ -34,16 +38,19 @@ def abandon(batch: Batch, cache: ActorCache, mailbox: Mailbox) -> None:
 
 
 def unwritable_turns(store: Store, batch: Batch) -> dict[TurnId, WriteRefused]:
-    """A store may report its refusal of one round's rows in a later round, so all are tried."""
+    """Find the turns of a failed batch whose rows the store refuses to write.
+
+    Every round is tried, because a store may report one round's refusal during a later round.
+    """
     try:
         with store.transaction() as tx:
             return dict(ChainMap(*(tx.refused(work.changes) for work in batch.rounds)))
-    except Exception:  # The next batch meets the same error, and deals with it.
+    except Exception:  # The next batch will meet the same error, and handle it.
         return {}
 
 
 class Backoff:
-    """The pauses during an outage. They cost no message an attempt."""
+    """Pauses the dispatcher for longer after each failed batch. No message loses a retry for it."""
 
     def __init__(self, config: Config, telemetry: Telemetry) -> None:
         self._patience = config.outage_wait * SECOND
@@ -54,7 +61,11 @@ class Backoff:
         self._failures = self.paused_until = 0
 
     def pause(self, error: BaseException, began: int, now: int) -> StoreUnavailable | None:
-        """Once callers have waited for long enough, return the error to give them."""
+        """Start a pause after a failed batch.
+
+        Once batches have been failing for `outage_wait`, return the error to give to waiting
+        callers.
+        """
         if not self._failures:
             self._failing_since = began
             is_outage = isinstance(error, StoreUnavailable)

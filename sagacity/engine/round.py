@@ -41,10 +41,10 @@ class Round:
         self._guards, self._policy, self._telemetry = guards, policy, telemetry
         self._live_timers = live_timers
         self._room = PAGE_BYTES
-        """The size of the unit of work at which the current group of lanes must stop."""
+        """The current group of lanes stops once the unit of work is larger than this many bytes."""
 
     def run(self, lanes: list[Lane]) -> None:
-        """Run a group of lanes for one slice of time. Messages that do not fit in it are left."""
+        """Run a group of lanes for one time slice. Messages that do not fit wait for later."""
         self._policy.begin_slice()
         self._room = PAGE_BYTES
         for lane in lanes:
@@ -92,7 +92,7 @@ class Round:
                 return
 
     def _take_turn(self, lane: Lane, actor: Actor, entry: Entry) -> BaseException | None:
-        """Handle one message. Return the error, if any, that leaves the actor unfit for more."""
+        """Handle one message. Return the error, if any, after which the actor cannot go on."""
         message, work, telemetry, state = entry.message, self._work, self._telemetry, actor.state
         span = telemetry.start_turn(message) if telemetry.tracing else None
         reads = self._reads
@@ -110,7 +110,8 @@ class Round:
             elif isinstance(error, Rejected) and message.kind in COMMANDS:
                 work.refuse(lane, entry, turn, error, sequence)
                 if state is not None and state.next_sequence != sequence:
-                    failure = error  # A size limit refused it after some events were applied.
+                    # A size limit refused the command after some events had changed the state.
+                    failure = error
             else:
                 supervise(work, lane, entry, failure := error)
         else:
@@ -147,7 +148,8 @@ class Round:
         self._cache.drop(lane.address)
         lane.actor = None
         if isinstance(error, HandlerTimeout):
-            self._room = -1  # Commit what has run so far, in case a later turn hangs too.
+            # End this group of lanes, so that its turns commit before another turn can hang.
+            self._room = -1
 
     def _answer_repeat(self, lane: Lane, entry: Entry, outcome: Outcome) -> None:
         """Consume a command whose id already has an outcome, without running its handler."""
@@ -163,7 +165,9 @@ class Round:
         work, message = self._work, entry.message
         error, recorded = lane.behavior.if_removed(message, is_expired), len(work.changes.outcomes)
         if isinstance(error, Rejected):
-            if message.origin is None:  # A saga or a run needs its refused command back whole.
+            if message.origin is None:
+                # Drop the payload, unless a saga or a workflow run sent the command: those senders
+                # get their refused command back in full.
                 entry.message = replace(message, payload=REMOVED, metadata=None, trace=None)
             work.refuse(lane, entry, Turn(entry.message, work.now), error, 0)
         else:

@@ -1,7 +1,8 @@
-"""Moving events from a subscriber's routing lane to the lanes of their keys.
+"""Moving events from a subscriber's routing lane to the lanes of the actors that handle them.
 
-Finding an event's key may run users' code. `feeds.py` usually does that at once. When it needs
-supervision, the event is stored in the lane `ROUTING` first, where it can be retried or held.
+Finding the key of the actor for an event may run user code. `lanes/feeds.py` usually does that as
+it reads the event. If that code may crash, or the event cannot be decoded, the event is first
+stored in the lane `ROUTING`, where it can be retried or held like any other message.
 """
 
 from msgspec.structs import replace
@@ -21,7 +22,7 @@ def is_routing(lane: Lane) -> bool:
 
 
 def route(lane: Lane, work: UnitOfWork, guards: Guards, reads: Reads) -> None:
-    """Send each event of a routing lane on to the lane of its key, until an event fails."""
+    """Forward each event in a routing lane to its actor's lane. Stop at the first that fails."""
     assert isinstance(lane.behavior, Subscribes)
     for entry in lane.runnable():
         if not guards.may_run(lane, entry, work.now):

@@ -1,4 +1,4 @@
-"""Finding the work that the store holds: due messages, due timers and events not yet seen."""
+"""Finding the work in the store: due messages, due timers and subscribers' unread events."""
 
 from collections.abc import Collection
 
@@ -19,6 +19,13 @@ from sagacity.model import NEVER, SECOND, URGENT, Address
 
 
 class Scheduler:
+    """Finds stored work for the dispatcher, and tracks when to look for more.
+
+    Before a batch takes its locks, `survey` says which partitions have work. Under the locks,
+    `gather` adds that work to a round. A queue is one component's messages or timers in one
+    partition.
+    """
+
     def __init__(
         self, store: Store, registry: Registry, time: Timekeeper, background: bool
     ) -> None:
@@ -26,40 +33,48 @@ class Scheduler:
         self._config = registry.setup.config
         self._names = [behavior.stored for behavior in registry.running]
         self._with_jobs = {each.stored for each in registry.running if isinstance(each, RunsJobs)}
-        self._time, self._leisure = time, int(self._config.poll_interval * SECOND)
+        self._time, self._poll_interval = time, int(self._config.poll_interval * SECOND)
         self._overdue: list[DueMessage] = []
+        """The jobs whose leases were found to have run out, until a round visits their lanes."""
         self._holds = [registry.hold, *(FOR_LIMIT + name for name in registry.retired_limits)]
         self._recheck, self._recheck_every = 0, int(min(self._config.claim_time / 4, 1) * SECOND)
         self._has_put_off_recheck = False
         self._held_parts: set[int] = set()
+        """The partitions with held lanes that this process may be able to run."""
         self.due = 0
         """The earliest time at which the store may hold work for this process."""
         self._feeds_due = 0
-        """Before this, subscribers are behind only on events that they have no use for."""
+        """When to feed subscribers next. Until then, their unread events are all unwanted."""
         self._emptied: Transaction | None = None
-        """It found nothing due, and has stored nothing that may be."""
+        """The transaction, if any, that found no due message or timer and has stored none since.
+        Its later rounds skip that query."""
 
     def wake(self) -> None:
+        """Make the next batch look for stored work."""
         self.due = self._feeds_due = 0
 
     def sleep(self) -> None:
+        """Stop looking for stored work until `wake` is called."""
         self.due = NEVER
 
     def forget(self) -> None:
-        """After a failed commit, nothing that was concluded under the lock can be relied on."""
+        """Discard all that is known about when work is due, as is needed after a failed commit."""
         self.due = self._feeds_due = self._recheck = 0
 
     def survey(
         self, session: Session, heads: Heads, now: int, refused: Collection[str]
     ) -> set[int]:
-        """The partitions that have work now. It takes no lock."""
+        """Return the partitions that have work now, without taking a lock.
+
+        `refused` names the components with no free worker slot. Only their urgent messages count.
+        """
         store = self._store
         self.due = NEVER
         queues = [(name, part) for name in self._names for part in range(store.partitions)]
         messages, timers = self._earliest(session, queues, now, refused)
         parts = {part for _, part in (*messages, *timers)}
         parts.update(store.partition(row.component, row.key) for row in self._overdue)
-        for behavior, _ in self._hungry(session, heads, now):
+        for behavior, _ in self._subscribers_to_feed(session, heads, now):
             parts.add(store.partition(behavior.stored, ""))
         if self._has_put_off_recheck:
             self.due = min(self.due, now + self._recheck - store.ticks())
@@ -67,14 +82,20 @@ class Scheduler:
             self.due = 0
         return parts | self._held_parts
 
-    def _hungry(self, session: Session, heads: Heads, now: int) -> list[tuple[Subscribes, Cursor]]:
-        if 0 < self._feeds_due - now <= self._leisure:
+    def _subscribers_to_feed(
+        self, session: Session, heads: Heads, now: int
+    ) -> list[tuple[Subscribes, Cursor]]:
+        if 0 < self._feeds_due - now <= self._poll_interval:
             self.due = min(self.due, self._feeds_due)
             return []
-        return feeds.hungry(session, self._registry, heads)
+        return feeds.subscribers_to_feed(session, self._registry, heads)
 
     def finds_held(self, session: Session, heads: Heads) -> bool:
-        """Now and then, look for overdue claims, and return whether other code has held lanes."""
+        """Return whether this process may be able to run lanes that other code has put on hold.
+
+        The same check finds the jobs whose leases have run out. It runs only periodically, and
+        returns False in between.
+        """
         tick = self._store.ticks()
         self._has_put_off_recheck = heads.backlog and tick < self._recheck
         if self._has_put_off_recheck or not heads.backlog:
@@ -82,7 +103,8 @@ class Scheduler:
         self._recheck = tick + self._recheck_every
         found = [session.held_for_other_code(self._names, hold) for hold in self._holds]
         self._held_parts = {part for parts in found for part in parts}
-        # In order of time, a dead process's claims would come only after a whole backlog.
+        # Query expired leases separately. In order of due time, a dead process's jobs would be
+        # reached only after the whole backlog.
         queues = [(name, part) for name in self._with_jobs for part in range(len(heads.versions))]
         self._overdue = session.overdue_claims(sorted(queues), self._store.now(), 256)
         if self._held_parts or self._overdue:
@@ -92,7 +114,10 @@ class Scheduler:
     def _earliest(
         self, session: Session, queues: list[Queue], now: int, refused: Collection[str]
     ) -> tuple[list[Queue], list[Queue]]:
-        """The queues with a due message, and those with a due timer."""
+        """Return the queues with a due message, and the queues with a due timer.
+
+        Also lower `due` to the time of the earliest message or timer that is not yet due.
+        """
         found: tuple[list[Queue], list[Queue]] = [], []
         for first in session.earliest(queues):
             if first.component in refused and first.message != URGENT:
@@ -135,35 +160,40 @@ class Scheduler:
             fire_due(rows, lanes, tx.now + wait if wait else None)
         if self._registry.subscribers:
             tx.see_causes()
-        hungry, pages = self._hungry(session, tx.heads, tx.now), feeds.pages_of(tx)
+        to_feed, pages = self._subscribers_to_feed(session, tx.heads, tx.now), feeds.pages_of(tx)
         were_idle = [
             self._store.partition(behavior.stored, "") in tx.parts
             and feeds.feed(tx, pages, behavior, cursor, lanes, code, careful)
-            for behavior, cursor in hungry
+            for behavior, cursor in to_feed
         ]
-        if hungry and all(were_idle) and not tx.heads.backlog:
-            self._feeds_due = tx.now + self._leisure
+        if to_feed and all(were_idle) and not tx.heads.backlog:
+            self._feeds_due = tx.now + self._poll_interval
 
     def note(self, changes: Changes, now: int) -> None:
-        """Take in the work that a round has made."""
+        """Update when stored work is next due, given the changes that a round has written."""
         subscribers = self._registry.subscribers
         if leaves_work := changes.leaves_work():
             self._emptied = None
-        if leaves_work or changes.consumed:  # A lane that empties may be fed again.
+        if leaves_work or changes.consumed:
+            # Consuming messages may make room to feed a subscriber more events.
             self.wake()
         if not (changes.events and subscribers):
             return
-        # Subscribers run at once for events that they want, and pass over the rest at leisure.
+        # Feed subscribers at once if any wants a new event. Otherwise their cursors only need to
+        # move past the events, which can wait for one poll interval.
         kinds = {(event.component, event.type) for event in changes.events}
         if any(each.wants(*kind) for each in subscribers for kind in kinds):
             self.wake()
         else:
-            self.due = min(self.due, now + self._leisure)
+            self.due = min(self.due, now + self._poll_interval)
 
     def is_idle(self, session: Session) -> bool:
-        """Whether nothing is runnable, or soon to be, in any process that runs our components."""
+        """Whether this process's components have no work that is running, due, or soon to be due.
+
+        The answer comes from the store, so it covers every process that runs those components.
+        """
         heads = session.heads()
-        if feeds.hungry(session, self._registry, heads):
+        if feeds.subscribers_to_feed(session, self._registry, heads):
             return False
         now = self._store.now()
         queues = [(name, part) for name in self._names for part in range(len(heads.versions))]
@@ -174,5 +204,5 @@ class Scheduler:
             return False
         if heads.backlog and self._recheck == 0 and self._background:
             return False
-        # Work that moved between two of these queries would have been missed by both.
+        # If a commit came between the queries above, they may all have missed some work.
         return session.heads().versions == heads.versions

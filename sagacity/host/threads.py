@@ -1,4 +1,5 @@
-"""The host of a real runtime: a dispatcher thread, a watchdog, and pools that grow on demand."""
+"""The host of a real runtime: a dispatcher thread, a watchdog, and thread pools that grow on
+demand."""
 
 import asyncio
 import contextlib
@@ -30,6 +31,8 @@ from sagacity.observability.telemetry import Telemetry
 
 
 class ThreadHost(Host):
+    """Runs the dispatcher on a background thread, and connects callers and workers to it."""
+
     def __init__(
         self,
         store: Store,
@@ -58,25 +61,33 @@ class ThreadHost(Host):
         )
         self.vitals = self._dispatcher.vitals
         self._dispatching = threading.Lock()
+        """The lock that a thread holds while it runs the dispatcher."""
         self._alarms: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._is_woken = False
         self._waiting_jobs = threading.Semaphore(16 * config.workers)
         self._closing = threading.Lock()
-        self._is_closed = False  # Quicker to test than the event.
+        self._is_closed = False  # Mirrors the event `closed`, and is quicker to test.
         self._stopped = threading.Event()
+        """Set to tell the dispatcher thread to stop."""
         self._has_stopped = threading.Event()
+        """Set when `close` need not wait for the dispatcher thread any longer."""
         self._ended = threading.Event()
-        """Set once the store is closed, which a stuck handler may put off until it times out."""
+        """Set as the store closes, to stop the watchdog. A stuck handler delays this until the
+        handler times out."""
 
     def begin(self) -> None:
         for follower in self._followers:
             self.perform(follower.rebuild, True, None)
         self.store.listen(self.look_again)
-        # Inside a loop, an `async with` is about to say on which loop recovered steps are to run.
+        # Inside an event loop, delay the start: an `async with` is probably about to say which loop
+        # recovered async steps must run on.
         self._start_thread(delay=1.0 if asyncio._get_running_loop() else 0)
-        watched = self._dispatcher, self._config, self._telemetry, self._ended, self._take_over
         threading.Thread(
-            target=watchdog.watch, args=watched, name="sagacity-watchdog", daemon=True
+            target=watchdog.watch,
+            args=(self._dispatcher, self._config, self._telemetry),
+            kwargs={"stopped": self._ended, "take_over": self._take_over},
+            name="sagacity-watchdog",
+            daemon=True,
         ).start()
 
     def _start_thread(self, delay: float = 0) -> None:
@@ -87,7 +98,7 @@ class ThreadHost(Host):
         self._thread = thread
 
     def _take_over(self, stuck: int) -> None:
-        """A step was taken from a thread, which is not going to release its lock."""
+        """Release a stuck thread's lock. If it was the dispatcher thread, start a new one."""
         self._dispatching.release()
         if stuck == self._thread.ident:
             self._start_thread()
@@ -107,6 +118,7 @@ class ThreadHost(Host):
         self._wake()
 
     def _serve(self, delay: float) -> None:
+        """Run batches until the runtime closes, and then close the store."""
         if delay:
             self._sleep(delay)
         with contextlib.suppress(Abandoned):
@@ -120,8 +132,9 @@ class ThreadHost(Host):
             self._has_stopped.set()
 
     def _run_and_rest(self) -> None:
-        # As a call of its own, this keeps `threading` out of the five frames that freezegun looks
-        # at. Otherwise some readings of the clock in one step would be frozen, and others not.
+        # This is a separate method so that `threading` is not among the five stack frames that
+        # freezegun inspects. Otherwise some clock readings in a batch would be frozen, and others
+        # not.
         self._dispatching.acquire()
         self._is_woken = False
         self._dispatcher.run_once()
@@ -131,7 +144,7 @@ class ThreadHost(Host):
             self._sleep(min(max(pause, 0), self._config.poll_interval))
 
     def _lingers(self) -> bool:
-        """A step that outlives `close` may still succeed, and the store must hear of that."""
+        """Whether the dispatcher must keep running after `close`, to store a late step's result."""
         with self._dispatching:
             if not self._has_stopped.is_set():
                 self._dispatcher.give_up(UsageError("the runtime closed first"))
@@ -158,6 +171,7 @@ class ThreadHost(Host):
         return super().is_open() and os.getpid() == self._pid
 
     def block(self, future: Future[Any], timeout: float | None) -> None:
+        """Wait for a future. Raise `UsageError` if the wait blocks an event loop that it needs."""
         if os.getpid() != self._pid:
             self.check()
         if future.needs and in_job.get() and not asyncio._get_running_loop():
@@ -178,7 +192,7 @@ class ThreadHost(Host):
                 )
 
     def _block_job(self, future: Future[Any], timeout: float | None) -> None:
-        """It has given up its place, but not its thread."""
+        """Wait inside a job, which keeps its thread. Only so many jobs may wait like this."""
         if not self._waiting_jobs.acquire(blocking=False):
             raise UsageError(
                 "too many steps hold a worker thread while they wait for other work. Make the "
@@ -213,6 +227,7 @@ class ThreadHost(Host):
         return threading.get_ident() != self._main_thread and asyncio._get_running_loop() is None
 
     def _wait_for_room(self, entry: Entry, admission: Future[None]) -> None:
+        """Wait up to `overload_wait` for room in the mailbox, and then withdraw the message."""
         self._wake()
         withdraw, wait = entry.reply.withdraw, self._config.overload_wait
         if withdraw is None:
@@ -250,7 +265,7 @@ class ThreadHost(Host):
         self._readers.submit(run)
 
     def close(self, timeout: float | None) -> None:
-        """Let running jobs and queued commands finish, but be gone by the deadline."""
+        """Close the runtime. Running jobs and queued commands get until the timeout to finish."""
         refuse_in_turn()
         if os.getpid() != self._pid:
             return
@@ -280,7 +295,8 @@ class ThreadHost(Host):
         self._stopped.set()
         self._alarms.put(None)
         if not self._has_stopped.wait(max(start + timeout - clock.seconds(), 0.5)):
-            # A handler or a lock holds the dispatcher, which closes the store once it is free.
+            # The dispatcher is stuck in a handler or waiting for a lock. Fail the waiting callers
+            # now; the dispatcher will close the store once it is free.
             dispatcher.give_up(UsageError("the runtime closed first"))
         self._workers.close()
         self._readers.close()

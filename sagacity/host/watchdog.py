@@ -1,4 +1,4 @@
-"""Watching the dispatcher for users' code that is slow, or that never returns."""
+"""The watchdog: a thread that logs slow handlers, and times out user code that never returns."""
 
 import sys
 import threading
@@ -19,18 +19,25 @@ def watch(
     stopped: threading.Event,
     take_over: Callable[[int], None],
 ) -> None:
-    """Run until `stopped`. `take_over` is given the thread from which a step has been taken."""
+    """Check the dispatcher periodically until `stopped` is set.
+
+    After rolling back a stuck batch, call `take_over` with the id of the stuck thread.
+    """
     tick = min(config.slow_handler, config.handler_timeout) / 4
-    seen, seconds, is_logged = None, 0.0, False
+    last_batch, last_running, last_sequence = None, None, None
+    seconds, is_logged = 0.0, False
     while not stopped.wait(tick):
         batch, running = dispatcher.running()
-        # A replay that goes from event to event is not stuck.
+        # An actor that is replaying events is not stuck as long as its sequence advances.
         sequence = getattr(getattr(running, "state", None), "next_sequence", None)
-        is_same = seen and seen[0] is batch and seen[1] is running and seen[2] == sequence
+        is_same = batch is last_batch and running is last_running and sequence == last_sequence
         if batch is None or running is None or not is_same:
-            seen, seconds, is_logged = (batch, running, sequence), 0.0, False
+            last_batch, last_running, last_sequence = batch, running, sequence
+            seconds, is_logged = 0.0, False
             continue
-        seconds += tick  # Unlike the clock, this stands still while the whole process is paused.
+        # Count checks instead of reading the clock, so that a pause of the whole process does not
+        # count against the handler.
+        seconds += tick
         if not is_logged and isinstance(running, Message) and seconds >= config.slow_handler * 0.7:
             telemetry.slow(running, seconds, _stack(batch.thread))
             is_logged = True

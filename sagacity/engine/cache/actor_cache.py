@@ -1,7 +1,7 @@
-"""The live actors of one process: loaded on demand, kept current, evicted when idle.
+"""The actors that a process has in memory: loaded on demand, kept current, evicted when idle.
 
-Under the store's lock an actor may catch up only briefly. One that needs longer is loaded between
-batches, a slice at a time, while its lane waits and the others go on.
+While the store is locked, an actor may replay events only briefly. An actor that needs longer is
+loaded between batches, one time slice at a time. Its lane waits, and the other lanes go on.
 """
 
 from collections import OrderedDict
@@ -22,16 +22,20 @@ from sagacity.model import SECOND, Address
 from sagacity.observability.telemetry import Telemetry
 
 _GRACE = 5 * SECOND
-"""An actor that was loaded between batches is kept for this long, for the turn that needs it."""
+"""How long an actor that was loaded between batches is safe from eviction, so its turn can run."""
 
 
 class NotLoaded(BaseException):
-    """A turn needs the state of an actor that is still loading. It uses up no attempt."""
+    """Raised when a turn needs an actor that is still loading. The turn uses up no retry."""
 
 
 class ActorCache:
-    """An actor is current while its epoch is its partition's, which moves on when another
-    process writes there. So a lone process never reads back what it has cached."""
+    """Keeps actors in memory, and knows which of them are up to date with the store.
+
+    Each partition has an epoch, a counter that rises when another process writes to the partition.
+    An actor is current while its own epoch equals its partition's. So a process that has the store
+    to itself never rereads the events of a cached actor.
+    """
 
     def __init__(self, store: Store, registry: Registry, telemetry: Telemetry, policy: BatchPolicy):
         self._store, self._registry = store, registry
@@ -51,11 +55,12 @@ class ActorCache:
         return bool(self._loading)
 
     def stop_loading(self) -> None:
-        """Those that were loading keep their progress, and go on when they are next needed."""
+        """Stop all loading. The actors keep their progress, and resume when next needed."""
         self._loading: set[Actor] = set()
         self._replays = Replays(self._telemetry, for_turn=True)
 
     def invalidate(self, part: int) -> None:
+        """Treat the partition's actors as out of date, because another process wrote there."""
         self._epochs[part] += 1
 
     def drop(self, address: Address) -> None:
@@ -71,26 +76,26 @@ class ActorCache:
             self.drop(address)
 
     def forget(self, addresses: Iterable[Address]) -> None:
-        """A batch failed. Drop the actors that it touched, but not the record of a `fail`."""
+        """Drop the actors that a failed batch touched, but keep the placeholders made by `fail`."""
         for address in addresses:
             if (actor := self._actors.get(address)) is not None and actor.state is not None:
                 self.drop(address)
         self.stop_loading()
 
     def keep(self, addresses: Iterable[Address], now: int) -> None:
-        """A turn that needs these waits for one more to load."""
+        """Keep these actors cached while a turn that reads them waits for another to load."""
         for address in filter(self._actors.__contains__, addresses):
             self._actors[address].used = now + _GRACE
 
     def fail(self, actor: Actor, error: BaseException) -> None:
-        """Have its next turn fail, in place of a replay that did not end."""
+        """Replace an actor whose replay timed out with a placeholder that fails its next turn."""
         self.drop(actor.address)
         self._actors[actor.address] = failed = Actor(actor.behavior, actor.key)
         failed.on_failure(type(error), error, None)
         failed.used = self._store.now() + _GRACE
 
     def load(self, addresses: list[Address], code: UserCode) -> None:
-        """With no lock held, begin to load these actors, and give all that load a slice of time."""
+        """Start loading these actors, and advance all loads for one time slice. No lock is held."""
         cold = [address for address in addresses if address not in self._actors]
         for component, key in cold[: self._config.batch_size]:
             if isinstance(behavior := self._registry.get(component), TakesTurns):
@@ -120,7 +125,8 @@ class ActorCache:
         actor.epoch = self._epochs[self._store.partition(*actor.address)]
 
     def activate(self, tx: Transaction, lanes: Iterable[Lane], code: UserCode) -> None:
-        """Give each lane its actor at the head of its stream, unless that is still loading."""
+        """Give each lane its actor, brought up to date. A lane whose actor is still loading gets
+        none."""
         actors, epochs, now = self._actors, self._epochs, tx.now
         stale = {}
         for lane in lanes:
@@ -142,10 +148,14 @@ class ActorCache:
             stale[actor].actor, actor.used = actor, now
 
     def _catch_up(self, tx: Transaction, actors: Iterable[Actor], code: UserCode) -> list[Actor]:
-        """Return those that get to their heads in time. The others are left to `load`."""
+        """Replay events under the lock, and return the actors that became up to date in time.
+
+        The other actors are left for `load` to finish between batches.
+        """
         brief, whole = (Replays(self._telemetry, for_turn=True) for _ in range(2))
         for actor in actors:
-            # Made to wait again, one that was just loaded might never overtake another process.
+            # An actor that was just loaded catches up with no time limit. If it had to wait again,
+            # it might never catch up with another process that keeps writing its events.
             (whole if actor.used > tx.now else brief).add(actor)
         done, lend = [], lambda: nullcontext(tx.session)
         self._policy.begin_slice()
@@ -158,7 +168,10 @@ class ActorCache:
         return done
 
     def read(self, tx: Transaction, address: Address, code: UserCode, sequence: int) -> Any:
-        """Another actor's state, at its head or past `sequence`. Copy it before a user sees it."""
+        """Return another actor's state, either up to date or replayed at least up to `sequence`.
+
+        The state is the cached object, so copy it before user code sees it.
+        """
         actor, part = self._actors.get(address), self._store.partition(*address)
         if actor is None:
             behavior = self._registry.get(address.component)
@@ -167,7 +180,8 @@ class ActorCache:
         is_current = part in tx.parts and actor.epoch == self._epochs[part]
         if actor.fault is None and actor not in self._loading:
             is_current |= actor.state.next_sequence >= sequence
-        # Catching up does not make it current: this round may have unwritten events of it.
+        # Do not mark the actor as current after it catches up: this round may have produced events
+        # for it that are not written yet.
         is_behind = not is_current and actor.fault is None
         if is_behind and (actor in self._loading or not self._catch_up(tx, [actor], code)):
             raise NotLoaded
@@ -177,6 +191,7 @@ class ActorCache:
         return actor.state
 
     def evict(self, now: int) -> None:
+        """Drop idle actors, and the least recently used actors beyond `max_actors`."""
         actors, config = self._actors, self._config
         idle_since = now - config.idle_timeout * SECOND
         for _ in range(len(actors)):

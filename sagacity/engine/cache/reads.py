@@ -1,4 +1,4 @@
-"""Reading the store on behalf of users' code, while a batch holds the lock."""
+"""Reading the store on behalf of user code, while a batch holds the lock."""
 
 import copy
 from collections.abc import Callable
@@ -17,8 +17,8 @@ T = TypeVar("T")
 class Reads:
     """Serves one round's reads for handlers and jobs, and keeps outages from being blamed on them.
 
-    An error of the store passes through the users' code that asked for the read. It must then fail
-    the batch, and not the message.
+    A store error during a read passes through the user code that asked for the read. That error
+    must fail the whole batch, and not count against the message.
     """
 
     def __init__(
@@ -39,11 +39,11 @@ class Reads:
         return state
 
     def keep_actors(self) -> None:
-        """Keep the actors that were read in memory, for a turn that must wait for one more."""
+        """Keep the actors read so far in memory, while a turn waits for another actor to load."""
         self._cache.keep(self._read_so_far, self.tx.now)
 
     def query(self, read: Callable[[], T]) -> T:
-        """Call `read`, which uses the store, from inside users' code."""
+        """Call `read`, which uses the store, on behalf of user code. Remember any store outage."""
         running = self.code.running
         self.code.leave()
         try:
@@ -55,7 +55,8 @@ class Reads:
             self.code.running = running
 
     def leave_after(self, error: BaseException) -> None:
-        """Leave users' code after it raised `error`. Raise that again if it is not their fault."""
+        """Note that user code ended with `error`. Re-raise an outage or interrupt, to fail the
+        batch."""
         self.code.leave()
         is_outage = self._outage is not None or isinstance(error, ShapesUnavailable)
         if is_outage or self._policy.is_interrupt(error):

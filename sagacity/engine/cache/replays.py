@@ -1,4 +1,4 @@
-"""Bringing actors up to date from snapshots and events, a bounded page at a time."""
+"""Bringing actors up to date from their snapshots and events, one bounded page at a time."""
 
 import time
 from collections import deque
@@ -23,23 +23,29 @@ _PAGE_BYTES = 4 * 1024 * 1024
 _USUAL_BYTES = 1024
 
 Read = Callable[[], AbstractContextManager[Session]]
-"""Lends a session. It is given back before any user's code runs."""
+"""Opens a session for reading. The session is closed again before any user code runs."""
 
 
 @dataclass(slots=True)
 class _Progress:
+    """The progress of one actor's replay, and the size of the next page to read for it."""
+
     actor: Actor
     uses_snapshots: bool
     needs_snapshot: bool
     count: int = 128
+    """The most events to read in the next page."""
     widest: int = _USUAL_BYTES
-    """The next page has up to `count` events, of up to this many bytes each."""
+    """The size in bytes of the largest event that the next page may hold."""
     events: int = 0
     seconds: float = 0.0
 
 
 class Replays:
-    """Actors on their way to the sequence `stop`. One that cannot get there gets a `fault`."""
+    """Replays events for a queue of actors, up to the sequence `stop`.
+
+    An actor whose replay fails gets the error as its `fault`.
+    """
 
     def __init__(self, telemetry: Telemetry, stop: int = NEVER, *, for_turn: bool = False) -> None:
         self._telemetry, self._stop, self._for_turn = telemetry, stop, for_turn
@@ -52,9 +58,11 @@ class Replays:
         self._queue.append(_Progress(actor, snapshots, snapshots and not actor.state.next_sequence))
 
     def advance(self, read: Read, code: UserCode, *, small_only: bool = False) -> list[Actor]:
-        """Replay one page, shared by the actors whose turn it is. Return those that are done.
+        """Replay one page of events for the next actors in the queue. Return the actors that
+        finish.
 
-        With `small_only`, an actor whose snapshot is large is left as it is, and is not done.
+        With `small_only`, an actor with a large snapshot leaves the queue unchanged, and is not
+        returned.
         """
         group, size, began = [], 0, time.perf_counter()
         while self._queue and size < _PAGE_BYTES:
@@ -68,7 +76,7 @@ class Replays:
         done = []
         for index, each in enumerate(group):
             has_more = index in found and self._replay(code, each, found.pop(index))
-            # The time of a read that several share goes to the first of them.
+            # The time of the shared query is counted for the first actor only.
             each.seconds, began = each.seconds + time.perf_counter() - began, time.perf_counter()
             if has_more:
                 self._queue.append(each)
@@ -77,8 +85,12 @@ class Replays:
             if self._for_turn and actor.fault is None and actor.state.next_sequence:
                 _run(code, actor, partial(actor.behavior.prepare, actor.state))
             if each.events:
-                cost = each.events, each.seconds
-                self._telemetry.replayed(*actor.address, *cost, for_turn=self._for_turn)
+                self._telemetry.replayed(
+                    *actor.address,
+                    events=each.events,
+                    seconds=each.seconds,
+                    for_turn=self._for_turn,
+                )
         return done
 
     def _span(self, each: _Progress) -> Span:
@@ -88,6 +100,7 @@ class Replays:
     def _restore(
         self, read: Read, code: UserCode, group: list[_Progress], small_only: bool
     ) -> set[Actor]:
+        """Restore new actors from their snapshots. Return the actors skipped for `small_only`."""
         cold = {each.actor.address: each.actor for each in group if each.needs_snapshot}
         left_out: set[Actor] = set()
         if not cold:
@@ -106,16 +119,17 @@ class Replays:
                 continue
             with read() as session:
                 session.fill(row)
-            # A snapshot is only a cache: the events say the same.
+            # Ignore a snapshot that cannot be restored: replaying the events gives the same state.
             code.fault_of(actor, partial(snapshots.restore, actor, row))
         for each in group:
             each.needs_snapshot = False
         return left_out
 
     def _replay(self, code: UserCode, each: _Progress, page: History) -> bool:
-        """Return whether more events follow."""
+        """Apply one page of events to an actor, and return whether more events remain."""
         actor, types = each.actor, page.types.split(",") if page.types else []
-        if page.edition != actor.edition:  # It begins again, as what it has read may be outdated.
+        if page.edition != actor.edition:
+            # The stream was edited, so the events read so far may be outdated. Start over.
             actor.behavior.release(actor.state)
             actor.edition, actor.saved, each.needs_snapshot = page.edition, 0, each.uses_snapshots
             _run(code, actor, actor.on_start)
@@ -136,6 +150,7 @@ class Replays:
 
 
 def _apply(actor: Actor, page: History, types: list[str], stop: int) -> None:
+    """Check that a page of events is complete and undamaged, and apply it to the actor's state."""
     first = actor.state.next_sequence
     if first + len(types) < stop:
         raise CorruptRecord(f"{actor} lacks an event from sequence {first} to {stop - 1}")
@@ -153,14 +168,17 @@ def _run(code: UserCode, actor: Actor, function: Callable[[], object]) -> None:
 
 
 def started(behavior: Behavior, key: str, code: UserCode | None = None) -> Actor:
+    """Create an actor with its initial state, before any event."""
     actor = Actor(behavior, key)
-    _run(code or UserCode(), actor, actor.on_start)  # A default's factory is a user's code.
+    # Creating the state may run user code, such as a field's default factory.
+    _run(code or UserCode(), actor, actor.on_start)
     return actor
 
 
 def catch_up(
     read: Read, actors: Iterable[Actor], telemetry: Telemetry, stop: int, *, snapshots: bool = True
 ) -> None:
+    """Replay the actors' events up to the sequence `stop`, with no time limit."""
     replays = Replays(telemetry, stop)
     for actor in actors:
         if actor.fault is None:
@@ -170,7 +188,7 @@ def catch_up(
 
 
 def load(read: Read, behavior: Behavior, key: str, telemetry: Telemetry, stop: int = NEVER) -> Any:
-    """An instance's state, apart from any live actor."""
+    """Rebuild an instance's state from the store, without using or changing the actor cache."""
     catch_up(read, [actor := started(behavior, key)], telemetry, stop)
     if actor.fault is not None:
         raise actor.fault

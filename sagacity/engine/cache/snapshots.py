@@ -1,6 +1,6 @@
-"""Snapshots. They are taken between batches, when no lock is held, and written with the next one.
+"""Snapshots of actors' states: taken between batches with no lock held, and written by the next.
 
-A snapshot costs in proportion to its state, so a large state waits for more events.
+A snapshot costs in proportion to the size of the state, so a large state is saved less often.
 """
 
 from collections.abc import Callable
@@ -17,15 +17,19 @@ from sagacity.observability.telemetry import Telemetry
 _SMALL_ITEMS = 1_000
 _ITEMS_PER_EVENT = 4
 _ATTEMPT = b"\xc0"
-"""Stands for the state while a snapshot is tried that may have killed an earlier process."""
+"""A placeholder state, stored before trying a snapshot that may have crashed an earlier process. A
+process that loads the placeholder puts the snapshot off."""
 
 
 def _row(actor: Actor, payload: bytes) -> tuple[SnapshotRow, int]:
-    about = *actor.address, actor.state.next_sequence, actor.behavior.evolver.fingerprint
-    return SnapshotRow(*about, sealed(payload, *about)), actor.edition
+    component, key = actor.address
+    sequence, fingerprint = actor.state.next_sequence, actor.behavior.evolver.fingerprint
+    state = sealed(payload, component, key, sequence, fingerprint)
+    return SnapshotRow(component, key, sequence, fingerprint, state), actor.edition
 
 
 def restore(actor: Actor, row: SnapshotRow) -> None:
+    """Set an actor's state from a snapshot. For an `_ATTEMPT`, only delay its next snapshot."""
     payload = unsealed(row.state, row.component, row.key, row.next_sequence, row.fingerprint)
     if payload == _ATTEMPT:
         actor.next_snapshot = 2 * row.next_sequence
@@ -35,12 +39,14 @@ def restore(actor: Actor, row: SnapshotRow) -> None:
 
 
 class Snapshots:
+    """Decides which actors need a snapshot, takes the snapshots, and keeps them until written."""
+
     def __init__(self, every: int, partition: Callable[[str, str], int], telemetry: Telemetry):
         self.every = every
         self._partition, self._telemetry = partition, telemetry
         self._due: dict[Address, Actor] = {}
         self._unwritten: dict[Address, tuple[SnapshotRow, int]] = {}
-        """Each with the edition of its stream."""
+        """The snapshots that wait to be written, each with its stream's edition when taken."""
         self._refused: set[str] = set()
         self.taking: Actor | None = None
 
@@ -48,12 +54,12 @@ class Snapshots:
         return bool(self._due or self._unwritten)
 
     def consider(self, actor: Actor) -> None:
-        """It has had turns, and is at least `every` events past its snapshot."""
+        """Queue a snapshot of an actor with `every` new events, unless it has been put off."""
         if actor.state.next_sequence >= actor.next_snapshot:
             self._due[actor.address] = actor
 
     def take(self, code: UserCode, has_time: Callable[[], bool]) -> None:
-        """Call this only while every actor's state is committed."""
+        """Take queued snapshots while there is time. Every actor's state must be committed."""
         for address in [address for address in self._due if address not in self._unwritten]:
             actor = self._due.pop(address)
             if actor.fault is None and actor.edition >= 0:
@@ -78,6 +84,7 @@ class Snapshots:
                 self.refuse(actor, error)
 
     def refuse(self, actor: Actor, error: BaseException) -> None:
+        """Give up on a snapshot that failed. Log the error, once for each component."""
         self.taking = None
         if (name := actor.behavior.stored) not in self._refused:
             self._refused.add(name)
@@ -87,7 +94,10 @@ class Snapshots:
         return {self._partition(*address) for address in self._unwritten}
 
     def hand_over(self, tx: Transaction) -> list[SnapshotRow]:
-        """Those for a batch to write. If it fails they are lost, which costs only a replay."""
+        """Return the snapshots for this transaction to write, except those of since-edited streams.
+
+        If the batch fails, the snapshots are lost, which only makes a later replay longer.
+        """
         mine = [address for address in self._unwritten if self._partition(*address) in tx.parts]
         editions = {(row.component, row.key): row.edition for row in tx.session.editions(mine)}
         taken = [(*self._unwritten.pop(address), editions.get(address, 0)) for address in mine]

@@ -1,4 +1,4 @@
-"""What a caller is told about a command."""
+"""The answers that callers get: receipts, events, and the errors for stored outcomes."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -30,6 +30,7 @@ from sagacity.model import Message, StoredEvent, to_datetime
 
 
 def stored_event(row: EventRow, registry: Registry) -> StoredEvent:
+    """Convert an event's row to the `StoredEvent` that users see."""
     sequence = row.sequence
     data: Any = None
     if sequence is None and row.type == NOTIFICATION.name:
@@ -42,14 +43,15 @@ def stored_event(row: EventRow, registry: Registry) -> StoredEvent:
 
 
 def _typed(row: EventRow, types: TypeRegistry | None) -> Any:
+    """Decode an event's payload to its class, or return None if that fails."""
     try:
         return types.decode(row.type, row.payload) if types else None
-    except Exception:  # A validator may raise anything.
+    except Exception:  # A user's validator may raise any exception.
         return None
 
 
 def _event(row: EventRow, domain: str, sequence: int | None, data: Any) -> StoredEvent:
-    """What could not be typed is shown as plain data, with nothing left out."""
+    """Build a `StoredEvent`. If `data` is None, show the whole payload as plain data instead."""
     return StoredEvent(
         domain,
         row.key,
@@ -64,7 +66,8 @@ def _event(row: EventRow, domain: str, sequence: int | None, data: Any) -> Store
     )
 
 
-# The garbage collector does not see it, so it must hold nothing that leads back to a service.
+# With `gc=False`, a reference cycle through a receipt would never be freed. So a receipt must hold
+# nothing that refers back to a service.
 class Receipt(Struct, frozen=True, eq=False, gc=False):
     """The proof that a command was accepted and is durable."""
 
@@ -77,14 +80,14 @@ class Receipt(Struct, frozen=True, eq=False, gc=False):
 
     @property
     def events(self) -> list[StoredEvent]:
-        """Those that the command made, in order."""
+        """The events that the command produced, in order."""
         return [
             _event(row, self._domain, row.sequence, _typed(row, self._types)) for row in self._rows
         ]
 
     @property
     def position(self) -> int:
-        """The position of its last event in the journal, or 0 if it has none."""
+        """The journal position of the command's last event, or 0 if it produced no events."""
         return self._rows[-1].position if self._rows else 0
 
     def _identity(self) -> tuple[str, str, int, int]:
@@ -105,14 +108,15 @@ class Receipt(Struct, frozen=True, eq=False, gc=False):
 
 
 def conflict(behavior: Behavior, message: Message, outcome: Outcome) -> SagacityError | None:
-    """The error for a repeated id, unless it came with the same command."""
+    """Return the error for a reused command id, or None if `message` repeats the same command."""
     if outcome.status == DAMAGED:
         return CorruptRecord(f"command {message.id!r} has run, but its stored outcome is damaged")
     try:
         payload = outcome.payload
         if outcome.status == DEAD:
             payload = decode_message(payload).payload
-        if payload == REMOVED:  # Only its class can still tell that it is another.
+        if payload == REMOVED:
+            # The first payload is gone, so only the commands' types can be compared.
             is_known = any(outcome.type in each.by_name for each in behavior.types)
             if outcome.type == message.type or not is_known:
                 return None
@@ -120,7 +124,8 @@ def conflict(behavior: Behavior, message: Message, outcome: Outcome) -> Sagacity
         if payload == message.payload or behavior.decode(first) == behavior.decode(message):
             return None
     except (Exception, SystemExit):
-        pass  # A command that this code cannot read is not the one that it has just written.
+        # This code can read the new command, so a stored command that it cannot read must differ.
+        pass
     return CommandIdConflict(
         f"command id {message.id!r} was already used on {behavior.name}/{message.key} "
         f"for a different command, a {outcome.type}"
@@ -128,7 +133,7 @@ def conflict(behavior: Behavior, message: Message, outcome: Outcome) -> Sagacity
 
 
 def failure(outcome: Outcome) -> SagacityError | None:
-    """The error that an outcome stands for, if it is not an acceptance."""
+    """Return the error for a rejected or dead-lettered command, or None for an accepted one."""
     code, reason = outcome.code or "", outcome.reason or ""
     if outcome.status == DEAD:
         return DeadLettered(f"{outcome.type} is dead letter {code}: {reason}", code)

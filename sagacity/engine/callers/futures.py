@@ -20,11 +20,13 @@ from sagacity.model import Address, Seconds, to_seconds
 T = TypeVar("T")
 
 in_turn: contextvars.ContextVar[bool] = contextvars.ContextVar("in_turn", default=False)
+"""True while the dispatcher runs a batch, where a call to the runtime would deadlock."""
 in_job: contextvars.ContextVar[Any] = contextvars.ContextVar("in_job", default=None)
 """The claim of the job whose code is running."""
 
 
 def refuse_in_turn() -> None:
+    """Raise `UsageError` if a handler is calling the runtime from inside its turn."""
     if in_turn.get():
         raise UsageError(
             "a handler cannot call the runtime: it would wait for its own turn. "
@@ -34,7 +36,7 @@ def refuse_in_turn() -> None:
 
 
 class Waiter:
-    """How a caller waits for a future: here, on real threads and the real clock."""
+    """Makes a caller wait for a future, using real threads and the real clock."""
 
     def __init__(self) -> None:
         self._wakeups: dict[object, list[asyncio.Future[None]]] = defaultdict(list)
@@ -44,6 +46,7 @@ class Waiter:
         return clock.seconds()
 
     def block(self, future: "Future[Any]", timeout: float | None) -> None:
+        """Block this thread until the future is done or the timeout passes."""
         refuse_in_turn()
         gate = threading.Lock()
         gate.acquire()
@@ -55,6 +58,7 @@ class Waiter:
                 future.stop_waiting(gate.release)
 
     def suspend(self, future: "Future[Any]", timeout: float | None) -> Generator[Any, None, None]:
+        """Suspend this asyncio task until the future is done or the timeout passes."""
         loop = asyncio.get_running_loop()
         gate = loop.create_future()
         future.when_done(wake := partial(self._wake_loop, loop, gate))
@@ -76,7 +80,7 @@ class Waiter:
                 return
         try:
             loop.call_soon_threadsafe(self._open_gates, loop)
-        except RuntimeError:  # The loop has closed, and nobody waits any more.
+        except RuntimeError:  # The event loop has closed, so no task is waiting any more.
             self._wakeups.pop(loop, None)
 
     def _open_gates(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -94,16 +98,16 @@ def _open(gate: asyncio.Future[None]) -> None:
 class Future(pykka.Future[T]):
     """The result of a call made with `block=False`: `get()` it, or await it."""
 
-    # Two threads write these. On Python 3.11, both making an object's `__dict__` at once frees
-    # memory that is in use, so none of them lives there.
+    # Two threads write these attributes, so they are slots. On Python 3.11, two threads that create
+    # an object's `__dict__` at the same time can free memory that is still in use.
     __slots__ = ("_callbacks", "_value", "_was_left", "done", "error", "on_change", "why")
 
     _get_hook: Any = None
     deadline: float | None = None
     is_patient = False
-    """Whether a job waits for it, and so sits out an outage instead of failing."""
+    """Whether the wait outlasts a store outage instead of failing, as a job's wait does."""
     needs: Callable[[Address], bool] | None = None
-    """Says of a job's lane that the wait cannot end before that job does."""
+    """Given a job's lane, returns whether this future cannot finish until that job does."""
 
     def __init__(self, waiter: Waiter | None = None, timeout: Seconds | None = None) -> None:
         self._waiter = waiter or Waiter()
@@ -113,7 +117,7 @@ class Future(pykka.Future[T]):
         self.error: BaseException | None = None
         self._callbacks: Any = ()
         self.on_change: Callable[[], object] | None = None
-        """Called when a wait for it is given up, and when one begins after that."""
+        """Called when a caller stops waiting for this future, and when a caller waits again."""
         if timeout is not None:
             self.deadline = self._waiter.clock() + to_seconds(timeout)
 
@@ -122,13 +126,13 @@ class Future(pykka.Future[T]):
         return WaitTimeout(f"the wait ran out of time: {self.why}")
 
     def is_wanted(self) -> bool:
-        """Whether anyone waits for it, or may yet."""
+        """Whether a caller is waiting for this future, or may still begin to wait."""
         if self.done or (self._was_left and not self._callbacks):
             return False
         return not self.is_overdue()
 
     def stop_waiting(self, callback: Callable[[], object]) -> None:
-        """A wait was cancelled or timed out."""
+        """Remove the callback of a wait that was cancelled or timed out."""
         with suppress(ValueError):
             self._callbacks.remove(callback)
         self._was_left = True
@@ -136,7 +140,7 @@ class Future(pykka.Future[T]):
             self.on_change()
 
     def is_overdue(self) -> bool:
-        """Whether the `timeout=` of its call has passed."""
+        """Whether the `timeout=` of the call that returned this future has passed."""
         return self.deadline is not None and self._waiter.clock() >= self.deadline
 
     def set(self, value: T | None = None) -> None:
@@ -146,7 +150,7 @@ class Future(pykka.Future[T]):
                 self._notify()
 
     def fail(self, error: BaseException) -> None:
-        """Have it raise an error, unless it is done already."""
+        """Complete the future with an error, unless the future is already done."""
         if not self.done:
             self.error = error
             self.set()
@@ -160,10 +164,11 @@ class Future(pykka.Future[T]):
         self._get_hook = func
 
     def when_done(self, callback: Callable[[], object]) -> None:
-        """Call `callback` once, on the thread that sets the result or else on this one."""
+        """Call `callback` once: on the thread that sets the result, or now if already done."""
         if self._get_hook is not None:
             raise UsageError("a future from map, filter, join or reduce can only be waited for")
-        # Most futures never get one, and a list for each would feed the garbage collector.
+        # Create the list only now. Most futures get no callback, and a list for each would slow
+        # garbage collection.
         with self._waiter.lock:
             if self._callbacks == ():
                 self._callbacks = []
@@ -177,11 +182,12 @@ class Future(pykka.Future[T]):
         while self._callbacks:
             try:
                 callback = self._callbacks.pop()
-            except IndexError:  # Two threads may be here at once, and the other has taken it.
+            except IndexError:  # Another thread has just taken the last callback.
                 return
             try:
                 callback()
-            except Exception:  # It must not keep the rest of a batch from their replies.
+            except Exception:
+                # A failing callback must not keep the batch's other callers from their replies.
                 logging.getLogger("sagacity").exception("a future's callback raised")
 
     def get(self, *, timeout: Seconds | None = None) -> T:
@@ -193,7 +199,8 @@ class Future(pykka.Future[T]):
         return self._result()
 
     def __await__(self) -> Generator[Any, None, T]:
-        if self._get_hook is not None:  # From pykka's `map`, `join` and the like, which block.
+        if self._get_hook is not None:
+            # Futures from pykka's `map`, `join` and so on can only block, so wait on a thread.
             return (yield from asyncio.to_thread(self.get).__await__())
         if not self.done:
             yield from self._waiter.suspend(self, self._remaining(None))
@@ -216,7 +223,7 @@ class Future(pykka.Future[T]):
         return value
 
     def then(self, change: Callable[["Future[T]"], Any]) -> "Future[Any]":
-        """A future of what `change` makes of this one once it is done, with the same deadline."""
+        """Return a future, with the same deadline, of `change(self)` once this one is done."""
         changed: Future[Any] = Future(self._waiter)
         changed.deadline = self.deadline
         changed.timed_out = self.timed_out  # type: ignore[method-assign]
@@ -224,7 +231,10 @@ class Future(pykka.Future[T]):
         return changed
 
     def follow(self, other: "Future[Any]", change: Callable[["Future[Any]"], Any]) -> None:
-        """Take the result of `change(other)` once `other` is done; that may be another future."""
+        """Once `other` is done, complete this future with `change(other)`.
+
+        If `change` returns a future, this future takes that future's result.
+        """
 
         def settle() -> None:
             try:
@@ -243,6 +253,8 @@ class Future(pykka.Future[T]):
                 other.when_done(settle)
 
         other.when_done(settle)
-        if other.on_change:  # It costs something for as long as anyone waits for it.
+        if other.on_change:
+            # The dispatcher keeps checking `other` while anyone waits for it, so tell `other` when
+            # callers stop or resume waiting for this future.
             self.on_change = relay
             relay()

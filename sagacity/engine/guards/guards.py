@@ -18,7 +18,7 @@ from sagacity.model import Address
 
 
 class Guards:
-    """Protects a dispatcher from poison messages, clock jumps, and newer code's runs.
+    """Protects a dispatcher from poison messages, clock jumps, and running newer code's workflows.
 
     On the usual path no guard has anything to do, and each of these calls returns at once.
     """
@@ -51,7 +51,7 @@ class Guards:
         return self._poison.batch_size(self._batch_size)
 
     def begin_batch(self, tx: Transaction) -> list[Address]:
-        """Write what the guards owe the store, and return the `awaited_lanes`."""
+        """Write any pending heartbeats and clock adjustments, and return the `awaited_lanes`."""
         if self.revisions:
             self.revisions.beat(tx)
         if self._time.to_move:
@@ -59,7 +59,7 @@ class Guards:
         return self._poison.begin_batch(lambda address: self._partition(*address) in tx.parts)
 
     def is_careful(self) -> bool:
-        """Whether an event must be stored in a lane before any users' code sees it."""
+        """Whether an event must be stored in a lane before any user code sees it."""
         return self._poison.is_careful()
 
     def is_wary(self) -> bool:
@@ -89,7 +89,7 @@ class Guards:
     # Around a turn or a job
 
     def may_load(self, lane: Lane, now: int) -> bool:
-        """Whether to load the lane's actor. Loading runs users' code, which may be what crashes.
+        """Whether to load the lane's actor. Loading runs user code, which may be what crashes.
 
         If the next message must not run, the lane gets a placeholder actor that fails the message.
         """

@@ -38,7 +38,7 @@ class PoisonDetector:
         self._new_id, self._process = new_id, new_id()
         self._max_crashes = max_crashes
         self._batches_left = _CAREFUL_BATCHES if careful else 0
-        """For how many more batches every stored message is put on trial."""
+        """The number of further batches in which every stored message is put on trial."""
         self._escaped = ""
         """The text of the last exception that ended a batch and did not come from the store."""
         self.stores_callers = False
@@ -66,7 +66,7 @@ class PoisonDetector:
         return self.blamed.get((message.component, message.key, message.id))
 
     def screen(self, entry: Entry) -> None:
-        """Raise the message's verdict, if it has one."""
+        """Raise the error from `verdict`, if the message must not reach its handler."""
         if (error := self.verdict(entry)) is not None:
             self._failed.append((entry.message.component, entry.message.key, entry.message.id))
             raise error
@@ -93,7 +93,7 @@ class PoisonDetector:
         self._batches_left = 0
 
     def is_careful(self) -> bool:
-        """Whether users' code may run only for stored messages, which can be put on trial."""
+        """Whether user code may run only for stored messages, which can be put on trial."""
         return self._batches_left > 0 or self._has_new_blame
 
     def is_wary(self) -> bool:
@@ -101,7 +101,7 @@ class PoisonDetector:
         return bool(self._batches_left or self.on_trial or self._has_new_blame)
 
     def batch_size(self, usual: int) -> int:
-        """How many stored messages to read. Only few suspects run at a time, so read few then."""
+        """How many stored messages to read: fewer than usual while suspects are being tried."""
         return min(usual, _GROUP) if self._suspects else usual
 
     def begin_batch(self, is_locked: Callable[[Address], bool]) -> list[Address]:
@@ -150,14 +150,14 @@ class PoisonDetector:
         self.on_trial.append(lane.address)
 
     def end_round(self, now: int) -> None:
-        """Split up a very small group of suspects: running it together would waste one crash."""
+        """Try a very small group of suspects one by one, which saves the crash of a group trial."""
         if 0 < len(self._suspects) <= _FEW and self._suspects[0].crash_count == IN_GROUP:
             self._suspects[0].row_to_write().starts = ALONE
             for each in self._suspects[1:]:
                 inbox.make_ready(each.row_to_write(), now)
 
     def extend_trial(self, lane: Lane, now: int) -> None:
-        """Keep a lane on trial while its actor loads. Other processes would suspect a crash."""
+        """Extend a lane's trial while its actor loads, or other processes would suspect a crash."""
         entry = lane.entries[lane.done]
         if entry.row and inbox.is_on_trial_in(entry.row, self._process) and not entry.changed:
             self.on_trial.append(lane.address)

@@ -1,7 +1,8 @@
-"""In a rolling deploy, older code leaves alone what a newer revision of a workflow has touched.
+"""Keeping older code away from the runs of a newer workflow revision, during a rolling deploy.
 
-It holds such a lane. A newer process that sees a held lane takes it if it can, and either way
-changes its revision's `beat`. If no beat comes for `claim_time`, the older code goes on.
+The older process puts such a run's lane on hold. A newer process that sees a held lane runs it if
+it can, and in any case writes a heartbeat: it changes the `beat` of its revision's row. If no
+heartbeat comes for `claim_time`, the older process runs the lane itself.
 """
 
 from collections.abc import Collection
@@ -20,42 +21,52 @@ from sagacity.model import SECOND
 
 
 class Revisions:
+    """Holds lanes for newer workflow revisions, and writes heartbeats for this process's own."""
+
     def __init__(self, store: Store, registry: Registry, time: Timekeeper) -> None:
         self._time = time
         self._patience = int(registry.setup.config.claim_time * SECOND)
         newer = [each for each in registry.revisions() if each.number]
         self._parts = {each: store.partition(each.component, "") for each in newer}
         self._owed: dict[Revision, int] = {}
+        """The revisions that need a heartbeat, each with the partition to write it in."""
         self._last_beat = time.ticks()
         self._heard: dict[tuple[str, int], tuple[list[int], int]] = {}
-        """By component and place: the beats last seen from there on, and the tick of that."""
+        """By component and revision number: the last heartbeats seen from that revision and later
+        ones, and the tick at which they were first seen."""
 
     def __bool__(self) -> bool:
-        """Whether this code is newer than some other."""
+        """Whether this process runs any workflow revision that has an older revision before it."""
         return bool(self._parts)
 
     def defers(self, session: Session, lane: Lane, entry: Entry, work: UnitOfWork) -> bool:
-        """Hold the lane if its next message is for newer code that may be alive."""
+        """Hold the lane and return True if its next message is for newer code that may be alive."""
         behavior, state = lane.behavior, lane.actor.state if lane.actor else None
-        revision, place = behavior.revision, behavior.revision_for(entry.message, state)
-        if revision is None or place <= revision.number:
+        revision, needed = behavior.revision, behavior.revision_for(entry.message, state)
+        if revision is None or needed <= revision.number:
             return False
         rows = session.revisions()
-        beats = [r.beat for r in rows if r.component == revision.component and r.place >= place]
-        heard = self._heard.get((revision.component, place))
-        if heard is None or heard[0] != beats:
-            heard = self._heard[revision.component, place] = beats, self._time.ticks()
-        wait = max(heard[1], self._time.steady_since) + self._patience - self._time.ticks()
+        beats = [r.beat for r in rows if r.component == revision.component and r.place >= needed]
+        last_beats, heard_at = self._heard.get((revision.component, needed), (None, 0))
+        if last_beats != beats:
+            heard_at = self._time.ticks()
+            self._heard[revision.component, needed] = beats, heard_at
+        wait = max(heard_at, self._time.steady_since) + self._patience - self._time.ticks()
         if wait > 0:
             note = "a newer definition of the workflow has this run, and its process may be alive"
             inbox.hold_for_code(entry.row_to_write(), work.hold_for_code, note, work.now + wait)
         return wait > 0
 
     def owe_beats(self) -> None:
+        """Schedule a heartbeat for each of this process's revisions."""
         self._owed, self._last_beat = dict(self._parts), self._time.ticks()
 
     def show_life(self) -> None:
-        """Older code that has taken this process for dead holds no lane to ask for a beat."""
+        """Schedule heartbeats if none was written lately, even though no held lane asks for one.
+
+        Older code that believes this process to be dead stops holding lanes, and so would never
+        ask.
+        """
         if self._time.ticks() - self._last_beat > self._patience // 2:
             self.owe_beats()
 
@@ -63,7 +74,7 @@ class Revisions:
         return self._owed.values()
 
     def beat(self, tx: Transaction) -> None:
-        """One that is lost with its batch is made up for, as the lanes are then still held."""
+        """Write the scheduled heartbeats. If the commit fails, the held lanes trigger new ones."""
         for each in [each for each, part in self._owed.items() if part in tx.parts]:
             del self._owed[each]
             tx.write(Changes(rows=[RevisionRow(each.component, each.digest, each.number, tx.now)]))

@@ -1,8 +1,9 @@
-"""Noticing when the store's clock steps or stands still, and when the store cannot be reached.
+"""Noticing when the store's clock jumps or stands still, and when the store cannot be reached.
 
-Events and timers follow the store's clock. Whatever a process times for itself is in ticks, which
-only run forward. Waits that are stored, such as a retry's pause, move when the clock steps:
-each process counts the steps that it sees, and the store how far its waits have been moved.
+Events and timers follow the store's clock. A process measures its own durations in ticks, which
+only run forward. When the clock jumps, stored waits, such as the pause before a retry, are shifted
+to match. Each process adds up the jumps that it sees, and the store records how far its waits have
+been shifted, so that no jump is applied twice.
 """
 
 from collections.abc import Collection
@@ -15,40 +16,44 @@ from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
 from sagacity.model import NEVER, SECOND
 
-_STEP = SECOND // 20
-"""The least change in the difference of the two clocks that counts."""
+_MIN_JUMP = SECOND // 20
+"""The smallest change in the offset between the store's clock and ticks that counts as a jump."""
 
 
 class Timekeeper:
+    """Detects clock jumps and store outages, and shifts stored waits after a jump."""
+
     def __init__(self, store: Store, config: Config, clocks: dict[int, ClockRow]) -> None:
         self._store, self.ticks = store, store.ticks
         self._long_wait = int(config.claim_time * SECOND / 4)
         self._offset = store.now() - self.ticks()
         self._waiting_since = self.steady_since = self.ticks()
-        """Since when this process has had the store within reach, and its clock has not stepped."""
+        """The tick since which there has been no store outage and no large clock jump."""
         self._is_failing = False
         self._outage_end: int | None = None
         self._has_looked_back = False
         self._seen = [copy(clocks.get(part, ClockRow(part))) for part in range(store.partitions)]
         self.to_move: set[int] = set()
-        """The partitions whose waits may have yet to be moved."""
+        """The partitions whose stored waits may still need shifting after a clock jump."""
         self.is_large_jump = False
 
     def tick_of(self, time: int) -> int:
+        """Convert a time on the store's clock to ticks."""
         return time if time in (0, NEVER) else time - self._offset
 
     def has_jumped(self, now: int, tick: int) -> bool:
-        step = now - tick - self._offset
-        if -_STEP < step < _STEP:
+        """Return whether the store's clock has jumped since the last call, and record any jump."""
+        jump = now - tick - self._offset
+        if -_MIN_JUMP < jump < _MIN_JUMP:
             return False
-        self._offset += step
-        if abs(step) > SECOND:
+        self._offset += jump
+        if abs(jump) > SECOND:
             self.steady_since, self.is_large_jump = tick, True
-        self._count(step)
+        self._count(jump)
         return True
 
     def look_back(self, session: Session, now: int) -> None:
-        """Once: notice a step back that came while no process was running."""
+        """On the first call, check whether the clock jumped back while no process was running."""
         if not self._has_looked_back:
             newest = session.newest_message_time()
             is_known = any(row.newest >= newest for row in session.clocks().values())
@@ -56,13 +61,13 @@ class Timekeeper:
                 self._count(now - newest)
             self._has_looked_back = True
 
-    def _count(self, step: int) -> None:
+    def _count(self, jump: int) -> None:
         for row in self._seen:
-            row.back, row.forward = row.back + max(-step, 0), row.forward + max(step, 0)
+            row.back, row.forward = row.back + max(-jump, 0), row.forward + max(jump, 0)
             self.to_move.add(row.part)
 
     def move_waits(self, tx: Transaction) -> None:
-        """By as much as no other process has moved them already."""
+        """Shift stored waits for the clock jumps seen, less what other processes have shifted."""
         stored = tx.session.clocks()
         for part in sorted(self.to_move.intersection(tx.parts)):
             seen, row = self._seen[part], stored.get(part, ClockRow(part))
@@ -74,14 +79,16 @@ class Timekeeper:
                 tx.write(Changes(rows=[moved]))
 
     def moved(self, parts: Collection[int]) -> None:
+        """Note that the shift of these partitions' waits has committed."""
         self.to_move.difference_update(parts)
         self.is_large_jump &= bool(self.to_move)
 
     def unsettled_for(self, span: int) -> int:
-        """How much of a span has yet to pass since the last outage."""
+        """Return the time left until `span` has passed since the end of the last outage."""
         return 0 if self._outage_end is None else max(self._outage_end + span - self.ticks(), 0)
 
     def begin_wait(self, tick: int) -> None:
+        """Start timing a wait for the store, unless an outage is already being timed."""
         if not self._is_failing:
             self._waiting_since = tick
 
@@ -89,7 +96,7 @@ class Timekeeper:
         self._is_failing = True
 
     def end_wait(self) -> int:
-        """The store has answered. Return for how long it was out of reach, if it was."""
+        """Note that the store has responded. Return for how long it was unreachable, or 0."""
         tick = self.ticks()
         waited, self._waiting_since = tick - self._waiting_since, tick
         if self._is_failing or waited > self._long_wait:

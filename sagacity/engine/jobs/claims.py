@@ -1,6 +1,7 @@
-"""The jobs that one process has claimed. What a batch does about them counts once it commits.
+"""The in-memory record of the jobs that this process has claimed.
 
-All times here are in ticks.
+A batch's changes to the claims take effect only when the batch commits. All times here are in
+ticks, the process's monotonic clock.
 """
 
 from collections import deque
@@ -15,21 +16,24 @@ from sagacity.model import NEVER, Address
 
 @dataclass(eq=False, slots=True)
 class Claim:
+    """This process's right to run one job. The dispatcher and the job's worker share the object."""
+
     token: str
     address: Address
     part: int
     job: Job
     ticks: Callable[[], int]
     announce: Callable[["Claim"], None]
-    """Tells the dispatcher, from any thread, that something here has changed."""
+    """Tells the dispatcher, from any thread, that this claim has changed."""
     deadline: int
+    """The tick at which the job times out."""
     until: int = 0
-    """Before this, no other process takes the job."""
+    """The tick before which no other process can take the job."""
     renewal: int = NEVER
     permit: Address | None = None
-    """The limit that has yet to hear that the job has begun."""
+    """The limit that granted the job's permit, until that limit is told that the job has begun."""
     editions: Sequence[int] = ()
-    """Those of its messages, as the job was made."""
+    """The editions of the job's messages when it was made, to detect a later erasure."""
     has_begun: bool = False
     is_withdrawn: bool = False
     is_waiting: bool = False
@@ -37,25 +41,32 @@ class Claim:
     report: Report | None = None
 
     def holds(self) -> bool:
+        """Whether the claim is still valid: it is not lost, expired or timed out."""
         return not self.lost and self.ticks() < min(self.until, self.deadline)
 
     def begin(self) -> bool:
-        """Called by the worker. A job that comes too late must not run: it may have been undone."""
+        """Return whether the worker may start the job.
+
+        A job whose claim has expired must not start, because its workflow may already have undone
+        it.
+        """
         self.has_begun = self.holds() and not self.is_withdrawn
         return self.has_begun
 
     def step_aside(self) -> None:
-        """It waits for other work, which may need its place."""
+        """Free the job's worker slot while the job waits for other work that may need a slot."""
         self.is_waiting = True
         self.announce(self)
 
     def end(self, value: Any, error: BaseException | None) -> None:
-        """Called by the worker with what the job returned or raised."""
+        """Record, from the worker, what the job returned or raised, and tell the dispatcher."""
         try:
             self.report = self.job.report(value, error) if self.has_begun else self.job.unstarted()
-        except Exception:  # Its result or error cannot be told, so the job counts as timed out.
+        except Exception:
+            # No report can be made of the result or error, so treat the job as timed out.
             self.deadline, self.report = 0, Report(0)
-        # Its functions lead back to this claim, and such rings make garbage collection slow.
+        # The job's functions refer back to this claim. Break that cycle, which slows garbage
+        # collection.
         self.job = self.job._replace(call=_ended, report=_ended, unstarted=_ended)
         self.announce(self)
 
@@ -65,6 +76,8 @@ def _ended(*_: object) -> Report:
 
 
 class Claims:
+    """Tracks this process's claims, and says which of them a batch must renew or end."""
+
     def __init__(self, slots: WorkerSlots, ticks: Callable[[], int]) -> None:
         self._slots, self._ticks = slots, ticks
         self._claims: dict[str, Claim] = {}
@@ -72,7 +85,7 @@ class Claims:
         self._news: deque[Claim] = deque()
         self.announce = self._news.append
         self._pending: dict[Claim, None] = {}
-        """Those that a batch must attend to."""
+        """The claims that a batch must attend to, as an ordered set."""
         self._next_time = NEVER
         self.is_releasing = False
         self._forget_batch()
@@ -88,20 +101,22 @@ class Claims:
         self._reported: list[Claim] = []
 
     def release(self) -> None:
-        """From now on, hand unfinished jobs back at once. Any thread may call this."""
+        """From now on, release unfinished jobs to other processes. Any thread may call this."""
         self.is_releasing, self._next_time = True, 0
 
     def are_released(self) -> bool:
         return all(claim.lost and not claim.report for claim in self._claims.values())
 
     def awaits_results(self) -> bool:
-        """Whether a job is left whose result counts even if it is late."""
+        """Whether any claimed job has a timeout, and so has its result stored even when late."""
         return any(claim.job.timeout for claim in self._claims.values())
 
     def is_quiet(self) -> bool:
+        """Whether no job is running under a valid claim, or about to start."""
         return not self._started and all(c.lost or c.report for c in self._claims.values())
 
     def next_time(self) -> int:
+        """The tick at which some claim next needs a batch."""
         if self._news or self._pending:
             return 0
         return self._next_time if self._claims else NEVER
@@ -112,7 +127,7 @@ class Claims:
                 claim.deadline += span
 
     def pending(self) -> Collection[Claim]:
-        """The claims to report on, to renew or to give up."""
+        """Return the claims that need a batch: to store a report, to renew, or to give up."""
         while self._news:
             claim = self._news.popleft()
             self._slots.vacate(claim, is_stuck=not (claim.report or claim.is_waiting))
@@ -130,16 +145,17 @@ class Claims:
         return self._pending
 
     def _is_due(self, claim: Claim, tick: int) -> bool:
-        # One that is nearly due comes along, so that many claims make few batches.
+        # Renew a claim slightly early, so that many claims can share one batch.
         early = 0 if claim.permit else (claim.until - claim.renewal) // 10
         return self.is_releasing or tick >= min(claim.renewal - max(early, 0), claim.deadline)
 
     def _expect(self, claim: Claim) -> None:
+        """Schedule a check of the claim for its renewal or its deadline, whichever comes first."""
         due = 0 if self.is_releasing else min(claim.renewal, claim.deadline)
         self._next_time = min(self._next_time, due)
 
     def begin_batch(self, parts: Collection[int]) -> Collection[Address]:
-        """Return the lanes whose claims it must attend to."""
+        """Return the lanes in the locked partitions whose claims the batch must attend to."""
         self._attended = {}
         for claim in self.pending():
             if claim.part in parts:
@@ -154,7 +170,7 @@ class Claims:
         self._slots.occupy(claim)
 
     def withdraw(self, token: str) -> None:
-        """If it is this process's and has not begun, it never does."""
+        """Keep a job from starting, if this process has claimed it and it has not yet begun."""
         if claim := self._claims.get(token) or self._started.get(token):
             claim.is_withdrawn = True
 
@@ -169,6 +185,7 @@ class Claims:
         self._reported.append(claim)
 
     def commit(self, start: Callable[[Claim], None]) -> None:
+        """Apply a committed batch's changes to the claims, and call `start` for each new claim."""
         for claim, until, renewal, permit in self._renewed:
             claim.until, claim.renewal, claim.permit = until, renewal, permit
             self._expect(claim)
@@ -191,7 +208,11 @@ class Claims:
             self._pending.pop(claim, None)
 
     def abort(self) -> None:
-        """The claims of a failed batch may be in the store although their jobs never began."""
+        """Discard a failed batch's changes, and have a later batch release the claims that it made.
+
+        The commit may have happened, so those claims may be in the store although their jobs never
+        began.
+        """
         for claim in self._started.values():
             if claim.token not in self._claims:
                 self._claims[claim.token], claim.report = claim, Report(0)

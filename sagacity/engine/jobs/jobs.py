@@ -62,12 +62,12 @@ class Jobs:
         self._isolated_until = 0
         self._may_claim = False
         self._taken_up = 0
-        """How many jobs were dealt with since the last poll without taking a thread."""
+        """How many jobs were handled without taking a thread since `appetite` was last called."""
         self._stuck: set[tuple[str, str]] = set()
         """The jobs, by component and name, that have been logged for keeping too many threads."""
 
     def begin_batch(self, parts: Collection[int], *, may_claim: bool) -> Collection[Address]:
-        """Return the lanes that the batch must visit for the sake of this process's claims."""
+        """Return the lanes that the batch must visit for this process's claims or `isolated`."""
         self._may_claim, self._leases.tick = may_claim, self._time.ticks()
         attended = self.claims.begin_batch(parts) if self.claims else ()
         return [*attended, self.isolated] if self.isolated else attended
@@ -158,15 +158,16 @@ class Jobs:
             self.claims.renewed(claim, lease.until, lease.renewal, permit)
 
     def _attend_lost(self, lane: Lane, work: UnitOfWork, claim: Claim) -> None:
-        """Send on the result of a job that lost its claim, but do not consume its messages."""
+        """Forward the result of a job that lost its claim, without consuming its messages."""
         claim.lost = True
         if (report := claim.report) is None:
             self.claims.given_up(claim)
         else:
             self.claims.reported(claim)
             work.send(lane, report.effects.messages)
-            # A step's rows describe its result's type. A projector's rows would move its cursor,
-            # which a lost job must not do; a projector sends no messages.
+            # Write the rows only for a workflow step, where they describe its result's type. A
+            # projector, which sends no messages, has rows that move its cursor, and a lost job must
+            # not do that.
             if report.effects.messages:
                 work.changes.rows += report.effects.rows
             permits.keep(lane, work.now)
@@ -179,7 +180,8 @@ class Jobs:
             return False
         head, tick, patience = lane.entries[0], self._leases.tick, 2 * self._leases.term
         if lane.address.component in self.slots.refused and head.message.not_before != URGENT:
-            self._refuse(lane)  # Making a job is costly, and this component has no free slot.
+            # The component has no free worker slot, so skip the cost of making the job.
+            self._refuse(lane)
             return False
         is_suspect, is_its_turn = head.crash_count >= ALONE, lane.address == self.isolated
         is_isolating = self.isolated is not None and tick < self._isolated_until
@@ -194,7 +196,7 @@ class Jobs:
         return not is_isolating
 
     def _start(self, lane: Lane, work: UnitOfWork, reads: Reads, lookups: Lookups) -> None:
-        """Have the lane's component make its job, which runs users' code, and claim the job."""
+        """Have the lane's component make its job, which runs user code, and claim the job."""
         head, messages = lane.entries[0], [entry.message for entry in next_job(lane)]
         try:
             self._guards.screen(head)
@@ -257,6 +259,7 @@ class Jobs:
 
 
 def _lookups(reads: Reads) -> Lookups:
+    """Build the store queries that a component may use while it makes a job."""
     session = reads.tx.session
 
     def has_earlier(event: Message) -> bool:
@@ -281,7 +284,8 @@ def _store_report(lane: Lane, work: UnitOfWork, report: Report, editions: Sequen
         failed = lane.entries[report.done]
         row = failed.row_to_write()
         if row.discarded or failed.message.edition != editions[report.done]:
-            inbox.make_ready(row, work.now)  # The error may quote data that has since been erased.
+            # Retry without storing the error, which may quote data that has since been erased.
+            inbox.make_ready(row, work.now)
         else:
             supervise(work, lane, failed, report.error)
     elif not report.done:

@@ -26,8 +26,9 @@ class Lease(NamedTuple):
     """The times of a lease that has just been written, in ticks."""
 
     until: int
-    """Before this, no other process takes the job."""
+    """The tick before which no other process can take the job."""
     renewal: int
+    """The tick at which the lease should be renewed."""
 
 
 class Leases:
@@ -37,7 +38,7 @@ class Leases:
         self._time = time
         self.term = int(config.claim_time * SECOND / 2)
         self.tick = 0
-        """The time at which the current batch began."""
+        """The tick at which the current batch began."""
 
     def write(self, lane: Lane, work: UnitOfWork, claim: Claim, renew_within: int = 0) -> Lease:
         """Take or renew the lease of a claim."""
@@ -51,7 +52,7 @@ class Leases:
         return limits.later(work.now, claim.deadline - self.tick)
 
     def expire(self, lane: Lane, work: UnitOfWork) -> None:
-        """Take the next step against another process's lease that has run out."""
+        """Mark another process's run-out lease as overdue, or end it if it has stayed overdue."""
         row = lane.entries[0].row_to_write()
         wait = self._time.steady_since + self.term - self.tick
         if inbox.state_of(row) is not inbox.State.OVERDUE:
@@ -63,7 +64,7 @@ class Leases:
 
 
 def next_job(lane: Lane) -> list[Entry]:
-    """The messages of a lane's next job. After a crash it takes one, to find which is at fault."""
+    """The messages of a lane's next job. After a crash, only one, to find the message at fault."""
     size = cast(RunsJobs, lane.behavior).job_size
     return lane.runnable()[: 1 if lane.entries[0].crash_count else size]
 
@@ -71,7 +72,9 @@ def next_job(lane: Lane) -> list[Entry]:
 def lose(lane: Lane, work: UnitOfWork, *, timed_out: bool) -> None:
     """Give up on a lane's job. Its component may consume the message; otherwise it runs again."""
     head, effects = lane.entries[0], None
-    with suppress(Exception):  # The error comes again, under supervision, when the job is claimed.
+    with suppress(Exception):
+        # If this raises, the job is claimed again, where the same error is retried or dead-
+        # lettered.
         behavior, deadline = cast(RunsJobs, lane.behavior), head.row_to_write().deadline
         effects = behavior.lost(Turn(head.message, work.now), timed_out, deadline)
     if effects is not None:

@@ -1,13 +1,15 @@
-"""Limits across processes. Each key of a limit has a lane, whose turns alone write its permits.
+"""Permits, which enforce concurrency limits and rate limits across processes.
 
-A job asks that lane, and is held until a permit arrives behind it in its own. The permit stays
-there for as long as the job's message does, and then goes back. So it is never lost or taken twice.
+Each key of a limit has a lane, and only that lane's work writes the key's permits. A job sends a
+request to the limit's lane, and is held until a permit message arrives in the job's own lane. The
+permit stays there as long as the job's message does, and is then returned to the limit. So a permit
+is never lost or taken twice.
 
-A permit counts against a rate from its grant until `per` after the limit hears that its job has
-begun. That covers the moment at which it did begin, however late any message is.
+A permit counts against a rate from its grant until `per` after the limit learns that the job has
+begun. That span includes the job's real start, however late any message is.
 
-A permit must be used within `claim_time`, and lapses after twice that. So one is not lost to a
-workflow that no process runs.
+A permit must be used within `claim_time`, and lapses after twice that time. So a workflow that no
+process runs cannot keep a permit forever.
 """
 
 from typing import cast
@@ -47,6 +49,7 @@ def _tell(lane: Lane, work: UnitOfWork, limit: Address, type: str) -> None:
 
 
 def _other_end(message: Message) -> Address:
+    """The sender of a permit message: the limit for a job, or the job for a limit."""
     return message.source.address if message.source else Address("", "")
 
 
@@ -54,7 +57,11 @@ def _other_end(message: Message) -> Address:
 
 
 def has_or_asks(lane: Lane, work: UnitOfWork, limit: Address) -> bool:
-    """A permit that is too old, or is of a limit that the step no longer has, goes back."""
+    """Return whether the lane's job has a permit from `limit`. If not, request one and hold the
+    job.
+
+    A permit that is too old, or that comes from a limit that the step no longer has, is returned.
+    """
     oldest = work.now - lane.behavior.setup.config.claim_time * SECOND
     for entry in [each for each in lane.entries[1:] if each.message.kind == PERMIT]:
         if _other_end(entry.message) == limit and entry.message.at > oldest:
@@ -76,12 +83,13 @@ def is_granted(lane: Lane) -> bool:
 
 
 def is_due(lane: Lane, now: int) -> bool:
+    """Whether the lane's job may start: it has the permit it waited for, or its time has come."""
     head = lane.entries[0]
     return is_granted(lane) if is_waiting(head) else head.is_due(now)
 
 
 def window(lane: Lane, limit: Address) -> int:
-    """The span over which a limit counts starts, or 0 if it has no rate."""
+    """The length of a rate limit's window, or 0 if the limit has no rate."""
     behavior = lane.behavior.registry.get(limit.component)
     return behavior.per if isinstance(behavior, GrantsPermits) and behavior.rate else 0
 
@@ -91,12 +99,13 @@ def begun(lane: Lane, work: UnitOfWork, limit: Address) -> None:
 
 
 def withdraw(lane: Lane, work: UnitOfWork) -> None:
+    """Cancel the job's request for a permit, if the job is waiting for one."""
     if (row := lane.entries[0].row) and (limit := inbox.awaited_limit(row)):
         _tell(lane, work, limit, _UNUSED)
 
 
 def keep(lane: Lane, until: int) -> None:
-    """If the job's message is gone, keep its permit all the same: its function may still run."""
+    """Keep the permit of a job whose message was consumed, as its function may still be running."""
     rest = lane.runnable()[lane.done :]
     if all(entry.message.kind in (PERMIT, NOTE) for entry in rest):
         for entry in rest:
@@ -104,6 +113,7 @@ def keep(lane: Lane, until: int) -> None:
 
 
 def give_back(lane: Lane, work: UnitOfWork, permit: Entry, has_run: bool) -> None:
+    """Return a permit to its limit, and say whether the job used it."""
     was_kept = bool(permit.row and permit.row.deadline)
     _tell(lane, work, _other_end(permit.message), _ENDED if has_run or was_kept else _UNUSED)
 
@@ -112,7 +122,7 @@ def give_back(lane: Lane, work: UnitOfWork, permit: Entry, has_run: bool) -> Non
 
 
 def grant(tx: Transaction, lane: Lane, work: UnitOfWork, time: Timekeeper) -> None:
-    """Take in the lane's messages, and give permits to those who have waited longest."""
+    """Process a limit's messages, and grant permits to the jobs that have waited longest."""
     limit, permits = cast(GrantsPermits, lane.behavior), Permits(tx, lane.address, lane.part)
     jobs: dict[str, list[Address]] = {_ASKED: [], _BEGUN: [], _ENDED: [], _UNUSED: []}
     for entry in lane.runnable():
@@ -134,7 +144,7 @@ def grant(tx: Transaction, lane: Lane, work: UnitOfWork, time: Timekeeper) -> No
     permits.grant(waiting[:count])
     work.send(lane, [_message(job, _GRANTED, lane.address, work.now) for job in waiting[:count]])
     timer = _message(lane.address, _TIMER, lane.address, work.now)
-    # The longest sleep bounds how soon a deploy's new numbers count.
+    # Wake up regularly in any case, so that a deploy that changes the limit takes effect soon.
     wakes = [work.now + (patience if count or usage.first_grant else max(_SLEEP, patience))]
     if count < min(room):
         wakes.append(work.now)

@@ -1,8 +1,11 @@
-"""Sharing a process's workers among its components.
+"""Sharing a process's workers fairly among its components.
 
-Jobs on threads have `workers` slots, and async ones `async_jobs`. A free place goes to the
-component that has fewest, and one that has none may always take one more than there are. So it
-is with the slots of transactional jobs, which leave the application most of its connections.
+A running job occupies a worker slot. There are `workers` slots for jobs on threads, and
+`async_jobs` slots for async jobs. A free slot goes to the component that holds the fewest. A
+component that holds none may always run one job, even if all slots are taken.
+
+Transactional jobs have a further limit, with the same exception, so that the application keeps most
+of its database connections.
 """
 
 from collections import Counter
@@ -15,11 +18,15 @@ from sagacity.model import NEVER, Address
 
 
 class Occupant(Protocol):
+    """What holds a worker slot: in practice, a job's `Claim`."""
+
     address: Address
     job: Job
 
 
 class WorkerSlots:
+    """Counts the worker slots and threads that each component's jobs hold."""
+
     def __init__(self, setup: Setup) -> None:
         config = setup.config
         self._most_transactions = setup.database.most_jobs if setup.database else NEVER
@@ -28,17 +35,18 @@ class WorkerSlots:
         self._free = dict(self._sizes)
         self._held: Counter[tuple[str, bool]] = Counter()
         self._threads: Counter[tuple[str, str]] = Counter()
-        """By component and job's name. A job that has lost its place may still have its thread."""
+        """The number of threads in use, by component and job name. A job that has timed out loses
+        its worker slot, but keeps its thread until its function returns."""
         self._with_slot: set[Occupant] = set()
         self._with_thread: set[Occupant] = set()
         self.refused: set[str] = set()
-        """The components whose next job found no place."""
+        """The components whose next job found no free worker slot."""
 
     def free_threads(self) -> int:
         return max(self._free[False], 0)
 
     def in_order(self, lanes: Iterable[Lane]) -> list[Lane]:
-        """Each comes where its component would be if those before it were given slots."""
+        """Sort lanes for fairness: components that would hold the fewest slots come first."""
         counts: Counter[str] = Counter()
 
         def rank(lane: Lane) -> int:
@@ -57,7 +65,7 @@ class WorkerSlots:
         return self._free[job.is_async] > 0 or not self._held[component, job.is_async]
 
     def stuck(self, component: str, job: Job) -> int:
-        """How many threads such jobs have, if it is too many to give them another."""
+        """Return how many threads jobs of this name hold if that is too many, and otherwise 0."""
         threads = self._threads[component, job.name]
         return threads if not job.is_async and threads >= 2 * self._sizes[False] else 0
 
@@ -72,6 +80,7 @@ class WorkerSlots:
             self._threads[component, job.name] += 1
 
     def vacate(self, occupant: Occupant, *, is_stuck: bool) -> None:
+        """Free a job's worker slot. With `is_stuck`, the job's thread still counts as in use."""
         component, job = occupant.address.component, occupant.job
         self.refused.clear()
         if occupant in self._with_slot:

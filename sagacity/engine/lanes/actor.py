@@ -1,7 +1,7 @@
-"""A pykka actor that has no thread of its own. The engine drives it through pykka's lifecycle.
+"""The engine's actor: a pykka actor with no thread, which the engine drives through pykka's hooks.
 
-`pykka.Actor.__init__` is not called: its lock, uuid and queue would outweigh an account's state.
-A lane is its inbox, a round is its loop, and the actor cache is its registry.
+`pykka.Actor.__init__` is not called, because its lock, uuid and queue would take more memory than a
+typical state. A lane replaces pykka's inbox, a round its loop, and the actor cache its registry.
 """
 
 from typing import Any, NoReturn
@@ -15,11 +15,13 @@ from sagacity.model import Address
 
 
 def no_direct_access(*_: object) -> NoReturn:
-    """Raise `UsageError`. This part of pykka would reach an actor behind the journal's back."""
+    """Raise `UsageError`. This replaces the pykka methods that would bypass the journal."""
     raise UsageError("that would bypass the journal; use ask, tell and state on runtime.ref(...)")
 
 
 class Actor(pykka.Actor):
+    """One instance of a component in memory: its state, and what the cache knows about it."""
+
     __slots__ = (
         "behavior",
         "edition",
@@ -33,11 +35,11 @@ class Actor(pykka.Actor):
     )
 
     next_snapshot = 0
-    """No snapshot is considered before this sequence."""
+    """The sequence that the actor must reach before another snapshot is considered."""
     was_overdue = False
-    """Whether it was due a snapshot already when it was loaded."""
+    """Whether a snapshot was already due at loading, which suggests that an earlier try crashed."""
 
-    # pykka requires these of every actor, to start one with a thread and a queue.
+    # pykka requires these methods in order to start an actor with a thread and a queue.
     _create_actor_inbox = _create_future = _start_actor_loop = staticmethod(no_direct_access)
     start = staticmethod(no_direct_access)
 
@@ -46,14 +48,17 @@ class Actor(pykka.Actor):
         self.key = key
         self.state: Any = None
         self.epoch = -1
+        """The cache's epoch for the actor's partition when the actor last caught up, or -1."""
         self.edition = 0
-        """That of its stream, as it has read it. It is negative once the stream is gone."""
+        """The edition of the stream that the state was built from. The edition changes when the
+        stream is edited, and is negative once the stream is erased or expired."""
         self.used = 0
+        """When the actor was last used. A time in the future protects the actor from eviction."""
         self.saved = 0
-        """The sequence at which its snapshot was last taken or tried."""
+        """The sequence at which a snapshot of the actor was last taken or tried."""
         self.is_large = False
         self.fault: BaseException | None = None
-        """Why it takes no more turns."""
+        """The error that keeps the actor from taking more turns, or None if it is healthy."""
 
     @property
     def address(self) -> Address:
@@ -63,7 +68,7 @@ class Actor(pykka.Actor):
         return f"{self.behavior.name}/{self.key}"
 
     def on_start(self) -> None:
-        """Take the state that precedes every event. Many actors then catch up in one query."""
+        """Create the initial state. Events are replayed later, for many actors in one query."""
         if self.behavior.evolver:
             self.state = self.behavior.evolver.cls(self.key)
 
@@ -76,9 +81,10 @@ class Actor(pykka.Actor):
         return effects
 
     def on_failure(self, exception_type: object, exception_value: Any, traceback: object) -> None:
-        """A replay or a turn broke off, so the state may be half changed."""
+        """Mark the actor as unusable: a replay or a turn failed, and may have half changed the
+        state."""
         self.fault = exception_value
 
     def on_stop(self) -> None:
-        """It has left the cache, and another actor may now take its stream further."""
+        """Mark the actor as stopped. It has left the cache, so its state may become outdated."""
         self.fault = pykka.ActorDeadError(f"{self} has stopped")

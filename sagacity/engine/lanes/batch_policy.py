@@ -1,4 +1,4 @@
-"""The order in which lanes run, and where a batch ends. A simulation makes other choices."""
+"""The policy for the order in which lanes run, and for when a batch ends."""
 
 import time
 from collections.abc import Callable
@@ -9,15 +9,17 @@ from sagacity.observability.reports import TurnReport
 
 
 class BatchPolicy:
+    """Limits the work of a batch by time. A simulation overrides it to make other choices."""
+
     turn_ended: Callable[[Lane, Message], None] | None = None
-    """A place to look at an actor between turns."""
+    """An optional hook, called after each turn, with which a simulation inspects the actor."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._deadline = 0.0
 
     def arrange(self, asked: list[Lane], others: list[Lane]) -> list[list[Lane]]:
-        """Groups of lanes. Each gets its own slice of time, so that neither starves the other."""
+        """Split the lanes into groups with a time slice each, so no group starves another."""
         return [asked, others]
 
     def begin_slice(self) -> None:
@@ -27,16 +29,16 @@ class BatchPolicy:
         return time.perf_counter() < self._deadline
 
     def allows_replay(self) -> bool:
-        """Whether actors may go on catching up under the lock. They get a quarter of a slice."""
+        """Whether actors may keep replaying events under the lock: for a quarter of a slice."""
         return time.perf_counter() < self._deadline - self._seconds * 0.75
 
     def allows_round(self, done: int) -> bool:
-        """Whether work that a batch has caused may run before that batch commits."""
+        """Whether a batch that has run `done` rounds may run another before it commits."""
         return done < 4 and self.allows_turn()
 
     def is_interrupt(self, error: BaseException) -> bool:
-        """Whether an exception ends the whole step, as a simulated crash does."""
+        """Whether an exception must propagate out of the dispatcher, as a simulated crash does."""
         return False
 
     def round_ended(self, reports: list[TurnReport]) -> None:
-        """A place to look at turns before they commit."""
+        """A hook with which a simulation inspects a round's turns before they commit."""

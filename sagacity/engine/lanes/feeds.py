@@ -1,8 +1,9 @@
-"""Feeding subscribers: moving events from the journal to their lanes, and cursors past them.
+"""Feeding subscribers: copying events from the journal to their lanes, and moving their cursors.
 
-A subscriber that runs jobs is fed only while it keeps up, so the rest of its events stay in the
-journal. Finding an event's key may run users' code. Where that needs watching, the event first
-goes to the lane `ROUTING`, in which it is marked, retried or held like any other message.
+A subscriber that runs jobs is fed only while it keeps up; its other events wait in the journal.
+Finding the key of the actor for an event may run user code. If that code may crash, or the event
+cannot be decoded, the event first goes to the lane `ROUTING`. There it can be put on trial, retried
+or held like any other message.
 """
 
 import functools
@@ -33,12 +34,14 @@ Page = tuple[list[EventRow], Cursor]
 Pages = Callable[[tuple[int, ...], tuple[str, ...], int], Page]
 
 
-def hungry(session: Session, registry: Registry, heads: Heads) -> list[tuple[Subscribes, Cursor]]:
-    """The subscribers that are behind the journal and can take more, with their cursors."""
+def subscribers_to_feed(
+    session: Session, registry: Registry, heads: Heads
+) -> list[tuple[Subscribes, Cursor]]:
+    """The subscribers that have unread events and room for more, each with its cursor."""
     cursors = session.cursors() if registry.subscribers else {}
     found = []
     for behavior in registry.subscribers:
-        cursor = cursors.get(behavior.stored)  # It may have been retired.
+        cursor = cursors.get(behavior.stored)  # A retired subscriber has no cursor.
         is_behind = cursor and is_before(cursor, heads.positions)
         if cursor and is_behind and not (heads.backlog and _is_full(session, behavior, heads)):
             found.append((behavior, cursor))
@@ -46,6 +49,7 @@ def hungry(session: Session, registry: Registry, heads: Heads) -> list[tuple[Sub
 
 
 def _is_full(session: Session, behavior: Subscribes, heads: Heads) -> bool:
+    """Whether a subscriber has enough queued messages that it should not be fed more yet."""
     name = behavior.stored
     if behavior.has_one_lane:
         return bool(session.lanes([Address(name, "")], 1))
@@ -58,7 +62,8 @@ def _is_full(session: Session, behavior: Subscribes, heads: Heads) -> bool:
 
 
 def pages_of(tx: Transaction) -> Pages:
-    """Subscribers that stand at one place, and have the same sources, share one query."""
+    """Return a cached reader of events, so subscribers with equal cursors and sources share a
+    query."""
 
     @functools.cache
     def page(cursor: tuple[int, ...], sources: tuple[str, ...], size: int) -> Page:
@@ -76,7 +81,10 @@ def feed(
     code: UserCode,
     careful: bool,
 ) -> bool:
-    """Return whether it has reached the journal's end, and found nothing that it wants."""
+    """Deliver a subscriber's next events to its lanes, and move its cursor past them.
+
+    Return whether the subscriber reached the end of the journal without finding an event it wants.
+    """
     name, size = behavior.stored, behavior.setup.config.batch_size
     page = (
         min(behavior.job_size, size)
@@ -94,12 +102,15 @@ def feed(
             code.running = message
             try:
                 key = behavior.route(message)
-            except UnknownShape:  # Without the event there is no telling its lane, so all wait.
+            except UnknownShape:
+                # An event that cannot be decoded has no known lane. To keep the order, it and all
+                # later events wait in the routing lane.
                 key, is_direct = ROUTING, False
             finally:
                 code.leave()
             message.key = key
-        # An edit waits for its stream's events in other lanes, so those must be stored first.
+        # The notice of an erasure or a rewrite must wait for its stream's events in other lanes.
+        # Queue it in the inbox, so that those events are stored before it runs.
         is_in_order = event.is_history or behavior.has_one_lane
         if (part := lanes.partition(name, message.key)) in tx.parts and is_in_order:
             lanes.add_arrival(message)
@@ -112,11 +123,14 @@ def feed(
 def give_back(
     session: Session, lane: Lane, changes: Changes, partition: Callable[[str, str], int]
 ) -> None:
-    """A subscriber's only lane has failed. Leave the events behind the failed one to its cursor."""
+    """After a failure in a subscriber's only lane, unqueue the events behind the failed event.
+
+    The subscriber's cursor moves back, so those events are read from the journal again later.
+    """
     name, rest = lane.address.component, lane.entries[lane.done + 1 :]
     whole = [entry for entry in rest if entry.message.type != DAMAGED]
-    slots = [(e.message.source, e.row.position) for e in whole if e.row and e.row.id]
-    known = [(source, position) for source, position in slots if source and position]
+    origins = [(e.message.source, e.row.position) for e in whole if e.row and e.row.id]
+    known = [(source, position) for source, position in origins if source and position]
     if (
         lane.beyond
         or not rest

@@ -1,4 +1,4 @@
-"""One round's view of its lanes: each actor's next messages, stored ones first."""
+"""The lanes of one round: each actor's next messages in order, with stored messages first."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -21,24 +21,28 @@ _PARENTS_ROWS = 64
 
 
 class Entry(Struct):
-    """A message in a lane."""
+    """A message in a lane, with its caller's reply and its inbox row if it has them."""
 
     message: Message
     reply: Any = None
-    """The `Reply` of a caller in this process."""
+    """The `Reply` that a caller in this process waits on, or None if there is no such caller."""
     value: Any = None
-    """The decoded payload, where the caller already had it."""
+    """The payload as an object, if the caller supplied it, which saves decoding."""
     row: InboxRow | None = None
-    """Its place in the inbox. The id is 0 until it is written there."""
+    """The message's inbox row, if it has one. The row's id is 0 until the row is written."""
     changed: bool = False
+    """Whether this round has changed `row`, which must then be written."""
 
     @property
     def crash_count(self) -> int:
-        """How far the message is suspected of killing the process: see `guards/poison.py`."""
+        """How strongly the message is suspected of crashing the process: see `guards/poison.py`."""
         return self.row.starts if self.row else 0
 
     def row_to_write(self) -> InboxRow:
-        """The message's inbox row, which this round will write. `journal/inbox.py` changes it."""
+        """Return the message's inbox row, created if need be, and have this round write it.
+
+        Change the row's state through `journal/inbox.py`.
+        """
         self.row, self.changed = self.row or InboxRow.of(self.message, 0, None), True
         return self.row
 
@@ -51,22 +55,26 @@ Requests = dict[Address, list[Entry]]
 
 
 class Lane(Struct):
+    """One address's next messages in a round, and how many of them the round has consumed."""
+
     address: Address
     behavior: Behavior
     part: int
     entries: list[Entry]
     beyond: InboxRow | None = None
-    """The first stored message that was not loaded. Nothing unstored may pass it."""
+    """The first stored message that this round did not load. New messages must queue behind it."""
     loaded: int = 0
     """How many of the entries came from the inbox."""
     polled: list[int] | None = None
-    """The rows that made this lane look due."""
+    """The ids of the due inbox rows for which the scheduler added this lane."""
     done: int = 0
     """How many of the entries have been consumed."""
     actor: Actor | None = None
     outcomes: dict[str, Outcome] | None = None
+    """The known outcomes of this lane's commands, by command id, to recognise repeats."""
 
     def runnable(self) -> list[Entry]:
+        """The entries that may run in this round without overtaking an unloaded stored message."""
         return self.entries if self.beyond is None else self.entries[: self.loaded]
 
     def outcome_of(self, message: Message) -> Outcome | None:
@@ -74,21 +82,22 @@ class Lane(Struct):
         return next(filter(None, map(outcomes.get, (message.id, *message.former_ids))), None)
 
     def drop(self, entry: Entry, changes: Changes) -> None:
-        """Consume a message out of its turn."""
+        """Consume a message out of order, while the messages ahead of it stay in the lane."""
         self.entries = [each for each in self.entries if each is not entry]
         if entry.row and entry.row.id:
             changes.consumed.append(entry.row.id)
             self.loaded -= 1
 
     def is_backed_up(self) -> bool:
-        """Whether a message of this lane stays in the inbox."""
+        """Whether the lane's next message is in the inbox, so later messages must be stored too."""
         return self.beyond is not None or self.entries[self.done].row is not None
 
     def write_inbox(self, changes: Changes, now: int, kept: int) -> None:
-        """Write down what was consumed, and store what is left of the first `kept` entries.
+        """Delete the consumed messages from the inbox, and store the rest of the first `kept`
+        entries.
 
-        Only the head of a lane is kept due, so a long lane that waits costs polling nothing, and
-        a long lane that ran goes to the back of the queue.
+        Only a lane's first message is marked as due. So a long lane that is waiting adds no cost to
+        polling, and a long lane that has just run goes behind the other due lanes.
         """
         done, loaded = self.done, self.loaded
         stored = [entry.row for entry in self.entries[:loaded] if entry.row]
@@ -113,7 +122,7 @@ class Lane(Struct):
 
 
 class Lanes(dict[Address, Lane]):
-    """The input of one round. The first `asked` lanes have callers."""
+    """The lanes that one round runs, by address. The first `asked` lanes hold callers' messages."""
 
     def __init__(
         self,
@@ -127,7 +136,7 @@ class Lanes(dict[Address, Lane]):
         self.size = size
         """How many stored messages to read."""
         self.changes = Changes()
-        """What gathering these lanes has changed: the cursors and timers that it moved."""
+        """The writes caused by gathering these lanes, such as moved cursors and fired timers."""
         self.asked, known = len(requests), registry.by_stored
         for address, entries in requests.items():
             behavior = known.get(address.component) or registry.get(address.component)
@@ -146,20 +155,25 @@ class Lanes(dict[Address, Lane]):
             lane.polled.append(row.id)
 
     def add_arrival(self, message: Message) -> None:
-        """Add an event or a timer. It goes ahead of callers, whose messages can be put back."""
+        """Add a message that has no caller, such as an event or a timer.
+
+        The message goes ahead of callers' messages, which can return to the mailbox if time runs
+        out.
+        """
         lane = self.add(message.address)
         if lane.entries and lane.entries[-1].reply is not None:
-            # The list is the batch's record of its callers, and must stay as it is.
-            place = next(n for n, entry in enumerate(lane.entries) if entry.reply is not None)
-            lane.entries = [*lane.entries[:place], Entry(message), *lane.entries[place:]]
+            # Build a new list: the batch keeps the old list as its record of callers' messages.
+            index = next(n for n, entry in enumerate(lane.entries) if entry.reply is not None)
+            lane.entries = [*lane.entries[:index], Entry(message), *lane.entries[index:]]
         else:
             lane.entries.append(Entry(message))
 
     def load_stored(self, session: Session) -> None:
-        """Put each lane's first stored messages ahead of its others."""
+        """Read each lane's first messages from the inbox, and put them before its new messages."""
         polled = sum(lane.polled is not None for lane in self.values())
         share = max(self.size // max(polled, 1), _FEWEST_ROWS)
-        share = 1 << (share.bit_length() - 1)  # Few sizes make few statements to prepare.
+        # Round down to a power of two, so that few distinct SQL statements need preparing.
+        share = 1 << (share.bit_length() - 1)
         by_limit = defaultdict(list)
         for address, lane in self.items():
             limit = _FEWEST_ROWS if lane.polled is None else share
@@ -175,7 +189,7 @@ class Lanes(dict[Address, Lane]):
                 room = _fill(session, self[address], stored[address], limit, room)
 
     def for_parents(self, session: Session) -> dict[Address, list[Message]]:
-        """For each job that may begin, what the actor that it works for has yet to hear."""
+        """For each job that may start, return the messages queued for its workflow run."""
         parents: dict[Address, list[Address]] = defaultdict(list)
         for address, lane in self.items():
             is_new = isinstance(lane.behavior, RunsJobs) and (lane.polled or lane.entries)
@@ -188,7 +202,12 @@ class Lanes(dict[Address, Lane]):
         return found
 
     def look_up(self, session: Session) -> list[Message]:
-        """Find repeated commands' outcomes and callers' correlations, and list the fired timers."""
+        """Read what the lanes' messages need from the store, and return the fired timers among
+        them.
+
+        A repeated command needs its stored outcome. A message whose reply has `joins_stream` needs
+        the correlation id of its actor's first event.
+        """
         commands, timers = [], []
         joining: dict[Address, list[Message]] = defaultdict(list)
         for (component, key), lane in self.items():
@@ -214,7 +233,11 @@ class Lanes(dict[Address, Lane]):
 
 
 def _fill(session: Session, lane: Lane, rows: list[InboxRow], limit: int, room: int) -> int:
-    # A claimed job's messages are all needed, to settle its report.
+    """Put up to `limit` stored messages at the front of a lane. Return what is left of `room`.
+
+    `room` is the number of bytes that may still be read for large messages.
+    """
+    # Load all of a claimed job's messages, however large: storing its report needs them.
     is_claimed = isinstance(lane.behavior, RunsJobs) and inbox.claim_token(rows[0])
     entries: list[Entry] = []
     for row in rows:

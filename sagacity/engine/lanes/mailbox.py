@@ -1,4 +1,4 @@
-"""Callers' messages that are not yet stored: bounded, in order, and fair across actors."""
+"""The mailbox: an in-memory queue of callers' messages that no batch has taken yet."""
 
 import threading
 from collections import deque
@@ -13,24 +13,26 @@ from sagacity.model import Address, Seconds
 
 
 class Reply(Future[Any]):
-    """The reply that a caller waits for."""
+    """The future on which a caller waits for the answer to its message."""
 
     __slots__ = ("in_doubt", "is_new", "withdraw")
 
     resend_id = ""
     remedy = "resend with that command_id"
-    """What a caller can safely do if the outcome is unknown."""
+    """What the caller can safely do if the outcome is unknown, as worded in the error."""
     joins_stream = False
-    """Whether its message is to take the correlation id of its actor's first event."""
+    """Whether the message should take the correlation id of its actor's first event."""
 
     def __init__(self, waiter: Waiter | None = None, timeout: Seconds | None = None) -> None:
         Future.__init__(self, waiter, timeout)
         self.is_new = False
-        """Whether the id was made for this call and never shown, so that it needs no look-up."""
+        """Whether the command id was generated for this call and never shown to the caller. Such an
+        id cannot be a repeat, so no stored outcome is looked up for it."""
         self.in_doubt = False
-        """Whether a commit that held it failed."""
+        """Whether the message was in a batch that failed, but may have committed."""
         self.withdraw: Callable[[], bool] | None = None
-        """While it waits for room: take it back, if it still does."""
+        """Set while the message waits for room in the mailbox. Calling it fails the message with
+        `Overloaded`, and returns whether the message was still waiting."""
 
     @property
     def command_id(self) -> str:
@@ -44,6 +46,7 @@ class Reply(Future[Any]):
         return self.unknown("its time ran out")
 
     def unknown(self, why: str) -> OutcomeUnknown:
+        """Build the error that tells the caller that its command may or may not have run."""
         return OutcomeUnknown(
             f"the outcome of command {self.command_id} is unknown: {why}. "
             f"It is safe to {self.remedy}",
@@ -52,11 +55,13 @@ class Reply(Future[Any]):
 
 
 def _weight(entry: Entry) -> int:
-    """A message counts once, and once more for each 4 KiB, which bounds bytes as well."""
+    """How much mailbox capacity a message uses: one unit, plus one for each 4 KiB of payload."""
     return 1 + (len(entry.message.payload) >> 12)
 
 
 class Mailbox:
+    """Queues callers' messages for the dispatcher: bounded, in order, and fair across actors."""
+
     def __init__(
         self,
         config: Config,
@@ -64,7 +69,7 @@ class Mailbox:
         stored: Mapping[Address, list[Entry]],
     ) -> None:
         self._stored = stored
-        """Asks that were stored and whose callers still wait. They keep their slots."""
+        """Stored commands whose callers still wait. They count against the mailbox's limits."""
         self._lane_size = config.mailbox_size
         self._capacity = config.max_pending
         self._partition = partition
@@ -75,7 +80,10 @@ class Mailbox:
         self.depth = 0
 
     def put(self, entry: Entry) -> Future[None] | None:
-        """Queue a message. If there is no room, return a future of its admission or withdrawal."""
+        """Queue a message, and return None if there is room.
+
+        Otherwise return a future that completes when the message is admitted or withdrawn.
+        """
         message = entry.message
         address = message.address
         with self._lock:
@@ -108,20 +116,20 @@ class Mailbox:
     def _withdraw(self, address: Address, entry: Entry) -> bool:
         with self._lock:
             waiting = self._waiting.get(address, deque())
-            place = next((each for each in waiting if each[0] is entry), None)
-            if place is None:
+            admission = next((future for each, future in waiting if each is entry), None)
+            if admission is None:
                 return False
-            waiting.remove(place)
+            waiting.remove((entry, admission))
             if not waiting:
                 del self._waiting[address]
         entry.reply.fail(
             Overloaded(f"the mailbox of {'/'.join(address)} is full; nothing was stored")
         )
-        place[1].set()
+        admission.set()
         return True
 
     def is_empty(self) -> bool:
-        """Whether no message is queued, or waits for room."""
+        """Whether no message is queued and no message is waiting for room."""
         return not (self.depth or self._waiting)
 
     def holds_only(self, entry: Entry) -> bool:
@@ -133,7 +141,11 @@ class Mailbox:
             return list(self._lanes)
 
     def take(self, parts: Collection[int] | None, limit: int) -> Requests:
-        """Take an equal share from each lane in `parts`. What is left goes to the back."""
+        """Remove and return up to about `limit` messages, shared equally among the lanes in
+        `parts`.
+
+        None means all partitions. A lane that has messages left goes to the back of the queue.
+        """
         with self._lock:
             if parts is None and self.depth <= limit:
                 taken, self._lanes, self.depth = self._lanes, {}, 0
@@ -161,13 +173,17 @@ class Mailbox:
         return taken
 
     def restore(self, lanes: Requests, *, first: bool) -> None:
-        """Put back messages that were taken, ahead of later ones for the same actor."""
+        """Put back messages that were taken, ahead of later messages for the same actor.
+
+        With `first`, their lanes go to the front of the queue, and otherwise to the back.
+        """
         with self._lock:
             self.depth += sum(_weight(entry) for lane in lanes.values() for entry in lane)
             merged = {at: lane + self._lanes.pop(at, []) for at, lane in lanes.items()}
             self._lanes = merged | self._lanes if first else self._lanes | merged
 
     def admit_waiting(self) -> None:
+        """Queue the messages that were waiting for room, as far as there now is room."""
         if not self._waiting:
             return
         admitted = []
@@ -183,9 +199,9 @@ class Mailbox:
             admission.set()
 
     def close(self) -> None:
-        """Refuse new messages, and those that wait for room."""
+        """Refuse new messages, and fail the messages that are waiting for room."""
         with self._lock:
             self._closed = True
-            waiting = [(at, each[0]) for at, queue in self._waiting.items() for each in queue]
+            waiting = [(at, entry) for at, queue in self._waiting.items() for entry, _ in queue]
         for address, entry in waiting:
             self._withdraw(address, entry)

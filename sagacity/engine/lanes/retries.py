@@ -1,7 +1,4 @@
-"""What follows a failed turn or job: a retry, a dead letter, or a wait.
-
-`supervisor.decide` chooses among them, and this writes its choice down.
-"""
+"""Handling a failed turn or job: with a retry, a dead letter, or a wait."""
 
 from sagacity import limits, supervisor
 from sagacity.components.letters import describe
@@ -14,6 +11,7 @@ from sagacity.observability.reports import ErrorReport
 
 
 def supervise(work: UnitOfWork, lane: Lane, entry: Entry, error: BaseException) -> None:
+    """Ask `supervisor.decide` what to do about a failed message, and record that in `work`."""
     message, row = entry.message, entry.row_to_write()
     row.starts = 0
     decision = supervisor.decide(error, row.attempts + 1, lane.behavior.retry, message.id)

@@ -1,4 +1,4 @@
-"""Timers: how one is set, how it fires, and how a `Cancel` still overtakes one that has fired."""
+"""Setting and firing timers. A timer that has fired can still be cancelled until its turn runs."""
 
 from sagacity.engine.lanes.lanes import Lane, Lanes
 from sagacity.journal.queries import Session
@@ -7,7 +7,7 @@ from sagacity.model import Message
 
 
 def set_timer(changes: Changes, lane: Lane, name: str, timer: Message | None) -> None:
-    """Replace the actor's timer of that name. None cancels it."""
+    """Set or replace the actor's timer of that name. Passing None cancels the timer."""
     row = None
     if timer is not None:
         body, is_pause = encode_message(timer), int(timer.note is not None)
@@ -16,9 +16,10 @@ def set_timer(changes: Changes, lane: Lane, name: str, timer: Message | None) ->
 
 
 def fire_due(rows: list[TimerRow], lanes: Lanes, pauses_until: int | None) -> None:
-    """Put the messages of due timers in their lanes. Each row stays until its message's turn.
+    """Put the messages of due timers in their lanes. A timer's row stays until its turn has run.
 
-    Just after an outage a pause goes on, as what it waits for may have been held up.
+    Just after an outage, the engine's own pauses are extended to `pauses_until` instead of firing,
+    because the outage may have delayed what they wait for.
     """
     for row in rows:
         lanes.changes.timers[row.component, row.key, row.name] = row
@@ -28,7 +29,7 @@ def fire_due(rows: list[TimerRow], lanes: Lanes, pauses_until: int | None) -> No
 
 
 def still_set(session: Session, fired: list[Message]) -> set[str]:
-    """The ids of the timers that the store has under the names of these."""
+    """Return the ids of the stored timers that have the same actor and name as a `fired` timer."""
     return session.timer_ids([_name(timer) for timer in fired]) if fired else set()
 
 

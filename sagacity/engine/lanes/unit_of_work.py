@@ -24,7 +24,7 @@ _ROW_BYTES = 128
 
 
 class UnitOfWork:
-    """Nothing in it is visible until the batch commits."""
+    """Collects one round's rows to write and replies to give. None is visible until the commit."""
 
     def __init__(
         self, lanes: Lanes, now: int, carry_to: Collection[int], new_id: Callable[[], str]
@@ -34,22 +34,24 @@ class UnitOfWork:
         self.now, self.hold_for_code = now, lanes.registry.hold
         self.changes = lanes.changes
         self.size = 0
+        """Roughly how many bytes of events, messages and timers the round has produced."""
         self.reports: list[TurnReport] = []
         self.carried: list[Message] = []
-        """Messages for the `carry_to` partitions, which a further round can run unstored."""
+        """Messages for the `carry_to` partitions, which the next round can run from memory."""
         self.answers: dict[Reply, Receipt | Rejected | None] = {}
         self.receipts: list[tuple[Lane, Message, Origin, int, list[EventRow]]] = []
-        """Runs that are owed one, once its events have their positions."""
+        """Receipts to send to workflow runs, once the events are written and have positions."""
         self.unanswered: list[Entry] = []
-        """Callers who must get their answer from the store."""
+        """Callers' messages whose answers must be read from the store after the commit."""
         self.unvisited: Requests = {}
+        """Asks to return to the mailbox, from lanes in which the round ran no turn."""
         self.interrupted: Requests = {}
-        """Asks that ran out of time, in lanes that had no turn, and in lanes that had one."""
+        """Asks to return to the mailbox, from lanes in which the round ran only some turns."""
 
     def accept(
         self, lane: Lane, entry: Entry, effects: Effects, stop: int = 0, trace: str | None = None
     ) -> None:
-        """Consume a message with its effects. `stop` is the sequence after its last event."""
+        """Consume a message and record its effects. `stop` is the sequence after its last event."""
         message, changes = entry.message, self.changes
         sequence = first = stop - len(effects.events)
         rows = []
@@ -98,11 +100,12 @@ class UnitOfWork:
         lane.done += 1
 
     def keep(self, lane: Lane, entry: Entry, effects: Effects, stop: int) -> None:
-        """Take the effects of giving up on a command, which is then refused."""
+        """Record the effects of discarding a command, without consuming it. Its refusal follows."""
         self.accept(lane, Entry(replace(entry.message, kind=SIGNAL, origin=None)), effects, stop)
         lane.done -= 1
 
     def send(self, sender: Lane, messages: Iterable[Message | Parked]) -> None:
+        """Carry each message to the next round if possible, or else queue it in the inbox."""
         for message in messages:
             if isinstance(message, Parked):
                 self._file(sender, message, Undeliverable(message.error), holds=False)
@@ -110,7 +113,8 @@ class UnitOfWork:
             part, due = self.partition(message.component, message.key), message.not_before
             is_ours = message.component in self._registry.by_stored
             if is_ours and part in self._carry_to and due <= self.now:
-                # A copy, as its turn changes it and a job's report may have to be sent again.
+                # Carry a copy: its turn may change the message, and a job's report may have to be
+                # sent again.
                 self.carried.append(replace(message))
             else:
                 due = URGENT if due == URGENT else max(self.now, due)
@@ -118,20 +122,27 @@ class UnitOfWork:
             self.size += len(message.payload) + _ROW_BYTES
 
     def send_receipts(self) -> Changes:
-        """Call this once the round's changes are written. Return what is then left to write."""
+        """Send the `receipts` once the round's events are written. Return the rows to add."""
         written = len(self.changes.queued)
         for lane, command, origin, stop, rows in self.receipts:
             events = [Packed(row.type, row.payload) for row in rows]
-            facts = stop, self.now, rows[-1].position if rows else 0, events
-            receipt = RECEIPT.encode_trusted(
-                StoredReceipt(command.id, command.correlation_id, *facts, command.metadata)
+            stored = StoredReceipt(
+                command_id=command.id,
+                correlation_id=command.correlation_id,
+                next_sequence=stop,
+                at=self.now,
+                position=rows[-1].position if rows else 0,
+                events=events,
+                metadata=command.metadata,
             )
+            receipt = RECEIPT.encode_trusted(stored)
             answer = Answer(origin.token or "", Packed(RECEIPT.name, receipt))
             self.send(lane, [reply(command, self.now, origin.reply_to, answer)])
         return Changes(queued=self.changes.queued[written:])
 
     def leave(self, lane: Lane) -> None:
-        """Store what did not run, except asks that only ran out of time: those are put back."""
+        """Store a lane's messages that did not run. Asks that only lacked time return to the
+        mailbox."""
         left, kept = lane.entries[lane.done :], len(lane.entries)
         if left and not lane.is_backed_up() and left[0].reply and left[0].message.kind == ASK:
             (self.interrupted if lane.done else self.unvisited)[lane.address] = left
@@ -144,6 +155,7 @@ class UnitOfWork:
         lane.write_inbox(self.changes, self.now, kept)
 
     def _record(self, lane: Lane, message: Message, status: str, first: int, stop: int) -> Outcome:
+        """Record a command's outcome, by which a repeat of its id is recognised."""
         outcome = Outcome(
             message.id,
             message.component,
@@ -167,7 +179,7 @@ class UnitOfWork:
         return outcome
 
     def refuse(self, lane: Lane, entry: Entry, turn: Turn, error: Rejected, head: int) -> None:
-        """Record a command's refusal, and see that someone hears of it."""
+        """Record a command's refusal and tell its sender. A refused `tell` is dead-lettered."""
         message = entry.message
         outcome = self._record(lane, message, REJECTED, head, head)
         refusal = refusal_of(error)
@@ -185,18 +197,32 @@ class UnitOfWork:
         lane.done += 1
 
     def _notify(self, lane: Lane, turn: Turn, origin: Origin, code: str, reason: str) -> None:
+        """Notify a refused command's sender, and add the same notice to the journal."""
         refused, events = turn.message, self.changes.events
         payload = notification(refused, origin, code, reason)
         notice = turn.output("refusal", origin.reply_to, REJECTION, NOTIFICATION.name, payload)
         notice.source = refused.source
         self.send(lane, [notice])
         component, key = refused.source.address if refused.source else origin.reply_to
-        cause = refused.correlation_id, refused.id, self.now, refused.hops, notice.trace
-        place = 0, lane.part, component, key, None
-        events.append(EventRow(*place, notice.type, payload, *cause, None, refused.metadata))
+        row = EventRow(
+            position=0,
+            part=lane.part,
+            component=component,
+            key=key,
+            sequence=None,
+            type=notice.type,
+            payload=payload,
+            correlation_id=refused.correlation_id,
+            causation_id=refused.id,
+            at=self.now,
+            hops=refused.hops,
+            trace=notice.trace,
+            metadata=refused.metadata,
+        )
+        events.append(row)
 
     def park_refused(self, lane: Lane, message: Message, error: BaseException) -> None:
-        """The message's id has its final outcome, so the letter gets an id of its own."""
+        """Dead-letter a refused message under a new id, as its own id has a final outcome."""
         self.park(lane, replace(message, id=self._new_id(), cause=message.id), error, holds=False)
 
     def park(
@@ -209,7 +235,8 @@ class UnitOfWork:
         attempts: int = 0,
         first_failed: int = 0,
     ) -> None:
-        """File a message as a dead letter. If it `holds`, its lane waits behind the letter."""
+        """File a message as a dead letter. With `holds`, its lane waits until the letter is
+        resolved."""
         text, traceback = describe(error)
         self._file(
             lane, Parked(message, text, traceback, attempts, first_failed), error, holds=holds

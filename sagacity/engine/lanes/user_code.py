@@ -1,4 +1,4 @@
-"""Taking a step away from a thread that is stuck in users' code."""
+"""Tracking when a batch is in user code, so the watchdog can take the batch from a stuck thread."""
 
 import ctypes
 import threading
@@ -13,18 +13,21 @@ _deciding = threading.Lock()
 
 
 class Abandoned(BaseException):
-    """Unwinds a thread whose step was taken from it. It must touch nothing on its way out."""
+    """Raised in a thread whose batch timed out. The thread must change nothing as it unwinds."""
 
 
 class _Delivered(BaseException):
+    """A harmless exception that `_clear_interrupt` sends to its own thread, and catches."""
+
     pass
 
 
 def _clear_interrupt() -> None:
-    """Replace any exception that was sent to this thread with one that is caught at once.
+    """Replace any asynchronous exception pending for this thread with one that is caught at once.
 
-    Python 3.11 also keeps a flag up until some thread has got such an exception. Meanwhile all
-    threads are slower, and one under a debugger, a profiler or coverage spins for good.
+    This also clears a flag that Python 3.11 keeps set until some thread receives such an exception.
+    While the flag is set, all threads are slower, and a thread under a debugger, a profiler or
+    coverage loops forever.
     """
     with suppress(_Delivered):
         while _raise_in_thread(ctypes.c_ulong(threading.get_ident()), ctypes.py_object(_Delivered)):
@@ -32,9 +35,10 @@ def _clear_interrupt() -> None:
 
 
 class UserCode:
-    """A step sets `running` before it enters users' code, and calls `leave` after.
+    """Records which user code a batch is running, so that the watchdog can time it out safely.
 
-    Between the two it must not use the store or the dispatcher's state.
+    The batch sets `running` before it enters user code, and calls `leave` afterwards. In between,
+    the batch must not use the store or the dispatcher's state.
     """
 
     running: Message | Actor | None = None
@@ -43,7 +47,9 @@ class UserCode:
     is_abandoned = False
 
     def leave(self) -> None:
-        # Either this sees the challenge, or the challenger sees that nothing is running.
+        """Note that user code has returned. Raise `Abandoned` if the batch timed out meanwhile."""
+        # The order matters: either this thread sees `is_challenged`, or the watchdog sees that no
+        # user code is running.
         self.running = None
         if self.is_challenged:
             with _deciding:
@@ -52,7 +58,7 @@ class UserCode:
                     raise Abandoned
 
     def fault_of(self, actor: Actor, function: Callable[[], object]) -> BaseException | None:
-        """Run an actor's code outside a turn, and give whatever it raised."""
+        """Call an actor's user code outside a turn. Return the exception it raised, or None."""
         self.running = actor
         try:
             function()
@@ -67,12 +73,17 @@ class UserCode:
 
     @contextmanager
     def challenge(self, running: object, thread: int) -> Iterator[bool]:
-        """Give whether the step is still in that code. If so it is now the caller's to end."""
+        """Yield whether the batch is still in the user code for `running`. The watchdog calls this.
+
+        If so, the caller must roll the batch back, and `Abandoned` is then raised in the stuck
+        thread.
+        """
         with _deciding:
             self.is_challenged = True
             self.is_abandoned = self.running is running
             yield self.is_abandoned
             if self.is_abandoned:
-                # This ends a loop in Python. A thread that is blocked in C stays until it wakes.
+                # The exception interrupts Python code at once, but a thread that is blocked in C
+                # gets it only when that call returns.
                 _raise_in_thread(ctypes.c_ulong(thread), ctypes.py_object(Abandoned))
                 _clear_interrupt()

@@ -1,4 +1,4 @@
-"""Callers who wait for something that any process may bring about."""
+"""Callers that wait for something to appear in the store, which any process may write."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Container
@@ -19,36 +19,46 @@ NOT_YET: Any = object()
 
 @dataclass(frozen=True)
 class Watch:
+    """A caller's wait for a condition in the store, such as the end of a workflow run."""
+
     future: Future[Any]
     check: Callable[[Session], Any]
-    """Gives the future's value, or `NOT_YET`. It runs on the dispatcher, between batches."""
+    """Returns the future's value, or `NOT_YET`. The dispatcher calls it between batches."""
     address: Address | None = None
-    """The actor whose end it waits for, if it does."""
+    """The actor that the caller waits to see finish, or None for any other condition."""
 
 
 class Watches:
+    """Completes callers' futures from the store: watches, and commands awaiting their outcomes."""
+
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
         self._new: deque[Watch] = deque()
         self._watches: dict[Address | None, dict[Watch, None]] = {}
         self.asks: dict[Address, list[Entry]] = {}
-        """Commands that were stored, or had been answered before, with a caller still waiting."""
+        """The commands whose callers wait for an outcome from the store. Each command was queued in
+        the inbox, or repeats the id of an earlier command."""
         self._changed: dict[Address | None, None] = {}
-        """In order, so that a simulation answers alike in every process."""
+        """The addresses to check again. The set is ordered so that simulations are repeatable."""
 
     def add(self, watch: Watch) -> None:
-        """Have a watch checked, or forgotten if it is not wanted. Any thread may call this."""
+        """Queue a watch for a check, which also drops it if no caller waits. Any thread may call
+        this."""
         self._new.append(watch)
 
     def add_ask(self, entry: Entry) -> None:
         self.asks.setdefault(entry.message.address, []).append(entry)
 
     def touch(self) -> None:
-        """Note that any actor may have changed."""
+        """Have every watch and waiting command checked again, as any actor may have changed."""
         self._changed.update(dict.fromkeys([*self.asks, *self._watches]))
 
     def touch_after_turns(self, addresses: Collection[Address], live: Container[Address]) -> None:
-        """A watch waits for its actor's end, and one that has ended is not kept `live`."""
+        """Note which of a batch's addresses need their waiting commands or watches checked.
+
+        A watch waits for its actor to finish, and finished actors leave the cache. So a watch needs
+        no check while its actor is in `live`.
+        """
         if self.asks:
             self._changed.update(dict.fromkeys(filter(self.asks.__contains__, addresses)))
         for address in filter(self._watches.__contains__, addresses) if self._watches else ():
@@ -56,6 +66,7 @@ class Watches:
                 self._changed[address] = None
 
     def awaits_background(self) -> bool:
+        """Whether any watch waits for a general condition, and not for one actor to finish."""
         return None in self._watches or (
             bool(self._new) and any(w.address is None for w in self._new.copy())
         )
@@ -64,7 +75,9 @@ class Watches:
         return bool(self._new or self._changed or None in self._watches)
 
     def check(self, session: Session) -> None:
-        # A caller who polls has left again by now, so each new watch gets one look regardless.
+        """Complete the futures whose conditions now hold, and drop the watches nobody waits for."""
+        # Check each new watch once even if nobody waits for it: a caller that polls with a short
+        # timeout has already stopped waiting, but will ask again.
         new = [self._new.popleft() for _ in range(len(self._new))]
         for watch in new:
             self._watches.setdefault(watch.address, {})[watch] = None
@@ -83,6 +96,7 @@ class Watches:
         self._changed.clear()
 
     def _answer(self, session: Session, addresses: list[Address]) -> None:
+        """Answer the commands at these addresses that have an outcome, or cannot get one here."""
         if not addresses:
             return
         entries = [entry for at in addresses for entry in self.asks[at]]
@@ -122,14 +136,20 @@ class Watches:
             entry.reply.fail(refusal)
         elif message.kind == ASK:
             rows.sort(key=lambda row: row.position)
-            ids = outcome.id, outcome.correlation_id
-            entry.reply.set(
-                Receipt(*ids, outcome.next_sequence, rows, behavior.name, behavior.events)
+            receipt = Receipt(
+                command_id=outcome.id,
+                correlation_id=outcome.correlation_id,
+                next_sequence=outcome.next_sequence,
+                _rows=rows,
+                _domain=behavior.name,
+                _types=behavior.events,
             )
+            entry.reply.set(receipt)
         else:
             entry.reply.set(None)
 
     def give_up(self, error: Exception, spares: Callable[[Future[Any]], bool]) -> None:
+        """Fail every waiting future, except the futures for which `spares` returns True."""
         entries = [entry for some in self.asks.copy().values() for entry in some]
         watches = [watch for some in (self._new.copy(), *self._watches.values()) for watch in some]
         self.asks.clear()
@@ -149,6 +169,7 @@ class Watches:
 
 
 def _names(entry: Entry) -> list[tuple[str, str, str]]:
+    """The keys under which a command's outcome may be stored: by its id, or by a former id."""
     message = entry.message
     return [(id, message.component, message.key) for id in (message.id, *message.former_ids)]
 
