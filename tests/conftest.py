@@ -15,6 +15,7 @@ from tests.postgres_server import PostgresServer, binaries, new_store
 
 
 def _skip_unless(condition, reason):
+    """Skip a test whose prerequisite is missing. Under CI, which must run every test, fail it."""
     if not condition:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
@@ -76,8 +77,7 @@ def release(tmp_path_factory):
         cwd=Path(__file__).parents[1],
         capture_output=True,
     )
-    if archive.returncode:
-        pytest.skip("this checkout lacks the commit of 0.1.0")
+    _skip_unless(archive.returncode == 0, "this checkout lacks d8b7e17, the commit of 0.1.0")
     folder = tmp_path_factory.mktemp("release")
     subprocess.run(["tar", "x"], input=archive.stdout, cwd=folder, check=True)
     return folder
