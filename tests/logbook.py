@@ -85,7 +85,10 @@ class Fault:
 
 
 class Gate:
-    """A hook that holds the dispatcher, so that what is sent meanwhile forms the next batch."""
+    """A callable that blocks its caller, such as a handler or a step, until the test opens it.
+
+    Blocking a handler blocks the dispatcher, so the messages sent meanwhile form the next batch.
+    """
 
     def __init__(self):
         self.reached, self.opened = threading.Event(), threading.Event()
@@ -94,15 +97,21 @@ class Gate:
         self.reached.set()
         assert self.opened.wait(PATIENCE)
 
+    def wait_until_reached(self):
+        assert self.reached.wait(PATIENCE)
+
+    def open(self):
+        self.opened.set()
+
     @contextmanager
     def holding(self, ref):
-        """Hold the dispatcher in a turn of `ref`, whose hook for "gate" this is."""
+        """Block the dispatcher in a turn of `ref`, a logbook made with `gate=self`."""
         answer = ref.ask(Write("gate"), block=False)
-        assert self.reached.wait(PATIENCE)
+        self.wait_until_reached()
         try:
             yield answer
         finally:
-            self.opened.set()
+            self.open()
 
 
 QUICKLY = Retry(delay=0.001)
@@ -117,8 +126,9 @@ def answers(futures):
     return [future.get(timeout=PATIENCE) for future in futures]
 
 
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
+def eventually(condition, patience=PATIENCE):
+    """Call `condition` until its result is true, and return it. Fail after `patience` seconds."""
+    deadline = time.monotonic() + patience
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.005)

@@ -1,18 +1,18 @@
 import json
 import logging
 import signal
-import time
 from pathlib import Path
 
 from sagacity import Projector, Runtime, SagaState, StepContext, handles, step, workflow
 from tests.inspection.shop import Pad, Print, Write, Written, open_shop
+from tests.logbook import eventually
 
 
 def hold(ctx: StepContext[str]) -> None:
     """Make a file, and go on until it is removed."""
     marker = Path(ctx.input)
     marker.touch()
-    until(lambda: not marker.exists())
+    eventually(lambda: not marker.exists())
 
 
 COMPONENTS = [workflow("holding", [step("hold", hold, timeout=100)])]
@@ -27,19 +27,12 @@ class Grumbler(Projector, name="grumbler", sources=[Pad], durable=False):
 GRUMBLING = [Pad, Grumbler]
 
 
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
 def test_on_sigterm_a_worker_lets_the_step_in_hand_finish(new_shell, sqlite_store, tmp_path):
     sagacity, marker = new_shell(sqlite_store), tmp_path / "running"
     with Runtime(COMPONENTS, store=sqlite_store, background=False) as client:
         run = client.start(COMPONENTS[0], str(marker))
         worker = sagacity.start("worker", "--app", "tests.cli.test_worker:COMPONENTS")
-        until(marker.exists)
+        eventually(marker.exists)
         worker.send_signal(signal.SIGTERM)
         assert "Working on" in worker.lines.get(timeout=60)
         assert "Stopping" in worker.lines.get(timeout=60)

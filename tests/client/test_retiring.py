@@ -2,8 +2,18 @@ import pytest
 
 from sagacity import Limit, Projector, Runtime, UsageError, handles, step, workflow
 from tests.cli.conftest import new_shell  # noqa: F401
-from tests.logbook import PATIENCE, Fault, Write, Written, copier, eventually, logbook, running
-from tests.workflows.scripted import ROME, Gate, Script, trip
+from tests.logbook import (
+    PATIENCE,
+    Fault,
+    Gate,
+    Write,
+    Written,
+    copier,
+    eventually,
+    logbook,
+    running,
+)
+from tests.workflows.scripted import ROME, Script, trip
 
 Log, Copy, seen = logbook(), logbook("copy"), []
 REMAINING = [Log, Copy]
@@ -69,7 +79,7 @@ def test_a_retired_workflow_gives_back_its_permits(store):
         [api, old := trip("a", a={"limit": api})], store=store, services=[script]
     ) as runtime:
         runtime.start(old, ROME)
-        gate.reached()
+        gate.wait_until_reached()
         with running(store, api, new) as other:
             waiting = other.start(new, None)
             eventually(lambda: other.status().limits["api"].waiting)

@@ -129,7 +129,7 @@ def test_a_wait_that_is_left_is_forgotten_and_can_still_be_polled(wait):
         assert not is_answered_at_once(future)
         eventually(lambda: not watches.awaits_background())
 
-        gate.opened.set()
+        gate.open()
         eventually(lambda: is_answered_at_once(future))
 
 

@@ -25,7 +25,7 @@ from sagacity import (
     upcasts,
     workflow,
 )
-from tests.workflows.scripted import PATIENCE, until
+from tests.logbook import PATIENCE, eventually
 
 
 def shape(name, *fields):
@@ -149,7 +149,7 @@ def test_old_code_holds_a_lane_that_it_cannot_read_for_new_code(
         assert (status.waiting_for_code, runtime.dead_letters.list()) == (1, [])
         assert complaint in status.reason
         with opened(store, writer) as newer:
-            until(lambda: newer.ref(writer, "c").state().total == 3)
+            eventually(lambda: newer.ref(writer, "c").state().total == 3)
 
 
 def subscriber(kind, source, event, seen, **options):
@@ -178,9 +178,9 @@ def test_an_old_subscriber_skips_no_event_that_new_code_writes_beside_it(store, 
         with opened(store, new, background=False) as writer:
             for number in (1, 2):
                 writer.ref(new, "c").ask(Add(number))
-        assert "Stocked" in until(lambda: runtime.status().components["follower"].reason)
+        assert "Stocked" in eventually(lambda: runtime.status().components["follower"].reason)
         with opened(store, new, subscriber(kind, new, Stocked, new_saw)) as newer:
-            until(lambda: len(new_saw) >= 2)
+            eventually(lambda: len(new_saw) >= 2)
             newer.drain(PATIENCE)
         assert (old_saw, new_saw, runtime.dead_letters.list()) == ([], [1, 2], [])
 
@@ -236,7 +236,7 @@ def test_a_waiting_run_survives_a_new_name_and_a_new_input(store):
     with opened(store, old, background=False) as runtime:
         runtime.start(old, Add(7), id="r")
     with opened(store, new) as runtime:
-        until(lambda: runtime.status().components["putting/steps"].waiting_for_code)
+        eventually(lambda: runtime.status().components["putting/steps"].waiting_for_code)
     with opened(store, new, renamed("Add", Put)) as runtime:
         result = runtime.run("r", workflow="putting").result(PATIENCE)
     assert (result.state, result.results) == (SagaState.COMPLETED, {"a": 7})

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from sqlalchemy.orm import Session
 from sagacity import Config, Rejected, RunContext, Runtime, StoreUnavailable, workflow
 from sagacity.integrations.sqlalchemy import Database
 from tests.integrations.signups import Subscribe, Subscription, adding_up, book, customers, unbook
+from tests.logbook import eventually
 
 CLAIM_TIME = 1
 
@@ -25,7 +25,8 @@ async def booking(run: RunContext, number: int) -> None:
 
 def open_runtime(store, engine):
     limits = dict.fromkeys(["claim_time", "handler_timeout", "late_result_wait"], CLAIM_TIME)
-    while True:
+
+    def try_to_open():
         with suppress(StoreUnavailable):
             return Runtime(
                 [Subscription, adding_up(), booking],
@@ -34,7 +35,8 @@ def open_runtime(store, engine):
                 services={"after": lambda ctx: None},
                 config=Config(**limits | {"handler_timeout": 2 * CLAIM_TIME}),
             )
-        time.sleep(0.05)
+
+    return eventually(try_to_open, patience=600)
 
 
 def sign_up(runtime, engine, id, number):
@@ -51,8 +53,7 @@ def main(store, database, notes, share):
     engine, name = sa.create_engine(database), Path(notes).name
     with open_runtime(store, engine) as runtime, open(notes, "r+b", buffering=0) as file:
         for number in range(len(file.read()), int(share)):
-            while not is_up(engine):
-                time.sleep(0.05)
+            eventually(lambda: is_up(engine), patience=600)
             file.write(b".")
             with suppress(sa.exc.DBAPIError):
                 sign_up(runtime, engine, f"{name}-{number}", number)

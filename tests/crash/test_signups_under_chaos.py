@@ -26,6 +26,7 @@ from tests.integrations.signups import (
     customers,
     revenue,
 )
+from tests.logbook import eventually
 from tests.postgres_server import PostgresServer
 
 IS_FULL = bool(os.environ.get("SAGACITY_FULL"))
@@ -58,8 +59,8 @@ def torment(server, clerks):
     faults = ["kill"] * KILLS + ["pause"] * PAUSES + ["restart"] * RESTARTS
     chance.shuffle(faults)
     for number, fault in enumerate([*faults, None], 1):
-        while sum(each.tried() for each in clerks) < 3 * SHARE * number // (len(faults) + 1):
-            time.sleep(0.01)
+        goal = 3 * SHARE * number // (len(faults) + 1)
+        eventually(lambda goal=goal: sum(each.tried() for each in clerks) >= goal, patience=600)
         victim = chance.choice(clerks)
         if fault == "kill":
             victim.kill()

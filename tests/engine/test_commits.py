@@ -29,9 +29,9 @@ def test_nobody_sees_a_reply_a_state_or_an_event_before_the_commit(store, method
         break_commits(runtime, commit)
         log = runtime.ref(Log, "a")
         answer = getattr(log, method)(Write(text), block=False)
-        assert commit.reached.wait(PATIENCE)
+        commit.wait_until_reached()
         seen = answer.done, log.state().lines, list(runtime.events())
-        commit.opened.set()
+        commit.open()
         assert seen == (False, [], [])
         eventually(lambda: answer.done)
 

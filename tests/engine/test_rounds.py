@@ -12,11 +12,10 @@ from sagacity.journal.records import decode_message, encode_message
 from tests.journal.rows import append, events, key_in
 from tests.logbook import PATIENCE, Fault, Gate, Write, copier, eventually, logbook, running
 from tests.workflows.scripted import ROME, Script, opened, trip
-from tests.workflows.scripted import Gate as StepGate
 
 
 def test_a_step_is_not_run_again_because_a_read_failed_after_its_claim(sqlite_store):
-    flow, gate = trip("a", a={"timeout": 0.3}), StepGate()
+    flow, gate = trip("a", a={"timeout": 0.3}), Gate()
     script, fault = Script(a=[gate]), Fault(1, StoreUnavailable("the store is down"))
     with opened(sqlite_store, flow, script, late_result_wait=0.01) as runtime:
         dispatcher = runtime._host._dispatcher
@@ -105,10 +104,10 @@ def test_a_close_that_begins_between_two_turns_keeps_their_messages_in_order(sql
             runtime.ref(Log, "a").ask(Write(line))
 
     with running(sqlite_store, *components) as runtime, ThreadPoolExecutor(1) as pool:
-        assert gate.reached.wait(PATIENCE)
+        gate.wait_until_reached()
         pool.submit(runtime.close)
         eventually(lambda: not runtime._host._dispatcher._runs_stored_work)
-        gate.opened.set()
+        gate.open()
 
     with running(sqlite_store, *components) as runtime:
         runtime.drain(PATIENCE)

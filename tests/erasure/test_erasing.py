@@ -158,12 +158,12 @@ def test_a_projector_hears_of_edits_after_the_streams_other_events(store, option
 
     with running(store, Log, Copy, Lines) as runtime:
         (receipt,) = write(runtime, "x")
-        assert gate.reached.wait(PATIENCE)
+        gate.wait_until_reached()
         runtime.rewrite(Log, "a", lambda event: event, **WHY)
         runtime.erase(Log, "a", **WHY)
         with suppress(TimeoutError):
             runtime.drain(0.1)
-        gate.opened.set()
+        gate.open()
         runtime.drain(PATIENCE)
         runtime.wait_for(Lines, receipt.position, PATIENCE)
 
@@ -222,11 +222,11 @@ def test_a_handler_that_fails_after_an_edit_does_not_store_the_data_again(store,
 
     with running(store, Log, Lines, retry=Retry(attempts=1)) as runtime:
         write(runtime, "secret")
-        assert gate.reached.wait(PATIENCE)
+        gate.wait_until_reached()
         getattr(runtime, edit)(
             Log, "a", *[lambda _: Written("masked")] * (edit == "rewrite"), **WHY
         )
-        gate.opened.set()
+        gate.open()
         runtime.drain(PATIENCE)
 
     assert sagacity.json("find", "secret") == []

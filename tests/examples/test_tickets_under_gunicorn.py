@@ -7,7 +7,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import permutations
@@ -19,6 +18,7 @@ import pytest
 from examples.tickets.checkout import COMPONENTS
 from examples.tickets.shows import PRICE
 from sagacity import Runtime, SagaState
+from tests.logbook import eventually
 from tests.observability.app import program
 
 ROOT = Path(__file__).parents[2]
@@ -28,13 +28,6 @@ ENVIRONMENT = os.environ | {
     "PYTHONPATH": str(ROOT),
     "no_proxy": "*",
 }
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.02)
 
 
 @contextmanager
@@ -93,7 +86,7 @@ def workers(url):
         return len(found) == 4
 
     with ExitStack() as clients, ThreadPoolExecutor(8) as pool:
-        eventually(all_are_found)
+        eventually(all_are_found, patience=60)
         yield list(found.values())
         for worker, client in found.items():
             assert client.get("/shows/none/free-seats").headers["worker"] == worker

@@ -317,13 +317,13 @@ def test_a_handler_that_never_returns_fails_and_lets_go_of_the_store(store, how,
         log, timeout = runtime.ref(Log, "a"), None if on_callers_thread else PATIENCE
         log.ask(Write("before"))
         stuck = pool.submit(log.ask, Write("stuck"), timeout=timeout)
-        assert gate.reached.wait(PATIENCE)
+        gate.wait_until_reached()
 
         assert other.ref(Log, "a").ask(Write("other"), timeout=PATIENCE).next_sequence == 2
         (letter,) = eventually(runtime.dead_letters.list)
         assert letter.error.startswith("HandlerTimeout")
         assert "logbook.py" in letter.traceback
-        gate.opened.set()  # What it does once it wakes must count for nothing.
+        gate.open()  # What it does once it wakes must count for nothing.
         with pytest.raises(DeadLettered):
             stuck.result(PATIENCE)
         log.ask(Write("after"), timeout=PATIENCE)
@@ -437,4 +437,4 @@ def test_a_callers_thread_is_not_caught_in_the_handler_of_another(sqlite_store):
     ):
         runtime.drain(PATIENCE)
         assert pool.submit(ask_behind_it).result(PATIENCE / 2).next_sequence == 1
-        gate.opened.set()
+        gate.open()

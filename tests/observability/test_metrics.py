@@ -25,6 +25,7 @@ from sagacity import (
     workflow,
 )
 from sagacity.observability.gauges import RUN_STATES
+from tests.logbook import Gate, eventually
 from tests.observability.app import (
     ON_SQLITE_ONLY,
     Break,
@@ -38,7 +39,6 @@ from tests.observability.app import (
     scrape,
     settings,
 )
-from tests.workflows.scripted import Gate, until
 
 NOTES = 'sagacity_commands_total{domain="hand",type="Note"}'
 DEPTH = 'sagacity_dlq_depth{domain="hand"}'
@@ -213,12 +213,6 @@ def test_workers_add_up_counters_agree_on_depth_and_rest_when_idle(store, tmp_pa
     files = CollectorRegistry()
     MultiProcessCollector(files, str(folder))
 
-    def eventually(condition):
-        deadline = time.monotonic() + 30
-        while not condition():
-            assert time.monotonic() < deadline
-            time.sleep(0.02)
-
     def reads():
         time.sleep(0.1)  # Ten intervals, in which an idle worker must not read the store.
         print(file=worker.stdin)
@@ -247,6 +241,6 @@ def test_a_limit_shows_its_permits_and_those_who_wait():
             runtime.start(flow, number)
         sample = partial(runtime.metrics_registry.get_sample_value, labels={"limit": "provider"})
 
-        until(lambda: sample("sagacity_limit_waiting") == 2)
+        eventually(lambda: sample("sagacity_limit_waiting") == 2)
         assert sample("sagacity_limit_in_use") == 1
         gate.open()

@@ -25,7 +25,8 @@ from sagacity.domains.bank import (
     SendMoney,
 )
 from sagacity.testing import Simulation, schedules
-from tests.workflows.scripted import PATIENCE, QUICK
+from tests.logbook import PATIENCE
+from tests.workflows.scripted import QUICK
 
 
 class Table:

@@ -38,6 +38,7 @@ from sagacity import (
 from sagacity.domains import bank
 from sagacity.domains.bank import Account, Deposit, Deposited, MoneySent, SendMoney, Withdraw
 from sagacity.integrations.sqlalchemy import Database
+from tests.logbook import eventually
 
 ACCOUNTS = [f"account-{number}" for number in range(12)]
 OPENING, PRICE, IN_FLIGHT = Decimal(100_000), Decimal(3), 8
@@ -148,10 +149,12 @@ def database_of(folder):
 def open_runtime(store, folder, engine, **options):
     config = Config(claim_time=1, late_result_wait=1, outage_wait=600, snapshot_every=20)
     given = {"services": {"folder": folder}, "database": Database(engine), "config": config}
-    while True:
+
+    def try_to_open():
         with suppress(StoreUnavailable):
             return Runtime(COMPONENTS, store=store, **given, **options)
-        time.sleep(0.05)
+
+    return eventually(try_to_open, patience=config.outage_wait)
 
 
 def task(id):

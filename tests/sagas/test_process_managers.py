@@ -17,6 +17,7 @@ from sagacity import (
     handles,
 )
 from sagacity.testing import Simulation, schedules
+from tests.logbook import PATIENCE
 from tests.sagas.orders import (
     COMPONENTS,
     HOUR,
@@ -29,7 +30,7 @@ from tests.sagas.orders import (
     Place,
     Placed,
 )
-from tests.workflows.scripted import PATIENCE, ROME, Script, Trip, trip
+from tests.workflows.scripted import ROME, Script, Trip, trip
 
 
 def notes(runtime, root, domain="fulfilment"):

@@ -1,16 +1,14 @@
 """A workflow whose steps do what a test tells them to, and note that they were called."""
 
-import threading
-import time
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 
 from sagacity import Config, Retry, Runtime, StepContext, step, workflow
 from sagacity.testing import Plan, Simulation
+from tests.logbook import Gate as Gate
 
 QUICK = Retry(delay=0.001)
-PATIENCE = 30
 
 
 @dataclass(frozen=True)
@@ -19,33 +17,6 @@ class Trip:
 
 
 ROME = Trip("Rome")
-
-
-def until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.002)
-    return found
-
-
-class Gate:
-    """An act that waits until it is opened."""
-
-    def __init__(self, then=None):
-        self._reached, self._open, self._then = threading.Event(), threading.Event(), then
-
-    def __call__(self):
-        self._reached.set()
-        assert self._open.wait(PATIENCE)
-        if self._then:
-            raise self._then
-
-    def reached(self):
-        assert self._reached.wait(PATIENCE)
-
-    def open(self):
-        self._open.set()
 
 
 class Script:

@@ -98,11 +98,11 @@ def test_other_roots_and_processes_go_on_while_a_long_history_loads(store, need)
             runtime.ref(Archive, "short").ask(Fill(1), timeout=PATIENCE)
         else:
             runtime.ref(Log, "a").ask(Write("x"), timeout=PATIENCE)
-        assert gate.reached.wait(PATIENCE)
+        gate.wait_until_reached()
         # On PostgreSQL these are in every partition, so none of them is locked.
         answers([other.ref(Archive, str(root)).ask(Fill(1), block=False) for root in range(100)])
         slow.clear()
-        gate.opened.set()
+        gate.open()
         runtime.drain(PATIENCE)
 
         if need == "destination":
@@ -117,10 +117,10 @@ def test_a_snapshot_is_taken_with_no_lock_held(store, monkeypatch):
     monkeypatch.setattr(Evolver, "snapshot", lambda *arguments: gate() or snapshot(*arguments))
     with running(store, Log, snapshot_every=1) as runtime, running(store, Log) as other:
         runtime.ref(Log, "a").ask(Write("one"), timeout=PATIENCE)
-        assert gate.reached.wait(PATIENCE)
+        gate.wait_until_reached()
 
         assert other.ref(Log, "a").ask(Write("two"), timeout=PATIENCE).next_sequence == 2
-        gate.opened.set()
+        gate.open()
 
 
 def test_a_large_state_waits_for_more_events_between_its_snapshots(monkeypatch):

@@ -10,11 +10,13 @@ from pathlib import Path
 
 from sagacity import Config, SagaState, step, workflow
 from sagacity.testing import Plan, Simulation
-from tests.workflows.scripted import PATIENCE, ROME, Gate, Script, history, opened, trip, until
+from tests.logbook import PATIENCE, Gate, eventually
+from tests.workflows.scripted import ROME, Script, history, opened, trip
 
 FROZEN = """
 import os, signal, sys
 from sagacity import step, workflow
+from tests.logbook import eventually
 from tests.workflows.scripted import *
 
 def freeze(context: StepContext[Trip]) -> str:
@@ -26,7 +28,7 @@ def freeze(context: StepContext[Trip]) -> str:
 flow = workflow("trip", [step("a", freeze, idempotent=True), *trip("b").steps])
 with opened(sys.argv[1], flow, Script(), claim_time=0.3) as runtime:
     run = runtime.start(flow, ROME, id="t")
-    until(lambda: "StepEndedLate" in history(runtime, run))
+    eventually(lambda: "StepEndedLate" in history(runtime, run))
 """
 
 
@@ -54,12 +56,12 @@ def test_a_step_that_hangs_past_its_timeout_gives_up_its_worker(store):
     script = Script(a=[gate])
     with opened(store, flow, script, workers=1) as runtime:
         hung = runtime.start(flow, ROME)
-        gate.reached()
+        gate.wait_until_reached()
         runtime.start(flow, ROME)
-        until(lambda: len(script.calls) == 2)
+        eventually(lambda: len(script.calls) == 2)
         assert hung.result(PATIENCE).error == "a: it timed out"
         gate.open()
-        until(lambda: hung.id in [letter.root for letter in runtime.dead_letters.list()])
+        eventually(lambda: hung.id in [letter.root for letter in runtime.dead_letters.list()])
 
 
 def test_a_claim_is_renewed_for_as_long_as_its_job_runs():
@@ -76,10 +78,10 @@ def test_closing_lets_a_running_step_finish_and_starts_no_other(store):
     script = Script(a=[gate])
     with opened(store, flow, script) as runtime:
         runtime.start(flow, ROME, id="t")
-        gate.reached()
+        gate.wait_until_reached()
         closing = threading.Thread(target=runtime.close)
         closing.start()
-        until(lambda: not runtime._host._dispatcher._runs_stored_work)
+        eventually(lambda: not runtime._host._dispatcher._runs_stored_work)
         gate.open()
         closing.join()
     assert script.calls == ["a"]

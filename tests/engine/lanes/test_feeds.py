@@ -72,9 +72,9 @@ def test_a_projector_that_hangs_is_fed_no_more_than_a_page_or_two(store, key):
     View = view(lambda root, text: gate(), key=key)
     with running(store, Log, View, batch_size=16) as runtime:
         texts = write(runtime, "ab", 150)
-        assert gate.reached.wait(PATIENCE)
+        gate.wait_until_reached()
         status = eventually(lambda: runtime.status().components["view"])
-        gate.opened.set()
+        gate.open()
         runtime.drain(PATIENCE)
 
         assert status.backlog <= 32

@@ -11,7 +11,7 @@ import pytest
 
 from sagacity import Aggregate, Cancel, Context, Rejected, Runtime, Schedule, applies, handles
 from sagacity.testing import Simulation
-from tests.workflows.scripted import PATIENCE, until
+from tests.logbook import PATIENCE, eventually
 
 IS_FULL = bool(os.environ.get("SAGACITY_FULL"))
 HOUR = timedelta(hours=1)
@@ -156,9 +156,9 @@ def test_many_timers_survive_a_restart_hold_no_threads_and_fire_once(store):
             time.sleep((due - datetime.now(UTC)).total_seconds())
         # A second runtime competes for the same timers.
         with Runtime([Clock], store=store) as other:
-            until(lambda: datetime.now(UTC) > due + timedelta(seconds=0.05))
+            eventually(lambda: datetime.now(UTC) > due + timedelta(seconds=0.05))
             other.drain(PATIENCE * 10)
-            until(lambda: other.status().components["clock"].timers == 0)
+            eventually(lambda: other.status().components["clock"].timers == 0)
             assert threading.active_count() <= before + 10
         rung = list(runtime.events(type=Rang))
     assert Counter(event.root for event in rung) == Counter(roots)

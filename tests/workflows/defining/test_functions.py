@@ -24,10 +24,10 @@ from sagacity import (
 )
 from sagacity.domains.bank import Account, Deposit, OpenAccount, Withdraw, Withdrawn
 from sagacity.testing import Simulation, schedules
-from tests.logbook import Fault, Write, logbook, running
+from tests.logbook import PATIENCE, Fault, Gate, Write, eventually, logbook, running
 from tests.testing.search import examples, quick
 from tests.workflows.bodies import do, flow, letters, started, undo, undoable
-from tests.workflows.scripted import PATIENCE, Gate, Script, opened, until
+from tests.workflows.scripted import Script, opened
 
 
 class Invoice(pydantic.BaseModel):
@@ -190,7 +190,7 @@ def test_a_success_after_the_failure_was_raised_is_a_letter_whose_replay_undoes_
     with opened(sqlite_store, definition, Script(), late_result_wait=0.05) as runtime:
         assert runtime.start(definition, None, id="r").result(PATIENCE).value == "went on"
         gate.open()
-        assert until(lambda: letters(runtime)) == ["LateSuccess"]
+        assert eventually(lambda: letters(runtime)) == ["LateSuccess"]
     with opened(sqlite_store, definition, Script()) as runtime:
         runtime.dead_letters.replay()
         runtime.drain(PATIENCE)

@@ -26,9 +26,20 @@ from sagacity import (
     workflow,
 )
 from sagacity.testing import Plan, Simulation, schedules
-from tests.logbook import Fault, Write, Written, break_commits, logbook, outage, running
+from tests.logbook import (
+    PATIENCE,
+    Fault,
+    Gate,
+    Write,
+    Written,
+    break_commits,
+    eventually,
+    logbook,
+    outage,
+    running,
+)
 from tests.testing.search import examples, quick
-from tests.workflows.scripted import PATIENCE, ROME, Gate, Script, opened, simulated, trip, until
+from tests.workflows.scripted import ROME, Script, opened, simulated, trip
 
 Log = logbook()
 
@@ -64,7 +75,7 @@ def test_a_steps_own_calls_sit_out_an_outage(sqlite_store):
         break_commits(runtime, fault)
         run = runtime.start(flow, None)
 
-        until(lambda: run.state.is_terminal)
+        eventually(lambda: run.state.is_terminal)
         assert (run.state, runtime.ref(Log, "a").state().lines) == ("completed", ["one", "two"])
 
 
@@ -89,7 +100,7 @@ def test_a_step_that_outlives_close_is_waited_for_and_its_result_is_undone(store
     flow, script = trip("ab"), Script(b=[gate := Gate()])
     with opened(store, flow, script) as old:
         old.start(flow, ROME, id="t")
-        gate.reached()
+        gate.wait_until_reached()
         old.close(0.1)
     with opened(store, flow, script, late_result_wait=0.001) as new:
         with pytest.raises(WaitTimeout):
@@ -219,7 +230,7 @@ def test_old_code_waits_while_newer_is_alive_and_goes_on_after_a_rollback(store)
     with opened(store, old, script, claim_time=0.8) as runtime:
         with opened(store, new, script, background=False, claim_time=0.8) as newer:
             newer.start(new, ROME, id="t")
-            status = until(lambda: runtime.status().components["trip/steps"].reason)
+            status = eventually(lambda: runtime.status().components["trip/steps"].reason)
             with pytest.raises(WaitTimeout):
                 runtime.run("t").result(2)
             assert ("a newer definition" in status, script.calls) == (True, [])
@@ -235,11 +246,11 @@ def test_a_run_that_newer_code_has_advanced_stays_with_it(sqlite_store):
         runtime.drain(PATIENCE)
     with Runtime([new], store=sqlite_store, services=[script], config=config) as newer:
         newer.dead_letters.replay()
-        gate.reached()
+        gate.wait_until_reached()
         with opened(sqlite_store, old, script) as runtime:
             newer._host._dispatcher.stop_working()  # It only reports, and so leaves the next turn.
             gate.open()
-            until(lambda: runtime.status().components["trip"].waiting_for_code)
+            eventually(lambda: runtime.status().components["trip"].waiting_for_code)
     assert script.calls == ["a", "a"]
 
 
@@ -267,12 +278,12 @@ def test_an_attempt_that_is_overtaken_by_one_with_a_renamed_command_does_not_rep
 
     with running(store, *(old := version(Deposit, gate))) as runtime:
         runtime.start(old[1], None, id="r")
-        gate.reached()
+        gate.wait_until_reached()
         runtime._host._dispatcher.stop_working()
         with running(store, *version(Credit, int), upcasts("Deposit", to=Credit)(dict)) as newer:
             assert newer.run("r").result(PATIENCE).state is SagaState.COMPLETED
             gate.open()
-            until(lambda: not runtime._host._dispatcher.has_jobs())
+            eventually(lambda: not runtime._host._dispatcher.has_jobs())
             assert len(list(newer.events(domain="purse"))) == 1
 
 
@@ -291,7 +302,7 @@ def test_a_backlog_holds_up_neither_a_cancel_nor_an_async_step_of_its_workflow(s
     flow = workflow("flow", [step("a", plain, **HOURLY), step("b", later)])
     with running(store, flow, workers=2) as runtime:
         pausing = runtime.start(flow, "fails")
-        until(lambda: runtime.status().components["flow/steps"].failing)
+        eventually(lambda: runtime.status().components["flow/steps"].failing)
         quick, *_ = (runtime.start(flow, name) for name in ["quick", *"x" * 40])
         pausing.cancel()
 

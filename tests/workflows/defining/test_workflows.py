@@ -19,17 +19,8 @@ from sagacity import (
     step,
     workflow,
 )
-from tests.workflows.scripted import (
-    PATIENCE,
-    ROME,
-    Gate,
-    Script,
-    Trip,
-    history,
-    opened,
-    simulated,
-    trip,
-)
+from tests.logbook import PATIENCE, Gate
+from tests.workflows.scripted import ROME, Script, Trip, history, opened, simulated, trip
 
 
 def finish(flow, script):
@@ -50,7 +41,7 @@ def test_an_attempt_is_recorded_before_it_starts(store):
     flow, gate = trip(), Gate()
     with opened(store, flow, Script(b=[gate])) as runtime:
         run = runtime.start(flow, ROME)
-        gate.reached()
+        gate.wait_until_reached()
         assert history(runtime, run)[-2:] == ["StepSucceeded", "StepStarted"]
         assert run.progress() == RunResult(SagaState.RUNNING, {"a": "A"}, None, {})
         with pytest.raises(WaitTimeout):
@@ -172,7 +163,7 @@ def test_a_run_cancelled_after_two_steps_undoes_both_in_reverse(store):
     script = Script(b=[gate])
     with opened(store, flow, script) as runtime:
         run = runtime.start(flow, ROME)
-        gate.reached()
+        gate.wait_until_reached()
         run.cancel()
         run.cancel()
         gate.open()
@@ -218,7 +209,7 @@ def test_waiting_runs_hold_no_threads(sqlite_store):
     with opened(sqlite_store, flow, script, workers=2) as runtime:
         before = threading.active_count()
         runs = [each.get() for each in [runtime.start(flow, ROME, block=False) for _ in range(60)]]
-        gate.reached()
+        gate.wait_until_reached()
         assert threading.active_count() <= before + 2
         gate.open()
         assert {run.result(PATIENCE).state for run in runs} == {SagaState.COMPLETED}

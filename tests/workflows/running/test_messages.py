@@ -23,10 +23,10 @@ from sagacity import (
     workflow,
 )
 from sagacity.testing import Scenario, Simulation, SimulationFailure, schedules
-from tests.logbook import Write, Written, answers, break_commits, logbook, outage, running
+from tests.logbook import PATIENCE, Write, Written, answers, break_commits, logbook, outage, running
 from tests.testing.search import examples, quick
 from tests.workflows.bodies import No, Yes, flow, letters, started, undoable
-from tests.workflows.scripted import PATIENCE, Script
+from tests.workflows.scripted import Script
 
 Log = logbook()
 

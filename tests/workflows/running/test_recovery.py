@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from sagacity import Rejected, SagaState
-from tests.workflows.scripted import PATIENCE, ROME, Gate, Script, opened, trip
+from tests.logbook import PATIENCE, Gate
+from tests.workflows.scripted import ROME, Script, opened, trip
 
 
 def test_a_run_started_by_a_script_goes_on_at_the_next_open(store):
@@ -25,7 +26,7 @@ def interrupt(store, flow, at, **acts):
     script = Script(**{at: [gate]}, **acts)
     with opened(store, flow, script, claim_time=1) as runtime:
         runtime.start(flow, ROME, id="t")
-        gate.reached()
+        gate.wait_until_reached()
         runtime.close(0.1)
     gate.open()
     return script

@@ -28,10 +28,10 @@ from sagacity import (
     workflow,
 )
 from sagacity.testing import Plan, Simulation, SimulationFailure, schedules
-from tests.logbook import Write, logbook, running
+from tests.logbook import PATIENCE, Write, eventually, logbook, running
 from tests.testing.search import examples, quick
 from tests.workflows.bodies import Yes, do, flow, started, undoable
-from tests.workflows.scripted import PATIENCE, Script, opened, until
+from tests.workflows.scripted import Script, opened
 
 
 def paused(store, body):
@@ -45,7 +45,7 @@ def resumed(store, body):
     """The calls that follow its message under other code, and its dead letters' errors."""
     with opened(store, flow(body), script := Script()) as runtime:
         runtime.run("r").send(Yes(), block=False)
-        until(lambda: runtime.run("r").state.is_terminal or runtime.dead_letters.list())
+        eventually(lambda: runtime.run("r").state.is_terminal or runtime.dead_letters.list())
         return script.calls, [letter.error for letter in runtime.dead_letters.list()]
 
 
@@ -261,7 +261,7 @@ def test_a_mistake_in_a_body_gets_an_error_that_shows_the_right_call(body, advic
     with running(":memory:", Log, definition) as runtime, warnings.catch_warnings(action="ignore"):
         with suppress(DeadLettered):
             runtime.start(definition, None)
-        (letter,) = until(runtime.dead_letters.list)
+        (letter,) = eventually(runtime.dead_letters.list)
         gc.collect()
 
         assert re.search(advice, letter.error), letter.error

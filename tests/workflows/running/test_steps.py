@@ -19,7 +19,8 @@ from sagacity import (
     workflow,
 )
 from sagacity.domains.bank import Account, Deposit, Deposited, OpenAccount, Withdraw
-from tests.workflows.scripted import PATIENCE, QUICK, ROME, Script, Trip, trip
+from tests.logbook import PATIENCE
+from tests.workflows.scripted import QUICK, ROME, Script, Trip, trip
 
 TEN = Decimal(10)
 

@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 
 from sagacity import Config, DefinitionError, Limit, Runtime, SagaState, step, workflow
 from sagacity.testing import Plan, Simulation, schedules
+from tests.logbook import PATIENCE, Gate, eventually
 from tests.testing.search import examples, quick
-from tests.workflows.scripted import PATIENCE, Gate, until
 
 
 class Service:
@@ -125,9 +125,9 @@ def test_steps_that_wait_for_a_limit_that_was_removed_go_on(sqlite_store):
     new = workflow("flow", [step("a", lambda _: None)])
     with Runtime([limit, old], store=sqlite_store) as runtime:
         runtime.start(old, 1)
-        gate.reached()
+        gate.wait_until_reached()
         runtime.start(old, 2, id="waiting")
-        until(lambda: runtime.status().limits["provider"].waiting)
+        eventually(lambda: runtime.status().limits["provider"].waiting)
         runtime.close(0)
     with Runtime([new], store=sqlite_store) as runtime:
         assert runtime.run("waiting").result(PATIENCE).state is SagaState.COMPLETED
@@ -140,10 +140,10 @@ def test_a_workflow_that_no_process_runs_keeps_no_permit(store):
     with Runtime([limit, gone, kept], store=store, config=config) as runtime:
         gate = Gate()
         runtime.start(kept, 0)
-        gate.reached()
+        gate.wait_until_reached()
         for number in range(3):
             runtime.start(gone, number)
-        until(lambda: runtime.status().limits["provider"].waiting == 3)
+        eventually(lambda: runtime.status().limits["provider"].waiting == 3)
         runtime.close(0.2)
     with Runtime([limit, kept], store=store, config=config) as runtime:
         gate.open()
@@ -281,7 +281,9 @@ def test_three_processes_that_are_killed_keep_to_the_limit(postgres_store, tmp_p
         workers = [start() for _ in range(3)]
         try:
             for round in range(1, 6):
-                until(lambda n=round: log.exists() and len(log.read_bytes().splitlines()) > 600 * n)
+                eventually(
+                    lambda n=round: log.exists() and len(log.read_bytes().splitlines()) > 600 * n
+                )
                 kill(workers.pop(0))
                 workers.append(start())
                 for run in chance.sample(runs, 20):
