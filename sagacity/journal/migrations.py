@@ -1,4 +1,5 @@
-"""Bringing an older store to this code's format. A store runs these in one transaction."""
+"""Migrates an older store to this code's format. The store runs all migrations in one
+transaction."""
 
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -13,14 +14,15 @@ from sagacity.journal.schema import COMMAND_COLUMNS, FORMAT_VERSION, SINCE_FORMA
 from sagacity.journal.sql import Connection
 
 PATIENCE = 2.0
-"""The seconds for which an opener waits for older processes to be gone."""
+"""How many seconds a process that opens an old store waits for older processes to close it."""
 
 _decode_fields = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 _decode_count = msgspec.msgpack.Decoder(Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]).decode
 
 
 def _to_format_2(sql: Connection) -> None:
-    # A format 1 process checks the version only as it opens. Without these two tables it stops.
+    # A format 1 process checks the format only when it opens the store. Renaming these two tables
+    # makes any such process that is still running fail.
     sql.run("ALTER TABLE partitions RENAME TO partition_heads")
     sql.run("ALTER TABLE events RENAME TO stored_events")
     sql.run("ALTER TABLE stored_events ADD checksum BIGINT")
@@ -60,19 +62,20 @@ def _to_format_2(sql: Connection) -> None:
 
 
 def _seal_message(row: Any) -> None:
-    """A format 1 message ends with the state of its delivery, which now has columns."""
+    """Convert a row's message from format 1: add a checksum, and move the delivery state from the
+    end of the message to the inbox's new columns."""
     try:
         *fields, attempts, first_failed, starts, deadline = _decode_fields(row.body)
         state = list(map(_decode_count, (attempts, first_failed, starts, deadline)))
     except (msgspec.DecodeError, ValueError):
-        return  # It stays damaged, and becomes a dead letter.
+        return  # The message stays damaged, and will become a dead letter.
     row.body = sealed(msgspec.msgpack.encode(fields))
     if isinstance(row, InboxRow):
         row.attempts, row.first_failed, row.starts, row.deadline = state
 
 
 _MIGRATIONS: dict[int, Callable[[Connection], None]] = {2: _to_format_2}
-"""By the format that each leads to."""
+"""Each migration, by the format that it produces."""
 
 
 def migrate(sql: Connection, version: int) -> None:
@@ -81,6 +84,7 @@ def migrate(sql: Connection, version: int) -> None:
 
 
 def refusal(location: str, version: int, *, in_use: bool) -> StoreUnavailable:
+    """Return the error for an old store that this process will not migrate."""
     why = "another program has it open" if in_use else "this program does not change that"
     return StoreUnavailable(
         f"store {location} has format {version}, this Sagacity needs format {FORMAT_VERSION}, and "

@@ -1,4 +1,4 @@
-"""From a path or a URL to its store."""
+"""Opens the right kind of store for a path or a URL."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from sagacity.journal.store import Store
 
 _KINDS = 'give a path, ":memory:" or a postgresql:// URL'
 _POSTGRES = re.compile(r"^postgres(ql)?(\+\w+)?://")
-"""SQLAlchemy's URLs name a driver too."""
+"""Matches a PostgreSQL URL, including SQLAlchemy's form, which also names a driver."""
 _CONNECTION_STRING = re.compile(r"^[^/\\]*(=|:[^/\\]*@)|://|[\s;?&](password|pwd)\s*=", re.I)
 
 
@@ -21,9 +21,10 @@ def is_postgres(location: str | os.PathLike[str]) -> bool:
 def open_store(
     location: str | os.PathLike[str], *, create: bool = True, migrate: bool = False
 ) -> Store:
-    """Open the store at a path or a postgresql:// URL, or one in memory for ":memory:".
+    """Open the store at a path or a postgresql:// URL, or a store in memory for ":memory:".
 
-    With `create`, an older store that seems unused is migrated. With `migrate`, any is.
+    With `create`, a missing store is created, and a store of an older format is migrated if no
+    other program seems to be using it. With `migrate`, it is migrated even while in use.
     """
     text = os.fspath(location)
     if not text:
@@ -37,7 +38,10 @@ def open_store(
 
 
 def check_is_path(text: str, what: str, remedy: str) -> None:
-    """Taken for the name of a file, a connection string would show its password in messages."""
+    """Raise `StoreUnavailable` if `text` looks like a URL or a connection string.
+
+    If a connection string were used as a file name, error messages would show its password.
+    """
     if scheme := re.match(r"\W*([\w+:.-]+)://", text):
         raise StoreUnavailable(f"{scheme[1]}:// is not a kind of store; {remedy}")
     if text.startswith(("postgresql:/", "postgres:/")):

@@ -1,9 +1,13 @@
 """Where a command's outcome is stored, and the SQL that finds it there.
 
-An accepted command is kept in the row of its first event, which has most of its outcome already.
-Every other outcome is a row of `outcomes`. An index finds the former by its id, unless that is
-the correlation id too. Only an ask whose id was made for it is then kept with its event, so each
-correlation has one at most, at its start. The mark in that id says that it is worth looking for.
+An accepted command is stored in the row of its first event, because that row already has most of
+the outcome's fields. Every other outcome is a row of the table `outcomes`.
+
+The index `events_by_command` finds a command in an event's row by the command's id, but omits
+commands whose id is also their correlation id. Such a command is stored with its event only if it
+is an ask whose id Sagacity generated. A correlation thus has at most one of these commands, at its
+start, where the correlation index finds it. Generated ids carry a tag, so that this extra look-up
+is skipped for all other ids.
 """
 
 from collections.abc import Iterator, Sequence
@@ -30,24 +34,25 @@ ALL = (
     f"(SELECT {_IN_TABLE} FROM outcomes t "
     f"UNION ALL SELECT {_IN_EVENT} FROM stored_events t WHERE {HAS_COMMAND})"
 )
-"""As a table, to scan."""
+"""A subquery that yields every outcome, wherever it is stored. Using it scans both tables."""
 OF_CORRELATION = (
     f"SELECT {_IN_TABLE} FROM outcomes t WHERE id = $1 AND correlation_id = id UNION ALL "
     f"SELECT {_IN_TABLE} FROM outcomes t WHERE correlation_id = $1 AND correlation_id <> id "
     f"UNION ALL SELECT {_IN_EVENT} FROM stored_events t WHERE correlation_id = $1 AND {HAS_COMMAND}"
 )
+"""A query for the outcomes whose correlation id is `$1`."""
 _NO_COMMAND = (None,) * (len(JournalRow.__struct_fields__) - len(EventRow.__struct_fields__))
 
 
 def append(sql: Connection, changes: Changes) -> None:
-    """Write its events, and its outcomes."""
+    """Insert a round's events, and store each outcome with its first event or in `outcomes`."""
     events, by_event, apart = changes.events, {}, []
     for each in changes.outcomes:
         is_findable = each.id != each.correlation_id or (
             each.id in changes.new_ids and has_generated_tag(each.id)
         )
         if is_findable and each.next_sequence > each.first_sequence:
-            each.metadata = None  # Its event has it.
+            each.metadata = None  # The event's row has the same metadata.
             by_event[each.component, each.key, each.first_sequence] = each
         else:
             apart.append(each)
@@ -58,7 +63,10 @@ def append(sql: Connection, changes: Changes) -> None:
 
 
 def _journal_rows(events: Sequence[EventRow], by_event: dict[Any, Outcome]) -> Iterator[Any]:
-    """It takes out of `by_event` those that it finds a place for."""
+    """Yield each event's row, joined with the outcome of the command that it is the first event of.
+
+    Each outcome that is stored in this way is removed from `by_event`.
+    """
     for event in events:
         if (o := by_event.pop((event.component, event.key, event.sequence), None)) is None:
             yield astuple(event) + _NO_COMMAND
@@ -68,11 +76,15 @@ def _journal_rows(events: Sequence[EventRow], by_event: dict[Any, Outcome]) -> I
 
 
 def named(sql: Connection, wanted: Sequence[Name]) -> tuple[str, Values]:
-    """A query for these, and its `v`, whose first columns are `id`, `component` and `key`."""
+    """Return a query for the outcomes of the `wanted` commands, and the table `v` that it reads.
+
+    The first columns of `v` are `id`, `component` and `key`.
+    """
     address = "t.component = v.component AND t.key = v.key"
     by_id = f"{HAS_COMMAND} AND t.causation_id = v.id AND {address}"
     by_id += " AND t.causation_id <> t.correlation_id"
-    # Ordered by position alone, it could be sought by walking PostgreSQL's whole primary key.
+    # If this were ordered by position alone, PostgreSQL might walk its whole primary key to find
+    # the event. BETWEEN, unlike =, keeps the correlation id in the ordering.
     began = f"t.correlation_id BETWEEN v.tagged_id AND v.tagged_id AND {HAS_COMMAND}"
     began += " AND t.causation_id = t.correlation_id"
     first = sql.first_rows(JournalRow, began, "t.correlation_id, t.position", 1, name="t")
@@ -82,12 +94,17 @@ def named(sql: Connection, wanted: Sequence[Name]) -> tuple[str, Values]:
         f"UNION ALL SELECT {_IN_EVENT} FROM {first} WHERE t.component || '' = v.component "
         "AND t.key || '' = v.key"
     )
-    rows = [(*name, name[0] if has_generated_tag(name[0]) else None) for name in wanted]
+    rows = [
+        (id, component, key, id if has_generated_tag(id) else None) for id, component, key in wanted
+    ]
     return query, Values("id text, component text, key text, tagged_id text", rows)
 
 
 def caused(sql: Connection) -> str:
-    """A query for those that the messages `v` have sent, by `correlation_id` and `id`."""
+    """Return a query for the outcomes of the commands that were sent by the messages in `v`.
+
+    `v` must have the columns `correlation_id` and `id`.
+    """
     same = "t.correlation_id = v.correlation_id"
     apart = sql.joined(Outcome, f"{same} AND t.correlation_id <> t.id AND t.cause = v.id")
     in_events = sql.joined(JournalRow, f"{same} AND t.command_cause = v.id")

@@ -1,4 +1,9 @@
-"""The permits of one key of a limit. Only the holder of that key's lock uses this."""
+"""The SQL that keeps a limit's permits.
+
+A job's permit is WAITING in the queue, then GRANTED, then RUNNING once the job begins. It is SPENT
+once the job ends, and is kept while it still counts against the limit's rate. A granted permit that
+is not used in time becomes LAPSED.
+"""
 
 from collections.abc import Sequence
 
@@ -14,28 +19,34 @@ _OF_KEY = "component = $1 AND key = $2"
 
 
 class Usage(Struct):
+    """How much of one key of a limit is being used."""
+
     in_use: int
+    """How many permits are granted or running."""
     counted: int
-    """Those that count against a rate."""
+    """How many permits count against the rate: those granted, and those begun within its period."""
     first_start: int | None
+    """When the first job began that is still within the rate's period."""
     first_grant: int | None
-    """Of those that have not begun."""
+    """When the oldest permit was granted whose job has not yet begun."""
 
 
 class Permits:
+    """The permits of one key of a limit. The transaction must hold that key's partition lock."""
+
     def __init__(self, tx: Transaction, address: Address, part: int) -> None:
         self._sql, self._address, self._part = tx.session.sql, address, part
         self._now = tx.now
         tx.wrote = True
 
     def add(self, jobs: Sequence[Address]) -> None:
-        """They wait, behind those that do already. One that asks again keeps what it has."""
+        """Add jobs to the end of the queue. A job that already has a row keeps it unchanged."""
         if jobs:
             last = f"SELECT place FROM permits WHERE {_OF_KEY} AND state = '{WAITING}'"
-            places = self._sql.fetch(int, f"{last} ORDER BY place DESC LIMIT 1", self._address)
+            highest = self._sql.fetch(int, f"{last} ORDER BY place DESC LIMIT 1", self._address)
             rows = [
-                PermitRow(*self._address, *job, self._part, WAITING, place, self._now)
-                for place, job in enumerate(dict.fromkeys(jobs), sum(places) + 1)
+                PermitRow(*self._address, *job, self._part, WAITING, queue_position, self._now)
+                for queue_position, job in enumerate(dict.fromkeys(jobs), sum(highest) + 1)
             ]
             columns = names(columns_of(PermitRow))
             insert = f"INSERT INTO permits ({columns}) SELECT {columns} FROM v WHERE true"
@@ -64,12 +75,16 @@ class Permits:
             self._sql.run(f"{statement} WHERE {self._sql.listed('permits', _KEY)}", params, rows)
 
     def expire(self, begun_by: int) -> None:
-        """Drop the spent ones that no longer count, of any key: one may never be used again."""
+        """Delete the spent permits whose jobs began by `begun_by`, and so no longer count.
+
+        This covers all the limit's keys in the partition, because a key may never be used again.
+        """
         of_limit = f"component = $1 AND part = $2 AND state = '{SPENT}'"
         params = self._address.component, self._part, begun_by
         self._sql.run(f"DELETE FROM permits WHERE {of_limit} AND since <= $3", params)
 
     def lapse(self, granted_by: int) -> None:
+        """Take back the permits that were granted by `granted_by` and are still unused."""
         unused = f"{_OF_KEY} AND state = '{GRANTED}' AND since <= $3"
         params = *self._address, granted_by
         self._sql.run(f"UPDATE permits SET state = '{LAPSED}' WHERE {unused}", params)
@@ -87,7 +102,10 @@ class Permits:
         )[0]
 
     def longest_waiting(self, count: int) -> list[Address]:
-        """A component that has let a permit lapse gets no more until it has given that back."""
+        """Return the first `count` jobs in the queue.
+
+        A component that has let a permit lapse is skipped until it has given that permit back.
+        """
         absent = f"SELECT job_component FROM permits WHERE {_OF_KEY} AND state = '{LAPSED}'"
         jobs = self._sql.fetch(
             tuple[str, str],

@@ -1,4 +1,4 @@
-"""The queries that run actors."""
+"""The queries that the engine uses to load actors and find their work."""
 
 import json
 from abc import ABC, abstractmethod
@@ -10,7 +10,7 @@ from msgspec import Struct
 from sagacity.codec.packing import pack
 from sagacity.codec.shapes import Shape
 from sagacity.journal import checksums, outcomes
-from sagacity.journal.inbox import FOR_LIMIT
+from sagacity.journal.inbox import FOR_CODE, FOR_LIMIT
 from sagacity.journal.records import (
     DAMAGED,
     DEAD,
@@ -42,7 +42,9 @@ SPANS = f"{ADDRESSES}, first int, stop int"
 IN_SPAN = f"{SAME_ADDRESS} AND t.sequence >= v.first AND t.sequence < v.stop"
 EVENT = select(EventRow, "e", paged=True)
 _OF_NO_COMPONENT = "e.component NOT IN (SELECT stored_name FROM components)"
-"""Such an event's component is damaged, so it may have been anyone's."""
+"""Matches an event whose `component` is damaged. Any subscriber may have been meant to get it."""
+_AFTER_CODE_HOLDS = FOR_CODE[:-1] + chr(ord(FOR_CODE[-1]) + 1)
+"""The first text that sorts after every hold that begins with `FOR_CODE`."""
 _QUEUES = "component text, part int"
 _SAME_QUEUE = "t.component = v.component AND t.part = v.part"
 
@@ -59,7 +61,10 @@ HISTORY_ROWS = (
 
 
 class Span(NamedTuple):
-    """A stream's events from `first` to just before `stop`, each of at most `widest` bytes."""
+    """A range of a stream's events to read, from the sequence `first` to just before `stop`.
+
+    Payloads of more than `widest` bytes are left out.
+    """
 
     component: str
     key: str
@@ -78,19 +83,23 @@ class Earliest(Struct, gc=False):
 
 
 class DueMessage(Struct, gc=False):
+    """The id and address of an inbox row that is due."""
+
     id: int
     component: str
     key: str
 
 
 class Correlation(Struct, gc=False):
+    """The correlation id of a stream's first event, or None if the stream has no event."""
+
     component: str
     key: str
     id: str | None
 
 
 class Session(ABC):
-    """The store as one connection sees it."""
+    """The engine's queries, run on one connection to the store."""
 
     def __init__(self, sql: Connection) -> None:
         self.sql = sql
@@ -103,32 +112,38 @@ class Session(ABC):
         return Heads(list(versions), list(positions), bool(backlog[0]))
 
     def horizon(self) -> int:
-        """A position at or past every committed event, up to which no other will ever commit."""
+        """Return a position at or past every committed event. No event will later commit at or
+        below that position."""
         return max(self.heads().positions)
 
     @abstractmethod
     def histories(self, spans: Sequence[Span]) -> list[History]:
-        """The events of each span whose stream reaches it or has an edition, in any order."""
+        """Read the events of each span. The results come in any order.
+
+        A span has no result if its stream ends before the span begins and has no `EditionRow`.
+        """
 
     def feed(
         self, cursor: Cursor, heads: Cursor, components: Sequence[str], limit: int
     ) -> tuple[list[EventRow], Cursor]:
-        """The next events of these components, causes before effects, and the cursor after them.
+        """Return these components' next events, causes before effects, and the cursor after them.
 
-        Refusals are left out. `heads` is where the partitions stood at one instant. A position
-        below another partition's head may have committed since, and is left for the next call.
+        Rejection notices are left out. `heads` is where the partitions stood at one instant. An
+        event past its own partition's head is left for the next call, even if its position is below
+        the head of another partition.
         """
         behind = [(part, seen) for part, seen in enumerate(cursor) if seen < heads[part]]
         if not behind:
             return [], list(cursor)
         start, last = min(seen for _, seen in behind), max(heads[part] for part, _ in behind)
-        if last - start > limit and len(cursor) == 1:  # Events may have been removed.
+        # Skip the gap that removed events may have left.
+        if last - start > limit and len(cursor) == 1:
             following = (
                 "SELECT coalesce(min(position) - 1, $2) FROM stored_events WHERE position > $1"
             )
             (start,) = self.sql.fetch(int, following, [start, last])
         elif last - start > limit:
-            # A partition that was quiet for long has a cursor far below its next event.
+            # Skip to the next event: the cursor of a long-idle partition may be far below it.
             (start,) = self.sql.fetch(
                 int,
                 "SELECT coalesce(min((SELECT position FROM stored_events e "
@@ -158,6 +173,7 @@ class Session(ABC):
         return next(map(EventRow.check, self.sql.fetch(EventRow, sql, [position])), None)
 
     def events_of(self, outcomes: Sequence[Outcome]) -> list[EventRow]:
+        """Return the events that these commands produced."""
         spans = [(o.component, o.key, o.first_sequence, o.next_sequence) for o in outcomes]
         sql = f"SELECT {select(EventRow, 't')} FROM {self.sql.joined(EventRow, IN_SPAN)}"
         return [row.check() for row in self.sql.fetch(EventRow, sql, values=Values(SPANS, spans))]
@@ -165,13 +181,16 @@ class Session(ABC):
     def correlations(self, addresses: Sequence[Address]) -> list[Correlation]:
         """The correlation id of each stream's first event, or None if it has no event."""
         first = f"stored_events t WHERE {SAME_ADDRESS} AND t.sequence = 0"
-        # Without the cast, a cell that is damaged into a blob would fail the whole batch.
+        # Without the cast, a value that damage has turned into a blob would fail the whole batch.
         id = f"SELECT CAST(t.correlation_id AS TEXT) FROM {first}"
         sql = f"SELECT v.component, v.key, ({id}) FROM v"
         return self.sql.fetch(Correlation, sql, values=Values(ADDRESSES, addresses))
 
     def snapshots(self, wanted: Sequence[tuple[str, str, str]]) -> list[SnapshotRow]:
-        """Those that match a component, a key and a fingerprint. A large state needs `fill`."""
+        """Return the snapshots that match each (component, key, fingerprint).
+
+        A large state is left empty, for `fill` to read.
+        """
         match = f"{SAME_ADDRESS} AND t.fingerprint = v.fingerprint"
         snapshots = self.sql.joined(SnapshotRow, match)
         values = Values(f"{ADDRESSES}, fingerprint text", wanted)
@@ -179,8 +198,12 @@ class Session(ABC):
         return self.sql.fetch(SnapshotRow, sql, values=values)
 
     def outcomes(self, wanted: Sequence[tuple[str, str, str]]) -> list[Outcome]:
-        """The answers to (id, component, key). A final outcome comes after a dead letter's,
-        which has the letter's id as `code`, its error as `reason` and its body as `payload`."""
+        """Return the outcomes of each (id, component, key), including commands that are dead
+        letters.
+
+        A dead letter appears as a `DEAD` outcome with the letter's id as `code`, its error as
+        `reason` and its body as `payload`. Final outcomes come after all the `DEAD` ones.
+        """
         letters = self.sql.joined(LetterRow, f"t.message_id = v.id AND {SAME_ADDRESS}")
         final, values = outcomes.named(self.sql, wanted)
         rows = self.sql.fetch(
@@ -197,7 +220,7 @@ class Session(ABC):
         return [row.check() for row in self.sql.fetch(Outcome, sql, values=values)]
 
     def editions(self, addresses: Sequence[Address]) -> list[EditionRow]:
-        """Of those that were rewritten, or are gone."""
+        """Return the edition rows of those streams that were rewritten, erased or expired."""
         sql = f"SELECT {select(EditionRow, 't')} FROM {self.sql.joined(EditionRow, SAME_ADDRESS)}"
         return self.sql.fetch(EditionRow, sql, values=Values(ADDRESSES, addresses))
 
@@ -212,14 +235,14 @@ class Session(ABC):
         )
 
     def due_messages(self, queues: Sequence[Queue], now: int, limit: int) -> list[DueMessage]:
-        """Up to `limit` of each queue, oldest first."""
+        """Return up to `limit` due messages of each queue, oldest first."""
         match = f"{_SAME_QUEUE} AND t.due <= $1"
         due = self.sql.first_rows(InboxRow, match, "t.due, t.id", limit)
         sql = f"SELECT {select(DueMessage, 'i')} FROM {due} ORDER BY i.due, i.id"
         return self.sql.fetch(DueMessage, sql, [now], Values(_QUEUES, queues))
 
     def due_timers(self, queues: Sequence[Queue], now: int, limit: int) -> list[TimerRow]:
-        """Up to `limit` of each queue, oldest first, and no more than fit in a page."""
+        """Return up to `limit` due timers of each queue, oldest first, and at most one page."""
         match = f"{_SAME_QUEUE} AND t.due <= $1"
         due = self.sql.first_rows(TimerRow, match, "t.due", limit)
         sql = f"SELECT {select(TimerRow, 'i', paged=True)} FROM {due} ORDER BY i.due, i.id"
@@ -232,7 +255,8 @@ class Session(ABC):
         return set(self.sql.fetch(str, f"SELECT t.id FROM {timers}", values=values))
 
     def _lanes(self, limit: int) -> str:
-        # Ordered by id alone, a lane could be sought by walking PostgreSQL's whole primary key.
+        # If this were ordered by id alone, PostgreSQL might walk its whole primary key to find the
+        # lane. BETWEEN, unlike =, keeps the key in the ordering.
         match = "t.component = v.component AND t.key BETWEEN v.key AND v.key"
         return self.sql.first_rows(InboxRow, match, "t.key, t.id", limit)
 
@@ -246,15 +270,17 @@ class Session(ABC):
         return self.sql.fill(row)
 
     def held_for_other_code(self, components: Sequence[str], hold: str) -> set[int]:
-        """The partitions with a lane that code other than `hold` could not read.
+        """Return the partitions that have a lane which another version of the code could not run.
 
-        Given a limit's hold instead, those with a lane that waits for it.
+        `hold` is the hold that this process's code would set. If it is a limit's hold instead,
+        return the partitions that have a lane which waits for that limit.
         """
         sql = f"SELECT DISTINCT part FROM inbox WHERE {other_code(components, hold)}"
         return set(self.sql.fetch(int, sql, [hold, *components]))
 
     def has_in_hand(self, component: str, parts: int, count: int) -> bool:
-        """Whether so many of a component's messages are in lanes that have not failed."""
+        """Whether a component has at least `count` messages in lanes that are neither failing nor
+        held indefinitely. `parts` is the number of partitions."""
         heads = self.sql.first_rows(
             InboxRow, f"{_SAME_QUEUE} AND t.due IS NOT NULL", "t.due", count
         )
@@ -270,7 +296,7 @@ class Session(ABC):
         return bool(self.sql.fetch(int, sql, [component, position]))
 
     def has_earlier(self, subscriber: str, source: Address, position: int) -> bool:
-        """Whether a subscriber holds, in its inbox, an event of a stream before a position."""
+        """Whether a subscriber's inbox holds an event of the stream `source` before `position`."""
         test = f"component = $1 AND position < $2 AND {self.sql.contains('body', '$3')}"
         params = subscriber, position, b"".join(map(pack, source))
         return bool(self.sql.fetch(int, f"SELECT 1 FROM inbox WHERE {test} LIMIT 1", params))
@@ -291,6 +317,7 @@ class Session(ABC):
         return self.sql.pages(kind)
 
     def newest_message_time(self) -> int:
+        """Return the time of the message that was last added to the inbox, or 0 if it is empty."""
         sql = f"SELECT {select(InboxRow, 'i')} FROM inbox i ORDER BY id DESC LIMIT 1"
         return sum(readable_message("", "", row.body).at for row in self.sql.fetch(InboxRow, sql))
 
@@ -299,10 +326,12 @@ class Session(ABC):
         return {row.part: row for row in rows}
 
     def has_pauses(self, components: Sequence[str]) -> bool:
+        """Whether any of these components has a timer for which `TimerRow.is_pause` is set."""
         among = f"component IN ({placeholders(components)}) AND is_pause = 1"
         return bool(self.sql.fetch(int, f"SELECT 1 FROM timers WHERE {among} LIMIT 1", components))
 
     def overdue_claims(self, queues: Sequence[Queue], now: int, limit: int) -> list[DueMessage]:
+        """Return up to `limit` rows of each queue that have an owner whose time has run out."""
         match = f"{_SAME_QUEUE} AND t.due <= $1 AND t.owner IS NOT NULL"
         due = self.sql.first_rows(InboxRow, match, "t.due, t.id", limit)
         sql = f"SELECT {select(DueMessage, 'i')} FROM {due}"
@@ -317,7 +346,7 @@ class Session(ABC):
         return self.sql.fetch(CommitCountRow, sql, [component])
 
     def has_events(self, wanted: Sequence[SourceEvent]) -> bool:
-        """Whether each component, key, sequence and time has an event, or a tombstone."""
+        """Whether every one of these events is stored, or is of an erased or expired stream."""
         event = f"stored_events t WHERE {SAME_ADDRESS} AND t.sequence = v.sequence AND t.at = v.at"
         test = f"(SELECT 1 FROM {event}) = 1 OR ({EDITION}) < 0"
         values = Values(f"{ADDRESSES}, sequence int, at int", wanted)
@@ -339,9 +368,12 @@ class Session(ABC):
 
 
 def other_code(components: Sequence[str], hold: str) -> str:
-    """Its parameters are this code's hold, and then the components."""
-    # Holds for code are "code:" and a fingerprint; the range keeps dead letters out of the scan.
+    """Return the SQL condition for the inbox rows that `Session.held_for_other_code` looks for.
+
+    The condition's parameters are `hold` and then the components.
+    """
     among = f"component IN ({placeholders(components, 2)})"
     if hold.startswith(FOR_LIMIT):
         return f"{among} AND hold = $1"
-    return f"{among} AND hold > 'code:' AND hold < 'code;' AND hold <> $1"
+    # A range lets the index skip the rows that are held as dead letters.
+    return f"{among} AND hold > '{FOR_CODE}' AND hold < '{_AFTER_CODE_HOLDS}' AND hold <> $1"

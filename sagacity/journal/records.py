@@ -1,7 +1,7 @@
 """Rows of the store, as the rest of Sagacity sees them. Times are in microseconds."""
 
 from contextlib import suppress
-from typing import Final
+from typing import Final, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -13,28 +13,31 @@ from sagacity.journal.checksums import of_event, of_outcome, sealed, unsealed
 from sagacity.model import SIGNAL, Message
 
 Cursor = list[int]
-"""The last position consumed in each partition."""
+"""For each partition, the position of the last event that a reader has consumed."""
 Queue = tuple[str, int]
 """A component's stored name and a partition: the unit in which due work is looked for."""
 
 ACCEPTED: Final = "accepted"
 REJECTED: Final = "rejected"
 DEAD: Final = "dead"
-"""Not a final outcome: the message is a dead letter. Also the hold on that letter's lane."""
+"""The status of a command that is a dead letter, and so has no final outcome yet. Also the `hold`
+of the inbox row that stops the letter's lane."""
+# The states of a permit. `journal/permits.py` explains them.
 WAITING: Final = "waiting"
 GRANTED: Final = "granted"
 LAPSED: Final = "lapsed"
 RUNNING: Final = "running"
 SPENT: Final = "spent"
 DAMAGED: Final = "(damaged)"
-"""The type of a message or event, or the status of an outcome, that fails its checksum."""
+"""Replaces the type of a message or event, or an outcome's status, if its checksum is wrong."""
 REMOVED: Final = b"\x92\x00\xc0"
-"""In place of a payload that was erased or has expired: no shape, and no data."""
+"""Replaces a payload that was erased or has expired. It encodes no shape and no data."""
 ERASED: Final = -1
+"""The `edition` of the tombstone that an erased stream leaves."""
 EXPIRED: Final = -2
-"""As an edition, each is a tombstone."""
+"""The `edition` of the tombstone that an expired run leaves."""
 IMPORTED: Final = -1
-"""The `hops` of an event that another system recorded."""
+"""The `hops` of an event that was imported from another system."""
 
 _UNREADABLE = b"\xc1"
 _encode_message = msgspec.msgpack.Encoder().encode
@@ -53,7 +56,11 @@ def decode_message(body: bytes) -> Message:
 
 
 def readable_message(component: str, key: str, body: bytes) -> Message:
-    """Decode a stored message. One that is damaged, or is in another's lane, can only fail."""
+    """Decode a message that is stored in the lane of `component` and `key`, without raising.
+
+    If the message is damaged, or is addressed to another lane, return a `DAMAGED` placeholder,
+    whose handling can only fail. An empty `component` skips the check of the address.
+    """
     with suppress(CorruptRecord):
         message = decode_message(body)
         if not component or message.address == (component, key):
@@ -62,11 +69,13 @@ def readable_message(component: str, key: str, body: bytes) -> Message:
 
 
 def is_before(cursor: Cursor, head: Cursor) -> bool:
+    """Whether the cursor is behind the head in any partition."""
     return any(seen < last for seen, last in zip(cursor, head, strict=True))
 
 
 class Heads(Struct):
-    """Where each partition stands. Every commit raises the versions of those that it locked."""
+    """Each partition's version and last event position. A commit raises the version of every
+    partition that it locked."""
 
     versions: list[int]
     positions: Cursor
@@ -75,14 +84,17 @@ class Heads(Struct):
 
 
 class EventRow(Struct, gc=False):
+    """A stored event."""
+
     position: int
-    """0 until it is written."""
+    """The event's position in the whole journal, or 0 until the event is written."""
     part: int
     component: str
     key: str
     sequence: int | None
-    """None for a notice, which is listed with a stream but is no part of its history. Nor is
-    the audit event of an edit, whose sequence is negative."""
+    """The event's number in its stream, from 0. It is None for a rejection notice, and negative for
+    the audit event of an erasure or a rewrite. Those two are listed with a stream, but are not part
+    of its history."""
     type: str
     payload: bytes
     correlation_id: str
@@ -98,14 +110,16 @@ class EventRow(Struct, gc=False):
         return self.sequence is not None and self.sequence >= 0
 
     def check(self) -> "EventRow":
-        """If it is damaged, make it one that no reader can take for an event."""
+        """Verify the checksum and return the row. A damaged row gets the type `DAMAGED` and an
+        unreadable payload, so that no reader mistakes it for an event."""
         if self.checksum is not None and self.checksum != of_event(self):
             self.type, self.payload, self.metadata = DAMAGED, _UNREADABLE, None
         return self
 
 
 class JournalRow(EventRow, gc=False):
-    """An event's whole row. The first event of a command may hold that too: `outcomes.py`."""
+    """A whole row of `stored_events`. The row of a command's first event may also hold the command
+    and its outcome: see `outcomes.py`."""
 
     command_type: str | None = None
     command: bytes | None = None
@@ -116,7 +130,8 @@ class JournalRow(EventRow, gc=False):
 
 
 class Outcome(Struct, array_like=True, gc=False):
-    """The answer to one command. Its events are `first_sequence` up to `next_sequence`."""
+    """The stored answer to one command. The command's events have the sequences from
+    `first_sequence` to just before `next_sequence`."""
 
     id: str
     component: str
@@ -133,12 +148,13 @@ class Outcome(Struct, array_like=True, gc=False):
     code: str | None = None
     reason: str | None = None
     refusal: str | None = None
-    """The class and attributes of a subclass of `Rejected`."""
+    """The exception's class and attributes, if a subclass of `Rejected` refused the command."""
     checksum: int | None = None
     metadata: str | None = None
 
     def check(self) -> "Outcome":
-        """If it is damaged, make it one that no reader can take for an answer."""
+        """Verify the checksum and return the row. A damaged row gets the status `DAMAGED` and an
+        unreadable payload, so that no reader mistakes it for an answer."""
         if self.checksum not in (None, of_outcome(replace(self, checksum=None))):
             self.status, self.type, self.payload = DAMAGED, DAMAGED, _UNREADABLE
             self.metadata = None
@@ -149,34 +165,37 @@ class History(Struct, gc=False):
     """The events of a `Span`, in the form that is quickest to replay."""
 
     span: int
-    """Its index among those that were asked for."""
+    """The index of the span in the list that the caller asked for."""
     edition: int
     last: int
     """The last sequence of the whole stream, which may lie past the span."""
     widest: int
     """The size of the largest payload."""
     too_wide: int
-    """The sequence of the first that is larger than the span allows, and was left out; or -1."""
+    """The sequence of the first event whose payload was left out for exceeding the span's size
+    limit, or -1."""
     checked: int
+    """How many of the events have a checksum."""
     checksum: int
-    """How many of them have a checksum, and the sum of the content of those."""
+    """The sum of the `CONTENT` halves of the events' checksums."""
     types: str
-    """Joined by commas."""
+    """The events' type names, joined by commas."""
     payloads: bytes
-    """End to end."""
+    """The events' payloads, concatenated."""
 
 
 class InboxRow(Struct, gc=False):
     """A stored message. `journal/inbox.py` defines its states, and makes every change of state."""
 
     id: int
-    """0 until it is written."""
+    """The row's id, which orders its lane, or 0 until the row is written."""
     part: int
     component: str
     key: str
     position: int | None
     body: bytes
-    """Empty when it was read and is large: `Connection.fill` reads it."""
+    """The encoded message. Paged queries leave a large body empty, for `Connection.fill` to
+    read."""
     due: int | None
     owner: str | None = None
     hold: str | None = None
@@ -185,9 +204,9 @@ class InboxRow(Struct, gc=False):
     attempts: int = 0
     first_failed: int = 0
     starts: int = 0
-    """How far it is suspected of killing the process. See `engine/guards/poison.py`."""
+    """How strongly the message is suspected of crashing a process: `engine/guards/poison.py`."""
     deadline: int = 0
-    """When its job times out."""
+    """When the message's job times out."""
 
     @classmethod
     def of(cls, message: Message, part: int, due: int | None) -> "InboxRow":
@@ -197,19 +216,24 @@ class InboxRow(Struct, gc=False):
 
 
 class TimerRow(Struct, gc=False):
+    """A named timer of an actor, with the message that it delivers."""
+
     component: str
     key: str
     name: str
     part: int
     due: int | None
-    """None once it has fired, until its turn has run."""
+    """When the timer fires. It is None between the firing and the turn that handles the message."""
     id: str
     body: bytes
     is_pause: int = 0
-    """1 for a short wait of Sagacity's own, which is a span and no date."""
+    """1 for a short wait that Sagacity itself set. Such a wait is a duration and not a date, so it
+    is moved when the clock jumps."""
 
 
 class LetterRow(Struct, gc=False):
+    """A dead letter: a message that has used up its attempts, with its last error."""
+
     id: str
     part: int
     domain: str
@@ -220,7 +244,7 @@ class LetterRow(Struct, gc=False):
     type: str
     correlation_id: str
     holds: int
-    """1 if the message is still at the head of its lane, which waits behind it."""
+    """1 if the message is still the first of its lane, and blocks the messages behind it."""
     error: str
     traceback: str
     attempts: int
@@ -228,17 +252,17 @@ class LetterRow(Struct, gc=False):
     last_failed: int
     body: bytes
     group_id: str = ""
-    """The same for those of one component and one cause: `causes.py`."""
+    """An id shared by the letters that have the same component and cause: see `causes.py`."""
 
 
 class WithdrawalRow(Struct, gc=False):
-    """The dead letters that an actor has filed, and has no more use for."""
+    """A request to delete dead letters that an actor filed and no longer needs."""
 
     domain: str
     root: str
     type: str
     data: bytes
-    """A part of their payload."""
+    """Bytes that a letter's body must contain for the letter to be deleted."""
 
 
 class ResolutionRow(Struct, gc=False):
@@ -249,17 +273,24 @@ class ResolutionRow(Struct, gc=False):
 
 
 class CursorRow(Struct, gc=False):
+    """A subscriber's new cursor, to be written."""
+
     component: str
     positions: Cursor | None
-    """None while a rebuild waits to start. An empty list is written as the journal's start."""
+    """The cursor, or None while a rebuild waits to start. An empty list means the journal's
+    start."""
 
 
 class StoredCursor(Struct):
+    """A row of `cursors` as it is stored, with its positions as JSON."""
+
     component: str
     positions: str | None
 
 
 class SnapshotRow(Struct, gc=False):
+    """An actor's state just before `next_sequence`, valid for the code with `fingerprint`."""
+
     component: str
     key: str
     next_sequence: int
@@ -268,28 +299,30 @@ class SnapshotRow(Struct, gc=False):
 
 
 class StatusRow(Struct, gc=False):
-    """A label that instances can be listed by."""
+    """The status of an instance, such as a workflow run, by which instances are listed."""
 
     key: str
     component: str
     status: str
     awaits: str | None = None
-    """What it has waited for longest."""
+    """The kind of thing for which the instance has been waiting longest."""
     since: int | None = None
-    """When that wait began, or when it ended for good."""
+    """When that wait began or, for an instance that has finished, when it finished."""
 
 
 class EditionRow(Struct, gc=False):
-    """A stream that was rewritten so many times, or that is gone."""
+    """How many times a stream was rewritten, or a tombstone if it is `ERASED` or `EXPIRED`."""
 
     key: str
     component: str
     edition: int
     status: str | None
-    """The last one of a run that has expired."""
+    """The final status of a run that has expired."""
 
 
 class ComponentRow(Struct, gc=False):
+    """A name that a component has had. `current` is 1 for the component's latest name."""
+
     name: str
     stored_name: str
     kind: str
@@ -297,15 +330,19 @@ class ComponentRow(Struct, gc=False):
 
 
 class RevisionRow(Struct, gc=False):
+    """One revision of a workflow's definition, identified by its digest."""
+
     component: str
     digest: str
     place: int
+    """The revision number: revisions are numbered in the order in which the store first saw
+    them."""
     beat: int
-    """It changes whenever a process with this revision shows that it is alive."""
+    """A heartbeat, which processes that run this revision change to show that they are alive."""
 
 
 class PermitRow(Struct, gc=False):
-    """What one job has of one key of a limit."""
+    """One job's permit, or request for a permit, under one key of a limit."""
 
     component: str
     key: str
@@ -314,23 +351,24 @@ class PermitRow(Struct, gc=False):
     part: int
     state: str
     place: int
-    """Among those that wait."""
+    """The job's position in the queue of waiting jobs."""
     since: int
-    """When it was granted, or once it runs, when that was heard of."""
+    """When the permit was granted or, once the job runs, when the limit learned that it began."""
 
 
 class ClockRow(Struct, gc=False):
-    """How far a partition's stored waits have been moved, in all, for steps of the clock."""
+    """The total amounts by which a partition's stored waits were moved to offset clock jumps."""
 
     part: int
     back: int = 0
     forward: int = 0
     newest: int = 0
-    """The time of the newest message when they were last moved back."""
+    """The time of the newest stored message when the waits were last moved back."""
 
 
 class CommitCountRow(Struct, gc=False):
-    """How many commits the application's database is known to have: `actors/transactions.py`."""
+    """How many of a component's commits the application's database is known to have. See
+    `components/transactions.py`."""
 
     component: str
     slot: int
@@ -338,27 +376,34 @@ class CommitCountRow(Struct, gc=False):
     commits: int
 
 
-TABLES: dict[type[Struct], tuple[str, int]] = {
-    EventRow: ("stored_events", 1),
-    JournalRow: ("stored_events", 1),
-    Outcome: ("outcomes", 3),
-    InboxRow: ("inbox", 1),
-    TimerRow: ("timers", 3),
-    LetterRow: ("letters", 1),
-    StoredCursor: ("cursors", 1),
-    SnapshotRow: ("snapshots", 2),
-    StatusRow: ("statuses", 2),
-    ComponentRow: ("components", 1),
-    Shape: ("shapes", 3),
-    RevisionRow: ("revisions", 2),
-    PermitRow: ("permits", 4),
-    ClockRow: ("clocks", 1),
-    CommitCountRow: ("marks", 2),
-    EditionRow: ("editions", 2),
+class Table(NamedTuple):
+    """The table that stores a row type."""
+
+    name: str
+    key_length: int
+    """How many of the row type's first fields form the table's key."""
+
+
+TABLES: dict[type[Struct], Table] = {
+    EventRow: Table("stored_events", 1),
+    JournalRow: Table("stored_events", 1),
+    Outcome: Table("outcomes", 3),
+    InboxRow: Table("inbox", 1),
+    TimerRow: Table("timers", 3),
+    LetterRow: Table("letters", 1),
+    StoredCursor: Table("cursors", 1),
+    SnapshotRow: Table("snapshots", 2),
+    StatusRow: Table("statuses", 2),
+    ComponentRow: Table("components", 1),
+    Shape: Table("shapes", 3),
+    RevisionRow: Table("revisions", 2),
+    PermitRow: Table("permits", 4),
+    ClockRow: Table("clocks", 1),
+    CommitCountRow: Table("marks", 2),
+    EditionRow: Table("editions", 2),
 }
-"""The table of each row type, and how many of its first fields are the key."""
 WHOLE_ROWS = {kind: table for kind, (table, _) in TABLES.items() if kind is not EventRow}
-"""For each table, the one type that has all of its columns."""
+"""The row types that have all the columns of their table, each with the table's name."""
 
 Row = (
     ResolutionRow
@@ -373,31 +418,33 @@ Row = (
     | CommitCountRow
     | EditionRow
 )
-"""A row that replaces any earlier one with its key."""
+"""A row for `Changes.rows`. Writing it replaces any earlier row with the same key, except that a
+resolution or a withdrawal is carried out instead of being stored."""
 
 
 class Changes(Struct):
-    """All that one round of turns writes."""
+    """Everything that one round of turns writes to the store."""
 
     events: list[EventRow] = []
     outcomes: list[Outcome] = []
     new_ids: set[str] = set()
-    """Of those, the ids that were made for their commands, and that no one else can know."""
+    """The ids in `outcomes` that were generated for their commands, so no one else can know
+    them."""
     queued: list[InboxRow] = []
     amended: list[InboxRow] = []
-    """Their messages stay as they are."""
+    """Inbox rows whose delivery state has changed. Their bodies are not written again."""
     quieted: list[int] = []
-    """The ids of messages that are no longer due, as they wait behind another."""
+    """The ids of inbox rows that are no longer due, because they now wait behind another row."""
     consumed: list[int] = []
     letters: list[LetterRow] = []
     timers: dict[tuple[str, str, str], TimerRow | None] = {}
-    """By component, key and name. None deletes."""
+    """The timers to set, by component, key and name. A value of None deletes the timer."""
     rows: list[Row] = []
 
     def __bool__(self) -> bool:
         return any(astuple(self))
 
     def leaves_work(self) -> bool:
-        """Whether a message or a timer may be due once this is written."""
+        """Whether a message or a timer may be due once these changes are written."""
         resolves = self.rows and any(isinstance(row, ResolutionRow) for row in self.rows)
         return bool(self.queued or self.amended or self.timers or resolves)

@@ -1,4 +1,4 @@
-"""The queries that answer people: listings, counts and backlogs."""
+"""The queries behind what people look at: listings, counts and backlogs."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from sagacity.codec.packing import pack
 from sagacity.journal import outcomes
-from sagacity.journal.inbox import FOR_LIMIT
+from sagacity.journal.inbox import FOR_CODE, FOR_LIMIT
 from sagacity.journal.queries import ADDRESSES, EVENT, SAME_ADDRESS, Session
 from sagacity.journal.records import (
     DEAD,
@@ -24,7 +24,7 @@ from sagacity.journal.records import (
 from sagacity.journal.sql import Values, placeholders, select, where
 from sagacity.model import NEVER, Address
 
-# A run does not know that its lane is held behind a dead letter.
+# A run's status does not show that a dead letter holds its lane, so the letter is joined in.
 _WITH_LETTER = (
     "statuses s LEFT JOIN letters l ON l.root = s.key AND l.domain = s.component "
     "AND l.component = s.component AND l.holds = 1"
@@ -34,6 +34,8 @@ _SINCE = "coalesce(l.first_failed, s.since, 0)"
 
 
 class EventFilter(Struct, frozen=True):
+    """The column values that listed events must have. None matches any value."""
+
     component: str | None = None
     key: str | None = None
     correlation_id: str | None = None
@@ -42,6 +44,8 @@ class EventFilter(Struct, frozen=True):
 
 
 class LetterFilter(Struct, frozen=True):
+    """The column values that listed dead letters must have. None matches any value."""
+
     id: str | None = None
     domain: str | None = None
     component: str | None = None
@@ -52,11 +56,15 @@ class LetterFilter(Struct, frozen=True):
 
 
 class ListedLetter(LetterRow):
+    """A dead letter as listings show it."""
+
     waiting: int = 0
-    """How many messages are held behind it."""
+    """How many messages are held behind the letter in its lane."""
 
 
 class LetterCount(Struct):
+    """A summary of the dead letters that have the same group, message type and `holds`."""
+
     group_id: str
     count: int
     first_failed: int
@@ -65,7 +73,7 @@ class LetterCount(Struct):
 
 
 class Pending(Struct):
-    """A message in the inbox, with the hold on its lane, or that of a timer."""
+    """A message that waits in the inbox or in a timer. `hold` is that of its lane's first row."""
 
     body: bytes
     attempts: int = 0
@@ -75,6 +83,8 @@ class Pending(Struct):
 
 
 class StreamSize(Struct):
+    """A stream's number of events and its last sequence."""
+
     key: str
     component: str
     count: int
@@ -82,6 +92,8 @@ class StreamSize(Struct):
 
 
 class Backlog(Struct):
+    """How many messages a component has in the inbox, and why some of them cannot run."""
+
     component: str
     messages: int
     waiting_for_code: int
@@ -90,7 +102,7 @@ class Backlog(Struct):
 
 
 class Count(Struct):
-    """How many rows a name has, how many of those are of some sort, and a word about them."""
+    """One row of a grouped count. Each query that returns it says what its fields hold."""
 
     name: str
     total: int
@@ -103,6 +115,8 @@ def _equal(filter: Struct, table: str) -> dict[str, object]:
 
 
 class Reports:
+    """The queries for listings, counts and backlogs, run on one session."""
+
     def __init__(self, session: Session) -> None:
         self.session = session
         self._sql = session.sql
@@ -110,7 +124,7 @@ class Reports:
     def events(
         self, filter: EventFilter, after: int, before: int, limit: int, *, backwards: bool
     ) -> list[EventRow]:
-        """Those strictly between two positions, in order of position."""
+        """Return the matching events strictly between two positions, in order of position."""
         span = {"e.position >": after, "e.position <": before}
         return self._events({**_equal(filter, "e"), **span}, "e.position", limit, backwards)
 
@@ -125,8 +139,10 @@ class Reports:
         positions: tuple[int, int] = (0, NEVER),
     ) -> list[EventRow]:
         """One stream's events strictly between two sequences, and between two positions."""
-        # The sums keep the planner from trading the stream's index for the positions'.
-        span = {"e.position + 0 >": positions[0], "e.position + 0 <": positions[1]}
+        low, high = positions
+        # The "+ 0" stops the planner from using the index on position instead of the stream's
+        # index.
+        span = {"e.position + 0 >": low, "e.position + 0 <": high}
         span |= {"e.sequence >": after, "e.sequence <": before}
         return self._events({**_equal(filter, "e"), **span}, "e.sequence", limit, backwards)
 
@@ -140,7 +156,8 @@ class Reports:
         return [row.check() for row in self._sql.page(self._sql.fetch(EventRow, sql, params))]
 
     def notices(self, filter: EventFilter, *, with_edits: bool = True) -> list[int]:
-        """The positions of what is listed with one stream, but is no part of its history."""
+        """Return the positions of a stream's rejection notices and, if `with_edits`, of the audit
+        events of its erasures and rewrites."""
         test, params = where(NEVER, _equal(filter, "e"))
         rows = f"SELECT position FROM stored_events e WHERE {test} AND sequence"
         edits = f" UNION ALL {rows} < 0" if with_edits else ""
@@ -152,9 +169,9 @@ class Reports:
         return [row.check() for row in found]
 
     def queued_with(self, text: str, limit: int) -> list[Pending]:
-        """Stored messages with a field of `text`, except a dead letter's own row.
+        """Return the inbox's messages in which some field equals `text`, except dead letters.
 
-        This scans: an index would tax every message.
+        This scans the inbox, because an index would slow down the writing of every message.
         """
         return self._sql.fetch(
             Pending,
@@ -166,13 +183,14 @@ class Reports:
         )
 
     def timers_with(self, text: str, limit: int) -> list[Pending]:
-        """Pending timers with a field of `text`."""
+        """Return the messages of pending timers in which some field equals `text`."""
         test = f"due IS NOT NULL AND {self._sql.contains('body', '$1')}"
         sql = f"SELECT body FROM timers WHERE {test} LIMIT $2"
         return [Pending(body) for body in self._sql.fetch(bytes, sql, [pack(text), limit])]
 
     def times_at(self, positions: Sequence[int]) -> list[int]:
-        """When the first event at or past each of some ascending positions was recorded, or 0."""
+        """For each position, return the time of the first event at or past it, or 0 if there is
+        none. The positions must be ascending."""
         return self._sql.fetch(
             int,
             "SELECT coalesce((SELECT e.at FROM stored_events e WHERE e.position >= v.position "
@@ -181,7 +199,7 @@ class Reports:
         )
 
     def streams(self, after: tuple[str, str], limit: int) -> list[StreamSize]:
-        """The streams past a key and a component."""
+        """Return the sizes of the streams that sort after the (key, component) `after`."""
         return self._sql.fetch(
             StreamSize,
             "SELECT key, component, count(*), max(sequence) FROM stored_events "
@@ -191,6 +209,7 @@ class Reports:
         )
 
     def snapshot_summaries(self, addresses: Sequence[Address]) -> list[SnapshotRow]:
+        """Return these actors' snapshots, with large states left empty."""
         snapshots = self._sql.joined(SnapshotRow, SAME_ADDRESS)
         sql = f"SELECT {select(SnapshotRow, 't', paged=True)} FROM {snapshots}"
         return self._sql.fetch(SnapshotRow, sql, values=Values(ADDRESSES, addresses))
@@ -201,7 +220,7 @@ class Reports:
         return self._sql.fetch(SnapshotRow, f"{rows} WHERE NOT EXISTS (SELECT 1 FROM {events})")
 
     def count_until(self, address: Address, at: int) -> int:
-        """How many events a stream had at a time."""
+        """Return how many events a stream had at the time `at`."""
         test = "component = $1 AND key = $2 AND sequence >= 0 AND at <= $3"
         sql = f"SELECT coalesce(max(sequence) + 1, 0) FROM stored_events WHERE {test}"
         return self._sql.fetch(int, sql, [*address, at])[0]
@@ -226,7 +245,7 @@ class Reports:
         )
 
     def holding(self, address: Address) -> list[LetterRow]:
-        """The dead letter that a run waits behind, if it does."""
+        """Return the dead letter that holds a run's lane, as a list that is empty if none does."""
         test = "holds = 1 AND component = $1 AND domain = $1 AND root = $2"
         sql = f"SELECT {select(LetterRow, 'l')} FROM letters l WHERE {test}"
         return self._sql.fetch(LetterRow, sql, address)
@@ -234,7 +253,8 @@ class Reports:
     def letters_by_group(
         self, filter: LetterFilter, failed_before: int | None
     ) -> list[LetterCount]:
-        """A group has a count for each type of message. The oldest comes first."""
+        """Count dead letters by group, message type and `holds`, starting with the oldest
+        letter."""
         test, params = where(NEVER, {**_equal(filter, "l"), "l.last_failed <": failed_before})
         return self._sql.fetch(
             LetterCount,
@@ -244,11 +264,11 @@ class Reports:
         )
 
     def letter_counts(self) -> list[Count]:
-        """By domain."""
+        """Count each domain's dead letters, as `total`."""
         return self._sql.fetch(Count, "SELECT domain, count(*), 0, NULL FROM letters GROUP BY 1")
 
     def backlogs(self) -> list[Backlog]:
-        for_code, is_failing = "hold LIKE 'code:%'", "hold IS NULL AND note IS NOT NULL"
+        for_code, is_failing = f"hold LIKE '{FOR_CODE}%'", "hold IS NULL AND note IS NOT NULL"
         return self._sql.fetch(
             Backlog,
             "SELECT component, count(*), "
@@ -260,7 +280,7 @@ class Reports:
         )
 
     def work_of(self, components: Sequence[str]) -> list[int]:
-        """How many messages, timers, dead letters and open runs these have."""
+        """Return how many messages, timers, dead letters and open runs these components have."""
         test = f"component IN ({placeholders(components)})"
         counts = [f"SELECT count(*) FROM {t} WHERE {test}" for t in ("inbox", "timers", "letters")]
         is_open = "status IN ('running', 'compensating')"
@@ -268,7 +288,7 @@ class Reports:
         return [self._sql.fetch(int, sql, components)[0] for sql in counts]
 
     def permit_counts(self) -> list[Count]:
-        """Each limit's permits that are in use, and the jobs that wait for one."""
+        """Count each limit's permits in use, as `total`, and its waiting jobs, as `some`."""
         return self._sql.fetch(
             Count,
             f"SELECT component, count(CASE WHEN state IN ('{GRANTED}', '{RUNNING}') THEN 1 END), "
@@ -277,12 +297,12 @@ class Reports:
         )
 
     def queued_events(self, component: str) -> int:
-        """How many events a subscriber has taken in and not yet handled."""
+        """Return how many events wait in a subscriber's inbox."""
         sql = "SELECT count(position) FROM inbox WHERE component = $1"
         return self._sql.fetch(int, sql, [component])[0]
 
     def timer_counts(self, now: int) -> list[Count]:
-        """Each component's pending timers, and those that are overdue."""
+        """Count each component's pending timers, as `total`, and its overdue timers, as `some`."""
         return self._sql.fetch(
             Count,
             "SELECT component, count(*), count(CASE WHEN due < $1 THEN 1 END), NULL FROM timers "
@@ -291,7 +311,10 @@ class Reports:
         )
 
     def wait_counts(self, statuses: Sequence[str]) -> list[Count]:
-        """Each component's instances by what they wait for, and since when the first has, or 0."""
+        """Count each component's waiting instances, as `total`, by what they await, as `label`.
+
+        `some` is the time at which the longest of these waits began, or 0 if that is unknown.
+        """
         return self._sql.fetch(
             Count,
             f"SELECT s.component, count(*), min({_SINCE}), {_AWAITS} FROM {_WITH_LETTER} "
@@ -307,11 +330,12 @@ class Reports:
         limit: int,
         after: tuple[int, str, str] | None,
     ) -> list[StatusRow]:
-        """The longest wait first, from the one past a time, a key and a component."""
+        """List waiting instances, longest wait first, after the (since, key, component) `after`."""
         order = f"{_SINCE}, s.key, s.component"
         wanted = {"s.status IN": statuses, "s.component =": component, f"{_AWAITS} =": awaits}
         test, params = where(limit, {**wanted, f"({order}) >": after})
-        if len(statuses) > 1:  # Among others, one that has ended counts only while it has a letter.
+        if len(statuses) > 1:
+            # When several statuses are listed, show an ended run only while it has a dead letter.
             letter = "SELECT 1 FROM letters d WHERE d.root = s.key AND d.domain = s.component"
             test += f" AND (s.awaits IS NOT NULL OR ({letter} LIMIT 1) = 1)"
         rows = f"SELECT s.key, s.component, s.status, {_AWAITS}, {_SINCE} FROM {_WITH_LETTER}"
@@ -326,12 +350,12 @@ class Reports:
         return self._sql.fetch(TimerRow, sql, [component])
 
     def status_counts(self) -> list[Count]:
-        """Each component's instances, by status."""
+        """Count each component's instances, as `total`, by status, as `label`."""
         sql = "SELECT component, count(*), 0, status FROM statuses GROUP BY status, component"
         return self._sql.fetch(Count, sql)
 
     def lag(self, cursor: Cursor, components: Sequence[str] | None) -> int:
-        """How many events lie past a cursor: of these components, or of any."""
+        """Count the events past a cursor: those of `components`, or of every component for None."""
         among = "" if components is None else f" AND t.component IN ({placeholders(components)})"
         match = f"t.part = v.part AND t.position > v.seen AND t.sequence IS NOT NULL{among}"
         sql = f"SELECT count(*) FROM {self._sql.joined(EventRow, match)}"
@@ -346,7 +370,7 @@ class Reports:
         limit: int,
         after: tuple[str, str] | None = None,
     ) -> list[StatusRow]:
-        """In order of key and component, from the one past `after`."""
+        """List statuses in order of key and component, starting after the pair `after`."""
         wanted = {"key =": key, "component =": component, "status =": status}
         test, params = where(limit, {**wanted, "(key, component) >": after})
         sql = (

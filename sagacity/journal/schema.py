@@ -1,17 +1,18 @@
-"""The tables, in SQL that SQLite and PostgreSQL both take once the blanks are filled."""
+"""The store's tables, as SQL templates that SQLite and PostgreSQL fill with their own types."""
 
 from sagacity.errors import StoreUnavailable
 
 FORMAT_VERSION = 2
 
 HAS_ENDED = "status IN ('completed', 'failed')"
-"""Of a run that ended well, or was wholly undone. It is the condition of `statuses_by_end`."""
+"""Matches a run that completed, or that failed and was wholly undone. The partial index
+`statuses_by_end` has the same condition."""
 
 COMMAND_COLUMNS = (
     "command_type {text}, command {blob}, command_events BIGINT, command_cause {text}, "
     "command_issuer {text}, command_checksum BIGINT"
 )
-"""Of `stored_events`. See `outcomes.py`."""
+"""The columns of `stored_events` that hold a command with its first event. See `outcomes.py`."""
 
 SINCE_FORMAT_2 = """
 CREATE UNIQUE INDEX events_by_command ON stored_events (causation_id, key, component)

@@ -1,4 +1,7 @@
-"""What the shared SQL needs from a database driver. Parameters are written `$1`, `$2` and so on."""
+"""The interface between the shared SQL and a database driver, and helpers that build SQL.
+
+Parameters are written `$1`, `$2` and so on.
+"""
 
 import functools
 import typing
@@ -20,9 +23,9 @@ _TYPES = {int: "int", str: "text", bytes: "blob"}
 
 
 class Values(NamedTuple):
-    """Rows that a statement can read as the table `v`, so that one statement serves them all.
+    """Rows that a statement can read as the table `v`, so that one statement serves many rows.
 
-    `columns` reads like "key text, sequence int, payload blob".
+    `columns` declares the columns, as in "key text, sequence int, payload blob".
     """
 
     columns: str
@@ -35,12 +38,13 @@ class Values(NamedTuple):
 
 @functools.cache
 def columns_of(row: type[Any]) -> str:
-    """A row type's fields, as the columns of `Values`."""
+    """Return a row type's fields as a column declaration for `Values`."""
     kinds = {f.name: (typing.get_args(f.type) or [f.type])[0] for f in fields(row)}
     return ", ".join(f"{name} {_TYPES[kind]}" for name, kind in kinds.items())
 
 
 def names(columns: str) -> str:
+    """Strip the types from a column declaration: "key text, at int" becomes "key, at"."""
     return ", ".join(column.split()[0] for column in columns.split(","))
 
 
@@ -50,12 +54,16 @@ def blobs_of(row: Any) -> list[str]:
 
 
 def key_of(row: Any) -> str:
-    return ", ".join(row.__struct_fields__[: TABLES[row][1]])
+    return ", ".join(row.__struct_fields__[: TABLES[row].key_length])
 
 
 @functools.cache
 def select(row: Any, table: str, *, paged: bool = False) -> str:
-    """A row type's columns. If `paged`, a large blob reads as empty, which bounds a page's size."""
+    """Return the SELECT list for a row type.
+
+    If `paged`, a large blob is read as empty, which bounds the size of the result.
+    `Connection.fill` reads such a blob afterwards.
+    """
     cells = {name: f"{table}.{name}" for name in row.__struct_fields__}
     for name in blobs_of(row) if paged else ():
         blob = cells[name]
@@ -68,9 +76,10 @@ def placeholders(values: Sequence[object], first: int = 1) -> str:
 
 
 def where(limit: int, conditions: dict[str, object]) -> tuple[str, list[object]]:
-    """A test and its parameters, of which `limit` is the first.
+    """Build a WHERE condition and its parameters. The first parameter, `$1`, is `limit`.
 
-    Each condition is the start of a comparison and its value. One with None is left out.
+    `conditions` maps the start of a comparison, such as "key =", to its value. A comparison whose
+    value is None is left out.
     """
     tests, params = [], list[object]([limit])
     for comparison, value in conditions.items():
@@ -82,10 +91,11 @@ def where(limit: int, conditions: dict[str, object]) -> tuple[str, list[object]]
 
 
 class Connection(ABC):
-    """Its errors are raised as `StoreUnavailable` or `WriteRefused`."""
+    """A database connection that runs the shared SQL, and supplies the phrases that differ between
+    databases. Database errors are raised as `StoreUnavailable` or `WriteRefused`."""
 
     types: ClassVar[dict[str, str]]
-    """Its words for the column types "text" and "blob", and for a table that is "clustered"."""
+    """This database's SQL for the column types "text" and "blob", and for a "clustered" table."""
 
     @abstractmethod
     def run(self, sql: str, params: Sequence[Any] = (), values: Values | None = None) -> None: ...
@@ -98,14 +108,14 @@ class Connection(ABC):
 
     @abstractmethod
     def insert(self, table: str, columns: str, rows: Iterable[Sequence[Any]]) -> None:
-        """Add rows in order. `columns` reads as it does in `Values`."""
+        """Insert rows in order. `columns` declares the columns as in `Values`."""
 
     def add(self, rows: Sequence[Struct]) -> None:
         if rows:
-            self.insert(TABLES[type(rows[0])][0], columns_of(type(rows[0])), map(astuple, rows))
+            self.insert(TABLES[type(rows[0])].name, columns_of(type(rows[0])), map(astuple, rows))
 
     def put(self, rows: Sequence[Struct]) -> None:
-        """Add rows of one type, each in place of any earlier one with its key."""
+        """Upsert rows of one type: each replaces any earlier row with the same key."""
         kind: Any = type(rows[0])
         (table, length), columns = TABLES[kind], names(columns_of(kind))
         updates = ", ".join(f"{name} = excluded.{name}" for name in columns.split(", ")[length:])
@@ -116,7 +126,7 @@ class Connection(ABC):
         )
 
     def blob(self, sql: str, params: Sequence[Any]) -> bytes:
-        """One value that may be large. It is empty if its row has gone."""
+        """Read one blob that may be large. The result is empty if the row no longer exists."""
         return b"".join(self.fetch(bytes, sql, params))
 
     def fill(self, row: Any) -> int:
@@ -132,7 +142,7 @@ class Connection(ABC):
         return size
 
     def page(self, rows: list[Row]) -> list[Row]:
-        """Fill rows, and cut the list short once they pass the size of a page."""
+        """`fill` the rows in order, and drop the rest once their blobs exceed `PAGE_BYTES`."""
         sizes = enumerate(accumulate(map(self.fill, rows)), 1)
         return next((rows[:count] for count, size in sizes if size > PAGE_BYTES), rows)
 
@@ -151,38 +161,46 @@ class Connection(ABC):
         self.run(f"SAVEPOINT {name}")
 
     def allow_long_work(self) -> None:  # noqa: B027
-        """For the rest of the transaction, do not take a slow statement for a silent server."""
+        """Allow slow statements for the rest of the transaction, instead of timing them out."""
 
-    # The phrases that each database needs in its own words.
+    # SQL fragments that each database spells differently.
 
     @abstractmethod
     def joined(self, row: type[Struct], match: str) -> str:
-        """`v`, joined to the rows `t` of a table that match each of its rows."""
+        """Return a FROM clause that joins each row of `v` to the rows that satisfy `match`.
+
+        The row type's table is called `t`.
+        """
 
     @abstractmethod
     def first_rows(
         self, row: type[Struct], match: str, order: str, limit: int, name: str = "i"
     ) -> str:
-        """`v`, joined as `name` to the first rows `t` of a table that match each of its rows."""
+        """Return a FROM clause that joins each row of `v` to its first `limit` matching rows.
+
+        The row type's table is called `t` in `match` and `order`, and `name` in the rest of the
+        query.
+        """
 
     @abstractmethod
     def listed(self, table: str, key: str) -> str:
-        """Whether the key of a table's row is a row of `v`."""
+        """Return a condition that is true for the table's rows whose `key` is a row of `v`."""
 
     @abstractmethod
     def probe(self, column: str, value: str) -> str:
-        """Whether an indexed column has a value that comes from `v`."""
+        """Return the condition `column = value`, for an indexed column and a value from `v`."""
 
     @abstractmethod
     def element(self, array: str, index: str) -> str:
-        """One number of a parameter that is a list, counted from 0."""
+        """Return an expression for one element of a list parameter, with `index` counted from 0."""
 
     @abstractmethod
-    def contains(self, blob: str, part: str) -> str: ...
+    def contains(self, blob: str, part: str) -> str:
+        """Return a condition that is true if the bytes `part` occur in `blob`."""
 
 
 def typed(row: Any, rows: Iterable[Sequence[Any]]) -> list[Any]:
-    """A query's result, as `Connection.fetch` gives it."""
+    """Convert a driver's result rows to the type `row`, as `Connection.fetch` returns them."""
     if typing.get_args(row):
         return list(map(tuple, rows))
     return [row(*cells) if issubclass(row, Struct) else cells[0] for cells in rows]

@@ -1,4 +1,4 @@
-"""What a store is. Identities hash to partitions, each with its own lock."""
+"""The interface that the SQLite, PostgreSQL and in-memory stores implement."""
 
 import zlib
 from abc import ABC, abstractmethod
@@ -11,15 +11,18 @@ from sagacity.journal.writes import Transaction
 
 
 class Store(ABC):
+    """A database that holds a journal. Addresses are hashed to partitions, each with a lock."""
+
     partitions: int
     found_format: int
-    """The format that it had before it was opened."""
+    """The format version that the store had before this process opened, and perhaps migrated,
+    it."""
     location: str
-    """Where the store is, for messages. It never holds a password."""
+    """Where the store is, for error messages. The text never contains a password."""
     now: Callable[[], int]
-    """The clock that all users of this store share, in microseconds. It does no I/O."""
+    """Reads the clock that all users of this store share, in microseconds, without I/O."""
     ticks: Callable[[], int] = staticmethod(clock.ticks)
-    """This process's own clock, which no step of the other moves."""
+    """Reads this process's monotonic clock, which is unaffected when the shared clock jumps."""
 
     def partition(self, component: str, key: str) -> int:
         if self.partitions == 1:
@@ -31,7 +34,7 @@ class Store(ABC):
         """Borrow a session that sees committed data only. Any thread may call this."""
 
     def version(self, component: str, key: str) -> int:
-        """That of an identity's partition. It rises with every commit there."""
+        """Return the version of an address's partition, which rises with every commit there."""
         with self.read() as session:
             return session.heads().versions[self.partition(component, key)]
 
@@ -43,17 +46,19 @@ class Store(ABC):
     def transaction(
         self, wanted: Collection[int] | None = None
     ) -> AbstractContextManager[Transaction]:
-        """Lock those `wanted` partitions that can be had soon, perhaps none; for None, all.
+        """Begin a transaction that locks those `wanted` partitions that are free or soon become so.
 
-        Leaving the block commits durably, if anything was written. An exception rolls back,
-        except that one raised by the commit itself leaves the outcome unknown.
+        The transaction may get none of them. If `wanted` is None, it waits for every partition.
+
+        Leaving the block commits durably, if anything was written. An exception rolls back, except
+        that an exception from the commit itself leaves it unknown whether the commit happened.
         """
 
     def compact(self) -> None:  # noqa: B027
-        """Write its files anew, without the bytes of what was removed. Writers wait meanwhile."""
+        """Rewrite the store's files so that no bytes of removed data remain. Writers must wait."""
 
     def listen(self, changed: Callable[[], None]) -> None:  # noqa: B027
-        """Call `changed` soon after other processes commit, where the store can tell."""
+        """Call `changed` soon after another process commits, if this kind of store can tell."""
 
     @abstractmethod
     def close(self) -> None: ...

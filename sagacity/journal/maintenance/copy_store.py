@@ -1,4 +1,4 @@
-"""Copying a whole store into an empty one, of either kind and any number of partitions."""
+"""Copies a whole store into an empty store of either kind, with any number of partitions."""
 
 import hashlib
 import json
@@ -25,7 +25,7 @@ _COPIED = {kind: table for kind, table in WHOLE_ROWS.items() if kind is not Cloc
 
 @dataclass
 class _Tally:
-    """A count and a checksum of rows, in any order."""
+    """A count and a checksum of rows, which do not depend on the rows' order."""
 
     count: int = 0
     checksum: int = 0
@@ -61,9 +61,10 @@ def copy_store(
                     f"store {new.location} is not empty; copy into a new file or schema"
                 )
         copier = _Copier(reading, new, tx)
-        # Events come first, for the cursors to be set against.
+        # Events are copied first, because the cursors are computed from the new heads.
         counts = {table: copier.copy(kind, advance) for kind, table in _COPIED.items()}
-        # The last events may have expired. A reader that saw them must miss no later one.
+        # The source's last events may have expired. Keep its head position, so that a reader who
+        # saw those events does not miss new events that would reuse their positions.
         if (head := max(reading.heads().positions)) > max(tx.heads.positions):
             tx.heads.positions[0], tx.may_lack_last_event = head, True
         tx.mend_sequences()
@@ -89,12 +90,14 @@ def back_up(source: str, file: str) -> None:
                 closing(apsw.Connection(file)) as target,
                 target.backup("main", session.sql.driver, "main") as copying,
             ):
-                copying.step()  # One step reads one snapshot, and holds up no writer.
+                copying.step()  # Copying in one call reads one snapshot, and blocks no writer.
         except apsw.Error as error:
             raise unavailable(file, error) from error
 
 
 class _Copier:
+    """Copies tables one at a time, and verifies each by reading it back."""
+
     def __init__(self, source: Session, target: Store, tx: Transaction) -> None:
         self._source = source.sql
         self._target = target
@@ -102,10 +105,10 @@ class _Copier:
         self._renumbering = Renumbering(source)
 
     def copy(self, kind: type[Any], advance: Callable[[int], None]) -> int:
-        table, written, found = TABLES[kind][0], _Tally(), _Tally()
+        table, written, found = TABLES[kind].name, _Tally(), _Tally()
         for page in self._source.pages(kind):
             for row in page:
-                self._place(row)
+                self._adapt_to_target(row)
             self._tx.session.sql.add(page)
             written.add(page)
             advance(len(page))
@@ -119,7 +122,8 @@ class _Copier:
             )
         return found.count
 
-    def _place(self, row: Any) -> None:
+    def _adapt_to_target(self, row: Any) -> None:
+        """Give a row its partition and positions in the target, and advance the target's heads."""
         heads = self._tx.heads.positions
         if hasattr(row, "part"):
             row.part = self._target.partition(row.component, row.key)

@@ -1,4 +1,4 @@
-"""The queries that find where a stream's data has been copied to."""
+"""The queries that find every row that may hold a stream's data, so that it can be erased."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -17,7 +17,7 @@ _BY_CAUSE = "correlation_id text, id text"
 
 
 class Command(Struct, gc=False):
-    """What tells an outcome's place among causes and effects."""
+    """The fields of an outcome that link its command to its cause and to its events."""
 
     id: str
     component: str
@@ -29,21 +29,29 @@ class Command(Struct, gc=False):
 
 
 def stream_in(id: str | None) -> str:
-    """The id of an event's delivery, or of a run's operation, is this and a number."""
+    """Return the "component/key" that begins an id of the form "component/key/number", or "".
+
+    The deliveries of a stream's events, and the operations of a run, have ids of this form.
+    """
     stream, _, number = (id or "").rpartition("/")
     return stream if number.isdecimal() else ""
 
 
 class Copies:
+    """Finds one stream's data, and the copies of it in commands, messages and other streams."""
+
     def __init__(self, session: Session, address: Address) -> None:
         self._sql, self._address, self._name = session.sql, address, "/".join(address)
-        self._ids = f"{self._name}/", f"{self._name}0"
-        """The range of the ids that begin with its name."""
+        self._id_prefix = f"{self._name}/"
+        self._id_range = self._id_prefix, f"{self._name}0"
+        """Exclusive bounds for the ids that begin with the prefix: "0" is the character after
+        "/"."""
 
     def commands(self, issuers: Collection[str]) -> list[Command]:
-        """Its own, and those that it caused. A process manager's names are `issuers`.
+        """Return the commands that were sent to the stream, and the commands that it caused.
 
-        This scans: an index would tax every command.
+        If the stream is a process manager's, `issuers` are that component's names. This scans all
+        outcomes, because an index would slow down every command.
         """
         turns = (
             f"SELECT causation_id FROM stored_events WHERE {_OF_STREAM} "
@@ -54,7 +62,7 @@ class Copies:
             Command,
             f"SELECT {select(Command, 'o')} FROM {outcomes.ALL} o WHERE {_OF_STREAM} "
             f"OR cause > $3 AND cause < $4{f' OR {is_issued}' if issuers else ''}",
-            [*self._address, *self._ids, *issuers],
+            [*self._address, *self._id_range, *issuers],
         )
         return [
             each
@@ -65,42 +73,43 @@ class Copies:
         ]
 
     def rejections(self, refused: Sequence[Outcome]) -> list[Outcome]:
-        """Those of the messages that took these refusals back to their issuers."""
+        """Return the outcomes of the messages that reported these refusals to their issuers."""
         sql = outcomes.caused(self._sql)
         return [row.check() for row in self._sql.fetch(Outcome, sql, (), _by_cause(refused))]
 
     def notices(self, refused: Sequence[Outcome]) -> list[int]:
-        """The positions of the notices that tell of these refusals."""
+        """Return the positions of the rejection notices for these refused commands."""
         match = "t.correlation_id = v.correlation_id AND t.causation_id = v.id"
         sql = f"SELECT t.position FROM {self._sql.joined(EventRow, match)} WHERE t.sequence IS NULL"
         return self._sql.fetch(int, sql, (), _by_cause(refused))
 
     def reactions(self) -> set[Address]:
-        """The streams in which its events, and no command between, have caused events."""
+        """Return the streams that recorded events directly in response to this stream's events,
+        with no command in between."""
         correlations = f"SELECT correlation_id FROM stored_events WHERE {_OF_STREAM}"
         found = self._sql.fetch(
             tuple[str, str, str],
             "SELECT component, key, causation_id FROM stored_events WHERE sequence >= 0 AND "
             f"correlation_id IN ({correlations}) AND causation_id > $3 AND causation_id < $4",
-            [*self._address, *self._ids],
+            [*self._address, *self._id_range],
         )
         return {
             Address(component, key) for component, key, by in found if stream_in(by) == self._name
         }
 
     def types_past(self, position: int) -> list[str]:
-        """Those of its events past a position, but for imported ones."""
+        """Return the types of the stream's events after a position, ignoring imported events."""
         test = f"{_OF_STREAM} AND sequence >= 0 AND position + 0 > $3 AND hops >= 0"
         sql = f"SELECT DISTINCT type FROM stored_events WHERE {test}"
         return self._sql.fetch(str, sql, [*self._address, position])
 
     def count(self, table: str) -> int:
-        """Its events, or its timers."""
+        """Count the stream's rows in `table`, which is "stored_events" or "timers"."""
         test = _OF_STREAM + (" AND sequence >= 0" if table == "stored_events" else "")
         return self._sql.fetch(int, f"SELECT count(*) FROM {table} WHERE {test}", self._address)[0]
 
     def queued(self) -> list[InboxRow]:
-        """The stored messages that name it, and perhaps others."""
+        """Return the inbox rows that mention the stream. The result may include unrelated rows."""
         return self._naming(InboxRow)
 
     def letters(self) -> list[LetterRow]:
@@ -110,13 +119,14 @@ class Copies:
         test = " OR ".join(self._sql.contains("t.body", each) for each in ("$3", "$4"))
         return self._sql.fetch(
             kind,
-            f"SELECT {select(kind, 't')} FROM {TABLES[kind][0]} t "
+            f"SELECT {select(kind, 't')} FROM {TABLES[kind].name} t "
             f"WHERE {_OF_STREAM} OR {test} ORDER BY t.id",
-            [*self._address, pack(self._address.key), self._ids[0].encode()],
+            [*self._address, pack(self._address.key), self._id_prefix.encode()],
         )
 
     def events_with(self, address: Address, texts: Collection[str]) -> list[EventRow]:
-        """Those of another stream that have a field of one of these texts."""
+        """Return the events of the stream at `address` in which some field equals one of
+        `texts`."""
         has = self._sql.contains("t.payload", "v.text")
         sql = (
             f"SELECT {select(EventRow, 't')} FROM stored_events t WHERE {_OF_STREAM} "

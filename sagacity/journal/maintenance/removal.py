@@ -1,4 +1,4 @@
-"""The statements that remove or replace what is stored. Their transaction has every lock."""
+"""The statements that delete or replace stored data, for erasure, rewriting and retention."""
 
 from collections.abc import Sequence
 
@@ -15,18 +15,27 @@ _NAMES = f"id text, {ADDRESSES}"
 
 
 class Removal:
+    """Deletes and replaces stored rows, in a transaction that must hold every partition's lock."""
+
     def __init__(self, tx: Transaction) -> None:
         self._tx, self._sql = tx, tx.session.sql
         tx.wrote = tx.may_lack_last_event = True
 
     def replace_events(self, rows: Sequence[EventRow]) -> None:
-        """One with no checksum gets none, as those must stay the first of their stream."""
+        """Overwrite events, and compute their checksums again.
+
+        An event that had no checksum gets none, because a replay expects all events without
+        checksums to be at the start of their stream.
+        """
         for row in rows:
             row.checksum = None if row.checksum is None else checksums.of_event(row)
         self._put(rows)
 
     def replace_outcomes(self, rows: Sequence[Outcome]) -> None:
-        """Each stays where it is. One that is kept with its event can change only its payload."""
+        """Overwrite outcomes, each in the table that already holds it.
+
+        Of an outcome that is stored in its event's row, only the payload can change.
+        """
         for row in rows:
             row.checksum = None
             row.checksum = checksums.of_outcome(row)
@@ -34,7 +43,7 @@ class Removal:
         self._put([row for row in rows if (row.id, row.component, row.key) not in in_events])
 
     def detach_outcomes(self, rows: Sequence[Outcome]) -> None:
-        """Replace these, and have them outlast their events."""
+        """Overwrite outcomes and move them to `outcomes`, so that they outlast their events."""
         self.delete_outcomes(rows)
         self.replace_outcomes(rows)
 
@@ -44,7 +53,10 @@ class Removal:
         self._delete("outcomes", _NAMES, [(row.id, row.component, row.key) for row in rows])
 
     def _set_commands(self, rows: Sequence[Outcome], terms: str) -> set[tuple[str, ...]]:
-        """Change those that are kept with their events, and return their names."""
+        """Apply the SET clause `terms` to those outcomes that are stored in an event's row.
+
+        Return the (id, component, key) of each outcome that was changed.
+        """
         by_name = {(row.id, row.component, row.key): row for row in rows}
         firsts = [(*name, row.first_sequence) for name, row in by_name.items()]
         match = f"{SAME_ADDRESS} AND t.sequence = v.first AND t.causation_id || '' = v.id"
@@ -54,13 +66,14 @@ class Removal:
             f"SELECT t.position, v.id, v.component, v.key FROM {events}",
             values=Values(f"{_NAMES}, first int", firsts),
         )
-        if changes := [(at[0], by_name[at[1:]].payload, by_name[at[1:]].checksum) for at in found]:
+        stored = {position: by_name[id, component, key] for position, id, component, key in found}
+        if changes := [(position, row.payload, row.checksum) for position, row in stored.items()]:
             is_listed = self._sql.probe("stored_events.position", "v.position")
             self._sql.run(
                 f"UPDATE stored_events SET {terms} FROM v WHERE {is_listed}",
                 values=Values("position int, payload blob, checksum int", changes),
             )
-        return {each[1:] for each in found}
+        return {(row.id, row.component, row.key) for row in stored.values()}
 
     def replace_messages(self, queued: Sequence[InboxRow], letters: Sequence[LetterRow]) -> None:
         self._put(queued)
@@ -71,15 +84,18 @@ class Removal:
             self._sql.put(rows[start : start + 500])
 
     def delete_events(self, spans: Sequence[tuple[str, str, int, int]]) -> list[tuple[str, ...]]:
-        """By component, key, first sequence and stop. Return the commands that had made them."""
+        """Delete the events in each span (component, key, first sequence, stop sequence).
+
+        Return the (id, component, key) of the commands that had produced those events.
+        """
         events = self._sql.joined(EventRow, IN_SPAN)
         sql = f"SELECT t.position, t.causation_id, t.component, t.key FROM {events}"
         found = self._sql.fetch(tuple[int, str, str, str], sql, (), Values(SPANS, spans))
-        self.delete_at([each[0] for each in found])
-        return [*{each[1:]: None for each in found}]
+        self.delete_at([position for position, _, _, _ in found])
+        return [*{(id, component, key): None for _, id, component, key in found}]
 
     def delete_history(self, spans: Sequence[tuple[str, str, int, int]]) -> None:
-        """As `delete_events`, with those commands."""
+        """Delete events as `delete_events` does, and also the outcomes of their commands."""
         self._delete("outcomes", _NAMES, self.delete_events(spans))
 
     def delete_at(self, positions: Sequence[int]) -> None:

@@ -1,8 +1,9 @@
-"""Reducing each cursor to one position, so that it holds for other partitions than its own.
+"""Reduces each cursor to a single position, so that it is valid in a copy with other partitions.
 
-Partitions commit in their own time, so a subscriber may have consumed position 6 while 5 was
-still on its way. In the copy such events trade positions, until every subscriber has consumed
-exactly those up to some position. Causes stay first: no cursor passes an effect before its cause.
+Partitions commit independently, so a subscriber may have consumed position 6 before position 5 was
+committed. In the copy such events swap positions, until every subscriber has consumed exactly the
+events up to some position. Causes still come before their effects, because no cursor passes an
+effect before its cause.
 """
 
 from sagacity.errors import StoreUnavailable
@@ -11,11 +12,14 @@ from sagacity.journal.records import Cursor
 
 
 class Renumbering:
+    """The new positions that a store's events and cursors get in a copy."""
+
     def __init__(self, source: Session) -> None:
         self._sql = source.sql
         cursors = [cursor for cursor in source.cursors().values() if cursor]
         self._parts: dict[int, int] = {}
-        """The partition of each event that lies between a cursor's two edges."""
+        """The partition of each event that may move, by position. Those events lie between some
+        cursor's first unconsumed event and its last consumed event."""
         for cursor in cursors:
             if unseen := self._neighbours(cursor, ">", "ASC"):
                 sql = "SELECT position, part FROM stored_events WHERE position BETWEEN $1 AND $2"
@@ -25,11 +29,12 @@ class Renumbering:
         def awaited_by(position: int) -> int:
             return sum(position > cursor[self._parts[position]] for cursor in cursors)
 
-        places = sorted(self._parts)
-        self.moved = dict(zip(sorted(places, key=awaited_by), places, strict=True))
-        """New positions by old ones. Any other event keeps its position."""
+        positions = sorted(self._parts)
+        self.moved = dict(zip(sorted(positions, key=awaited_by), positions, strict=True))
+        """Maps an event's old position to its new position. Events not listed keep theirs."""
 
     def last_seen(self, cursor: Cursor) -> int:
+        """Return the new position up to which this cursor has consumed every event."""
         last = self._last(cursor)
         seen = [0 if last in self.moved else last]
         unseen: list[int] = []

@@ -1,4 +1,4 @@
-"""The queries that find what has been kept for long enough."""
+"""The queries that find the runs and commands whose retention period has passed."""
 
 from collections.abc import Collection, Sequence
 
@@ -12,37 +12,48 @@ from sagacity.journal.sql import Values, placeholders
 
 
 class StoredCommand(Struct, gc=False):
+    """A stored command's name, age and size, from which retention decides whether it expires."""
+
     id: str
     component: str
     key: str
     at: int
-    """0 if it has lost its payload."""
+    """When the command was stored, or 0 if its payload has already been removed."""
     size: int
     position: int
-    """Of the event that it is kept with, or 0."""
+    """The position of the event whose row holds the command, or 0 if it is in `outcomes`."""
 
     def place(self) -> tuple[str, ...]:
+        """Return the value of `after` with which `Retention.commands` resumes after this
+        command."""
         return (str(self.position),) if self.position else (self.id, self.component, self.key)
 
 
 class EndedRun(Struct, gc=False):
+    """A workflow run that ended at the time `since`, and so may be due to expire."""
+
     since: int
     key: str
     status: str
     last_sequence: int
     last_position: int
     is_busy: int
-    """Whether a message, a job or a timer of its own is left."""
+    """Whether the run still has a message, a job or a timer."""
 
 
 class Retention:
+    """The queries with which a retention sweep finds what may expire."""
+
     def __init__(self, session: Session) -> None:
         self._sql = session.sql
 
     def ended_runs(
         self, workflow: str, jobs: str, after: tuple[int, str], until: int, limit: int
     ) -> list[EndedRun]:
-        """In order of their end, from the one past `after`."""
+        """Return the runs that ended by `until`, earliest first, after the (since, key) `after`.
+
+        `jobs` is the stored name of the component that runs the workflow's steps.
+        """
         own = "component = s.component AND key = s.key"
         last = f"FROM stored_events WHERE {own} AND sequence >= 0 ORDER BY sequence DESC LIMIT 1"
         lanes = "component = $2 AND key > s.key || '/' AND key < s.key || '0'"
@@ -59,11 +70,12 @@ class Retention:
         )
 
     def with_letters(self, workflow: str, runs: Collection[str]) -> set[str]:
+        """Return those of `runs` that have a dead letter."""
         sql = "SELECT root FROM letters WHERE domain = $1 AND root IN (SELECT key FROM v)"
         return set(self._sql.fetch(str, sql, [workflow], Values("key text", list(zip(runs)))))
 
     def in_hand(self, workflow: str, subscribers: Sequence[str]) -> list[tuple[str, str]]:
-        """The subscribers that have an event of a run queued, with that run."""
+        """Return a (subscriber, run) pair for each run with an event in that subscriber's inbox."""
         event = "FROM stored_events e WHERE e.position = i.position AND e.component = $1"
         return self._sql.fetch(
             tuple[str, str],
@@ -74,7 +86,10 @@ class Retention:
         )
 
     def commands(self, after: tuple[str, ...], limit: int) -> list[StoredCommand]:
-        """Those past a `place`: first the ones in `outcomes`, and then the ones in events."""
+        """Return the next page of commands: first those in `outcomes`, then those in events' rows.
+
+        `after` is empty to start, or else the `StoredCommand.place` of the previous page's end.
+        """
         found, position = [], int(after[0]) if len(after) == 1 else 0
         if not position:
             found = self._sql.fetch(

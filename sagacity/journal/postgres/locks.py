@@ -1,7 +1,8 @@
-"""Which partitions a transaction locks.
+"""Chooses and locks the partitions of a PostgreSQL transaction.
 
-Alone, a process takes all that it wants. Among others it takes a share, those that it has waited
-for longest first. The shares add up to less than the whole, so that partitions change hands.
+A process that is alone locks all the partitions that it wants. When other processes are writing, it
+locks only a share, starting with the partitions that it has waited for longest. The shares add up
+to less than all the partitions, so that partitions pass from process to process.
 """
 
 import secrets
@@ -17,23 +18,26 @@ from sagacity.journal.postgres.wire import LockTimeout, Statement
 from sagacity.journal.records import Heads
 
 _PEER_MEMORY = 2.0
+"""For how many seconds after its last commit another process counts as a peer."""
 _LONGEST_WAIT = 120.0
 _PATIENCE = 0.25
-"""The seconds for which a busy partition is passed over before it is queued for, and the
-longest that a process stands in that queue."""
+"""For how many seconds a process skips a busy partition before it waits for the lock, and also the
+longest that it then waits."""
 
 _FREE = (
     "SELECT part FROM partition_heads WHERE part = ANY ($1) "
     "ORDER BY array_position($1, part::bigint) LIMIT $2 FOR UPDATE SKIP LOCKED"
 )
 _QUEUE = "SELECT part FROM partition_heads WHERE part = ANY ($1) ORDER BY part FOR UPDATE"
-# A statement of its own, so that it sees all that was committed before the locks were had.
+# The heads are read in a separate statement, whose snapshot includes everything that was committed
+# before the locks were acquired.
 _HEADS = statement(
     "SELECT version, position, EXISTS (SELECT 1 FROM inbox), writer, "
     "(SELECT version FROM sagacity_format) FROM partition_heads ORDER BY part"
 )
-# The server times out a transaction that is idle, but not one whose process froze halfway
-# through sending or receiving. Only a store's own writers lock `partition_heads` in this mode.
+# Ends the sessions of frozen processes that hold partition locks. The server times out an idle
+# transaction itself, but not one whose process froze while sending or receiving. Only the store's
+# own writers lock `partition_heads` in this mode.
 _EVICT = (
     "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = current_user "
     "AND datname = current_database() AND state = 'active' AND wait_event_type = 'Client' "
@@ -44,10 +48,12 @@ _EVICT = (
 
 
 Locked = tuple[list[int], Heads]
-"""The partitions that were had, and the heads of all as they stood then."""
+"""The partitions that were locked, and the heads of all partitions at that moment."""
 
 
 class Locks:
+    """Takes partition locks for one process, and tracks its peers so as to share with them."""
+
     def __init__(self, partitions: int, target: Target) -> None:
         self.writer = secrets.randbits(62)
         self._partitions = partitions
@@ -73,7 +79,7 @@ class Locks:
             )
 
     def take(self, sql: PostgresConnection, wanted: Collection[int]) -> Locked:
-        """Lock some of the partitions, or none if all stay busy."""
+        """Begin a transaction and lock some `wanted` partitions, or none if they all stay busy."""
         now = clock.seconds()
         since = {part: self._wanted_since.get(part, now) for part in wanted}
         order = sorted((part for part in self._rotation if part in since), key=since.__getitem__)
@@ -88,7 +94,8 @@ class Locks:
         if order and not parts:
             self._check_wait(since[order[0]])
         self._wanted_since = {part: at for part, at in since.items() if part not in parts}
-        # One that it has just kept for a second batch comes last, and so is let go next time.
+        # The partitions just locked move to the back of the rotation. One that was also held in the
+        # previous batch goes last, and so is the first to be left to a peer next time.
         served = [part for part in order if part in parts]
         self._rotation = [part for part in self._rotation if part not in parts] + served
         return parts, heads
@@ -96,7 +103,11 @@ class Locks:
     def _queue(
         self, sql: PostgresConnection, parts: list[int], patience: float, *then: Statement
     ) -> Locked | None:
-        """Wait for `parts` in ascending order and with no other lock, which cannot deadlock."""
+        """Begin a transaction, wait for the locks of `parts`, and then run the statements `then`.
+
+        Return None after `patience` seconds. The wait cannot deadlock, because the locks are taken
+        in ascending order and no other lock is held.
+        """
         try:
             return self._begin(
                 sql,
@@ -107,7 +118,8 @@ class Locks:
             )
         except LockTimeout:
             sql.end()
-        # Its holder is slow or frozen. The other partitions get most of the time meanwhile.
+        # The lock's holder is slow or frozen. Put off the next wait, so that most of the time goes
+        # to the other partitions, and evict the holder if it has been frozen for a whole lease.
         self._next_queue = clock.seconds() + 3 * _PATIENCE
         sql.fetch(bool, _EVICT, [int(self._lease * 1000)])
         return None
@@ -121,6 +133,7 @@ class Locks:
         return parts, Heads(versions[:], positions, backlog[0])
 
     def _count_peers(self, versions: list[int], writers: list[int]) -> None:
+        """Note which other processes have committed recently, going by the partitions' writers."""
         now = clock.seconds()
         peers = {peer: at for peer, at in self._peers.items() if now - at < _PEER_MEMORY}
         for before, version, writer in zip(self._versions, versions, writers, strict=False):

@@ -1,4 +1,4 @@
-"""The shared SQL and its parameters, as PostgreSQL takes them."""
+"""Converts the shared SQL and its parameters to the form that libpq sends to PostgreSQL."""
 
 import functools
 from collections.abc import Sequence
@@ -21,13 +21,17 @@ def statement(sql: str, params: Sequence[Any] = (), values: Values | None = None
         columns = zip(*values.rows, strict=True) if values.rows else [()] * len(array_types)
         bound += [(t, _TEXT, _array(c, t)) for c, t in zip(columns, array_types, strict=True)]
     types, formats, cells = zip(*bound, strict=True) if bound else ((), (), ())
-    # The best plan for a listing depends on its filters' values, so those are planned each time.
+    # A statement with parameters but no `v`, such as a listing, is not prepared, because its best
+    # plan depends on the parameters' values.
     return Statement(text, cells, types, formats, bool(values) or not params)
 
 
 @functools.lru_cache(maxsize=512)
 def _with_values(sql: str, columns: str, first: int) -> tuple[bytes, list[int]]:
-    """Add `v`, which takes an array for each column from the parameter `first` on."""
+    """Prefix `sql` with the table `v`, and return it with the types of `v`'s parameters.
+
+    Each column of `v` is passed as one array parameter, numbered from `first`.
+    """
     declared = [column.split() for column in columns.split(",") if column]
     if declared:
         arrays = (f'unnest(${n}) AS "{name}"' for n, (name, _) in enumerate(declared, first))
@@ -36,6 +40,7 @@ def _with_values(sql: str, columns: str, first: int) -> tuple[bytes, list[int]]:
 
 
 def _scalar(value: object) -> tuple[int, int, bytes | None]:
+    """Return a parameter's type oid, wire format and encoded value."""
     if isinstance(value, str):
         return _STRING, _BINARY, value.encode()
     if isinstance(value, int):
@@ -53,7 +58,7 @@ def _array(column: Sequence[Any], kind: int) -> bytes:
     if kind == _ARRAY_TYPES["blob"]:
         cells = ["NULL" if cell is None else f"\\\\x{cell.hex()}" for cell in column]
     else:
-        # JSON that needs no escapes is an array's literal but for its brackets.
+        # If the JSON has no escapes, it differs from an array literal only in its brackets.
         encoded = msgspec.json.encode(column)
         if b"\\" not in encoded:
             return b"{%b}" % encoded[1:-1]
@@ -62,5 +67,6 @@ def _array(column: Sequence[Any], kind: int) -> bytes:
 
 
 def _quoted(text: str) -> str:
-    # A NUL ends the literal inside these quotes, so the server refuses it and cuts nothing short.
+    # A NUL in the text ends the literal before its closing quote, so the server refuses the value
+    # instead of truncating it.
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'

@@ -1,4 +1,4 @@
-"""The PostgreSQL store: partitions whose row locks let processes work side by side."""
+"""The PostgreSQL store, in which a row lock for each partition lets processes work in parallel."""
 
 import os
 import threading
@@ -27,6 +27,8 @@ _SNAPSHOT = statement("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
 
 
 class PostgresStore(Store):
+    """A store in a PostgreSQL schema, with a pool of connections."""
+
     def __init__(self, url: str, *, create: bool = True, migrate: bool = False) -> None:
         self._target = target = parse(url)
         self.location = target.location
@@ -92,13 +94,16 @@ class PostgresStore(Store):
 
     @contextmanager
     def transaction(self, wanted: Collection[int] | None = None) -> Iterator[Transaction]:
-        """If every wanted partition stays busy it locks none, so that one slow or frozen process
-        does not keep the caller from work that has arrived for the others."""
+        """Begin a transaction as `Store.transaction` describes.
+
+        If every wanted partition stays busy, none is locked, so that a slow or frozen process does
+        not keep the caller from work that has arrived for other partitions.
+        """
         with self._connection() as sql:
             locked = self._locks.take_all(sql) if wanted is None else self._locks.take(sql, wanted)
-            transaction = PostgresTransaction(
-                PostgresSession(sql, self._target), *locked, self.now()
-            )
+            parts, heads = locked
+            session = PostgresSession(sql, self._target)
+            transaction = PostgresTransaction(session, parts, heads, self.now())
             transaction.writer = self._locks.writer
             yield transaction
             if transaction.wrote:
@@ -113,7 +118,7 @@ class PostgresStore(Store):
         compaction.compact(self._target)
 
     def _keep(self) -> None:
-        """Renew the lease of each open transaction, which a slow handler may hold for long."""
+        """Ping the server for each open transaction, so that a slow handler keeps its locks."""
         while not self._closed.wait(self._target.lease / 5):
             with self._pool_lock:
                 wires = [sql.wire for sql in self._busy if sql.wire]

@@ -1,4 +1,4 @@
-"""A store's URL: libpq's own, plus `schema`, `partitions`, `lease` and `timeout`."""
+"""Parses a store's URL: a libpq URL, plus `schema`, `partitions`, `lease` and `timeout`."""
 
 import math
 import re
@@ -12,7 +12,7 @@ from psycopg.conninfo import conninfo_to_dict
 from sagacity.errors import StoreUnavailable
 
 _OURS = ("schema", "partitions", "lease", "timeout")
-# Without these, a server that vanishes from the network would be waited for during hours.
+# Without TCP keepalives, a process would wait for hours for a server that has left the network.
 _DEFAULTS = {
     "keepalives_idle": "5",
     "keepalives_interval": "2",
@@ -24,6 +24,8 @@ _DEFAULTS = {
 
 @dataclass(frozen=True)
 class Target:
+    """The parsed URL of a PostgreSQL store: how to connect, and Sagacity's own settings."""
+
     options: dict[str, Any] = field(repr=False)
     location: str
     """The URL without its secrets."""
@@ -36,7 +38,11 @@ class Target:
 
 
 def parse(url: str) -> Target:
-    """No error quotes the URL: in a malformed one, any part may be a piece of the password."""
+    """Parse and check a store's URL.
+
+    No error message quotes the URL, because any part of a malformed URL may be part of the
+    password.
+    """
     credentials, at, rest = url.partition("://")[2].partition("@")
     if at and ("@" in rest or "/" in credentials or "?" in credentials):
         raise _malformed("write @ as %40, / as %2F and ? as %3F in its user and password")
@@ -61,7 +67,7 @@ def parse(url: str) -> Target:
         raise _malformed("partitions takes a whole number from 1 to 256")
     user = f"{given['user']}@" if "user" in given else ""
     port = f":{given['port']}" if "port" in given else ""
-    place = f"{user}{given.get('host', '')}{port}/{given.get('dbname', '')}"
+    database = f"{user}{given.get('host', '')}{port}/{given.get('dbname', '')}"
     timeout = _seconds("timeout", ours.get("timeout", "10"))
     return Target(
         {
@@ -70,7 +76,7 @@ def parse(url: str) -> Target:
             **given,
             "client_encoding": "UTF8",
         },
-        f"postgresql://{place}?schema={schema}",
+        f"postgresql://{database}?schema={schema}",
         schema,
         None if partitions is None else int(partitions),
         _seconds("lease", ours.get("lease", "5")),

@@ -1,7 +1,8 @@
-"""One connection, which sends many statements in one round trip.
+"""A libpq connection in pipeline mode, which sends many statements in one round trip.
 
-It uses psycopg's thin layer over libpq, and not its cursors. Those forget every prepared statement
-at a rollback, which is how a batch that wrote nothing frees its locks without waiting for the disk.
+This module uses psycopg's thin layer over libpq, and not psycopg's cursors, which forget every
+prepared statement at a rollback. Rollbacks are common here: a batch that wrote nothing rolls back
+to free its locks without waiting for the disk.
 """
 
 import os
@@ -22,7 +23,8 @@ from sagacity.journal.postgres.url import Target
 Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 _MOST_PREPARED = 256
-# The classes of SQLSTATE that blame rows: bad data, constraints, triggers and size limits.
+# The SQLSTATE classes in which the rows are at fault: bad data, constraints, triggers and size
+# limits.
 _REFUSALS = ("22", "23", "09", "27", "P0", "54")
 _LOST = "the connection was lost"
 _LOCK_FAILURES = ("55P03", "40P01")  # A timeout, and a deadlock.
@@ -38,10 +40,12 @@ class LockTimeout(StoreUnavailable):
 
 
 class Silence(StoreUnavailable):
-    """The server, or a pooler before it, did not answer in time."""
+    """The server, or a connection pooler in front of it, did not answer in time."""
 
 
 class Statement(NamedTuple):
+    """A statement with its encoded parameters, and whether to prepare it on the server."""
+
     sql: bytes
     params: Sequence[bytes | None] = ()
     types: tuple[int, ...] = ()
@@ -50,6 +54,8 @@ class Statement(NamedTuple):
 
 
 class Wire:
+    """One network connection to the server, with its prepared statements."""
+
     def __init__(self, target: Target) -> None:
         self._location, self._timeout = target.location, target.timeout
         self._lock = threading.Lock()
@@ -57,20 +63,23 @@ class Wire:
         self._names = 0
         self._loader = Transformer()
         self.dead_rows = 0
-        """How many rows it has updated or deleted."""
+        """How many rows this connection has updated or deleted since the store last reset the
+        count."""
         failure = None
         try:
             self._connection = psycopg.connect(autocommit=True, **target.options)
         except psycopg.Error as error:
             failure = str(error)
-        if failure is not None:  # Raised here, it has no link to an error that holds the options.
+        # Raise outside `except`, so as not to chain psycopg's error, which holds the connection
+        # options.
+        if failure is not None:
             raise self._error(failure)
         self.pg: PGconn = self._connection.pgconn
         self.socket = self.pg.socket
         _open_wires.add(self)
         self.pg.enter_pipeline_mode()
         self.is_direct = False
-        """Whether the server's session is ours alone. A pooler makes up the pid that it gives."""
+        """Whether this is a direct connection to the server. A pooler reports a made-up pid."""
         (result,) = self.send([Statement(b"SELECT pg_backend_pid()")])
         self.is_direct = self.rows(result)[0][0] == self.pg.backend_pid
 
@@ -93,20 +102,20 @@ class Wire:
     ) -> list[PGresult]:
         """Execute statements in order. The first to fail raises, and the rest are not run.
 
-        The server may be silent for the seconds of `work`, on top of the store's timeout, but
-        only once it has answered the first `prompt` statements.
+        The server may be silent for the store's timeout plus `work` seconds. The first `prompt`
+        statements must be answered within the store's timeout alone.
         """
         with self._lock:
             return self._send(statements, work, prompt)
 
     def ping(self) -> None:
-        """Show the server that this process lives. Any thread may call this."""
+        """Keep an open transaction from timing out as idle. Any thread may call this."""
         if self._lock.acquire(blocking=False):
             try:
                 if self.in_transaction:
                     self._send([])
             except StoreUnavailable:
-                pass  # The transaction's owner finds the connection closed.
+                pass  # The transaction's own thread will find the connection closed.
             finally:
                 self._lock.release()
 
@@ -141,7 +150,11 @@ class Wire:
         return answers
 
     def _queue(self, statements: Sequence[Statement], prompt: int) -> dict[int, Any]:
-        """Return the statements that are being prepared, by the index of that step's result."""
+        """Add statements to libpq's pipeline, preparing those that are new.
+
+        Return the cache key and name of each statement being prepared, by the index of the result
+        that will confirm its preparation.
+        """
         pg = self.pg
         preparing: dict[int, Any] = {}
         for index, (sql, params, types, formats, prepare) in enumerate(statements):
@@ -161,6 +174,8 @@ class Wire:
         return preparing
 
     def _exchange(self, results: list[PGresult], first: float, later: float) -> None:
+        """Send the pipeline and collect its results. The server may be silent for `first` seconds
+        before the first result, and for `later` seconds after it."""
         pg = self.pg
         while pg.flush():
             self._wait(selectors.EVENT_READ | selectors.EVENT_WRITE, first)
@@ -223,13 +238,17 @@ _open_wires: weakref.WeakSet[Wire] = weakref.WeakSet()
 
 
 def _after_fork_in_child() -> None:
-    """Let go of the parent's sockets in silence. Kept open, they would outlive its death."""
+    """Drop the inherited sockets without sending anything on them.
+
+    If the child kept them open, the parent's sessions would outlive the parent.
+    """
     for wire in _open_wires:
         wire._lock = threading.Lock()
         if wire.is_open:
             with open(os.devnull, "rb") as nothing:
                 os.dup2(nothing.fileno(), wire.socket, inheritable=False)
-            wire.socket = -1  # Another thread may have been inside libpq, so it is left alone.
+            # Do not call libpq: another thread may have been inside it at the fork.
+            wire.socket = -1
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,7 +1,8 @@
-"""One SQLite connection.
+"""Runs the shared SQL on one SQLite connection.
 
-The bindings give up the GIL for every row, and a busy thread in the host makes each of those
-cost milliseconds. So one statement takes many rows, and a query gives its rows as one JSON value.
+APSW releases the GIL for every row, and if the application has a busy thread, getting it back costs
+milliseconds each time. So one statement writes many rows, and a query returns all its rows as one
+JSON value.
 """
 
 import functools
@@ -34,18 +35,20 @@ _ADVICE: dict[type, str] = {
 
 
 def unavailable(location: str, error: Exception) -> StoreUnavailable:
+    """Translate an error of APSW or the operating system to Sagacity's, with advice if known."""
     kind = WriteRefused if isinstance(error, apsw.ConstraintError) else StoreUnavailable
     return kind(f"store {location}: {_ADVICE.get(type(error), error)}")
 
 
 @functools.cache
 def _blobs(columns: str) -> list[bool]:
-    """For each column, whether it is a blob. JSON holds those in hexadecimal."""
+    """Return, for each column, whether it is a blob. Blobs travel through JSON as hexadecimal."""
     return [column.endswith(" blob") for column in columns.split(",") if column]
 
 
 @functools.cache
 def _result(row: type[Any]) -> str:
+    """Return a column declaration for the results of a query that fetches the type `row`."""
     if not typing.get_args(row) and issubclass(row, Struct):
         return columns_of(row)
     return ",".join(
@@ -55,7 +58,11 @@ def _result(row: type[Any]) -> str:
 
 @functools.lru_cache(maxsize=512)
 def _statement(result: str, sql: str, columns: str, first: int, is_one_row: bool) -> str:
-    """Add `v`, whose parameters start at `first`, and gather a query's rows."""
+    """Wrap `sql` so that it can read the table `v`, and returns its rows as one JSON value.
+
+    `columns` declares `v`, whose parameters are numbered from `first`. `result` declares the
+    query's columns, and is empty if the rows are not to be gathered.
+    """
     tables = []
     if is_one_row:
         tables.append(f"v({names(columns)}) AS (VALUES ({placeholders(_blobs(columns), first)}))")
@@ -76,9 +83,10 @@ def _statement(result: str, sql: str, columns: str, first: int, is_one_row: bool
 
 @functools.lru_cache(maxsize=512)
 def _insertion(table: str, columns: str, cells: int) -> tuple[str, int]:
-    """A statement for the first of so many cells, and how many of them it takes.
+    """Return an INSERT for as many of the `cells` values as it can take, and that number.
 
-    Few sizes make few statements to prepare, and the bindings cache none of over 16 KB.
+    Large row counts are rounded down, so that there are few distinct statements to prepare. They
+    are also capped, because APSW does not cache a statement of over 16 KB.
     """
     width = columns.count(",") + 1
     rows = cells // width
@@ -91,7 +99,7 @@ def _insertion(table: str, columns: str, cells: int) -> tuple[str, int]:
 def _as_json(values: Values) -> str:
     if not any(blobs := _blobs(values.columns)):
         return _encode_json(values.rows).decode()
-    # Row by row, so that no copy lives long enough to set off the garbage collector.
+    # Encode row by row, so that no copy lives long enough to trigger the garbage collector.
     blob, parts = blobs.index(True), []
     for row in values.rows:
         cells = list(row)
@@ -103,6 +111,7 @@ def _as_json(values: Values) -> str:
 def _bound(
     result: str, sql: str, params: Sequence[Any], values: Values | None
 ) -> tuple[str, dict[str, Any]]:
+    """Return the final SQL and its named parameters, as APSW takes them."""
     is_one_row = values is not None and len(values.rows) == 1
     sql = _statement(result, sql, values.columns if values else "", len(params) + 1, is_one_row)
     if values is not None:
@@ -111,6 +120,8 @@ def _bound(
 
 
 class SqliteConnection(Connection):
+    """A `Connection` that uses SQLite through APSW."""
+
     types = {"text": "TEXT", "blob": "BLOB", "clustered": " WITHOUT ROWID"}
 
     def __init__(self, driver: apsw.Connection, location: str) -> None:
@@ -153,12 +164,12 @@ class SqliteConnection(Connection):
         return value if isinstance(value, bytes) else b""
 
     def joined(self, row: type[Struct], match: str) -> str:
-        return f"v CROSS JOIN {TABLES[row][0]} t ON {match}"
+        return f"v CROSS JOIN {TABLES[row].name} t ON {match}"
 
     def first_rows(
         self, row: type[Struct], match: str, order: str, limit: int, name: str = "i"
     ) -> str:
-        table = TABLES[row][0]
+        table = TABLES[row].name
         first = f"SELECT t.rowid FROM {table} t WHERE {match} ORDER BY {order} LIMIT {limit}"
         return f"v CROSS JOIN {table} {name} ON {name}.rowid IN ({first})"
 
@@ -177,7 +188,7 @@ class SqliteConnection(Connection):
 
 def connect(location: str) -> SqliteConnection:
     driver = apsw.Connection(location, flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=512)
-    # Otherwise a statement with `LIMIT ?` is prepared again each time that it runs.
+    # Without this setting, SQLite prepares a statement with `LIMIT ?` again each time it runs.
     driver.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
     driver.set_busy_timeout(BUSY_SECONDS * 1000)
     return SqliteConnection(driver, location)

@@ -1,8 +1,9 @@
-"""Keeping the application's `sqlite3` from writing to a store's file.
+"""Keeps the application's `sqlite3` module from writing to a store's file.
 
-It is another copy of SQLite, and two copies in one process do not see each other's locks, so one
-would write over the other's commits. But all connections of one copy share one mapping of the
-file's shared memory. If the first of them maps it read-only, none of them can write.
+`sqlite3` and APSW are separate copies of SQLite. Two copies in one process do not see each other's
+locks, so one would overwrite the other's commits. But all connections of one copy share one mapping
+of the file's shared memory. This module makes the first `sqlite3` connection map that memory
+read-only, after which no `sqlite3` connection in the process can write.
 """
 
 import os
@@ -20,23 +21,31 @@ _ALREADY_OPEN = (
 
 
 def refuse_if_open(path: str) -> None:
-    """Call this before the process opens the file. A second copy that merely opens and closes it
-    resets the shared memory and deletes the log, under the feet of the first."""
+    """Raise `StoreUnavailable` if this process already has the file open through `sqlite3`.
+
+    Call this before APSW opens the file. Merely by opening and closing it, a second copy of SQLite
+    resets the shared memory and deletes the write-ahead log that the first copy is using.
+    """
     if not os.path.exists(f"{path}-shm"):
         return
-    # The read fails if another process has the file to itself, and then this one cannot have it.
+    # The read fails if another process has locked the file exclusively, in which case this process
+    # cannot have it open.
     with suppress(sqlite3.DatabaseError), closing(_map_read_only(path, timeout=0)):
         if _try_write(path) != sqlite3.SQLITE_READONLY:
             raise StoreUnavailable(f"store {path}: {_ALREADY_OPEN}")
 
 
 def bar_other_writers(path: str) -> sqlite3.Connection:
-    """Call this while holding the write lock. It lasts until the result is closed."""
+    """Stop `sqlite3` from writing to the file, until the returned connection is closed.
+
+    Call this while holding the store's write lock.
+    """
     try:
         guard = _map_read_only(path, timeout=BUSY_SECONDS)
     except sqlite3.DatabaseError as error:
         raise StoreUnavailable(f"store {path}: sqlite3 cannot read it ({error})") from error
-    # It is busy where the two are one library, or where locks belong to a file handle.
+    # SQLITE_BUSY is safe too: `sqlite3` sees our write lock, because it shares its library with
+    # APSW or because this system's locks belong to a file handle.
     if _try_write(path) not in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_BUSY):
         guard.close()
         raise StoreUnavailable(f"store {path}: {_ALREADY_OPEN}")
@@ -55,7 +64,7 @@ def _map_read_only(path: str, timeout: float) -> sqlite3.Connection:
 
 
 def _try_write(path: str) -> int:
-    """SQLite's result code."""
+    """Try to begin a write transaction through `sqlite3`, and return SQLite's result code."""
     try:
         with closing(sqlite3.connect(path, timeout=0, isolation_level=None)) as writer:
             writer.executescript("BEGIN IMMEDIATE; ROLLBACK")

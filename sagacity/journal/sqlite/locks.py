@@ -1,8 +1,9 @@
 """Locks on a SQLite store's files that nothing else in the process can drop.
 
-SQLite uses POSIX locks, and a process loses all of them when it closes any descriptor of the
-file, as a host does that looks into the store with `sqlite3`. Another connection then takes
-itself for the last one and deletes the live log. Open-file-description locks stay put.
+SQLite uses POSIX locks, and a process loses all of those when it closes any descriptor of the file,
+as happens when the application looks into the store with `sqlite3`. Another connection then
+believes that it is the last one open, and deletes the write-ahead log while it is in use. Linux's
+open-file-description locks, which this module takes, survive such a close.
 """
 
 import os
@@ -38,10 +39,13 @@ else:
 
 
 class FileLocks:
+    """Marks a store's files as in use, and makes writing processes take turns fairly."""
+
     def __init__(self, path: str) -> None:
         self._path = path
         self.guard: sqlite3.Connection | None = None
-        """Closing it drops POSIX locks, as closing these files does, so it goes with them."""
+        """The connection from `bar_other_writers`. Closing it drops the process's POSIX locks, as
+        closing the lock files does, so it is closed together with them."""
         self._log = os.open(f"{path}-wal", os.O_RDWR)
         self._in_use = [os.open(path + suffix, os.O_RDONLY) for suffix in _IN_USE]
         for file, span in zip(self._in_use, _IN_USE.values(), strict=True):
@@ -52,7 +56,7 @@ class FileLocks:
         self.end_writing = _locker(self._log, _FREE, _WRITER)
 
     def begin_writing(self) -> None:
-        """Wait for the other processes. Passing through the queue keeps any from starving."""
+        """Wait for the write lock. Taking the queue lock first keeps any process from starving."""
         self._join_queue()
         try:
             self._become_writer()
@@ -60,6 +64,7 @@ class FileLocks:
             self._leave_queue()
 
     def check_linked(self) -> None:
+        """Raise `StoreUnavailable` if the database file or its write-ahead log was deleted."""
         if not (self._has_log() and os.fstat(self._in_use[0]).st_nlink):
             raise StoreUnavailable(
                 f"store {self._path}: the file or its -wal file was deleted while in use, "
@@ -67,8 +72,11 @@ class FileLocks:
             )
 
     def _has_log(self) -> bool:
-        """Once its times have been read, Linux writes a file's inode again at its next sync,
-        which slows every small commit. Its name can be read without that."""
+        """Whether the -wal file still exists.
+
+        This reads the file's name from /proc if it can, and avoids `fstat`. Once a file's times
+        have been read, Linux writes its inode again at the next sync, which slows small commits.
+        """
         with suppress(OSError):
             if os.readlink(f"/proc/self/fd/{self._log}").endswith("-wal"):
                 return True

@@ -1,7 +1,7 @@
 """A store for simulations: in memory, for one thread, with any number of partitions.
 
-With several it behaves as PostgreSQL's does. A transaction locks only some of them, positions come
-from a counter that is never rolled back, and transactions overlap.
+With several partitions it behaves like the PostgreSQL store: a transaction locks only some
+partitions, positions come from a counter that is never rolled back, and transactions overlap.
 """
 
 from collections.abc import Callable, Collection, Iterator
@@ -17,15 +17,20 @@ from sagacity.journal.sqlite.store import MEMORY, tables
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
 
-# Preparing a connection's statements costs as much as a short test does, so it is used again.
+# Closed stores' connections are reused, because preparing their statements again would take as long
+# as a short test.
 _spares: list[SqliteConnection] = []
 
 
 class _Session(SqliteSession):
+    """A session for several partitions, which reads their heads as PostgreSQL's session does."""
+
     heads = Session.heads
 
 
 class _Transaction(Transaction):
+    """A transaction on some of several partitions, with positions from the store's counter."""
+
     def __init__(self, store: "MemoryStore", session: Session, parts: Collection[int]) -> None:
         super().__init__(session, parts, session.heads(), store.now())
         self._store = store
@@ -36,6 +41,8 @@ class _Transaction(Transaction):
 
 
 class MemoryStore(Store):
+    """The in-memory store of a simulation, which supplies the store's clocks."""
+
     location = MEMORY
 
     def __init__(self, partitions: int, now: Callable[[], int], ticks: Callable[[], int]) -> None:
@@ -90,9 +97,10 @@ class MemoryStore(Store):
 
     @contextmanager
     def overlap(self) -> Iterator[None]:
-        """Let other transactions run in the midst of the open one, which keeps its locks.
+        """Let other transactions run in the middle of the open transaction, which keeps its locks.
 
-        SQLite has one writer, so the open one's rows are taken out, and put back afterwards.
+        SQLite allows one writer, so the open transaction's changes are recorded, rolled back, and
+        applied again afterwards.
         """
         with closing(self._recorders.pop()) as recorder:
             rows = recorder.changeset()

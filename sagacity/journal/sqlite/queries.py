@@ -1,4 +1,4 @@
-"""The queries and statements that SQLite has in a form of its own."""
+"""The queries and statements that are specific to SQLite."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,6 +18,8 @@ from sagacity.journal.writes import Transaction
 
 
 class SqliteSession(Session):
+    """A session on a SQLite store, which has a single partition."""
+
     sql: SqliteConnection
 
     def heads(self) -> Heads:
@@ -29,7 +31,8 @@ class SqliteSession(Session):
         return Heads([version + position], [position], bool(backlog))
 
     def histories(self, spans: Sequence[Span]) -> list[History]:
-        # A subquery gives one value, so its several are joined. A GROUP BY would sort every event.
+        # A scalar subquery returns one value, so the fields are joined into one string. A GROUP BY
+        # would avoid that, but would sort every event.
         found = self.sql.fetch(
             str,
             f"SELECT (SELECT concat_ws(' ', v.span, coalesce(({EDITION}), 0), "
@@ -49,7 +52,11 @@ class SqliteSession(Session):
 
 
 class SqliteTransaction(Transaction):
-    """The last event's position counts towards the version, so appending needs no other page."""
+    """A write transaction on SQLite's single partition.
+
+    The partition's version is its stored counter plus the last event's position. A commit that
+    appends events therefore need not write the page that holds `partition_heads`.
+    """
 
     def __init__(self, session: Session, now: int) -> None:
         super().__init__(session, (0,), session.heads(), now)
