@@ -1,4 +1,4 @@
-"""From an annotation to its tree of nodes."""
+"""Builds the tree of nodes for a type annotation."""
 
 import collections.abc as abc
 import copy
@@ -35,7 +35,7 @@ from sagacity.errors import DefinitionError
 _ITEMS = {list: list, set: set, frozenset: frozenset, abc.Set: set, abc.MutableSet: set}
 _ITEMS |= dict.fromkeys((abc.Sequence, abc.MutableSequence, abc.Collection), list)
 _WRAPPERS = "Annotated", "Final", "Required", "NotRequired", "ReadOnly"
-# To pydantic these are rules, and their values are of a standard type.
+# These pydantic types only add a validation rule. Their values are of an ordinary type.
 _RULES = {
     **dict.fromkeys(("AwareDatetime", "NaiveDatetime", "PastDatetime", "FutureDatetime"), datetime),
     **{"PastDate": date, "FutureDate": date, "EmailStr": str},
@@ -43,6 +43,10 @@ _RULES = {
 
 
 def node_of(annotation: Any, name: str, module: str = "builtins") -> Node:
+    """Return the root node for an annotation, or raise `DefinitionError` if it cannot be stored.
+
+    `name` is used in the error message. Forward references are looked up in `module`.
+    """
     try:
         return _Builder().node(annotation, _Scope(module))
     except Misfit as misfit:
@@ -53,14 +57,15 @@ def node_of(annotation: Any, name: str, module: str = "builtins") -> Node:
 
 @dataclasses.dataclass(frozen=True)
 class _Scope:
-    """What the names in an annotation mean."""
+    """The context for resolving an annotation: its module, and the values of its type variables."""
 
     module: str = "builtins"
     variables: dict[Any, tuple[Any, "_Scope"]] = dataclasses.field(default_factory=dict)
     keeps_enums: bool = True
+    """False inside a pydantic model with `use_enum_values`, which holds the members' values."""
 
     def bound(self, module: str, parameters: Any, arguments: Any) -> "_Scope":
-        """The scope of a generic class or alias, whose arguments were written in this one."""
+        """Return the scope inside a generic class or alias, given arguments from this scope."""
         given = zip(parameters, arguments, strict=False)
         return _Scope(module, {name: self._meaning(each) for name, each in given})
 
@@ -77,12 +82,18 @@ def _is_alias(annotation: Any) -> bool:
 
 
 class _Builder:
+    """Builds the nodes for one annotation, and reuses them where a type repeats or recurs."""
+
     def __init__(self) -> None:
         self._made: dict[object, Node] = {}
         self._has_rules = False
 
     def _resolved(self, hint: Any, scope: _Scope) -> tuple[Any, _Scope, object]:
-        """What is behind any names and wrappers, and the first name by which it may recur."""
+        """Unwrap forward references, aliases, type variables and wrappers such as `Annotated`.
+
+        Return the underlying type, its scope, and a key for the first reference or alias on the
+        way, if any. The key is how a recursive type is recognized.
+        """
         name: object = None
         while True:
             origin, arguments = typing.get_origin(hint), typing.get_args(hint)
@@ -112,6 +123,7 @@ class _Builder:
         return node
 
     def _union(self, hint: Any, scope: _Scope, name: object) -> Node:
+        """Build the node of a union, literal or alias. A lone member usually stands for itself."""
         union = Union("union")
         if name:
             self._made[name] = union
@@ -125,6 +137,7 @@ class _Builder:
         return union.parts[0]
 
     def _members(self, hint: Any, scope: _Scope, open: set[object]) -> list[Node]:
+        """Return a union's members, flattened. `open` holds the aliases being expanded."""
         origin, arguments = typing.get_origin(hint), typing.get_args(hint)
         if origin is typing.Literal:
             kinds = dict.fromkeys(map(type, arguments))
@@ -141,6 +154,7 @@ class _Builder:
         return _merged(members)
 
     def _single(self, hint: Any, scope: _Scope) -> Node:
+        """Build the node of a type that is not a union."""
         cls, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
         if cls in (Any, object):
             return Anything()
@@ -169,6 +183,7 @@ class _Builder:
         return self._made[key]
 
     def _record(self, cls: Any, scope: _Scope, key: object) -> None:
+        """Build the node of a user's class, and file it in `_made` under `key`."""
         record: Record
         defaults: dict[str, Any]
         if is_model(cls) or hasattr(cls, "parse_obj"):
@@ -229,7 +244,7 @@ class _Builder:
 
 
 def _merged(members: list[Node]) -> list[Node]:
-    """One node for each scalar type, which covers any literals of it."""
+    """Merge a union's members of the same scalar type. The plain type absorbs its literals."""
     by_label: dict[object, Node] = {}
     for member in members:
         is_plain = isinstance(member, Constant) or (
@@ -242,7 +257,7 @@ def _merged(members: list[Node]) -> list[Node]:
 
 
 def _scopes(cls: Any, scope: _Scope) -> dict[Any, _Scope]:
-    """For a class and each of its bases, what that one's type variables stand for."""
+    """Return the scope of a class and of each of its bases, with their type variables bound."""
     scopes = {cls: scope}
     for each in cls.__mro__[:-1]:
         scopes.setdefault(each, _Scope(each.__module__))
@@ -267,20 +282,24 @@ def _hints(cls: Any) -> dict[str, Any]:
     try:
         try:
             return typing.get_type_hints(cls, include_extras=True)
-        except NameError:  # A class that is defined in a function may still name itself.
+        except NameError:  # A class defined in a function may refer to itself by name.
             return typing.get_type_hints(cls, localns=own, include_extras=True)
     except Exception as error:
         raise Misfit(_unresolved(cls.__name__, error)) from None
 
 
 def _optional_keys(cls: Any) -> set[str]:
-    """`__optional_keys__` is wrong where annotations are text."""
-    marks = {name: getattr(typing.get_origin(h), "_name", "") for name, h in _hints(cls).items()}
-    unmarked = {name for name in cls.__optional_keys__ if marks[name] != "Required"}
-    return unmarked | {name for name, mark in marks.items() if mark == "NotRequired"}
+    """Return the optional keys of a `TypedDict`.
+
+    Its `__optional_keys__` overlooks `Required` and `NotRequired` when the annotations are strings.
+    """
+    wrappers = {n: getattr(typing.get_origin(h), "_name", "") for n, h in _hints(cls).items()}
+    optional = {name for name in cls.__optional_keys__ if wrappers[name] != "Required"}
+    return optional | {name for name, wrapper in wrappers.items() if wrapper == "NotRequired"}
 
 
 def _evaluated(name: Any, module: str) -> Any:
+    """Evaluate a forward reference in its module, or the value of a `type` alias."""
     try:
         if not isinstance(name, str):
             return name.__value__

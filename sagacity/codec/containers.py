@@ -3,22 +3,23 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sagacity.codec.descriptions import Marked
+from sagacity.codec.descriptions import Described
 from sagacity.codec.nodes import Description, Misfit, Node, Notes, Reading, kind_of
 
 _ARRAYS = list, tuple, set, frozenset
 
 
 def check_array(data: Any, node: Node, how: Reading) -> None:
+    """Raise unless the data is an array. A strict read also refuses a set as an ordered type."""
     if not isinstance(data, _ARRAYS):
         raise Misfit(f"what is stored, {kind_of(data)}, is no {node.label}")
-    is_unordered = isinstance(data, Marked) and data.kind in ("set", "frozenset")
+    is_unordered = isinstance(data, Described) and data.kind in ("set", "frozenset")
     if how.is_strict and is_unordered and node.classes not in ((set,), (frozenset,)):
         raise Misfit(f"it was stored as a set, which has no order, and is now {node.label}")
 
 
 class Items(Node):
-    """Any number of one type."""
+    """The node of a list, set, frozenset or variable-length tuple, whose items have one type."""
 
     forms = frozenset({list, tuple})
 
@@ -39,7 +40,8 @@ class Items(Node):
                 data.append(each if type(each) in exact else write(each, notes))
         except Misfit as misfit:
             raise misfit.at(f"[{len(data)}]") from None
-        return data if self.holds_changes else tuple(data)  # As a dict's key it needs a hash.
+        # A tuple or a frozenset may be the key of a dict, so its data has to be hashable.
+        return data if self.holds_changes else tuple(data)
 
     def read(self, data: Any, how: Reading) -> Any:
         check_array(data, self, how)
@@ -58,7 +60,7 @@ class Items(Node):
 
 
 class Tuple(Node):
-    """So many items, each of its own type."""
+    """The node of a fixed-length tuple, in which each item has its own type."""
 
     classes, forms = (tuple,), frozenset({list, tuple})
 
@@ -84,6 +86,8 @@ class Tuple(Node):
 
 
 class Dict(Node):
+    """The node of a dict, with one type for its keys and one for its values."""
+
     classes, forms = (dict,), frozenset({dict})
     holds_changes = True
 

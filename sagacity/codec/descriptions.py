@@ -1,7 +1,8 @@
-"""Data that another description of its type wrote, marked with what that description knows.
+"""Attaches type information from a stored description to the data that an older type wrote.
 
-A marked value is still a plain int, str, list or dict, so an upcaster can treat it as one. What the
-upcaster passes on keeps its mark: an enum's member is then found by name, whatever its number.
+Such data is still an ordinary int, str, list, tuple or dict, so an upcaster can treat it as one.
+Whatever the upcaster passes on keeps its information. An enum's member, for example, is then found
+by its name, even if the members have been renumbered.
 """
 
 from collections.abc import Collection, Iterator
@@ -14,105 +15,134 @@ _TEXTS = "Decimal", "UUID", "date", "time", "timedelta"
 _ARRAYS = "list", "tuple", "set", "frozenset"
 
 
-class Marked:
+class Described:
+    """A mixin for ints, strings, lists, tuples and dicts that know which type wrote them."""
+
     kind: str
-    """The first word of its description."""
+    """The kind of type that wrote the value, such as "record", "enum" or "Decimal"."""
     label = ""
     version = 0
+    """For a nested record, the version of its class. Otherwise 0."""
     stored: Any = None
     """A record's fields, as they were before any upcaster changed them."""
     members: Any = None
-    """The names of the enum members that it stands for, or of a row's items."""
+    """For an enum or a flag, the names of the members that the value stands for. For a named tuple,
+    the names of its items. For pydantic's JSON, the descriptions of the enums in it."""
     all_members: Collection[str] = ()
+    """For an enum or a flag, the names of all the members that it had."""
 
 
-_MARKED = {base: type(base.__name__, (Marked, base), {}) for base in (int, str, list, tuple, dict)}
-_BASES = {marked: base for base, marked in _MARKED.items()}
+_SUBCLASSES = {
+    base: type(base.__name__, (Described, base), {}) for base in (int, str, list, tuple, dict)
+}
+_BASES = {subclass: base for base, subclass in _SUBCLASSES.items()}
 
 
-def _mark(data: Any, kind: str, label: str = "", **facts: Any) -> Any:
-    if type(data) not in _MARKED:
+def _attach(data: Any, kind: str, label: str = "", **attributes: Any) -> Any:
+    """Return a `Described` copy of `data`, or `data` itself if its type cannot be one."""
+    if type(data) not in _SUBCLASSES:
         return data
-    marked = _MARKED[type(data)](data)
-    vars(marked).update(facts, kind=kind, label=label or kind)
-    return marked
+    value = _SUBCLASSES[type(data)](data)
+    vars(value).update(attributes, kind=kind, label=label or kind)
+    return value
 
 
-def unmarked(data: Any) -> Any:
+def stripped(data: Any) -> Any:
+    """Return data without the type information that `described` attached, at any depth."""
     base: Any = _BASES.get(type(data), type(data))
     if base is dict:
-        return {unmarked(key): unmarked(each) for key, each in data.items()}
+        return {stripped(key): stripped(each) for key, each in data.items()}
     if base in (list, tuple):
-        return base(map(unmarked, data))
-    return base(data) if isinstance(data, Marked) else data
+        return base(map(stripped, data))
+    return base(data) if isinstance(data, Described) else data
 
 
-def marked(data: Any, description: Description, outer: tuple[Description, ...] = ()) -> Any:
-    """What does not have the form that its description says is left as it is."""
+def described(data: Any, description: Description, outer: tuple[Description, ...] = ()) -> Any:
+    """Return data with the type information from `description` attached, at every depth.
+
+    Any part that does not match its description is left as it is.
+    """
     if isinstance(description, str):
-        return _mark(data, description) if description in _TEXTS and type(data) is str else data
-    kind, *facts = description
+        return _attach(data, description) if description in _TEXTS and type(data) is str else data
+    kind, *details = description
     if kind == "up":
-        return marked(data, outer[-1 - facts[0]], outer[: -1 - facts[0]])
+        (levels,) = details
+        return described(data, outer[-1 - levels], outer[: -1 - levels])
     outer = (*outer, description)
     if kind in ("enum", "flag"):
-        return _member(data, kind, facts[0], dict(facts[1]))
+        label, members = details
+        return _member(data, kind, label, dict(members))
     if kind == "json":
-        return _mark(data, kind, members=facts[0])
+        (enum_descriptions,) = details
+        return _attach(data, kind, members=enum_descriptions)
     if kind == "literal":
-        return marked(data, facts[0], outer)
+        value_type, _ = details
+        return described(data, value_type, outer)
     if kind == "union":
-        return _of_union(data, facts[0], outer)
-    if kind in ("dict", "record") and type(data) is dict:
-        if kind == "dict":
-            items = {
-                marked(k, facts[0], outer): marked(v, facts[1], outer) for k, v in data.items()
-            }
-            return _mark(items, kind)
-        label, version, fields = facts[0], facts[1] or int(len(outer) > 1), dict(facts[2])
-        items = {name: marked(each, fields.get(name, "Any"), outer) for name, each in data.items()}
-        return _mark(items, kind, label, version=version, stored=items)
-    if kind in _ARRAYS and type(data) in (list, tuple):
-        return _mark(type(data)(marked(each, facts[0], outer) for each in data), kind)
-    if kind in ("fixed", "row") and type(data) in (list, tuple) and len(data) == len(facts[-1]):
-        parts = dict(facts[1]) if kind == "row" else dict(enumerate(facts[0]))
-        row = type(data)(
-            marked(each, part, outer) for each, part in zip(data, parts.values(), strict=True)
-        )
-        return (
-            _mark(row, kind, facts[0], members=list(parts)) if kind == "row" else _mark(row, kind)
-        )
+        (members,) = details
+        return _of_union(data, members, outer)
+    if kind == "dict" and type(data) is dict:
+        key, item = details
+        items = {described(k, key, outer): described(v, item, outer) for k, v in data.items()}
+        return _attach(items, kind)
+    if kind == "record" and type(data) is dict:
+        label, version, fields = details
+        types = dict(fields)
+        items = {name: described(v, types.get(name, "Any"), outer) for name, v in data.items()}
+        return _attach(items, kind, label, version=version or int(len(outer) > 1), stored=items)
+    if type(data) not in (list, tuple):
+        return data
+    if kind in _ARRAYS:
+        (item,) = details
+        return _attach(type(data)(described(each, item, outer) for each in data), kind)
+    if kind == "fixed":
+        (parts,) = details
+        if len(data) == len(parts):
+            return _attach(_of_items(data, parts, outer), kind)
+    if kind == "row":
+        label, fields = details
+        if len(data) == len(fields):
+            types = dict(fields)
+            return _attach(_of_items(data, types.values(), outer), kind, label, members=list(types))
     return data
 
 
+def _of_items(data: Any, parts: Collection[Description], outer: tuple[Description, ...]) -> Any:
+    return type(data)(described(each, part, outer) for each, part in zip(data, parts, strict=True))
+
+
 def _member(data: Any, kind: str, label: str, members: dict[str, Any]) -> Any:
+    """Attach to an enum's or a flag's stored value the names of the members that it stands for."""
     names = [name for name, value in members.items() if data in (value, str(value))][:1]
     if kind == "flag" and type(data) is int:
         names = [name for name, bit in members.items() if bit & data and bit & (bit - 1) == 0]
         if sum({members[name] for name in names}) != data:
-            names = [f"for {data}"]  # No flag has such a name, so it is refused.
+            # Some bits belong to no member. No member can have this name, so reading will fail.
+            names = [f"for {data}"]
     elif not names:
         return data
-    return _mark(data, kind, label, members=names, all_members=members.keys())
+    return _attach(data, kind, label, members=names, all_members=members.keys())
 
 
 def _of_union(data: Any, members: list[Any], outer: tuple[Description, ...]) -> Any:
+    """Attach the type information of the union's member that wrote the data, if that is clear."""
     if not (type(data) is dict and TAG in data and any(is_tagged for _, is_tagged, *_ in members)):
-        # Format 1 tagged nothing, so its data may fit several.
+        # Format 1 never tagged a union's members, so its data may fit more than one.
         fitting = [each for *_, forms, each in members if _could_be(data, forms, each)]
-        return marked(data, fitting[0], outer) if len(fitting) == 1 else data
+        return described(data, fitting[0], outer) if len(fitting) == 1 else data
     for label, _, _, description in members:
         if label == data[TAG]:
-            inner = marked(data.get(VALUE, data), description, outer)
-            if VALUE in data and not isinstance(inner, Marked):
-                inner = _mark(inner, type(inner).__name__)
-            if isinstance(inner, Marked):
+            inner = described(data.get(VALUE, data), description, outer)
+            if VALUE in data and not isinstance(inner, Described):
+                inner = _attach(inner, type(inner).__name__)
+            if isinstance(inner, Described):
                 inner.label = label
                 return inner
     return data
 
 
 def _could_be(data: Any, forms: list[str], description: Description) -> bool:
+    """Whether a member of a union could have written this untagged data."""
     if type(data) is not dict or description[0] != "record":
         return type(data).__name__ in forms
     fields = dict(description[3])
@@ -122,7 +152,7 @@ def _could_be(data: Any, forms: list[str], description: Description) -> bool:
 
 
 def enums(description: Description) -> Iterator[str]:
-    """The numbering of each enum in a description."""
+    """Yield, for each enum in a description, its members' names and values as text."""
     if isinstance(description, list):
         if description[:1] in (["enum"], ["flag"]) and len(description) == 3:
             yield repr(description[2])

@@ -1,11 +1,15 @@
-"""Whether a type's fields have changed by more than old data can take."""
+"""Detects changes to a type that data stored under an older description would not fit."""
 
 from sagacity.codec.nodes import Description, Node
 from sagacity.codec.records import Record
 
 
 def drift(old: Description, node: Node, outer: tuple[Node, ...] = ()) -> str | None:
-    """The path of a field that was removed, retyped or added with no default, if there is one."""
+    """Return the path of an incompatible change from `old` to `node`, or None if there is none.
+
+    Such a change removes a field, changes its type, or adds a field with no default. An empty path
+    means that the type itself has changed.
+    """
     new = node.describe(outer)
     if old == new or node in outer:
         return None

@@ -1,4 +1,8 @@
-"""The ids that format 1 gave to shapes. By them a description is put to the payloads of 0.1.0."""
+"""Computes the shape ids of store format 1, which Sagacity 0.1.0 wrote.
+
+That format stored no descriptions of types. If a class still has the id that an old payload
+carries, the class's description can be recorded for that payload.
+"""
 
 import hashlib
 from typing import Any
@@ -11,11 +15,12 @@ _RECORDS = (info.DataclassType, info.StructType, info.TypedDictType, info.NamedT
 
 
 def wrote(shape: int) -> bool:
+    """Whether a shape id is from format 1, whose ids have 32 bits. Later ids are larger."""
     return shape < 2**32
 
 
 def shape_of(annotation: Any, name: str) -> int | None:
-    """None for a type that format 1 could not store."""
+    """Return the id that format 1 gave to a type, or None if it could not store the type."""
     try:
         text = name + _Text().of(annotation)
     except (TypeError, NameError, RecursionError):
@@ -24,6 +29,8 @@ def shape_of(annotation: Any, name: str) -> int | None:
 
 
 class _Text:
+    """Builds the text form of a type that format 1 hashed to get the shape id."""
+
     def __init__(self) -> None:
         self._open: list[type] = []
         self._models = 0
@@ -76,7 +83,9 @@ class _Text:
 
     def _model_fields(self, cls: Any) -> list[str]:
         if not is_model(cls):
-            if self._models:  # Pydantic stores its own field types.
+            if (
+                self._models
+            ):  # Inside a model, pydantic serialized the types that msgspec could not.
                 return []
             raise TypeError
         self._models += 1

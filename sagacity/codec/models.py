@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from sagacity.codec.descriptions import EXTRA, UNSET, enums, unmarked
+from sagacity.codec.descriptions import EXTRA, UNSET, enums, stripped
 from sagacity.codec.nodes import PLAINLY, Description, Misfit, Node, Notes, Reading, Refusal
 from sagacity.codec.records import Field, Record
 from sagacity.codec.sameness import difference
@@ -24,6 +24,8 @@ def default_of(info: Any) -> Callable[[], Any] | None:
 
 
 class Model(Record):
+    """The node of a pydantic model. It also stores which fields were unset, and extra fields."""
+
     is_native = False
 
     def __init__(self, cls: Any) -> None:
@@ -76,8 +78,12 @@ class Model(Record):
         return value
 
     def _read_format_1(self, data: Any, how: Reading) -> Any:
-        """By pydantic, as 0.1.0 did. If that refuses it or drops a field, then by the nodes."""
-        plain = unmarked(data)
+        """Read a model that Sagacity 0.1.0 stored in pydantic's JSON form.
+
+        Try pydantic's validation first, as 0.1.0 did. If that refuses the data or drops a field,
+        read it with the fields' nodes.
+        """
+        plain = stripped(data)
         if how.may_validate:
             with suppress(Exception):
                 text = msgspec.json.encode(plain)
@@ -86,7 +92,8 @@ class Model(Record):
                     self._keep_first_defaults(value, plain, how)
                     return value
         value = self.read(data, replace(how, in_json=True))
-        # The nodes know nothing of a form of the model's own, such as cents for a Decimal.
+        # The nodes would misread a custom serialization, such as a Decimal stored as cents. So
+        # check that the value serializes back to what is stored, apart from renumbered enums.
         renumbered = {n for n, field in self.fields.items() if any(enums(field.node.describe()))}
         if isinstance(plain, dict) and not how.may_validate:
             plain = {name: each for name, each in plain.items() if name not in renumbered}
@@ -95,7 +102,10 @@ class Model(Record):
         return value
 
     def _keep_first_defaults(self, value: Any, data: Any, how: Reading) -> None:
-        """Pydantic has given today's defaults to the fields that the data lacks, at any depth."""
+        """Give each field that the data lacks its first default, at any depth.
+
+        Pydantic's validation has filled in today's defaults, which may have changed since.
+        """
         record = next((n for n in self._records if n.cls is type(value)), None)
         pairs: Iterable[tuple[Any, Any]] = ()
         if record is not None and isinstance(data, dict):
@@ -128,15 +138,16 @@ class Model(Record):
             validators = self.cls.__pydantic_decorators__.model_validators.values()
             after = [each.func for each in validators if each.info.mode == "after"]
             for finish in (lambda model: model.model_post_init(None), *after):
-                with suppress(Exception):  # It was accepted once, whatever the rules say now.
+                # A stored value must stay readable, even if today's validation would refuse it.
+                with suppress(Exception):
                     finish(value)
             vars(value).update(values)
         return value
 
     def copy(self, value: Any) -> Any:
-        twin = self.build(self.copied_fields(value))
-        twin.__pydantic_fields_set__.intersection_update(value.__pydantic_fields_set__)
-        return twin
+        duplicate = self.build(self.copied_fields(value))
+        duplicate.__pydantic_fields_set__.intersection_update(value.__pydantic_fields_set__)
+        return duplicate
 
 
 def _json_of(model: Any) -> Any:
@@ -145,11 +156,11 @@ def _json_of(model: Any) -> Any:
 
 
 def _differs(stored: Any, now: Any, *, only_keys: bool = False) -> bool:
-    """Whether, at some depth, what is stored has a key or a value that the other lacks."""
+    """Whether `stored` has, at any depth, a key that `now` lacks or a value that differs."""
     if isinstance(stored, dict) and isinstance(now, dict):
         return any(k not in now or _differs(stored[k], now[k], only_keys=only_keys) for k in stored)
     if isinstance(stored, list) and isinstance(now, list):
-        if sorted(map(repr, stored)) == sorted(map(repr, now)):  # A set has no order.
+        if sorted(map(repr, stored)) == sorted(map(repr, now)):  # It may be a set, in any order.
             return False
         return any(_differs(*pair, only_keys=only_keys) for pair in zip(stored, now, strict=False))
     return not only_keys and bool(stored != now)
@@ -162,7 +173,10 @@ def _enums_in(annotation: Any) -> list[Description]:
 
 
 class Foreign(Node):
-    """A model's field of a type that only pydantic knows, such as a URL. It is in its JSON form."""
+    """The node of a model's field whose type only pydantic can serialize, such as a URL.
+
+    The value is stored in pydantic's JSON form.
+    """
 
     label = "json"
     holds_changes, is_native = True, False
@@ -176,12 +190,13 @@ class Foreign(Node):
 
     @cached_property
     def _adapter(self) -> Any:
+        """Pydantic's adapter for the field's type, or None if only the model can validate it."""
         import pydantic
 
         annotation = self._model.model_fields[self._name].rebuild_annotation()
         by_value = self._enums and self._model.model_config.get("use_enum_values")
         config = pydantic.ConfigDict(use_enum_values=True)
-        with suppress(pydantic.PydanticUserError):  # Only the model's own validators can make it.
+        with suppress(pydantic.PydanticUserError):
             return pydantic.TypeAdapter(annotation, config=config if by_value else None)
 
     def write(self, value: Any, notes: Notes) -> Any:
@@ -211,10 +226,10 @@ class Foreign(Node):
                 raise Misfit(f"pydantic stored {label} by its values, and those have changed")
         try:
             if self._adapter:
-                return self._adapter.validate_json(msgspec.json.encode(unmarked(data)))
+                return self._adapter.validate_json(msgspec.json.encode(stripped(data)))
             holder = self._model.model_construct()
             self._model.__pydantic_validator__.validate_assignment(
-                holder, self._name, unmarked(data)
+                holder, self._name, stripped(data)
             )
             return getattr(holder, self._name)
         except Exception as error:

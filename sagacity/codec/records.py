@@ -1,4 +1,4 @@
-"""The nodes of classes with named fields."""
+"""The nodes of records: dataclasses and the other classes that have named fields."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from sagacity.codec.containers import check_array
-from sagacity.codec.descriptions import TAG, Marked, unmarked
+from sagacity.codec.descriptions import TAG, Described, stripped
 from sagacity.codec.nodes import (
     PLAINLY,
     Description,
@@ -29,12 +29,17 @@ _UNSTEADY = "it is not in what is stored, and its default is another value each 
 
 @dataclass(frozen=True)
 class Field:
+    """One field of a record: its name, the node of its type, and a factory for its default."""
+
     name: str
     node: Node
     default: Callable[[], Any] | None = None
 
     def steady_default(self) -> Any:
-        """What data that lacks this field reads as."""
+        """Return the field's default, for data that lacks the field.
+
+        Raise if there is no default, or if it differs from call to call, as a random id does.
+        """
         if self.default is None:
             raise Misfit("it is not in what is stored, and has no default")
         with suppress(Exception):
@@ -44,11 +49,16 @@ class Field:
 
 
 def version_of(cls: Any) -> int | None:
+    """Return the `__version__` that a class itself declares, ignoring an inherited one."""
     return vars(cls).get("__version__") if isinstance(cls, type) else None
 
 
 class Record(Node):
-    """A dataclass. Its fields are set after it is made, as it may be one of its own parts."""
+    """The node of a dataclass, and the base class of the other records' nodes.
+
+    The fields are given afterwards, to `take`, because a recursive class's fields refer to this
+    node.
+    """
 
     forms = frozenset({dict})
 
@@ -56,7 +66,7 @@ class Record(Node):
         self.cls, self.classes, self.label = cls, (cls,), cls.__name__
         self.holds_changes = not is_frozen
         self.finish: Callable[[Any], object] | None = None
-        """A user's code that may work out attributes beyond the fields."""
+        """The class's `__post_init__`, if any, which may compute attributes that are not fields."""
         self.has_own_init = False
 
     def take(self, fields: Iterable[Field]) -> None:
@@ -66,7 +76,7 @@ class Record(Node):
 
     def _describe(self, outer: tuple[Node, ...]) -> Description:
         fields = [[name, field.node.describe(outer)] for name, field in sorted(self.fields.items())]
-        # The version of a message itself is its shape's.
+        # Only a nested record's version goes here. The outermost one's is stored with its shape.
         return ["record", self.label, version_of(self.cls) if outer[:-1] else None, fields]
 
     @cached_property
@@ -95,19 +105,23 @@ class Record(Node):
         return data
 
     def _check_attributes(self, value: Any) -> None:
-        """Those beyond its fields are not stored, so they have to follow from the fields."""
+        """Raise unless reading the value back would recreate all of its attributes.
+
+        Attributes that are not fields are not stored, so they must be computed from the fields.
+        """
         fields = self.fields.values()
         stored = encode({f.name: f.node.write(getattr(value, f.name), []) for f in fields})
-        twins = self.attributes(self.read(unpack(stored), PLAINLY))
+        read_back = self.attributes(self.read(unpack(stored), PLAINLY))
         mine = self.attributes(value) | self.read_fields(unpack(stored), PLAINLY)
         for name in mine:
-            if name not in twins or difference(mine[name], twins[name]):
+            if name not in read_back or difference(mine[name], read_back[name]):
                 raise Misfit(
                     "it would not be the same once it is read; make it a property, or a field "
                     "that nothing changes as the object is built"
                 ).at(f".{name}")
 
     def attributes(self, value: Any) -> dict[str, Any]:
+        """Return a value's fields and other instance attributes, apart from cached properties."""
         own = {
             name: each
             for name, each in getattr(value, "__dict__", {}).items()
@@ -119,7 +133,8 @@ class Record(Node):
         if self.finish is None:
             return self.build(self.read_fields(data, how))
         value, values = self._finished(data, how), self.read_fields(data, how)
-        # The user's code may fill in a field that is not stored, but it cannot change another.
+        # `__post_init__` may compute a field that the data lacks, if it does so repeatably. Any
+        # change that it makes to a stored field is undone.
         for name in values.keys() & data.keys():
             if difference(getattr(value, name, None), values[name]):
                 _set(value, name, values[name])
@@ -129,12 +144,15 @@ class Record(Node):
         return value
 
     def _finished(self, data: Any, how: Reading) -> Any:
+        """Build a value from data, and run its `__post_init__`."""
         value = self.build(self.read_fields(data, how))
-        with suppress(Exception):  # It was accepted once, whatever the rules say now.
+        # A stored value must stay readable, even if today's validation would refuse it.
+        with suppress(Exception):
             self.finish(value)  # type: ignore[misc]
         return value
 
     def read_fields(self, data: Any, how: Reading, *beside: str) -> dict[str, Any]:
+        """Return the fields' values from data. `beside` names other keys that it may contain."""
         if how is PLAINLY:
             try:
                 return {
@@ -142,13 +160,14 @@ class Record(Node):
                     for name, exact, read in self._readers
                 }
             except (Misfit, KeyError, TypeError):
-                pass  # The careful way says what is wrong.
+                pass  # The slower code below reports what is wrong.
         if not isinstance(data, dict):
             raise Misfit(f"what is stored, {kind_of(data)}, is no {self.label}")
         if data.get(TAG, self.label) != self.label:
             raise Misfit(f"it was stored as {data[TAG]}, and is now {self.label}")
-        # An upcaster of the whole message that has changed this part has dealt with its version.
-        stored = data.version if isinstance(data, Marked) and data == data.stored else 0
+        # Run this nested class's own upcasters, unless an upcaster of the enclosing message has
+        # changed the data. That upcaster is taken to have brought it up to date.
+        stored = data.version if isinstance(data, Described) and data == data.stored else 0
         if stored not in (0, version_of(self.cls) or 1):
             version, data = how.upcast(self.label, stored, dict(data))
             if version != (version_of(self.cls) or 1):
@@ -168,10 +187,14 @@ class Record(Node):
         return values
 
     def needs(self, field: Field) -> bool:
+        """Whether a field must be given a value even if the data lacks it."""
         return True
 
     def default(self, field: Field, how: Reading) -> Any:
-        """The first that the field had, so that a new one does not change what old data means."""
+        """Return the value for a field that the data lacks: the first default that it ever had.
+
+        Changing a default in the code therefore does not change what old data means.
+        """
         for data in how.pinned(f"{self.label}.{field.name}"):
             return field.node.read(
                 data, replace(how, is_strict=True, is_format_1=False, in_json=False)
@@ -179,6 +202,7 @@ class Record(Node):
         return field.steady_default()
 
     def build(self, values: dict[str, Any]) -> Any:
+        """Create an instance from its fields' values, without calling its `__init__`."""
         value = _new(self.cls)
         for name, each in values.items():
             _set(value, name, each)
@@ -199,14 +223,16 @@ class Record(Node):
 
 
 class Built(Record):
-    """A class that only its own constructor can make, such as a msgspec `Struct`."""
+    """The node of a class that must be created by its constructor: a msgspec or attrs class."""
 
     is_native = False
 
     def read(self, data: Any, how: Reading) -> Any:
-        if how.may_validate:  # It may have been stored under other names, or as an array.
+        if (
+            how.may_validate
+        ):  # 0.1.0 may have stored a `Struct` with renamed fields, or as an array.
             with suppress(Exception):
-                return msgspec.convert(unmarked(data), self.cls)
+                return msgspec.convert(stripped(data), self.cls)
         return super().read(data, how)
 
     def build(self, values: dict[str, Any]) -> Any:
@@ -219,7 +245,7 @@ class Built(Record):
 
 
 class Row(Record):
-    """A `NamedTuple`. It is stored as an array, whose description names the items."""
+    """The node of a `NamedTuple`. Its data is an array, and its description names the items."""
 
     forms = frozenset({list, tuple})
 
@@ -247,7 +273,7 @@ class Row(Record):
 
 
 class Keyed(Record):
-    """A `TypedDict`."""
+    """The node of a `TypedDict`."""
 
     def __init__(self, cls: Any, optional: set[str]) -> None:
         super().__init__(cls)

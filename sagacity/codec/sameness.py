@@ -1,4 +1,4 @@
-"""Strict comparison: equal values of the same types, at every depth."""
+"""Strict comparison of values: they must be equal, and of the same types, at every depth."""
 
 import dataclasses
 from datetime import datetime, time
@@ -22,10 +22,10 @@ def is_model(cls: object) -> bool:
 
 
 def difference(sent: Any, back: Any, depth: int = 0) -> Difference | None:
-    """The path to the first place where two values differ, and what each holds there."""
+    """Return the path to the first difference and the two values there, or else None."""
     kind = type(sent)
     if kind is not type(back):
-        # An int is a fair way to write a float or a Decimal, as long as its value is kept.
+        # An int that comes back as an equal float or Decimal does not count as a difference.
         widened = kind is int and type(back) in (float, Decimal) and sent == back
         return None if widened else ("", sent, back)
     if kind in _ATOMS:
@@ -39,11 +39,16 @@ def difference(sent: Any, back: Any, depth: int = 0) -> Difference | None:
     if (names := field_names(sent)) is not None:
         for name in names:
             if found := difference(getattr(sent, name), getattr(back, name), depth + 1):
-                return f".{name}{found[0]}", found[1], found[2]
+                return _under(f".{name}", found)
         return None
     if isinstance(sent, datetime | time) and _zone(sent) != _zone(back):
         return "", sent, back
     return None if sent == back else ("", sent, back)
+
+
+def _under(prefix: str, found: Difference) -> Difference:
+    path, sent, back = found
+    return prefix + path, sent, back
 
 
 def _among_items(sent: Any, back: Any, depth: int) -> Difference | None:
@@ -52,18 +57,19 @@ def _among_items(sent: Any, back: Any, depth: int) -> Difference | None:
     if isinstance(sent, list | tuple):
         for index, item in enumerate(sent):
             if found := difference(item, back[index], depth):
-                return f"[{index}]{found[0]}", found[1], found[2]
+                return _under(f"[{index}]", found)
         return None
-    twins = {key: key for key in back}
+    keys_back = {key: key for key in back}
     for key in sent:
-        if key not in twins or difference(key, twins[key], depth):
+        if key not in keys_back or difference(key, keys_back[key], depth):
             return "", sent, back
         if isinstance(sent, dict) and (found := difference(sent[key], back[key], depth)):
-            return f"[{key!r}]{found[0]}", found[1], found[2]
+            return _under(f"[{key!r}]", found)
     return None
 
 
 def field_names(value: Any) -> list[str] | None:
+    """Return the field names of a dataclass, `Struct` or pydantic instance; otherwise None."""
     if dataclasses.is_dataclass(value):
         return [field.name for field in dataclasses.fields(value)]
     if isinstance(value, Struct):

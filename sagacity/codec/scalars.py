@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from sagacity.codec.descriptions import Marked, unmarked
+from sagacity.codec.descriptions import Described, stripped
 from sagacity.codec.nodes import PLAINLY, Description, Misfit, Node, Notes, Reading, kind_of
 from sagacity.codec.packing import Extended, real
 
@@ -23,6 +23,8 @@ _BY_NAME = {kind.__name__: kind for kind in SCALARS}
 
 
 class Scalar(Node):
+    """The node of a standard type with no parts, such as `int`, `str` or `Decimal`."""
+
     def __init__(self, cls: type) -> None:
         self.cls: Any = cls
         self.classes, self.label = (cls,), "None" if cls is type(None) else cls.__name__
@@ -39,7 +41,10 @@ class Scalar(Node):
         return self._widened(value)
 
     def _is_mere_stand_in(self, value: Any) -> bool:
-        """A library that freezes the clock gives times of a subclass that adds nothing."""
+        """Whether a date or datetime is of a subclass that adds no behavior or data.
+
+        Libraries that freeze the clock in tests return such values.
+        """
         if self.label not in ("datetime", "date") or type(value).__bases__ != (self.cls,):
             return False
         added = [*vars(type(value)).items(), *getattr(value, "__dict__", {}).items()]
@@ -48,7 +53,7 @@ class Scalar(Node):
         )
 
     def _widened(self, value: Any) -> Any:
-        """An int is a fair way to write a float or a Decimal, as long as its value is kept."""
+        """Convert an int given for a float or a `Decimal`, if that is exact. Refuse all else."""
         if type(value) is int and self.cls in (float, Decimal):
             if self.cls is Decimal or (abs(value) < 2**1000 and float(value) == value):
                 return self.cls(value)
@@ -59,7 +64,7 @@ class Scalar(Node):
         if type(data) is self.cls:
             return data
         if how.is_strict:
-            was = data.kind if isinstance(data, Marked) else type(data).__name__
+            was = data.kind if isinstance(data, Described) else type(data).__name__
             if was != self.label and not (self.cls is bytearray and was == "bytes"):
                 if was == "int" and self.cls in (float, Decimal):
                     return self._widened(int(data))
@@ -69,9 +74,9 @@ class Scalar(Node):
                 import pydantic
 
                 return pydantic.TypeAdapter(self.cls).validate_json(
-                    msgspec.json.encode(unmarked(data))
+                    msgspec.json.encode(stripped(data))
                 )
-            return msgspec.convert(data if how is PLAINLY else unmarked(data), self.cls)
+            return msgspec.convert(data if how is PLAINLY else stripped(data), self.cls)
         except (ValueError, ArithmeticError, msgspec.MsgspecError):
             raise Misfit(f"what is stored, {kind_of(data)}, is no {self.label}") from None
 
@@ -80,7 +85,7 @@ class Scalar(Node):
 
 
 class Moment(Scalar):
-    """A `datetime` or a `time`, whose zone has to be one that can be made again."""
+    """The node of a `datetime` or a `time`. It refuses a time zone that could not be restored."""
 
     def write(self, value: Any, notes: Notes) -> Any:
         if type(value) is not self.cls:
@@ -97,14 +102,15 @@ class Moment(Scalar):
                 f"the rules of its time zone, {kind_of(zone)}, cannot be stored; give it {remedy}"
             )
         if is_time or not (zone is None or type(zone) is ZoneInfo):
-            notes.append(None)  # Of any other zone only the offset comes back.
+            notes.append(None)  # The zone is read back as a plain fixed offset.
         return value.isoformat() if is_time else Extended(value)
 
     def read(self, data: Any, how: Reading) -> Any:
         was_time = not how.is_strict or getattr(data, "kind", "") == "time"
         if self.label == "time" and was_time and isinstance(data, str):
             with suppress(ValueError):
-                return self.cls.fromisoformat(data)  # msgspec takes no offset with seconds.
+                # msgspec cannot parse a UTC offset that includes seconds.
+                return self.cls.fromisoformat(data)
         return super().read(data, how)
 
 
@@ -113,10 +119,10 @@ def scalar(cls: type) -> Scalar:
 
 
 def rebuilt(cls: Any, base: Any, value: Any) -> Any:
-    """A scalar as an instance of `cls`, made without calling any code of a subclass's."""
+    """Copy a value of the scalar type `base` as a `cls`, without running a subclass's code."""
     if base is UUID:
-        UUID.__init__(twin := object.__new__(cls), int=value.int)
-        return twin
+        UUID.__init__(copy := object.__new__(cls), int=value.int)
+        return copy
     if base is bytearray:
         raise Misfit("a subclass of bytearray cannot be stored; use bytes")
     if base in (int, float, str, bytes):
@@ -125,6 +131,8 @@ def rebuilt(cls: Any, base: Any, value: Any) -> Any:
 
 
 class ScalarSubclass(Node):
+    """The node of a user's subclass of a scalar type, which is stored as the base type."""
+
     is_native = False
 
     def __init__(self, cls: type, base: type) -> None:
@@ -146,7 +154,11 @@ class ScalarSubclass(Node):
 
 
 class Choice(Node):
-    """An enum. Its data is a member's value, but a member is known by its name."""
+    """The node of an enum.
+
+    A member is stored as its value if the values are all ints or all strings, and otherwise as its
+    name. When the enum has changed, stored members are matched by name.
+    """
 
     def __init__(self, cls: type[enum.Enum]) -> None:
         self._cls = cls
@@ -171,7 +183,7 @@ class Choice(Node):
         return value._value_ if self._by_value else value._name_
 
     def read(self, data: Any, how: Reading) -> Any:
-        if isinstance(data, Marked) and data.members is not None:
+        if isinstance(data, Described) and data.members is not None:
             named = [self._named(name, data) for name in data.members]
             if self._is_flag:
                 return reduce(or_, named, self._cls(0))
@@ -181,7 +193,7 @@ class Choice(Node):
         if how.is_strict:
             raise Misfit(f"it was not stored as a member of an enum, and is now {self.label}")
         is_json_key = how.in_json and int in self.forms and str(data).isdigit()
-        data = int(data) if is_json_key else unmarked(data)
+        data = int(data) if is_json_key else stripped(data)
         try:
             if type(data) in self.forms and (data in self._members or not self._by_value):
                 return self._members[data]
@@ -189,10 +201,12 @@ class Choice(Node):
         except (ValueError, KeyError, TypeError):
             raise Misfit(f"{self.label} has no member for what is stored") from None
 
-    def _named(self, name: str, data: Marked) -> enum.Enum:
+    def _named(self, name: str, data: Described) -> enum.Enum:
+        """Return today's member for one that was stored under `name`."""
         if name in self._cls.__members__:
             return self._cls[name]
-        # Text that has a new name is the same member. A number may have gone to another.
+        # A member with a new name and the same string value was renamed. The same int value proves
+        # nothing, because the number may have been reused for a different member.
         renamed = self._members.get(data) if isinstance(data, str) and self._by_value else None
         if renamed is None or renamed.name in data.all_members:
             raise Misfit(f"{self.label} has no member {name}")
@@ -200,7 +214,7 @@ class Choice(Node):
 
 
 class ChoiceByValue(Choice):
-    """Under pydantic's `use_enum_values`, a field holds a member's value."""
+    """The node of an enum under pydantic's `use_enum_values`, which keeps only members' values."""
 
     def __init__(self, cls: type[enum.Enum]) -> None:
         super().__init__(cls)
@@ -220,7 +234,7 @@ class ChoiceByValue(Choice):
 
 
 class Constant(Node):
-    """The values of one type in a `Literal`."""
+    """The node of a `Literal`'s values of one type. A mixed `Literal` is a union of these nodes."""
 
     def __init__(self, node: Node, values: list[Any]) -> None:
         self._node, self._values, self.parts = node, values, [node]
@@ -228,7 +242,7 @@ class Constant(Node):
         self.is_native = node.label in ("int", "str")
 
     def joined(self, other: Node) -> Node:
-        """One node for this and another of its type."""
+        """Return a node that accepts this node's values and those of `other`, of the same type."""
         if isinstance(other, Constant):
             return Constant(self._node, list(dict.fromkeys([*self._values, *other._values])))
         return other
@@ -250,7 +264,7 @@ class Constant(Node):
 
 
 class Anything(Node):
-    """With no annotation to go by, the bytes name each value's type."""
+    """The node of `Any`. With no annotation to read by, each value is stored with its type."""
 
     label = "Any"
     holds_changes, is_native = True, False
@@ -277,13 +291,13 @@ class Anything(Node):
         return tuple(map(self._key, key)) if type(key) is tuple else self._checked(key)
 
     def read(self, data: Any, how: Reading) -> Any:
-        if isinstance(data, Marked):
+        if isinstance(data, Described):
             if data.kind in _BY_NAME:
-                return self._scalars[_BY_NAME[data.kind]].read(unmarked(data), Reading())
+                return self._scalars[_BY_NAME[data.kind]].read(stripped(data), Reading())
             if how.is_strict and data.kind not in ("list", "dict"):
                 raise Misfit(f"it was stored as {data.label}, which Any cannot hold")
         if isinstance(data, list):
             return [self.read(each, how) for each in data]
         if isinstance(data, dict):
             return {self.read(key, how): self.read(each, how) for key, each in data.items()}
-        return unmarked(data)
+        return stripped(data)

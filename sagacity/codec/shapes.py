@@ -1,4 +1,4 @@
-"""The shapes that a store has seen: what each payload's id stands for."""
+"""The shapes that a store has recorded. Each payload names the shape that it was written with."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -7,40 +7,46 @@ from typing import Any
 
 from msgspec import Struct
 
-from sagacity.codec.descriptions import marked
+from sagacity.codec.descriptions import described
 from sagacity.codec.nodes import Description
 from sagacity.codec.packing import unpack
 
 
 class Shape(Struct, dict=True):
-    """A type as one component had it when the store first saw it."""
+    """One version of a stored type's structure, as a component first wrote it to the store."""
 
     component: str
     name: str
     id: int
     version: int
     place: int
-    """Its number among the store's shapes, in the order in which they came."""
+    """The shape's serial number, in the order in which the store recorded its shapes."""
     description: str
     defaults: bytes
 
     @cached_property
     def tree(self) -> Description:
+        """The description, parsed from its JSON."""
         return json.loads(self.description)
 
     @cached_property
     def default_of(self) -> dict[str, tuple[Description, bytes]]:
+        """The description and the packed data of each field's default, keyed by `Record.field`."""
         return dict(unpack(self.defaults))
 
 
 class Shapes:
+    """A runtime's copy of the store's table of shapes."""
+
     def __init__(self) -> None:
         self.all: list[Shape] = []
         self._by_id: dict[int, Shape] = {}
         self.fetch: Callable[[int], list[Shape]] | None = None
-        """Reads them again if the store has more than so many, as other code may add some."""
+        """Reads all shapes from the store if it has more than the given number, as it does once
+        another process has added some. None if no other process can open the store."""
 
     def learn(self, shapes: Iterable[Shape]) -> None:
+        """Replace the known shapes with `shapes`."""
         self.all = sorted(shapes, key=lambda shape: shape.place)
         self._by_id = {shape.id: shape for shape in reversed(self.all)}
 
@@ -50,13 +56,13 @@ class Shapes:
             self.learn(new)
 
     def lacking(self, shapes: list[Shape]) -> list[Shape]:
-        """Those that the store is not known to have, with their places."""
+        """Return the given shapes that the store does not have yet, each with a serial number."""
         if any(self._lacks(shape) for shape in shapes):
             self.refresh()
         new = list(filter(self._lacks, shapes))
-        for place, shape in enumerate(new, self.all[-1].place + 1 if self.all else 0):
-            shape.place = place
-        if new and self.fetch is None:  # No other code can open the store.
+        for number, shape in enumerate(new, self.all[-1].place + 1 if self.all else 0):
+            shape.place = number
+        if new and self.fetch is None:  # They will never be fetched, so remember them now.
             self.learn([*self.all, *new])
         return new
 
@@ -64,6 +70,7 @@ class Shapes:
         return all(each.id != shape.id for each in self.of(shape.component, shape.name))
 
     def get(self, id: int, *, may_be_new: bool = False) -> Shape | None:
+        """Return the shape with an id. With `may_be_new`, look in the store if it is unknown."""
         if may_be_new and id not in self._by_id:
             self.refresh()
         return self._by_id.get(id)
@@ -72,14 +79,18 @@ class Shapes:
         return [shape for shape in self.all if (shape.component, shape.name) == (component, name)]
 
     def since(self, component: str, name: str, version: int, id: int) -> list[Shape]:
-        """Those of one version, beginning with the one that came next after the shape `id`."""
+        """Return the shapes of one version of a type: first those recorded after the shape `id`.
+
+        The rest follow. Each group is in the order in which it was recorded.
+        """
         shapes = [shape for shape in self.of(component, name) if shape.version == version]
         after = next((shape.place for shape in shapes if shape.id == id), -1)
         return sorted(shapes, key=lambda shape: shape.place <= after)
 
 
 def defaults(shapes: Iterable[Shape], field: str) -> Iterator[Any]:
-    """The data of each default that a field, named as `Record.field`, has in some shapes."""
+    """Yield the data of the default that `field`, named as `Record.field`, has in each shape."""
     for shape in shapes:
         if found := shape.default_of.get(field):
-            yield marked(unpack(found[1]), found[0])
+            description, packed = found
+            yield described(unpack(packed), description)

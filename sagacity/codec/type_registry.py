@@ -1,4 +1,4 @@
-"""The message types of one component, by stored name, and how it reads their other shapes."""
+"""Looks up a component's stored types by name, and reads data that other versions of them wrote."""
 
 import typing
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Any
 
 from sagacity.codec import format_1
 from sagacity.codec.codec import Codec, codec_of
-from sagacity.codec.descriptions import Marked, enums, marked
+from sagacity.codec.descriptions import Described, described, enums
 from sagacity.codec.drift import drift
 from sagacity.codec.nodes import Reading
 from sagacity.codec.packing import unpack_payload
@@ -19,7 +19,10 @@ from sagacity.errors import DefinitionError, UnknownShape
 
 
 class TypeRegistry:
-    """With no `shapes` its types are Sagacity's own, of which the store keeps no description."""
+    """A set of types that one component stores, such as its events, with their upcasters.
+
+    `shapes` is None for Sagacity's own types, whose descriptions the store does not keep.
+    """
 
     def __init__(
         self,
@@ -30,7 +33,7 @@ class TypeRegistry:
     ) -> None:
         self.owner, self._shapes = owner, shapes
         self.component = ""
-        """The stored name under which the store knows its shapes."""
+        """The component's stored name, under which the store files the shapes of these types."""
         self.by_class: dict[Any, Codec] = {}
         self.by_name: dict[str, Codec] = {}
         for name, annotation in annotations:
@@ -49,23 +52,23 @@ class TypeRegistry:
             for node in whole.parts
             if isinstance(node, Record)
         }
-        """The classes that are parts of its types."""
+        """The record classes that appear inside these types, such as in their fields."""
         own = [each for each in upcasters if not each.renames]
         versioned = {cls: current_version(cls, own) for cls in self.nested if version_of(cls)}
         self._nested_routes = Routes(owner, versioned, own)
 
     def class_of(self, name: str) -> Any:
-        """The class that values stored under `name` are read as, or None."""
+        """Return the class that values stored under `name` are read as, or None."""
         return self._classes.get(name) or self._classes.get(self._routes.target(name))
 
     def other_names(self) -> list[str]:
-        """Those that an upcaster or the store knows for its component, and this code does not."""
+        """Return the names, from upcasters and stored shapes, that no type here now has."""
         shapes = self._shapes.all if self._shapes else []
         stored = {shape.name for shape in shapes if shape.component == self.component}
         return sorted((stored | self._routes.names) - self.by_name.keys())
 
     def is_current(self, name: str, id: int) -> bool:
-        """Whether data of that shape is just what this code would write."""
+        """Whether data of the shape `id` has exactly the form in which this code writes `name`."""
         if (codec := self.by_name.get(name)) is None or id == codec.shape:
             return codec is not None
         if self._shapes is None:
@@ -75,7 +78,11 @@ class TypeRegistry:
         return found == (codec.version, codec.description)
 
     def decode(self, name: str, payload: bytes, codec: Codec | None = None) -> Any:
-        """With a `codec`, a value whose name is not known is read as that one's type."""
+        """Decode a payload that was stored under the type name `name`.
+
+        If this registry has no type for the name, the payload is read with `codec`, if that is
+        given.
+        """
         own = self.by_name.get(name)
         if own is not None and own.wrote(payload):
             return own.decode(payload)
@@ -83,6 +90,7 @@ class TypeRegistry:
         return self.read(name, id, data, codec)
 
     def read(self, name: str, id: int, data: Any, otherwise: Codec | None = None) -> Any:
+        """Build a value from unpacked data of the shape `id`, running any upcasters it needs."""
         own = self.by_name.get(name)
         if own and (id == own.shape or (own.quick_read and self.is_current(name, id))):
             return own.read(data)
@@ -101,8 +109,10 @@ class TypeRegistry:
         if version != codec.version and (reached == codec.name or not is_versioned):
             raise UnknownShape(_gap(reached, version, codec))
         data, known, filled = self._upcast(data, name, id, shape, chain)
-        if reached != codec.name and isinstance(data, Marked) and data.kind == "record":
-            data.version = data.version or version  # It is now a part of its slot's type.
+        if reached != codec.name and isinstance(data, Described) and data.kind == "record":
+            # The record is being read as part of the wider type `otherwise`, such as a union, so
+            # it needs a version as any nested record does.
+            data.version = data.version or version
         value = codec.adopt(data, self._reading(codec, id, known, is_upcast=bool(chain)))
         if filled and is_model(type(value)):
             value.__pydantic_fields_set__.difference_update(filled)
@@ -111,16 +121,20 @@ class TypeRegistry:
     def _upcast(
         self, data: Any, name: str, id: int, shape: Shape | None, chain: list[Upcaster]
     ) -> tuple[Any, Shape | None, set[str]]:
-        """Give the data, the shape that it is marked by, and the fields that it was given.
+        """Attach type information to old data, and pass it through the upcasters in `chain`.
 
-        Format 1 data with no shape takes the first of the version that it has or comes to.
+        Return the new data, the shape whose description was attached, and the names of the fields
+        that were filled with defaults for an upcaster.
+
+        Format 1 data may have no recorded shape. It is then described by the first shape recorded
+        for its version, or for a version that the upcasters bring it to.
         """
         version, filled = shape.version if shape else 1, set()
-        data = marked(data, shape.tree) if shape else data
+        data = described(data, shape.tree) if shape else data
         for upcaster in (*chain, None):
             shapes = self._shapes.since(self.component, name, version, id) if self._shapes else []
             if shapes and shape is None:
-                data = marked(data, (shape := shapes[0]).tree)
+                data = described(data, (shape := shapes[0]).tree)
             if upcaster is None:
                 break
             for field in _fields_with_defaults(shapes) if isinstance(data, dict) else ():
@@ -150,7 +164,10 @@ class TypeRegistry:
         )
 
     def new_shapes(self, is_from_format_1: bool) -> list[Shape]:
-        """Those that the store has yet to record. Raise if one would make old data ambiguous."""
+        """Return the shapes of these types that the store has not recorded yet.
+
+        Raise if a changed type would leave it unclear how to read old data.
+        """
         assert self._shapes is not None
         found = []
         for cls, codec in self.by_class.items():
@@ -166,12 +183,26 @@ class TypeRegistry:
                     )
                 ids.insert(0, codec.format_1_shape)
             self._check_earlier(cls, codec, earlier)
-            facts = codec.version, 0, codec.description, codec.defaults
-            found += [Shape(self.component, codec.name, id, *facts) for id in ids]
+            found += [
+                Shape(
+                    component=self.component,
+                    name=codec.name,
+                    id=id,
+                    version=codec.version,
+                    place=0,
+                    description=codec.description,
+                    defaults=codec.defaults,
+                )
+                for id in ids
+            ]
         self._check_renames()
         return found
 
     def _check_earlier(self, cls: Any, codec: Codec, earlier: list[Shape]) -> None:
+        """Raise if upcasters cannot bring a type's earlier shapes up to its current version.
+
+        Also raise if the type has changed again while its version is only implied by its upcaster.
+        """
         is_implied = codec.version == 2 and "__version__" not in vars(cls)
         for shape in earlier:
             _, _, version = self._routes.route(codec.name, shape.version)
@@ -186,15 +217,23 @@ class TypeRegistry:
                 )
 
     def _check_renames(self) -> None:
+        """Raise if it is unclear which version a renaming upcaster accepts or returns."""
         assert self._shapes is not None
         for name in self._routes.names:
-            if (step := self._routes.step(name, 1)) and step.renames and not step.to_version:
-                olds = self._shapes.of(self.component, name_of(step.to))
-                if any(old.version < self._versions.get(step.to, 1) for old in olds):
-                    raise DefinitionError(unclear_target(step))
+            if (
+                (upcaster := self._routes.upcaster_for(name, 1))
+                and upcaster.renames
+                and not upcaster.to_version
+            ):
+                olds = self._shapes.of(self.component, name_of(upcaster.to))
+                if any(old.version < self._versions.get(upcaster.to, 1) for old in olds):
+                    raise DefinitionError(unclear_target(upcaster))
             versions = {shape.version for shape in self._shapes.of(self.component, name)}
-            steps = {version: self._routes.step(name, version) for version in sorted(versions)}
-            if len(alike := [v for v, step in steps.items() if step and step.takes is None]) > 1:
+            by_version = {
+                version: self._routes.upcaster_for(name, version) for version in sorted(versions)
+            }
+            alike = [v for v, each in by_version.items() if each and each.takes is None]
+            if len(alike) > 1:
                 raise DefinitionError(
                     f"the store has versions {alike[0]} and {alike[1]} of {name}, and one upcaster "
                     "takes both; add one for each, with from_version="
@@ -209,11 +248,12 @@ def _run(upcaster: Upcaster, data: Any) -> Any:
 
 
 def _fields_with_defaults(shapes: list[Shape]) -> list[str]:
-    """Those of the type itself, as `Record.field`."""
+    """Return the top-level fields that have a default in these shapes, as `Record.field`."""
     return [f for each in shapes for f in each.default_of if f.startswith(f"{each.tree[1]}.")]
 
 
 def _gap(name: str, version: int, codec: Codec) -> str:
+    """Return the error message for a stored version that no upcaster brings to the current one."""
     if version > codec.version:
         return (
             f"a stored {name} has version {version}, and this code has {codec.version}; run the "

@@ -1,17 +1,24 @@
-"""The node of a union. A member is tagged with its label only if another's data looks the same."""
+"""The node of a union.
+
+A value's data is tagged with its member's name only if another member's data could look the same.
+"""
 
 from collections import Counter
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from sagacity.codec.descriptions import TAG, VALUE, Marked
+from sagacity.codec.descriptions import TAG, VALUE, Described
 from sagacity.codec.nodes import PLAINLY, Description, Misfit, Node, Notes, Reading, kind_of
 from sagacity.codec.records import Record
 
 
 class Union(Node):
-    """Its members are set after it is made, as a recursive alias is one of its own parts."""
+    """The node of a union of types.
+
+    The members are given afterwards, to `take`, because a recursive alias's members refer to this
+    node.
+    """
 
     def __init__(self, label: str) -> None:
         self.label = label
@@ -26,9 +33,10 @@ class Union(Node):
 
     @cached_property
     def _tagged(self) -> list[Node]:
+        """The members whose data needs a tag."""
         counts = Counter(form for member in self.parts for form in member.forms)
         shared = {form for form, count in counts.items() if count > 1}
-        # A tag makes a map of any data, so other maps then need one too.
+        # Tagged data is always a dict. So if any member is tagged, all dict members must be too.
         return [member for member in self.parts if shared and member.forms & {dict, *shared}]
 
     @cached_property
@@ -46,7 +54,7 @@ class Union(Node):
     def write(self, value: Any, notes: Notes) -> Any:
         members, misfit = self._by_class.get(type(value)), None
         if members and len(members) > 1:
-            notes.append(None)  # `copy` could not tell which of them it is.
+            notes.append(None)  # `copy` chooses a member by class, which is ambiguous here.
         for member in members or self.parts:
             try:
                 data = member.write(value, notes)
@@ -61,7 +69,7 @@ class Union(Node):
 
     def read(self, data: Any, how: Reading) -> Any:
         is_tagged = (
-            isinstance(data, dict) and TAG in data and (self._tagged or isinstance(data, Marked))
+            isinstance(data, dict) and TAG in data and (self._tagged or isinstance(data, Described))
         )
         label = data[TAG] if is_tagged else getattr(data, "label", None)
         named = [member for member in self.parts if member.label == label]

@@ -1,4 +1,4 @@
-"""Projectors that live in memory. Each process follows the journal for its own copy."""
+"""Runs in-memory projectors. Each process reads the journal to build its own copy of each."""
 
 import asyncio
 import threading
@@ -20,6 +20,7 @@ _PAGE = 2_000
 def followers_of(
     registry: Registry, store: Store, telemetry: Telemetry
 ) -> list["ProjectorFollower"]:
+    """Return a follower for each of the registry's projectors that has `durable=False`."""
     projectors = [each for each in registry.behaviors if isinstance(each, ProjectorBehavior)]
     return [
         ProjectorFollower(each, store, telemetry)
@@ -29,7 +30,11 @@ def followers_of(
 
 
 class ProjectorFollower:
-    """It has nothing to dead-letter, so it tries a failing event again for as long as it lives."""
+    """Feeds the journal's events to one in-memory projector, and keeps its position.
+
+    An in-memory projector has no lane and no dead letters, so a failing event is retried for as
+    long as the runtime is open.
+    """
 
     def __init__(self, behavior: ProjectorBehavior, store: Store, telemetry: Telemetry) -> None:
         self._store, self._telemetry = store, telemetry
@@ -61,12 +66,16 @@ class ProjectorFollower:
         self.catch_up()
 
     def _reset(self) -> None:
-        """No event is projected again until a reset has succeeded, or it would count twice."""
+        """Empty the read model if a reset is due.
+
+        If the reset fails, it stays due. Projecting into the old contents would count events twice.
+        """
         if self._needs_reset:
             self.behavior.reset()
             self._needs_reset = False
 
     def catch_up(self) -> None:
+        """Project events up to the end of the journal. After an error, set a time to retry."""
         with self._lock:
             try:
                 with self._around():
@@ -86,6 +95,7 @@ class ProjectorFollower:
                 self._is_queued = False
 
     def _project_page(self) -> bool:
+        """Project the next page of events, and return whether more events remain."""
         behavior = self.behavior
         with self._store.read() as session:
             head = session.heads().positions

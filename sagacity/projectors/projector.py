@@ -1,4 +1,4 @@
-"""Projectors: read models, built from events by jobs."""
+"""Projectors, which build read models from events, and the behaviors that run them."""
 
 import asyncio
 import inspect
@@ -40,10 +40,13 @@ T = TypeVar("T")
 
 _RESET = "Reset"
 _EDITS_OF = "(edits) "
+"""The key prefix of the lanes in which a keyed projector gets erasures and rewrites."""
 
 
 @dataclass(frozen=True)
 class _Options:
+    """The keyword arguments of a projector's `class` statement."""
+
     identity: Identity
     sources: Sequence[Eventful]
     key: Key | None
@@ -52,9 +55,10 @@ class _Options:
 
 
 class Projector:
-    """Subclass as `class Balances(Projector, name="balances", sources=[Account])`.
+    """The base class of projectors, which keep a read model up to date from events.
 
-    The runtime makes one instance. Its handlers run on a worker and may do I/O.
+    Subclass it as `class Balances(Projector, name="balances", sources=[Account])`. The runtime
+    makes one instance. Its handlers run on a worker and may do I/O.
     """
 
     _does_io: ClassVar[bool] = True
@@ -77,7 +81,10 @@ class Projector:
 
     @property
     def transaction(self) -> Any:
-        """In a transactional projector's methods: a `Session`, or Django's connection."""
+        """The open database transaction: a SQLAlchemy `Session`, or Django's connection.
+
+        It is available only inside the methods of a `transactional=True` projector.
+        """
         if (transaction := current_transaction.get()) is None:
             raise AttributeError("only the methods of a transactional=True projector have one")
         return transaction
@@ -91,7 +98,7 @@ class Projector:
     @overload
     def resolve(self, service: Any) -> Any: ...
     def resolve(self, service: Any) -> Any:
-        """One of `Runtime(services=)`, by name or by type."""
+        """Return a service that was passed to `Runtime(services=)`, by its name or its type."""
         return self._setup.resolve(service)
 
     @classmethod
@@ -101,7 +108,11 @@ class Projector:
 
 
 class ProjectorBehavior(Subscriber):
-    """By itself, a projector in memory. It has no lane: each process follows the journal."""
+    """Checks a projector's class, and calls its handlers with events.
+
+    Used directly, it is the behavior of an in-memory projector, which has no lane: a
+    `ProjectorFollower` in each process feeds it.
+    """
 
     kind = "memory projector"
     does_io = True
@@ -172,16 +183,18 @@ class ProjectorBehavior(Subscriber):
         except UnknownShape:
             raise
         except Exception:
-            return ""  # The event still reaches its handler, in a lane of such events.
+            # Events whose key cannot be worked out still reach their handler, in one shared lane.
+            return ""
 
     def project(self, message: Message, telemetry: Telemetry) -> None:
+        """Call the handlers for one event, on the current thread."""
         if calls := self._calls(message):
             with telemetry.job(message):
                 for call in calls:
                     _finish(call(), f"a handler of {self.name}")
 
     def _calls(self, message: Message) -> list[Callable[[], Any]]:
-        """Of the event's own handler, and then of the one for every event."""
+        """Return the calls to make for an event: its own handler, then the `StoredEvent` one."""
         if message.payload == REMOVED:
             return []
         event = self.decode(message)
@@ -196,6 +209,7 @@ class ProjectorBehavior(Subscriber):
         ]
 
     def _is_async(self, message: Message) -> bool:
+        """Whether the event is handled by an async method."""
         types = message.source and self._types.get(message.source.component)
         types = EDITS if is_edit(message) else types
         own = self._by_event.get(types.class_of(message.type)) if types else None
@@ -204,6 +218,8 @@ class ProjectorBehavior(Subscriber):
 
 
 class DurableProjectorBehavior(ProjectorBehavior, RunsJobs):
+    """Runs a projector as jobs, and keeps its position in the store."""
+
     kind = "projector"
     job_size = 256
 
@@ -225,7 +241,8 @@ class DurableProjectorBehavior(ProjectorBehavior, RunsJobs):
             if lookups.has_earlier(messages[0]):
                 raise Postponed("an erasure or a rewrite waits for the stream's earlier events")
             messages = messages[:1]
-        # A job runs on a thread or on the loop, so it ends where the other kind of handler begins.
+        # A job runs either on a thread or on the event loop. So it takes only the leading messages
+        # whose handlers are all plain, or all async.
         is_async, done = self._is_async(messages[0]), 0
         alike = list(takewhile(lambda each: self._is_async(each) == is_async, messages))
 
@@ -247,20 +264,27 @@ class DurableProjectorBehavior(ProjectorBehavior, RunsJobs):
         return Job(call_async if is_async else call, lambda _, e: Report(done, error=e), is_async)
 
     def join(self, tx: Transaction, store: Store) -> None:
-        """A read model wants the past too. One that was retired may still have its places."""
+        """Start the projector at the beginning of the journal, since a read model needs history.
+
+        A transactional projector that was retired may still have its positions in the application's
+        database, so it is rebuilt instead.
+        """
         if self._cls._options.transactional and tx.session.commit_counts(self.stored):
             self.begin_rebuild(tx, store, f"joined/{tx.now}")
         else:
             tx.write(Changes(rows=[CursorRow(self.stored, [])]))
 
     def begin_rebuild(self, tx: Transaction, store: Store, id: str) -> None:
-        """The reset runs once any job that was under way has lost its claim.
+        """Drop the projector's queued messages, unset its cursor, and queue a call of `reset`.
 
-        It then moves the cursor, which until then is unset, to the start.
+        The reset is due only after the claim of any running job has expired. Once it has run, it
+        sets the cursor to the start of the journal.
         """
         name, earlier = self.stored, []
         message = Message(name, "", SIGNAL, id, _RESET, pack((0, {})), id, tx.now)
-        if tx.session.cursors().get(name) is None:  # Another reset waits for such a job.
+        # With the cursor unset, an earlier reset is queued, and may be waiting for an old job's
+        # claim to expire. This reset replaces it, and so must wait at least as long.
+        if tx.session.cursors().get(name) is None:
             earlier = [row.due or 0 for row in tx.session.lanes([Address(name, "")], 1)]
         grace = int(self.setup.config.claim_time * SECOND / 2)
         part, due = store.partition(name, ""), max([tx.clear(name, grace), *earlier])
@@ -271,14 +295,24 @@ class DurableProjectorBehavior(ProjectorBehavior, RunsJobs):
         return self._rewind() if _is_reset(turn.message) else Effects()
 
     def _rewind(self) -> Effects:
+        """Return the effects that move the cursor to the start of the journal."""
         return Effects(rows=[CursorRow(self.stored, [])])
 
 
 def _stored(message: Message, event: object, context: Context) -> StoredEvent:
-    source, ids = context.source, (message.correlation_id, message.cause or "")
-    place = source.domain, source.root, source.sequence
-    at, position = source.recorded_at, message.position or 0
-    return StoredEvent(*place, message.type, event, ids[0], ids[1], at, position, context.metadata)
+    source = context.source
+    return StoredEvent(
+        domain=source.domain,
+        root=source.root,
+        sequence=source.sequence,
+        type=message.type,
+        data=event,
+        correlation_id=message.correlation_id,
+        causation_id=message.cause or "",
+        recorded_at=source.recorded_at,
+        position=message.position or 0,
+        metadata=context.metadata,
+    )
 
 
 def _is_reset(message: Message) -> bool:
@@ -286,7 +320,11 @@ def _is_reset(message: Message) -> bool:
 
 
 def _finish(result: object, name: str) -> None:
-    """Run the body of an async function that a plain decorator has hidden."""
+    """If a method returned a coroutine, run it. Raise if its body still has not run.
+
+    An async method that is wrapped in an ordinary decorator looks like a plain method until it is
+    called.
+    """
     if inspect.iscoroutine(result):
         result = asyncio.run(result)
     check_ran(result, name)

@@ -1,4 +1,4 @@
-"""Waiting for a projector: until it has passed an event, or until it is rebuilt."""
+"""Lets a caller wait until a projector has handled an event, or has been rebuilt."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -16,6 +16,8 @@ from sagacity.projectors.projector import DurableProjectorBehavior
 
 
 class ProjectorWaits:
+    """Implements the calls that wait for one projector, whether durable or in memory."""
+
     def __init__(
         self, host: Host, store: Store, projector: Behavior, followers: Sequence[Follower]
     ) -> None:
@@ -23,6 +25,7 @@ class ProjectorWaits:
         self._follower = next((each for each in followers if each.behavior is projector), None)
 
     def wait_for(self, position: int, block: bool, timeout: Seconds | None) -> Any:
+        """Wait until the projector has handled the event at `position`, or return a future."""
         if type(position) is not int or not 0 <= position < NEVER:
             raise ValueError(
                 f"a position is a whole number from 0 up, as in Receipt.position, not {position!r}"
@@ -32,9 +35,10 @@ class ProjectorWaits:
             goal = [0] * self._store.partitions
             if event := session.event_at(position) if position else None:
                 goal[event.part] = position
-            elif position:  # Its event may have been removed.
+            elif position:  # No event has this position, perhaps because it was erased or expired.
                 goal = [min(position, head) for head in session.heads().positions]
-                if max(goal) < position:  # A receipt's position is committed already.
+                # A position from a receipt is already committed, so it is never past the end.
+                if max(goal) < position:
                     raise ValueError(f"no event of this store has the position {position}")
             return self._passed(session, goal)
 
@@ -42,6 +46,7 @@ class ProjectorWaits:
         return self._host.until(check, why, block, timeout, self._needs)
 
     def rebuild(self, block: bool, timeout: Seconds | None) -> Any:
+        """Reset the projector and wait until it has caught up again, or return a future."""
         host, why = self._host, f"{self._projector.name} is still rebuilding"
 
         def begin() -> Any:
@@ -54,9 +59,11 @@ class ProjectorWaits:
         return rebuilt.get() if block else rebuilt
 
     def _needs(self, job: Address) -> bool:
+        """Whether the wait depends on the jobs of the lane `job`."""
         return job.component == self._projector.stored
 
     def _passed(self, session: Session, goal: Cursor) -> Any:
+        """Return None if the projector has handled every event up to `goal`, or else `NOT_YET`."""
         if self._follower:
             return NOT_YET if is_before(self._follower.cursor, goal) else None
         name = self._projector.stored
