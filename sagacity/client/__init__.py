@@ -1,1 +1,1 @@
-"""What callers hold: refs, event listings, dead letters, status and waits."""
+"""The objects through which an application uses a runtime: refs, events, dead letters, status."""

@@ -1,4 +1,4 @@
-"""Listing, replaying and discarding dead letters."""
+"""Lists, replays and discards dead letters."""
 
 import builtins
 from collections.abc import Collection, Iterator
@@ -22,27 +22,35 @@ _PAGE = 200
 
 
 class Filters(TypedDict, total=False):
+    """The keyword arguments that select dead letters. A letter must match all that are given."""
+
     domain: str | None
     component: str | None
     root: Id | None
     correlation_id: Id | None
     before: datetime | None
-    """Letters that last failed before this time."""
+    """Selects the letters that last failed before this time."""
     error: str | None
     group: str | None
     """The id of a group, as `sagacity dlq groups` and the console show it."""
     ids: Collection[str] | None
-    """Just these letters, such as those that a person has reviewed."""
+    """Selects only the letters with these ids, such as a list that a person has reviewed."""
 
 
 class _Options(Filters, total=False):
+    """The filters and the `timeout`, which the methods of `DeadLetters` all take."""
+
     timeout: Seconds | None
 
 
 def letter_filter(
     reader: Reader, id: str | None, filters: Filters
 ) -> tuple[LetterFilter, int | None]:
-    """With the time before which they must have failed. It leaves out `ids`."""
+    """Check a caller's filters, and convert them to the journal's form.
+
+    Return a `LetterFilter`, and the `before` filter in microseconds. The `ids` filter is left for
+    the caller to apply.
+    """
     if unknown := filters.keys() - Filters.__annotations__.keys():
         raise TypeError(f"{min(unknown)} is not a filter: id, {', '.join(Filters.__annotations__)}")
     if isinstance(filters.get("ids"), str):
@@ -54,11 +62,16 @@ def letter_filter(
             raise TypeError(f"{name}= takes a str, not a {type(text).__name__}")
     stored = reader.registry.stored_name
     domain, component = filters.get("domain"), filters.get("component")
-    names = domain and stored(domain), component and stored(component)
     correlation_id = optional_id(filters.get("correlation_id"), "correlation_id=")
     root, before = optional_id(filters.get("root"), "root="), filters.get("before")
     filter = LetterFilter(
-        id, *names, correlation_id, filters.get("error"), root, filters.get("group")
+        id=id,
+        domain=domain and stored(domain),
+        component=component and stored(component),
+        correlation_id=correlation_id,
+        error=filters.get("error"),
+        root=root,
+        group_id=filters.get("group"),
     )
     return filter, to_micros(before) if before else None
 
@@ -66,7 +79,7 @@ def letter_filter(
 def letter_rows(
     reader: Reader, id: str | None, filters: Filters, after: str = ""
 ) -> Iterator[ListedLetter]:
-    """The matching letters, oldest first."""
+    """Yield the matching letters, oldest first, reading a page at a time."""
     (filter, until), ids = letter_filter(reader, id, filters), filters.get("ids")
     wanted = sorted(set(ids or ()))
     groups = [tuple(wanted[at : at + _PAGE]) for at in range(0, len(wanted), _PAGE)]
@@ -75,7 +88,9 @@ def letter_rows(
             with reader.reports() as reports:
                 page = reports.letters(filter, some, until, after, _PAGE)
                 for row in page:
-                    if row.holds and not row.key:  # It holds a whole projector.
+                    # A letter with no key blocks a whole projector, so the events that the
+                    # projector has yet to read wait behind it too.
+                    if row.holds and not row.key:
                         row.waiting += reader.lag(reports, row.component)
             yield from page
             if len(page) < _PAGE:
@@ -84,7 +99,7 @@ def letter_rows(
 
 
 def letter_fields(row: ListedLetter, registry: Registry) -> dict[str, Any]:
-    """What people are shown of a letter, besides its payload."""
+    """Return the fields of a `DeadLetter`, except its payload, from a stored row."""
     as_stored = "id", "root", "correlation_id", "error", "traceback", "attempts", "waiting"
     return {name: getattr(row, name) for name in as_stored} | {
         "metadata": unpacked(readable_message(row.component, row.key, row.body).metadata),
@@ -97,6 +112,8 @@ def letter_fields(row: ListedLetter, registry: Registry) -> dict[str, Any]:
 
 
 class DeadLetters:
+    """A runtime's dead letters: messages that have used up their attempts."""
+
     def __init__(self, host: Host, reader: Reader) -> None:
         self._host, self._reader = host, reader
 
@@ -116,13 +133,13 @@ class DeadLetters:
         timeout: Seconds | None = None,
         **filters: Unpack[Filters],
     ) -> Any:
-        """The letters that match every filter, oldest first."""
+        """Return the letters that match every filter, oldest first."""
         return self._host.perform(lambda: [*self.scan(id, **filters)], block, timeout)
 
     def scan(
         self, id: str | None = None, *, after: str = "", **filters: Unpack[Filters]
     ) -> Iterator[DeadLetter]:
-        """As `list`, but lazily, and from the letter after the id `after`."""
+        """Iterate lazily over the matching letters, oldest first, starting after the id `after`."""
         return map(self._letter, letter_rows(self._reader, id, filters, after))
 
     @overload
@@ -141,7 +158,7 @@ class DeadLetters:
         timeout: Seconds | None = None,
         **filters: Unpack[Filters],
     ) -> Any:
-        """Deliver the matching letters again, with fresh attempts. Gives their number."""
+        """Deliver the matching letters again, with fresh attempts. Return how many there were."""
         return self._host.perform(lambda: self._resolve(ReplayLetter, id, filters), block, timeout)
 
     @overload
@@ -160,7 +177,10 @@ class DeadLetters:
         timeout: Seconds | None = None,
         **filters: Unpack[Filters],
     ) -> Any:
-        """Give up on the matching letters. A saga's command comes back to it as refused."""
+        """Give up on the matching letters, and return how many there were.
+
+        If a saga sent a discarded command, the saga is told that the command was rejected.
+        """
         if id is None and all(value is None for value in filters.values()):
             raise TypeError(
                 "discard needs an id or a filter; for all, pass before=datetime.now(UTC)"
@@ -172,27 +192,39 @@ class DeadLetters:
         message = readable_message(row.component, row.key, row.body)
         try:
             payload = registry.get(row.component).decode(message)
-        except Exception:  # A validator may raise anything.
+        except Exception:  # The user's validators may raise any exception.
             payload = readable(message.payload)
         return DeadLetter(**letter_fields(row, registry), payload=payload)
 
     def _resolve(self, kind: type[Resolution], id: str | None, filters: Filters) -> int:
+        """Send a replay or discard command for each matching letter. Return how many succeed."""
         queue = self._reader.registry.of(DeadLetterQueue)
 
         def send(correlation_id: str, domain: str, command: Resolution) -> Any:
-            ids = command.letter_id, correlation_id
-            return self._host.submit(queue, domain, ASK, queue.encode(command), False, None, *ids)
+            encoded = queue.encode(command)
+            return self._host.submit(
+                queue,
+                domain,
+                ASK,
+                encoded,
+                block=False,
+                command_id=command.letter_id,
+                correlation_id=correlation_id,
+            )
 
-        # All are listed first: a replay that fails again is a new letter, and not for this call.
+        # List every letter before sending any command. A replay that fails again makes a new
+        # letter, which this call must not pick up.
         listed, count = [], 0
         for row in letter_rows(self._reader, id, filters):
             command = kind(row.id, row.component, row.root, row.message_id, row.type, row.error)
             listed.append((row.correlation_id, row.domain, command))
         for start in range(0, len(listed), _PAGE):
-            for answer in [send(*each) for each in listed[start : start + _PAGE]]:
+            page = listed[start : start + _PAGE]
+            answers = [send(correlation, domain, command) for correlation, domain, command in page]
+            for answer in answers:
                 try:
                     answer.get()
                 except CommandIdConflict:
-                    continue  # Someone else has just resolved it the other way.
+                    continue  # Another caller has just made the opposite decision on this letter.
                 count += 1
         return count

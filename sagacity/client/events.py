@@ -1,4 +1,4 @@
-"""Reading the journal's events, a page at a time."""
+"""Reads the journal's events for a caller, a page at a time."""
 
 import heapq
 from collections.abc import Callable, Iterator
@@ -27,7 +27,7 @@ _position = attrgetter("position")
 
 
 class Selection:
-    """The rows of the events that match some filters."""
+    """Reads the stored rows of the events that match a caller's filters."""
 
     def __init__(
         self,
@@ -49,13 +49,16 @@ class Selection:
     def rows(
         self, after: int = 0, before: int = NEVER, *, newest_first: bool = False
     ) -> Iterator[EventRow]:
-        """Those strictly between two positions."""
+        """Iterate over the matching events strictly between two positions."""
         if self._filter.key is None:
             return self._pages(Reports.events, self._filter, after, before, newest_first)
         return self._of_root(after, before, newest_first)
 
     def settled(self, after: int) -> Iterator[EventRow]:
-        """Those past a position, with none among them that may be missing until a later commit."""
+        """Iterate over the matching events past a position, as far as `Session.horizon`.
+
+        No later commit can add an event between those that this yields.
+        """
         yield from self.rows(after, self.horizon() + 1)
 
     def horizon(self) -> int:
@@ -63,13 +66,15 @@ class Selection:
             return reports.session.horizon()
 
     def recent(self, after: int, before: int) -> Iterator[EventRow]:
-        """As `rows`, for a short span, which is quicker to read than a root's whole stream."""
+        """Like `rows`, but always scan by position. For a short range of positions, that is quicker
+        than reading a root's whole stream."""
         return self._pages(Reports.events, self._filter, after, before, False)
 
     def between(self, cursor: Cursor, heads: Cursor) -> Iterator[EventRow]:
-        """Those committed between two readings of the partitions' heads, notices included.
+        """Iterate over the matching events that were committed between two readings of the heads.
 
-        Positions are in commit order only within a partition, so each is read by itself.
+        Rejection notices are included. Positions are in commit order only within a partition, so
+        each partition is read separately.
         """
         parts = [
             self._pages(Reports.events, replace(self._filter, part=part), seen, head + 1, False)
@@ -87,6 +92,10 @@ class Selection:
         backwards: bool,
         order: str = "position",
     ) -> Iterator[EventRow]:
+        """Yield `query`'s rows whose field `order` is strictly between `low` and `high`.
+
+        A session is borrowed for each page, and returned before the page's rows are yielded.
+        """
         while True:
             with self._reader.reports() as reports:
                 rows = query(reports, filter, low, high, _PAGE, backwards=backwards)
@@ -97,7 +106,10 @@ class Selection:
             low, high = (low, last) if backwards else (last, high)
 
     def _of_root(self, after: int, before: int, backwards: bool) -> Iterator[EventRow]:
-        """A stream's index is ordered by sequence, so each stream is read by itself."""
+        """Yield one root's events in order of position, merged from its stream in each component.
+
+        The stream index is ordered by sequence, so each stream is read separately.
+        """
         streams, query = [], partial(Reports.stream, positions=(after, before))
         with self._reader.reports() as reports:
             names = {row.stored_name for row in reports.session.components()}
@@ -116,19 +128,22 @@ class Selection:
 
 
 class Events:
-    """Stored events, oldest first. Iterate with `for` or with `async for`."""
+    """An iterator over stored events, oldest first. Use it with `for` or with `async for`."""
 
     def __init__(
         self, host: Host, reader: Reader, selection: Selection, after: int, follows: bool
     ) -> None:
         self._host, self._registry, self._selection = host, reader.registry, selection
-        self._after, self._follows = after, follows
-        """Every event up to `_after` has been read."""
+        self._follows = follows
+        """Whether to wait for new events at the end of the journal, instead of stopping."""
+        self._after = after
+        """The position up to which every event has been read."""
         self._horizon: int | None = None
         self._rows: Iterator[EventRow] | None = None
         self._ahead: list[EventRow] = []
         self._page: Future[list[EventRow]] | None = None
-        """The read in progress. It outlives a cancelled `await`, or its events would be skipped."""
+        """The read in progress. It is kept when an `await` is cancelled, or its events would be
+        skipped."""
 
     def __iter__(self) -> Self:
         return self
@@ -139,7 +154,7 @@ class Events:
                 self._ahead = self._read_page()
                 if self._ahead or not self._follows:
                     break
-                self._news().get()
+                self._next_commit().get()
         if not self._ahead:
             raise StopIteration
         return stored_event(self._ahead.pop(), self._registry)
@@ -155,20 +170,23 @@ class Events:
                 self._ahead, self._page = await self._page, None
                 if self._ahead or not self._follows:
                     break
-                await self._news()
+                await self._next_commit()
         if not self._ahead:
             raise StopAsyncIteration
         return stored_event(self._ahead.pop(), self._registry)
 
     def _read_page(self) -> list[EventRow]:
-        """The next one is last. A feed sits out an outage, as it does a time with no events."""
+        """Read the next page, reversed so that `pop()` gives the next event.
+
+        An iterator that follows the journal treats a store outage as a time with no new events.
+        """
         with suppress(*[StoreUnavailable] if self._follows else []):
             return self._read_on()
         return []
 
     def _read_on(self) -> list[EventRow]:
         selection, rows, page, size = self._selection, self._rows, [], 0
-        self._rows = None  # After an error, it begins again from `_after`.
+        self._rows = None  # If this read raises, the next read starts again from `_after`.
         if self._horizon is None or (self._follows and self._after >= self._horizon):
             self._horizon, rows = selection.horizon(), None
         if rows is None:
@@ -186,17 +204,20 @@ class Events:
             self._rows, self._after = rows, max(self._after, self._horizon)
         return page[::-1]
 
-    def _news(self) -> Future[None]:
+    def _next_commit(self) -> Future[None]:
+        """Return a future that completes once any event past `_after` has been committed."""
+
         def check(session: Session) -> Any:
             return None if max(session.heads().positions) > self._after else NOT_YET
 
         why = "no new event has come"
-        news: Future[None] = self._host.until(check, why, False, None, lambda _: False)
-        news.is_patient = True
-        return news
+        commit: Future[None] = self._host.until(check, why, False, None, lambda _: False)
+        commit.is_patient = True
+        return commit
 
     @contextmanager
     def _until_closed(self) -> Iterator[None]:
+        """Let an iterator that follows the journal end quietly when the runtime closes."""
         try:
             yield
         except UsageError:

@@ -1,4 +1,4 @@
-"""Reading committed data on a caller's behalf."""
+"""Reads committed data on a caller's behalf."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -17,7 +17,11 @@ from sagacity.observability.telemetry import Telemetry
 
 
 class Reader:
-    """`registry` gives the rows their names and types. `check` refuses a call that is misplaced."""
+    """Gives the client objects read access to the store.
+
+    `registry` supplies the components' public names and types. `check` raises if the runtime may
+    not be called: from inside a turn, after a fork, or once it is closed.
+    """
 
     def __init__(
         self, store: Store, registry: Registry, telemetry: Telemetry, check: Callable[[], None]
@@ -40,6 +44,9 @@ class Reader:
     def state(
         self, behavior: Behavior, key: str, stop: int = NEVER, session: Session | None = None
     ) -> Any:
-        """Without a `session` it borrows one for each page, so other readers get their turn."""
+        """Rebuild an actor's state from its events before the sequence `stop`.
+
+        Without a `session`, a session is borrowed for each page, so that other readers get a turn.
+        """
         read = (lambda: nullcontext(session)) if session else self._store.read
         return load(read, behavior, key, self._telemetry, stop)

@@ -1,4 +1,4 @@
-"""Dropping what the store keeps waiting for a component that the code no longer has."""
+"""Retires a component that the code no longer has, by deleting its pending work from the store."""
 
 from dataclasses import dataclass
 
@@ -10,16 +10,20 @@ from sagacity.journal.store import Store
 
 @dataclass(frozen=True)
 class Retired:
-    """What was dropped."""
+    """How much pending work a component had when it was retired."""
 
     messages: int
     timers: int
     dead_letters: int
     open_runs: int
-    """These stay, but go no further."""
+    """The workflow's unfinished runs. They stay in the store, but never continue."""
 
 
 def retire(store: Store, registry: Registry, name: str, force: bool) -> Retired:
+    """Delete the pending work of the component `name`, and return how much there was.
+
+    Unless `force` is set, refuse if work would be lost.
+    """
     with store.transaction() as tx:
         known = {row.name: row for row in tx.session.components()}
         if name not in known:
@@ -28,8 +32,10 @@ def retire(store: Store, registry: Registry, name: str, force: bool) -> Retired:
         if stored in registry.by_stored:
             raise UsageError(f"{name} is among this runtime's components; remove it first")
         names = [stored, f"{stored}/steps"] if kind == "workflow" else [stored]
-        dropped = Retired(*Reports(tx.session).work_of(names))
-        # A projector's messages are copies of events, and the others' timers only wake them.
+        messages, timers, dead_letters, open_runs = Reports(tx.session).work_of(names)
+        dropped = Retired(messages, timers, dead_letters, open_runs)
+        # Nothing is lost with these kinds: a projector's messages are copies of events, and the
+        # timers of a cron or retention component only wake that component.
         if not (
             force or kind in ("projector", "cron", "retention") or dropped == Retired(0, 0, 0, 0)
         ):

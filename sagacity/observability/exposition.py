@@ -1,4 +1,4 @@
-"""Getting metrics to Prometheus: a registry, and an HTTP endpoint if one is asked for."""
+"""Exposes the metrics to Prometheus, through a registry and an optional HTTP endpoint."""
 
 import os
 import socket
@@ -22,7 +22,10 @@ def is_multiprocess() -> bool:
 
 
 class RuntimeCollector(Collector):
-    """Reads the gauges when it is scraped, so a runtime that nobody scrapes pays nothing."""
+    """Supplies a runtime's metrics to a registry.
+
+    The gauges are refreshed at each scrape, so a runtime that nobody scrapes never pays for them.
+    """
 
     def __init__(self, instruments: Instruments, gauges: Gauges, *, of_all_processes: bool) -> None:
         self._instruments = instruments
@@ -42,19 +45,25 @@ class RuntimeCollector(Collector):
 
 
 class _Handler(WSGIRequestHandler):
+    """Handles one HTTP request for the metrics."""
+
     timeout = 30
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Scrapes are not news."""
+        """Do not log each scrape."""
 
 
 class Endpoint:
+    """An HTTP server for the metrics, which runs in its own thread."""
+
     def __init__(self, registry: CollectorRegistry, config: MetricsConfig, port: int) -> None:
         is_v6 = ":" in config.host
 
         class Server(ThreadingWSGIServer):
+            """A threaded server for the configured host's address family."""
+
             address_family = socket.AF_INET6 if is_v6 else socket.AF_INET
-            # Workers that share their metrics give the same answer, so they can share the port.
+            # In multiprocess mode every process gives the same answer, so they can share the port.
             allow_reuse_port = is_multiprocess()
 
         try:

@@ -1,4 +1,4 @@
-"""Log records as JSON, one object a line."""
+"""Formats log records as JSON, one object on each line."""
 
 import logging
 from datetime import UTC, datetime
@@ -8,7 +8,7 @@ from pythonjsonlogger import json
 
 
 class JsonFormatter(json.JsonFormatter):
-    """Adds `level` and `timestamp` to a record's fields. It suits any logger's records."""
+    """Formats any logger's records as JSON, adding the fields `level` and `timestamp`."""
 
     def add_fields(
         self, log_data: dict[str, Any], record: logging.LogRecord, message_dict: dict[str, Any]
@@ -16,6 +16,7 @@ class JsonFormatter(json.JsonFormatter):
         log_data["level"] = record.levelname.lower().replace("warning", "warn")
         super().add_fields(log_data, record, message_dict)
         if record.name == "sagacity":
-            log_data.pop("message", None)  # It only repeats the fields, for plain formatters.
+            # The message only repeats the fields, for the sake of plain formatters.
+            log_data.pop("message", None)
         moment = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         log_data["timestamp"] = moment.replace("+00:00", "Z")

@@ -1,4 +1,7 @@
-"""Gauges. They are read from the store, never counted, so a restart cannot make them wrong."""
+"""Keeps the gauges up to date.
+
+Their values are read from the store and not counted in memory, so a restart cannot make them wrong.
+"""
 
 import threading
 from collections.abc import Callable
@@ -13,6 +16,8 @@ _SUBSCRIBERS = "saga", "process manager", "projector", "memory projector"
 
 
 class Gauges:
+    """Sets the gauges from the store's status and the dispatcher's vitals."""
+
     def __init__(self, instruments: Instruments, failed: Callable[[Exception], None]) -> None:
         self._instruments = instruments
         self._failed = failed
@@ -26,28 +31,35 @@ class Gauges:
         self._sources = status, vitals
 
     def keep_fresh(self, interval: float) -> None:
-        """For scrapes that another process answers, from files, without asking this one."""
+        """Refresh the gauges every `interval` seconds, in a thread.
+
+        In Prometheus's multiprocess mode another process may answer a scrape, from files, without
+        asking this process to refresh them.
+        """
 
         def follow() -> None:
             self.refresh()
             while not self._closed.wait(interval):
-                self.refresh(only_news=True)
+                self.refresh(only_if_changed=True)
 
         threading.Thread(target=follow, name="sagacity-gauges", daemon=True).start()
 
-    def refresh(self, *, only_news: bool = False) -> None:
+    def refresh(self, *, only_if_changed: bool = False) -> None:
+        """Set the gauges. With `only_if_changed`, read the store only if it has had a commit."""
         with self._lock:
             if (sources := self._sources) is None:
                 return
+            read_status, read_vitals = sources
             try:
-                vitals = sources[1]()
+                vitals = read_vitals()
                 self._instruments.actors.set(vitals.live_actors)
                 self._instruments.mailbox.set(vitals.mailbox_depth)
                 versions = list(vitals.versions)
-                if not (only_news and versions == self._versions):
-                    status = sources[0]()
+                if not (only_if_changed and versions == self._versions):
+                    status = read_status()
                     self._show(status)
-                    # A projector in memory catches up without a commit.
+                    # An in-memory projector catches up without a commit, so while one lags, the
+                    # status must be read again even if no version changes.
                     is_settled = not any(
                         each.lag and each.kind == "memory projector"
                         for each in status.components.values()
@@ -59,6 +71,7 @@ class Gauges:
                     self._failed(error)
 
     def _show(self, status: Status) -> None:
+        """Set the gauges from a status, and zero any series that the status no longer mentions."""
         gauges = self._instruments
         values = dict.fromkeys(self._shown, 0)
         for name, each in status.components.items():

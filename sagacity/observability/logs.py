@@ -1,4 +1,4 @@
-"""Structured log records. They hold names and ids, and never a payload."""
+"""Emits structured log records, which hold names and ids but never a payload."""
 
 import logging
 import traceback
@@ -34,14 +34,17 @@ _RUN_EVENTS = {
     "CompensationStarted": "compensation_started",
     "CompensationFailed": "compensation_failed",
 }
-# The text of any other error may quote a payload.
+# The errors whose text is always logged. The text of any other error may quote a payload.
 _OWN_WORDS = StoreUnavailable, HandlerTimeout, DefinitionError, WorkersExhausted
 
 Fields = dict[str, Any]
 
 
 class _Line:
-    """A record's fields for a plain formatter. Quoting keeps users' text on one line, as text."""
+    """Formats a record's fields for a plain formatter, only when the record is printed.
+
+    Values are quoted, so that a user's text cannot add lines or pass for other fields.
+    """
 
     def __init__(self, fields: Fields) -> None:
         self._fields = fields
@@ -54,6 +57,8 @@ class _Line:
 
 
 class Logs:
+    """Turns a runtime's reports into log records."""
+
     def __init__(
         self, public_name: Callable[[str], str], kinds: Mapping[str, str], config: LoggingConfig
     ) -> None:
@@ -62,7 +67,8 @@ class Logs:
         self._shows_text = config.error_text
         self._log = logging.getLogger("sagacity")
         if config.format == "json":
-            # A logger outside the process's tree, so that no other runtime or handler is affected.
+            # This logger is outside `logging`'s hierarchy, so that its level and handler affect no
+            # other runtime, and its records reach no other handler.
             self._log = logging.Logger("sagacity", _LEVELS[config.level])
             handler = logging.StreamHandler()
             handler.setFormatter(JsonFormatter())
@@ -74,7 +80,8 @@ class Logs:
             self._log.log(level, f"{event} %s", _Line(fields), extra=fields)
 
     def _wants(self, level: int) -> bool:
-        # With no handler set up, Python prints warnings to stderr. Refusals are too routine.
+        # If no handler is set up, Python prints warnings to stderr. Warnings such as rejected
+        # commands are too routine for that, so they are logged only if there is a handler.
         return self._log.isEnabledFor(level) and (level >= ERROR or self._log.hasHandlers())
 
     def _actor(self, component: str, key: str) -> Fields:
@@ -108,14 +115,15 @@ class Logs:
     def committed(self, batch: BatchReport) -> None:
         if self._log.isEnabledFor(INFO):
             for turn in batch.turns:
-                self._flow(turn)
-                self._mishap(turn)
+                self._log_progress(turn)
+                self._log_problem(turn)
             return
         for turn in batch.turns:
             if turn.result != "accepted" or turn.message.kind not in COMMANDS:
-                self._mishap(turn)
+                self._log_problem(turn)
 
-    def _flow(self, turn: TurnReport) -> None:
+    def _log_progress(self, turn: TurnReport) -> None:
+        """Log a turn's ordinary work, at the INFO and DEBUG levels."""
         message = turn.message
         if turn.ends_command():
             self._emit(INFO, "command_received", self._about(message))
@@ -132,12 +140,14 @@ class Logs:
             details = {"event_type": row.type, "sequence": row.sequence}
             self._emit(INFO, "event_persisted", self._about(message), **details)
             if self._kinds.get(message.component) == "workflow" and (wait := awaited(row)):
-                self._emit(INFO, "run_waiting", self._about(message), kind=wait[0], step=wait[1])
+                kind, step = wait
+                self._emit(INFO, "run_waiting", self._about(message), kind=kind, step=step)
         if turn.result == "limited":
             step = readable(message.payload)["step"]
             self._emit(INFO, "run_waiting", self._about(message), kind="limit", step=step)
 
-    def _mishap(self, turn: TurnReport) -> None:
+    def _log_problem(self, turn: TurnReport) -> None:
+        """Log a turn's failure, rejection or compensation, if it had any."""
         message, error = turn.message, turn.error
         if turn.result in _FAILURES:
             level, event = _FAILURES[turn.result]
@@ -163,7 +173,7 @@ class Logs:
         data = readable(row.payload)
         fields = {"step": data["step"], "attempt": data["attempt"]}
         if error := data.get("error"):
-            # It reads "Type: text", or is in Sagacity's own words.
+            # The stored error is either "Type: text" or a message that Sagacity wrote.
             fields["error"], _, text = error.partition(": ")
             fields |= {"error_text": text} if self._shows_text and text else {}
         return fields

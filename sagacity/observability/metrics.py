@@ -1,4 +1,4 @@
-"""Prometheus counters and histograms, updated once a batch."""
+"""Defines the Prometheus metrics, and updates the counters and histograms after each batch."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Final
@@ -19,7 +19,10 @@ Pair = tuple[str, str]
 
 
 class Instruments:
-    """Every metric. They belong to no registry: one collector stands for them all."""
+    """All of a runtime's Prometheus metrics.
+
+    They are not registered one by one: a `RuntimeCollector` exposes them all.
+    """
 
     def __init__(self, namespace: str) -> None:
         self.all: dict[str, Counter | Gauge | Histogram] = {}
@@ -55,23 +58,30 @@ class Instruments:
         self.lag = of_store("subscriber_lag", "Events not yet handled.", "component")
         self.backlog = of_store("backlog", "Stored messages not yet handled.", "component")
         self.runs = of_store("runs", "Workflow runs.", "workflow", "state")
-        waits = "workflow", "kind"
-        self.runs_waiting = of_store("runs_waiting", "Open runs, by what they wait for.", *waits)
-        self.since = of_store("runs_waiting_since_seconds", "Of the longest wait.", *waits)
+        self.runs_waiting = of_store(
+            "runs_waiting", "Open runs, by what they wait for.", "workflow", "kind"
+        )
+        self.since = of_store(
+            "runs_waiting_since_seconds", "Of the longest wait.", "workflow", "kind"
+        )
         self.failing = of_store("failing", "Messages that are being tried again.", "component")
         self.permits = of_store("limit_in_use", "Attempts that hold a permit.", "limit")
         self.waiting = of_store("limit_waiting", "Attempts that wait for a permit.", "limit")
 
 
 class _Series(dict[Pair, Any]):
-    """A counter's series by stored name and one more label, as `labels()` is slow."""
+    """A cache of a counter's series, by a component's stored name and one more label.
+
+    It exists because prometheus-client's `labels()` is slow.
+    """
 
     def __init__(self, counter: Counter, public_name: Callable[[str], str]) -> None:
         self._counter = counter
         self._public_name = public_name
 
     def __missing__(self, key: Pair) -> Any:
-        self[key] = series = self._counter.labels(self._public_name(key[0]), key[1])
+        component, label = key
+        self[key] = series = self._counter.labels(self._public_name(component), label)
         return series
 
     def add(self, counts: Iterable[tuple[Pair, int]]) -> None:
@@ -80,6 +90,8 @@ class _Series(dict[Pair, Any]):
 
 
 class Metrics:
+    """Updates the counters and histograms from the dispatcher's reports."""
+
     def __init__(
         self, instruments: Instruments, public_name: Callable[[str], str], kinds: Mapping[str, str]
     ) -> None:
@@ -89,7 +101,8 @@ class Metrics:
         self._rejected = _Series(instruments.rejected, public_name)
         self._codes: dict[str, set[str]] = {}
 
-        # `rate()` misses whatever a series counted before its first scrape, so these start at 0.
+        # Prometheus's `rate()` misses whatever a series counted before its first scrape, so the
+        # series that are known in advance are created now, at 0.
         def series(metric: Any, among: Iterable[str]) -> dict[str, Any]:
             return {
                 name: metric.labels(public_name(name)) for name in kinds if kinds[name] in among
@@ -110,7 +123,7 @@ class Metrics:
             message = turn.message
             is_command = turn.result == "accepted" and message.kind in COMMANDS
             if not is_command:
-                self._uncommon(turn, batch)
+                self._count_other_turn(turn, batch)
             if is_command or turn.ends_command():
                 key = message.component, message.type
                 commands[key] = commands.get(key, 0) + 1
@@ -122,7 +135,8 @@ class Metrics:
         self._instruments.batch.observe(len(batch.turns))
         self._instruments.commit.observe(seconds)
 
-    def _uncommon(self, turn: TurnReport, batch: BatchReport) -> None:
+    def _count_other_turn(self, turn: TurnReport, batch: BatchReport) -> None:
+        """Update the metrics for any turn other than an accepted command."""
         message = turn.message
         if turn.result == "accepted":
             if message.kind == EVENT and (latency := self._saga.get(message.component)):
@@ -135,7 +149,10 @@ class Metrics:
             self._restarts[message.component].inc()
 
     def _code(self, component: str, code: object) -> str:
-        """A code is the user's text, and might be made from an id: only so many get a series."""
+        """Return the label for a rejection code, which is "other" once a domain has too many codes.
+
+        A code is the user's text and might contain an id, so the number of series must be capped.
+        """
         label, known = storable_text(str(code), 128), self._codes.setdefault(component, set())
         if len(known) < CODES_PER_DOMAIN:
             known.add(label)

@@ -1,4 +1,4 @@
-"""What the dispatcher tells observers about a committed batch."""
+"""What the dispatcher reports to the logs, metrics and traces."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -14,7 +14,7 @@ Result = Literal["accepted", "rejected", "retried", "dead", "waiting", "limited"
 
 
 class TurnReport(Struct, gc=False):
-    """One turn, or one message of a job. Component names are the stored ones."""
+    """The result of one turn, or of one message of a job. Components have their stored names."""
 
     message: Message
     result: Result
@@ -22,10 +22,10 @@ class TurnReport(Struct, gc=False):
     error: BaseException | None = None
     span: Any = None
     attempts: int = 0
-    """How often its message has failed."""
+    """How many times the message has failed."""
 
     def ends_command(self) -> bool:
-        """True once for each command, however many attempts it took."""
+        """Whether this report ends a command. That is true once, however many attempts it took."""
         if self.message.kind not in COMMANDS:
             return False
         if self.result == "dead":
@@ -35,7 +35,7 @@ class TurnReport(Struct, gc=False):
 
 
 def awaited(row: EventRow) -> tuple[str, str] | None:
-    """If it is a run's event that begins a wait: what for, and the operation's key."""
+    """If this event begins a wait of a workflow run, return the wait's kind and its step's key."""
     if row.type not in ("StepStarted", "CompensationStarted", "WaitingFor"):
         return None
     data = readable(row.payload)
@@ -43,23 +43,26 @@ def awaited(row: EventRow) -> tuple[str, str] | None:
 
 
 class ErrorReport(TurnReport, gc=True):
-    """Its error's traceback leads back to it, so the garbage collector has to see it."""
+    """A report that holds an error. The error's traceback can refer back to the report, so unlike a
+    `TurnReport` it must be tracked by the garbage collector."""
 
 
 class BatchReport(Struct):
+    """The turns of a committed batch, and the batch's timings."""
+
     turns: list[TurnReport]
     now: int
     write_started: float
-    """When the last write and the commit began, by `time.perf_counter`."""
+    """When the batch's last write and its commit began, by `time.perf_counter`."""
     committed: float
     started: float
     """The `time.perf_counter` at which the store's clock read `now`."""
 
 
 class Vitals(Struct):
-    """What a dispatcher knows without I/O."""
+    """The figures that a dispatcher can give for the gauges without any I/O."""
 
     versions: list[int]
-    """They change with every commit to the store, by any process."""
+    """The partitions' versions, which change with every commit to the store by any process."""
     live_actors: int
     mailbox_depth: int

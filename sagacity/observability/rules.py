@@ -1,4 +1,4 @@
-"""Alerts as a Prometheus rule file."""
+"""Turns the configured alerts into a Prometheus rule file."""
 
 import re
 from typing import Any
@@ -12,6 +12,7 @@ _NOT_NAMES = re.compile(r'"(?:\\.|[^"\\])*"|\{[^}]*\}')
 
 
 def _names(alert: Alert) -> list[str]:
+    """Return the identifiers in an alert's condition, ignoring strings and label selectors."""
     return re.findall(r"[a-zA-Z_:][\w:]*", _NOT_NAMES.sub(" ", alert.condition))
 
 
@@ -20,10 +21,10 @@ def _histograms(instruments: Instruments) -> list[str]:
 
 
 def rule_file(config: Config) -> dict[str, Any]:
-    """Conditions are kept as written.
+    """Return the contents of the rule file, with each alert's condition as the user wrote it.
 
-    A histogram has no series under its bare name, so a recording rule supplies one where a
-    condition uses it: the top of the highest bucket that was hit in the last five minutes.
+    A histogram has no series under its bare name. If a condition uses such a name, a recording rule
+    defines it as the upper bound of the highest bucket that was hit in the last five minutes.
     """
     namespace = config.observability.metrics.namespace
     used = {name for alert in config.alerts for name in _names(alert)}
@@ -44,7 +45,7 @@ def rule_file(config: Config) -> dict[str, Any]:
 
 
 def unknown_metrics(config: Config) -> list[tuple[str, str]]:
-    """Each alert and name in it that looks like one of Sagacity's metrics, but is none."""
+    """Return an (alert, name) pair for each name that looks like a Sagacity metric but is not."""
     namespace = config.observability.metrics.namespace
     instruments = Instruments(namespace)
     known = set(instruments.all)

@@ -1,4 +1,4 @@
-"""The one object through which a runtime reports on itself. No report can fail its caller."""
+"""The one object through which a runtime emits its logs, metrics and traces."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sagacity.config import ConfigError, MetricsConfig, ObservabilityConfig
 from sagacity.errors import UsageError
-from sagacity.model import Message, Status
+from sagacity.model import Address, Message, Status
 from sagacity.observability.logs import Logs
 from sagacity.observability.reports import BatchReport, Vitals
 
@@ -25,9 +25,12 @@ _LOGS_ONLY = ObservabilityConfig(metrics=MetricsConfig(enabled=False))
 
 
 class Telemetry:
-    """Given only `public_name`, it logs and does nothing else.
+    """Passes a runtime's reports on to its logs, metrics and traces. A failure in any of those is
+    logged, and never raised to the code that made the report.
 
-    `kinds` has each component's kind by its stored name. Without `serve`, no port is opened.
+    `public_name` maps a component's stored name to the name that users know, and `kinds` maps it to
+    the component's kind. With the default `config`, only logs are emitted. Without `serve`, no port
+    is opened for metrics.
     """
 
     def __init__(
@@ -67,8 +70,8 @@ class Telemetry:
     def _open_metrics(
         self, opened: ExitStack, given: "CollectorRegistry | None", serve: bool
     ) -> None:
-        # prometheus-client picks its multiprocess mode on import, so leave that until it is used.
-        # It would take an empty folder for the current one, and leave its files there.
+        # prometheus-client chooses its multiprocess mode on import, so it is imported only when
+        # needed. It would treat an empty setting as the current folder, and leave its files there.
         if os.environ.get(_FOLDER) == "" and "prometheus_client" not in sys.modules:
             del os.environ[_FOLDER]
         from prometheus_client import CollectorRegistry
@@ -83,7 +86,8 @@ class Telemetry:
         self._gauges = gauges = Gauges(instruments, lambda error: self._failed("gauges", error))
         opened.callback(gauges.close)
         self._registry = registry = CollectorRegistry() if given is None else given
-        # In multiprocess mode the host's own collector already reads these metrics from files.
+        # In multiprocess mode, the collector in the application's registry already reads these
+        # metrics from their files.
         if given is None or not is_multiprocess():
             collector = RuntimeCollector(instruments, gauges, of_all_processes=is_multiprocess())
             try:
@@ -109,6 +113,7 @@ class Telemetry:
         self._traces = Traces(provider, self._public_name, self._kinds)
 
     def _safely(self, report: Callable[..., Any], *arguments: Any) -> Any:
+        """Call `report`. If it raises, log the error and return None."""
         try:
             return report(*arguments)
         except Exception as error:
@@ -116,14 +121,17 @@ class Telemetry:
             return None
 
     def _failed(self, where: str, error: Exception) -> None:
-        """Say so once, as it is likely to happen on every batch."""
+        """Log a failure of the telemetry itself, only once, as it may recur on every batch."""
         if (where, type(error)) not in self._complaints:
             self._complaints.add((where, type(error)))
-            with suppress(Exception):  # The log may be what is broken.
+            with suppress(Exception):  # Logging itself may be what is broken.
                 self._logs.trouble("telemetry_failed", error, None)
 
     def started(self, status: Callable[[], Status], vitals: Callable[[], Vitals]) -> None:
-        """The runtime is open. `status` reads the store, and is never called on the dispatcher."""
+        """Report that the runtime has opened, and give the gauges their sources.
+
+        `status` reads the store, and is never called on the dispatcher's thread.
+        """
         self._safely(self._logs.lifecycle, "runtime_started")
         self._opened.callback(self._logs.lifecycle, "runtime_stopped")
         if self._gauges:
@@ -134,20 +142,23 @@ class Telemetry:
                 self._gauges.keep_fresh(self._config.metrics.refresh_interval)
 
     def caller_trace(self) -> str | None:
-        """The calling code's span, trace state and baggage."""
+        """Return the calling code's span, trace state and baggage, as a message stores them."""
         return self._safely(self._traces.caller_trace) if self._traces else None
 
     def start_turn(self, message: Message) -> Any:
-        """Open a turn's span, whose `trace` its outputs carry."""
+        """Open a turn's span. The turn's events and messages carry the result's `trace`."""
         return self._safely(self._traces.start_turn, message) if self._traces else None
 
     def end_turn(self, span: Any) -> None:
-        """The handler has returned or raised. The span comes back in the turn's report."""
+        """Record that a turn's handler has returned or raised.
+
+        The turn's span stays open until `committed` receives it in the turn's report.
+        """
         if self._traces:
             self._safely(self._traces.end_turn, span)
 
     def job(self, message: Message, step: str | None = None) -> AbstractContextManager[object]:
-        """Surround a step, or a projector's handler, on its worker."""
+        """Return a context manager that traces a step, or a projector's handler, on its worker."""
         return self._job_span(self._traces, message, step) if self._traces else nullcontext()
 
     @contextmanager
@@ -170,20 +181,21 @@ class Telemetry:
     def replayed(
         self, component: str, key: str, events: int, seconds: float, *, for_turn: bool = False
     ) -> None:
-        """An actor's state was rebuilt from the journal, for its next turn or for a reader."""
+        """Report that an actor's state was rebuilt from the journal, for a turn or for a reader."""
         self._safely(self._logs.replayed, component, key, events, seconds)
         if self._metrics:
             self._safely(self._metrics.replayed, component, seconds)
         if self._traces and for_turn:
-            self._safely(self._traces.replayed, (component, key), events, seconds)
+            self._safely(self._traces.replayed, Address(component, key), events, seconds)
 
     def slow(self, message: Message, seconds: float, stack: str) -> None:
+        """Report that the handler of `message` is slow, with the stack at which it was found."""
         self._safely(self._logs.slow, message, seconds, stack)
 
     def trouble(self, event: str, error: BaseException, component: str | None = None) -> None:
-        """Something failed outside any turn: the store, a snapshot, a projector in memory."""
+        """Report that something failed outside any turn, such as the store or a snapshot."""
         self._safely(self._logs.trouble, event, error, component)
 
     def close(self) -> None:
-        """Release what was opened for this runtime."""
+        """Close this runtime's metrics endpoint, gauges and span exporter."""
         self._safely(self._opened.close)

@@ -6,7 +6,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from sagacity.config import ConfigError, TracingConfig
@@ -29,7 +29,7 @@ _FLUSH_SECONDS = 2.0
 
 
 def exporting_provider(config: TracingConfig) -> tuple[trace.TracerProvider, Callable[[], None]]:
-    """A provider of this runtime's own, and the way to close it."""
+    """Create a tracer provider that exports over OTLP. Return it and a function that closes it."""
     with needs_extra("otlp", "tracing"):
         exporter = _exporter(config.endpoint)
         from opentelemetry.sdk.resources import Resource
@@ -41,7 +41,8 @@ def exporting_provider(config: TracingConfig) -> tuple[trace.TracerProvider, Cal
     provider.add_span_processor(BatchSpanProcessor(exporter))
 
     def close() -> None:
-        # The exporter keeps retrying a collector that is down, and closing has a deadline.
+        # Flush in a thread that can be abandoned: the exporter keeps retrying a collector that is
+        # down, and closing the runtime must not wait for that.
         flush = threading.Thread(target=provider.shutdown, name="sagacity-flush", daemon=True)
         flush.start()
         flush.join(_FLUSH_SECONDS)
@@ -60,13 +61,17 @@ def _exporter(endpoint: str | None) -> Any:
         raise ConfigError(f"{names[1]} takes grpc or http/protobuf, not {protocol!r}")
     from opentelemetry.exporter.otlp.proto.http import trace_exporter as over_http
 
-    if endpoint and not urlsplit(endpoint).path.strip("/"):  # It takes a given URL as it is.
+    # The HTTP exporter does not add the standard path to a URL that it is given.
+    if endpoint and not urlsplit(endpoint).path.strip("/"):
         endpoint = f"{endpoint.rstrip('/')}/v1/traces"
     return over_http.OTLPSpanExporter(endpoint=endpoint)
 
 
 def _stored(parent: context.Context | None) -> str | None:
-    """The W3C headers' values, a line each."""
+    """Encode a trace context as a message stores it: the W3C headers' values, one on each line.
+
+    A `parent` of None means the current context.
+    """
     carrier: dict[str, str] = {}
     _W3C.inject(carrier, parent)
     return "\n".join(carrier.get(name, "") for name in _HEADERS).rstrip("\n") or None
@@ -80,7 +85,7 @@ def _context_of(message: Message) -> context.Context:
 
 @dataclass
 class OpenSpan:
-    """A span that is current until `token` is given back."""
+    """A span that stays the current span until `token` is passed to `context.detach`."""
 
     span: trace.Span
     token: Any
@@ -88,13 +93,27 @@ class OpenSpan:
 
 @dataclass
 class TurnSpan:
+    """The spans of one turn, from its start until its batch commits."""
+
     span: trace.Span
     inside: context.Context
+    """The context in which `span` is current, for starting its child spans."""
     handler: OpenSpan
     trace: str | None
+    """That context in its stored form, for the turn's events and messages to carry."""
+
+
+class _Replay(NamedTuple):
+    """When an actor's events were replayed, in nanoseconds, and how many there were."""
+
+    began: int
+    ended: int
+    events: int
 
 
 class Traces:
+    """Creates the spans of turns, jobs, replays and commits."""
+
     def __init__(
         self,
         provider: trace.TracerProvider,
@@ -103,22 +122,22 @@ class Traces:
     ) -> None:
         self._tracer = provider.get_tracer("sagacity")
         self._public_name, self._kinds = public_name, kinds
-        # Actors load before their turn, and so before there is a span to put that under.
-        self._replays: OrderedDict[Address, tuple[int, int, int]] = OrderedDict()
+        # An actor is loaded before its turn's span exists, so its replay is remembered until then.
+        self._replays: OrderedDict[Address, _Replay] = OrderedDict()
 
     def caller_trace(self) -> str | None:
         return _stored(None)
 
     def replayed(self, address: Address, events: int, seconds: float) -> None:
         now = time.time_ns()
-        self._replays[address] = now - int(seconds * 1e9), now, events
+        self._replays[address] = _Replay(now - int(seconds * 1e9), now, events)
         if len(self._replays) > _REMEMBERED_REPLAYS:
             self._replays.popitem(last=False)
 
     def _start(
         self, verb: str, message: Message, what: str, at: int | None = None
     ) -> context.Context:
-        """The message's context, with a new span as its current one."""
+        """Start a child of the message's span. Return a context in which that child is current."""
         name, parent = self._public_name(message.component), _context_of(message)
         span = self._tracer.start_span(
             f"{verb} {name.removesuffix('/steps')} {what}",
@@ -138,7 +157,7 @@ class Traces:
         replay = self._replays.pop(message.address, None)
         verb = "command" if message.kind in COMMANDS else message.kind
         verb = "saga" if message.kind == EVENT else verb
-        inside = self._start(verb, message, message.type, replay[0] if replay else None)
+        inside = self._start(verb, message, message.type, replay.began if replay else None)
         if replay:
             began, ended, events = replay
             self._tracer.start_span(
@@ -157,7 +176,7 @@ class Traces:
 
     def leave(self, opened: OpenSpan, error: BaseException | None) -> None:
         context.detach(opened.token)
-        _mark(opened.span, error)
+        _record_error(opened.span, error)
         opened.span.end()
 
     def committed(self, batch: BatchReport) -> None:
@@ -174,7 +193,7 @@ class Traces:
             if turn.events and self._kinds.get(turn.message.component) == "workflow":
                 waits = [" ".join(wait) for wait in map(awaited, turn.events[-32:]) if wait]
                 opened.span.set_attribute("sagacity.waiting_for", waits)
-            _mark(opened.span, turn.error)
+            _record_error(opened.span, turn.error)
             opened.span.end(ended)
 
 
@@ -182,8 +201,12 @@ def _enter(inside: context.Context) -> OpenSpan:
     return OpenSpan(trace.get_current_span(inside), context.attach(inside))
 
 
-def _mark(span: trace.Span, error: BaseException | None) -> None:
-    """A refusal is an answer, not an error. An error's text stays out: it may quote a payload."""
+def _record_error(span: trace.Span, error: BaseException | None) -> None:
+    """Record a rejection's code, or an error's type, on a span.
+
+    A rejection is an answer, so it does not mark the span as failed. An error's text is left out,
+    because it may quote a payload.
+    """
     if isinstance(error, Rejected):
         span.set_attribute("sagacity.rejection_code", storable_text(str(error.code), 128))
     elif error is not None:
