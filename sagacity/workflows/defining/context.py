@@ -44,7 +44,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 Arguments = TypeVarTuple("Arguments")
 
 
-class Flow(Protocol):
+class FlowInBody(Protocol):
     """A workflow, as its runs' bodies and their parents' see it."""
 
     stored: str
@@ -107,7 +107,7 @@ def _defines(method: Method) -> Method:
 class RunContext:
     """The first argument of a workflow's body. Await what its methods give."""
 
-    def __init__(self, flow: Flow, execution: Execution) -> None:
+    def __init__(self, flow: FlowInBody, execution: Execution) -> None:
         self._flow, self._execution = flow, execution
         self.id = execution.run.root
 

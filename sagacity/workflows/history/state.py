@@ -20,7 +20,7 @@ WHOLE_RUN = ""
 
 
 @dataclass(slots=True)
-class Operation:
+class OperationState:
     kind: Kind
     arguments: list[Packed]
     has_compensation: bool = False
@@ -113,7 +113,7 @@ class RunState(EventSourced):
     messages: dict[str, list[tuple[int, Packed]]] = {}
     """The unread ones by type, each with the sequence of its arrival."""
 
-    operations: dict[str, Operation] = {}
+    operations: dict[str, OperationState] = {}
     busy: dict[str, None] = {}
     """Those that wait for something other than a person, oldest first."""
     receiving: dict[str, None] = {}
@@ -159,7 +159,7 @@ class RunState(EventSourced):
             if (each := self.operations[key])
         )
 
-    def _add(self, key: str, operation: Operation) -> None:
+    def _add(self, key: str, operation: OperationState) -> None:
         self.operations[key] = operation
         for gather in gathers_around(key):
             self.members.setdefault(gather, []).append(key)
@@ -179,14 +179,14 @@ class RunState(EventSourced):
             raise ValueError(f"a run that is {self.state} cannot become {state}")
         self.state = state
 
-    def _rest(self, key: str) -> Operation:
+    def _rest(self, key: str) -> OperationState:
         operation = self.operations[key]
         operation.ticket, operation.is_voiding = None, False
         self._set_busy(key, False)
         self.receiving.pop(key, None)
         return operation
 
-    def _end(self, key: str) -> Operation:
+    def _end(self, key: str) -> OperationState:
         self.operations[key].ended_by = self.next_sequence
         return self._rest(key)
 
@@ -239,10 +239,10 @@ class RunState(EventSourced):
     def _attempting(self, event: events.StepStarted) -> None:
         if event.step not in self.operations:
             facts = event.kind, event.arguments or [], event.has_compensation
-            self._add(event.step, Operation(*facts, is_transactional=event.is_transactional))
+            self._add(event.step, OperationState(*facts, is_transactional=event.is_transactional))
         self._attempt(event)
 
-    def _attempt(self, event: events.StepStarted | events.CompensationStarted) -> Operation:
+    def _attempt(self, event: events.StepStarted | events.CompensationStarted) -> OperationState:
         operation = self.operations[event.step]
         operation.ticket, operation.attempts = self.next_sequence, event.attempt
         if event.attempt == 1:
@@ -304,7 +304,7 @@ class RunState(EventSourced):
 
     @applies
     def _waiting_for(self, event: events.WaitingFor) -> None:
-        operation = Operation(event.kind, event.arguments, False, event.at, event.until)
+        operation = OperationState(event.kind, event.arguments, False, event.at, event.until)
         operation.ticket = self.next_sequence
         self._add(event.step, operation)
         self._set_busy(event.step, True)
@@ -340,7 +340,7 @@ class RunState(EventSourced):
 
     @applies
     def _gather_failed(self, event: events.GatherFailed) -> None:
-        self._add(event.step, Operation("gather", [], error=event.error))
+        self._add(event.step, OperationState("gather", [], error=event.error))
         self.failed_gathers.add(event.step)
 
     @applies

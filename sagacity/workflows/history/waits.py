@@ -11,7 +11,7 @@ from sagacity.journal.records import DEAD, InboxRow
 from sagacity.journal.reports import LetterFilter, Reports
 from sagacity.model import SECOND, Address, to_datetime
 from sagacity.workflows.history.events import SagaState
-from sagacity.workflows.history.state import Operation, RunState
+from sagacity.workflows.history.state import OperationState, RunState
 
 Awaited = Literal[
     "step", "retry", "limit", "command", "message", "timer", "child", "dead letter", "code"
@@ -30,14 +30,14 @@ class Wait:
     """A limit's name, the classes of a message, a child, a command's target, or an error."""
 
 
-def _kind(operation: Operation) -> Awaited:
+def _kind(operation: OperationState) -> Awaited:
     is_undone_by_job = operation.scope is not None and operation.kind == "child"
     if operation.kind == "step" or operation.kind == "gather" or is_undone_by_job:
         return "retry" if operation.attempts > 1 else "step"
     return operation.kind
 
 
-def _active(run: RunState) -> Iterator[tuple[str, Operation]]:
+def _active(run: RunState) -> Iterator[tuple[str, OperationState]]:
     operations = ((key, run.operations[key]) for key in run.busy)
     return ((key, each) for key, each in operations if each.ticket is not None or each.is_waiting)
 
@@ -80,7 +80,7 @@ def waits(run: RunState, reports: Reports, flow: str, jobs: str, began: int) -> 
     return sorted(found, key=lambda wait: (wait.since, wait.step))
 
 
-def _wait(key: str, operation: Operation, row: InboxRow | None, began: int) -> Wait:
+def _wait(key: str, operation: OperationState, row: InboxRow | None, began: int) -> Wait:
     kind, until, detail = _kind(operation), operation.until, None
     given = [readable(each.packed) for each in operation.arguments[:2]] if kind != "step" else []
     if kind == "message":

@@ -25,8 +25,8 @@ from sagacity.workflows.history.events import SagaState
 from sagacity.workflows.history.signals import SIGNALS, AttemptEnded, CancelRun, RunMessage
 from sagacity.workflows.history.state import RunState
 from sagacity.workflows.history.waits import longest_wait
+from sagacity.workflows.recording.turn_output import TurnOutput
 from sagacity.workflows.running.progress import Progress
-from sagacity.workflows.running.turn_output import Outbox
 from sagacity.workflows.steps.calls import Call, Program
 from sagacity.workflows.steps.signatures import Slot, Slots
 
@@ -148,7 +148,7 @@ class WorkflowBehavior(TakesTurns):
         return None
 
     def _take(self, turn: Turn, *, is_discarded: bool) -> Effects:
-        message, run, out = turn.message, turn.state, Outbox(self, self.jobs, turn)
+        message, run, out = turn.message, turn.state, TurnOutput(self, self.jobs, turn)
         before = self._status(run)
         progress = Progress(self, self.program(run), turn, out)
         if _is_start(message):

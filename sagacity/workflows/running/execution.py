@@ -29,7 +29,7 @@ from sagacity.errors import (
     UsageError,
 )
 from sagacity.workflows.history.events import SagaState
-from sagacity.workflows.history.state import Operation, RunState, is_within
+from sagacity.workflows.history.state import OperationState, RunState, is_within
 from sagacity.workflows.steps.calls import Call, Steering, shown
 
 _ASYNCIO = (
@@ -355,7 +355,7 @@ def never_awaited(name: str) -> DefinitionError:
     )
 
 
-def _failure_of(key: str, operation: Operation) -> BaseException:
+def _failure_of(key: str, operation: OperationState) -> BaseException:
     if operation.refusal is not None and not operation.in_doubt:
         return rejected_of(operation.refusal)
     return StepFailed(key, operation.error or "", operation.in_doubt)

@@ -5,49 +5,38 @@ their retries, waits, and the undoing of a step, of a gather or of the whole run
 """
 
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any
 
-from sagacity import limits
-from sagacity.codec.packing import Packed, readable
+from sagacity.codec.packing import Packed
 from sagacity.components.letters import describe
-from sagacity.components.protocols import Revision, Setup
 from sagacity.components.refusals import refusal_of
 from sagacity.components.replies import Answer, reply
 from sagacity.components.turn import Turn
 from sagacity.errors import Rejected, StepFailed, Undeliverable
-from sagacity.model import SECOND, SEND, TELL, Address
-from sagacity.supervisor import FOR_JOBS, Retry
+from sagacity.model import SEND, TELL, Address
+from sagacity.supervisor import FOR_JOBS
 from sagacity.workflows.history import events, signals
-from sagacity.workflows.history.events import STOPPED, SagaState
-from sagacity.workflows.history.state import WHOLE_RUN, Operation, RunState, gathers_around
-from sagacity.workflows.running.turn_output import Outbox
-from sagacity.workflows.steps.calls import Call, Program
-from sagacity.workflows.steps.signatures import Slot, Slots
-from sagacity.workflows.steps.steps import stable_key
+from sagacity.workflows.history.events import SagaState
+from sagacity.workflows.history.state import WHOLE_RUN, OperationState, RunState
+from sagacity.workflows.recording.attempt_starter import AttemptStarter
+from sagacity.workflows.recording.turn_output import TurnOutput
+from sagacity.workflows.steps.calls import Call, FlowInTurn, Program
+from sagacity.workflows.undoing.undoer import Undoer
 
 OTHER_INPUT = "other_input"
 """The code with which a run refuses a start."""
 
 
-class Flow(Protocol):
-    name: str
-    setup: Setup
-    revision: Revision
-    slots: Slots
-    input: Slot
-    output: Slot
-    job_retry: Retry
-
-
 class Progress:
-    def __init__(self, flow: Flow, program: Program, turn: Turn, out: Outbox) -> None:
+    def __init__(self, flow: FlowInTurn, program: Program, turn: Turn, out: TurnOutput) -> None:
         self._flow, self._program, self._turn = flow, program, turn
         self._out, self._record = out, out.record
         self._run: RunState = turn.state
         self._again: str | None = None
         """The step that this turn is to attempt again."""
-        self._why = ""
-        """The error that makes an attempt necessary."""
+        max_crashes = flow.setup.config.max_crashes
+        self._attempts = AttemptStarter(program, turn, out, flow.job_retry, max_crashes)
+        self._undoer = Undoer(flow, program, turn, out, self._attempts)
 
     # Signals
 
@@ -102,13 +91,13 @@ class Progress:
             return
         match signal:
             case signals.AttemptEnded() if signal.ticket in operation.unended:
-                self._ended_late(key, operation, signal)
+                self._undoer.ended_late(key, operation, signal)
             case signals.AttemptEnded() if signal.ticket != operation.ticket:
                 return
             case signals.AttemptEnded() if operation.scope is None:
                 self._action_ended(key, operation, signal)
             case signals.AttemptEnded():
-                self._compensation_ended(key, operation, signal)
+                self._undoer.compensation_ended(key, operation, signal)
             case signals.Alarm() if operation.ticket is not None:
                 self._record(events.TimeUp(key, self._turn.now))
             case signals.WaitOver() if operation.is_waiting:
@@ -121,7 +110,7 @@ class Progress:
             case signals.GivenUp(is_compensation=True) if key in run.compensation_errors:
                 self._record(events.CompensationDiscarded(key))
             case signals.GivenUp() if key in run.parked and not run.is_abandoned(key):
-                self._fail_step(key, operation, run.parked[key])
+                self._undoer.fail_step(key, operation, run.parked[key])
             case signals.LateSuccess():
                 self._record(events.CompensationReplayed(key))
             case _:
@@ -148,9 +137,11 @@ class Progress:
     def _cancel(self) -> None:
         if self._run.state is SagaState.RUNNING and not self._run.cancelled:
             self._record(events.RunCancelled())
-            self._withdraw(WHOLE_RUN)
+            self._undoer.withdraw(WHOLE_RUN)
 
-    def _action_ended(self, key: str, operation: Operation, ended: signals.AttemptEnded) -> None:
+    def _action_ended(
+        self, key: str, operation: OperationState, ended: signals.AttemptEnded
+    ) -> None:
         if ended.result is not None:
             self._record(events.StepSucceeded(key, ended.result, self._turn.now))
             return
@@ -162,7 +153,8 @@ class Progress:
                 self._record(events.StepFailed(key, ended.ending, ended.error, *details))
                 if not self._run.is_abandoned(key) and self._is_repeatable(key, ended):
                     self._again = key
-                    self._why = "" if ended.ending == "unknown step" else ended.error
+                    is_unknown = ended.ending == "unknown step"
+                    self._attempts.retry_reason = "" if is_unknown else ended.error
                     return
             if operation.is_transactional:
                 self._void(key, operation, ended.traceback)
@@ -174,50 +166,22 @@ class Progress:
             self._out.park(signals.FailedStep(key), error, ended.traceback, operation)
             self._record(events.StepParked(key, error))
         else:
-            self._fail_step(key, operation, error)
+            self._undoer.fail_step(key, operation, error)
 
     def _is_repeatable(self, key: str, ended: signals.AttemptEnded) -> bool:
         if ended.ending in ("unknown step", "rejected", "voided"):
             return ended.ending == "unknown step"
         step = self._call(key).step
         is_safe = ended.ending == "lost" and self._run.operations[key].is_transactional
-        return bool(step and (step.idempotent or is_safe)) and self._may_retry(key)
+        return bool(step and (step.idempotent or is_safe)) and self._attempts.may_retry(key)
 
-    def _void(self, key: str, operation: Operation, traceback: str) -> None:
+    def _void(self, key: str, operation: OperationState, traceback: str) -> None:
         """However an attempt ended, it or another may have committed."""
         ticket, pause = self._run.next_sequence, FOR_JOBS if operation.is_voiding else None
         self._record(events.VoidStarted(key))
         facts = self._run.root, key, ticket, 1, "void", 0, None
         attempt = signals.Attempt(*facts, {}, None, True, operation.voids, traceback)
         self._out.attempt(attempt, Call("step", key), pause, "")
-
-    def _fail_step(self, key: str, operation: Operation, error: str) -> None:
-        if self._program.catches_failures:
-            self._record(events.Undoing(key, self._to_undo(key) or []))
-        else:
-            self._record(events.RunCompensating(error, None, operation.refusal))
-
-    def _compensation_ended(
-        self, key: str, operation: Operation, ended: signals.AttemptEnded
-    ) -> None:
-        if ended.ending == "succeeded":
-            self._record(events.CompensationSucceeded(key))
-        elif ended.ending == "rejected" or not self._may_retry(key, ended.error):
-            self._cannot_undo(key, ended.error, ended.traceback)
-        else:
-            self._why = ended.error
-            self._record(events.CompensationFailed(key, ended.error, False, operation.attempts))
-
-    def _ended_late(self, key: str, operation: Operation, ended: signals.AttemptEnded) -> None:
-        if ended.ending == "lost":
-            return
-        self._record(events.StepEndedLate(key, ended.ticket, ended.ending, ended.result))
-        if ended.result is not None and operation.is_passed:
-            error = f"{key} succeeded after the run had moved on to undo it"
-            self._out.park(signals.LateSuccess(key, ended.result), error, of=operation)
-        if operation.is_waiting and not operation.unended:
-            self._record(events.WaitEnded(key))
-            self._out.cancel_timer(_wait_name(operation))
 
     # Going forward
 
@@ -229,16 +193,16 @@ class Progress:
         if self._flow.revision.number > run.revision:
             self._record(events.RunUpgraded(self._flow.revision.number))
         if key is not None:
-            self._close_scopes(key)
+            self._undoer.close_scopes(key)
         if run.state is SagaState.RUNNING and not run.cancelled:
             self._program.check()
             if self._again is not None:
                 self._try_again(self._again)
             self._program.go_on(self)
         elif run.state is SagaState.RUNNING and not run.busy:
-            self._record(events.RunCompensating("cancelled", self._to_undo(WHOLE_RUN)))
+            self._undoer.fail_run("cancelled")
         if run.state is not SagaState.RUNNING:
-            self._undo(WHOLE_RUN)
+            self._undoer.compensate(WHOLE_RUN)
             end = SagaState.COMPENSATION_FAILED if run.compensation_errors else SagaState.FAILED
             if not run.to_undo and run.state.can_become(end):
                 self._end(end)
@@ -248,8 +212,8 @@ class Progress:
         now, arguments = self._turn.now, [each.packed for each in call.arguments]
         if call.kind == "gather":
             self._record(events.GatherFailed(key, call.error))
-            self._withdraw(key)
-            self._close_scopes(key)
+            self._undoer.withdraw(key)
+            self._undoer.close_scopes(key)
         elif call.kind in ("message", "timer"):
             ticket = self._run.next_sequence
             self._record(events.WaitingFor(key, call.kind, arguments, now, call.until))
@@ -258,7 +222,7 @@ class Progress:
         else:
             facts = call.kind, arguments or None, call.has_compensation
             is_transactional = bool(call.step and call.step.transactional)
-            self._attempt(events.StepStarted(key, 1, now, *facts, is_transactional), call)
+            self._attempts.start(events.StepStarted(key, 1, now, *facts, is_transactional), call)
 
     def patch(self, name: str) -> None:
         self._record(events.RunPatched(name))
@@ -271,7 +235,7 @@ class Progress:
     def fail(self, error: BaseException) -> None:
         refusal = refusal_of(error) if isinstance(error, Rejected) else None
         text = str(error) if isinstance(error, StepFailed) else describe(error)[0]
-        self._record(events.RunCompensating(text, self._to_undo(WHOLE_RUN), refusal))
+        self._undoer.fail_run(text, refusal)
 
     def _end(self, state: SagaState) -> None:
         run, is_first = self._run, not self._run.state.is_terminal
@@ -311,134 +275,15 @@ class Progress:
             )
         return call
 
-    def _may_retry(self, key: str, unrecorded_error: str = "") -> bool:
-        """The default's many attempts are for a service that is down, not for a step that kills."""
-        call, operation = self._program.call(key), self._run.operations[key]
-        if call is None or call.step is None:
-            return False
-        retry = call.step.retry or self._flow.job_retry
-        crashes = operation.crashes + (unrecorded_error == STOPPED)
-        kills = retry is FOR_JOBS and crashes >= self._flow.setup.config.max_crashes
-        return operation.attempts < retry.attempts and not kills
-
     def _try_again(self, key: str) -> None:
         operation, now = self._run.operations[key], self._turn.now
         if operation.late_result is not None:
             # An attempt that was given up for lost has succeeded, so another would do it twice.
             self._record(events.StepSucceeded(key, operation.late_result, now))
         else:
-            self._attempt(events.StepStarted(key, operation.attempts + 1, now), self._call(key))
-
-    def _attempt(self, event: events.StepStarted | events.CompensationStarted, call: Call) -> None:
-        run, key, ticket = self._run, event.step, self._run.next_sequence
-        is_action = isinstance(event, events.StepStarted)
-        pauses = event.attempt > 1 or (is_action and key in run.operations)
-        self._record(event)
-        operation = run.operations[key]
-        if command := operation.arguments[-1] if is_action and call.target else call.undo_command:
-            self._out.ask(key, ticket, call, command)
-            return
-        undoing = "late compensation" if operation.is_undone_late else "compensation"
-        phase = "action" if is_action else undoing
-        facts = run.root, key, ticket, event.attempt, phase, run.replays
-        result = operation.result or operation.late_result
-        input, results = None, {}
-        if not self._program.catches_failures:  # So that no process has to load its run.
-            input = run.input
-            results = {name: each.result for name, each in run.operations.items() if each.result}
-        given = input, results, result, operation.is_transactional, operation.voids
-        attempt = signals.Attempt(*facts, *given)
-        retry = (call.step and call.step.retry) or self._flow.job_retry
-        self._out.attempt(attempt, call, retry if pauses else None, self._why if pauses else "")
-
-    # Undoing
-
-    def _withdraw(self, scope: str) -> None:
-        """Stop what can be stopped. A compensation cannot, nor a command or a running attempt."""
-        for key in self._run.within(scope):
-            operation = self._run.operations[key]
-            if key in self._run.parked:
-                self._out.withdraw_letter(key)
-            if operation.ticket is None or operation.scope is not None or operation.is_voiding:
-                continue
-            if operation.kind == "step":
-                self._out.withdraw(operation.ticket)
-            elif operation.kind == "child":
-                flow, id = (readable(each.packed) for each in operation.arguments[:2])
-                self._out.cancel_child(key, operation.ticket, Address(flow, id))
-            elif operation.kind != "command":
-                if operation.until is not None:
-                    self._out.cancel_timer(str(operation.ticket))
-                self._record(events.Withdrawn(key))
-
-    def _to_undo(self, scope: str) -> list[str] | None:
-        """In reverse order of completion."""
-        run, found = self._run, []
-        if not self._program.catches_failures:
-            return None
-        for key in sorted(run.within(scope), key=lambda key: -run.operations[key].ended_by):
-            operation = run.operations[key]
-            if operation.ended_by and operation.needs_undoing() and not operation.is_passed:
-                # A child that failed has undone what it could, and has no value to undo.
-                is_undoable = (self._program.call(key) or operation).has_compensation
-                found += (
-                    [key] if is_undoable and (operation.kind == "step" or operation.result) else []
-                )
-        return found
-
-    def _close_scopes(self, key: str) -> None:
-        """Go on undoing around an operation. Raise each failure whose undoing is over."""
-        run = self._run
-        if (own := run.operations[key].scope) is not None and own != WHOLE_RUN:
-            self._undo(own)
-        for scope in (key, *gathers_around(key)) if self._program.catches_failures else ():
-            operation = run.operations.get(scope)
-            if operation is None or operation.settled_at is not None or run.is_abandoned(scope):
-                continue
-            if operation.kind == "gather" and not (operation.has_failed or run.is_busy(scope)):
-                self._record(events.Undoing(scope, self._to_undo(scope) or []))
-                self._undo(scope)
-            if operation.has_failed and not (run.is_busy(scope) or self._awaits_letter(scope)):
-                self._record(events.FailureRaised(scope, self._turn.now))
-
-    def _awaits_letter(self, scope: str) -> bool:
-        run = self._run
-        within = (
-            run.compensation_errors.keys() & run.within(scope) if run.compensation_errors else ()
-        )
-        return not all(run.operations[key].is_given_up for key in within)
-
-    def _undo(self, scope: str) -> None:
-        run = self._run
-        while keys := run.to_undo.get(scope):
-            operation, call = run.operations[key := keys[-1]], self._program.call(keys[-1])
-            if operation.ticket is not None or operation.is_waiting:
-                return
-            if not operation.needs_undoing() or (call and not call.has_compensation):
-                self._record(events.CompensationSkipped(key))
-            elif call is None:
-                self._cannot_undo(key, f"{self._flow.name} no longer has this step")
-            elif operation.unended and not operation.has_waited:
-                self._record(events.WaitStarted(key))
-                least = limits.later(
-                    self._turn.now, self._flow.setup.config.late_result_wait * SECOND
-                )
-                due, why = max(least, operation.deadline), "an attempt may still be running"
-                self._out.set_timer(_wait_name(operation), signals.WaitOver(key), due, why)
-            else:
-                started = events.CompensationStarted(key, operation.attempts + 1, self._turn.now)
-                self._attempt(started, call)
-
-    def _cannot_undo(self, key: str, error: str, traceback: str = "") -> None:
-        operation = self._run.operations[key]
-        letter = signals.FailedCompensation(key), f"undoing {key}: {error}", traceback
-        self._out.park(*letter, operation)
-        self._record(events.CompensationFailed(key, error, True, operation.attempts))
-
-
-def _wait_name(operation: Operation) -> str:
-    # Only one waits in each scope. The whole run's has the name that 0.1.0 gave it.
-    return f"late result {stable_key(operation.scope)}" if operation.scope else "late result"
+            self._attempts.start(
+                events.StepStarted(key, operation.attempts + 1, now), self._call(key)
+            )
 
 
 def _as_ending(answer: Answer) -> signals.AttemptEnded:

@@ -7,9 +7,10 @@ from msgspec import Struct
 
 from sagacity.codec.packing import Packed, readable
 from sagacity.codec.sameness import difference
-from sagacity.components.protocols import Behavior
+from sagacity.components.protocols import Behavior, Revision, Setup
+from sagacity.supervisor import Retry
 from sagacity.workflows.history.events import Kind
-from sagacity.workflows.steps.signatures import Slot
+from sagacity.workflows.steps.signatures import Slot, Slots
 from sagacity.workflows.steps.steps import Step
 
 
@@ -59,6 +60,16 @@ class Call(Struct):
 
 def shown(key: str, arguments: Sequence[Packed]) -> str:
     return f"{key}({', '.join(f'{readable(each.packed)!r:.80}' for each in arguments)})"
+
+
+class FlowInTurn(Protocol):
+    name: str
+    setup: Setup
+    revision: Revision
+    slots: Slots
+    input: Slot
+    output: Slot
+    job_retry: Retry
 
 
 class Steering(Protocol):

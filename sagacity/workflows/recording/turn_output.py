@@ -9,12 +9,12 @@ from sagacity.model import NOTE, SECOND, SEND, SIGNAL, TIMER, URGENT, Address, M
 from sagacity.supervisor import Retry
 from sagacity.workflows.history import signals
 from sagacity.workflows.history.events import RunAwaited
-from sagacity.workflows.history.state import Operation, RunState
+from sagacity.workflows.history.state import OperationState, RunState
 from sagacity.workflows.steps.calls import Call
 from sagacity.workflows.steps.signatures import is_async
 
 
-class Outbox:
+class TurnOutput:
     def __init__(self, flow: Behavior, jobs: Behavior, turn: Turn) -> None:
         self._flow, self._jobs, self._turn = flow, jobs, turn
         self._run: RunState = turn.state
@@ -111,7 +111,7 @@ class Outbox:
         signal: object,
         error: str,
         traceback: str = "",
-        of: Operation | None = None,
+        of: OperationState | None = None,
         kind: str = SIGNAL,
     ) -> None:
         letter = self._signal(signal, self._own, kind), limits.storable_text(error), traceback
