@@ -59,7 +59,7 @@ class Erasure:
 
 
 def plan_erasure(stream: Stream) -> Erasure:
-    commands = stream.commands()[0]
+    commands, _ = stream.commands()
     with stream.store.snapshot() as session:
         return _plan(stream, session, commands)
 
@@ -101,11 +101,19 @@ def refuse_if_unfinished(plan: Erasure, force: bool) -> None:
 
 def _plan(stream: Stream, session: Session, commands: list[Command]) -> Erasure:
     copies = Copies(session, stream.address)
-    counts = copies.count("stored_events"), len(commands), copies.count("timers")
+    events, timers = copies.count("stored_events"), copies.count("timers")
     unfinished = _unfinished(stream, session)
-    if not (any(counts) or unfinished or stream.edition(session)):
+    if not (events or commands or timers or unfinished or stream.edition(session)):
         raise LookupError(f"the store has nothing of {stream}")
-    return Erasure(*stream.target, *counts, stream.caused(session, commands), unfinished)
+    return Erasure(
+        domain=stream.target.domain,
+        root=stream.target.root,
+        events=events,
+        commands=len(commands),
+        timers=timers,
+        caused=stream.caused(session, commands),
+        dropped=unfinished,
+    )
 
 
 def _unfinished(stream: Stream, session: Session) -> list[str]:
@@ -115,14 +123,11 @@ def _unfinished(stream: Stream, session: Session) -> list[str]:
     for name, cursor in session.cursors().items():
         if cursor and stream.kinds[name] != "projector":
             seen = cursor[stream.store.partition(*stream.address)]
-            types, saga = (
-                Copies(session, stream.address).types_past(seen),
-                stream.registry.get(name),
-            )
+            types = Copies(session, stream.address).types_past(seen)
+            saga = stream.registry.get(name)
             if not isinstance(saga, Subscribes):
-                found += [f"{public(name)}, whose code is not here, has yet to read it"][
-                    : len(types)
-                ]
+                if types:
+                    found.append(f"{public(name)}, whose code is not here, has yet to read it")
             elif wanted := [each for each in types if saga.wants(component, each)]:
                 found.append(f"{saga.name} has yet to handle {', '.join(sorted(wanted))}")
     for row, message in stream.messages(session):
@@ -145,8 +150,9 @@ def _end_run(stream: Stream, tx: Transaction, audit: Audit, telemetry: Telemetry
                 messages.append(reply(cause, tx.now, Address(parent.component, parent.key), answer))
             if tx.session.commit_counts(component):
                 type, payload, _ = encode_signal(ForgetSteps())
-                lane = {"component": stream.jobs, "key": f"{key}/{run.next_sequence}"}
-                messages.append(replace(cause, **lane, type=type, payload=payload))
+                lane = f"{key}/{run.next_sequence}"
+                job = replace(cause, component=stream.jobs, key=lane, type=type, payload=payload)
+                messages.append(job)
     partition = stream.store.partition
     tx.write(
         Changes(queued=[InboxRow.of(m, partition(m.component, m.key), tx.now) for m in messages])
@@ -165,7 +171,7 @@ def _drop_messages(stream: Stream, tx: Transaction) -> None:
         queued.append(row)
     removal = Removal(tx)
     removal.replace_messages(queued, letters)
-    tx.write(Changes(rows=[ResolutionRow(each.id, 1) for each in letters]))
+    tx.write(Changes(rows=[ResolutionRow(each.id, discarded=1) for each in letters]))
     removal.delete_timers(stream.address)
     removal.delete_statuses([stream.address])
 

@@ -53,8 +53,22 @@ def _rows(
         except Exception as error:
             why = f"at sequence {sequence}, {describe(error)[0]}"
             raise Rejected(f"the history would not replay: {why}", "no_replay") from error
-        place, earliest = (0, store.partition(*address), *address, sequence), at
-        rows.append(EventRow(*place, type, payload, id, id, at, IMPORTED, None))
+        row = EventRow(
+            position=0,
+            part=store.partition(*address),
+            component=address.component,
+            key=address.key,
+            sequence=sequence,
+            type=type,
+            payload=payload,
+            correlation_id=id,
+            causation_id=id,
+            at=at,
+            hops=IMPORTED,
+            trace=None,
+        )
+        rows.append(row)
+        earliest = at
     return rows
 
 

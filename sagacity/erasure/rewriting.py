@@ -121,8 +121,15 @@ def _update_messages(
                 f"the event of sequence {source.sequence}. Let that end first",
                 "unfinished",
             )
-        facts = {name: getattr(event, name) for name in ("type", "payload", "metadata", "trace")}
-        row.body = encode_message(message := replace(message, **facts, edition=edition))
+        message = replace(
+            message,
+            type=event.type,
+            payload=event.payload,
+            metadata=event.metadata,
+            trace=event.trace,
+            edition=edition,
+        )
+        row.body = encode_message(message)
         if isinstance(row, LetterRow):
             row.type, row.error, row.traceback = message.type, "its event has been rewritten", ""
             letters.append(row)

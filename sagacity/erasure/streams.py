@@ -76,9 +76,21 @@ class Stream:
         """Write its new edition, by which actors notice, and the audit event."""
         codec, sequence = EDITS.by_class[kind], -max(self.edition(tx.session), 0) - 1
         payload = codec.encode_trusted(kind(*self.target, audit.reason))
-        place = 0, self.store.partition(*self.address), *self.address, sequence
-        event = EventRow(*place, codec.name, payload, audit.id, audit.id, tx.now, 0, None)
-        event.metadata = audit.metadata
+        event = EventRow(
+            position=0,
+            part=self.store.partition(*self.address),
+            component=self.address.component,
+            key=self.address.key,
+            sequence=sequence,
+            type=codec.name,
+            payload=payload,
+            correlation_id=audit.id,
+            causation_id=audit.id,
+            at=tx.now,
+            hops=0,
+            trace=None,
+            metadata=audit.metadata,
+        )
         rows = [EditionRow(self.address.key, self.address.component, edition, None)]
         tx.write(Changes(events=[event], rows=[*rows]))
         Removal(tx).delete_snapshots([self.address])
@@ -130,7 +142,7 @@ class Stream:
         removal.delete_outcomes(deleted)
 
     def remove_copies_in_parts(self, *, deletes: bool) -> None:
-        commands = self.commands()[0]
+        commands, _ = self.commands()
         commands.sort(key=lambda each: (each.component, each.key) == self.address)
         for start in range(0, len(commands), PART):
             with self.store.transaction() as tx:
@@ -177,10 +189,8 @@ class Stream:
             return bool(
                 message.source and message.source.address == self.address and not is_edit(message)
             )
-        if message.kind not in (
-            *COMMANDS,
-            REJECTION,
-        ):  # An answer is part of its run's own history.
+        # An `Answer` to another run belongs to that run's history, and not to this stream.
+        if message.kind not in (*COMMANDS, REJECTION):
             return False
         if message.kind == REJECTION:
             with suppress(SagacityError):

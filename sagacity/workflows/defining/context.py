@@ -181,10 +181,17 @@ class RunContext:
         given = inputs = [*map(_argument, parameters, arguments)]
         if isinstance(action, partial) and self._flow.is_made_by_body(action):
             bound = self._flow.slots.of_bound(action)
-            given = inputs + [_argument(*pair) for pair in bound]
+            given = inputs + [_argument(slot, value) for slot, value in bound]
             parameters = [*parameters, *(slot for slot, _ in bound)]
         call = Call(
-            "step", name, given, result.read, [*parameters, result], defined, result, inputs
+            kind="step",
+            name=name,
+            arguments=given,
+            read=result.read,
+            slots=[*parameters, result],
+            step=defined,
+            result=result,
+            inputs=inputs,
         )
         return Operation(self._execution, call, name)
 
@@ -332,14 +339,35 @@ def _plain(value: object) -> Argument:
 
 
 def _packed(target: Behavior, value: object) -> Packed:
-    return Packed(*target.encode(value)[:2])
+    type, payload, _ = target.encode(value)
+    return Packed(type, payload)
 
 
 def _receipt(target: Behavior, root: str, packed: Packed) -> Receipt:
     stored = RECEIPT.decode(packed.packed)
-    ids, rows = (stored.correlation_id, stored.command_id), []
-    for back, event in enumerate(stored.events, -len(stored.events)):
-        place = stored.position + 1 + back, 0, target.stored, root, stored.next_sequence + back
-        about: Any = *ids, stored.at, 0, None, None, stored.metadata
-        rows.append(EventRow(*place, event.packed_type, event.packed, *about))
-    return Receipt(*ids[::-1], stored.next_sequence, rows, target.name, target.events)
+    rows = [
+        EventRow(
+            position=stored.position + 1 + back,
+            part=0,
+            component=target.stored,
+            key=root,
+            sequence=stored.next_sequence + back,
+            type=event.packed_type,
+            payload=event.packed,
+            correlation_id=stored.correlation_id,
+            causation_id=stored.command_id,
+            at=stored.at,
+            hops=0,
+            trace=None,
+            metadata=stored.metadata,
+        )
+        for back, event in enumerate(stored.events, -len(stored.events))
+    ]
+    return Receipt(
+        stored.command_id,
+        stored.correlation_id,
+        stored.next_sequence,
+        rows,
+        target.name,
+        target.events,
+    )

@@ -71,9 +71,10 @@ class FunctionBehavior(WorkflowBehavior):
         execution.close()
         if execution.is_mismatched() or not (run.cancelled or run.state is SagaState.PENDING):
             execution.check()
-        values = [each and self.output.read(each) for each in (run.value, execution.value)]
-        if run.value is not None and run.value != execution.value and values[0] != values[1]:
-            raise Mismatch(f"the run returned {values[0]!r}, but replays as {values[1]!r}")
+        returned = run.value and self.output.read(run.value)
+        replayed = execution.value and self.output.read(execution.value)
+        if run.value is not None and run.value != execution.value and returned != replayed:
+            raise Mismatch(f"the run returned {returned!r}, but replays as {replayed!r}")
         for unread in run.unread():
             self._read_sent(unread)
 

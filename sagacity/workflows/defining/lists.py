@@ -61,7 +61,8 @@ class ListBehavior(WorkflowBehavior):
             self.calls[step.name] = Call("step", step.name, step=step, result=result)
             inputs.add(takes)
             if step.compensate is not None:
-                inputs.add(annotations(step.compensate, step.name, 2)[0])
+                compensation_takes, _ = annotations(step.compensate, step.name, 2)
+                inputs.add(compensation_takes)
             if step.transactional:
                 require_database(setup, f"step {step.name}")
             if step.retry and not (step.idempotent or step.compensate or step.transactional):

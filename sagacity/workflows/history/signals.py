@@ -122,5 +122,6 @@ def encode_message(message: object, upcasters: Sequence[Upcaster]) -> tuple[str,
         return encode_signal(message)
     cls = type(message)
     codec = codec_of(cls, name_of(cls), current_version(cls, upcasters))
-    packed = Packed(codec.name, codec.encode(message)[0])
+    payload, _ = codec.encode(message)
+    packed = Packed(codec.name, payload)
     return encode_signal(RunMessage(packed, codec.version, codec.description, codec.defaults))

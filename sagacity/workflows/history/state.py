@@ -145,6 +145,11 @@ class RunState(EventSourced):
         arrivals = sorted(each for some in self.messages.values() for each in some)
         return [message for _, message in arrivals]
 
+    def oldest_arrival(self, type: str) -> int:
+        """The sequence of the `MessageArrived` event of the oldest unread message of a type."""
+        arrival, _ = self.messages[type][0]
+        return arrival
+
     def is_in_doubt(self, scope: str) -> bool:
         """Whether its failure may leave an effect that no one meant to stay."""
         operation = self.operations.get(scope)
@@ -238,8 +243,13 @@ class RunState(EventSourced):
     @applies
     def _attempting(self, event: events.StepStarted) -> None:
         if event.step not in self.operations:
-            facts = event.kind, event.arguments or [], event.has_compensation
-            self._add(event.step, OperationState(*facts, is_transactional=event.is_transactional))
+            operation = OperationState(
+                kind=event.kind,
+                arguments=event.arguments or [],
+                has_compensation=event.has_compensation,
+                is_transactional=event.is_transactional,
+            )
+            self._add(event.step, operation)
         self._attempt(event)
 
     def _attempt(self, event: events.StepStarted | events.CompensationStarted) -> OperationState:
@@ -304,7 +314,7 @@ class RunState(EventSourced):
 
     @applies
     def _waiting_for(self, event: events.WaitingFor) -> None:
-        operation = OperationState(event.kind, event.arguments, False, event.at, event.until)
+        operation = OperationState(event.kind, event.arguments, since=event.at, until=event.until)
         operation.ticket = self.next_sequence
         self._add(event.step, operation)
         self._set_busy(event.step, True)
@@ -318,8 +328,9 @@ class RunState(EventSourced):
 
     @applies
     def _read(self, event: events.MessageRead) -> None:
-        type = next(type for type, some in self.messages.items() if some[0][0] == event.arrival)
-        self._rest(event.step).result = self.messages[type].pop(0)[1]
+        type = next(type for type in self.messages if self.oldest_arrival(type) == event.arrival)
+        _, message = self.messages[type].pop(0)
+        self._rest(event.step).result = message
         if not self.messages[type]:
             del self.messages[type]
         self._settle(event.step, event.at)

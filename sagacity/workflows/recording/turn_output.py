@@ -39,7 +39,8 @@ class TurnOutput:
         return message
 
     def _signal(self, signal: object, to: Address, kind: str = SIGNAL) -> Message:
-        message = self._message(to, kind, *signals.encode_signal(signal)[:2])
+        type, payload, _ = signals.encode_signal(signal)
+        message = self._message(to, kind, type, payload)
         message.hops -= 1  # A run ends by itself, so its own steps are no sign of a loop.
         return message
 
@@ -69,8 +70,14 @@ class TurnOutput:
         message = self._message(to, SEND, command.packed_type, command.packed)
         message.cause = self._id(ticket)
         message.revision = call.target.revision.number if call.target.revision else 0
-        token, wants_receipt = _token(ticket, key), call.kind == "command"
-        message.origin = Origin(self._flow.name, "workflow", self._own, None, token, wants_receipt)
+        message.origin = Origin(
+            issuer=self._flow.name,
+            issuer_type="workflow",
+            reply_to=self._own,
+            event=None,
+            token=_token(ticket, key),
+            wants_receipt=call.kind == "command",
+        )
         self.messages.append(message)
 
     def _id(self, ticket: int) -> str:
@@ -114,8 +121,13 @@ class TurnOutput:
         of: OperationState | None = None,
         kind: str = SIGNAL,
     ) -> None:
-        letter = self._signal(signal, self._own, kind), limits.storable_text(error), traceback
-        self.messages.append(Parked(*letter, of.attempts if of else 0))
+        letter = Parked(
+            message=self._signal(signal, self._own, kind),
+            error=limits.storable_text(error),
+            traceback=traceback,
+            attempts=of.attempts if of else 0,
+        )
+        self.messages.append(letter)
 
 
 def _token(ticket: int, key: str) -> str:

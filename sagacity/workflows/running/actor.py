@@ -166,7 +166,8 @@ class WorkflowBehavior(TakesTurns):
 
     def _status(self, run: RunState) -> StatusRow:
         state = run.state.value if run.next_sequence else ""
-        return StatusRow(run.root, self.stored, state, *longest_wait(run))
+        awaits, since = longest_wait(run)
+        return StatusRow(run.root, self.stored, state, awaits, since)
 
 
 def _is_start(message: Message) -> bool:

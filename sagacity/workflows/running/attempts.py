@@ -106,9 +106,7 @@ class StepBehavior(RunsJobs):
             try:
                 result = value if transaction else _packed(value, attempt, slot)
             except Exception as unstorable:  # The step did run, so it counts as in doubt.
-                return Report(
-                    1, self._ended(message, attempt, "raised", None, *describe(unstorable))
-                )
+                return Report(1, self._ended_by_error(message, attempt, "raised", unstorable))
             ended = self._ended(message, attempt, "succeeded", result if is_action else None)
             return Report(
                 1, replace(ended, rows=shapes + (transaction.rows if transaction else []))
@@ -122,16 +120,18 @@ class StepBehavior(RunsJobs):
                 else None
             )
         except Exception as error:
-            return self._unrun(self._ended(message, attempt, "rejected", None, *describe(error)))
+            return self._unrun(self._ended_by_error(message, attempt, "rejected", error))
         return Job(
-            call_async if is_on_loop else call,
-            report,
-            is_on_loop,
-            step.timeout,
-            step.name if attempt.phase == "action" else f"the compensation of {step.name}",
-            allowance,
-            lambda: Report(0, self._ended(message, attempt, "rejected", error="it never began")),
-            transaction is not None,
+            call=call_async if is_on_loop else call,
+            report=report,
+            is_async=is_on_loop,
+            timeout=step.timeout,
+            name=step.name if attempt.phase == "action" else f"the compensation of {step.name}",
+            limit=allowance,
+            unstarted=lambda: Report(
+                0, self._ended(message, attempt, "rejected", error="it never began")
+            ),
+            is_transactional=transaction is not None,
         )
 
     def _void(self, message: Message, attempt: Attempt, lookups: Lookups) -> Job:
@@ -169,7 +169,6 @@ class StepBehavior(RunsJobs):
 
     def _context(self, attempt: Attempt, message: Message, input: Any) -> StepContext[Any]:
         flow, results = self._flow, {}
-        name = flow.stored, attempt.run_id, attempt.step
         for step, result in attempt.results.items():
             with suppress(LookupError):
                 results[step] = flow.read_result(step, result)
@@ -178,8 +177,8 @@ class StepBehavior(RunsJobs):
             results=results,
             run_id=attempt.run_id,
             attempt=attempt.attempt,
-            idempotency_key=stable_key(*name, attempt.phase),
-            action_key=stable_key(*name, "action"),
+            idempotency_key=stable_key(flow.stored, attempt.run_id, attempt.step, attempt.phase),
+            action_key=stable_key(flow.stored, attempt.run_id, attempt.step, "action"),
             _behavior=self,
             _message=message,
             _replays=attempt.replays,
@@ -195,7 +194,7 @@ class StepBehavior(RunsJobs):
             return self._ended(message, attempt, "lost", error=STOPPED)
         refusal = refusal_of(cast(Rejected, error)) if context._had_no_effect(error) else None
         ending: Ending = "rejected" if refusal else "raised"
-        return self._ended(message, attempt, ending, None, *describe(error), refusal=refusal)
+        return self._ended_by_error(message, attempt, ending, error, refusal)
 
     def lost(self, turn: Turn, timed_out: bool, deadline: int) -> Effects | None:
         if turn.message.type != Attempt.__name__:
@@ -215,6 +214,17 @@ class StepBehavior(RunsJobs):
             return Effects()
         return self._ended(turn.message, self.decode(turn.message), "rejected", error="discarded")
 
+    def _ended_by_error(
+        self,
+        job: Message,
+        attempt: Attempt,
+        ending: Ending,
+        error: BaseException,
+        refusal: Refusal | None = None,
+    ) -> Effects:
+        text, traceback = describe(error)
+        return self._ended(job, attempt, ending, error=text, traceback=traceback, refusal=refusal)
+
     def _ended(
         self,
         job: Message,
@@ -230,8 +240,15 @@ class StepBehavior(RunsJobs):
             attempt.step, attempt.ticket, ending, result, error, traceback, deadline, refusal
         )
         type, payload, _ = encode_signal(ended)
-        run = {"component": self._flow.stored, "key": attempt.run_id}
-        signal = replace(job, **run, type=type, payload=payload, not_before=0, note=None)
+        signal = replace(
+            job,
+            component=self._flow.stored,
+            key=attempt.run_id,
+            type=type,
+            payload=payload,
+            not_before=0,
+            note=None,
+        )
         return Effects(messages=[signal])
 
 

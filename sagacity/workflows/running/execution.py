@@ -171,8 +171,10 @@ class Execution:
 
     def branch(self) -> Branch:
         """The one that is running."""
-        if self._running is not None and self._running[0] == threading.get_ident():
-            return self._running[1]
+        if (running := self._running) is not None:
+            thread, branch = running
+            if thread == threading.get_ident():
+                return branch
         if self._is_closed or isinstance(sys.exception(), GeneratorExit):  # In a `finally` block.
             raise GeneratorExit
         raise UsageError("`run` works only in the workflow's body; pass a step what it needs")

@@ -47,8 +47,14 @@ class Progress:
             awaiter = events.RunAwaited(*origin.reply_to, origin.token)
         if run.state is SagaState.PENDING:
             revision = max(self._flow.revision.number, message.revision)
-            about = message.correlation_id, message.metadata
-            self._record(events.RunStarted(input, revision, self._turn.now, *about))
+            started = events.RunStarted(
+                input=input,
+                revision=revision,
+                at=self._turn.now,
+                correlation_id=message.correlation_id,
+                metadata=message.metadata,
+            )
+            self._record(started)
             if awaiter is not None:
                 self._record(awaiter)
             self._advance()
@@ -68,8 +74,9 @@ class Progress:
         run = self._run
         if run.cancelled or run.state not in (SagaState.PENDING, SagaState.RUNNING):
             raise Rejected(f"the run {run.root!r} has ended, or is being undone", "run_ended")
-        facts = sent.version, sent.description, sent.defaults
-        self._out.rows += self._flow.slots.shape_of(sent.message, *facts)
+        self._out.rows += self._flow.slots.shape_of(
+            sent.message, version=sent.version, description=sent.description, defaults=sent.defaults
+        )
         self._record(events.MessageArrived(sent.message))
         if run.receiving:
             self._program.check()
@@ -149,8 +156,15 @@ class Progress:
             self._record(events.StepVoided(key))
         else:
             if not operation.is_voiding:
-                details = operation.attempts, ended.deadline, ended.refusal
-                self._record(events.StepFailed(key, ended.ending, ended.error, *details))
+                failed = events.StepFailed(
+                    step=key,
+                    ending=ended.ending,
+                    error=ended.error,
+                    attempt=operation.attempts,
+                    deadline=ended.deadline,
+                    refusal=ended.refusal,
+                )
+                self._record(failed)
                 if not self._run.is_abandoned(key) and self._is_repeatable(key, ended):
                     self._again = key
                     is_unknown = ended.ending == "unknown step"
@@ -179,8 +193,20 @@ class Progress:
         """However an attempt ended, it or another may have committed."""
         ticket, pause = self._run.next_sequence, FOR_JOBS if operation.is_voiding else None
         self._record(events.VoidStarted(key))
-        facts = self._run.root, key, ticket, 1, "void", 0, None
-        attempt = signals.Attempt(*facts, {}, None, True, operation.voids, traceback)
+        attempt = signals.Attempt(
+            run_id=self._run.root,
+            step=key,
+            ticket=ticket,
+            attempt=1,
+            phase="void",
+            replays=0,
+            input=None,
+            results={},
+            result=None,
+            is_transactional=True,
+            voids=operation.voids,
+            traceback=traceback,
+        )
         self._out.attempt(attempt, Call("step", key), pause, "")
 
     # Going forward
@@ -220,9 +246,16 @@ class Progress:
             if not self._reads(key, call) and call.until is not None:
                 self._out.set_timer(str(ticket), signals.Alarm(key), call.until)
         else:
-            facts = call.kind, arguments or None, call.has_compensation
-            is_transactional = bool(call.step and call.step.transactional)
-            self._attempts.start(events.StepStarted(key, 1, now, *facts, is_transactional), call)
+            started = events.StepStarted(
+                step=key,
+                attempt=1,
+                at=now,
+                kind=call.kind,
+                arguments=arguments or None,
+                has_compensation=call.has_compensation,
+                is_transactional=bool(call.step and call.step.transactional),
+            )
+            self._attempts.start(started, call)
 
     def patch(self, name: str) -> None:
         self._record(events.RunPatched(name))
@@ -254,13 +287,15 @@ class Progress:
             answer = Answer(awaiter.token, run.value or self._flow.output.pack(None))
         else:
             in_doubt = run.is_in_doubt(WHOLE_RUN)
-            answer = Answer(awaiter.token, None, run.refusal, run.error or "", in_doubt)
+            answer = Answer(
+                awaiter.token, refusal=run.refusal, error=run.error or "", in_doubt=in_doubt
+            )
         self._out.messages.append(reply(self._turn.message, self._turn.now, to, answer))
 
     def _reads(self, key: str, call: Call | None = None) -> bool:
         """Give a receive the oldest unread message that it takes, if there is one."""
         run, accepts = self._run, (call or self._call(key)).accepts
-        oldest = [some[0][0] for type, some in run.messages.items() if accepts(type)]
+        oldest = [run.oldest_arrival(type) for type in run.messages if accepts(type)]
         if oldest:
             if call is None and run.operations[key].until is not None:
                 self._out.cancel_timer(str(run.operations[key].ticket))

@@ -136,7 +136,7 @@ class CronState(EventSourced):
                     break
                 yield tick
 
-    def come(self, after: int, now: int) -> Iterator[datetime]:
+    def ticks_until(self, after: int, now: int) -> Iterator[datetime]:
         return takewhile(lambda tick: to_micros(tick) <= now, self.ticks(after))
 
 
@@ -190,9 +190,8 @@ class CronBehavior(TakesTurns):
             ) from None
 
     def opening(self, id: str, now: int) -> list[Message]:
-        return [
-            Message(self.stored, "ticks", SIGNAL, id, _WAKE.name, _WAKE.encode(Wake())[0], id, now)
-        ]
+        payload, _ = _WAKE.encode(Wake())
+        return [Message(self.stored, "ticks", SIGNAL, id, _WAKE.name, payload, id, now)]
 
     def revision_for(self, message: Message, state: CronState | None) -> int:
         return state.revision if state else 0
@@ -226,7 +225,7 @@ class CronBehavior(TakesTurns):
     def _timer(self, turn: Turn, state: CronState) -> Message | None:
         if (following := next(state.ticks(max(turn.now, state.after)), None)) is None:
             return None
-        payload = _WAKE.encode(Wake(state.last_tick, following, state.running))[0]
+        payload, _ = _WAKE.encode(Wake(state.last_tick, following, state.running))
         timer = turn.output("tick", Address(self.stored, state.root), SIGNAL, _WAKE.name, payload)
         timer.timer, timer.hops = "tick", 0
         is_newest = self.revision.number >= state.revision > 0
@@ -236,9 +235,9 @@ class CronBehavior(TakesTurns):
     def _due(self, state: CronState, now: int, record: Any) -> datetime | None:
         """The tick to run now, if any has come."""
         most = 1 if self._cron.catch_up else _MOST_COUNTED
-        ticks = list(islice(state.come(state.after, now), most))
+        ticks = list(islice(state.ticks_until(state.after, now), most))
         if len(ticks) == _MOST_COUNTED:
-            spans = (list(state.come(now - (SECOND << power), now)) for power in range(64))
+            spans = (list(state.ticks_until(now - (SECOND << power), now)) for power in range(64))
             ticks[-2:] = next(latest for latest in spans if len(latest) > 1)[-2:]
         if len(ticks) > 1:
             record(TicksSkipped(ticks[0], ticks[-2], len(ticks) - 1))
@@ -246,8 +245,9 @@ class CronBehavior(TakesTurns):
 
     def _start(self, turn: Turn, tick: datetime, run_id: str) -> Message:
         flow, own = self._flow, Address(self.stored, turn.message.key)
-        start = turn.output("start", Address(flow.stored, run_id), SEND, *flow.encode(tick)[:2])
+        type, payload, _ = flow.encode(tick)
+        start = turn.output("start", Address(flow.stored, run_id), SEND, type, payload)
         start.correlation_id, start.hops = run_id, 0
         start.revision = flow.revision.number if flow.revision else 0
-        start.origin = Origin(self.name, self.kind, own, None, run_id)
+        start.origin = Origin(self.name, self.kind, reply_to=own, event=None, token=run_id)
         return start

@@ -22,8 +22,8 @@ class Argument(Struct, frozen=True, gc=False):
         """Another order of a set, or an upcaster, may give other bytes for the same value."""
         if stored == self.packed:
             return True
-        values = self.read(stored), self.read(self.packed)
-        return bool(values[0] == values[1]) or difference(*values) is None
+        recorded, given = self.read(stored), self.read(self.packed)
+        return bool(recorded == given) or difference(recorded, given) is None
 
 
 class Call(Struct):

@@ -133,7 +133,7 @@ class Slots:
         self, value: Packed, version: int, description: str, defaults: bytes
     ) -> list[Shape]:
         """As `new_shapes`, for a type that its sender has described."""
-        id = unpack_payload(value.packed)[0]
+        id, _ = unpack_payload(value.packed)
         shape = Shape(self.component, value.packed_type, id, version, 0, description, defaults)
         return self._setup.shapes.lacking([shape] if description else [])
 

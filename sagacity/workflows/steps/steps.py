@@ -102,21 +102,29 @@ class StepContext(Generic[Input]):
             )
         host, behavior = self._worker.host, self._behavior.registry.of(aggregate)
         key = limits.checked_id(root, "a root")
-        call = behavior.stored, key, type(command).__name__
+        name = type(command).__name__
+        call = behavior.stored, key, name
         self._asked[call] = self._asked.get(call, 0) + 1
         # An id holds the name of the command's class, which may have changed since an attempt.
         if is_overtaken := not self._worker.holds():
             host.perform(behavior.setup.shapes.refresh, True, None)
         is_repeat, count = self.attempt > 1 or self._replays or is_overtaken, self._asked[call]
-        names = [call[2], *(behavior.former_names(type(command)) if is_repeat else ())]
+        names = [name, *(behavior.former_names(type(command)) if is_repeat else ())]
 
         def send(replay: int) -> Future[Receipt]:
             id, *former = (
-                stable_key(self.idempotency_key, *call[:2], n, count, replay) for n in names
+                stable_key(self.idempotency_key, behavior.stored, key, n, count, replay)
+                for n in names
             )
-            about: Any = {"cause": self._message, "former_ids": tuple(former)}
             asked = host.submit(
-                behavior, key, ASK, behavior.encode(command), False, None, id, **about
+                behavior,
+                key,
+                ASK,
+                behavior.encode(command),
+                block=False,
+                command_id=id,
+                cause=self._message,
+                former_ids=tuple(former),
             )
             # A refusal is final for its id. An operator's replay asks again under the next one.
             if replay == self._replays:
@@ -184,5 +192,14 @@ def step(
         raise DefinitionError(f"limit= of step {name} takes a Limit, or its .key(...)")
     if transactional and any(each and is_async(each) for each in (action, compensate)):
         raise DefinitionError(f"step {name} is transactional, so its functions cannot be async")
-    options = idempotent, to_seconds(timeout), retry, on_failure, keyed, transactional
-    return Step(name, action, compensate, *options)
+    return Step(
+        name=name,
+        action=action,
+        compensate=compensate,
+        idempotent=idempotent,
+        timeout=to_seconds(timeout),
+        retry=retry,
+        on_failure=on_failure,
+        limit=keyed,
+        transactional=transactional,
+    )
