@@ -1,7 +1,7 @@
 """Erasing a stream.
 
-One transaction leaves the tombstone, and for a short stream removes all else too. What it leaves
-of a long one is removed in parts, by this call or, after a crash, by a repeat of it.
+The first transaction writes the tombstone, and removes all of a short stream's data too. The rest
+of a long stream is removed in further transactions. After a crash, erasing again finishes the job.
 """
 
 from contextlib import nullcontext
@@ -38,33 +38,38 @@ from sagacity.workflows.history.events import SagaState
 from sagacity.workflows.history.signals import ForgetSteps, encode_signal
 
 KINDS = "aggregate", "process manager", "workflow"
+"""The kinds of component whose streams can be erased."""
 _EVENTS = 10 * PART
+"""The most events that one transaction deletes."""
 _MOST_NAMED = 5
+"""The most pieces of unfinished work that a refusal lists."""
 
 
 @dataclass(frozen=True)
 class Erasure:
-    """What an erasure has removed, or would."""
+    """What an erasure has removed or, in a dry run, would remove."""
 
     domain: str
     root: str
     events: int
     commands: int
-    """Its own, and those that it caused."""
+    """How many commands were sent to the stream, or caused by it."""
     timers: int
     caused: list[Target]
-    """The other streams that it caused events in. They are left as they are."""
+    """The other streams in which this stream caused events. They are left as they are."""
     dropped: list[str]
-    """The unfinished work, which only `force` drops."""
+    """A description of each piece of unfinished work, which only `force` drops."""
 
 
 def plan_erasure(stream: Stream) -> Erasure:
+    """Report what erasing the stream would remove, without changing anything."""
     commands, _ = stream.commands()
     with stream.store.snapshot() as session:
         return _plan(stream, session, commands)
 
 
 def erase(stream: Stream, audit: Audit, telemetry: Telemetry, *, force: bool) -> Erasure:
+    """Erase the stream. Without `force`, raise `Rejected` if it has unfinished work."""
     commands, versions = stream.commands()
     with stream.store.transaction() as tx:
         tx.session.sql.allow_long_work()
@@ -117,6 +122,7 @@ def _plan(stream: Stream, session: Session, commands: list[Command]) -> Erasure:
 
 
 def _unfinished(stream: Stream, session: Session) -> list[str]:
+    """Describe the work that erasing would drop: an open run, unhandled events, and messages."""
     (component, key), public = stream.address, stream.registry.public_name
     statuses = Reports(session).statuses(key, component, None, 1)
     found = [f"the run is {r.status}" for r in statuses if not SagaState(r.status).is_terminal]
@@ -139,7 +145,11 @@ def _unfinished(stream: Stream, session: Session) -> list[str]:
 
 
 def _end_run(stream: Stream, tx: Transaction, audit: Audit, telemetry: Telemetry) -> None:
-    """Tell a parent or a cron that waits, and have its steps' rows in the database deleted."""
+    """If the run being erased has not ended, send the messages that its end would have sent.
+
+    A waiting parent or cron is told that the run was erased, and a job is queued to delete the
+    run's bookkeeping from the application's database.
+    """
     (component, key), messages = stream.address, []
     cause = Message(component, key, SIGNAL, audit.id, "", b"", audit.id, tx.now)
     for status in Reports(tx.session).statuses(key, component, None, 1):
@@ -160,7 +170,11 @@ def _end_run(stream: Stream, tx: Transaction, audit: Audit, telemetry: Telemetry
 
 
 def _drop_messages(stream: Stream, tx: Transaction) -> None:
-    """They are emptied and marked as discarded, as only its own round takes a row from a lane."""
+    """Empty and discard the stream's messages and dead letters, and delete its timers and status.
+
+    Inbox rows are flagged as discarded and not deleted, because only a round that runs a lane may
+    remove the lane's rows.
+    """
     queued, letters = [], []
     for row, message in stream.messages(tx.session):
         row.body = encode_message(_emptied(stream, message))
@@ -177,15 +191,19 @@ def _drop_messages(stream: Stream, tx: Transaction) -> None:
 
 
 def _emptied(stream: Stream, message: Message) -> Message:
+    """A copy of a message without the erased stream's data."""
     is_to_it = message.address == stream.address
     if is_to_it and message.kind in COMMANDS and message.origin is not None:
-        return message  # It is its issuer's, to whom it goes back as refused.
+        return message  # This command's data is its issuer's, who gets it back with the refusal.
     kind = SIGNAL if message.kind in COMMANDS and not is_to_it else message.kind
     return replace(message, kind=kind, payload=REMOVED, origin=None, metadata=None, trace=None)
 
 
 def _delete_events(stream: Stream, tx: Transaction) -> bool:
-    """The last ones, so that a projector finds no gap. Return whether none is left."""
+    """Delete up to `_EVENTS` of the stream's events, and return whether none is left.
+
+    The newest events go first, so that a projector that reads meanwhile finds no gap in the stream.
+    """
     reports, removal, its = Reports(tx.session), Removal(tx), EventFilter(*stream.address)
     last = reports.stream(its, backwards=True)
     first = max((last[0].sequence or 0) + 1 - _EVENTS, 0) if last else 0

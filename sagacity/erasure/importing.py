@@ -17,6 +17,7 @@ History = Iterable[tuple[object, datetime]]
 
 
 def import_history(store: Store, aggregate: Behavior, key: str, history: History, id: str) -> None:
+    """Store `history` as the events of an empty root. Repeating the same import does nothing."""
     assert aggregate.evolver is not None
     address, name = Address(aggregate.stored, key), f"{aggregate.name}/{key}"
     rows = _rows(store, aggregate.evolver, address, history, id)
@@ -39,6 +40,7 @@ def import_history(store: Store, aggregate: Behavior, key: str, history: History
 def _rows(
     store: Store, evolver: Evolver, address: Address, history: History, id: str
 ) -> list[EventRow]:
+    """Make a history's event rows, checking that its times are in order and that it replays."""
     state, rows, earliest = evolver.cls(address.key), [], -NEVER
     for sequence, (event, time) in enumerate(history):
         if not isinstance(time, datetime):
@@ -80,6 +82,8 @@ def _stored(session: Session, address: Address, most: int) -> list[EventRow]:
 
 
 def _are_alike(evolver: Evolver, stored: list[EventRow], given: list[EventRow]) -> bool:
+    """Whether two lists of events have the same times and the same decoded values."""
+
     def is_alike(a: EventRow, b: EventRow) -> bool:
         read = evolver.events.decode
         is_same = (a.type, a.payload) == (b.type, b.payload)

@@ -27,15 +27,17 @@ MapMetadata = Callable[[dict[str, str]], Metadata]
 
 @dataclass(frozen=True)
 class Rewrite:
+    """The result of a rewrite: which stream it was, and how many events the stream has."""
+
     domain: str
     root: str
     events: int
     caused: list[Target]
-    """The other streams that it caused events in. They are left as they are."""
+    """The other streams in which this stream caused events. They are left as they are."""
 
 
 class _Draft:
-    """The new events, which have replayed so far."""
+    """The rewritten events so far, held in memory. Each is applied to a state, to check it."""
 
     def __init__(
         self, stream: Stream, evolver: Evolver, function: Callable[..., Any], mask: MapMetadata
@@ -46,6 +48,7 @@ class _Draft:
         self._state = evolver.cls(stream.address.key)
         self.rows: list[EventRow] = []
         self.changed: dict[int, EventRow] = {}
+        """The events that differ from the stored ones, by sequence."""
 
     def next_page(self, session: Session) -> list[EventRow]:
         return Reports(session).stream(
@@ -53,6 +56,7 @@ class _Draft:
         )
 
     def add(self, rows: list[EventRow]) -> None:
+        """Rewrite the next stored events. Raise `Rejected` if the new events do not replay."""
         for row in rows:
             stored, sequence = stored_event(row, self._stream.registry), len(self.rows)
             if row.sequence != sequence:
@@ -65,7 +69,8 @@ class _Draft:
             except Exception as error:
                 why = f"at sequence {sequence}, {describe(error)[0]}"
                 raise Rejected(f"{self._stream} would not replay: {why}", "no_replay") from error
-            trace = row.trace and row.trace.partition("\n")[0]  # The rest is the caller's baggage.
+            # Keep the trace's ids, and drop the caller's tracing baggage, which may hold user data.
+            trace = row.trace and row.trace.partition("\n")[0]
             if (metadata := self._mask(unpacked(row.metadata))) is None:
                 raise TypeError("mask_metadata= must return the metadata that is to stay")
             new = replace(row, type=type, payload=payload, trace=trace, metadata=packed(metadata))
@@ -77,6 +82,10 @@ class _Draft:
 def rewrite(
     stream: Stream, evolver: Evolver, function: Callable[..., Any], mask: MapMetadata, audit: Audit
 ) -> Rewrite:
+    """Replace each of the stream's events with what `function` returns for it.
+
+    The new events are drafted with no lock held, and then written in one transaction.
+    """
     store, draft = stream.store, _Draft(stream, evolver, function, mask)
     with store.read() as session:
         edition, page = stream.edition(session), draft.next_page(session)
@@ -92,7 +101,7 @@ def rewrite(
         is_whole = tx.heads.versions == versions and len(commands) <= PART
         if stream.edition(tx.session) != edition:
             raise Rejected(f"{stream} was erased or rewritten meanwhile; try again", "edited")
-        while page := draft.next_page(tx.session):  # These few came since.
+        while page := draft.next_page(tx.session):  # Events appended since the draft was made.
             draft.add(page)
         Removal(tx).replace_events(draft.rows)
         stream.record(tx, Rewritten, edition + 1, audit)
@@ -107,7 +116,11 @@ def rewrite(
 def _update_messages(
     stream: Stream, tx: Transaction, changed: dict[int, EventRow], edition: int
 ) -> None:
-    """Give the new event to each subscriber that has the old one queued."""
+    """Put the rewritten events into the subscribers' queued messages and dead letters.
+
+    Raise `Rejected` if any other pending message, such as a saga's command, came of a changed
+    event.
+    """
     queued, letters = [], []
     for row, message in stream.messages(tx.session):
         source = message.source

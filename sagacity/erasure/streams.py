@@ -35,12 +35,12 @@ from sagacity.model import COMMANDS, EVENT, REJECTION, SIGNAL, Address, Message,
 from sagacity.workflows.history.signals import ForgetSteps
 
 PART = 500
-"""The commands whose copies one transaction removes."""
+"""How many commands one transaction cleans up, and how many events a rewrite reads at a time."""
 
 
 @dataclass(frozen=True)
 class Audit:
-    """What the audit event is to say."""
+    """The id, reason and metadata for the audit event that records an erasure or a rewrite."""
 
     id: str
     reason: str
@@ -54,26 +54,34 @@ def checked_reason(reason: str) -> str:
 
 
 class Stream:
+    """One stream to erase or rewrite, with the queries and writes that both jobs share."""
+
     def __init__(self, store: Store, registry: Registry, address: Address) -> None:
         self.store, self.registry, self.address = store, registry, address
         self.target = Target(registry.public_name(address.component), address.key)
         self.jobs = registry.stored_name(f"{self.target.domain}/steps")
+        """The stored name of the component that runs the stream's steps, if the stream is a run."""
         with store.read() as session:
             components = session.components()
         self.kinds = {row.stored_name: row.kind for row in components}
         own = [row for row in components if row.stored_name == address.component]
         self._issuers = [row.name for row in own if row.kind == "process manager"]
+        """If the stream is a process manager's, the names under which it has issued commands."""
 
     def __str__(self) -> str:
         return "/".join(self.target)
 
     def edition(self, session: Session) -> int:
+        """How many times the stream was rewritten. Negative if it was erased or has expired."""
         return next((row.edition for row in session.editions([self.address])), 0)
 
     def record(
         self, tx: Transaction, kind: type[Erased | Rewritten], edition: int, audit: Audit
     ) -> None:
-        """Write its new edition, by which actors notice, and the audit event."""
+        """Write the audit event and the stream's new edition, and delete the stream's snapshot.
+
+        The new edition is how an actor in any process notices that its cached state is stale.
+        """
         codec, sequence = EDITS.by_class[kind], -max(self.edition(tx.session), 0) - 1
         payload = codec.encode_trusted(kind(*self.target, audit.reason))
         event = EventRow(
@@ -98,19 +106,23 @@ class Stream:
     # Commands
 
     def commands(self) -> tuple[list[Command], list[int]]:
-        """Its own and those that it caused, and the store's versions before they were read."""
+        """Return the commands sent to the stream or caused by it, and the partitions' versions.
+
+        The versions are read first, so the list is complete for as long as they have not changed.
+        """
         with self.store.read() as session:
             versions = session.heads().versions
             return Copies(session, self.address).commands(self._issuers), versions
 
     def caused(self, session: Session, commands: Sequence[Command]) -> list[Target]:
-        """The other streams that may have its data in their own events."""
+        """The other streams whose events may hold this stream's data."""
         found = Copies(session, self.address).reactions()
         workflows = [name for name, kind in self.kinds.items() if kind == "workflow"]
         for each in commands:
             if each.next_sequence > each.first_sequence:
                 found.add(Address(each.component, each.key))
-            if (each.component, each.key) == self.address:  # A run keeps the answer that it gets.
+            if (each.component, each.key) == self.address:
+                # If a run sent this command, the answer is stored in the run's own history.
                 asker = stream_in(each.cause)
                 found |= {
                     Address(w, asker[len(w) + 1 :]) for w in workflows if asker.startswith(f"{w}/")
@@ -120,9 +132,11 @@ class Stream:
         return [Target(self.registry.public_name(component), key) for component, key in others]
 
     def remove_copies(self, tx: Transaction, commands: Sequence[Command], *, deletes: bool) -> None:
-        """Empty these commands, and all that tells of their refusals and their dead letters.
+        """Remove the data of these commands, and its copies in refusals and dead-letter audits.
 
-        With `deletes` its own go altogether, but for those that a step may yet ask about again.
+        With `deletes`, the commands that were sent to this stream are deleted altogether. A command
+        from a workflow's step keeps its bare outcome, because the step's next attempt may repeat
+        it.
         """
         copies, removal = Copies(tx.session, self.address), Removal(tx)
         outcomes = tx.session.final_outcomes([(c.id, c.component, c.key) for c in commands])
@@ -142,6 +156,7 @@ class Stream:
         removal.delete_outcomes(deleted)
 
     def remove_copies_in_parts(self, *, deletes: bool) -> None:
+        """Do `remove_copies` for all of the stream's commands, `PART` in each transaction."""
         commands, _ = self.commands()
         commands.sort(key=lambda each: (each.component, each.key) == self.address)
         for start in range(0, len(commands), PART):
@@ -149,7 +164,10 @@ class Stream:
                 self.remove_copies(tx, commands[start : start + PART], deletes=deletes)
 
     def _empty_resolutions(self, tx: Transaction, outcomes: Sequence[Outcome]) -> list[Outcome]:
-        """Take the error out of the audit events of its dead letters. Return their commands."""
+        """Blank the error text in the audit events of the stream's resolved dead letters.
+
+        Return the outcomes of the commands that made those events, which must be emptied too.
+        """
         queues, rows = self.registry.of(DeadLetterQueue).stored, []
         wanted: dict[str, set[str]] = {self.address.component: {self.address.key}}
         for each in outcomes:
@@ -168,7 +186,10 @@ class Stream:
     # Messages
 
     def messages(self, session: Session) -> Iterator[tuple[InboxRow | LetterRow, Message]]:
-        """Those to it or from it that are queued or dead. One that holds its lane comes twice."""
+        """Yield the queued messages and dead letters that are to or from the stream.
+
+        A dead letter that blocks its lane is yielded twice: as an inbox row, and as a letter.
+        """
         copies = Copies(session, self.address)
         rows: list[Any] = [*copies.queued(), *copies.letters()]
         for row in rows:
@@ -180,6 +201,7 @@ class Stream:
         return f"{message.type} to {self.registry.public_name(row.component)}/{row.key} is {where}"
 
     def _concerns(self, message: Message) -> bool:
+        """Whether a message is to or from the stream, or is an attempt of one of its steps."""
         if message.address == self.address:
             return True
         if message.component == self.jobs:

@@ -1,1 +1,1 @@
-"""Event sagas and process managers."""
+"""Sagas and process managers: components that react to other components' events with commands."""

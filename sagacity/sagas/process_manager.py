@@ -17,13 +17,16 @@ from sagacity.errors import DefinitionError, UnknownShape
 from sagacity.model import EVENT, Eventful, Message
 from sagacity.supervisor import Retry
 
-# The lane of an event whose key could not be found. There it fails, is dead-lettered, and on
-# replay is passed on to its instance.
+# The prefix of the lane that an event goes to if its key cannot be computed. The event's turn fails
+# there and becomes a dead letter. A replay computes the key again, and forwards the event.
 _UNKEYED = "(no key) "
 
 
 class ProcessManager(EventSourced):
-    """Subclass as `class Flow(ProcessManager, name="flow", sources=[Order], key="order_id")`."""
+    """A component that keeps event-sourced state for each key, and reacts to several sources.
+
+    Subclass as `class Flow(ProcessManager, name="flow", sources=[Order], key="order_id")`.
+    """
 
     _identity: ClassVar[Identity]
     _sources: ClassVar[Sequence[Eventful]]
@@ -48,6 +51,8 @@ class ProcessManager(EventSourced):
 
 
 class ProcessManagerBehavior(Subscriber, AggregateBehavior):
+    """Runs a process manager as an aggregate that is also sent its sources' events, by key."""
+
     kind = "process manager"
 
     def __init__(self, cls: type[ProcessManager], setup: Setup) -> None:
@@ -55,7 +60,11 @@ class ProcessManagerBehavior(Subscriber, AggregateBehavior):
         super().__init__(cls, cls._identity, setup)
 
     def sendable(self) -> Iterable[type]:
-        """Two sources may have events of one name. Such an event cannot be a timer's message."""
+        """The handled classes that can be a timer's message, and so are stored by their name.
+
+        That excludes base classes of the sources' events, and events whose name is ambiguous
+        because two sources use it.
+        """
         names = Counter(kind.__name__ for kind in self.handlers)
         classes = [source for source in self.followed if isinstance(source, type)]
         events = {kind for source in classes for kind in declared(source, "applies")}
@@ -67,12 +76,13 @@ class ProcessManagerBehavior(Subscriber, AggregateBehavior):
         evolvers = [registry.of(source).evolver for source in self.followed]
         events = {kind for evolver in evolvers if evolver for kind in evolver.events.by_class}
         own = declared(self.evolver.cls, "handles")
-        # The other handled types are the messages of its timers.
+        # A handled class that is neither a source's event nor a base of one is a timer's message.
         self.handled = {base for event in events for base in event.__mro__} & own.keys()
         super().link(registry)
         self.handlers = own | inherited(own, events)
         use_key(self, self._key)
-        # Taken for a timer's message, an event of a forgotten source would just never come.
+        # Refuse a handler for an event of a component that is missing from `sources=`. The event
+        # would be mistaken for a timer's message, and would silently never arrive.
         for other in registry.behaviors:
             if other is self or other.evolver is None:
                 continue
@@ -98,6 +108,7 @@ class ProcessManagerBehavior(Subscriber, AggregateBehavior):
         turn.value = self.decode(message)
         if type(turn.value) not in self.handlers:
             return Effects()
+        # Compute the key again if that failed before, or if the event has since been rewritten.
         if message.key.startswith(_UNKEYED) or message.edition:
             key = key_of(self, self._key, message)
             if key != message.key:

@@ -18,6 +18,7 @@ from sagacity.supervisor import Retry
 E = TypeVar("E")
 
 Destination = tuple[type, Id]
+"""An aggregate's class and a root, whose state a saga's handler wants to read."""
 
 
 class EventRouter:
@@ -60,7 +61,10 @@ class EventRouter:
 
 
 class Saga:
-    """Subclass as `class Transfer(Saga, name="saga-transfer", source=Account)`."""
+    """A stateless component whose handlers turn the events of one source into commands.
+
+    Subclass as `class Transfer(Saga, name="saga-transfer", source=Account)`.
+    """
 
     _identity: ClassVar[Identity]
     _source: ClassVar[Eventful | None]
@@ -91,6 +95,8 @@ class Saga:
 
 
 class SagaBehavior(Subscriber, TakesTurns):
+    """Runs a `Saga` or an `EventRouter`: each turn calls the handler of one event."""
+
     kind = "saga"
 
     def __init__(
@@ -108,6 +114,7 @@ class SagaBehavior(Subscriber, TakesTurns):
         self._target = saga._target
         self._preparers = dict(preparers)
         self._receiver = receiver
+        """Gives the arguments that precede the event: a new `self`, or none for a router."""
         for kind, handler in preparers.items():
             if not inherited(handlers, [kind]):
                 raise DefinitionError(
@@ -149,7 +156,10 @@ class SagaBehavior(Subscriber, TakesTurns):
         return effects_of(self, turn, outputs)
 
     def _destinations(self, turn: Turn, receiver: tuple[Any, ...], event: object) -> Any:
-        """State in the form in which it was asked for: one, a list, or None."""
+        """Read the states of the aggregates that the event's `prepares` function names.
+
+        The result has the form that the function returned: one state, a list of states, or None.
+        """
 
         def read(destination: Destination) -> Any:
             aggregate, root = destination

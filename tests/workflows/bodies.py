@@ -13,12 +13,14 @@ TWICE = Retry(attempts=2, delay=1)
 
 @dataclass(frozen=True)
 class Yes:
+    """A message for `run.receive`."""
+
     by: str = ""
 
 
 @dataclass(frozen=True)
 class No:
-    pass
+    """A second class of message, for a `run.receive` of a union."""
 
 
 async def do(ctx: StepContext, name: str, seconds: int = 0) -> str:
@@ -38,7 +40,7 @@ def undoable(run, name, seconds=0, **options):
 
 
 def flow(body):
-    """A workflow of `async def body(run)`, with no input, whose value is plain data."""
+    """Make a workflow of `async def body(run)`. It takes no input, and returns plain data."""
 
     @workflow("flow")
     async def wrapped(run, input: None) -> int | str | list[str] | None:
@@ -49,7 +51,7 @@ def flow(body):
 
 @contextmanager
 def started(definition, script=None, *others, plan=None):
-    """A simulation and a run in it, which has come to rest."""
+    """Start the run "r" in a simulation, drain it, and yield the simulation and the run."""
     options = {"services": [script or Script()], "retry": TWICE}
     with Simulation([definition, *others], plan or Plan(), **options) as sim:
         run = sim.start(definition, None, id="r")

@@ -1,4 +1,4 @@
-"""A workflow whose steps do what a test tells them to, and note that they were called."""
+"""A list workflow whose steps do what a test's `Script` says, and record that they were called."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ QUICK = Retry(delay=0.001)
 
 @dataclass(frozen=True)
 class Trip:
+    """The input of the `trip` workflow."""
+
     to: str
 
 
@@ -20,7 +22,11 @@ ROME = Trip("Rome")
 
 
 class Script:
-    """`Script(b=[error, gate])`: the first call of b raises, the second waits, others succeed."""
+    """Tells each step what to do at each call, and records the calls.
+
+    With `Script(b=[error, gate])`, the first call of b raises, the second waits for the gate, and
+    all other calls succeed.
+    """
 
     def __init__(self, **acts):
         self.acts = defaultdict(list, acts)

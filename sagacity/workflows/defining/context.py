@@ -45,7 +45,7 @@ Arguments = TypeVarTuple("Arguments")
 
 
 class FlowInBody(Protocol):
-    """A workflow, as its runs' bodies and their parents' see it."""
+    """The parts of a workflow's behavior that its own body, or a parent's body, needs."""
 
     stored: str
     setup: Setup
@@ -58,7 +58,7 @@ class FlowInBody(Protocol):
 
 
 class Operation(Generic[T]):
-    """What a method of `RunContext` gives. It does nothing until it is awaited."""
+    """The awaitable that `run.step` and its siblings return. It does nothing until awaited."""
 
     def __init__(self, execution: Execution, request: Call | Gather, name: str) -> None:
         self._execution, self._request, self._is_awaited = execution, request, False
@@ -66,6 +66,7 @@ class Operation(Generic[T]):
         self._made_in[self] = self._name = name
 
     def _take(self) -> None:
+        """Note that the operation was awaited or passed to a gather, and so was not forgotten."""
         self._made_in.pop(self, None)
 
     def __await__(self) -> Generator[Any, Any, T]:
@@ -82,12 +83,17 @@ class Operation(Generic[T]):
 
 
 class _Never:
+    """An awaitable that suspends a stopped body for good, so that it can start nothing more."""
+
     def __await__(self) -> Generator[None, None, None]:
         yield
 
 
 def _defines(method: Method) -> Method:
-    """A mistake in a call is a bug in the body, and not for it to catch."""
+    """Decorate a `RunContext` method so that a wrong argument stops the body.
+
+    Such a mistake is a bug in the workflow, which the body must not be able to catch.
+    """
 
     @wraps(method)
     def define(self: "RunContext", /, *arguments: Any, **options: Any) -> Any:
@@ -105,7 +111,7 @@ def _defines(method: Method) -> Method:
 
 
 class RunContext:
-    """The first argument of a workflow's body. Await what its methods give."""
+    """The first argument of a workflow's body, through which it runs steps, waits and branches."""
 
     def __init__(self, flow: FlowInBody, execution: Execution) -> None:
         self._flow, self._execution = flow, execution
@@ -113,21 +119,21 @@ class RunContext:
 
     @property
     def now(self) -> datetime:
-        """When the run started, or when the last result that it was given was recorded."""
+        """The body's clock: when the run started, or when its latest result was recorded."""
         self._execution.branch()
         return to_datetime(self._execution.now)
 
     @property
     def metadata(self) -> dict[str, str]:
-        """That of the call which started the run, or led to its start."""
+        """The metadata of the call that started the run, or that led to its start."""
         return unpacked(self._execution.run.metadata)
 
     def new_id(self) -> str:
-        """A unique id, which is the same at every replay."""
+        """Return a unique id, which is the same at every replay."""
         return stable_key(self._flow.stored, self.id, self._execution.branch().next_key("(id)"))
 
     def patched(self, name: str) -> bool:
-        """False for a run that passed this point under code that did not ask."""
+        """Guard a change to the body: False for a run that passed this point before the change."""
         self._execution.branch()
         return self._execution.is_patched(limits.checked_id(name, "a patch's name"))
 
@@ -163,7 +169,8 @@ class RunContext:
     ) -> Operation[Any]:
         """Call `action(ctx, *arguments)` as a job. `compensate(ctx, result, *arguments)` undoes it.
 
-        If it raises its own `Rejected`, or `StepFailed`, it has had no effect or is undone.
+        If awaiting the step raises the action's own `Rejected`, or `StepFailed`, the step has had
+        no effect or has been undone, unless the `StepFailed` is `in_doubt`.
         """
         name = _checked_name(name_of_function(action) if name is None else name)
         parameters, result = self._flow.slots.of_action(action, len(arguments))
@@ -201,7 +208,7 @@ class RunContext:
     ) -> Operation[Receipt]:
         """Send a command, exactly once. Give its receipt, or raise its `Rejected`.
 
-        `compensate` is a command to the same root.
+        `compensate` is a command to the same root, which is sent if this operation is undone.
         """
         target, key = self._component(aggregate, "aggregate"), limits.checked_id(root, "a root")
         sent = _packed(target, command)
@@ -221,7 +228,7 @@ class RunContext:
     def receive(self, kind: TypeForm[T], *, timeout: Seconds) -> Operation[T | None]: ...
     @_defines
     def receive(self, kind: Any, *, timeout: Seconds | None = None) -> Operation[Any]:
-        """The oldest unread message of a class, or of a union of them. None at the timeout."""
+        """Wait for the oldest unread message of a class or a union. Give None at the timeout."""
         classes = members(kind)
         if not all(isinstance(each, type) and each not in (Any, object) for each in classes):
             raise DefinitionError("run.receive takes a class, or a union such as Yes | No")
@@ -268,7 +275,7 @@ class RunContext:
     ) -> Operation[T]:
         """Run another workflow, and give its value. `compensate(ctx, value, input)` undoes it.
 
-        An `id` that a run of `flow` has already is refused, with the code `run_exists`.
+        If `flow` already has a run with this `id`, the child is refused with the code `run_exists`.
         """
         target: Any = self._component(flow, "workflow")
         count = self._execution.branch().next_key("(child)")
@@ -279,7 +286,8 @@ class RunContext:
             check_call(compensate, ("ctx", "value", "input"))
         given = [_plain(target.stored), _plain(key), started]
         call = Call("child", "child", given, target.output.read, target=target, key=key)
-        call.step = step("child", lambda _: None, cast(Any, compensate))  # Only the latter is run.
+        # This step only carries the compensation. Its action is never called.
+        call.step = step("child", lambda _: None, cast(Any, compensate))
         call.result, call.inputs = target.output, [started]
         return Operation(self._execution, call, f"child({target.name})")
 
@@ -299,7 +307,8 @@ class RunContext:
     def gather(self, *branches: Awaitable[Any]) -> Operation[tuple[Any, ...]]:
         """Run operations, or calls of your own async functions, side by side.
 
-        It gives their results in order. If one fails, all are undone before it raises.
+        The gather gives their results in order. If a branch fails, all branches are undone before
+        the gather raises that failure.
         """
         for each in branches:
             if isinstance(each, Operation):
@@ -335,6 +344,7 @@ def _argument(slot: Slot, value: object) -> Argument:
 
 
 def _plain(value: object) -> Argument:
+    """Make an argument of a plain value, such as a name or a number, that needs no annotation."""
     return Argument(Packed("", pack((0, value))), lambda stored: readable(stored.packed))
 
 
@@ -344,6 +354,7 @@ def _packed(target: Behavior, value: object) -> Packed:
 
 
 def _receipt(target: Behavior, root: str, packed: Packed) -> Receipt:
+    """Rebuild the `Receipt` of a `run.ask` from the result that the run stored."""
     stored = RECEIPT.decode(packed.packed)
     rows = [
         EventRow(

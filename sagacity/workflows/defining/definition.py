@@ -25,6 +25,8 @@ Gives = TypeVar("Gives")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Workflow(Startable[Input, Value]):
+    """The component that `workflow()` returns. It has either a list of `steps` or a `body`."""
+
     name: str
     steps: Sequence[Step[Input]]
     retry: Retry | None
@@ -36,6 +38,7 @@ class Workflow(Startable[Input, Value]):
         return f"workflow {self.name}"
 
     def _behaviors(self, setup: Setup) -> list[Behavior]:
+        """The behaviors that run the workflow: its runs, their attempts, and any expiry of runs."""
         identity = Identity(self.name, self.previous_names, self.retry)
         runs: WorkflowBehavior
         if self.body is None:
@@ -48,6 +51,8 @@ class Workflow(Startable[Input, Value]):
 
 
 class _Decorator(Protocol):
+    """The type of `workflow("name")`, which infers the input and value types from the body."""
+
     def __call__(
         self, body: Callable[[RunContext, Takes], Awaitable[Gives]], /
     ) -> Workflow[Takes, Gives]: ...
@@ -80,8 +85,8 @@ def workflow(
 ) -> Any:
     """Make a component of `async def body(run: RunContext, input)`, as `@workflow("name")`.
 
-    Given `steps`, it is one that runs those in order, and undoes them in reverse if one fails.
-    With `keep`, a run is removed that long after it has completed or been wholly undone.
+    Given `steps`, return a workflow that runs them in order, and undoes them in reverse if one
+    fails. With `keep`, a run is removed that long after it has completed or been wholly undone.
     """
     if callable(name):
         raise DefinitionError(

@@ -1,4 +1,4 @@
-"""A function workflow: what its body declares, and what it refers to."""
+"""The behavior of a workflow that is an async function, and the analysis of that function."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -28,6 +28,8 @@ _SHAPE = (
 
 
 class FunctionBehavior(WorkflowBehavior):
+    """Runs a workflow whose program is an async function, its body."""
+
     def __init__(
         self, flow: object, identity: Identity, body: Callable[..., Any], setup: Setup
     ) -> None:
@@ -47,7 +49,10 @@ class FunctionBehavior(WorkflowBehavior):
         self.fingerprint = fingerprint(self.revision.digest, shapes, *upcasters, _names(modules))
 
     def is_made_by_body(self, action: partial[Any]) -> bool:
-        """What such a one binds may differ at a replay, as an argument may."""
+        """Whether the body built this `partial` itself, and did not refer to an existing one.
+
+        The values that the body binds may differ at a replay, so they are recorded as arguments.
+        """
         named = set(map(id, self._references))
         return id(partial) in named and id(action) not in named
 
@@ -59,7 +64,7 @@ class FunctionBehavior(WorkflowBehavior):
         return Execution(run, begin, self.output.pack)
 
     def audit(self, state: RunState, events: int) -> None:
-        """Replay it from its start: at doubling lengths, and at its end."""
+        """In a simulation, replay the body whenever the history doubles, and when the run ends."""
         length = state.next_sequence
         has_doubled = length.bit_length() > (length - events).bit_length()
         if events and (has_doubled or state.state.is_terminal):
@@ -80,7 +85,7 @@ class FunctionBehavior(WorkflowBehavior):
 
     @cached_property
     def message_classes(self) -> dict[str, type]:
-        """Among these are the ones that its body receives."""
+        """The classes that the body might receive, by name, guessed from what it refers to."""
         named = (each for reference in self._references for each in members(reference))
         found = [str, int, *(each for each in named if isinstance(each, type))]
         for cls in found:
@@ -97,6 +102,7 @@ class FunctionBehavior(WorkflowBehavior):
         return value if sent is None else sent
 
     def _read_sent(self, sent: Packed) -> Any:
+        """Decode a message that was sent to a run, or return None if its class is unknown."""
         cls = self.message_classes.get(sent.packed_type)
         return cls and self.slots.of(cls, "a message").read(sent)
 
@@ -108,13 +114,17 @@ def check_body(body: object) -> None:
 
 
 def _names(things: list[Any]) -> list[str]:
-    """With their annotations, as a change to those may make a held run readable."""
+    """The names of classes and functions and of their annotations, for the fingerprint.
+
+    Annotations count because a new field may let this code read a run that waits for other code.
+    """
     return sorted(
         f"{each.__name__} {list(getattr(each, '__annotations__', ()))}" for each in things
     )
 
 
 def _takes_run(thing: object) -> bool:
+    """Whether `thing` is an async function that takes a run, and so may be part of a body."""
     if not (isinstance(thing, FunctionType) and inspect.iscoroutinefunction(thing)):
         return False
     hints = map(str, thing.__annotations__.values())
@@ -122,7 +132,7 @@ def _takes_run(thing: object) -> bool:
 
 
 def _references(body: FunctionType) -> Iterator[Any]:
-    """What a body names, itself or through the async functions that it hands its run to."""
+    """Yield the objects that a body refers to, directly or in async helpers that take its run."""
     functions = [body]
     for function in functions:
         names = sorted(set(_names_in(function.__code__)))

@@ -1,4 +1,4 @@
-"""A list workflow: each step in turn, until one fails."""
+"""A workflow that is a list of steps, which run in order until one fails."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -17,9 +17,12 @@ from sagacity.workflows.steps.signatures import Slot, annotations
 from sagacity.workflows.steps.steps import Step
 
 _WITH_RESULT = events.StepSucceeded, events.StepEndedLate, signals.AttemptEnded
+"""The events and signals that can hold a step's result."""
 
 
 class ListProgram:
+    """The `Program` of a list workflow: starts each step once the step before it has succeeded."""
+
     catches_failures = False
 
     def __init__(self, calls: Mapping[str, Call], run: RunState) -> None:
@@ -50,6 +53,8 @@ class ListProgram:
 
 
 class ListBehavior(WorkflowBehavior):
+    """Runs a workflow that is a list of steps, whose annotations give the types to store."""
+
     def __init__(
         self, flow: object, identity: Identity, steps: Sequence[Step[Any]], setup: Setup
     ) -> None:

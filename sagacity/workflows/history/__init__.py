@@ -1,1 +1,1 @@
-"""What a run records and exchanges: its events, its signals, and the state that they make."""
+"""A run's events, the state that they build, and the signals that a run sends and receives."""

@@ -1,4 +1,4 @@
-"""The messages that pass between a run, its jobs and its dead letters."""
+"""Signals: the messages that a run exchanges with its jobs, timers, callers and dead letters."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,26 +14,37 @@ from sagacity.workflows.history.events import Ending, RunAwaited
 
 @dataclass(frozen=True)
 class Attempt:
-    """A job: an action or a compensation. That of a list has the run's input and results too."""
+    """Asks a worker to make one attempt of a step's action or compensation, or to void the step."""
 
     run_id: str
     step: str
     ticket: int
+    """Identifies the attempt: the sequence of the run's event that recorded its start."""
     attempt: int
     phase: str
-    """One of "action", "void", "compensation", and "late compensation" for a late success."""
+    """What to run: "action", "void", "compensation" or "late compensation".
+
+    A late compensation undoes an action that succeeded after the run had moved on to undo it.
+    """
     replays: int
+    """How many times an operator has replayed a failed step or compensation of the run."""
     input: Packed | None
+    """The run's input, for a list workflow. A function workflow's job reads it from the run."""
     results: dict[str, Packed]
+    """The results of the steps so far, by name, for a list workflow."""
     result: Packed | None
+    """The result of the step's action, if it has one, for the compensation."""
     is_transactional: bool = False
     voids: int = 0
+    """How many times the step has been voided before."""
     traceback: str = ""
-    """For a void: that of the failure which led to it."""
+    """In the "void" phase, the traceback of the failure that made voiding necessary."""
 
 
 @dataclass(frozen=True)
 class AttemptEnded:
+    """Tells a run how one of its attempts ended."""
+
     step: str
     ticket: int
     ending: Ending
@@ -46,18 +57,23 @@ class AttemptEnded:
 
 @dataclass(frozen=True)
 class ForgetSteps:
-    """A job: a run has ended, so its steps' rows in the application's database can go."""
+    """Asks a worker to delete an ended run's bookkeeping rows from the application's database."""
 
 
 @dataclass(frozen=True)
 class CancelRun:
+    """Asks a run to cancel itself. In an attempt's lane, it stops the attempt from starting."""
+
     parent: RunAwaited | None = None
-    """If so, it cancels only a run which that operation started."""
+    """If set, the run is cancelled only if this operation of a parent run started it."""
 
 
 @dataclass(frozen=True)
 class RunMessage:
-    """A message for `receive`. Its sender describes its type, which the store may not have seen."""
+    """Carries a user's message to a run's `receive`.
+
+    The sender includes a description of the message's type, because the store may not have one yet.
+    """
 
     message: Packed
     version: int = 1
@@ -67,19 +83,21 @@ class RunMessage:
 
 @dataclass(frozen=True)
 class Alarm:
-    """A sleep is over, or a receive has timed out."""
+    """The message of the timer that ends a `sleep`, or times out a `receive`."""
 
     step: str
 
 
 @dataclass(frozen=True)
 class WaitOver:
+    """The message of the timer that ends a compensation's wait for a lost attempt."""
+
     step: str = ""
 
 
 @dataclass(frozen=True)
 class GivenUp:
-    """An operator has discarded the letter of a step, or of its compensation."""
+    """Tells a run that an operator discarded the dead letter of a step, or of its compensation."""
 
     step: str
     is_compensation: bool
@@ -87,21 +105,27 @@ class GivenUp:
 
 @dataclass(frozen=True)
 class FailedStep:
-    """A dead letter. Replaying it runs the step again; discarding it undoes the run."""
+    """The dead letter of a failed step with `on_failure="dead_letter"`.
+
+    Replaying the letter runs the step again. Discarding it makes the step fail as any other does.
+    """
 
     step: str
 
 
 @dataclass(frozen=True)
 class FailedCompensation:
-    """A dead letter. Replaying it runs the compensation again."""
+    """The dead letter of a compensation that failed for good. A replay runs it again."""
 
     step: str
 
 
 @dataclass(frozen=True)
 class LateSuccess:
-    """A dead letter. Replaying it runs the step's compensation with this result."""
+    """The dead letter of an action that succeeded after the run had moved on to undo it.
+
+    Replaying the letter runs the step's compensation with this result.
+    """
 
     step: str
     result: Packed
@@ -113,11 +137,13 @@ SIGNALS = TypeRegistry("a run", [(kind.__name__, kind) for kind in _KINDS + _LET
 
 
 def encode_signal(signal: object) -> tuple[str, bytes, Any]:
+    """Return a signal's stored type name, its payload, and the signal itself."""
     codec = SIGNALS.by_class[type(signal)]
     return codec.name, codec.encode_trusted(signal), signal
 
 
 def encode_message(message: object, upcasters: Sequence[Upcaster]) -> tuple[str, bytes, Any]:
+    """Wrap a user's message in a `RunMessage`, and encode that as `encode_signal` does."""
     if isinstance(message, RunMessage):
         return encode_signal(message)
     cls = type(message)

@@ -1,7 +1,9 @@
-"""The state that a run's events make. Reading it needs no user's code.
+"""A run's state, as its events build it. Loading the state needs none of the user's code.
 
-An operation's key holds its branch. `gather.2/pay#3` is the third `pay` in the third branch of the
-body's first gather.
+An operation is anything that a body awaits: a step, a command, a child, a receive, a sleep or a
+gather. Its key names its branch too: `gather.2/pay#3` is the third `pay` in the third branch of the
+body's first gather. A scope is what is undone as a unit: a failed operation, a failed gather, or
+the whole run.
 """
 
 from collections.abc import Iterator
@@ -16,85 +18,99 @@ from sagacity.workflows.history import events
 from sagacity.workflows.history.events import STOPPED, Kind, SagaState
 
 WHOLE_RUN = ""
-"""As a scope."""
+"""The name of the scope that covers the whole run. Other scopes are named by an operation's key."""
 
 
 @dataclass(slots=True)
 class OperationState:
+    """What a run's events say about one operation: its attempts, its result and its undoing."""
+
     kind: Kind
     arguments: list[Packed]
     has_compensation: bool = False
     since: int = 0
-    """When its action or its compensation began."""
+    """When the operation began, or when its compensation did, if that has begun."""
     until: int | None = None
+    """When a sleep wakes, or a receive times out."""
 
     ticket: int | None = None
-    """The attempt or the timer in flight: the sequence of the event that recorded it."""
+    """Identifies the attempt or wait in progress: the sequence of the event that started it."""
     attempts: int = 0
-    """Of the action or compensation in hand."""
+    """How many attempts the action has had or, once undoing begins, the compensation."""
     crashes: int = 0
-    """How many of those lost their process."""
+    """How many of the attempts counted in `attempts` were lost because their process stopped."""
     ended_by: int = 0
-    """The sequence of the event with which its action last ended."""
+    """The sequence of the event that ended the action's latest attempt, or 0 if none has ended."""
     result: Packed | None = None
     error: str | None = None
     refusal: Refusal | None = None
     settled_at: int | None = None
-    """When the body could have its result."""
+    """When the result or failure became ready for the body. It is `run.now` from there on."""
 
     doubts: tuple[int, ...] = ()
-    """Failed attempts that may have had an effect, by ticket."""
+    """The tickets of the failed attempts that may have had an effect."""
     unended: tuple[int, ...] = ()
-    """Those of them that may still be running."""
+    """The tickets of the attempts that were given up as lost, and may still be running."""
     deadline: int = 0
+    """The time until which the latest lost attempt may still be running."""
     late_result: Packed | None = None
+    """The result of an attempt that succeeded after it was given up as lost."""
     succeeded_late_at: int = 0
+    """The sequence of the event that recorded `late_result`."""
     is_waiting: bool = False
+    """Whether the compensation is waiting for a lost attempt to end."""
     has_waited: bool = False
+    """Whether the compensation has begun to wait for a lost attempt. It waits only once."""
 
     is_transactional: bool = False
     is_voiding: bool = False
+    """Whether the job in progress is voiding this transactional step: see `VoidStarted`."""
     voids: int = 0
 
     has_failed: bool = False
-    """Whether it is a scope whose undoing has begun."""
+    """Whether this operation or gather has failed, and its undoing as a scope has begun."""
     in_doubt: bool = False
-    """Whether it may have had an effect that was not undone when its failure was raised."""
+    """Whether an effect may have been left in place when the failure was raised in the body."""
     scope: str | None = None
-    """The scope that it is undone in."""
+    """The scope as part of which this operation is undone. None until it is queued for undoing."""
     is_passed: bool = False
-    """Whether its compensation has begun, or was not needed."""
+    """Whether undoing has reached this operation: its compensation began, or was not needed."""
     is_overtaken: bool = False
-    """Whether it succeeded after that."""
+    """Whether a lost attempt of the action succeeded after undoing had reached the operation."""
     is_undone_late: bool = False
-    """Whether its compensation was then replayed. From there on that runs under a second key."""
+    """Whether a compensation began after such a late success. It has a new idempotency key."""
     is_given_up: bool = False
+    """Whether an operator discarded the dead letter of this operation's failed compensation."""
     undo_began: int = 0
+    """The ticket of the first attempt of the latest compensation."""
     undone_at: int | None = None
-    """The ticket of the first attempt of its successful compensation."""
+    """The ticket of the first attempt of the compensation that succeeded, if any has."""
 
     def needs_undoing(self) -> bool:
-        """Whether it may have an effect that no compensation has begun after."""
+        """Whether the action may have had an effect that no successful compensation began after."""
         if self.undone_at is not None:
             return self.undone_at < self.succeeded_late_at
         return self.result is not None or bool(self.doubts)
 
 
 def gathers_around(key: str) -> Iterator[str]:
-    """From the innermost out."""
+    """Yield the keys of the gathers that contain an operation, from the innermost out."""
     while (end := key.rfind("/")) > 0:
         yield (key := key[:end].rpartition(".")[0])
 
 
 def is_within(key: str, scope: str) -> bool:
+    """Whether an operation is the scope itself, or lies in one of the scope's branches."""
     return scope in (WHOLE_RUN, key) or key.startswith(f"{scope}.")
 
 
 class RunState(EventSourced):
+    """The state of one run of a workflow: its input, its operations, and what is left to undo."""
+
     __slots__ = ("program",)
     if TYPE_CHECKING:
         program: Any
-        """Its workflow's code, as far as it has got. This is a cache, and no part of the state."""
+        """The workflow's code, replayed up to this state. It is a cache, and is never stored."""
 
     state: SagaState = SagaState.PENDING
     input: Packed | None = None
@@ -106,42 +122,57 @@ class RunState(EventSourced):
     metadata: str | None = None
     cancelled: bool = False
     replays: int = 0
+    """How many times an operator has replayed a failed step or compensation of this run."""
     revision: int = 0
-    """The place of the newest definition that has started or advanced it."""
+    """The revision number of the newest workflow definition that started or advanced this run."""
     awaiter: events.RunAwaited | None = None
+    """The parent run or the cron that must be told when this run ends."""
     patches: set[str] = set()
     messages: dict[str, list[tuple[int, Packed]]] = {}
-    """The unread ones by type, each with the sequence of its arrival."""
+    """The unread messages by type, oldest first, each with the sequence of its arrival."""
 
     operations: dict[str, OperationState] = {}
     busy: dict[str, None] = {}
-    """Those that wait for something other than a person, oldest first."""
+    """The keys of the operations that are in progress or queued for undoing, oldest first.
+
+    An operation that only waits for an operator's decision is not busy.
+    """
     receiving: dict[str, None] = {}
+    """The keys of the `receive` operations that are waiting for a message."""
     parked: dict[str, str] = {}
-    """The errors of those that wait as a `FailedStep` letter."""
+    """The error of each step that waits for an operator as a `FailedStep` dead letter, by key."""
     members: dict[str, list[str]] = {}
-    """By gather, at every depth."""
+    """For each gather, the keys of the operations in its branches, nested gathers included."""
     busy_members: dict[str, int] = {}
+    """For each gather, how many of its members are busy."""
     settled: list[str] = []
-    """The order in which the body is given results."""
+    """The keys of the operations whose outcome the body gets, in the order that it gets them."""
     failed_gathers: set[str] = set()
     to_undo: dict[str, list[str]] = {}
-    """By scope, with the next one last."""
+    """For each scope, the keys of the operations still to undo. The last in the list is next."""
     compensation_errors: dict[str, str] = {}
+    """The error of each compensation that has failed for good, by its operation's key."""
 
     def is_abandoned(self, key: str) -> bool:
-        """Whether the body will never be given its result."""
+        """Whether the body will never get this operation's result.
+
+        That is so once the run is cancelled or stops going forward, or a gather around the
+        operation has failed.
+        """
         if self.cancelled or self.state is not SagaState.RUNNING:
             return True
         return bool(self.failed_gathers) and not self.failed_gathers.isdisjoint(gathers_around(key))
 
     def is_busy(self, scope: str) -> bool:
+        """Whether an operation, or any member of a gather, is in progress or queued for undoing."""
         return scope in self.busy or self.busy_members.get(scope, 0) > 0
 
     def within(self, scope: str) -> list[str]:
+        """The keys of all operations in a scope, including the scope's own key."""
         return [*self.operations] if scope == WHOLE_RUN else [scope, *self.members.get(scope, ())]
 
     def unread(self) -> list[Packed]:
+        """The messages that no `receive` has taken, in the order of their arrival."""
         arrivals = sorted(each for some in self.messages.values() for each in some)
         return [message for _, message in arrivals]
 
@@ -151,11 +182,11 @@ class RunState(EventSourced):
         return arrival
 
     def is_in_doubt(self, scope: str) -> bool:
-        """Whether its failure may leave an effect that no one meant to stay."""
+        """Whether a failed scope may leave behind an effect that nobody meant to keep."""
         operation = self.operations.get(scope)
         if operation is not None and operation.kind != "gather":
             return bool(operation.doubts) and operation.undone_at is None
-        # A refusal says that the body has dealt with the doubts that it was told of.
+        # A body that ends by raising `Rejected` is taken to have dealt with its steps in doubt.
         kinds = ("child", "step") if scope == WHOLE_RUN and not self.refusal else ("child",)
         return any(
             key in self.compensation_errors
@@ -185,6 +216,7 @@ class RunState(EventSourced):
         self.state = state
 
     def _rest(self, key: str) -> OperationState:
+        """Note that an operation has no attempt or wait in progress any more."""
         operation = self.operations[key]
         operation.ticket, operation.is_voiding = None, False
         self._set_busy(key, False)
@@ -192,10 +224,12 @@ class RunState(EventSourced):
         return operation
 
     def _end(self, key: str) -> OperationState:
+        """Note that the event being applied ends an attempt of the operation's action."""
         self.operations[key].ended_by = self.next_sequence
         return self._rest(key)
 
     def _settle(self, key: str, at: int) -> None:
+        """Make an operation's result or failure ready for the body, unless it is abandoned."""
         if not self.is_abandoned(key):
             self.operations[key].settled_at = at
             self.settled.append(key)
@@ -361,6 +395,7 @@ class RunState(EventSourced):
         self.error = next(iter(self.parked.values()), None)
 
     def _plan_undoing(self, scope: str, keys: list[str]) -> None:
+        """Queue `keys` to be undone in order. The scope's other operations need no undoing."""
         planned = set(keys)
         for key in self.within(scope):
             self.parked.pop(key, None)
@@ -408,6 +443,7 @@ class RunState(EventSourced):
             self._pass(event.step)
 
     def _pass(self, key: str) -> None:
+        """Take an operation off its scope's queue, as its compensation is over or was skipped."""
         operation = self.operations[key]
         keys = self.to_undo[scope := operation.scope or WHOLE_RUN]
         del keys[-1]

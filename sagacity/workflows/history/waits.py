@@ -16,18 +16,21 @@ from sagacity.workflows.history.state import OperationState, RunState
 Awaited = Literal[
     "step", "retry", "limit", "command", "message", "timer", "child", "dead letter", "code"
 ]
+"""The kinds of thing that a run can wait for. "code" is a process whose code can run it."""
 
 
 @dataclass(frozen=True)
 class Wait:
+    """One thing that a run is waiting for, as `Run.waits()` lists it."""
+
     kind: Awaited
     step: str
-    """The key of the operation that waits. It is empty if the whole run is held up."""
+    """The key of the operation that waits, or empty if the whole run is held up."""
     since: datetime
     until: datetime | None = None
     """When a timer fires, a receive times out, or a retry is due."""
     detail: str | None = None
-    """A limit's name, the classes of a message, a child, a command's target, or an error."""
+    """A limit's name, a message's classes, a child run, a command's target, or an error."""
 
 
 def _kind(operation: OperationState) -> Awaited:
@@ -38,26 +41,34 @@ def _kind(operation: OperationState) -> Awaited:
 
 
 def _active(run: RunState) -> Iterator[tuple[str, OperationState]]:
+    """Yield the operations that are in progress, but not those merely queued for undoing."""
     operations = ((key, run.operations[key]) for key in run.busy)
     return ((key, each) for key, each in operations if each.ticket is not None or each.is_waiting)
 
 
 def longest_wait(run: RunState) -> tuple[Awaited | None, int | None]:
-    """For listings and metrics. A run does not know that an attempt waits for a limit."""
+    """The kind and start time of the run's oldest wait, for listings and metrics.
+
+    The kind is never "limit", because a run's state does not show that an attempt waits for one.
+    """
     if run.state.is_terminal or run.state is SagaState.PENDING:
         return None, None
-    # While it is undone, only the next of all that are queued is active.
+    # Of the operations that are queued for undoing, only the next one is in progress.
     keys = next(iter(run.to_undo.values()), None)
     key = keys[-1] if keys else next(iter(run.busy), None)
     if key is None:
         dead = (run.operations[key].since for key in (*run.parked, *run.compensation_errors))
         return "dead letter", min(dead, default=0) or None
-    # In whole seconds, so that quick steps do not each rewrite the listing.
+    # The time is rounded to seconds, so that quick steps do not each rewrite the run's status row.
     return _kind(operation := run.operations[key]), operation.since // SECOND * SECOND or None
 
 
 def waits(run: RunState, reports: Reports, flow: str, jobs: str, began: int) -> list[Wait]:
-    """`jobs` is the component of its attempts. `began` stands in for times that 0.1.0 left out."""
+    """List all that a run is waiting for, oldest first.
+
+    `flow` and `jobs` are the stored names of the workflow and of the component that runs its
+    attempts. `began` is used where a wait's start is unknown, as in events of version 0.1.0.
+    """
     for head in reports.session.lanes([Address(flow, run.root)], 1):
         for letter in reports.holding(Address(flow, run.root)) if head.hold == DEAD else ():
             return [Wait("dead letter", "", to_datetime(letter.first_failed), None, letter.error)]
@@ -73,7 +84,7 @@ def waits(run: RunState, reports: Reports, flow: str, jobs: str, began: int) -> 
     parked = {key: error for key, error in run.parked.items() if not run.is_abandoned(key)}
     dead = parked | run.compensation_errors
     if dead and not reports.letters(LetterFilter(domain=flow, root=run.root), None, None, "", 1):
-        dead = {}  # They have been replayed or discarded.
+        dead = {}  # The run's dead letters have all been replayed or discarded.
     for key, error in dead.items():
         if not (each := run.operations[key]).is_given_up and key not in run.busy:
             found.append(Wait("dead letter", key, to_datetime(each.since or began), None, error))
@@ -81,6 +92,7 @@ def waits(run: RunState, reports: Reports, flow: str, jobs: str, began: int) -> 
 
 
 def _wait(key: str, operation: OperationState, row: InboxRow | None, began: int) -> Wait:
+    """Describe the wait of one operation. `row` is the inbox row of its job, if it has one."""
     kind, until, detail = _kind(operation), operation.until, None
     given = [readable(each.packed) for each in operation.arguments[:2]] if kind != "step" else []
     if kind == "message":

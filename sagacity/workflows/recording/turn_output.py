@@ -1,4 +1,4 @@
-"""What one turn of a run records and sends."""
+"""Collects the events, messages and timers that one turn of a run produces."""
 
 from sagacity import limits
 from sagacity.codec.packing import Packed, pack
@@ -15,6 +15,8 @@ from sagacity.workflows.steps.signatures import is_async
 
 
 class TurnOutput:
+    """Builds the effects of one turn of a run. Nothing is stored until the turn commits."""
+
     def __init__(self, flow: Behavior, jobs: Behavior, turn: Turn) -> None:
         self._flow, self._jobs, self._turn = flow, jobs, turn
         self._run: RunState = turn.state
@@ -28,6 +30,7 @@ class TurnOutput:
         return Effects(self._events, self.messages, self._timers, self.rows)
 
     def record(self, event: object) -> None:
+        """Add an event to the run's history, and apply it to the run's state at once."""
         assert self._flow.evolver is not None
         self._events.append(self._flow.evolver.record_trusted(self._run, event))
 
@@ -41,15 +44,21 @@ class TurnOutput:
     def _signal(self, signal: object, to: Address, kind: str = SIGNAL) -> Message:
         type, payload, _ = signals.encode_signal(signal)
         message = self._message(to, kind, type, payload)
-        message.hops -= 1  # A run ends by itself, so its own steps are no sign of a loop.
+        # Hops are counted to catch endless chains of messages. A run is finite, so its own signals
+        # do not count.
+        message.hops -= 1
         return message
 
     def _lane(self, ticket: int) -> Address:
-        """Each attempt has a lane of its own, named for the event that recorded it."""
+        """The address of an attempt's lane. Each attempt has its own, named for its ticket."""
         return Address(self._jobs.stored, f"{self._run.root}/{ticket}")
 
     def attempt(self, attempt: signals.Attempt, call: Call, retry: Retry | None, why: str) -> None:
-        """With a `retry`, it pauses first."""
+        """Queue the job of an attempt.
+
+        With a `retry` policy, the job first waits for the policy's delay. `why` is the previous
+        attempt's error, which `status()` shows meanwhile.
+        """
         job = self._signal(attempt, self._lane(attempt.ticket))
         job.id, job.revision = self._id(attempt.ticket), self._run.revision
         is_action, step = attempt.phase == "action", call.step
@@ -64,7 +73,7 @@ class TurnOutput:
         self.messages.append(job)
 
     def ask(self, key: str, ticket: int, call: Call, command: Packed) -> None:
-        """Send a command, or a child's input, whose answer is to come back."""
+        """Send a command, or start a child run, and have the `Answer` sent back to this run."""
         assert call.target is not None
         to = Address(call.target.stored, call.key)
         message = self._message(to, SEND, command.packed_type, command.packed)
@@ -84,17 +93,19 @@ class TurnOutput:
         return f"{self._flow.stored}/{self._run.root}/{ticket}"
 
     def forget_steps(self) -> None:
+        """Queue the job that deletes the run's bookkeeping from the application's database."""
         job = self._signal(signals.ForgetSteps(), self._lane(self._run.next_sequence))
         job.metadata = job.trace = None
         self.messages.append(job)
 
     def withdraw(self, ticket: int) -> None:
+        """Ask that an attempt's job be dropped, if it has not started yet."""
         note = self._signal(signals.CancelRun(), self._lane(ticket), NOTE)
         note.not_before = URGENT
         self.messages.append(note)
 
     def withdraw_letter(self, key: str) -> None:
-        """That of a failed step, which can no longer be replayed."""
+        """Delete the `FailedStep` dead letter of a step that can no longer be replayed."""
         letter = signals.FailedStep(key)
         self.rows.append(WithdrawalRow(*self._own, type(letter).__name__, pack(vars(letter))))
 
@@ -106,6 +117,11 @@ class TurnOutput:
         self.messages.append(self._signal(signal, self._own))
 
     def set_timer(self, name: str, signal: object, due: int, pause: str | None = None) -> None:
+        """Have `signal` sent to this run at `due`.
+
+        With `pause`, the reason for the wait, the timer counts as a span of time and not as a date,
+        so it is moved when the clock jumps.
+        """
         timer = self._signal(signal, self._own, TIMER)
         timer.timer, timer.not_before, timer.note = name, due, pause
         self._timers.append((name, timer))
@@ -121,6 +137,10 @@ class TurnOutput:
         of: OperationState | None = None,
         kind: str = SIGNAL,
     ) -> None:
+        """File `signal` as a dead letter, whose replay delivers the signal to this run.
+
+        The letter shows the number of attempts of the operation `of`.
+        """
         letter = Parked(
             message=self._signal(signal, self._own, kind),
             error=limits.storable_text(error),
@@ -131,4 +151,5 @@ class TurnOutput:
 
 
 def _token(ticket: int, key: str) -> str:
+    """The token that an `Answer` brings back, to identify the operation and its attempt."""
     return f"{ticket} {key}"

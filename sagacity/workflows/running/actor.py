@@ -1,4 +1,4 @@
-"""A run is an event-sourced actor. This is what the engine sees of a workflow."""
+"""The behavior through which the engine runs a workflow. Each run is an event-sourced actor."""
 
 from abc import abstractmethod
 from contextlib import suppress
@@ -31,19 +31,20 @@ from sagacity.workflows.steps.calls import Call, Program
 from sagacity.workflows.steps.signatures import Slot, Slots
 
 _OWN_COMMANDS = CancelRun.__name__, RunMessage.__name__
+"""The commands that every run takes. Any other command to a run is its input, and starts it."""
 
 
 class WorkflowBehavior(TakesTurns):
-    """A subclass has the program: a list of steps, or a function."""
+    """Runs the turns of a workflow's runs. A subclass gives the program: a list or a function."""
 
     kind = "workflow"
     ordered = True
     evolver: Evolver
     revision: Revision
     jobs: Behavior
-    """The component that runs its attempts."""
+    """The component that runs the attempts of this workflow's steps."""
     fixed_calls: dict[str, Call] | None = None
-    """The steps of a list workflow, by name. A function's are known only by running its body."""
+    """A list workflow's steps, by name. None for a function, whose body must run to show them."""
 
     def __init__(
         self, flow: object, identity: Identity, setup: Setup, takes: Any, gives: Any
@@ -63,10 +64,14 @@ class WorkflowBehavior(TakesTurns):
         self.revision.component = self.slots.component = self.stored
 
     @abstractmethod
-    def new_program(self, run: RunState) -> Program: ...
+    def new_program(self, run: RunState) -> Program:
+        """Make a program for the run that has replayed nothing yet."""
 
     def program(self, run: RunState) -> Program:
-        """It is kept with the state, so that a live run's body is not replayed for each turn."""
+        """The run's program, replayed up to the run's current state.
+
+        The program is cached on the state, so that the body is not replayed anew for each turn.
+        """
         if not hasattr(run, "program"):
             run.program = self.new_program(run)
         program: Program = run.program
@@ -80,16 +85,17 @@ class WorkflowBehavior(TakesTurns):
     def release(self, state: RunState) -> None:
         if hasattr(state, "program"):
             state.program.close()
-            del state.program  # It refers to the state, which would wait for the garbage collector.
+            # The program refers back to the state. Break the cycle, so that both are freed at once.
+            del state.program
 
     def replay(self, run: RunState) -> None:
-        """Raise if this code, from its start, does not do what the run has recorded."""
+        """Replay the workflow's code from its start, and raise if it departs from the history."""
         program = self.new_program(run)
         program.catch_up()
         program.check()
 
     def read_result(self, step: str, result: Packed) -> Any:
-        """Raise `LookupError` if its type shows only in a replay."""
+        """Decode a step's result. Raise `LookupError` if only a replay can find its type."""
         raise LookupError(step)
 
     def revision_for(self, message: Message, state: RunState | None) -> int:
@@ -148,6 +154,7 @@ class WorkflowBehavior(TakesTurns):
         return None
 
     def _take(self, turn: Turn, *, is_discarded: bool) -> Effects:
+        """Run one turn, and update the run's status row if the turn changed what it shows."""
         message, run, out = turn.message, turn.state, TurnOutput(self, self.jobs, turn)
         before = self._status(run)
         progress = Progress(self, self.program(run), turn, out)

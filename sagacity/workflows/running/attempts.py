@@ -1,4 +1,4 @@
-"""Each attempt of a step is a job, which tells its run how it ended."""
+"""Runs each attempt of a step as a job, and tells the run how the attempt ended."""
 
 import asyncio
 from collections.abc import Sequence
@@ -36,6 +36,8 @@ from sagacity.workflows.steps.steps import StepContext, stable_key
 
 
 class StepBehavior(RunsJobs):
+    """The component `NAME/steps`, which turns a workflow's `Attempt` signals into jobs."""
+
     kind = "steps"
     notes = 3
 
@@ -54,6 +56,7 @@ class StepBehavior(RunsJobs):
         return self.parent(message.key)
 
     def job(self, messages: Sequence[Message], lookups: Lookups) -> Job:
+        """Make the job of an attempt: find the step's function, and decode its arguments."""
         (message,) = messages
         if message.type == ForgetSteps.__name__:
             return forgetting(self.setup, self.parent(message.key))
@@ -67,7 +70,7 @@ class StepBehavior(RunsJobs):
             return self._unrun(self._ended(message, attempt, "unknown step", error="no such step"))
         function: Any = step.action if is_action else step.compensate
         if attempt.attempt > 1 or attempt.replays:
-            self.setup.shapes.refresh()  # For `former_names`.
+            self.setup.shapes.refresh()  # `ctx.ask` needs the latest former names of commands.
         context, slot = self._context(attempt, message, input), asked.result
         arguments = [
             context,
@@ -135,6 +138,7 @@ class StepBehavior(RunsJobs):
         )
 
     def _void(self, message: Message, attempt: Attempt, lookups: Lookups) -> Job:
+        """Make the job that finds a transactional step's result, or rules out its commit."""
         transaction = TransactionalAttempt(self._flow, message, attempt, lookups)
 
         def report(result: Packed | None, error: BaseException | None) -> Report:
@@ -149,10 +153,15 @@ class StepBehavior(RunsJobs):
         )
 
     def _unrun(self, ending: Effects) -> Job:
+        """Make a job that calls no user code, and only reports `ending` to the run."""
         return Job(lambda _: None, lambda *_: Report(1, ending))
 
     def _find(self, attempt: Attempt, lookups: Lookups) -> tuple[Call | None, Packed | None]:
-        """The operation as this code has it, if the code fits the run; and the run's input."""
+        """Return the code's description of the attempt's operation, and the run's input.
+
+        The description is None if this process's code lacks the operation. For an action, it is
+        also None if the code does not fit the run's history.
+        """
         flow, is_action = self._flow, attempt.phase == "action"
         if (calls := flow.fixed_calls) is not None:
             fits = attempt.input and not (is_action and attempt.results.keys() - calls.keys())
@@ -163,7 +172,7 @@ class StepBehavior(RunsJobs):
             program.check()
         except UnknownShape:
             raise
-        except BaseException:  # The run's next turn raises it again, and is dead-lettered.
+        except BaseException:  # The run's next turn raises the same error, and is dead-lettered.
             return None if is_action else program.call(attempt.step), run.input
         return program.call(attempt.step), run.input
 
@@ -183,14 +192,17 @@ class StepBehavior(RunsJobs):
             _message=message,
             _replays=attempt.replays,
         )
-        if attempt.input:  # If this code cannot read it, the attempt waits for code that can.
+        if attempt.input:
+            # Decode the input now. If this code cannot, the attempt waits for code that can.
             _ = context.input
         return context
 
     def _failed(self, context: StepContext[Any], attempt: Attempt, error: BaseException) -> Effects:
+        """Report an attempt whose function raised, as "lost", "rejected" or "raised"."""
         message = context._message
         if isinstance(error, asyncio.CancelledError) and not context._worker.host.is_open():
-            # What it had set going may yet take effect, so its run goes on waiting.
+            # Closing the runtime cancelled this async step. I/O that it began may still take
+            # effect, so report it as lost, which makes the run wait before undoing it.
             return self._ended(message, attempt, "lost", error=STOPPED)
         refusal = refusal_of(cast(Rejected, error)) if context._had_no_effect(error) else None
         ending: Ending = "rejected" if refusal else "raised"
@@ -236,6 +248,7 @@ class StepBehavior(RunsJobs):
         deadline: int = 0,
         refusal: Refusal | None = None,
     ) -> Effects:
+        """The effects that send the run an `AttemptEnded` signal for this attempt."""
         ended = AttemptEnded(
             attempt.step, attempt.ticket, ending, result, error, traceback, deadline, refusal
         )
@@ -253,5 +266,6 @@ class StepBehavior(RunsJobs):
 
 
 def _packed(value: Any, attempt: Attempt, slot: Slot) -> Packed:
+    """Encode what an action returned. What a compensation returns is not stored."""
     check_ran(value, f"a function of step {attempt.step}")
     return slot.pack(value) if attempt.phase == "action" else Packed("", b"")

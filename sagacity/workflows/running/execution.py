@@ -1,7 +1,8 @@
-"""The program of a function workflow: its body, resumed with each result in the recorded order.
+"""Executes the body of a function workflow, resuming it with each result in the recorded order.
 
-Each branch is a coroutine that yields one call at a time. A replay only finds out what the body
-asks for. Nothing new is started until all that is recorded has been asked for again.
+The body, and each branch of a gather, is a coroutine that yields one call at a time. A replay
+starts nothing: it only finds out which calls the body makes. No new operation is started until the
+body has asked again for every operation that the run has recorded.
 """
 
 import asyncio
@@ -41,7 +42,7 @@ _ASYNCIO = (
 
 @dataclass(eq=False)
 class Gather:
-    """As a call, it is yielded with only its branches."""
+    """A gather in progress. The body yields it with only `branches`; `Execution` adds the rest."""
 
     branches: Sequence[Awaitable[Any]]
     key: str = ""
@@ -52,31 +53,42 @@ class Gather:
 
 @dataclass(eq=False)
 class Branch:
+    """One coroutine of a run: the body itself, or a branch of a gather."""
+
     coroutine: Generator[Any, Any, Any]
     context: contextvars.Context
-    """Its own, as a task has. Another run's turn may come inside its `with localcontext()`."""
+    """The branch's own context variables, as an asyncio task has.
+
+    Without them, a `with localcontext()` around an `await` would leak into other runs' turns.
+    """
     path: str = ""
+    """The prefix of the keys of this branch's operations, such as `gather.2/`."""
     gather: Gather | None = None
     index: int = 0
     counts: dict[str, int] = field(default_factory=dict)
     unawaited: dict[object, str] = field(default_factory=dict)
-    """The operations that it has made and not yet awaited, and their names."""
+    """The name of each operation that the branch has created and not yet awaited."""
 
     def next_key(self, name: str) -> str:
+        """The key of the branch's next operation of this name: `pay`, then `pay#2`, and so on."""
         count = self.counts[name] = self.counts.get(name, 0) + 1
         return self.path + (name if count == 1 else f"{name}#{count}")
 
     def is_frozen(self) -> bool:
+        """Whether a gather around this branch has failed, so that the branch must not go on."""
         gather = self.gather
         return bool(gather and (gather.failure is not None or (gather.parent or self).is_frozen()))
 
 
 class _Stopped(BaseException):
-    """It ends a body that has made a mistake. `Execution.check` raises the mistake itself."""
+    """Unwinds a body that has misused its run. `Execution.check` then raises the real error."""
 
 
 class _NoLoop:
-    """It stands in for the event loop, so that no `except` can hide a use of asyncio."""
+    """Stands in for the event loop while a body runs, and stops the body if it uses asyncio.
+
+    The error is kept by the execution, so that no `except` in the body can hide it.
+    """
 
     def __init__(self, execution: "Execution") -> None:
         self._execution = execution
@@ -86,6 +98,8 @@ class _NoLoop:
 
 
 class Execution:
+    """The `Program` of a function workflow: drives the coroutines of one run's body."""
+
     catches_failures = True
 
     def __init__(
@@ -98,23 +112,31 @@ class Execution:
         self.now = 0
         self._calls: dict[str, Call] = {}
         self._asked: OrderedDict[str, Call] = OrderedDict()
-        """Those that have yet to be found among the recorded ones, or started."""
+        """The body's calls that have not yet been matched to the history, or started."""
         self._branches: dict[Branch, None] = {}
-        """Those that have begun and not ended."""
+        """The branches that have begun and not ended."""
         self._waiting: dict[str, Branch] = {}
+        """The branch that awaits each operation, by the operation's key."""
         self._gathers: dict[str, Gather] = {}
-        """The failed ones."""
+        """The failed gathers whose failure has yet to be raised in the body, by key."""
         self._ready: deque[tuple[Branch, Any, BaseException | None]] = deque()
-        self._given = self._matched = 0
+        """The branches to resume, each with the value to send or the error to throw into it."""
+        self._given = 0
+        """How many of the run's settled outcomes the body has been given."""
+        self._matched = 0
+        """How many of the run's recorded operations the body has asked for."""
         self._patches: dict[str, bool] = {}
         self._new_patches: list[str] = []
         self._has_begun = self._is_replaying = self._is_closed = False
         self._running: tuple[int, Branch] | None = None
+        """The id of the thread that is executing a branch right now, and that branch."""
         self._error: BaseException | None = None
+        """A bug in the body, or a mismatch with the history, which `check` raises from then on."""
         self.value: Packed | None = None
         self._failure: BaseException | None = None
+        """The `Rejected` or `StepFailed` that the body ended with, for which the run is undone."""
 
-    # For the run's turn
+    # Called by the run's turn
 
     def catch_up(self) -> None:
         if self.run.state is not SagaState.PENDING:
@@ -128,7 +150,10 @@ class Execution:
             raise self._error
 
     def close(self) -> None:
-        """Or its `finally` blocks would run in the context of whoever collects the garbage."""
+        """Close the body's coroutines now, each in its own context.
+
+        Otherwise their `finally` blocks would run in whichever context triggers garbage collection.
+        """
         self._is_closed = True
         for branch in [*self._branches]:
             with suppress(Exception, SystemExit, asyncio.CancelledError, _Stopped):
@@ -157,20 +182,24 @@ class Execution:
             run.complete(self.value)
 
     def _start_asked(self, run: Steering) -> None:
-        """Stop at one that ends at once. What its branch does next may withdraw the others."""
+        """Start the operations that the body has asked for, stopping after one that ends at once.
+
+        That operation's branch must be resumed first, because it may fail its gather, and then the
+        other branches' operations must not start.
+        """
         while self._asked and self._given == len(self.run.settled):
             run.start(*self._asked.popitem(last=False))
             self._matched += 1
 
-    # For the body
+    # Called by the body, through its `RunContext`
 
     def is_over(self) -> bool:
-        """Whether the body goes on although it was stopped, as a bare `except` lets it."""
+        """Whether the body is still running after it was stopped, as a bare `except` allows."""
         is_stopped = self._is_closed or (self._error is not None and self._running is not None)
         return is_stopped and not isinstance(sys.exception(), GeneratorExit)
 
     def branch(self) -> Branch:
-        """The one that is running."""
+        """The branch that is executing on this thread. Raise if the caller is not in the body."""
         if (running := self._running) is not None:
             thread, branch = running
             if thread == threading.get_ident():
@@ -180,11 +209,12 @@ class Execution:
         raise UsageError("`run` works only in the workflow's body; pass a step what it needs")
 
     def stop(self, error: BaseException) -> NoReturn:
-        """End the body with an error that stays, whatever it catches."""
+        """End the body with an error that `check` will raise, even if the body catches all."""
         self._error = error if self._error is None else self._error
         raise _Stopped
 
     def is_patched(self, name: str) -> bool:
+        """Answer `run.patched(name)`: True unless an earlier turn got here without the patch."""
         if name not in self._patches:
             self._patches[name] = name in self.run.patches or not self._is_replaying
             self._new_patches += [] if self._is_replaying else [name]
@@ -193,6 +223,10 @@ class Execution:
     # Replaying
 
     def _advance(self, *, is_replaying: bool) -> None:
+        """Give the body the outcomes that it has not yet had, and match its calls to the history.
+
+        A bug in the body, or a mismatch, is kept for `check` to raise.
+        """
         run = self.run
         is_current = self._given == len(run.settled) and self._matched == len(run.operations)
         if self._error is not None or (self._has_begun and is_current):
@@ -212,7 +246,7 @@ class Execution:
             self._match()
             if self._matched < len(run.operations):
                 raise self._mismatch(next(key for key in run.operations if not self.call(key)))
-        except _Stopped as stopped:  # Its traceback has the line of the body.
+        except _Stopped as stopped:  # Keep this traceback, which shows the body's faulty line.
             assert self._error is not None
             self._error.with_traceback(stopped.__traceback__)
         except BaseException as error:
@@ -225,7 +259,10 @@ class Execution:
             sys.set_asyncgen_hooks(*hooks)
 
     def _close_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
-        """The body has dropped it unfinished, so no one would await what its `finally` does."""
+        """Close an async generator that the body dropped unfinished.
+
+        If the generator's `finally` awaits an operation, that is an error, as nothing would run it.
+        """
         if self._running is None:
             return
         with suppress(StopIteration):
@@ -236,6 +273,7 @@ class Execution:
             )
 
     def _match(self) -> None:
+        """Pair the body's calls with recorded operations, and raise if their arguments differ."""
         if self._matched == len(self.run.operations):
             return
         for key in [key for key in self._asked if key in self.run.operations]:
@@ -250,6 +288,7 @@ class Execution:
             self._matched += 1
 
     def _mismatch(self, key: str) -> Mismatch:
+        """The error for a recorded operation that the body no longer asks for in the same way."""
         path = key[: key.rfind("/") + 1]
         instead = (
             shown(other, [each.packed for each in self._calls[other].arguments])
@@ -264,6 +303,7 @@ class Execution:
         )
 
     def _give(self, key: str) -> None:
+        """Resume the branch that awaits an operation, with the operation's result or failure."""
         self._match()
         operation = self.run.operations[key]
         if key not in self._waiting or self.call(key) is None:
@@ -282,11 +322,12 @@ class Execution:
             self._resume(branch, result and self._calls[key].read(result), None)
 
     def _resume(self, branch: Branch, value: Any, error: BaseException | None) -> None:
+        """Run a branch to its next `await`, and then every branch that this makes ready."""
         self._ready.append((branch, value, error))
         while self._ready:
             branch, value, error = self._ready.popleft()
             if branch.is_frozen():
-                branch.coroutine.close()  # It has not begun.
+                branch.coroutine.close()  # The gather failed before this branch could begin.
                 continue
             self._running, self._branches[branch] = (threading.get_ident(), branch), None
             try:
@@ -305,6 +346,7 @@ class Execution:
                 self._take(branch, asked)
 
     def _take(self, branch: Branch, asked: object) -> None:
+        """Handle what a branch has yielded: note a call, or make the branches of a gather."""
         if isinstance(asked, Call):
             key = branch.next_key(asked.name)
             self._calls[key] = self._asked[key] = asked
@@ -333,6 +375,7 @@ class Execution:
             self._ready.append((gather.parent, results, None))
 
     def _raised(self, branch: Branch, failure: BaseException) -> None:
+        """Handle a failure that a branch did not catch: it fails the gather, or the whole run."""
         del self._branches[branch]
         if (gather := branch.gather) is None or gather.parent is None:
             self._failure = failure
@@ -358,6 +401,7 @@ def never_awaited(name: str) -> DefinitionError:
 
 
 def _failure_of(key: str, operation: OperationState) -> BaseException:
+    """The exception that a failed operation raises in the body: `Rejected` or `StepFailed`."""
     if operation.refusal is not None and not operation.in_doubt:
         return rejected_of(operation.refusal)
     return StepFailed(key, operation.error or "", operation.in_doubt)

@@ -1,7 +1,7 @@
-"""One turn of a run: take in a signal, and move on as far as can be.
+"""One turn of a run: record what a message means, then advance the run as far as possible.
 
-The run's program says what to start. The rest is the same for lists and functions: attempts and
-their retries, waits, and the undoing of a step, of a gather or of the whole run.
+The run's program says which operations to start. Everything else is the same for list workflows and
+function workflows: attempts, retries and waits are handled here, and undoing by `Undoer`.
 """
 
 from contextlib import suppress
@@ -24,16 +24,18 @@ from sagacity.workflows.steps.calls import Call, FlowInTurn, Program
 from sagacity.workflows.undoing.undoer import Undoer
 
 OTHER_INPUT = "other_input"
-"""The code with which a run refuses a start."""
+"""The code with which a run refuses to be started again with a different input."""
 
 
 class Progress:
+    """Carries out one turn of a run. It is also the `Steering` that the run's program calls."""
+
     def __init__(self, flow: FlowInTurn, program: Program, turn: Turn, out: TurnOutput) -> None:
         self._flow, self._program, self._turn = flow, program, turn
         self._out, self._record = out, out.record
         self._run: RunState = turn.state
         self._again: str | None = None
-        """The step that this turn is to attempt again."""
+        """The key of the step that this turn is to attempt again, if any."""
         max_crashes = flow.setup.config.max_crashes
         self._attempts = AttemptStarter(program, turn, out, flow.job_retry, max_crashes)
         self._undoer = Undoer(flow, program, turn, out, self._attempts)
@@ -41,6 +43,7 @@ class Progress:
     # Signals
 
     def begin(self, input: Packed) -> None:
+        """Handle a request to start the run. If it has started already, ignore or refuse it."""
         run, message = self._run, self._turn.message
         origin, awaiter = message.origin, None
         if origin is not None and origin.token is not None:
@@ -58,19 +61,24 @@ class Progress:
             if awaiter is not None:
                 self._record(awaiter)
             self._advance()
-        elif awaiter is not None:  # Whoever started it may cancel it, or undo what it did.
+        elif awaiter is not None:
+            # A parent cannot adopt an existing run, since the run's real starter may cancel or
+            # undo it.
             raise Rejected(f"{self._flow.name} has a run {run.root!r} already", "run_exists")
         elif message.kind != SEND and not self._has_input(input):
             why = f"the run {run.root!r} of {self._flow.name} was started with another input"
             raise Rejected(why, OTHER_INPUT)
 
     def _has_input(self, input: Packed) -> bool:
+        """Whether the run was started with an input equal to this one."""
         first, read = self._run.input, self._flow.input.read
-        with suppress(Exception):  # One that this code cannot read is not what it has just written.
+        # If this code cannot decode the stored input, it differs from the one just encoded.
+        with suppress(Exception):
             return first == input or (first is not None and read(first) == read(input))
         return False
 
     def take_in(self, sent: signals.RunMessage) -> None:
+        """Store a user's message, and hand it to a waiting `receive` if one takes it."""
         run = self._run
         if run.cancelled or run.state not in (SagaState.PENDING, SagaState.RUNNING):
             raise Rejected(f"the run {run.root!r} has ended, or is being undone", "run_ended")
@@ -84,6 +92,10 @@ class Progress:
                 self._advance()
 
     def hear(self, signal: Any) -> None:
+        """Handle a cancel, the end of an attempt, a timer, or an operator's decision.
+
+        A signal that no longer applies to its operation is ignored.
+        """
         run = self._run
         if isinstance(signal, Answer):
             signal = _as_ending(signal)
@@ -92,7 +104,7 @@ class Progress:
                 self._cancel()
                 self._advance()
             return
-        # The `WaitOver` of 0.1.0 names no step, as only one could wait.
+        # A `WaitOver` stored by version 0.1.0 names no step, because only one step could wait then.
         key = signal.step or next((k for k, each in run.operations.items() if each.is_waiting), "")
         if (operation := run.operations.get(key)) is None:
             return
@@ -125,9 +137,9 @@ class Progress:
         self._advance(key)
 
     def give_up(self, signal: Any) -> None:
-        """An operator discarded the dead letter that held `signal`."""
+        """Handle an operator's discarding of the dead letter that held `signal`."""
         if isinstance(signal, signals.FailedStep | signals.FailedCompensation):
-            # In a turn of its own. If the body then raises a bug, that is another letter.
+            # Go on in a separate turn, so that a bug in the body becomes a new dead letter.
             is_compensation = isinstance(signal, signals.FailedCompensation)
             if self._run.state is SagaState.RUNNING:
                 self._out.tell_itself(signals.GivenUp(signal.step, is_compensation))
@@ -136,7 +148,8 @@ class Progress:
                 self._cancel()
                 self._advance()
         elif not isinstance(signal, signals.LateSuccess):
-            # The run could not go forward from here. It still has to know what there is to undo.
+            # The run could not get past this signal, so cancel it. Still record the signal, which
+            # may report an effect that has to be undone.
             self._cancel()
             self.hear(signal)
             self._advance()
@@ -149,6 +162,7 @@ class Progress:
     def _action_ended(
         self, key: str, operation: OperationState, ended: signals.AttemptEnded
     ) -> None:
+        """Record how an attempt ended. After a failure: retry, void, park or undo the step."""
         if ended.result is not None:
             self._record(events.StepSucceeded(key, ended.result, self._turn.now))
             return
@@ -183,6 +197,7 @@ class Progress:
             self._undoer.fail_step(key, operation, error)
 
     def _is_repeatable(self, key: str, ended: signals.AttemptEnded) -> bool:
+        """Whether an action whose attempt has just failed is to be tried again."""
         if ended.ending in ("unknown step", "rejected", "voided"):
             return ended.ending == "unknown step"
         step = self._call(key).step
@@ -190,7 +205,11 @@ class Progress:
         return bool(step and (step.idempotent or is_safe)) and self._attempts.may_retry(key)
 
     def _void(self, key: str, operation: OperationState, traceback: str) -> None:
-        """However an attempt ended, it or another may have committed."""
+        """Queue the job that settles whether a failed transactional step has committed.
+
+        Whatever error an attempt reported, that attempt or an earlier one may have committed. The
+        job finds the committed result, or makes sure that there will never be one.
+        """
         ticket, pause = self._run.next_sequence, FOR_JOBS if operation.is_voiding else None
         self._record(events.VoidStarted(key))
         attempt = signals.Attempt(
@@ -212,7 +231,10 @@ class Progress:
     # Going forward
 
     def _advance(self, key: str | None = None) -> None:
-        """`key` is the operation that this turn's signal was about."""
+        """Start whatever can start now, forward or undoing, and end the run if it is over.
+
+        `key` is the operation that this turn's signal was about, if any.
+        """
         run = self._run
         if run.state is SagaState.PENDING:
             return
@@ -271,6 +293,7 @@ class Progress:
         self._undoer.fail_run(text, refusal)
 
     def _end(self, state: SagaState) -> None:
+        """End the run: file its unread messages as dead letters, and answer its parent or cron."""
         run, is_first = self._run, not self._run.state.is_terminal
         for unread in run.unread():
             why = f"the run ended without reading this {unread.packed_type}"
@@ -293,7 +316,10 @@ class Progress:
         self._out.messages.append(reply(self._turn.message, self._turn.now, to, answer))
 
     def _reads(self, key: str, call: Call | None = None) -> bool:
-        """Give a receive the oldest unread message that it takes, if there is one."""
+        """Give a receive the oldest unread message that it takes. Return whether there was one.
+
+        `call` is given only for a receive that has just begun, and so has no timer to cancel.
+        """
         run, accepts = self._run, (call or self._call(key)).accepts
         oldest = [run.oldest_arrival(type) for type in run.messages if accepts(type)]
         if oldest:
@@ -303,6 +329,7 @@ class Progress:
         return bool(oldest)
 
     def _call(self, key: str) -> Call:
+        """The code's description of an operation. Raise if today's code lacks the operation."""
         if (call := self._program.call(key)) is None:
             self._program.check()
             raise Undeliverable(
@@ -322,6 +349,7 @@ class Progress:
 
 
 def _as_ending(answer: Answer) -> signals.AttemptEnded:
+    """Convert the `Answer` of a command or a child run to the signal that ends an attempt."""
     ticket, _, key = answer.token.partition(" ")
     refusal = answer.refusal
     error = answer.error or (f"Rejected ({refusal.code}): {refusal.reason}" if refusal else "")

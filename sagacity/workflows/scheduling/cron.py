@@ -37,16 +37,20 @@ from sagacity.model import (
 )
 
 _MOST_COUNTED = 100_000
+"""The most missed ticks that one turn enumerates, which bounds the work after a long pause."""
 _RECHECK = 60 * SECOND
-"""How often a changed cron wakes, so that older code notices if the change is rolled back."""
+"""How often a cron wakes once its schedule has been changed.
+
+If that deploy is rolled back, the older code gets a turn this soon, and restores its own schedule.
+"""
 
 
 @dataclass(frozen=True, eq=False)
 class Cron:
     """A component that starts `flow` at each tick of `expression`, with the tick's time as input.
 
-    Ticks that were missed, or came while the last run went on, become one run as soon as can be.
-    With `catch_up`, each of them has its run, in order.
+    Ticks that were missed, or that came while the previous run was still going, are merged into one
+    run, which starts as soon as possible. With `catch_up`, each tick gets its own run, in order.
     """
 
     name: str
@@ -62,36 +66,44 @@ class Cron:
 
 @dataclass(frozen=True)
 class Scheduled:
+    """The event that gives a cron its first schedule, or a new one."""
+
     expression: str
     zone: str
     after: datetime
-    """Its first tick is the next one after this. Until then the one before it holds."""
+    """This schedule gives the ticks after this time, and the previous schedule those up to it."""
     revision: int
 
 
 @dataclass(frozen=True)
 class TicksSkipped:
+    """The event that records missed ticks which got no run, because a later tick was due too."""
+
     first: datetime
     last: datetime
     count: int
-    """Up to 99,999."""
+    """How many ticks were skipped. Counting stops at 99,999."""
 
 
 @dataclass(frozen=True)
 class TickStarted:
+    """The event that records that the cron started a run for a tick."""
+
     tick: datetime
     run_id: str
 
 
 @dataclass(frozen=True)
 class TickEnded:
+    """The event that records that the cron's current run has ended."""
+
     run_id: str
     has_failed: bool
 
 
 @dataclass(frozen=True)
 class Wake:
-    """As a timer, it is also where `status()` finds these."""
+    """The message that gives a cron a turn. `status()` reads its fields from the stored timer."""
 
     last_tick: datetime | None = None
     next_tick: datetime | None = None
@@ -102,12 +114,15 @@ _WAKE = Codec(Wake, "Wake")
 
 
 class CronState(EventSourced):
+    """A cron's schedules, past and present, and how far it has got through their ticks."""
+
     schedules: list[Scheduled] = []
     revision: int = 0
     after: int = 0
-    """Every tick up to this time is dealt with."""
+    """Every tick up to this time has been run or skipped."""
     last_tick: datetime | None = None
     running: str | None = None
+    """The id of the cron's run that has not ended yet, if there is one."""
 
     @applies
     def _scheduled(self, event: Scheduled) -> None:
@@ -128,7 +143,7 @@ class CronState(EventSourced):
         self.running = None
 
     def ticks(self, after: int) -> Iterator[datetime]:
-        """Each is of the schedule that held at its time."""
+        """Yield the ticks after a time, each from the schedule that was in force at that tick."""
         bounds = pairwise([*(to_micros(each.after) for each in self.schedules), NEVER])
         for schedule, (since, until) in zip(self.schedules, bounds, strict=True):
             for tick in _ticks(schedule.expression, schedule.zone, max(after, since)):
@@ -137,11 +152,13 @@ class CronState(EventSourced):
                 yield tick
 
     def ticks_until(self, after: int, now: int) -> Iterator[datetime]:
+        """Yield the ticks later than `after`, up to and including `now`."""
         return takewhile(lambda tick: to_micros(tick) <= now, self.ticks(after))
 
 
 def _ticks(expression: str, zone: str, after: int) -> Iterator[datetime]:
-    # cronsim follows Debian through summer time only for five fields.
+    # cronsim applies Debian's daylight-saving rules only to expressions of five fields. So it is
+    # asked for the minutes alone, and the seconds are added here.
     start = to_datetime(after - 60 * SECOND).astimezone(ZoneInfo(zone))
     seconds = sorted(CronSim(expression, start).seconds)
     minutes = CronSim(" ".join(expression.split()[-5:]), start)
@@ -150,6 +167,8 @@ def _ticks(expression: str, zone: str, after: int) -> Iterator[datetime]:
 
 
 class CronBehavior(TakesTurns):
+    """Runs a cron as one actor, which wakes on a timer and starts the run of a due tick."""
+
     kind = "cron"
     ordered = True
     evolver: Evolver
@@ -211,7 +230,8 @@ class CronBehavior(TakesTurns):
             record(TickEnded(answer.token, answer.result is None))
         last = state.schedules[-1] if state.schedules else None
         if last is None or (last.expression, last.zone) != self._schedule:
-            # After a rollback, the newer code was last seen as it set this timer.
+            # After a rollback, the older schedule counts from when the newer code set this timer,
+            # which is the last time that the newer code is known to have run.
             is_rollback = self.revision.number < state.revision and turn.message.timer is not None
             after = max(turn.message.at if is_rollback else turn.now, state.after)
             since = max(to_datetime(after), last.after) if last else to_datetime(after)
@@ -223,6 +243,7 @@ class CronBehavior(TakesTurns):
         return Effects(events, messages, [("tick", self._timer(turn, state))])
 
     def _timer(self, turn: Turn, state: CronState) -> Message | None:
+        """The timer for the cron's next turn, or None if the schedule has no more ticks."""
         if (following := next(state.ticks(max(turn.now, state.after)), None)) is None:
             return None
         payload, _ = _WAKE.encode(Wake(state.last_tick, following, state.running))
@@ -233,10 +254,12 @@ class CronBehavior(TakesTurns):
         return timer
 
     def _due(self, state: CronState, now: int, record: Any) -> datetime | None:
-        """The tick to run now, if any has come."""
+        """The tick to start a run for now, if one is due. Record any ticks that it supersedes."""
         most = 1 if self._cron.catch_up else _MOST_COUNTED
         ticks = list(islice(state.ticks_until(state.after, now), most))
         if len(ticks) == _MOST_COUNTED:
+            # Too many ticks were missed to list. Find the last two by looking back from now, over
+            # spans that double in length.
             spans = (list(state.ticks_until(now - (SECOND << power), now)) for power in range(64))
             ticks[-2:] = next(latest for latest in spans if len(latest) > 1)[-2:]
         if len(ticks) > 1:

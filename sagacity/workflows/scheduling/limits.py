@@ -34,7 +34,7 @@ class Limit:
             raise DefinitionError(f"per= of Limit {self.name} is at least a millisecond")
 
     def key(self, key: Id | Callable[[Any], Id]) -> "KeyedLimit":
-        """An allowance of each key's own. A function is given the step's context."""
+        """Give each key its own allowance. `key` is an id, or a function of the step's context."""
         return KeyedLimit(self, key if callable(key) else checked_id(key, "a limit's key"))
 
     def _behaviors(self, setup: Setup) -> list[Behavior]:
@@ -46,6 +46,8 @@ class Limit:
 
 @dataclass(frozen=True)
 class KeyedLimit:
+    """A limit, with the key whose allowance a step's attempts count against."""
+
     limit: Limit
     key: str | Callable[[Any], Id] = ""
 

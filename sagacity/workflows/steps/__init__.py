@@ -1,1 +1,1 @@
-"""Steps, and the calls that a workflow's body makes, with the types of their values."""
+"""Steps, the calls that a workflow's body makes, and how their values are stored."""

@@ -1,4 +1,4 @@
-"""What annotations say about how a run's input, arguments, results and messages are stored."""
+"""Reads the annotations of users' functions to learn how a run's values are to be stored."""
 
 import dataclasses
 import inspect
@@ -20,7 +20,11 @@ from sagacity.errors import DefinitionError, UnstorableValue
 
 
 class Slot:
-    """Stores values of one annotation. One that is no class is named for its role."""
+    """Encodes and decodes the values of one annotation, such as a step's argument or result.
+
+    A class is stored under its own name. Any other annotation, such as `list[int]`, is stored under
+    `role`, a phrase such as "the result of pay".
+    """
 
     def __init__(self, annotation: Any, role: str, setup: Setup) -> None:
         origin = typing.get_origin(annotation)
@@ -29,7 +33,7 @@ class Slot:
         self.types = TypeRegistry(role, [(name, annotation)], setup.upcasters, setup.shapes)
         self.codec = self.types.by_name[name]
         self.read = self._read
-        """Bound once, as every argument of every waiting run refers to it."""
+        """Decodes a stored value. The method is bound once, to save memory in waiting runs."""
         if name == role:
             check_reach(setup.upcasters, self.types.nested)
 
@@ -41,7 +45,10 @@ class Slot:
 
 
 class Slots:
-    """Those of a function workflow's steps and messages, which show only as its body runs."""
+    """Makes and caches the slots of a function workflow's steps and messages.
+
+    Those types are not known in advance: each is discovered when the body first uses it.
+    """
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
@@ -49,6 +56,7 @@ class Slots:
         self._slots: dict[object, Slot] = {}
         self._actions: dict[object, tuple[list[Slot], Slot]] = {}
         self._described: set[Slot] = set()
+        """The slots whose types the store is known to have descriptions of."""
 
     def of(self, annotation: Any, role: str) -> Slot:
         key = annotation if isinstance(annotation, type) else repr(annotation), role
@@ -58,11 +66,12 @@ class Slots:
         return self._slots[key]
 
     def of_messages(self, classes: Iterable[type]) -> list[Slot]:
-        """With those of their subclasses."""
+        """The slots of the classes that a receive takes, and of all their subclasses."""
         found = list(classes)
         for cls in found:
             found += [] if cls.__module__ == "builtins" else cls.__subclasses__()
-        # `dataclass(slots=True)` replaces its class, and the first lives until it is collected.
+        # `dataclass(slots=True)` makes a new class, and the original stays among the subclasses
+        # until it is garbage collected. Keep only the later class of each name.
         found = [*{(cls.__module__, cls.__qualname__): cls for cls in found}.values()]
         for name, count in Counter(map(name_of, found)).most_common(1):
             if count > 1:
@@ -70,7 +79,10 @@ class Slots:
         return [self.of(cls, "a message") for cls in found]
 
     def of_bound(self, action: partial[Any]) -> list[tuple[Slot, object]]:
-        """What a `partial` binds, except for what cannot be stored, such as a client."""
+        """A slot and the value for each storable argument that a `partial` binds.
+
+        Arguments that cannot be stored, such as a network client, are left out.
+        """
         bound = inspect.signature(action.func).bind_partial(*action.args, **action.keywords)
         hints, found = _hints(action), []
         for name, value in bound.arguments.items():
@@ -81,7 +93,7 @@ class Slots:
         return found
 
     def of_action(self, action: Callable[..., Any], count: int) -> tuple[list[Slot], Slot]:
-        """Those of its arguments, and that of its result."""
+        """The slots of an action's `count` arguments, and the slot of its result."""
         if not callable(action):
             getattr(action, "close", lambda: None)()
             raise DefinitionError(
@@ -90,7 +102,7 @@ class Slots:
         plain = inspect.unwrap(unwrapped(action))
         if not inspect.isfunction(plain := getattr(plain, "__func__", plain)):
             return self._of_action(action, count)
-        # A function that the body defines is a new object each time, with the same code.
+        # Cache by code object, as a function defined inside the body is a new object in each run.
         bound = len(getattr(action, "args", ())), inspect.ismethod(action)
         key = plain.__code__, tuple(map(id, plain.__annotations__.values())), bound, count
         if key not in self._actions:
@@ -121,7 +133,7 @@ class Slots:
         return parameters, self.of(hints["return"], f"the result of {name}")
 
     def new_shapes(self, slots: Iterable[Slot]) -> list[Shape]:
-        """The rows to write with values of these, until the store is seen to have them."""
+        """The descriptions of these slots' types that the store lacks, as rows to write."""
         found = []
         for slot in slots:
             if slot not in self._described:
@@ -132,14 +144,17 @@ class Slots:
     def shape_of(
         self, value: Packed, version: int, description: str, defaults: bytes
     ) -> list[Shape]:
-        """As `new_shapes`, for a type that its sender has described."""
+        """The row that describes a message's type as its sender gave it, if the store lacks it."""
         id, _ = unpack_payload(value.packed)
         shape = Shape(self.component, value.packed_type, id, version, 0, description, defaults)
         return self._setup.shapes.lacking([shape] if description else [])
 
 
 def annotations(function: Callable[..., Any], step: str, count: int) -> tuple[Any, Any]:
-    """The input type that a function of a list's step declares, and its return type."""
+    """For an action or compensation in a list workflow: its declared input and return types.
+
+    `count` is how many arguments the function must take.
+    """
     check_call(function, ("context", "result")[:count], f"a function of step {step}")
     hints = _hints(function)
     context = typing.get_args(hints.get(next(iter(inspect.signature(function).parameters))))
@@ -147,6 +162,7 @@ def annotations(function: Callable[..., Any], step: str, count: int) -> tuple[An
 
 
 def check_call(function: Callable[..., Any], wanted: Sequence[str], label: str = "") -> None:
+    """Raise `DefinitionError` if a function cannot take the `wanted` arguments, or yields."""
     label = label or name_of_function(function)
     try:
         inspect.signature(function).bind(*wanted)
@@ -167,7 +183,7 @@ def name_of_function(function: Any) -> str:
 
 
 def is_async(function: Any) -> bool:
-    if type(function) is FunctionType and not function.__dict__:  # This is much quicker.
+    if type(function) is FunctionType and not function.__dict__:  # Faster than `inspect`.
         return bool(function.__code__.co_flags & inspect.CO_COROUTINE)
     return inspect.iscoroutinefunction(unwrapped(function))
 

@@ -22,12 +22,13 @@ T = TypeVar("T")
 
 
 def stable_key(*parts: object) -> str:
+    """Hash the parts into a key that is the same in every process and at every replay."""
     return hashlib.blake2b("\0".join(map(str, parts)).encode(), digest_size=16).hexdigest()
 
 
 @dataclass(kw_only=True)
 class StepContext(Generic[Input]):
-    """What an action or a compensation is given."""
+    """The first argument of an action or a compensation: its run, its keys and its services."""
 
     _input: Callable[[], Input]
     results: Mapping[str, Any]
@@ -35,9 +36,9 @@ class StepContext(Generic[Input]):
     run_id: str
     attempt: int
     idempotency_key: str
-    """The same on every attempt. A compensation has another than its action."""
+    """A key that is the same on every attempt, but differs between action and compensation."""
     action_key: str
-    """The action's key, by which a compensation with no result can find what to undo."""
+    """The action's idempotency key, by which a compensation with no result finds what to undo."""
     _behavior: Behavior
     _message: Message
     _replays: int
@@ -46,10 +47,15 @@ class StepContext(Generic[Input]):
 
     def __post_init__(self) -> None:
         self._asked: dict[tuple[str, str, str], int] = {}
+        """How many commands this attempt has sent, by component, root and class name."""
         self._answers: list[Future[Receipt]] = []
 
     def _had_no_effect(self, error: BaseException) -> bool:
-        """A step's own `Rejected` says so. One from `ask` speaks for that command alone."""
+        """Whether the error that a step raised shows that the step had no effect.
+
+        A `Rejected` that the step raised itself shows that. A `Rejected` that came from `ask` shows
+        it only if every command of this attempt was refused.
+        """
         if not isinstance(error, Rejected):
             return False
         is_from_ask = any(answer.error is error for answer in self._answers)
@@ -62,19 +68,19 @@ class StepContext(Generic[Input]):
 
     @property
     def correlation_id(self) -> str:
-        """The run's."""
+        """The correlation id of the run."""
         return self._message.correlation_id
 
     @property
     def transaction(self) -> Any:
-        """In a transactional step: a `Session`, or Django's connection."""
+        """The open transaction of a transactional step: a `Session`, or Django's connection."""
         if self._transaction is None:
             raise UsageError("only a step with transactional=True has a transaction")
         return self._transaction
 
     @property
     def metadata(self) -> dict[str, str]:
-        """The run's."""
+        """The metadata with which the run was started."""
         return unpacked(self._message.metadata)
 
     @overload
@@ -82,7 +88,7 @@ class StepContext(Generic[Input]):
     @overload
     def resolve(self, service: Any) -> Any: ...
     def resolve(self, service: Any) -> Any:
-        """One of `Runtime(services=)`, by name or by type."""
+        """Return one of the services given to `Runtime(services=)`, by name or by type."""
         return self._behavior.setup.resolve(service)
 
     @overload
@@ -105,7 +111,8 @@ class StepContext(Generic[Input]):
         name = type(command).__name__
         call = behavior.stored, key, name
         self._asked[call] = self._asked.get(call, 0) + 1
-        # An id holds the name of the command's class, which may have changed since an attempt.
+        # A command's id is derived from its class's name, and another attempt may have run under
+        # another name. So an attempt that may be a repeat also sends the ids of former names.
         if is_overtaken := not self._worker.holds():
             host.perform(behavior.setup.shapes.refresh, True, None)
         is_repeat, count = self.attempt > 1 or self._replays or is_overtaken, self._asked[call]
@@ -126,7 +133,8 @@ class StepContext(Generic[Input]):
                 cause=self._message,
                 former_ids=tuple(former),
             )
-            # A refusal is final for its id. An operator's replay asks again under the next one.
+            # A refusal is final for its command id. So after an operator's replays, a refused
+            # command is sent again under the id of the next replay, up to the current one.
             if replay == self._replays:
                 return asked  # type: ignore[no-any-return]
             answer: Future[Receipt] = Future(host)
@@ -134,7 +142,7 @@ class StepContext(Generic[Input]):
             return answer
 
         def resend(replay: int) -> Any:
-            # A refusal is heard on the dispatcher, which must not wait for room in a mailbox.
+            # This callback runs on the dispatcher, which must not block on a full mailbox.
             return contextvars.Context().run(host.perform, lambda: send(replay), False, None)
 
         self._answers.append(answer := send(0))
@@ -147,6 +155,8 @@ def _refused(answer: Future[Any]) -> bool:
 
 @dataclass(frozen=True)
 class Step(Generic[Input]):
+    """A step's functions and its validated options, as `step()` returns them."""
+
     name: str
     action: Callable[[StepContext[Input]], Any]
     compensate: Callable[[StepContext[Input], Any], Any] | None
@@ -159,6 +169,8 @@ class Step(Generic[Input]):
 
 
 class StepOptions(TypedDict, total=False):
+    """The keyword options that `RunContext.step` passes on to `step()`."""
+
     idempotent: bool
     timeout: Seconds
     retry: Retry | None
@@ -179,7 +191,7 @@ def step(
     limit: Limit | KeyedLimit | None = None,
     transactional: bool = False,
 ) -> Step[Input]:
-    """One step of a workflow. Only an `idempotent` action is run again when it is in doubt."""
+    """Define a step of a workflow. Only an `idempotent` action is run again when it is in doubt."""
     name = limits.checked_id(name, "a step's name")
     if on_failure not in ("compensate", "dead_letter"):
         raise DefinitionError(f'on_failure= of step {name} is "compensate" or "dead_letter"')

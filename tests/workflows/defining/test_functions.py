@@ -31,6 +31,8 @@ from tests.workflows.scripted import Script, opened
 
 
 class Invoice(pydantic.BaseModel):
+    """A pydantic model, whose field types must survive being stored by a run."""
+
     id: UUID
     due: datetime
     amounts: list[Decimal]
@@ -38,10 +40,14 @@ class Invoice(pydantic.BaseModel):
 
 @dataclass
 class Cart:
+    """A mutable argument, to show that each attempt gets its own copy."""
+
     items: list[str]
 
 
 class NoStock(Rejected):
+    """A subclass of `Rejected` with an attribute of its own."""
+
     def __init__(self, sku):
         super().__init__(f"no {sku}", "no_stock")
         self.sku = sku

@@ -1,4 +1,4 @@
-"""Deploys, outages and steps of the clock cost healthy work nothing."""
+"""Deploys, outages and clock jumps do not make healthy work fail."""
 
 import asyncio
 import threading
@@ -248,7 +248,8 @@ def test_a_run_that_newer_code_has_advanced_stays_with_it(sqlite_store):
         newer.dead_letters.replay()
         gate.wait_until_reached()
         with opened(sqlite_store, old, script) as runtime:
-            newer._host._dispatcher.stop_working()  # It only reports, and so leaves the next turn.
+            # The newer runtime will report the attempt's end, but not take the run's next turn.
+            newer._host._dispatcher.stop_working()
             gate.open()
             eventually(lambda: runtime.status().components["trip"].waiting_for_code)
     assert script.calls == ["a", "a"]

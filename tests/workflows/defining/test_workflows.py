@@ -1,3 +1,5 @@
+"""List workflows: the order of their steps, retries, compensations and cancels."""
+
 import threading
 from dataclasses import dataclass
 from decimal import Decimal
@@ -232,6 +234,8 @@ def test_only_the_listed_transitions_are_allowed():
 
 @dataclass
 class Quote:
+    """A mutable result, to show that later steps get decoded copies of it."""
+
     price: Decimal
     legs: list[tuple[str, int]]
 

@@ -1,4 +1,4 @@
-"""Branches that run side by side, and children."""
+"""`run.gather`: branches that run side by side, and how a failure undoes them."""
 
 import sys
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Messages to runs."""
+"""Sending messages to a run, and receiving them in its body."""
 
 import asyncio
 import sqlite3
@@ -33,7 +33,7 @@ Log = logbook()
 
 @dataclass(frozen=True)
 class Certainly(Yes):
-    pass
+    """A subclass of a message, which a `receive` of its base class takes too."""
 
 
 async def first_answer(run):
@@ -264,6 +264,8 @@ def test_a_subclass_with_slots_is_received_as_itself():
 
 
 class Plain(TypedDict):
+    """A message class that `receive` refuses, because it is sent as a plain dict."""
+
     by: str
 
 

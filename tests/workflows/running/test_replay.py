@@ -1,4 +1,4 @@
-"""Runs under code that has changed, or that does not do the same twice."""
+"""Replaying a run after its code has changed, or with a body that is not deterministic."""
 
 import asyncio
 import decimal
@@ -35,14 +35,14 @@ from tests.workflows.scripted import Script, opened
 
 
 def paused(store, body):
-    """Leave the run "r" waiting for a message."""
+    """Start the run "r" with this body, and leave it waiting for a message."""
     with opened(store, definition := flow(body), Script()) as runtime:
         runtime.start(definition, None, id="r")
         runtime.drain(PATIENCE)
 
 
 def resumed(store, body):
-    """The calls that follow its message under other code, and its dead letters' errors."""
+    """Resume "r" with another body. Return the steps called, and the dead letters' errors."""
     with opened(store, flow(body), script := Script()) as runtime:
         runtime.run("r").send(Yes(), block=False)
         eventually(lambda: runtime.run("r").state.is_terminal or runtime.dead_letters.list())
@@ -325,7 +325,7 @@ def test_a_body_and_each_branch_have_a_decimal_context_of_their_own():
 
 @pytest.fixture
 def unclosable():
-    """Python complains of a coroutine that catches `GeneratorExit`."""
+    """Silence Python's complaint about a coroutine that catches `GeneratorExit`."""
     with patch("sys.unraisablehook", lambda _: None):
         yield
         gc.collect()

@@ -1,3 +1,5 @@
+"""A cron starts one run for each tick, across restarts, processes and changes of schedule."""
+
 from datetime import UTC, datetime, timedelta
 
 import freezegun

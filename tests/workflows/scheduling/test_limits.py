@@ -1,4 +1,4 @@
-"""A limit is never passed, by any number of processes, and every permit comes back."""
+"""A limit is never exceeded, by any number of processes, and every permit is returned."""
 
 import asyncio
 import itertools
@@ -21,7 +21,7 @@ from tests.testing.search import examples, quick
 
 
 class Service:
-    """It notes when each call began and ended, on the simulation's clock."""
+    """A fake service that records when each call began and ended, on the simulation's clock."""
 
     def __init__(self, seconds=1.0):
         self.seconds, self.calls = seconds, []
@@ -220,7 +220,8 @@ def test_under_any_schedule_neither_limit_is_passed(schedule, cancels):
         assert all(run.state.is_terminal for run in runs)
         assert is_untouched(sim)
     faults = {kind for kind, _ in schedule.faults}
-    # A stalled call is seen late, and a clock that jumps ahead ends a window early.
+    # Some faults distort the measured rate: a stalled step reaches the service later than its
+    # permit was counted, and a clock that jumps ahead ends the limit's window early.
     if not faults & {"slow_step", "very_slow_step", "clock_forward", "clock_back"}:
         assert most_in_a_window(service.calls, 5) <= 3
     if "very_slow_step" not in faults:

@@ -10,7 +10,8 @@ from sagacity import Rejected, Retry, SagaState, step, workflow
 from sagacity.testing import Simulation, schedules
 from tests.workflows.scripted import ROME, Script, history, simulated, trip
 
-# The second job, which is the step b, ends within the wait for a late result, or after it.
+# These faults make the second job, step b, outlast its timeout. With LATE it ends while the run
+# still waits for a late result, and with TOO_LATE after that wait.
 LATE = "slow_step", 1
 TOO_LATE = "very_slow_step", 1
 
@@ -58,7 +59,8 @@ def test_a_late_success_between_two_attempts_of_a_compensation_does_not_change_i
         first, second, third = script.keys("undo_b")
         assert first == second == third
 
-        # A provider may have answered the retry from its record of the first attempt.
+        # The replay needs a new key: under the old one, a provider would only repeat its answer to
+        # the first attempt, which came before the late success.
         assert sim.dead_letters.replay() == 1
         assert run.result().state is SagaState.FAILED
     assert script.keys("undo_b")[3] != first
@@ -117,7 +119,8 @@ def test_under_any_schedule_a_step_runs_at_most_once_and_is_undone_after_it(sche
     assert state is SagaState.FAILED
     for name in {*script.calls} & {*("ab" if isinstance(last_act, Rejected) else "abc")}:
         assert script.calls.count(name) == 1
-        # An attempt that outlasts the wait can be undone after it only if it reports a success.
+        # The compensation must follow the action only if the action reported a success. A failed
+        # attempt that outlasts the wait for it may run after its compensation.
         since = script.calls.index(name) if name in succeeded else 0
         assert f"undo_{name}" in script.calls[since:]
 
