@@ -1,4 +1,8 @@
-"""Testing a domain: one turn at a time, or whole, under the races and faults of production."""
+"""Tools for testing an application's components.
+
+`Scenario` tests single turns. `Simulation` runs the whole application under the races and faults of
+production.
+"""
 
 from sagacity.testing.audit import SimulationFailure
 from sagacity.testing.plan import Plan

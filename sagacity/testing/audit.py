@@ -1,4 +1,4 @@
-"""The checks that follow each committed turn."""
+"""The checks that a simulation makes after each committed turn."""
 
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from typing import Any
@@ -13,11 +13,14 @@ from sagacity.observability.reports import TurnReport
 
 
 class SimulationFailure(AssertionError):
-    """A check of the simulation's failed, or it waits for something that cannot happen."""
+    """A simulation's check has failed, or the test waits for something that cannot happen."""
 
 
 class Audit:
-    """Keeps a replay of every stream, made from the stored bytes and never from a snapshot."""
+    """Checks each committed turn against an independent replay, and runs the user's invariants.
+
+    The replayed states are built only from the stored bytes of events, never from a snapshot.
+    """
 
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
@@ -25,6 +28,7 @@ class Audit:
         self.invariants: list[Callable[[], object]] = []
 
     def states(self, behavior: Behavior) -> dict[str, Any]:
+        """Return a copy of the replayed state of each of a component's roots that has events."""
         return {
             key: copy_of(state)
             for (component, key), state in self._replays.items()
@@ -32,15 +36,19 @@ class Audit:
         }
 
     def replace(self, address: Address, state: Any) -> None:
-        """Its stream was changed by something other than a turn."""
+        """Set the replayed state of a stream that was edited outside a turn, as by an erasure."""
         self._replays[address] = state
 
     def check(self, turn: TurnReport, live: Any) -> None:
-        """Take in a committed turn. `live` is a copy of its actor's state as the turn left it."""
+        """Apply a committed turn's events to the replayed state, and run every check.
+
+        `live` is a copy of the actor's state just after the turn, or None if no copy was kept.
+        """
         address = turn.message.address
         behavior = self._registry.get(address.component)
         name = f"{behavior.name}/{address.key}"
-        # No retry should hide these: a mistake in a component, or rows that break a unique key.
+        # Fail at once on a mistake in a component, or on rows that break a unique key. A successful
+        # retry would hide either.
         if isinstance(turn.error, DefinitionError | WriteRefused):
             raise SimulationFailure(f"{name}: {turn.error}") from turn.error
         if behavior.evolver is not None:
@@ -54,15 +62,17 @@ class Audit:
             except DefinitionError as error:
                 raise SimulationFailure(f"{name}: {error}") from error
             if live is not None and (found := difference(vars(live), vars(replay))):
+                path, live_value, replayed_value = found
                 raise SimulationFailure(
-                    f"the live state of {name} is not its replayed state: state{found[0]} is "
-                    f"{found[1]!r}, but replays as {found[2]!r}. State may change only in "
-                    "@applies, and only by what the event holds"
+                    f"the live state of {name} is not its replayed state: state{path} is "
+                    f"{live_value!r}, but replays as {replayed_value!r}. State may change only "
+                    "in @applies, and only by what the event holds"
                 )
         for invariant in self.invariants:
             self.require(invariant)
 
     def require(self, invariant: Callable[[], object]) -> None:
+        """Call an invariant, and raise `SimulationFailure` if it does not hold."""
         name = f"the invariant {getattr(invariant, '__name__', invariant)}"
         broken = f"{name} is broken"
         try:
@@ -71,7 +81,7 @@ class Audit:
             raise SimulationFailure(f"{broken}: {error}" if str(error) else broken) from error
         if isinstance(holds, Coroutine | Generator | AsyncGenerator):
             if isinstance(holds, Coroutine):
-                holds.close()  # Or Python would also warn that it was never awaited.
+                holds.close()  # Avoids Python's "never awaited" warning.
             raise TypeError(
                 f"{name} gives a {type(holds).__name__}, and so would never be checked; "
                 "use a plain function that asserts, or returns a bool such as all(...)"

@@ -1,4 +1,4 @@
-"""The order of lanes and the ends of batches, chosen by the schedule."""
+"""The simulation's batch policy: the plan chooses the order of lanes and where batches end."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,10 +13,17 @@ from sagacity.testing.plan import Choices
 from sagacity.testing.world import is_interrupt
 
 _EIGHTHS_HELD = (0, 0, 1, 7)
+"""The possible odds, in eighths, that a lane is left for a later batch. Each lane draws one."""
 _TURNS_PER_BATCH = (2, 8, 32, 64)
+"""The possible mean sizes of a batch. A simulation draws one."""
 
 
 class PlannedBatchPolicy(BatchPolicy):
+    """A `BatchPolicy` that takes its decisions from the plan's choices instead of from a clock.
+
+    It also copies each actor's state after a turn, for the audit, and picks actors to evict.
+    """
+
     def __init__(
         self,
         choices: Choices,
@@ -25,15 +32,19 @@ class PlannedBatchPolicy(BatchPolicy):
         keeps_states: bool,
     ) -> None:
         self._choices, self._round_ended, self._keeps_states = choices, round_ended, keeps_states
-        self._left: dict[int, tuple[Message, Any]] = {}
-        """The state that each turn left, by the identity of its message, which is kept alive."""
+        self._states_after: dict[int, tuple[Message, Any]] = {}
+        """Each turn's message and the actor's state after that turn, by `id()` of the message.
+
+        Holding the message keeps its `id()` from being reused.
+        """
         self.evicted: list[Address] = []
+        """The actors that the process is to evict once the current batch has ended."""
         self.turn_ended = self._turn_ended
-        self._is_open = True
+        self._has_time_left = True
         self._batch_turns = _TURNS_PER_BATCH[choices.trait(len(_TURNS_PER_BATCH), "batch")]
 
     def arrange(self, asked: list[Lane], others: list[Lane]) -> list[list[Lane]]:
-        """Shuffle the lanes, and leave some for a later batch, as one short of time would."""
+        """Shuffle the lanes, and leave some for later, as a batch that ran out of time would."""
         lanes = asked + others
         if len(lanes) < 2:
             return [lanes]
@@ -43,45 +54,55 @@ class PlannedBatchPolicy(BatchPolicy):
         return [[lane for lane in lanes if not self._is_held(lane)] or lanes]
 
     def _is_held(self, lane: Lane) -> bool:
-        # A race needs one lane to lag through many turns of others, which even odds seldom give.
+        """Choose whether to leave a lane for a later batch."""
+        # Many races need one lane to lag through many turns of the others. Equal odds for all lanes
+        # would seldom give that, so each lane has its own odds.
         eighths = _EIGHTHS_HELD[self._choices.trait(len(_EIGHTHS_HELD), lane.address)]
         if not eighths or isinstance(lane.behavior, RunsJobs):
             return False
         return self._choices.pick(8, "held", lane.address) < eighths
 
     def begin_slice(self) -> None:
-        self._is_open = True
+        self._has_time_left = True
 
     def allows_turn(self) -> bool:
-        return self._is_open
+        return self._has_time_left
 
     def allows_replay(self) -> bool:
         return self._choices.pick(4, "replay") != 3
 
     def allows_round(self, done: int) -> bool:
-        return self._is_open and done < 4 and self._choices.pick(self._batch_turns, "round") != 1
+        return (
+            self._has_time_left and done < 4 and self._choices.pick(self._batch_turns, "round") != 1
+        )
 
     def is_interrupt(self, error: BaseException) -> bool:
         return is_interrupt(error)
 
     def _turn_ended(self, lane: Lane, message: Message) -> None:
-        self._is_open = self._choices.pick(self._batch_turns, "batch", lane.address) != 1
+        self._has_time_left = self._choices.pick(self._batch_turns, "batch", lane.address) != 1
         if lane.actor is not None and lane.actor.state is not None:
-            if self._keeps_states and lane.behavior.revision is None:  # A run's state is our own.
-                self._left[id(message)] = message, copy_of(lane.actor.state)
+            # Only workflows have a revision. A run's state is changed by Sagacity's code and not
+            # the user's, so it needs no audit.
+            if self._keeps_states and lane.behavior.revision is None:
+                self._states_after[id(message)] = message, copy_of(lane.actor.state)
             if self._choices.strikes("eviction"):
                 self.evicted.append(lane.address)
 
     def round_ended(self, reports: list[TurnReport]) -> None:
-        left, self._left = self._left, {}
-        self._round_ended([(turn, left.get(id(turn.message), (0, None))[1]) for turn in reports])
+        states = {key: state for key, (_, state) in self._states_after.items()}
+        self._states_after = {}
+        self._round_ended([(turn, states.get(id(turn.message))) for turn in reports])
 
 
 def _laziest(lanes: list[Lane]) -> list[Lane]:
-    """Callers first, then the newest of the messages that are nearest to their first cause.
+    """Choose the lanes to run under `Plan(order=1)`, which delays each consequence the longest.
 
-    Most races show in this order, and go on showing as commands are taken out of the test. It is
-    the first that Hypothesis tries when it shrinks, so it leads to the shortest stories.
+    The result is every job's lane, and one other lane: a lane with a waiting caller if there is
+    one, or else the newest of the lanes whose next message is the fewest hops from its first cause.
+
+    Most races appear in this order, and still appear as commands are removed from the test.
+    Hypothesis tries this order early when it shrinks a failure, which gives the shortest stories.
     """
 
     def distance(lane: Lane) -> int:

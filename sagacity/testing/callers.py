@@ -1,4 +1,4 @@
-"""The test's side of a simulation: a client that outlives the processes which it calls."""
+"""The host that a test calls in a simulation. It outlives the simulated processes."""
 
 from msgspec.structs import replace
 
@@ -12,12 +12,22 @@ from sagacity.testing.world import World
 
 
 class Callers(SimulatedHost):
+    """Routes the test's calls to the simulated processes, and restarts a process that crashes.
+
+    Like a well-behaved client, it resends each call that a crash has left unanswered.
+    """
+
     def __init__(self, world: World, processes: int) -> None:
         super().__init__(world)
         self._unanswered: dict[Address, tuple[int, dict[int, tuple[Message, Entry]]]] = {}
-        """For each actor, the process that has its messages, and those as they were sent."""
+        """The unanswered calls, by address.
+
+        Each value has the index of the process that got the calls, and for each call a copy of its
+        message and its entry, by `id()` of the entry.
+        """
         self._watches: list[Watch] = []
-        # Most processes are long past the careful batches that follow a start.
+        # A new process runs its first batches carefully, to find a poison message. Most real
+        # processes are long past that stage, so only a quarter of the simulations start in it.
         careful = world.choices.trait(4, "newly started") == 3
         self._processes = [Process(world, n, self._restart, careful) for n in range(processes)]
         self._count = processes
@@ -33,7 +43,7 @@ class Callers(SimulatedHost):
         world, message = self._world, entry.message
         address = message.address
         world.dawdle(address)
-        # One sender's messages keep their order only if they go by one way.
+        # Calls to one address keep their order only if they all go through the same process.
         if address not in self._unanswered:
             turn = len(self._unanswered) + world.choices.pick(64, "route", address)
             self._unanswered[address] = turn % self._count, {}
@@ -53,18 +63,25 @@ class Callers(SimulatedHost):
         self._processes[0].watch(watch)
 
     def _start_old_code(self) -> None:
-        """A process with the previous code joins the others. No caller sends to it."""
+        """Start an extra process that runs the previous deploy's code. No caller sends to it."""
         if len(self._processes) == self._count:
             self._world.story.add(f"process {self._count + 1} starts, with the previous code")
-            self._processes.append(Process(self._world, self._count, self._restart, False, True))
+            self._processes.append(
+                Process(self._world, self._count, self._restart, careful=False, is_old=True)
+            )
 
     def _restart(self, index: int) -> None:
         is_old = index == self._count
-        self._processes[index] = Process(self._world, index, self._restart, True, is_old)
+        self._processes[index] = Process(
+            self._world, index, self._restart, careful=True, is_old=is_old
+        )
         self._reconnect(index)
 
     def _reconnect(self, restarted: int) -> None:
-        """Resend, with their ids, the calls that the crash of this one's forerunner cut off."""
+        """Resend to a restarted process, under the same ids, the calls that its crash cut off.
+
+        Process 0 also has the watches and the in-memory projectors, so these are restored with it.
+        """
         process = self._processes[restarted]
         for index, waiting in self._unanswered.values():
             for message, entry in waiting.values() if index == restarted else ():
@@ -74,7 +91,7 @@ class Callers(SimulatedHost):
             for watch in self._watches:
                 process.watch(watch)
             for follower in self._world.followers:
-                # It is as new, but stays the object that the test may be holding.
+                # Reset the projector in place, because the test may hold a reference to it.
                 behavior = follower.behavior
                 behavior.instance.__dict__ = vars(behavior.new_instance())
                 follower.rebuild()

@@ -1,4 +1,4 @@
-"""A schedule as a plain value, and the choices that follow from it."""
+"""`Plan`, which describes one simulated schedule, and the repeatable choices derived from it."""
 
 import hashlib
 import typing
@@ -30,16 +30,29 @@ FAULTS: tuple[Fault, ...] = typing.get_args(Fault)
 
 @dataclass(frozen=True)
 class Plan:
-    """One schedule. The same test with the same plan does the same things, in any process."""
+    """One schedule of a simulation: its interleaving and its faults.
+
+    The same test with the same plan does the same things, in any process.
+    """
 
     order: int = 0
-    """Names one interleaving of lanes, batches, jobs and processes. 0 is first come, first run;
-    1 puts each consequence off for as long as it can; the others are arbitrary."""
+    """Selects one interleaving of lanes, batches, jobs and processes.
+
+    0 runs work in order of arrival, 1 delays each consequence for as long as possible, and other
+    numbers seed an arbitrary order.
+    """
     processes: int = 1
     faults: Sequence[tuple[Fault, int]] = ()
-    """Each is a kind of fault, and at which of its chances it strikes, counted from 0."""
+    """The faults to inject, as pairs of a kind and a number.
+
+    `("write_error", 2)` strikes at the third opportunity for a write error, as opportunities are
+    counted from 0.
+    """
     partitions: int = 1
-    """With more than one, the store locks and numbers events as PostgreSQL's does."""
+    """The number of partitions in the store.
+
+    With more than one, the store takes locks and numbers events as PostgreSQL does.
+    """
 
     def __post_init__(self) -> None:
         if self.processes < 1 or self.partitions < 1:
@@ -53,8 +66,11 @@ class Plan:
 
 
 class Choices:
-    """Each subject has its own series of choices. So when Hypothesis takes a command out of a
-    test, the others keep their order, and the failure survives the shrinking."""
+    """The source of every pseudo-random choice in a simulation, determined by the plan.
+
+    Each subject, such as one lane, has its own series of choices. So when Hypothesis removes a
+    command from a test, the other commands keep their order, and the failure survives shrinking.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self.is_lazy = plan.order == 1
@@ -63,18 +79,22 @@ class Choices:
         self._counts: Counter[object] = Counter()
 
     def strikes(self, fault: Fault) -> bool:
+        """Count one opportunity for a fault, and return whether the plan injects the fault here."""
         self._counts[fault] += 1
         return (fault, self._counts[fault] - 1) in self._faults
 
     def pick(self, options: int, *subject: object) -> int:
-        """The next choice about a subject, below `options`. It is 0 in the plain order."""
+        """Return the next choice in a subject's series, a number in `range(options)`.
+
+        The choice is always 0 if the plan's `order` is 0 or 1.
+        """
         if not self._order or options == 1:
             return 0
         self._counts[subject] += 1
         return self.trait(options, *subject, self._counts[subject])
 
     def trait(self, options: int, *subject: object) -> int:
-        """A choice that is the same each time that it is asked for."""
+        """Return a number in `range(options)` that is the same on every call for this subject."""
         if not self._order:
             return 0
         digest = hashlib.blake2b(repr((self._order, subject)).encode(), digest_size=4).digest()

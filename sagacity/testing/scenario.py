@@ -1,4 +1,4 @@
-"""Given, when, then: the turns of one component, with no store."""
+"""`Scenario`: given-when-then tests of one component's turns, with no store."""
 
 import difflib
 import itertools
@@ -6,7 +6,7 @@ import pprint
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from sagacity.components.protocols import Behavior, Setup, Subscribes, TakesTurns
 from sagacity.components.registry import Registry
@@ -36,10 +36,18 @@ from sagacity.testing.simulation import START
 from sagacity.workflows.history.signals import RunMessage
 
 _RANKS = {Send: 1, Start: 1, Schedule: 2, Cancel: 2}
+"""The order in which outputs are compared: events (rank 0), then commands, then timers."""
+
+
+class _Source(NamedTuple):
+    """The stream whose event is, or has caused, a turn's message."""
+
+    behavior: Behavior
+    root: str
 
 
 class _OpenRegistry(Registry):
-    """Takes in each component as it is first mentioned, so that a test need list none."""
+    """A registry that adds each component on first use, so that a test need not list them."""
 
     def of(self, definition: Any) -> Behavior:
         if id(definition) not in self._by_definition and hasattr(definition, "_behaviors"):
@@ -50,7 +58,10 @@ class _OpenRegistry(Registry):
 
 
 class Scenario:
-    """Tests an aggregate, a saga or a process manager. For a saga, `root` is its source's."""
+    """A given-when-then test of an aggregate, a saga or a process manager.
+
+    For a saga, `root` is the root of the saga's source.
+    """
 
     def __init__(self, component: object, root: Id = "root", *, now: datetime = START) -> None:
         self._registry = _OpenRegistry([], Setup())
@@ -72,27 +83,32 @@ class Scenario:
         return copy_of(self._state(Address(self._owner.stored, self._root)))
 
     def given(self, *events: object) -> Self:
-        """Add to the history: the component's own, or for a saga that of its source."""
+        """Add events to the component's history. For a saga, add them to its source's history."""
         return self._record(self._owner, self._root, events)
 
     def given_other(self, aggregate: type, root: Id, *events: object) -> Self:
-        """Add to the history of an aggregate that a saga's `@prepares` names."""
+        """Add events to the history of an aggregate that a saga's `@prepares` names."""
         return self._record(self._registry.of(aggregate), checked_id(root, "a root"), events)
 
     def when(self, message: object, *, source: tuple[type, Id] | None = None) -> Self:
         """Run a turn on a command, a source's event or a timer's message.
 
-        `source` is the component and root of the event, or of the one that caused the command.
+        `source` is the component and root that recorded the event. For a command, it is the
+        component and root whose event caused the command.
         """
-        origin = source and (self._registry.of(source[0]), checked_id(source[1], "a root"))
+        origin = None
+        if source:
+            component, id = source
+            origin = _Source(self._registry.of(component), checked_id(id, "a root"))
         for each in self._sources:
             assert each.evolver is not None
             codec = each.evolver.events.by_class.get(type(message))
-            if codec and (origin is None or origin[0] is each):
-                stream = each, self._root if origin is None else origin[1]
-                sent = self._message(EVENT, codec.name, codec.encode(message)[0], stream)
+            if codec and (origin is None or origin.behavior is each):
+                root = self._root if origin is None else origin.root
+                payload, _ = codec.encode(message)
+                sent = self._message(EVENT, codec.name, payload, _Source(each, root))
                 if each is self._owner:
-                    self._record(*stream, [message])
+                    self._record(each, root, [message])
                 return self._run(sent, None)
         if self._behavior.evolver is None:
             raise TypeError(f"{type(message).__name__} is not an event of {self._owner.name}")
@@ -102,28 +118,33 @@ class Scenario:
     def when_rejected(
         self, send: Send, *, reason: str = "", code: str = "rejected", event: object = None
     ) -> Self:
-        """Run the `@rejected` handler for a refused `Send`, which `event` had caused."""
+        """Run the `@rejected` handler for a refused `Send`. `event` is what caused the `Send`."""
         if self._behavior.evolver is None:
             raise TypeError(f"a saga's refusals go to its source; test {self._owner.name}")
         target = self._registry.of(send.target)
-        command = target.encode(send.command)[2] if target.revision is None else send.command
+        command = send.command
+        if target.revision is None:
+            _, _, command = target.encode(command)
         kind = "saga" if self._behavior.kind == "aggregate" else self._behavior.kind
         sent_to = Target(target.name, checked_id(send.root, "a root"))
         rejection = Rejection(command, sent_to, reason, code, "scenario", kind, None, event)
         return self._run(self._message(REJECTION, "RejectionNotification", b""), rejection)
 
     def then(self, *outputs: object) -> Self:
-        """Require exactly these events, commands and timers. With none, that nothing happened."""
+        """Assert that the last turn produced exactly these events, commands and timers.
+
+        With no arguments, assert that it produced nothing.
+        """
         __tracebackhide__ = True
         result = self._outcome()
-        # They commit together, so only the order within each of the three kinds means anything.
+        # Events, commands and timers commit together, so order matters only within each kind.
         expected = sorted(map(self._plain, outputs), key=lambda each: _RANKS.get(type(each), 0))
         if result != expected:
             raise self._mismatch(expected, result)
         return self
 
     def then_rejected(self, *, code: str | None = None, reason: str | None = None) -> Self:
-        """Require a refusal, with this code and this reason where they are given."""
+        """Assert that the last command was refused, with this code and reason if they are given."""
         __tracebackhide__ = True
         result = self._outcome()
         seen = result if isinstance(result, Rejected) else Rejected("...", "...")
@@ -150,14 +171,22 @@ class Scenario:
         return self
 
     def _message(
-        self, kind: str, type: str, payload: bytes, source: tuple[Behavior, str] | None = None
+        self, kind: str, type: str, payload: bytes, source: _Source | None = None
     ) -> Message:
-        id, address = f"message-{next(self._ids)}", (self._behavior.stored, self._root)
-        message = Message(*address, kind, id, type, payload, "scenario", self._now)
+        message = Message(
+            component=self._behavior.stored,
+            key=self._root,
+            kind=kind,
+            id=f"message-{next(self._ids)}",
+            type=type,
+            payload=payload,
+            correlation_id="scenario",
+            at=self._now,
+        )
         if source is not None:
-            stream = Address(source[0].stored, source[1])
+            stream = Address(source.behavior.stored, source.root)
             sequence = getattr(self._state(stream), "next_sequence", 0)
-            message.source = SourceEvent(*stream, sequence, self._now)
+            message.source = SourceEvent(stream.component, stream.key, sequence, self._now)
         return message
 
     def _run(self, message: Message, value: object) -> Self:
@@ -168,12 +197,12 @@ class Scenario:
             self._result = self._outputs(message, self._behavior.turn(turn))
         except Rejected as refusal:
             if message.kind != ASK:
-                raise  # Only a command can be refused. Anything else would be a dead letter.
+                raise  # In production, refusing anything but a command makes a dead letter.
             self._result = refusal
         return self
 
     def _outputs(self, cause: Message, effects: Effects) -> list[object]:
-        """The effects, read back from their stored form."""
+        """Decode a turn's effects from their stored form into the values that `then` compares."""
         behavior, outputs = self._behavior, list[object]()
         if behavior.evolver:
             outputs += [behavior.evolver.events.decode(*event) for event in effects.events]
@@ -197,7 +226,7 @@ class Scenario:
         return outputs
 
     def _plain(self, output: object) -> object:
-        """One form for the several ways to write an id, and to say when a timer is due."""
+        """Normalize an output's id or due time, so that equivalent outputs compare equal."""
         if isinstance(output, Send):
             return replace(output, root=checked_id(output.root, "a root"))
         if isinstance(output, Start):

@@ -1,4 +1,4 @@
-"""The runtime on one thread and a virtual clock."""
+"""`Simulation`: the production runtime, run on one thread with a virtual clock."""
 
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
@@ -26,8 +26,9 @@ START = datetime(2030, 1, 1, tzinfo=UTC)
 class Simulation(Runtime):
     """A `Runtime` that runs only while you call it, in the order that `schedule` gives.
 
-    Use it in a `with` block, which adds the story to any exception that leaves the block.
-    `previous` is the components of an earlier deploy, which the fault `old_code` runs beside these.
+    Use it in a `with` block, which adds the story (the log of turns, jobs and faults) to any
+    exception that leaves the block. `previous` lists the components of an earlier deploy. The fault
+    `old_code` runs them in an extra process, beside the current `components`.
     """
 
     def __init__(
@@ -50,7 +51,8 @@ class Simulation(Runtime):
             )
         self.schedule = schedule or Plan()
         settings = Config(snapshot_every=3) if config is None else load_config(config)
-        # No message causes a simulated crash or outage, so none is given up on because of them.
+        # Simulated crashes and outages are never a message's fault, so raise the limits at which
+        # the runtime would give up on a message.
         settings = replace(settings, max_crashes=10**9, outage_wait=10**9)
         registry = register(components, services, retry, settings, around_job, database)
         older = (
@@ -67,8 +69,8 @@ class Simulation(Runtime):
     def __exit__(self, *raised: object) -> None:
         self.close()
         if isinstance(error := raised[1], BaseException):
-            steps = [f"{number:3}. {line}" for number, line in enumerate(self.story, 1)]
-            error.add_note("\n".join([f"With schedule={self.schedule!r}:", *steps]))
+            lines = [f"{number:3}. {line}" for number, line in enumerate(self.story, 1)]
+            error.add_note("\n".join([f"With schedule={self.schedule!r}:", *lines]))
 
     async def __aexit__(self, *raised: object) -> None:
         self.__exit__(*raised)
@@ -84,22 +86,26 @@ class Simulation(Runtime):
         return self._world.story.lines()
 
     def states(self, component: type[S]) -> dict[str, S]:
-        """A copy of each instance that has events, by root, as of the latest committed turn."""
+        """Return a copy of the state of each instance that has events, by root.
+
+        The states are as of the latest committed turn.
+        """
         behavior = self._registry.of(component)
         if behavior.evolver is None:
             raise TypeError(f"{behavior.name} is a {behavior.kind}, which has no state")
         return self._world.audit.states(behavior)
 
     def invariant(self, check: Check) -> Check:
-        """Run `check()` now and after every turn. It asserts, or returns whether all is well."""
+        """Run `check()` now and after every turn. `check` may assert, or return False to fail."""
         self._world.audit.require(check)
         self._world.audit.invariants.append(check)
         return check
 
     def advance(self, span: Seconds, *, settle: bool = True) -> None:
-        """Move the clock on, and run everything that comes due on the way, each at its time.
+        """Move the clock forward, and run everything that comes due on the way, each at its time.
 
-        Without `settle`, what comes due at the very end is left to race with the next call.
+        With `settle=False`, work that is due at the very end of the span is left to race with the
+        test's next call.
         """
         seconds = to_seconds(span)
         if not 0 <= seconds <= (datetime.max.replace(tzinfo=UTC) - self.now).total_seconds():

@@ -1,4 +1,4 @@
-"""One process's view of the shared store, with the faults that its schedule puts there."""
+"""One simulated process's view of the shared store, which injects the plan's store faults."""
 
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -12,11 +12,14 @@ from sagacity.testing.world import Killed, SimulatedOutage, StrayError, World
 
 
 class FaultyStore(Store):
+    """Wraps the simulation's store for one process, and injects errors, crashes and races."""
+
     def __init__(self, world: World, process: int) -> None:
         self._world, self._process, self._store = world, process, world.store
         self.partitions, self.location = world.store.partitions, world.store.location
         self.now, self.ticks = world.store.now, world.store.ticks
         self._turns: list[tuple[TurnReport, Any]] = []
+        """The turns of the open transaction, each with the actor's state after the turn."""
 
     def read(self) -> AbstractContextManager[Session]:
         self._world.check_store()
@@ -53,26 +56,28 @@ class FaultyStore(Store):
             raise SimulatedOutage(self._tell("the commit succeeds, but reports an error"))
 
     def round_ended(self, turns: list[tuple[TurnReport, Any]]) -> None:
-        """Take in the turns that a round has written, each with the state that it left."""
+        """Remember a round's turns and their resulting states, to audit them after the commit."""
         if turns and self._world.choices.strikes("stray_error"):
             raise StrayError(self._tell("an error outside any handler undoes a batch"))
         self._turns += turns
         self._overlap()
 
     def _share(self, wanted: Collection[int]) -> list[int]:
-        """Among peers a process gets only some of the partitions that it wants."""
+        """Choose which of the wanted partitions get locked, as if other processes held the rest."""
         pick = self._world.choices.pick
         some = [part for part in sorted(wanted) if pick(4, "lock", self._process, part) != 3]
         return some or sorted(wanted)
 
     def _overlap(self) -> None:
+        """Let other processes run transactions in the middle of this process's transaction."""
         if self.partitions > 1 and len(self._world.processes) > 1:
             with self._store.overlap():
                 self._world.race(self._process)
 
-    def _tell(self, step: str) -> str:
-        self._world.story.add(step, self._process)
-        return step
+    def _tell(self, line: str) -> str:
+        """Add a line to the story, and return the line for use as an error's message."""
+        self._world.story.add(line, self._process)
+        return line
 
     def close(self) -> None:
-        """The store outlives each process."""
+        """Do nothing, because the shared store outlives each process."""

@@ -1,4 +1,4 @@
-"""What happened in a simulation, in words."""
+"""A simulation's story: a readable log of its turns, jobs and faults."""
 
 from sagacity.components.registry import Registry
 from sagacity.model import REJECTION, Address, Message
@@ -8,20 +8,23 @@ _LONGEST = 120
 
 
 class Story:
-    """Turns are put into words only when the story is read, which few runs ever need."""
+    """Collects what happens in a simulation, and formats it as lines of text.
+
+    Turns are formatted only when the story is read, because most simulations never read it.
+    """
 
     def __init__(self, registry: Registry, processes: int) -> None:
         self._registry = registry
         self._names_processes = processes > 1
-        self._steps: list[tuple[int | None, str | TurnReport]] = []
+        self._entries: list[tuple[int | None, str | TurnReport]] = []
 
-    def add(self, step: str | TurnReport, process: int | None = None) -> None:
-        self._steps.append((process, step))
+    def add(self, entry: str | TurnReport, process: int | None = None) -> None:
+        self._entries.append((process, entry))
 
     def lines(self) -> list[str]:
         lines = []
-        for process, step in self._steps:
-            text = step if isinstance(step, str) else self._turn(step)
+        for process, entry in self._entries:
+            text = entry if isinstance(entry, str) else self._turn(entry)
             if self._names_processes and process is not None:
                 text = f"[process {process + 1}] {text}"
             lines.append(_printable(text))
@@ -66,5 +69,5 @@ def _short(text: str) -> str:
 
 
 def _printable(text: str) -> str:
-    """Generated roots and reasons are full of control characters, which a terminal would obey."""
+    """Escape control characters, which are common in generated data and would upset a terminal."""
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)

@@ -9,8 +9,9 @@ from sagacity.testing.plan import Fault, Plan
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
-# A test's length is not known, so each doubling of it gets a like share of the faults.
-_CHANCES = [int(2 ** (step / 8)) - 1 for step in range(62)]
+# The opportunities at which a fault may strike. A test's length is unknown, so they are spaced
+# logarithmically: 4 to 8 gets about as many faults as 64 to 128.
+_CHANCES = [int(2 ** (n / 8)) - 1 for n in range(62)]
 
 
 @functools.cache
@@ -30,7 +31,10 @@ def schedules(
     old_code: bool = True,
     max_faults: int = 12,
 ) -> "SearchStrategy[Plan]":
-    """Schedules for a `Simulation`. They shrink towards one process, plain order and no faults."""
+    """Return a Hypothesis strategy that generates a `Plan` for a `Simulation`.
+
+    Plans shrink towards one process, the order of arrival and no faults.
+    """
     with needs_extra("testing", "schedules()"):
         from hypothesis import strategies as st
 
