@@ -4,25 +4,16 @@ A runtime starts work as it opens. So while that code runs, openings are watched
 command can then learn the components, or refuse the store, before anything is written.
 """
 
-import importlib
 import os
 import pkgutil
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
 from sagacity.cli.options import Failure
-from sagacity.components.protocols import Setup
-from sagacity.errors import MissingExtra, SagacityError
+from sagacity.errors import SagacityError
 from sagacity.runtime import Runtime, before_open
-
-# The example applications, each under a domain that shows whether it is worth importing.
-_EXAMPLES = {
-    "account": "sagacity.domains.bank",
-    "inventory": "sagacity.domains.checkout",
-    "hand": "sagacity.domains.poker",
-}
 
 
 class _Opening(BaseException):
@@ -109,16 +100,3 @@ def runtime_of(app: str, function: Callable[[], object], store: str | None) -> R
 
 def _resolved(store: str) -> str:
     return store if "://" in store else os.path.realpath(os.path.expanduser(store))
-
-
-def examples_in(names: Collection[str]) -> dict[str, list[object]]:
-    """The example applications that have all of their components among a store's, by module."""
-    examples = {}
-    for module in (module for domain, module in _EXAMPLES.items() if domain in names):
-        try:
-            components = importlib.import_module(module).COMPONENTS
-        except MissingExtra:
-            continue
-        if all(each.name in names for c in components for each in c._behaviors(Setup())):
-            examples[module] = components
-    return examples

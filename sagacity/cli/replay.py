@@ -2,7 +2,6 @@
 
 from collections import Counter
 from datetime import datetime
-from itertools import chain
 from typing import Annotated
 
 import typer
@@ -33,19 +32,15 @@ def replay(
     """Rebuild one stream's state from its events."""
     until = None if at is None else _read_at(at)
     with options.inspecting(store, domain) as inspector:
-        code: str | None
-        if app:
-            replayer, code = Replayer(inspector.runtime, apps.components_of(app, store)), app
-            if not replayer.knows(domain):
-                raise Failure(f"--app {app} has no aggregate or process manager named {domain!r}")
-        else:
-            replayer, code = _without_app(inspector, domain, root)
+        replayer = _replayer(inspector, app, store)
+        if app and not replayer.knows(domain):
+            raise Failure(f"--app {app} has no aggregate or process manager named {domain!r}")
         with options.found():
             result = replayer.replay(domain, root, until)
         is_known = replayer.knows(domain)
         if output is Format.JSON:
             history = {} if is_known else {"history": list(replayer.history(result))}
-            say_json({**vars(result), "code": code, **history})
+            say_json({**vars(result), "code": app or None, **history})
         else:
             facts = {"domain": domain, "root": root, "events": result.events}
             say_fields({**facts, "snapshot": result.snapshot})
@@ -63,18 +58,8 @@ def _read_at(text: str) -> int | datetime:
     return int(text) if text.isdecimal() and len(text) < 19 else read_time(text, "--at")
 
 
-def _without_app(inspector: Inspector, domain: str, root: str) -> tuple[Replayer, str | None]:
-    """Use an example's code only if all its components and this stream's shapes are the store's."""
-    for module, components in apps.examples_in(inspector.components()).items():
-        replayer = Replayer(inspector.runtime, components)
-        if replayer.could_have_written(domain, root):
-            _announce(module)
-            return replayer, f"{module}:COMPONENTS"
-    return Replayer(inspector.runtime), None
-
-
-def _announce(module: str) -> None:
-    note(f"Using {module}, whose components this store has. For other code, pass --app.")
+def _replayer(inspector: Inspector, app: str | None, store: str | None) -> Replayer:
+    return Replayer(inspector.runtime, apps.components_of(app, store) if app else ())
 
 
 def verify(
@@ -87,14 +72,7 @@ def verify(
     totals = Counter(streams=0, events=0, snapshots=0, unused_snapshots=0, problems=0)
     without_code: Counter[str] = Counter()
     with options.inspecting(store, domain) as inspector, progress("Verifying", "events") as advance:
-        if app:
-            components = apps.components_of(app, store)
-        else:
-            examples = apps.examples_in(inspector.components())
-            components = list(chain.from_iterable(examples.values()))
-            for module in examples:
-                _announce(module)
-        replayer = Replayer(inspector.runtime, components)
+        replayer = _replayer(inspector, app, store)
         for result in replayer.verify(domain):
             advance(result.events)
             if replayer.knows(result.domain):

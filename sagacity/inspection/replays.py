@@ -8,7 +8,6 @@ from itertools import islice
 from typing import Any, Literal
 
 from sagacity.client.events import Selection
-from sagacity.codec.packing import unpack_payload
 from sagacity.codec.sameness import difference
 from sagacity.engine.cache.replays import catch_up, started
 from sagacity.engine.cache.snapshots import restore
@@ -62,16 +61,6 @@ class Replayer:
 
     def knows(self, domain: str) -> bool:
         return self._registry.stored_name(domain) in self._behaviors
-
-    def could_have_written(self, domain: str, root: str) -> bool:
-        """Whether each event of a stream has just the name and fields that this code gives it."""
-        evolver = self._registry.get(self._registry.stored_name(domain)).evolver
-        codecs = evolver.events.by_name.values() if evolver else ()
-        shapes = {(each.name, id) for each in codecs for id in (each.shape, each.format_1_shape)}
-        return all(
-            not row.is_history or (row.type, unpack_payload(row.payload)[0]) in shapes
-            for row in Selection(self._reader, domain, root).rows()
-        )
 
     def replay(self, domain: str, root: str, at: int | datetime | None = None) -> Replay:
         """A stream's state: now, just after the event of a sequence, or at a time."""

@@ -32,7 +32,7 @@ def test_a_backup_taken_during_transfers_holds_all_the_money(sagacity, shop, tmp
         ("b", 0o600),
     ]
     for file in files:
-        sagacity("verify", "--store", file)
+        sagacity("verify", "--store", file, "--app=tests.inspection.shop:COMPONENTS")
         with open_shop(file) as restored:
             restored.drain(10)
             states = [restored.ref(Account, name).state() for name in ("alice", "bob")]

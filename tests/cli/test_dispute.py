@@ -34,7 +34,7 @@ def test_a_disputed_hand_is_traced_and_repaired_while_its_application_runs(sagac
         session = sagacity.json("events", f"--correlation-id={SESSION}")
         assert {"player", "table", "hand"} <= {event["domain"] for event in session}
         assert sagacity.json("events", *hand, "--type=RejectionNotification") == []
-        (replayed,) = sagacity.json("replay", *hand)
+        (replayed,) = sagacity.json("replay", *hand, "--app=tests.cli.card_room:COMPONENTS")
         assert replayed["events"] == len(sagacity.json("events", *hand))
         assert replayed["state"]
 

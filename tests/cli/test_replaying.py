@@ -1,15 +1,12 @@
 from contextlib import closing
-from decimal import Decimal
 
 import pytest
 
 from sagacity import Config, Runtime
 from sagacity.components.state import Evolver
-from sagacity.domains import bank
-from sagacity.domains.bank import Account, Deposit
 from sagacity.journal.opening import open_store
 from tests.cli.conftest import on_sqlite
-from tests.inspection.shop import Order, Pad, Write, open_accounts, purchase
+from tests.inspection.shop import Order, Pad, Write, purchase
 
 LIST = "tests.inspection.shop:COMPONENTS"
 FUNCTION = "tests.inspection.shop:open_shop"
@@ -67,22 +64,21 @@ def test_without_its_code_a_replay_gives_the_history_and_says_what_is_missing(sa
 
 
 @on_sqlite
-def test_runs_and_the_examples_need_no_app(sagacity, shop):
+def test_a_run_needs_no_app(sagacity, shop):
     shop.start(purchase, Order("alice"), id="r").result(10)
     (run,) = sagacity.json("replay", "--domain=purchase", "--root=r")
     assert run["state"]["state"] == "completed"
     assert run["state"]["operations"]["charge"]["result"] == "paid"
-    (account,) = sagacity.json("replay", "--domain=account", "--root=alice")
-    assert account["state"]["balance"] == "95"
-    assert account["code"] == "sagacity.domains.bank:COMPONENTS"
 
 
 @on_sqlite
-def test_a_domain_that_only_shares_an_examples_name_is_not_given_its_code(sagacity, store):
-    with Runtime(bank.COMPONENTS[:2], store=store) as runtime:
-        open_accounts(runtime, "alice")
-        runtime.ref(Account, "alice").ask(Deposit(Decimal(1)))
-    assert sagacity.json("replay", "--domain=account", "--root=alice")[0]["state"] is None
+def test_an_example_domain_needs_an_app_like_any_other(sagacity, shop):
+    alice, app = ("--domain=account", "--root=alice"), "sagacity.domains.bank:COMPONENTS"
+    (without_code,) = sagacity.json("replay", *alice)
+    assert (without_code["state"], without_code["code"]) == (None, None)
+    assert "account were only checked for gaps" in sagacity("verify", status=1).stderr
+    (account,) = sagacity.json("replay", *alice, "--app", app)
+    assert (account["state"]["balance"], account["code"]) == ("100", app)
 
 
 @pytest.mark.parametrize(
