@@ -11,7 +11,8 @@ from typer.core import TyperGroup
 from sagacity.cli.printing import note, safe, without_passwords
 from sagacity.errors import SagacityError
 
-# Each is a function or a Typer in a module of this package, imported only when it is needed.
+# Each command's function or Typer app, as "module:attribute" within this package. A module is
+# imported only when its command is needed, so that the program starts quickly.
 _COMMANDS = {
     "demo": "demo:demo",
     "poker": "poker:app",
@@ -38,6 +39,8 @@ _COMMANDS = {
 
 
 class _Commands(TyperGroup):
+    """The top-level group, which loads commands lazily and prints Sagacity's errors as one line."""
+
     def list_commands(self, ctx: Any) -> list[str]:
         return list(_COMMANDS)
 
@@ -60,13 +63,15 @@ class _Commands(TyperGroup):
             note(f"Error: {error}")
             raise typer.Exit(1) from None
         except Exception as error:
-            # A usage error quotes what was typed, which may be a URL in the wrong place.
+            # A usage error quotes the argument, which may be a misplaced URL with a password.
             if hasattr(error, "format_message") and hasattr(error, "message"):
                 lines = without_passwords(error.message).split("\n")
                 error.message = "\n".join(map(safe, lines))
             raise
         finally:
-            sys.stdout.flush()  # Here, a closed pipe ends the command quietly.
+            # Flush while Click still handles a closed pipe quietly. At exit, Python would print an
+            # error.
+            sys.stdout.flush()
 
 
 app = typer.Typer(
@@ -80,10 +85,11 @@ app = typer.Typer(
 
 @app.callback()
 def _sagacity() -> None:
-    """See and repair a Sagacity store, while its application runs or not."""
+    """Inspect and repair a Sagacity store, whether or not its application is running."""
 
 
 def main() -> None:
+    """Run the command line."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     app(prog_name="sagacity")

@@ -1,4 +1,4 @@
-"""`sagacity accept-restore`: let transactional steps go on after a database went back in time."""
+"""`sagacity accept-restore`: resume transactional steps after a restore from a backup."""
 
 from typing import Annotated
 
@@ -13,7 +13,7 @@ def accept_restore(
     workflow: Annotated[str, typer.Argument(callback=checked, metavar="WORKFLOW")],
     store: options.Store = None,
 ) -> None:
-    """Let a workflow's transactional steps go on after a restore."""
+    """Resume a workflow's transactional steps after a database was restored from a backup."""
     with options.inspecting(store, workflow) as inspector, options.found():
         inspector.runtime.accept_restore(workflow)
     note(f"The steps of {workflow} go on within a minute, or when the application next runs.")

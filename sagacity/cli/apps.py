@@ -1,7 +1,8 @@
 """Loading the user's code for `--app`.
 
-A runtime starts work as it opens. So while that code runs, openings are watched: a
-command can then learn the components, or refuse the store, before anything is written.
+A runtime starts work as soon as it opens. So while the user's code runs, a hook intercepts each
+attempt to open a runtime. A command can then learn the components, or refuse the store, before
+anything is written.
 """
 
 import os
@@ -17,11 +18,15 @@ from sagacity.runtime import Runtime, before_open
 
 
 class _Opening(BaseException):
-    """Stops the user's code where it opens a runtime, past any `except Exception` of its own."""
+    """Aborts the user's code where it opens a runtime. The argument is the list of components.
+
+    This is a `BaseException`, so that an `except Exception` in the user's code does not catch it.
+    """
 
 
 @contextmanager
 def _watching(before: Callable[[list[object], str], None]) -> Iterator[None]:
+    """Within the block, call `before(components, store)` whenever a runtime is about to open."""
     token = before_open.set(before)
     try:
         yield
@@ -35,6 +40,7 @@ def _stop(components: list[object], store: str) -> NoReturn:
 
 @contextmanager
 def _blaming(app: str) -> Iterator[None]:
+    """Report an exception from the user's code as a `Failure` that names `--app`."""
     try:
         yield
     except SagacityError:
@@ -44,12 +50,12 @@ def _blaming(app: str) -> Iterator[None]:
 
 
 def load(app: str, store: str | None) -> list[object] | Callable[[], object]:
-    """The list or the function that `module:attribute` names."""
+    """Import and return the list of components, or the function, that `module:attribute` names."""
     if not all(app.partition(":")):
         raise Failure(f"--app takes module:attribute, as in myapp:COMPONENTS, not {app!r}")
     sys.path.insert(0, os.getcwd())
     if store:
-        os.environ["SAGACITY_STORE"] = store  # So that --store reaches a function that reads it.
+        os.environ["SAGACITY_STORE"] = store  # An --app function reads --store from here.
     try:
         with _blaming(app), _watching(_stop):
             found = pkgutil.resolve_name(app)
@@ -66,7 +72,7 @@ def load(app: str, store: str | None) -> list[object] | Callable[[], object]:
 
 
 def components_of(app: str, store: str | None) -> list[object]:
-    """An application's components. Its runtime is never opened."""
+    """Return an application's components, without letting it open its runtime."""
     found = load(app, store)
     if isinstance(found, list):
         return found
@@ -74,18 +80,20 @@ def components_of(app: str, store: str | None) -> list[object]:
         with _blaming(app), _watching(_stop):
             found()
     except _Opening as opening:
-        return list(opening.args[0])
+        (components,) = opening.args
+        return list(components)
     raise Failure(f"--app {app} does not return a Runtime")
 
 
 def required_components(app: str | None, store: str | None) -> list[object]:
+    """Return an application's components, or fail if no `--app` was given."""
     if not app:
         raise Failure("name the application's code with --app MODULE:ATTRIBUTE or SAGACITY_APP")
     return components_of(app, store)
 
 
 def runtime_of(app: str, function: Callable[[], object], store: str | None) -> Runtime:
-    """Call an application's function, which must not open another store than the one named."""
+    """Call an application's function and return its runtime, which must use `store` if given."""
 
     def check(components: list[object], opened: str) -> None:
         if store and _resolved(store) != _resolved(opened):

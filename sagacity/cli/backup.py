@@ -1,4 +1,4 @@
-"""`sagacity backup`: the store at one instant, as a SQLite file."""
+"""`sagacity backup`: write a consistent copy of the store to a SQLite file."""
 
 import os
 from pathlib import Path
@@ -19,9 +19,9 @@ def backup(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A SQLite file to create.")],
     store: options.Store = None,
 ) -> None:
-    """Copy the store to a new file, while it is in use or not."""
+    """Copy the store to a new SQLite file. The store may be in use meanwhile."""
     check_is_path(str(file), "FILE", "a backup is a SQLite file")
-    # SQLite would take a log left under this name for the backup's own, and apply it.
+    # Also refuse a leftover log file of this name, which SQLite would apply to the new backup.
     for taken in (file, f"{file}-wal", f"{file}-journal"):
         if os.path.lexists(taken):
             raise Failure(f"{taken} exists, and a backup overwrites nothing; name another file")
@@ -31,10 +31,12 @@ def backup(
             draft.touch(0o600)
             with progress("Backing up"):
                 back_up(options.required(store), str(draft))
-            if os.path.exists(f"{draft}-wal"):  # Closing folds the log into the file, given room.
+            # Closing merges the write-ahead log into the file, unless the disk is full.
+            if os.path.exists(f"{draft}-wal"):
                 raise Failure(f"the backup could not be completed; is {file.parent} full?")
             _sync(draft, os.O_RDWR)
-            # The name appears only on a whole backup. Unlike a rename, a link replaces nothing.
+            # Give the backup its name only once it is complete. A hard link fails if the name has
+            # been taken meanwhile, where a rename would overwrite that file.
             os.link(draft, file)
         if os.name != "nt":  # Windows cannot open a folder.
             _sync(file.parent, os.O_RDONLY)

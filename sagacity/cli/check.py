@@ -21,7 +21,7 @@ def check(
     ] = None,
     output: options.Output = Format.TABLE,
 ) -> None:
-    """Say what in a store the application cannot read. This writes nothing."""
+    """List the stored data that the application's code cannot read. This writes nothing."""
     components = apps.required_components(app, store)
     with (
         closing(open_store(options.required(store), create=False)) as opened,

@@ -1,4 +1,4 @@
-"""`sagacity compact`: giving back the space of what was removed, and with it the bytes."""
+"""`sagacity compact`: reclaim the space of removed data, which also destroys its bytes."""
 
 from contextlib import closing
 
@@ -9,7 +9,7 @@ from sagacity.journal.opening import open_store
 
 
 def compact(store: options.Store = None) -> None:
-    """Write the store's files anew, without what was removed. Writers wait meanwhile."""
+    """Rewrite the store's files without the data that was removed. Writers wait meanwhile."""
     with (
         closing(open_store(options.required(store), create=False)) as opened,
         progress("Compacting"),

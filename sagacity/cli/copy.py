@@ -14,7 +14,10 @@ def copy(
     source: Annotated[str, typer.Argument(help="The store to copy: a path or a URL.")],
     target: Annotated[str, typer.Argument(help="A new file, or the URL of a new schema.")],
 ) -> None:
-    """Copy a stopped store whole, between SQLite and PostgreSQL, and verify the copy."""
+    """Copy a whole store between SQLite and PostgreSQL, and verify the copy.
+
+    Stop the application first.
+    """
     if ":memory:" in (source, target):
         raise Failure(
             "a store in memory would be gone when this command ends; name a file or a URL"

@@ -1,4 +1,4 @@
-"""`sagacity dlq`: dead letters, and what to do about them."""
+"""`sagacity dlq`: list, replay and discard dead letters."""
 
 from collections.abc import Iterable
 from typing import Annotated
@@ -19,16 +19,18 @@ _ERROR_CHARACTERS = 200
 
 Ids = Annotated[list[str] | None, typer.Argument(metavar="ID", help="Only these letters.")]
 Component = Annotated[
-    str | None, typer.Option(callback=checked, help="Only those that this component failed on.")
+    str | None, typer.Option(callback=checked, help="Only letters that this component failed on.")
 ]
 Group = Annotated[
-    str | None, typer.Option(callback=checked, help="Only those of this group: see `dlq groups`.")
+    str | None, typer.Option(callback=checked, help="Only letters in this group: see `dlq groups`.")
 ]
 Before = Annotated[
     str | None,
-    typer.Option(metavar="DATE", help="Only those that last failed before this; UTC by default."),
+    typer.Option(
+        metavar="DATE", help="Only letters that last failed before DATE (UTC by default)."
+    ),
 ]
-Every = Annotated[bool, typer.Option("--all", help="Needed if there is no id and no filter.")]
+Every = Annotated[bool, typer.Option("--all", help="Select every letter, with no id or filter.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the letters and change nothing.")]
 
 
@@ -58,7 +60,7 @@ def groups(
     before: Before = None,
     output: options.Output = Format.TABLE,
 ) -> None:
-    """Count dead letters by component, error type and the place that raised it."""
+    """Count dead letters by component, error type and source location."""
     filters = _filters(None, domain, component, None, correlation_id, before)
     with options.inspecting(store, domain, component) as inspector:
         found = inspector.letter_groups(limit=NEVER, **filters)
@@ -140,7 +142,7 @@ def discard(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     output: options.Output = Format.TABLE,
 ) -> None:
-    """Give up on dead letters, leaving an audit record. It first says what that will do."""
+    """Give up on dead letters, leaving an audit record. The consequences are shown first."""
     filters = _filters(ids, domain, component, group, correlation_id, before)
     with options.inspecting(store, domain, component) as inspector:
         chosen = _choose(inspector, filters, every, output)
@@ -161,12 +163,23 @@ def show_letters(letters: Iterable[LetterView], output: Format) -> list[str]:
 
     def row(letter: LetterView) -> tuple[object, ...]:
         ids.append(letter.id)
-        where = letter.id, age(letter.age_seconds), letter.domain, letter.root, letter.component
-        return *where, letter.event_type, letter.correlation_id, letter.waiting, _cut(letter.error)
+        return (
+            letter.id,
+            age(letter.age_seconds),
+            letter.domain,
+            letter.root,
+            letter.component,
+            letter.event_type,
+            letter.correlation_id,
+            letter.waiting,
+            _cut(letter.error),
+        )
 
     if output is Format.TABLE:
-        where = "ID", "AGE", "DOMAIN", "ROOT", "COMPONENT"
-        Table(*where, "TYPE", "CORRELATION", "WAITING", "ERROR").add(map(row, letters))
+        table = Table(
+            "ID", "AGE", "DOMAIN", "ROOT", "COMPONENT", "TYPE", "CORRELATION", "WAITING", "ERROR"
+        )
+        table.add(map(row, letters))
     else:
         for letter in letters:
             ids.append(letter.id)
@@ -195,7 +208,10 @@ def _filters(
 
 
 def _choose(inspector: Inspector, filters: Filters, every: bool, output: Format) -> list[str]:
-    """Show the letters to be judged. One that arrives after this is left alone."""
+    """Print the letters to replay or discard, and return their ids.
+
+    The command acts on these ids only, so a letter that arrives afterwards is left alone.
+    """
     if not (every or any(filters.values())):
         raise Failure("name letters by id or with a filter, such as --domain, or pass --all")
     with options.found():

@@ -1,4 +1,4 @@
-"""`sagacity erase`: removing one stream for good."""
+"""`sagacity erase`: permanently remove one stream."""
 
 from typing import Annotated
 
@@ -19,15 +19,19 @@ def erase(
         str, typer.Argument(callback=checked, help="An aggregate, process manager or workflow.")
     ],
     root: Annotated[str, typer.Argument(callback=checked, help="Its root, key or run id.")],
-    reason: Annotated[str, typer.Option(help="For the audit event. Leave the data out.")] = "",
+    reason: Annotated[
+        str, typer.Option(help="Kept in the audit event, so leave personal data out.")
+    ] = "",
     store: options.Store = None,
     app: options.App = None,
     force: Annotated[bool, typer.Option("--force", help="Drop unfinished work too.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only show what would be erased.")
+    ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     output: options.Output = Format.TABLE,
 ) -> None:
-    """Remove a stream, and the copies of its data, for good."""
+    """Permanently remove a stream and the copies of its data."""
     if not (dry_run or reason.strip()):
         raise typer.BadParameter("say why, for the audit event", param_hint="--reason")
     registry = reading_registry(apps.components_of(app, store) if app else [])

@@ -1,4 +1,4 @@
-"""`sagacity events`: the journal, filtered."""
+"""`sagacity events`: list and follow the journal's events."""
 
 import sys
 import time
@@ -29,7 +29,9 @@ def events(
     last: Annotated[
         int | None, typer.Option(min=0, max=NEVER, metavar="N", help="Only the newest N.")
     ] = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for new ones.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep printing new events.")
+    ] = False,
     output: options.Output = Format.TABLE,
 ) -> None:
     """List events, oldest first."""
@@ -58,6 +60,14 @@ def show_events(views: Iterable[EventView], output: Format, table: Table) -> Non
 
 
 def _row(event: EventView) -> tuple[object, ...]:
-    where = event.position, clock(event.recorded_at), event.domain, event.root, event.sequence
     metadata = f"  [{brief(event.metadata)}]" if event.metadata else ""
-    return *where, event.type, event.correlation_id, brief(event.data) + metadata
+    return (
+        event.position,
+        clock(event.recorded_at),
+        event.domain,
+        event.root,
+        event.sequence,
+        event.type,
+        event.correlation_id,
+        brief(event.data) + metadata,
+    )

@@ -15,7 +15,7 @@ from sagacity.journal.opening import open_store
 
 
 def find(
-    text: Annotated[str, typer.Argument(metavar="TEXT", help="Its case does not matter.")],
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="The text to find, in any case.")],
     store: options.Store = None,
     output: options.Output = Format.TABLE,
 ) -> None:

@@ -1,4 +1,4 @@
-"""A message that an operator has typed as JSON."""
+"""Parsing a message that an operator has typed as JSON."""
 
 import dataclasses
 from typing import Any
@@ -19,11 +19,15 @@ def from_json(text: str, cls: type) -> object:
 
 
 def _other(cls: Any, data: Any) -> Any:
+    """Decode a type that msgspec does not know: a pydantic model, or a one-argument class."""
     return cls.model_validate_json(msgspec.json.encode(data)) if is_model(cls) else cls(data)
 
 
 def _refuse_unknown_fields(data: Any, value: Any) -> None:
-    """Or a misspelt field would silently get its default."""
+    """Raise `ValueError` if the JSON `data` has a field that the decoded `value` lacks.
+
+    Otherwise a misspelt field would be ignored, and the real field would silently get its default.
+    """
     if isinstance(data, list) and isinstance(value, list | tuple):
         for pair in zip(data, value, strict=False):
             _refuse_unknown_fields(*pair)
@@ -35,7 +39,7 @@ def _refuse_unknown_fields(data: Any, value: Any) -> None:
 
 
 def _fields(value: Any) -> dict[str, str] | None:
-    """Attributes, by their names in JSON."""
+    """Map each JSON name of a dataclass or model to its attribute. Return None for other values."""
     if dataclasses.is_dataclass(value):
         return {each.name: each.name for each in dataclasses.fields(value)}
     if is_model(type(value)):

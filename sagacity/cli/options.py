@@ -23,12 +23,17 @@ class Failure(SagacityError):
 
 
 class Format(enum.StrEnum):
+    """The values of `--output`."""
+
     TABLE = "table"
     JSON = "json"
 
 
 def checked(value: str | None) -> str | None:
-    """Refuse an empty filter above all: it is an unset shell variable more often than a wish."""
+    """Validate an option or argument as an id.
+
+    Above all this refuses an empty filter, which usually comes from an unset shell variable.
+    """
     try:
         return value if value is None else checked_id(value, "it")
     except ValueError as error:
@@ -64,7 +69,7 @@ CorrelationId = Annotated[
 
 @contextmanager
 def found() -> Iterator[None]:
-    """Surround a look-up of something that the person named."""
+    """Turn a `LookupError` in the block into a `Failure`, for looking up what the user named."""
     try:
         yield
     except LookupError as error:
@@ -72,6 +77,7 @@ def found() -> Iterator[None]:
 
 
 def required(store: str | None) -> str:
+    """Return the store's location, or fail if it is missing or is `:memory:`."""
     if not store:
         raise Failure("name the store with --store or SAGACITY_STORE")
     if store == ":memory:":
@@ -80,15 +86,18 @@ def required(store: str | None) -> str:
 
 
 def open_runtime(store: str | None) -> Runtime:
-    """A runtime with no user code on a store that exists. It only sends and reads."""
-    # A command's own metrics would only slow its start, and could mix with the application's.
+    """Open an existing store in a runtime that has no components, and only sends and reads."""
+    # Metrics would only slow the command's start, and could mix with the application's metrics.
     config = Config(observability=ObservabilityConfig(metrics=MetricsConfig(enabled=False)))
     return Runtime([], store=required(store), config=config, background=False, create=False)
 
 
 @contextmanager
 def inspecting(store: str | None, *names: str | None) -> Iterator[Inspector]:
-    """Open the store, and check the components named, lest a typo read as "nothing found"."""
+    """Open the store for inspection, and check that it has a component for each of `names`.
+
+    Without the check, a mistyped name would look like an empty result.
+    """
     with open_runtime(store) as runtime:
         inspector = Inspector(runtime)
         known = inspector.components()

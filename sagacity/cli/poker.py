@@ -26,7 +26,7 @@ def poker() -> None:
 @app.command()
 def replay(
     files: Annotated[list[str], typer.Argument(help="Hand histories: .phh or .phhs files.")],
-    # Not from SAGACITY_STORE, which would put the example's events into a store that is in use.
+    # This option ignores SAGACITY_STORE, to keep the example's events out of a real store.
     store: Annotated[
         str, typer.Option(help="Where to keep the events: a path or a postgresql:// URL.")
     ] = ":memory:",
@@ -37,7 +37,8 @@ def replay(
 
     The exit status is 1 if a hand differs or cannot be played.
     """
-    from sagacity.domains import poker  # It needs an extra, which the other commands do not.
+    # Imported late, because only this command needs the `poker` extra.
+    from sagacity.domains import poker
 
     histories = [each for file in files for each in poker.read_histories(file)]
     played = agreed = failures = 0
@@ -51,10 +52,10 @@ def replay(
                 say_json(result)
             elif result.finishing_stacks is not None:
                 stacks = ", ".join(map(str, result.finishing_stacks))
-                say(f"{_place(result)}: {stacks} (correlation id {result.correlation_id})")
+                say(f"{_label(result)}: {stacks} (correlation id {result.correlation_id})")
             if result.error is not None:
                 failures += 1
-                note(f"{_place(result)}: {result.error}")
+                note(f"{_label(result)}: {result.error}")
             elif result.recorded_stacks is not None:
                 agreed += 1
     if output is Format.TABLE:
@@ -71,10 +72,10 @@ def _progress() -> Progress:
         console=console,
         transient=True,
         disable=not console.is_terminal,
-        # Lines go above the bar on a terminal, but piped ones must stay in their pipe.
+        # On a terminal, Rich prints output above the bar. Piped output must stay in its pipe.
         redirect_stdout=sys.stdout.isatty(),
     )
 
 
-def _place(result: "Replayed") -> str:
+def _label(result: "Replayed") -> str:
     return result.file if result.hand is None else f"{result.file}, hand {result.hand}"

@@ -1,4 +1,4 @@
-"""Writing to a terminal. Stored text is never markup, and its control characters are spelt out."""
+"""Writing to a terminal, with stored text escaped and never read as markup."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 from sagacity.inspection import plain
 
-# Controls, line separators, invisible and reordering marks, and lone surrogates.
+# Control characters, line separators, invisible and bidirectional characters, and lone surrogates.
 _UNSAFE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff]"
 )
@@ -20,7 +20,7 @@ _WIDEST = 48
 
 
 def safe(text: object) -> str:
-    """One line that a terminal shows and does not obey."""
+    """Return the text as one line, escaping every character that could control a terminal."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
@@ -30,17 +30,18 @@ def without_passwords(text: str) -> str:
 
 
 def say(text: object = "") -> None:
-    """Print one line of the answer."""
+    """Print one line of the command's result, on standard output."""
     sys.stdout.write(f"{safe(text)}\n")
 
 
 def note(text: object) -> None:
-    """Print one line for the person, on standard error, which keeps it out of pipes."""
+    """Print one line of commentary on standard error, so that it stays out of piped output."""
     sys.stdout.flush()
     print(safe(without_passwords(str(text))), file=sys.stderr)
 
 
 def agrees(question: str) -> bool:
+    """Ask a yes-or-no question, and return whether the answer is yes."""
     note(question)
     try:
         return input().strip().lower() in ("y", "yes")
@@ -49,6 +50,7 @@ def agrees(question: str) -> bool:
 
 
 def as_json(value: object) -> str:
+    """Return a value as one line of JSON that is safe to show on a terminal."""
     text = json.dumps(plain(value), ensure_ascii=False, separators=(",", ":"))
     return _UNSAFE.sub(lambda found: json.dumps(found[0])[1:-1], text)
 
@@ -58,7 +60,7 @@ def say_json(value: object) -> None:
 
 
 def brief(data: object) -> str:
-    """JSON-safe data as `name=value` pairs."""
+    """Format JSON-compatible data as `name=value` pairs."""
     if not isinstance(data, dict):
         return as_json(data)
     return " ".join(f"{name}={_word(value)}" for name, value in data.items())
@@ -77,9 +79,10 @@ def say_fields(fields: dict[str, object]) -> None:
 
 
 class Table:
-    """Columns as wide as their first rows need, so that any number of rows can stream through.
+    """Prints rows in aligned columns, without holding all of the rows in memory.
 
-    No cell is cut short: ids are there to be copied.
+    The first rows decide the columns' widths. A wider cell is never truncated, because users copy
+    ids from the output.
     """
 
     def __init__(self, *headings: str) -> None:

@@ -1,4 +1,4 @@
-"""Showing that a long command is getting on."""
+"""A progress indicator for long commands."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -7,7 +7,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def progress(doing: str, unit: str = "") -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with each so many units that are done. It needs a terminal."""
+    """Show a spinner during the block, if standard error is a terminal.
+
+    Yield a function that takes the number of units done since its last call.
+    """
     if not sys.stderr.isatty():
         yield lambda _: None
         return
@@ -16,7 +19,7 @@ def progress(doing: str, unit: str = "") -> Iterator[Callable[[int], None]]:
 
     text = f"{doing}: {{task.completed:,.0f}} {unit}" if unit else doing
     columns = SpinnerColumn(), text, TimeElapsedColumn()
-    # An answer that goes to a pipe must not be drawn with it.
+    # Redirect standard output above the spinner only if it is a terminal, and not a pipe.
     options = {"transient": True, "redirect_stdout": sys.stdout.isatty()}
     with Progress(*columns, console=Console(stderr=True), **options) as shown:  # type: ignore[arg-type]
         task = shown.add_task(doing, total=None)

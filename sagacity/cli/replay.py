@@ -1,4 +1,4 @@
-"""`sagacity replay` and `sagacity verify`: state from events alone. Neither writes."""
+"""`sagacity replay` and `sagacity verify`: rebuild state from events. Neither command writes."""
 
 from collections import Counter
 from datetime import datetime
@@ -42,8 +42,14 @@ def replay(
             history = {} if is_known else {"history": list(replayer.history(result))}
             say_json({**vars(result), "code": app or None, **history})
         else:
-            facts = {"domain": domain, "root": root, "events": result.events}
-            say_fields({**facts, "snapshot": result.snapshot})
+            say_fields(
+                {
+                    "domain": domain,
+                    "root": root,
+                    "events": result.events,
+                    "snapshot": result.snapshot,
+                }
+            )
             say()
             say_fields({name: as_json(value) for name, value in (result.state or {}).items()})
             if not is_known:

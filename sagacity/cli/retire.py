@@ -17,7 +17,7 @@ def retire(
     app: options.App = None,
     force: Annotated[bool, typer.Option("--force", help="Drop unfinished work too.")] = False,
 ) -> None:
-    """Drop a removed component's place in the journal, so that its lag stops growing."""
+    """Drop a removed component's cursor and queued work, so that its lag stops growing."""
     registry = reading_registry(apps.required_components(app, store))
     with options.inspecting(store, name) as inspector:
         with inspector.runtime._reader.reports() as reports:

@@ -22,7 +22,7 @@ from sagacity.workflows.history.waits import Wait
 
 app = typer.Typer(no_args_is_help=True, help="List, show, signal, cancel and check runs.")
 
-_OF_WAITS = "WAITING FOR", "STEP", "SINCE (UTC)", "UNTIL (UTC)", "DETAIL"
+_WAIT_HEADINGS = "WAITING FOR", "STEP", "SINCE (UTC)", "UNTIL (UTC)", "DETAIL"
 
 Id = Annotated[str, typer.Argument(callback=checked, metavar="ID")]
 Workflow = Annotated[str | None, typer.Option(callback=checked, help="Only of this workflow.")]
@@ -50,8 +50,8 @@ def list_runs(
                 say_json(run)
             return
         if waiting:
-            table = Table("ID", "WORKFLOW", "STATE", *_OF_WAITS)
-            table.add((*_run_row(run)[:3], *_wait_row(run.wait)) for run in runs)
+            table = Table("ID", "WORKFLOW", "STATE", *_WAIT_HEADINGS)
+            table.add((run.id, run.workflow, run.state, *_wait_row(run.wait)) for run in runs)
         else:
             table = Table(
                 "ID", "WORKFLOW", "STATE", "STARTED (UTC)", "UPDATED (UTC)", "CORRELATION"
@@ -94,7 +94,7 @@ def show(
     steps.add(map(_step_row, run.steps))
     if run.waits:
         say()
-        waits = Table(*_OF_WAITS)
+        waits = Table(*_WAIT_HEADINGS)
         waits.add(map(_wait_row, run.waits))
     if letters := run.letters + run.held_up_by:
         say()
@@ -103,7 +103,7 @@ def show(
 
 @app.command()
 def cancel(id: Id, store: options.Store = None, workflow: Workflow = None) -> None:
-    """Stop a run after the step in hand, and undo it."""
+    """Stop a run after its current step, and undo what it has done."""
     with options.inspecting(store, workflow) as inspector:
         with options.found():
             run = inspector.runtime.run(id, workflow=workflow)
@@ -119,15 +119,15 @@ def cancel(id: Id, store: options.Store = None, workflow: Workflow = None) -> No
 def send(
     id: Id,
     type: Annotated[str, typer.Argument(metavar="CLASS", help="The message's class.")],
-    fields: Annotated[str, typer.Argument(metavar="[JSON]", help="Its fields.")] = "{}",
+    fields: Annotated[str, typer.Argument(metavar="[JSON]", help="The message's fields.")] = "{}",
     store: options.Store = None,
     app: options.App = None,
     workflow: Workflow = None,
     command_id: Annotated[
-        str | None, typer.Option(callback=checked, help="With one, a repeat sends nothing.")
+        str | None, typer.Option(callback=checked, help="Makes repeating this command harmless.")
     ] = None,
 ) -> None:
-    """Send a run a message, for its `receive`."""
+    """Send a message to a run, which reads it with `receive`."""
     registry = reading_registry(apps.required_components(app, store))
     with options.inspecting(store, workflow) as inspector:
         with options.found():
@@ -137,7 +137,7 @@ def send(
             raise Failure(f"--app {app} has no function workflow {run.workflow!r}")
         if type not in (classes := flow.message_classes):
             raise Failure(f"the body of {flow.name} names no class {type!r}")
-        message = flow.encode_sent(from_json(fields, classes[type]))[2]
+        _, _, message = flow.encode_sent(from_json(fields, classes[type]))
         if (state := run.state) not in (SagaState.PENDING, SagaState.RUNNING):
             raise Failure(f"run {id!r} takes no more messages, as it is {state}")
         run.send(message, command_id=command_id)
@@ -148,7 +148,10 @@ def send(
 def check(
     store: options.Store = None, app: options.App = None, output: options.Output = Format.TABLE
 ) -> None:
-    """List the open runs that the application's code would not fit. This writes nothing."""
+    """List the unfinished runs that the application's code could not resume.
+
+    This writes nothing.
+    """
     components = apps.required_components(app, store)
     with (
         closing(open_store(options.required(store), create=False)) as opened,
@@ -172,13 +175,13 @@ def check(
 
 def _wait_row(wait: Wait | None) -> tuple[object, ...]:
     if wait is None:
-        return (None,) * len(_OF_WAITS)
+        return (None,) * len(_WAIT_HEADINGS)
     return wait.kind, wait.step, clock(wait.since), wait.until and clock(wait.until), wait.detail
 
 
 def _run_row(run: RunView) -> tuple[object, ...]:
-    times = clock(run.started_at), clock(run.updated_at)
-    return run.id, run.workflow, run.state, *times, run.correlation_id
+    started, updated = clock(run.started_at), clock(run.updated_at)
+    return run.id, run.workflow, run.state, started, updated, run.correlation_id
 
 
 def _step_row(step: StepView) -> tuple[object, ...]:

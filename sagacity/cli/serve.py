@@ -14,21 +14,27 @@ from sagacity.cli.printing import note, say
 from sagacity.extras import needs_extra
 
 _EVERYWHERE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+"""For each wildcard address, the loopback address at which to reach a server bound to it."""
 
 
 def serve(
     store: Store = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8642,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The HTTP port. 0 picks a free port.")
+    ] = 8642,
     grpc_port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="Also serve event look-ups over gRPC.")
     ] = None,
     host: Annotated[str, typer.Option(callback=checked, help="The address to bind.")] = "127.0.0.1",
     allow_host: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Another name to answer to, such as a proxy's."),
+        typer.Option(metavar="NAME", help="Another host name to accept, such as a proxy's."),
     ] = None,
 ) -> None:
-    """Serve the console and the JSON API. The token is SAGACITY_TOKEN, or a new one."""
+    """Serve the console and the JSON API.
+
+    The access token is SAGACITY_TOKEN, or else is generated.
+    """
     with needs_extra("web", "sagacity serve"):
         import uvicorn
 
@@ -39,7 +45,8 @@ def serve(
         token = Token(chosen)
     except ValueError as error:
         raise Failure(f"SAGACITY_TOKEN: {error}") from None
-    # uvicorn raises the signal again once it has stopped, and the store is still to be closed.
+    # uvicorn raises SIGTERM again once it has stopped. Turn the signal into KeyboardInterrupt, so
+    # that the store is still closed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as opened:
         runtime = opened.enter_context(open_runtime(store))
@@ -56,13 +63,13 @@ def serve(
         app = create_app(runtime, authorize=token, hosts=[*LOOPBACK, reached, *(allow_host or ())])
         if host not in LOOPBACK:
             note(f"Warning: there is no TLS, so the token and your data cross {host} in the clear.")
-        # A token that outlives this process is kept out of its output.
+        # Print only a generated token. A token that the user chose stays valid after this process.
         shown = "$SAGACITY_TOKEN" if chosen else token.secret
         say(f"Console: http://{_address(reached, listener.getsockname()[1])}/?token={shown}")
         if grpc_port is not None:
             say(f"gRPC: {_address(reached, grpc_port)}")
         sys.stdout.flush()
-        # An access log would hold the token.
+        # Keep no access log, because it would record the token in the console's link.
         config = uvicorn.Config(
             app, log_level="warning", access_log=False, timeout_graceful_shutdown=5
         )

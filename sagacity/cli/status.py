@@ -1,4 +1,4 @@
-"""`sagacity status`: what waits in a store."""
+"""`sagacity status`: a summary of the work that waits in a store."""
 
 from datetime import datetime
 
@@ -17,7 +17,8 @@ def status(store: options.Store = None, output: options.Output = Format.TABLE) -
     if output is Format.JSON:
         fields = plain(view)
         for component in fields["components"].values():
-            del component["registered"]  # That is about this process, which has no code.
+            # This field describes the command's own process, which has no components.
+            del component["registered"]
         say_json({**fields, "events_last_minute": rate.counts[0]})
         return
     say_fields(

@@ -1,4 +1,4 @@
-"""Times as people type and read them."""
+"""Parsing and formatting times for the command line."""
 
 from datetime import UTC, datetime
 
@@ -10,7 +10,7 @@ _UNITS = ("d", 86_400), ("h", 3_600), ("m", 60), ("s", 1)
 
 
 def read_time(text: str, option: str) -> datetime:
-    """Read ISO 8601. One with no zone is in UTC, like all that is printed, and that is said."""
+    """Parse an ISO 8601 time. If it has no zone, assume UTC and tell the user so."""
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
@@ -25,12 +25,12 @@ def read_time(text: str, option: str) -> datetime:
 
 
 def clock(moment: datetime) -> str:
-    """A time in UTC, for a column whose heading says so."""
+    """Format a time in UTC, with no zone. The caller's heading or label must say "UTC"."""
     return moment.astimezone(UTC).isoformat(" ", "milliseconds").removesuffix("+00:00")
 
 
 def age(seconds: float) -> str:
-    """The two largest units of a span, as in 3d 4h."""
+    """Format a duration in its two largest units, as in `3d 4h`."""
     parts: list[str] = []
     rest = int(seconds)
     for unit, size in _UNITS:

@@ -49,7 +49,10 @@ def trace(
 
 
 def _guides(nodes: list[TraceNode]) -> Iterator[str]:
-    """The lines to the left of each node. Past some depth, a number stands for the outer ones."""
+    """Yield the tree lines to draw at the left of each node.
+
+    In a deep tree, the outer levels are replaced by their number, as in `[20 deep]`.
+    """
     last_child = {node.parent: node.index for node in nodes}
     rails: list[str] = []
     for node in nodes:

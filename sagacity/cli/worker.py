@@ -1,4 +1,4 @@
-"""`sagacity worker`: an application's components, in a process of their own."""
+"""`sagacity worker`: run an application's components in a process of their own."""
 
 import logging
 import signal
@@ -31,25 +31,29 @@ def worker(
     for each in _SIGNALS:
         signal.signal(each, lambda number, _: stops.append(number))
     if isinstance(found, list):
-        _log_unless_set_up()  # Work starts as the runtime opens.
+        _log_unless_set_up()  # Do this first, because work starts as the runtime opens.
         runtime = Runtime(found, store=options.required(store), config=config, create=create)
     elif config or create:
         raise Failure(f"--config and --create are for a list of components; {app} sets its own")
     else:
         runtime = apps.runtime_of(app, found, store)
-        _log_unless_set_up()  # No sooner, as the function may set up logging.
+        _log_unless_set_up()  # Do this last, because the function may set up logging.
     with runtime:
         note(f"Working on {runtime._store.location}. SIGTERM or Ctrl-C stops it.")
         while not stops:
-            time.sleep(0.05)  # On Windows, Ctrl-C ends no wait for a lock or a queue.
+            time.sleep(0.05)  # Poll, because on Windows Ctrl-C cannot interrupt a wait on a lock.
         for each in _SIGNALS:
-            signal.signal(each, signal.SIG_DFL)  # A second one ends it at once, which is safe too.
+            # A second signal kills the process at once, which is also safe.
+            signal.signal(each, signal.SIG_DFL)
         note("Stopping, once the work in hand is done.")
     note("Stopped.")
 
 
 def _log_unless_set_up() -> None:
-    """Without this, failures in an application that sets up no logging would go unseen."""
+    """Log as JSON to standard error, unless the application has configured logging.
+
+    Otherwise the failures of such an application would go unseen.
+    """
     handlers = logging.getLogger("sagacity").handlers
     if all(isinstance(each, logging.NullHandler) for each in handlers):
         handler = logging.StreamHandler()

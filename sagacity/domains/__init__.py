@@ -1,1 +1,1 @@
-"""Worked examples, written with the public names alone."""
+"""Example applications, written with Sagacity's public API."""

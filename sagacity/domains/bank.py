@@ -27,78 +27,100 @@ LARGEST = Decimal(10**15)
 
 @dataclass(frozen=True)
 class OpenAccount:
+    """Open an account, optionally with some money in it."""
+
     owner: str
     opening_balance: Decimal = Decimal(0)
 
 
 @dataclass(frozen=True)
 class CloseAccount:
-    pass
+    """Close an account, so that it refuses deposits and withdrawals."""
 
 
 @dataclass(frozen=True)
 class Deposit:
+    """Pay money into an account."""
+
     amount: Decimal
 
 
 @dataclass(frozen=True)
 class Withdraw:
+    """Take money out of an account."""
+
     amount: Decimal
 
 
 @dataclass(frozen=True)
 class SendMoney:
+    """Take money out at once, for a saga to deposit in the account `to`."""
+
     to: str
     amount: Decimal
 
 
 @dataclass(frozen=True)
 class RequestMoneyTransfer:
+    """Hold money, for a saga to withdraw and to deposit in the account `to`."""
+
     transfer_id: str
     to: str
     amount: Decimal
 
     @property
     def command_id(self) -> str:
-        """Sent twice, a request gets its first answer and moves no more money."""
+        """The default command id, so that a repeated request gets the first request's answer."""
         return f"transfer:{self.transfer_id}"
 
 
 @dataclass(frozen=True)
 class WithdrawHeld:
+    """Withdraw the money that is held for a transfer. Only the saga may send this command."""
+
     transfer_id: str
     amount: Decimal
 
 
 @dataclass(frozen=True)
 class AccountOpened:
+    """The account was opened."""
+
     owner: str
     opening_balance: Decimal
 
 
 @dataclass(frozen=True)
 class AccountClosed:
-    pass
+    """The account was closed."""
 
 
 @dataclass(frozen=True)
 class Deposited:
+    """Money was paid in."""
+
     amount: Decimal
 
 
 @dataclass(frozen=True)
 class Withdrawn:
+    """Money was taken out."""
+
     amount: Decimal
 
 
 @dataclass(frozen=True)
 class MoneySent:
+    """Money was taken out, and is on its way to the account `to`."""
+
     to: str
     amount: Decimal
 
 
 @dataclass(frozen=True)
 class MoneyTransferRequested:
+    """Money was put on hold for a transfer to the account `to`."""
+
     transfer_id: str
     to: str
     amount: Decimal
@@ -106,16 +128,22 @@ class MoneyTransferRequested:
 
 @dataclass(frozen=True)
 class HeldWithdrawn:
+    """The money that was held for a transfer was taken out."""
+
     transfer_id: str
     amount: Decimal
 
 
 @dataclass(frozen=True)
 class Refunded:
+    """A transfer's money came back, because the receiving account refused it."""
+
     amount: Decimal
 
 
 class Account(Aggregate, domain="account"):
+    """A bank account. The root is the account's id."""
+
     owner: str = ""
     is_open: bool = False
     balance: Decimal = Decimal(0)
@@ -154,7 +182,7 @@ class Account(Aggregate, domain="account"):
 
     @handles
     def request(self, command: RequestMoneyTransfer) -> MoneyTransferRequested:
-        if command.transfer_id in self.transfer_ids:  # It has come under another command id.
+        if command.transfer_id in self.transfer_ids:  # The same transfer, under a new command id.
             raise Rejected("that transfer was requested already", code="transfer_exists")
         self._check_transfer(command.to, command.amount)
         return MoneyTransferRequested(command.transfer_id, command.to, command.amount)
@@ -208,7 +236,7 @@ class Account(Aggregate, domain="account"):
 
     def _check_transfer(self, to: str, amount: Decimal) -> None:
         self._check_funds(amount)
-        # A saga could not address such an account, and the money would wait in a dead letter.
+        # Refuse an id that a saga could not send to. The money would be stuck in a dead letter.
         if not 0 < len(to) <= 100 or not to.isprintable():
             raise Rejected("that is not an account's id", code="no_such_account")
 
@@ -219,12 +247,15 @@ def _check_amount(amount: Decimal) -> None:
 
 
 class Transfer(Saga, name="saga-transfer", source=Account, target=Account):
+    """The saga that deposits the money of a `SendMoney` in the receiving account."""
+
     @handles
     def deposit(self, event: MoneySent) -> Send:
         return Send(Account, event.to, Deposit(event.amount))
 
 
 def fan_out(event: MoneyTransferRequested, context: Context) -> list[Send]:
+    """Turn a requested transfer into a withdrawal and a deposit."""
     return [
         Send(Account, context.source.root, WithdrawHeld(event.transfer_id, event.amount)),
         Send(Account, event.to, Deposit(event.amount)),

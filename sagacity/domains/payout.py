@@ -1,4 +1,4 @@
-"""A marketplace pays its sellers from a bank account: every one of them once, or none."""
+"""A workflow that pays a marketplace's sellers from a bank account: each exactly once, or none."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -13,31 +13,42 @@ NEEDS_APPROVAL = Decimal(10_000)
 
 @dataclass(frozen=True)
 class Line:
+    """The amount that one seller is owed."""
+
     seller: str
     amount: Decimal
 
 
 @dataclass(frozen=True)
 class Batch:
+    """The payout's input: the account to pay from, and the sellers to pay."""
+
     account: str
     lines: tuple[Line, ...]
 
 
 @dataclass(frozen=True)
 class Approved:
+    """The message that lets a large payout go ahead."""
+
     by: str
 
 
 @dataclass(frozen=True)
 class Declined:
+    """The message that stops a large payout."""
+
     by: str
 
 
 class Provider(Protocol):
-    """The service named "provider". It does a thing once for each key."""
+    """The payment service, named "provider". It acts only once for each idempotency key."""
 
     def transfer(self, key: str, line: Line) -> str:
-        """Give the transfer's reference. Raise `Rejected` for a bad seller or a reversed key."""
+        """Pay a seller, and return the transfer's reference.
+
+        Raise `Rejected` if the seller is invalid or the key has been reversed.
+        """
 
     def reverse(self, key: str) -> None:
         """Take back the transfer with this key, if there is one, and refuse the key from now on."""

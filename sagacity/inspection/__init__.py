@@ -1,4 +1,4 @@
-"""Looking into a store without its code: the queries behind the command line and the console."""
+"""The queries behind the command line and the console. Most need none of the user's code."""
 
 from sagacity.inspection.inspector import Inspector
 from sagacity.inspection.plain import plain

@@ -1,4 +1,4 @@
-"""Events as views: following them, and counting the recent ones."""
+"""Queries about events: searching backwards, following new events, and measuring throughput."""
 
 from collections.abc import Iterator
 from itertools import islice, pairwise
@@ -14,6 +14,7 @@ from sagacity.metadata import unpacked
 from sagacity.model import SECOND, to_datetime
 
 _STRETCH = 100_000
+"""How many positions `scan_back` searches between two checks of its deadline."""
 
 
 def event_view(row: EventRow, registry: Registry) -> EventView:
@@ -34,9 +35,10 @@ def event_view(row: EventRow, registry: Registry) -> EventView:
 def scan_back(
     selection: Selection, before: int, count: int, seconds: float
 ) -> tuple[list[EventRow], int]:
-    """Up to `count` events, newest first, and the position that it has looked back to.
+    """Search backwards from the position `before` for up to `count` events, newest first.
 
-    For filters that have no index. It stops once its time is up.
+    This is for filters that have no index, so the search stops after about `seconds`. Return the
+    events, and the lowest position that was searched.
     """
     rows, deadline = list[EventRow](), clock.seconds() + seconds
     before = min(before, selection.horizon() + 1)
@@ -50,7 +52,10 @@ def scan_back(
 
 
 class Tail:
-    """A reader that misses no event and repeats none, in whatever order partitions commit."""
+    """Reads the existing events, and then each new event.
+
+    No event is missed or repeated, in whatever order the partitions commit.
+    """
 
     def __init__(self, reader: Reader, selection: Selection) -> None:
         self._reader = reader
@@ -58,7 +63,7 @@ class Tail:
         self._cursor = self._heads()
 
     def past(self, after: int = 0, last: int | None = None) -> Iterator[EventView]:
-        """The events before those that `news` will give: all of them, or the `last` few."""
+        """Return the events that precede those of `news`: all, or only the `last` so many."""
         heads = self._cursor
         listed = self._selection.rows(after, max(heads) + 1, newest_first=last is not None)
         rows: Iterator[EventRow] = (row for row in listed if row.position <= heads[row.part])
@@ -67,7 +72,7 @@ class Tail:
         return (event_view(row, self._reader.registry) for row in rows)
 
     def news(self) -> Iterator[EventView]:
-        """The events committed since the previous call. Read them all before calling again."""
+        """Return the events committed since the previous call. Read all before calling again."""
         seen, self._cursor = self._cursor, self._heads()
         rows = self._selection.between(seen, self._cursor)
         return (event_view(row, self._reader.registry) for row in rows)
@@ -78,9 +83,11 @@ class Tail:
 
 
 def throughput(reader: Reader, seconds: float, spans: int) -> Throughput:
-    """Times have no index, but they rise with positions, so each boundary is found by bisection.
+    """Count the events in each of the last `spans` intervals of `seconds`.
 
-    Positions that PostgreSQL rolled back are counted too.
+    Event times have no index, but they rise with positions, so each interval's first position is
+    found by binary search. A count is a difference of positions, so on PostgreSQL it includes the
+    positions of transactions that were rolled back.
     """
     width = int(seconds * SECOND)
     if width < 1 or spans < 1:

@@ -1,4 +1,4 @@
-"""Whether some code fits the runs that are open. Nothing here writes."""
+"""Checking whether an application's code can resume the unfinished runs. Nothing here writes."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
@@ -20,12 +20,16 @@ _PAGE = 1_000
 
 @dataclass(frozen=True)
 class Fit:
+    """The result of replaying one unfinished run with the application's code."""
+
     workflow: str
     id: str
     problem: str | None
+    """Why the code cannot resume the run, or None if it can."""
 
 
 def fit_of_open_runs(session: Session, components: Iterable[object]) -> Iterator[Fit]:
+    """Replay each running or compensating run with `components`, and yield the results."""
     registry = reading_registry(components)
     registry.adopt_names(session)
     registry.adopt_shapes(session)

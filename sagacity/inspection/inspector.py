@@ -1,4 +1,4 @@
-"""The one door to the queries."""
+"""`Inspector`, the public entry point to the queries about a store."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -15,6 +15,7 @@ from sagacity.client.status import read_waiting
 from sagacity.inspection import events, letters, runs, traces
 from sagacity.inspection.events import Tail
 from sagacity.inspection.matches import matches
+from sagacity.inspection.runs import ListedRun
 from sagacity.inspection.views import (
     EventView,
     LetterGroup,
@@ -41,6 +42,8 @@ _Time = Annotated[int, msgspec.Meta(ge=0, le=NEVER)]
 
 
 class EventFilters(TypedDict, total=False):
+    """The keyword arguments that select events."""
+
     domain: str | None
     root: str | None
     correlation_id: str | None
@@ -48,19 +51,21 @@ class EventFilters(TypedDict, total=False):
 
 
 class RunFilters(TypedDict, total=False):
+    """The keyword arguments that select and order runs."""
+
     state: str | None
     workflow: str | None
     order: RunOrder
-    """By "wait", only unfinished runs are listed, and the longest wait is first."""
+    """"id" lists runs by id. "wait" lists only unfinished runs, the longest wait first."""
     waits_for: str | None
-    """A kind of wait, as in `status().waiting`. It implies that order."""
+    """Selects runs by their kind of wait, as in `status().waiting`. Implies `order="wait"`."""
 
 
 class Inspector:
-    """Reads a runtime's store, and needs none of its components. Every call blocks.
+    """Read-only queries about a runtime's store. They need none of the store's components.
 
-    Bad input raises `ValueError`, and an unknown letter or run `LookupError`. Changes go through
-    `runtime.dead_letters` and `runtime.run(id).cancel()`.
+    Every call blocks. Bad input raises `ValueError`, and an unknown dead letter or run raises
+    `LookupError`. To make changes, use `runtime.dead_letters` and `runtime.run(id).cancel()`.
     """
 
     def __init__(self, runtime: Runtime) -> None:
@@ -68,21 +73,24 @@ class Inspector:
 
     @property
     def _reader(self) -> Reader:
-        """It knows the names that components have now, which a deploy may have changed."""
+        """The runtime's reader, with component names reloaded, as a deploy may change them."""
         with (reader := self.runtime._reader).reports() as reports:
             reader.registry.learn_names(reports.session.components())
         return reader
 
     def now(self) -> datetime:
-        """The time by the store's clock."""
+        """Return the current time by the store's clock."""
         return to_datetime(self.runtime._reader.now())
 
     def find(self, text: str) -> list[Match]:
-        """All that has this id. It may have spaces around it, or be `domain/root`."""
+        """Find the correlations, runs, streams, dead letters and letter groups with an id.
+
+        `text` is the id or `domain/root`, and may have spaces around it.
+        """
         return matches(self._reader, text)
 
     def components(self) -> dict[str, str]:
-        """The kind of every component that the store has known, under each of its names."""
+        """Return the kind of each component in the store, by its current and previous names."""
         with self._reader.reports() as reports:
             return dict(sorted((row.name, row.kind) for row in reports.session.components()))
 
@@ -95,8 +103,12 @@ class Inspector:
         patience: Seconds | None = None,
         **filters: Unpack[EventFilters],
     ) -> Page[EventView]:
-        """A domain or a type alone has no index. Newest first, `patience` bounds the search: the
-        page may then be short, and its `next` is the position that it has looked back to."""
+        """Return a page of the events that match the filters.
+
+        Filtering only by domain or type uses no index, and can be slow. With `newest_first`,
+        `patience` limits the time of such a search. The page may then be short, and its `next`
+        continues from where the search stopped.
+        """
         after, before, reader = 0, NEVER, self._reader
         if cursor is not None:
             position = min(max(_read_cursor(cursor, int), 0), NEVER)
@@ -114,54 +126,57 @@ class Inspector:
         return Page(page.items, str(reached)) if reached > 1 and not page.next else page
 
     def tail(self, **filters: Unpack[EventFilters]) -> Tail:
-        """A lazy reader of the events so far, and then of new ones."""
+        """Return a lazy reader of the existing events, and then of new events."""
         return Tail(self._reader, Selection(self._reader, **filters))
 
     def trace(self, correlation_id: Id, *, limit: int = TRACE_LIMIT) -> Trace:
-        """What a correlation id led to, as far as its first `limit` events and commands."""
+        """Return the causal tree of a correlation id, up to `limit` events and commands."""
         return traces.trace(self._reader, checked_id(correlation_id, "a correlation id"), limit)
 
     def scan_letters(
         self, id: str | None = None, *, after: str = "", **filters: Unpack[Filters]
     ) -> Iterator[LetterView]:
-        """The dead letters that match, lazily, oldest first."""
+        """Iterate lazily over the dead letters that match, oldest first."""
         return letters.letter_views(self._reader, id, filters, after)
 
     def letters(
         self, *, cursor: str | None = None, limit: int = 100, **filters: Unpack[Filters]
     ) -> Page[LetterView]:
-        """A page of the dead letters that match, oldest first."""
+        """Return a page of the dead letters that match, oldest first."""
         after = checked_id(cursor, "a cursor") if cursor else ""
         return _page(self.scan_letters(after=after, **filters), limit, lambda letter: letter.id)
 
     def letter(self, id: str) -> LetterView:
-        """The dead letter of that id."""
+        """Return the dead letter with this id, or raise `LookupError`."""
         for letter in self.scan_letters(checked_id(id, "a dead letter's id")):
             return letter
         raise LookupError(f"there is no dead letter {id!r}; it may have been replayed or discarded")
 
     def resolution(self, id: str) -> ResolutionView | None:
-        """The replay or the discard of a dead letter, if there was one."""
+        """Return the record of a dead letter's replay or discard, or None if there is none."""
         return letters.resolution(self._reader, checked_id(id, "a dead letter's id"))
 
     def letter_groups(
         self, *, limit: int = 100, offset: int = 0, **filters: Unpack[Filters]
     ) -> list[LetterGroup]:
-        """The largest first. List a group's letters with the filter `group`."""
+        """Return the dead letters' groups by cause, the largest first.
+
+        To list a group's letters, pass its id to `letters` as `group`.
+        """
         return letters.letter_groups(self._reader, filters, offset, offset + limit)
 
     def scan_runs(
         self, *, cursor: str | None = None, **filters: Unpack[RunFilters]
     ) -> Iterator[RunView]:
-        """The runs that match, lazily."""
+        """Iterate lazily over the runs that match."""
         return (run for run, _ in self._runs(cursor, **filters))
 
     def runs(
         self, *, cursor: str | None = None, limit: int = 100, **filters: Unpack[RunFilters]
     ) -> Page[RunView]:
-        """A page of the runs that match."""
-        page = _page(self._runs(cursor, **filters), limit, lambda each: json.dumps(each[1]))
-        return Page([run for run, _ in page.items], page.next)
+        """Return a page of the runs that match."""
+        page = _page(self._runs(cursor, **filters), limit, lambda each: json.dumps(each.cursor))
+        return Page([each.run for each in page.items], page.next)
 
     def _runs(
         self,
@@ -170,35 +185,35 @@ class Inspector:
         workflow: str | None = None,
         order: RunOrder = "id",
         waits_for: str | None = None,
-    ) -> Iterator[tuple[RunView, object]]:
-        """Each with its cursor."""
+    ) -> Iterator[ListedRun]:
+        """Iterate over the runs that match, each with the cursor that continues after it."""
         reader, is_by_wait = self._reader, order == "wait" or waits_for is not None
-        place: Any = tuple[_Time, str, str] if is_by_wait else tuple[str, str]
-        after = _read_cursor(cursor, place) if cursor else None
+        cursor_type: Any = tuple[_Time, str, str] if is_by_wait else tuple[str, str]
+        after = _read_cursor(cursor, cursor_type) if cursor else None
         for part in after or ():
             checked_id(part, "an id in a cursor")
         if is_by_wait:
             return runs.waiting_runs(reader, state, workflow, waits_for, after)
         views = runs.run_views(reader, state=state, workflow=workflow, after=after)
-        return ((run, (run.id, run.workflow)) for run in views)
+        return (ListedRun(run, (run.id, run.workflow)) for run in views)
 
     def run(self, id: Id, *, workflow: str | None = None) -> RunDetail:
-        """One run. `workflow` is needed only if several have one of that id."""
+        """Return one run in detail. Give `workflow` if several workflows have a run of this id."""
         reader = self._reader
         return runs.run_detail(reader, self.runtime.run(id, workflow=workflow))
 
     def has_run(self, workflow: str, id: str) -> bool:
-        """Whether it has begun, and has not been removed."""
+        """Return whether a run has started and has not been removed."""
         with (reader := self.runtime._reader).reports() as reports:
             return bool(reports.statuses(id, reader.registry.stored_name(workflow), None, 1))
 
     def waiting(self) -> dict[str, dict[str, Waiting]]:
-        """That part of `status()`, without the cost of the rest."""
+        """Return `status().waiting`, without the cost of computing the rest of the status."""
         with (reader := self._reader).reports() as reports:
             return read_waiting(reports, reader.registry)
 
     def status(self) -> StatusView:
-        """Backlogs, lag, timers, and the numbers of dead letters and runs."""
+        """Return backlogs, lag, timers, and the numbers of dead letters and runs."""
         with self._reader.reports() as reports:
             position = max(reports.session.heads().positions)
         status = self.runtime.status()
@@ -218,7 +233,7 @@ class Inspector:
         )
 
     def throughput(self, *, seconds: Seconds = 60, spans: int = 60) -> Throughput:
-        """How many events were recorded in each of the last `spans` of `seconds`."""
+        """Count the events recorded in each of the last `spans` intervals of `seconds`."""
         return events.throughput(self._reader, to_seconds(seconds), spans)
 
 

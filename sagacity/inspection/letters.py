@@ -1,4 +1,4 @@
-"""Dead letters as views: each one, their groups, and what became of those that are gone."""
+"""Queries about dead letters: single letters, their groups, and their replays and discards."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -13,9 +13,9 @@ from sagacity.journal.reports import LetterCount
 from sagacity.model import COMMANDS, EVENT, REJECTION, SECOND, SIGNAL, TIMER, to_datetime
 
 QUEUES = "sagacity.dlq"
-"""The domain of the audit record, whose roots are the other domains."""
+"""The domain whose events record replays and discards. Each root is another domain's name."""
 
-_OF_A_RUN = {
+_DISCARD_BY_SIGNAL = {
     "FailedStep": "The step counts as failed, and is not tried again. Its run is undone, unless "
     "its body catches the failure.",
     "FailedCompensation": "The compensation is never run, so the step's effect stays until you "
@@ -23,7 +23,7 @@ _OF_A_RUN = {
     "LateSuccess": "Nothing runs. The effect of the late step stays until you reverse it by hand.",
     "Attempt": "The step or the compensation is not run, and counts as refused.",
 }
-_BY_KIND = {
+_DISCARD_BY_KIND = {
     EVENT: "Nothing runs. The event is never handled here, and those behind it go on.",
     REJECTION: "Nothing runs. The refusal is dropped, so its command is never compensated.",
     TIMER: "Nothing runs. The timer is dropped.",
@@ -31,9 +31,10 @@ _BY_KIND = {
 
 
 def _if_discarded(row: LetterRow, kinds: Mapping[str, str]) -> str:
+    """Describe, for an operator, what discarding a dead letter would do."""
     kind = readable_message(row.component, row.key, row.body).kind
-    if kind == SIGNAL and row.type in _OF_A_RUN:
-        return _OF_A_RUN[row.type]
+    if kind == SIGNAL and row.type in _DISCARD_BY_SIGNAL:
+        return _DISCARD_BY_SIGNAL[row.type]
     is_start = kind in COMMANDS and row.type not in ("RunMessage", "CancelRun")
     if kinds.get(row.component) == "workflow" and kind != REJECTION and not is_start:
         if row.holds:
@@ -44,10 +45,11 @@ def _if_discarded(row: LetterRow, kinds: Mapping[str, str]) -> str:
             "The command is refused, and never takes effect. If a saga or a run has sent it, "
             "that one hears of the refusal and compensates."
         )
-    return _BY_KIND.get(kind, "Nothing runs. The message is dropped.")
+    return _DISCARD_BY_KIND.get(kind, "Nothing runs. The message is dropped.")
 
 
 def _kinds(reader: Reader) -> dict[str, str]:
+    """Return the kind of each component, by its stored name."""
     with reader.reports() as reports:
         return {row.stored_name: row.kind for row in reports.session.components()}
 
@@ -70,7 +72,7 @@ def letter_views(
 
 
 def letter_groups(reader: Reader, filters: Filters, start: int, stop: int) -> list[LetterGroup]:
-    """The largest first."""
+    """Group the matching letters by cause, largest first, and return the slice `start:stop`."""
     public, kinds = reader.registry.public_name, _kinds(reader)
     groups: dict[str, list[LetterCount]] = defaultdict(list)
     with reader.reports() as reports:
@@ -79,27 +81,34 @@ def letter_groups(reader: Reader, filters: Filters, start: int, stop: int) -> li
     ordered = sorted(groups.values(), key=lambda counts: -sum(each.count for each in counts))
     found = []
     for counts in ordered[start:stop]:
-        # One of each type of message, unless it has just been resolved.
+        # Read the oldest letter of each message type in the group. Skip the group if all of those
+        # have been replayed or discarded since they were counted.
         if samples := list(letter_rows(reader, None, {"ids": [each.oldest for each in counts]})):
             oldest = samples[0]
+            error_type, location = cause_of(oldest)
             group = LetterGroup(
-                oldest.group_id,
-                public(oldest.domain),
-                public(oldest.component),
-                *cause_of(oldest),
-                oldest.error,
-                sum(each.count for each in counts),
-                to_datetime(min(each.first_failed for each in counts)),
-                to_datetime(max(each.last_failed for each in counts)),
-                oldest.id,
-                [*dict.fromkeys(_if_discarded(each, kinds) for each in samples)],
+                id=oldest.group_id,
+                domain=public(oldest.domain),
+                component=public(oldest.component),
+                error_type=error_type,
+                place=location,
+                error=oldest.error,
+                count=sum(each.count for each in counts),
+                first_failed=to_datetime(min(each.first_failed for each in counts)),
+                last_failed=to_datetime(max(each.last_failed for each in counts)),
+                oldest_id=oldest.id,
+                if_discarded=[*dict.fromkeys(_if_discarded(each, kinds) for each in samples)],
             )
             found.append(group)
     return found
 
 
 def resolution(reader: Reader, id: str) -> ResolutionView | None:
-    """A resolution is a command to a domain's queue, under the id of its letter."""
+    """Return the record of a dead letter's replay or discard, or None if there is none.
+
+    A replay or discard is a command to the queue of the letter's domain, and its command id is the
+    letter's id. The domain is not known here, so every domain's queue is tried.
+    """
     names = [(id, QUEUES, domain) for domain in _kinds(reader)]
     with reader.reports() as reports:
         rows = reports.session.events_of(reports.session.final_outcomes(names))

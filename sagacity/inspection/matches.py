@@ -1,4 +1,4 @@
-"""Finding all that goes by one id."""
+"""Finding everything that has a given id, for the console's search box."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,7 +13,7 @@ from sagacity.limits import checked_id
 
 
 def matches(reader: Reader, text: str) -> list[Match]:
-    """Of the text, with and without the spaces around it, as an id and as `domain/root`."""
+    """Look the text up as an id and as `domain/root`, with and without its surrounding spaces."""
     with reader.reports() as reports:
         components = reports.session.components()
     names, found = {row.stored_name for row in components}, list[Match]()

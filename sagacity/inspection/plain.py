@@ -1,4 +1,4 @@
-"""Any stored value, or any view, as what JSON can hold."""
+"""Converting stored values and views to the types that JSON can hold."""
 
 import dataclasses
 import enum
@@ -13,11 +13,14 @@ from sagacity.codec.packing import Packed, readable
 from sagacity.codec.sameness import is_model
 from sagacity.journal.records import REMOVED
 
-_LARGEST_INT = 10**600  # Python may refuse to write longer ones in decimal.
+_LARGEST_INT = 10**600  # Python may refuse to format larger integers in decimal.
 
 
 def plain(value: Any) -> Any:
-    """Decimals, times, bytes (in base64), infinities and all keys become strings."""
+    """Convert a value to JSON's types.
+
+    Decimals, times, bytes (in base64), infinities and all dictionary keys become strings.
+    """
     kind = type(value)
     if value is None or kind is str or kind is bool:
         return value
@@ -41,6 +44,7 @@ def plain(value: Any) -> Any:
 
 
 def data_of(payload: bytes) -> Any:
+    """Decode a stored payload to JSON's types, without needing its class."""
     return {"removed": True} if payload == REMOVED else plain(readable(payload))
 
 

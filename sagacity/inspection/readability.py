@@ -1,4 +1,4 @@
-"""Whether some code can read all that a store holds. Nothing here writes."""
+"""Checking whether an application's code can read everything in a store. Nothing here writes."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ _WITHOUT_DATA = "projector", "retention"
 
 @dataclass
 class Unreadable:
-    """The values of one component and type that fail for one reason."""
+    """A group of stored values with the same component and type, unreadable for the same reason."""
 
     component: str
     type: str
@@ -36,20 +36,26 @@ class Unreadable:
 
 @dataclass
 class Readability:
+    """The result of `check_readability`: how many values were checked, and which failed."""
+
     events: int
     messages: int
-    """Those that are queued, scheduled or dead."""
+    """The number of messages checked: queued messages, timers and dead letters."""
     unreadable: list[Unreadable]
 
 
 def reading_registry(components: Iterable[object]) -> Registry:
+    """Build a registry of the components that is used only to read stored data."""
     return Registry([*components, DeadLetterQueue], Setup(only_reads=True))
 
 
 def check_readability(
     session: Session, components: Iterable[object], ignored: Collection[str] = ()
 ) -> Readability:
-    """Raise `DefinitionError` if a runtime would refuse to open the store."""
+    """Decode every stored event and message with `components`, and report the failures.
+
+    Raise `DefinitionError` if a runtime with these components would refuse to open the store.
+    """
     registry = reading_registry(components)
     registry.adopt_names(session)
     registry.adopt_shapes(session)
@@ -62,16 +68,19 @@ def check_readability(
         result.events += isinstance(each, EventRow)
         result.messages += isinstance(each, Message)
         if problem := _problem(registry.by_stored.get(each.component), each):
-            group = registry.public_name(each.component), each.type, problem
-            # An upcaster's error may quote the value, so only its start says what the reason is.
-            key = *group[:2], problem.partition("(")[0]
-            found.setdefault(key, Unreadable(*group, each.key)).count += 1
+            component = registry.public_name(each.component)
+            # An upcaster's error may quote the value, so group by the text before any "(".
+            key = component, each.type, problem.partition("(")[0]
+            found.setdefault(key, Unreadable(component, each.type, problem, each.key)).count += 1
     result.unreadable = list(found.values())
     return result
 
 
 def _stored_values(session: Session) -> Iterator[EventRow | Message]:
-    """Notices and delivered events are left out, as they are copies."""
+    """Yield every stored event and message, except for those that copy other stored data.
+
+    The copies are rejection notices, and events that are queued for a subscriber.
+    """
     for page in session.rows(EventRow):
         yield from (event.check() for event in page if event.is_history)
     kinds: list[Any] = [InboxRow, TimerRow, LetterRow]

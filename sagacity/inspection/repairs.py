@@ -1,14 +1,14 @@
-"""Stopping a run, for someone who looks at it from outside."""
+"""Cancelling a run on behalf of an operator."""
 
 from sagacity.inspection.inspector import Inspector
 from sagacity.workflows.history.events import SagaState
 
 
 def cancel_run(inspector: Inspector, id: str, workflow: str | None) -> bool:
-    """Return whether it was going forward, and so has been asked to stop.
+    """Ask a run to stop and undo. Return False, and do nothing, if its state is not `RUNNING`.
 
-    A run that is held behind a dead letter would never hear of it, so that letter is discarded,
-    which undoes the run too.
+    If a dead letter blocks the run's lane, the run would never get the request. So that letter is
+    discarded, which also undoes the run.
     """
     run = inspector.runtime.run(id, workflow=workflow)
     if run.state is not SagaState.RUNNING:

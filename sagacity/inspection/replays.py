@@ -1,4 +1,4 @@
-"""Rebuilding state from events alone, and holding snapshots to it. Nothing here writes."""
+"""Rebuilding state from events alone, and comparing snapshots with it. Nothing here writes."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
@@ -29,20 +29,27 @@ _STREAMS = 200
 
 @dataclass
 class Replay:
+    """The result of replaying one stream."""
+
     domain: str
     root: str
     events: int
     state: Any = None
-    """None where the domain's code is not at hand, or the replay failed."""
+    """The rebuilt state, or None if the domain's code is missing or the replay failed."""
     snapshot: Literal["none", "matches", "differs", "unused", "unchecked"] = "none"
-    """An unused one was taken by other code or is damaged, and a runtime ignores it."""
+    """How the stream's snapshot compares with the replay.
+
+    "unused" means that the snapshot is damaged or was taken by other code, so that a runtime
+    ignores it.
+    """
     problem: str | None = None
 
 
 class Replayer:
-    """Replays the streams of a runtime's store with `components`, which the store never hears of.
+    """Replays the streams of a runtime's store with `components`, without registering them there.
 
-    Opening a runtime with them would record new ones, and fix where a new saga starts.
+    Opening a runtime with the components would write to the store: it would record the new
+    components, and set the position at which a new saga starts.
     """
 
     def __init__(self, runtime: Runtime, components: Iterable[object] = ()) -> None:
@@ -60,10 +67,11 @@ class Replayer:
         self._behaviors |= {name: without_code(name) for name in workflows - self._behaviors.keys()}
 
     def knows(self, domain: str) -> bool:
+        """Return whether the code to rebuild a domain's state is available."""
         return self._registry.stored_name(domain) in self._behaviors
 
     def replay(self, domain: str, root: str, at: int | datetime | None = None) -> Replay:
-        """A stream's state: now, just after the event of a sequence, or at a time."""
+        """Rebuild a stream's state: the latest, or as of the sequence number or time `at`."""
         address = Address(self._registry.stored_name(domain), root)
         with self._store.read() as session:
             stop = head = Reports(session).count_until(address, NEVER)
@@ -78,8 +86,8 @@ class Replayer:
             elif at is not None and (stop := checked_sequence(at) + 1) > head:
                 raise LookupError(f"{domain}/{root} ends at sequence {head - 1}")
             result = Replay(domain, root, stop)
-            marks = Reports(session).snapshot_summaries([address])
-            has_snapshot = bool(marks) and (at is None or marks[0].next_sequence <= stop)
+            snapshots = Reports(session).snapshot_summaries([address])
+            has_snapshot = bool(snapshots) and (at is None or snapshots[0].next_sequence <= stop)
             if address.component in self._behaviors:
                 actor = started(self._behaviors[address.component], root)
                 if has_snapshot:
@@ -93,13 +101,13 @@ class Replayer:
         return result
 
     def history(self, replay: Replay) -> Iterator[EventView]:
-        """The events that a replay covers."""
+        """Return the events that a replay covers."""
         rows = Selection(self._reader, replay.domain, replay.root).rows()
         events = islice((row for row in rows if row.is_history), replay.events)
         return (event_view(row, self._reader.registry) for row in events)
 
     def verify(self, domain: str | None = None) -> Iterator[Replay]:
-        """Replay every stream. One whose code is not at hand is only checked for gaps."""
+        """Replay every stream. A stream whose code is missing is only checked for gaps."""
         only, after = domain and self._registry.stored_name(domain), ("", "")
         while True:
             with self._store.snapshot() as session:
@@ -118,15 +126,15 @@ class Replayer:
                 yield Replay(name, row.key, 0, None, "differs", "it has a snapshot but no events")
 
     def _verify(self, session: Session, streams: list[StreamSize]) -> list[Replay]:
-        marks = Reports(session).snapshot_summaries(
+        snapshots = Reports(session).snapshot_summaries(
             [Address(row.component, row.key) for row in streams]
         )
-        marked = {(row.component, row.key) for row in marks}
+        with_snapshot = {(row.component, row.key) for row in snapshots}
         results, replayed = [], []
         for row in streams:
             result = Replay(self._registry.public_name(row.component), row.key, row.last + 1)
             results.append(result)
-            if has_snapshot := (row.component, row.key) in marked:
+            if has_snapshot := (row.component, row.key) in with_snapshot:
                 result.snapshot = "unchecked"
             if missing := max(result.events - row.count, 0):
                 result.problem = f"it lacks {missing:,} of its {result.events:,} events"
@@ -144,7 +152,7 @@ class Replayer:
         catch_up(lambda: nullcontext(session), actors, self._telemetry, stop, snapshots=False)
 
     def _check_snapshot(self, session: Session, actor: Actor, result: Replay, stop: int) -> None:
-        """Replay as far as the snapshot, and compare the two."""
+        """Replay up to the stream's snapshot, compare the two states, and update `result`."""
         evolver = actor.behavior.evolver
         assert evolver is not None
         result.snapshot = "unused"
@@ -174,6 +182,7 @@ class Replayer:
                 )
 
     def _conclude(self, actor: Actor, result: Replay) -> None:
+        """Put a replayed actor's final state, or the reason that it has none, into `result`."""
         state = dict(vars(actor.state))
         del state["root"]
         reached = state.pop("next_sequence")

@@ -1,4 +1,4 @@
-"""Workflow runs as views, read from their events."""
+"""Queries about workflow runs, answered from their statuses and events."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from sagacity.client.events import Selection
 from sagacity.client.reader import Reader
@@ -31,18 +31,25 @@ from sagacity.workflows.history.signals import CancelRun
 
 _PAGE = 200
 _UNFINISHED = "running", "compensating", "compensation_failed"
-_OF_ACTIONS = (
+_ACTION_EVENTS = (
     *("StepStarted", "StepSucceeded", "StepFailed", "StepEndedLate", "StepParked"),
     *("WaitingFor", "MessageRead", "TimeUp", "Withdrawn"),
 )
-_OF_COMPENSATIONS = tuple(
+_COMPENSATION_EVENTS = tuple(
     f"Compensation{what}" for what in ("Started", "Succeeded", "Failed", "Skipped")
 )
 _AFTER_VERDICT: dict[str, Any] = {"replayed": "waiting", "discarded": "discarded"}
 _ENDINGS: dict[str, Any] = {"succeeded": "succeeded", "rejected": "rejected"}
 
 Audit = Callable[[RunView], list[ResolutionView]]
-"""Gives the replays and discards of a run's dead letters."""
+"""A function that returns the replays and discards of a run's dead letters."""
+
+
+class ListedRun(NamedTuple):
+    """A run in a listing, with the cursor that continues the listing after it."""
+
+    run: RunView
+    cursor: object
 
 
 def run_views(
@@ -53,13 +60,16 @@ def run_views(
     workflow: str | None = None,
     after: tuple[str, str] | None = None,
 ) -> Iterator[RunView]:
-    """Runs in order of id, from the one after an id and a workflow's name."""
+    """Yield runs in order of id. `after` is the run id and workflow name to continue after."""
     stored = reader.registry.stored_name
-    wanted = id, workflow and stored(workflow), state and SagaState(state).value
-    after, audit = after and (after[0], stored(after[1])), _audit(reader)
+    component, status = workflow and stored(workflow), state and SagaState(state).value
+    if after:
+        last_id, last_workflow = after
+        after = last_id, stored(last_workflow)
+    audit = _audit(reader)
     while True:
         with reader.reports() as reports:
-            page = reports.statuses(*wanted, _PAGE, after)
+            page = reports.statuses(id, component, status, _PAGE, after)
         for row in page:
             yield from _view(reader, row, audit)
         if len(page) < _PAGE:
@@ -73,8 +83,11 @@ def waiting_runs(
     workflow: str | None,
     awaits: str | None,
     after: tuple[int, str, str] | None,
-) -> Iterator[tuple[RunView, tuple[int, str, str]]]:
-    """Unfinished runs, the longest wait first, each with the `after` for those that follow it."""
+) -> Iterator[ListedRun]:
+    """Yield the unfinished runs, the longest wait first.
+
+    Pass a run's cursor as `after` to resume.
+    """
     states = tuple(each for each in _UNFINISHED if state is None or each == SagaState(state))
     component, audit = workflow and reader.registry.stored_name(workflow), _audit(reader)
     while True:
@@ -82,28 +95,29 @@ def waiting_runs(
             page = reports.waiting(states, component, awaits, _PAGE, after)
         for row in page:
             after = row.since or 0, row.key, row.component
-            yield from ((view, after) for view in _view(reader, row, audit))
+            yield from (ListedRun(view, after) for view in _view(reader, row, audit))
         if len(page) < _PAGE:
             return
 
 
 def _view(reader: Reader, row: StatusRow, audit: Audit) -> Iterator[RunView]:
-    """Nothing, if it has expired meanwhile."""
-    its, wait = EventFilter(row.component, row.key), None
+    """Yield the view of one run, or nothing if the run has been removed since `row` was read."""
+    of_run, wait = EventFilter(row.component, row.key), None
     with reader.reports() as reports:
-        firsts, lasts = reports.stream(its), reports.stream(its, backwards=True)
+        firsts, lasts = reports.stream(of_run), reports.stream(of_run, backwards=True)
         lane = reports.session.lanes([Address(row.component, row.key)], _PAGE)
     if row.status in _UNFINISHED:
         with suppress(SagacityError):  # One damaged run must not hide the others.
             wait = next(iter(read_waits(reader, row.component, row.key)), None)
     for first, last in zip(firsts, lasts, strict=False):
-        name, times = reader.registry.public_name(row.component), (first.at, last.at)
-        started, updated = map(to_datetime, times)
+        name = reader.registry.public_name(row.component)
+        started, updated = to_datetime(first.at), to_datetime(last.at)
         view = RunView(name, row.key, row.status, first.correlation_id, started, updated, wait, [])
         yield replace(view, requested=_requested(view, lane, audit(view))) if lane else view
 
 
 def _requested(run: RunView, lane: list[InboxRow], resolutions: list[ResolutionView]) -> list[Any]:
+    """List the operators' requests that are still waiting in a run's lane."""
     messages = [readable_message("", "", row.body) for row in lane if row.hold != DEAD]
     is_cancelled = run.state == "running" and any(m.type == CancelRun.__name__ for m in messages)
     verdicts = {each.message_id: each.verdict.removesuffix("ed") for each in resolutions}
@@ -113,7 +127,10 @@ def _requested(run: RunView, lane: list[InboxRow], resolutions: list[ResolutionV
 
 
 def _audit(reader: Reader) -> Audit:
-    """Many runs may share a correlation id, whose events are then read only once."""
+    """Return a function that finds the replays and discards of a run's dead letters.
+
+    The function caches by correlation id, because many runs may share one.
+    """
 
     @lru_cache(maxsize=16)
     def of_correlation(id: str) -> dict[tuple[str, str], list[ResolutionView]]:
@@ -167,25 +184,29 @@ def run_detail(reader: Reader, run: Run) -> RunDetail:
 def _settle_dead(
     steps: list[StepView], letters: list[LetterView], resolutions: list[ResolutionView]
 ) -> None:
-    """A run that has ended records no discard. A letter's error begins with its step."""
+    """Correct the status of each "dead" step whose dead letter has been replayed or discarded.
+
+    The run's events are not enough, because a run that has ended does not record a discard. A
+    letter is matched to its step by its error, which begins with the step's name.
+    """
     for step in (each for each in steps if each.status == "dead"):
-        about = f"{'' if step.phase == 'action' else 'undoing '}{step.name}: "
-        if not any(letter.error.startswith(about) for letter in letters):
-            verdicts = [each.verdict for each in resolutions if each.error.startswith(about)]
+        prefix = f"{'' if step.phase == 'action' else 'undoing '}{step.name}: "
+        if not any(letter.error.startswith(prefix) for letter in letters):
+            verdicts = [each.verdict for each in resolutions if each.error.startswith(prefix)]
             step.status = _AFTER_VERDICT[verdicts[-1]] if verdicts else "failed"
 
 
 def _steps(events: Iterable[EventView]) -> tuple[list[StepView], list[Any]]:
-    """With the messages that are unread."""
+    """Build the views of a run's steps from its events. Also return the run's unread messages."""
     steps: dict[tuple[str, str], StepView] = {}
     unread = {}
     for event in events:
         data, at = event.data, event.recorded_at
         if event.type == "MessageArrived":
             unread[event.sequence] = data["message"]
-        if event.type not in _OF_ACTIONS + _OF_COMPENSATIONS:
+        if event.type not in _ACTION_EVENTS + _COMPENSATION_EVENTS:
             continue
-        phase: Any = "action" if event.type in _OF_ACTIONS else "compensation"
+        phase: Any = "action" if event.type in _ACTION_EVENTS else "compensation"
         if (step := steps.get((name := data["step"], phase))) is None:
             step = steps[name, phase] = StepView(name, phase, "running", at)
             step.kind, step.arguments = data.get("kind", "step"), data.get("arguments") or []

@@ -1,4 +1,4 @@
-"""Finding a text in all that a store holds. Nothing here writes."""
+"""Searching everything in a store for a text. Nothing here writes."""
 
 import base64
 import json
@@ -32,7 +32,7 @@ from sagacity.journal.records import (
 )
 from sagacity.model import Address
 
-_PLACES: dict[type, str] = {
+_ROW_LABELS: dict[type, str] = {
     EventRow: "event",
     Outcome: "command",
     InboxRow: "message",
@@ -46,11 +46,12 @@ _PLACES: dict[type, str] = {
 
 @dataclass(frozen=True)
 class Finding:
-    """The rows of one kind that hold the text, under the stream that they belong to."""
+    """A count of the rows of one stream, kind and type that contain the text."""
 
     domain: str
     root: str
     place: str
+    """The kind of row, such as "event", "timer" or "dead letter"."""
     type: str | None
     count: int
 
@@ -60,10 +61,14 @@ def _folded(text: str) -> str:
 
 
 def find(session: Session, text: str, advance: Callable[[int], None]) -> list[Finding]:
-    """Without regard to case, in every column of every table."""
+    """Search every column of every table for a text, ignoring case.
+
+    `advance` is called with the number of rows in each page that has been searched.
+    """
     if not (text := text.strip()):
         raise ValueError("there is no text to find")
-    # Metadata is JSON, baggage is as in a URL, and an error may quote a value.
+    # Search for the text's escaped forms too: metadata is stored as JSON, trace baggage is
+    # URL-encoded, and an error may quote the `repr` of a value.
     forms = (
         text,
         json.dumps(text, ensure_ascii=False)[1:-1],
@@ -80,25 +85,37 @@ def find(session: Session, text: str, advance: Callable[[int], None]) -> list[Fi
         for page in session.rows(kind):
             for row in chain.from_iterable(map(_parts, page)):
                 if matches(_folded("\0".join(_texts(row)))):
-                    (component, root), place, type = _where(row, _PLACES.get(row.__class__, table))
+                    (component, root), label, type = _where(
+                        row, _ROW_LABELS.get(row.__class__, table)
+                    )
                     domain = names.get(component, component)
                     if kinds.get(component) == "steps":
                         domain, root = domain.removesuffix("/steps"), root.rpartition("/")[0]
-                    counts[domain, root, place, type] += 1
+                    counts[domain, root, label, type] += 1
             advance(len(page))
     return [Finding(*key, count) for key, count in sorted(counts.items(), key=repr)]
 
 
 def _parts(row: Any) -> Iterator[Any]:
-    """An event and the command that is kept with it are listed apart."""
+    """Split a row that holds both an event and its command in two. Yield any other row as it is."""
     if not isinstance(row, JournalRow):
         yield row
         return
     yield EventRow(*astuple(row)[: len(EventRow.__struct_fields__)])
     if row.command_type is not None:
-        command = row.causation_id, row.component, row.key, row.command_type, row.command or b""
         yield Outcome(
-            *command, row.correlation_id, row.command_cause, 0, "", 0, 0, row.command_issuer
+            id=row.causation_id,
+            component=row.component,
+            key=row.key,
+            type=row.command_type,
+            payload=row.command or b"",
+            correlation_id=row.correlation_id,
+            cause=row.command_cause,
+            at=0,
+            status="",
+            first_sequence=0,
+            next_sequence=0,
+            issuer=row.command_issuer,
         )
 
 
@@ -112,21 +129,24 @@ def _texts(row: Any) -> Iterator[str]:
                 yield base64.b64decode(payload).decode(errors="replace")
 
 
-def _where(row: Any, place: str) -> tuple[Address, str, str | None]:
-    """A copy is listed under the stream whose erasure would remove it."""
+def _where(row: Any, label: str) -> tuple[Address, str, str | None]:
+    """Return the stream, the label and the message type under which to list a row.
+
+    A row that copies another stream's data is listed under that stream, whose erasure removes it.
+    """
     address, type = (
         Address(getattr(row, "component", ""), getattr(row, "key", "")),
         getattr(row, "type", None),
     )
     if isinstance(row, LetterRow):
-        return Address(row.domain, row.root), place, type
+        return Address(row.domain, row.root), label, type
     if isinstance(row, InboxRow | TimerRow):
-        message = readable_message(*address, row.body)
-        return message.source.address if message.source else address, place, message.type
+        message = readable_message(address.component, address.key, row.body)
+        return message.source.address if message.source else address, label, message.type
     if address.component == QUEUES and isinstance(row, EventRow | Outcome):
         return (
             Address(row.key, (readable(row.payload) or {}).get("root", "")),
             "resolved letter",
             type,
         )
-    return address, place, type
+    return address, label, type

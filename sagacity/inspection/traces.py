@@ -1,7 +1,8 @@
-"""The causal tree of a correlation id.
+"""Building the causal tree of a correlation id.
 
-An event names the message whose turn made it. A message names the message whose turn sent it,
-and one that delivers an event, or runs the step that an event began, has that event's id.
+Nodes are linked by ids. An event holds the id of the message whose turn recorded it, and a message
+holds the id of the message whose turn sent it. A message that delivers an event to a subscriber has
+the event's own id, and so does a job that runs the step which the event started.
 """
 
 from collections import defaultdict
@@ -51,20 +52,25 @@ _ENDINGS = {
 
 @dataclass(eq=False)
 class _Link:
+    """A trace's node, with the data needed to attach it to the tree and to order it."""
+
     node: TraceNode
     address: Address
     causes: tuple[str | None, ...]
-    """The ids that its parent may have, the likeliest first."""
+    """The ids that the node's parent may have, the likeliest first."""
     position: float = NEVER
-    """Its order among those of the same time, as all the turns of a batch are. A command comes
-    just before its first event, or its notice."""
+    """The journal position that orders nodes with equal times, such as the turns of one batch.
+
+    A command is put just before its first event, or just before its rejection notice.
+    """
     parent: "_Link | None" = None
     children: list["_Link"] = field(default_factory=list)
 
 
 def trace(reader: Reader, correlation_id: str, limit: int) -> Trace:
     selection = Selection(reader, correlation_id=correlation_id)
-    # Work moves from timer to inbox to letter or outcome. Read in that order, none slips past.
+    # A message moves from the timers to the inbox, and then becomes a dead letter or an outcome.
+    # Reading in that same order finds a message even if it moves between two reads.
     with reader.reports() as reports:
         timers = reports.timers_with(correlation_id, limit + 1)
         queued = reports.queued_with(correlation_id, limit + 1)
@@ -94,6 +100,7 @@ def trace(reader: Reader, correlation_id: str, limit: int) -> Trace:
 
 
 def _why(message: Message, pending: Pending) -> str:
+    """Describe why a message is still pending."""
     hold, note = pending.hold, pending.note
     if hold == DEAD:
         return "held behind a dead letter"
@@ -112,6 +119,8 @@ def _why(message: Message, pending: Pending) -> str:
 
 
 class _Tree:
+    """Collects the events, outcomes and messages of one correlation id, and links them by cause."""
+
     def __init__(self, reader: Reader, workflows: set[str]) -> None:
         self._public = reader.registry.public_name
         self._workflows = workflows
@@ -129,7 +138,7 @@ class _Tree:
     def add_event(self, row: EventRow) -> None:
         if row.sequence is None:
             self._notices[row.causation_id] = row.position
-            return  # A notice repeats the refusal, which its command shows.
+            return  # A rejection notice gets no node, as the refused command's node shows it.
         id, data = f"{row.component}/{row.key}/{row.sequence}", data_of(row.payload)
         fields = {"id": id, "type": row.type, "data": data, "at": to_datetime(row.at)}
         fields["metadata"] = unpacked(row.metadata)
@@ -156,7 +165,7 @@ class _Tree:
 
     def add_outcome(self, outcome: Outcome) -> None:
         if outcome.component == QUEUES:
-            return  # The verdict's event stands for it.
+            return  # A replay or discard is shown by its event, not by its command.
         address = Address(outcome.component, outcome.key)
         link = self._messages[outcome.id][address] = self._add(
             address,
@@ -185,10 +194,10 @@ class _Tree:
     def add_message(
         self, message: Message, status: NodeStatus, why: str, at: int, letter_id: str | None = None
     ) -> None:
-        """Add a message that has no outcome."""
+        """Add a message that has no outcome: a pending message or a dead letter."""
         address, kind = message.address, _KINDS.get(message.kind, "command")
         if status == "pending" and address in self._messages.get(message.id, ()):
-            return  # It moved on while the trace was being read.
+            return  # The message was handled or moved while the trace was being read.
         link = self._add(
             address,
             (message.id, message.cause) if kind == "delivery" else (message.cause,),
@@ -214,7 +223,8 @@ class _Tree:
                 messages.get(link.address),
                 self._events.get(cause),
                 next(iter(messages.values()), None),
-                # A run's own signals leave no outcome, only the verdict that sent one again.
+                # A run's internal signals have no outcome, and so no node. If an operator replayed
+                # the signal, the replay's node serves as the parent.
                 None if link.node.kind == "verdict" else self._verdicts.get(cause),
             )
             if found := next((each for each in candidates if each and each is not link), None):
@@ -227,9 +237,11 @@ class _Tree:
             return
         by_step = parent.node.kind == "step" and parent.node.type in _ATTEMPTS
         if by_step and node.kind == "step" and node.type not in _ENDINGS:
-            parent = parent.parent  # A run's steps read better as a list than as a staircase.
+            # Show a run's steps as siblings, rather than each nested under the previous step.
+            parent = parent.parent
         elif node.kind == "command" and node.status in ("accepted", "rejected"):
-            # Outcomes do not say which were timers. Those are what nobody else sent.
+            # An outcome does not record whether its message was a timer. Infer a timer when no saga
+            # or step sent the message, and it is not the replay of a refused command.
             asked = by_step and parent.address != link.address
             replayed = parent.node.status == "rejected"
             if not (node.issuer or asked or replayed):
@@ -237,6 +249,7 @@ class _Tree:
         link.parent = parent
 
     def nodes(self) -> list[TraceNode]:
+        """Link the nodes, and return them depth first."""
         for link in self._links:
             self._attach(link)
         ordered = sorted(self._links, key=lambda link: (link.node.at, link.position))
@@ -245,7 +258,8 @@ class _Tree:
                 link.parent.children.append(link)
         nodes: list[TraceNode] = []
         seen: dict[_Link, None] = {}
-        # Ids chosen by callers could make a ring, whose members would have no root above them.
+        # Start from the roots, and then from any node that is left: ids chosen by callers can form
+        # a cycle, which has no root.
         for root in sorted(ordered, key=lambda link: link.parent is not None):
             stack: list[tuple[_Link, TraceNode | None]] = [(root, None)]
             while stack:
@@ -260,7 +274,8 @@ class _Tree:
                     link.position = max(link.position, link.parent.position)
                 nodes.append(link.node)
                 stack += [(child, link.node) for child in reversed(link.children)]
-        # Of two in one place, an event comes before a message, and a cause before its effect.
+        # At equal times and positions, an event comes before a message. The sort is stable, so a
+        # cause also stays before its effect.
         in_time = sorted(
             seen, key=lambda link: (link.node.at, link.position, link.node.status != "recorded")
         )

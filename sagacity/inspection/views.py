@@ -1,4 +1,7 @@
-"""What the queries answer with. `data`, `payload`, `input` and results hold only JSON's types."""
+"""The dataclasses that the queries return.
+
+`data`, `payload`, `input` and results hold only JSON's types.
+"""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -12,7 +15,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Page(Generic[T]):
-    """One part of a listing."""
+    """One page of a listing."""
 
     items: list[T]
     next: str | None
@@ -27,7 +30,10 @@ class EventView:
     domain: str
     root: str
     sequence: int | None
-    """None for a RejectionNotification, which is listed with a stream but is no part of it."""
+    """The event's number in its stream.
+
+    A RejectionNotification has None, because it is listed with a stream but is not part of it.
+    """
     type: str
     data: Any
     correlation_id: str
@@ -53,28 +59,29 @@ class LetterView:
     first_failed: datetime
     last_failed: datetime
     age_seconds: float
-    """Since it first failed."""
+    """The time since the message first failed."""
     waiting: int
     payload: Any
     metadata: dict[str, str]
     holds: bool
-    """Whether later messages of its lane wait behind it."""
+    """Whether this letter blocks the later messages of its lane."""
     group: str
     if_discarded: str
-    """What a discard would do, in words."""
+    """A description of what discarding this letter would do."""
 
 
 @dataclass(frozen=True)
 class LetterGroup:
-    """The letters of one component whose errors have one type and were raised in one place."""
+    """The dead letters that share a component, an error type and a source location."""
 
     id: str
     domain: str
     component: str
     error_type: str
     place: str
+    """The source location of the error. For letters that a run filed, the name of the step."""
     error: str
-    """That of the oldest, as the domain is."""
+    """The error of the group's oldest letter. `domain` also comes from that letter."""
     count: int
     first_failed: datetime
     last_failed: datetime
@@ -99,7 +106,7 @@ class ResolutionView:
 
 @dataclass(frozen=True)
 class Match:
-    """Something that goes by an id. A `group` is one of dead letters."""
+    """Something that has the id that was searched for. A `group` is a group of dead letters."""
 
     kind: Literal["correlation", "run", "stream", "dead letter", "group"]
     id: str
@@ -117,14 +124,14 @@ class RunView:
     started_at: datetime
     updated_at: datetime
     wait: Wait | None
-    """What it has waited for longest."""
+    """The run's longest current wait, if any."""
     requested: list[Literal["cancel", "replay", "discard"]]
-    """What an operator has asked for, and the run has yet to hear."""
+    """The operators' requests that are queued for the run and that it has not yet handled."""
 
 
 @dataclass
 class StepView:
-    """An operation of a run, or its compensation, over all of its attempts."""
+    """A run's operation, or the operation's compensation, summarized over all of its attempts."""
 
     name: str
     phase: Literal["action", "compensation"]
@@ -167,20 +174,20 @@ class RunDetail(RunView):
     metadata: dict[str, str]
     waits: list[Wait]
     held_up_by: list[LetterView]
-    """The dead letters of the commands and the children that it waits for."""
+    """The dead letters that delay the commands and child runs which this run is waiting for."""
     resolutions: list[ResolutionView]
     unread: list[Any]
-    """The messages that it has been sent, and has not yet received."""
+    """The messages that have arrived for the run, and that its body has not yet received."""
 
 
 @dataclass(frozen=True)
 class StatusView:
-    """A `Status`, with the store and the time that it is of."""
+    """A `Status`, with the store's location and the time at which the status was read."""
 
     store: str
     now: datetime
     position: int
-    """Of the newest event."""
+    """The position of the newest event."""
     components: dict[str, ComponentStatus]
     dead_letters: dict[str, int]
     runs: dict[str, dict[str, int]]
@@ -191,7 +198,7 @@ class StatusView:
 
 @dataclass(frozen=True)
 class Throughput:
-    """Events recorded in consecutive spans of `seconds`, the last of which ends now."""
+    """The numbers of events recorded in consecutive intervals of `seconds`, up to now."""
 
     start: datetime
     seconds: float
@@ -204,19 +211,19 @@ NodeStatus = Literal["accepted", "rejected", "pending", "dead", "recorded", "rep
 
 @dataclass(kw_only=True)
 class TraceNode:
-    """One thing that happened, or waits to.
+    """One node of a trace: something that has happened or is waiting to happen.
 
-    A `compensation` is a refusal on its way back to its issuer. A `delivery` is an event or a job
-    that a component has not dealt with. A `step` is an event of a workflow's run. A `verdict` is
-    an operator's replay or discard of a dead letter.
+    A `compensation` is a refusal that is sent back to the command's issuer. A `delivery` is an
+    event or a job that a component has failed on or not yet finished. A `step` is an event of a
+    workflow run. A `verdict` is an operator's replay or discard of a dead letter.
     """
 
     index: int = 0
     parent: int | None = None
-    """The index of its cause."""
+    """The index of the node that caused this node."""
     depth: int = 0
     order: int = 0
-    """Its place in time. Those of one time are in the journal's order."""
+    """The node's rank in order of time. Nodes with equal times are in the journal's order."""
     kind: NodeKind
     status: NodeStatus
     domain: str
@@ -231,18 +238,18 @@ class TraceNode:
     """The saga or process manager that sent a command."""
     code: str | None = None
     reason: str | None = None
-    """Why it was refused, failed or waits."""
+    """Why the message was refused, has failed or is waiting."""
     letter_id: str | None = None
     metadata: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Trace:
-    """All that one correlation id has led to."""
+    """Everything that happened under one correlation id."""
 
     correlation_id: str
     nodes: list[TraceNode]
-    """Depth first: each node is followed by all that it caused, in order of time."""
+    """The nodes, depth first: each node is followed by its effects, in order of time."""
     truncated: bool
     events: int
-    """How many a listing of its events has, with notices and the audit of dead letters."""
+    """The number of events under the id, including rejection notices, replays and discards."""

@@ -1,4 +1,8 @@
-"""Who may ask: a known Host, a page of our own for changes, and the caller's authorisation."""
+"""Access control for the console and the API.
+
+A request must name an allowed Host and pass the application's authorisation. A request that makes a
+change must also not come from another site's page.
+"""
 
 import inspect
 import re
@@ -22,7 +26,7 @@ LOOPBACK = "localhost", "127.0.0.1", "::1"
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d{1,5})?")
 _HEADERS = {
-    # The pages have no script, so none may run even if escaping were to fail.
+    # The pages use no scripts, so forbid all scripts, in case some text is ever left unescaped.
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
     "form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -32,7 +36,10 @@ _HEADERS = {
 
 
 class Token:
-    """Authorisation by one secret: as a bearer token, or in a link that turns it into a cookie."""
+    """Authorises the requests that carry a shared secret.
+
+    The secret comes as a bearer token or a cookie. A link with `?token=` sets the cookie.
+    """
 
     def __init__(self, secret: str | None = None) -> None:
         if secret is not None and not re.fullmatch(r"[A-Za-z0-9_.~-]{16,}", secret):
@@ -43,15 +50,17 @@ class Token:
         return offered.isascii() and secrets.compare_digest(offered, self.secret)
 
     def is_in(self, authorization: str) -> bool:
-        """Whether the value of an Authorization header holds it."""
+        """Return whether the value of an Authorization header holds this token."""
         scheme, _, offered = authorization.partition(" ")
         return scheme.lower() == "bearer" and self._is(offered)
 
     def __call__(self, request: Request) -> bool:
-        # Browsers share cookies between ports, and two consoles must not sign each other out.
+        # Browsers share cookies between ports. Put the port in the cookie's name, so that two
+        # consoles on one host do not overwrite each other's cookie.
         cookie = f"sagacity_{request.headers['host'].rpartition(':')[2].strip(']')}"
         if request.method == "GET" and self._is(request.query_params.get("token", "")):
-            # With no scheme or host, which a proxy may have changed.
+            # Redirect to the same page without the token. Leave out the scheme and the host, which
+            # a proxy may have changed.
             here = request.url.remove_query_params("token")
             path = "/" + quote(request.scope["path"].lstrip("/"))
             moved = Response(headers={"Location": f"{path}?{here.query}" if here.query else path})
@@ -74,7 +83,11 @@ class Token:
 
 
 def _has_tls(request: Request) -> bool:
-    """A proxy may not say so. But browsers send `Sec-Fetch-Site` only over TLS, or to loopback."""
+    """Return whether the browser reached the app over TLS, perhaps through a proxy.
+
+    A proxy may omit `X-Forwarded-Proto`. But browsers send `Sec-Fetch-Site` only over TLS or to a
+    loopback address, so that header is evidence too.
+    """
     if request.url.is_secure or request.headers.get("x-forwarded-proto", "").startswith("https"):
         return True
     is_loopback = re.fullmatch(r"(.*\.)?localhost|127\.[\d.]+|::1", request.url.hostname or "")
@@ -85,11 +98,11 @@ async def _allows(authorize: Authorize, request: Request) -> bool:
     allowed = await run_in_threadpool(authorize, request)
     if inspect.isawaitable(allowed):
         allowed = await allowed
-    return allowed is True  # A response that says "forbidden" is truthy too.
+    return allowed is True  # Any other truthy value, such as a "forbidden" response, is a refusal.
 
 
 async def permitted(authorize: Authorize, request: Request, actions: Collection[str]) -> set[str]:
-    """Those of the console's POSTs that this caller would be let in for. None of them is made."""
+    """Return the `actions` that this caller may POST to, without performing any of them."""
     found, scope = set(), request.scope
     for action in actions:
         path = f"{scope.get('root_path', '')}/{action}"
@@ -101,7 +114,7 @@ async def permitted(authorize: Authorize, request: Request, actions: Collection[
 
 
 def _is_from_elsewhere(request: Request) -> bool:
-    """Browsers say where a request began. Another port of this host is elsewhere too."""
+    """Return whether a browser sent the request from another origin, even just another port."""
     if site := request.headers.get("sec-fetch-site"):
         return site != "same-origin"
     origin = request.headers.get("origin")
@@ -109,7 +122,7 @@ def _is_from_elsewhere(request: Request) -> bool:
 
 
 class Guard:
-    """Stands before every route, so that a new one cannot be left open."""
+    """Middleware that checks every request, so that a new route cannot be left unprotected."""
 
     def __init__(self, app: ASGIApp, authorize: Authorize, hosts: Collection[str]) -> None:
         self._app = app
@@ -133,7 +146,8 @@ class Guard:
         await answer(scope, receive, send_with_headers)
 
     async def _check(self, request: Request) -> None:
-        # A site can point a name of its own at this address; its pages then send that name.
+        # Guard against DNS rebinding: another site can point its own name at this address, but its
+        # pages then send that name as the Host.
         host = _HOST.fullmatch(request.headers.get("host", "").lower())
         if host is None or (host[1] or host[2]) not in self._hosts:
             raise HTTPException(

@@ -26,23 +26,31 @@ from sagacity.workflows.history.events import SagaState
 from sagacity.workflows.history.waits import Awaited
 
 Limit = Annotated[int, Query(ge=1, le=1_000)]
-Cursor = Annotated[str | None, Query(description="The `next` of the page before.")]
+Cursor = Annotated[str | None, Query(description="The `next` of the previous page.")]
 Verdict = Literal["replay", "discard"]
 
 
 @dataclass
 class Problem:
+    """The body of an error response."""
+
     detail: str
 
 
 @dataclass
 class Judged:
+    """The result of a replay, a discard or a cancellation."""
+
     count: int
-    """0 if someone else gave the other verdict at the same moment, or a run is past stopping."""
+    """How many letters or runs were affected.
+
+    The count is 0 if someone else made the opposite decision about the letter at the same moment,
+    or if the run can no longer be cancelled.
+    """
 
 
 async def _refuse_unknown_parameters(request: Request) -> None:
-    """A mistyped filter would otherwise list everything, as if it all matched."""
+    """Refuse an unknown query parameter, so that a mistyped filter does not list everything."""
     takes = inspect.signature(request.scope["endpoint"]).parameters
     if unknown := request.query_params.keys() - takes.keys():
         raise ValueError(f"{min(unknown)} is not a parameter of this request")
@@ -57,7 +65,7 @@ router = APIRouter(
 
 
 def _json(view: object) -> JSONResponse:
-    """The same values as the command line's `--output json`."""
+    """Respond with the same values as the command line's `--output json`."""
     return JSONResponse(plain(view))
 
 
@@ -72,7 +80,7 @@ def list_events(
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> JSONResponse:
-    """The events that match every filter, oldest first."""
+    """List the events that match every filter, oldest first by default."""
     page = store.events(
         domain=domain,
         root=root,
@@ -91,7 +99,7 @@ def get_trace(
     correlation_id: Id,
     limit: Annotated[int, Query(ge=1, le=TRACE_LIMIT)] = TRACE_LIMIT,
 ) -> JSONResponse:
-    """All that a correlation id led to, depth first, as far as `limit` events and commands."""
+    """Get the causal tree of a correlation id, depth first, up to `limit` events and commands."""
     return _json(store.trace(correlation_id, limit=limit))
 
 
@@ -105,26 +113,29 @@ def list_runs(
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> JSONResponse:
-    """Workflow runs by id, or the unfinished ones with the longest wait first."""
+    """List workflow runs by id, or list the unfinished runs with the longest wait first."""
     filters = RunFilters(state=state, workflow=workflow, order=order, waits_for=waits_for)
     return _json(store.runs(cursor=cursor, limit=limit, **filters))
 
 
 @router.get("/run", response_model=RunDetail)
 def get_run(store: Store, id: Id, workflow: Id | None = None) -> JSONResponse:
-    """A run and its steps. `workflow` is needed only if several have a run of that id."""
+    """Get a run and its steps. Give `workflow` if several workflows have a run of this id."""
     return _json(store.run(id, workflow=workflow))
 
 
 @router.post("/run/cancel", response_model=Judged)
 def cancel(store: Store, id: Id, workflow: Id | None = None) -> JSONResponse:
-    """Have a run start nothing more, and undo. The count is 0 if it is past that."""
+    """Cancel a run: it starts nothing more, and undoes its steps.
+
+    The count is 0 if the run has ended or is already undoing.
+    """
     return _json(Judged(int(cancel_run(store, id, workflow))))
 
 
 @router.get("/status", response_model=StatusView)
 def get_status(store: Store) -> JSONResponse:
-    """Backlogs, lag, timers, and the numbers of dead letters and runs."""
+    """Get backlogs, lag, timers, and the numbers of dead letters and runs."""
     return _json(store.status())
 
 
@@ -138,7 +149,7 @@ def list_dead_letters(
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> JSONResponse:
-    """Dead letters, oldest first."""
+    """List dead letters, oldest first."""
     page = store.letters(
         domain=domain,
         component=component,
@@ -154,22 +165,23 @@ def list_dead_letters(
 def list_dead_letter_groups(
     store: Store, domain: Id | None = None, limit: Limit = 100, offset: Offset = 0
 ) -> JSONResponse:
-    """Dead letters counted by component, error type and the place that raised it."""
+    """Count dead letters by component, error type and source location."""
     return _json(store.letter_groups(domain=domain, limit=limit, offset=offset))
 
 
 @router.get("/dead-letters/{id}", response_model=LetterView)
 def get_dead_letter(store: Store, id: Id) -> JSONResponse:
-    """One dead letter."""
+    """Get one dead letter."""
     return _json(store.letter(id))
 
 
 @router.post("/dead-letters/{id}/{verdict}", response_model=Judged)
 def judge_dead_letter(store: Store, id: Id, verdict: Verdict) -> JSONResponse:
-    """Have a letter delivered again, or give up on it. Either leaves an audit record."""
+    """Replay or discard a dead letter. Either leaves an audit record."""
     return _json(Judged(judge(store, verdict, [store.letter(id).id])))
 
 
 def judge(store: Inspector, verdict: Verdict, ids: list[str]) -> int:
+    """Replay or discard dead letters, and return how many were affected."""
     letters = store.runtime.dead_letters
     return letters.replay(ids=ids) if verdict == "replay" else letters.discard(ids=ids)

@@ -1,4 +1,4 @@
-"""Putting the app together."""
+"""`create_app`, which assembles the console and the JSON API into one ASGI app."""
 
 from collections.abc import Collection
 
@@ -17,10 +17,10 @@ from sagacity.web.rendering import problem
 def create_app(
     runtime: Runtime, *, authorize: Authorize, hosts: Collection[str] = LOOPBACK
 ) -> FastAPI:
-    """The console and the JSON API of an open runtime, to serve or to mount under any path.
+    """Create the console and the JSON API of an open runtime, to serve or to mount at any path.
 
-    `authorize`, plain or async, is given every request, and lets it in by returning True.
-    `hosts` are the names, without ports, under which the app may be reached.
+    `authorize` is a plain or async function that gets every request, and allows it by returning
+    True. `hosts` are the host names, without ports, at which the app may be reached.
     """
     if not callable(authorize):
         raise TypeError("authorize= takes a function of the request that returns True to allow it")
@@ -31,10 +31,10 @@ def create_app(
         summary="Events, traces, runs, status and dead letters of one store.",
         version="1",
         openapi_url="/api/openapi.json",
-        # FastAPI's own viewers load their scripts from outside.
+        # Disable FastAPI's documentation pages, which load scripts from other sites.
         docs_url=None,
         redoc_url=None,
-        redirect_slashes=False,  # It would name the scheme that it sees behind a proxy.
+        redirect_slashes=False,  # Behind a proxy, such a redirect would have the wrong scheme.
     )
     app.state.inspector, app.state.authorize = Inspector(runtime), authorize
     app.include_router(api.router)
@@ -46,13 +46,14 @@ def create_app(
 
 
 def _explain(request: Request, error: Exception) -> Response:
+    """Turn an exception into an error response with a suitable status."""
     if isinstance(error, HTTPException):
         return problem(request, error.status_code, error.detail, error.headers)
     if isinstance(error, RequestValidationError):
         faults = (f"{each['loc'][-1]}: {each['msg']}" for each in error.errors())
         return problem(request, 400, "; ".join(faults))
     if isinstance(error, KeyError | IndexError):
-        raise error  # A bug, and not a thing that is missing.
+        raise error  # These kinds of LookupError mean a bug, so they must not become a 404.
     status = (
         404 if isinstance(error, LookupError) else 400 if isinstance(error, ValueError) else 503
     )

@@ -1,4 +1,4 @@
-"""Laying out a trace as a sequence diagram: lanes across, and time downwards."""
+"""Laying out a trace as a sequence diagram, with a column for each actor and time downwards."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,35 +12,43 @@ _UNDOING = "Compensation", "RunCompensating"
 
 
 class Lane(NamedTuple):
+    """A column of the diagram: one instance of a component, or all of its instances."""
+
     domain: str
     root: str | None
     """None if the lane stands for several instances."""
 
 
 OUTSIDE = Lane("", None)
+"""The lane of the callers, from which a message with no cause in the trace comes."""
 
 
 @dataclass(frozen=True)
 class Row:
+    """One row of the diagram: a message's arrow, or an event."""
+
     node: TraceNode
     source: int | None
-    """The lane that a message came from. An event has none."""
+    """The index of the lane that a message came from, or None for an event."""
     target: int
-    mark: str
-    """One of refused, failed, compensation, dead, pending and verdict, or empty."""
+    highlight: str
+    """One of "refused", "failed", "compensation", "dead", "pending" and "verdict", or empty."""
     seconds: float
-    """Since the trace began."""
+    """The time since the trace began."""
 
 
 @dataclass(frozen=True)
 class Diagram:
+    """The layout of a whole trace."""
+
     lanes: list[Lane]
     rows: list[Row]
-    marks: Counter[str]
+    highlights: Counter[str]
+    """How often each kind of highlight occurs, for the page's summary."""
 
 
 def draw(nodes: Sequence[TraceNode]) -> Diagram:
-    """The whole trace, so that a lane has the same place on each of its pages."""
+    """Lay out the whole trace at once, so that a lane is in the same column on every page."""
     ordered, merged, lanes = (
         sorted(nodes, key=lambda node: node.order),
         _crowded(nodes),
@@ -56,18 +64,18 @@ def draw(nodes: Sequence[TraceNode]) -> Diagram:
             node,
             None if node.status == "recorded" else lane_of(_sender(node, nodes)),
             lane_of(node),
-            _mark(node, nodes),
+            _highlight(node, nodes),
             (node.at - ordered[0].at).total_seconds(),
         )
         for node in ordered
     ]
-    marks = Counter(_mark(node, nodes) for node in nodes)
+    highlights = Counter(_highlight(node, nodes) for node in nodes)
     # A compensation counts once, and not again for each of its events.
-    marks["compensation"] = sum(
+    highlights["compensation"] = sum(
         node.kind == "compensation" if node.kind != "step" else node.type == "CompensationSucceeded"
         for node in nodes
     )
-    return Diagram(list(lanes), rows, marks)
+    return Diagram(list(lanes), rows, highlights)
 
 
 def _sender(node: TraceNode, nodes: Sequence[TraceNode]) -> TraceNode | None:
@@ -75,7 +83,10 @@ def _sender(node: TraceNode, nodes: Sequence[TraceNode]) -> TraceNode | None:
 
 
 def _crowded(nodes: Sequence[TraceNode]) -> set[str]:
-    """Each instance has a lane while they fit. Then the largest domains get one lane each."""
+    """Return the domains whose instances must share one lane for the diagram to fit.
+
+    The domains with the most instances are merged first.
+    """
     instances = Counter(domain for domain, _ in {(node.domain, node.root) for node in nodes})
     merged, lanes = set(), instances.total()
     for domain, count in sorted(instances.items(), key=lambda each: (-each[1], each[0])):
@@ -85,7 +96,7 @@ def _crowded(nodes: Sequence[TraceNode]) -> set[str]:
     return merged
 
 
-def _mark(node: TraceNode, nodes: Sequence[TraceNode]) -> str:
+def _highlight(node: TraceNode, nodes: Sequence[TraceNode]) -> str:
     if node.status in ("dead", "pending"):
         return node.status
     if node.status == "rejected":

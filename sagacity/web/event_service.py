@@ -1,6 +1,7 @@
-"""The event look-ups of events.proto, over gRPC.
+"""The gRPC service for looking up events, as `events.proto` defines it.
 
-Messages are built from a descriptor, as generated code would tie users to one protobuf release.
+The message classes are built from a descriptor at run time, because generated code would tie users
+to one release of protobuf.
 """
 
 import json
@@ -27,7 +28,7 @@ _FILTERS = {"ByCorrelation": ["correlation_id"], "ByRoot": ["domain", "root"]}
 
 
 class _Guard(grpc.ServerInterceptor):  # type: ignore[misc]
-    """It stands before reflection too."""
+    """Refuses every call that lacks the token, including calls to server reflection."""
 
     def __init__(self, token: Token) -> None:
         self._token = token
@@ -62,7 +63,7 @@ def _handler(inspector: Inspector, method: Any) -> Any:
 
 @contextmanager
 def serving_events(runtime: Runtime, token: Token, address: str = "127.0.0.1:0") -> Iterator[int]:
-    """Serve for the length of the block, without TLS. Gives the port."""
+    """Serve the event service, without TLS, for the length of the block. Yield its port."""
     described = files("sagacity.web").joinpath("events.binpb").read_bytes()
     pool = descriptor_pool.DescriptorPool()
     pool.Add(descriptor_pb2.FileDescriptorSet.FromString(described).file[0])

@@ -20,9 +20,11 @@ router = APIRouter(include_in_schema=False)
 
 _PAGE = 50
 _ROWS = 400
-"""Of a diagram or a timeline."""
+"""The number of rows on one page of a trace's diagram or a run's timeline."""
 _PATIENCE = 0.5
+"""The seconds that a page may spend searching for events by a filter that has no index."""
 _BAR_SECONDS = {"5 minutes": 5, "hour": 60, "day": 1440}
+"""The seconds that one bar of the throughput chart covers, by the period that is shown."""
 
 
 def _show(request: Request, store: Inspector, template: str, /, **values: Any) -> Response:
@@ -51,24 +53,25 @@ def overview(
 
 @router.get("/find")
 def find(request: Request, store: Store, id: str = "") -> Response:
-    """Go to whatever has that id, or list them if several have."""
+    """Redirect to the page of whatever has this id. If there are several matches, list them."""
     found = [(match, _address(request, match)) for match in store.find(id)]
     if len(found) == 1:
-        return RedirectResponse(found[0][1], 303)
+        [(_, address)] = found
+        return RedirectResponse(address, 303)
     page = _show(request, store, "find", found=found, sought=id)
     page.status_code = 200 if found else 404
     return page
 
 
 def _address(request: Request, match: Match) -> str:
-    places: dict[str, tuple[str, dict[str, object]]] = {
+    targets: dict[str, tuple[str, dict[str, object]]] = {
         "correlation": ("trace", {"correlation_id": match.id}),
         "run": ("run", {"workflow": match.domain, "id": match.id}),
         "stream": ("history", {"domain": match.domain, "root": match.id}),
         "dead letter": ("dead-letter", {"id": match.id}),
         "group": ("dead-letter-group", {"id": match.id}),
     }
-    page, query = places[match.kind]
+    page, query = targets[match.kind]
     return link(request, page, **query)
 
 
@@ -113,9 +116,9 @@ def history(
 def trace(
     request: Request, store: Store, correlation_id: Id, mark: Field = None, cursor: Offset = 0
 ) -> Response:
-    """With a `mark`, only the rows that have it."""
+    """Show a trace's diagram. With `mark`, show only the rows that have that highlight."""
     drawn = diagram.draw((found := store.trace(correlation_id)).nodes)
-    rows = [row for row in drawn.rows if mark in (None, row.mark)]
+    rows = [row for row in drawn.rows if mark in (None, row.highlight)]
     paged = _paged(rows, cursor, _ROWS)
     return _show(request, store, "trace", trace=found, diagram=drawn, mark=mark, **paged)
 
@@ -192,7 +195,10 @@ def dead_letters(
     replay: int | None = None,
     discard: int | None = None,
 ) -> Response:
-    """The last two parameters tell of a verdict that has just been given."""
+    """Show the groups of dead letters.
+
+    After a redirect, `replay` or `discard` is the number of letters just replayed or discarded.
+    """
     groups = store.letter_groups(domain=domain, limit=_PAGE + 1, offset=cursor)
     return _show(
         request,
@@ -210,6 +216,7 @@ def dead_letters(
 
 @router.get("/dead-letter-group")
 def dead_letter_group(request: Request, store: Store, id: Id) -> Response:
+    """Redirect to a group's oldest letter, or to the list of groups if the group is now empty."""
     for letter in store.scan_letters(group=id):
         return _go(request, "dead-letter", id=letter.id)
     return _go(request, "dead-letters", replay=0)
@@ -223,7 +230,7 @@ def dead_letter(
     id: Id,
     cursor: str | None = None,
 ) -> Response:
-    """Once it has been replayed or discarded, its page says so."""
+    """Show a dead letter, or the record of its replay or discard if it has been resolved."""
     if resolution := store.resolution(id):
         has_run = store.has_run(resolution.domain, resolution.root)
         return _show(request, store, "resolution", letter=resolution, has_run=has_run)
@@ -250,7 +257,10 @@ def judge_group(
     until: AwareDatetime,
     domain: Field = None,
 ) -> Response:
-    """`until` keeps the verdict from letters that arrived after the page was drawn."""
+    """Replay or discard a group's letters, except those that failed after `until`.
+
+    `until` protects the letters that arrived after the operator's page was drawn.
+    """
     letters = store.scan_letters(group=group, domain=domain)
     ids = [letter.id for letter in letters if letter.last_failed <= until]
     return _go(request, "dead-letters", domain=domain, **{verdict: judge(store, verdict, ids)})

@@ -1,4 +1,4 @@
-"""What routes take."""
+"""The parameter types and dependencies that the routes share."""
 
 from typing import Annotated, Any
 
@@ -17,17 +17,17 @@ async def _inspector(request: Request) -> Inspector:
 
 Store = Annotated[Inspector, Depends(_inspector)]
 
-# Users' ids travel in the query, as a path cannot hold every one of them: think of "..".
+# Ids that users choose go in the query string, because a path cannot hold an id such as "..".
 Id = Annotated[str, AfterValidator(lambda value: checked_id(value, "it"))]
 
 Field = Annotated[Id | None, BeforeValidator(lambda value: value or None)]
-"""An id from a form, which sends its blank fields too."""
+"""An optional id from a form. A form also sends its blank fields, which become None."""
 
 Offset = Annotated[int, Query(ge=0)]
 
 
 def may(*actions: str) -> Any:
-    """Gives those of these buttons that the caller may press."""
+    """Return a dependency that gives the subset of `actions` which the caller may perform."""
 
     async def ask(request: Request) -> set[str]:
         return await permitted(request.app.state.authorize, request, actions)

@@ -17,14 +17,17 @@ _UNITS = (86_400, "d"), (3_600, "h"), (60, "min"), (1, "s")
 
 
 def _visible(value: Any) -> Any:
-    """Spell out what would hide or reorder text, such as a right-to-left override."""
+    """Escape the characters that would hide or reorder text, such as a right-to-left override."""
     if not isinstance(value, str) or isinstance(value, Markup) or value.isprintable():
         return value
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in value)
 
 
 def _exact(text: str | None) -> Markup:
-    """For a form's field, which must send back just the text that it was given."""
+    """Escape a form field's value, so that the browser sends back exactly the same text.
+
+    `_visible` would change the text, so unprintable characters become character references instead.
+    """
     escaped = str(escape(text or ""))
     return Markup("".join(c if c.isprintable() or c < "\xa0" else f"&#{ord(c)};" for c in escaped))
 
@@ -41,7 +44,7 @@ def _pretty(data: Any, limit: int = 3_000) -> str:
 
 
 def _brief(data: Any) -> str:
-    """A payload on one line."""
+    """Summarize a payload on one line."""
 
     def text(value: Any) -> str:
         return (value if value and isinstance(value, str) else _json(value))[:160]
@@ -85,7 +88,7 @@ _templates.filters.update(
 
 
 def link(request: Request, page: str, /, **query: object) -> str:
-    """The address of a page, wherever the app is mounted."""
+    """Return the URL of a console page, including the path at which the app is mounted."""
     given = urlencode({name: value for name, value in query.items() if value is not None})
     return f"{quote(request.scope.get('root_path', ''))}/{page}{'?' if given else ''}{given}"
 
@@ -98,7 +101,7 @@ def render(request: Request, template: str, /, **values: Any) -> Response:
 def problem(
     request: Request, status: int, detail: str, headers: Mapping[str, str] | None = None
 ) -> Response:
-    """A page for a browser, and JSON for everyone else."""
+    """Build an error response: an HTML page for a browser, and JSON for any other client."""
     if "text/html" not in request.headers.get("accept", ""):
         return JSONResponse({"detail": detail}, status, headers)
     page = render(request, "problem", title=responses.get(status, status), detail=detail)

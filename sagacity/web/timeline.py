@@ -1,4 +1,4 @@
-"""Laying out a run's operations: the branches of each gather together, and time across."""
+"""Laying out a run's operations as a timeline, with the branches of each `gather` grouped."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,22 +10,26 @@ from sagacity.inspection import StepView
 
 @dataclass(frozen=True)
 class Row:
-    """An operation, or with no `step` the heading of a gather."""
+    """One row of the timeline: an operation, or the heading of a `gather` if `step` is None."""
 
     name: str
     depth: int
     branch: int | None
-    """Its number from 1, on the first row of a branch."""
+    """The branch's number, counted from 1, if this is the first row of a branch."""
     step: StepView | None = None
     branches: int = 0
     seconds: float = 0
     left: float = 0
+    """Where the row's bar begins, in percent of the run's duration."""
     width: float = 0
-    """Both in percent of the whole run."""
+    """The length of the row's bar, in percent of the run's duration."""
 
 
 def draw(steps: Sequence[StepView], start: datetime, end: datetime) -> list[Row]:
-    """What is under way lasts until `end`. Compensations follow, in the order in which they ran."""
+    """Lay out a run's operations, and then its compensations in the order in which they ran.
+
+    The bar of an unfinished operation extends to `end`.
+    """
     whole = (end - start).total_seconds() or 1
 
     def row(name: str, depth: int, branch: int | None, step: StepView) -> Row:
@@ -40,7 +44,8 @@ def draw(steps: Sequence[StepView], start: datetime, end: datetime) -> list[Row]
             parts.setdefault(gather, defaultdict(list))[index].append((rest, step))
         for name, branches in parts.items():
             if -1 in branches:
-                yield row(name, depth, branch, branches[-1][0][1])
+                _, step = branches[-1][0]
+                yield row(name, depth, branch, step)
             else:
                 yield Row(name, depth, branch, branches=len(branches))
                 for index in sorted(branches):
@@ -53,7 +58,10 @@ def draw(steps: Sequence[StepView], start: datetime, end: datetime) -> list[Row]
 
 
 def _branch_of(key: str) -> tuple[str, int, str]:
-    """`gather.2/pay` is `pay` in the branch 2 of `gather`. Outside any, the branch is -1."""
+    """Split an operation's key into its gather, its branch and the rest.
+
+    `gather.2/pay` gives `("gather", 2, "pay")`. A key outside any gather gives `(key, -1, key)`.
+    """
     head, slash, rest = key.partition("/")
     gather, _, index = head.rpartition(".")
     is_branch = slash and gather.partition("#")[0] == "gather" and index.isdecimal()

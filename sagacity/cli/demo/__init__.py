@@ -1,4 +1,4 @@
-"""`sagacity demo`: short stories on a real store, told with what the runtime returned."""
+"""`sagacity demo`: short stories that run on a real store, and print what the runtime returns."""
 
 import logging
 from itertools import count
@@ -27,12 +27,12 @@ def demo(
     with TemporaryDirectory(prefix="sagacity-demo-") as folder:
         location = str(Path(folder, "demo.db")) if store is None else store
         log = logging.getLogger("sagacity")
-        log.addFilter(_is_untold)
+        log.addFilter(_should_log)
         try:
             _bank_and_checkout(narrator, location)
         finally:
-            log.removeFilter(_is_untold)
-        is_shared = location != ":memory:"  # Two processes need it.
+            log.removeFilter(_should_log)
+        is_shared = location != ":memory:"  # The payout story opens the store in two processes.
         payout_story.tell(narrator, location if is_shared else str(Path(folder, "payout.db")))
         narrator.chapter("A hand of poker")
         narrator.scene("Players, table and hand are aggregates, joined by sagas.")
@@ -42,19 +42,24 @@ def demo(
             narrator.say(f"skipped: {missing}", "yellow")
 
 
-def _is_untold(record: logging.LogRecord) -> bool:
-    """The stories show their dead letters, whose logged stacks would look like a crash."""
+def _should_log(record: logging.LogRecord) -> bool:
+    """Filter out the log records of dead letters, whose tracebacks would look like a crash.
+
+    The stories print their dead letters themselves.
+    """
     return getattr(record, "event", None) != "dead_lettered"
 
 
 def _bank_and_checkout(narrator: Narrator, store: str) -> None:
     components = [*bank.COMPONENTS, bank_story.Statements, *checkout.COMPONENTS]
     printer, services = bank_story.Printer(), checkout.example_services()
-    # By default a job is tried for a quarter of an hour, and these fail on purpose.
+    # These stories fail on purpose, so use quick retries. By default a job is retried for a quarter
+    # of an hour.
     with Runtime(
         components, store=store, services={**services, "printer": printer}, retry=Retry()
     ) as runtime:
-        # A kept store remembers the earlier visits, so each one has accounts and orders of its own.
+        # A store kept with --store holds the data of earlier demos, so each demo adds an unused
+        # suffix to the ids of its accounts and orders.
         suffixes = ("" if visit == 1 else f"-{visit}" for visit in count(1))
         suffix = next(each for each in suffixes if bank_story.is_unused(runtime, each))
         bank_story.tell(narrator, runtime, printer, suffix)

@@ -1,4 +1,4 @@
-"""The bank: a transfer, a refusal, a refund and a poison message."""
+"""The demo's bank story: a transfer, a refusal, a refund and a poison message."""
 
 from decimal import Decimal
 
@@ -31,12 +31,15 @@ class Printer:
 
 
 class Statements(Projector, name="demo-statements", sources=[Account], key=BY_ROOT):
+    """A projector that prints each withdrawal."""
+
     @handles
     def withdrawn(self, event: Withdrawn, context: Context) -> None:
         self.resolve(Printer).print(context.source.root, event.amount)
 
 
 def is_unused(runtime: Runtime, suffix: str) -> bool:
+    """Return whether none of the story's accounts exists yet with this suffix."""
     return not any(runtime.ref(Account, name + suffix).state().next_sequence for name in _PEOPLE)
 
 

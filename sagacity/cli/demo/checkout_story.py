@@ -1,4 +1,4 @@
-"""The checkout: a success, a refused shipment, and a refund that fails."""
+"""The demo's checkout story: a success, a refused shipment, and a refund that fails."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,7 +16,7 @@ from sagacity.domains.checkout import (
     checkout,
 )
 
-_MARKS = {
+_LABELS = {
     "StepSucceeded": "{} done",
     "StepFailed": "{} failed",
     "CompensationSucceeded": "{} undone",
@@ -30,19 +30,21 @@ def tell(narrator: Narrator, runtime: Runtime, services: Mapping[str, Any], suff
     stock = runtime.ref(Inventory, f"teapot{suffix}")
     order = Order(stock.root, 1, Decimal(30), "tok_visa", "1 Main Street", "alice@example.com")
     undeliverable = replace(order, address=UNDELIVERABLE)
-    told = 0
+    last_shown = 0
 
     def start(order: Order, number: int) -> Run:
         id = f"order-{number}{suffix}"
         return runtime.start(checkout, order, id=id, correlation_id=id)
 
     def show(run: Run) -> None:
-        nonlocal told
+        nonlocal last_shown
         result = run.result(PATIENCE)
-        events = list(runtime.events(domain=run.workflow, root=run.id, after=told))
-        told = max((event.position for event in events), default=told)
-        marks = [_MARKS[each.type].format(each.data.step) for each in events if each.type in _MARKS]
-        narrator.say(" > ".join(marks), "dim")
+        events = list(runtime.events(domain=run.workflow, root=run.id, after=last_shown))
+        last_shown = max((event.position for event in events), default=last_shown)
+        labels = [
+            _LABELS[each.type].format(each.data.step) for each in events if each.type in _LABELS
+        ]
+        narrator.say(" > ".join(labels), "dim")
         ending = f"{run.id} is {result.state.name}" + (f" ({result.error})" if result.error else "")
         narrator.say(ending, _STYLES.get(result.state, "yellow"))
         for charge in payments.records(run.id):

@@ -13,6 +13,8 @@ PATIENCE = 60
 
 
 class Narrator:
+    """Prints the headings, events and dead letters of the demo's stories."""
+
     def __init__(self, console: Console) -> None:
         self.console = console
 

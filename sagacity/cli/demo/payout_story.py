@@ -1,4 +1,4 @@
-"""A function workflow whose process is killed while it waits, and which goes on in another."""
+"""The demo's payout story: a workflow's process is killed, and another process resumes the run."""
 
 import subprocess
 import sys
@@ -15,6 +15,8 @@ _LINES = Line("Dora", Decimal(7_000)), Line("Emil", Decimal(5_000))
 
 
 class _Provider:
+    """A fake payment provider, which keeps its transfers in memory."""
+
     def __init__(self) -> None:
         self.paid: dict[str, Line] = {}
 
@@ -26,7 +28,7 @@ class _Provider:
         self.paid.pop(key, None)
 
     def mail(self, key: str, text: str) -> None:
-        """The story tells of the end itself."""
+        """Send nothing, because the story prints the run's result itself."""
 
 
 def tell(narrator: Narrator, store: str) -> None:
@@ -52,7 +54,7 @@ def tell(narrator: Narrator, store: str) -> None:
 
 
 def begin() -> None:
-    """The first process, which never gets to close its runtime."""
+    """Start the payout in the story's first process, and then wait to be killed."""
     store, id = sys.argv[1:]
     with Runtime(COMPONENTS, store=store) as runtime:
         (account := runtime.ref(Account, id)).ask(OpenAccount("Market", Decimal(20_000)))

@@ -1,4 +1,4 @@
-"""The card room: one freshly shuffled hand."""
+"""The demo's poker story: one freshly shuffled hand."""
 
 from uuid import uuid4
 
@@ -9,7 +9,10 @@ _BUY_INS = {"ann": 200, "ben": 60, "cy": 150}
 
 
 def tell(narrator: Narrator, store: str) -> None:
-    """Without the `poker` extra this raises `MissingExtra`, before it prints or stores anything."""
+    """Play one hand and print it.
+
+    Without the `poker` extra, raise `MissingExtra` before printing or storing anything.
+    """
     from sagacity.domains import poker
 
     table = f"poker-{uuid4().hex[:6]}"
@@ -38,6 +41,7 @@ def tell(narrator: Narrator, store: str) -> None:
 
 
 def _story(event: StoredEvent) -> str | None:
+    """Describe an event in words, or return None if the story leaves it out."""
     data = event.data
     match event.type:
         case "FundsReserved":

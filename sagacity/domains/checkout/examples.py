@@ -1,7 +1,7 @@
 """Stand-ins for a payment provider, a carrier and a mail service.
 
-Like the real ones, they keep records that no transaction of the journal covers. Given a file, the
-records outlive a crash and several processes can share them.
+Like real services, they keep their records outside the journal's transactions. If they are given a
+file, the records survive a crash, and several processes can share them.
 """
 
 import os
@@ -21,13 +21,18 @@ Path = str | os.PathLike[str]
 
 
 class Record(NamedTuple):
+    """One action that a service performed for an order, and whether it has been undone."""
+
     order_id: str
     detail: str
     undone: bool
 
 
 class _Recording:
-    """Does a thing once for each key, and never after that key was undone."""
+    """The base of the stand-ins, which records actions in SQLite by idempotency key.
+
+    An action is performed once for each key, and is refused once its key has been undone.
+    """
 
     _service: str
 
@@ -41,7 +46,7 @@ class _Recording:
         )
 
     def records(self, order_id: str | None = None) -> list[Record]:
-        """What was done, for one order or for all, oldest first."""
+        """Return the service's actions, for one order or for all orders, oldest first."""
         rows = self._run(
             "SELECT order_id, detail, undone FROM records"
             " WHERE service = ? AND order_id = coalesce(?, order_id) ORDER BY rowid",
@@ -75,7 +80,10 @@ class _Recording:
 
 
 class ExamplePayments(_Recording):
-    """It declines the card `DECLINED_CARD`. Set `refunds_are_down` to make refunds fail."""
+    """A stand-in payment provider, which declines the card `DECLINED_CARD`.
+
+    Set `refunds_are_down` to make refunds fail.
+    """
 
     _service = "payments"
     refunds_are_down = False
@@ -95,7 +103,7 @@ class ExamplePayments(_Recording):
 
 
 class ExampleShipping(_Recording):
-    """It refuses the address `UNDELIVERABLE`."""
+    """A stand-in carrier, which refuses the address `UNDELIVERABLE`."""
 
     _service = "shipping"
 
@@ -110,6 +118,8 @@ class ExampleShipping(_Recording):
 
 
 class ExampleMailer(_Recording):
+    """A stand-in mail service, which only records each mail."""
+
     _service = "mailer"
 
     def send(self, key: str, order_id: str, to: str, text: str) -> None:
@@ -117,7 +127,7 @@ class ExampleMailer(_Recording):
 
 
 def example_services(path: Path = ":memory:") -> dict[str, Any]:
-    """What the checkout needs as `Runtime(services=)`, with its records in a file of their own."""
+    """Return the checkout's `services=` for a `Runtime`. They keep their records at `path`."""
     return {
         "payments": ExamplePayments(path),
         "shipping": ExampleShipping(path),

@@ -1,7 +1,8 @@
-"""The checkout's steps, and the services that it needs. A run's id is its order's id.
+"""The checkout's steps, and the services that they need. A run's id is its order's id.
 
-Every service deduplicates by the key that it is given, which makes every step idempotent. It
-undoes by that same key, so a compensation also works when the action's answer never came.
+Every service deduplicates by the idempotency key that it is given, which makes every step
+idempotent. A service also undoes by that key, so a compensation works even if the action's answer
+never arrived.
 """
 
 from dataclasses import dataclass
@@ -14,23 +15,29 @@ from sagacity.domains.checkout.inventory import Inventory, Release, Reserve
 
 @dataclass(frozen=True)
 class Order:
+    """The checkout's input: what is bought, how it is paid for, and where it goes."""
+
     sku: str
     quantity: int
     amount: Decimal
     card: str
-    """The payment provider's token for the card. Inputs are stored, so never its number."""
+    """The payment provider's token for the card. Never use the card's number: inputs are stored."""
     address: str
     email: str
 
 
 @dataclass(frozen=True)
 class Charge:
+    """The payment provider's record of a payment."""
+
     id: str
     amount: Decimal
 
 
 @dataclass(frozen=True)
 class Shipment:
+    """The carrier's record of a booked shipment."""
+
     tracking: str
 
 
@@ -41,7 +48,7 @@ class Payments(Protocol):
         """Charge once for each key, or raise `Rejected`."""
 
     def refund(self, key: str) -> None:
-        """Refund the charge of that key if there is one, and refuse it from now on."""
+        """Refund the charge with this key, if there is one, and refuse the key from now on."""
 
 
 class Shipping(Protocol):
@@ -51,7 +58,7 @@ class Shipping(Protocol):
         """Book one shipment for each key, or raise `Rejected`."""
 
     def cancel(self, key: str) -> None:
-        """Cancel the shipment of that key if there is one, and refuse it from now on."""
+        """Cancel the shipment with this key, if there is one, and refuse the key from now on."""
 
 
 class Mailer(Protocol):
@@ -101,7 +108,7 @@ checkout = workflow(
         step("reserve", reserve, release, idempotent=True),
         step("charge", charge, refund, idempotent=True),
         step("ship", ship, cancel_shipment, idempotent=True),
-        # A mail that cannot be sent is no reason to call a parcel back.
+        # If the mail cannot be sent, keep a dead letter instead of undoing the order.
         step("notify", notify, idempotent=True, on_failure="dead_letter"),
     ],
 )

@@ -1,4 +1,4 @@
-"""The stock of one product. Its root is the product's SKU."""
+"""The checkout's inventory aggregate, with its commands and events."""
 
 from dataclasses import dataclass
 
@@ -7,41 +7,59 @@ from sagacity import Aggregate, Rejected, applies, handles
 
 @dataclass(frozen=True)
 class Restock:
+    """Add items to the stock."""
+
     quantity: int
 
 
 @dataclass(frozen=True)
 class Reserve:
+    """Set items aside for an order."""
+
     order_id: str
     quantity: int
 
 
 @dataclass(frozen=True)
 class Release:
+    """Return an order's reserved items to the stock."""
+
     order_id: str
 
 
 @dataclass(frozen=True)
 class Restocked:
+    """Items were added to the stock."""
+
     quantity: int
 
 
 @dataclass(frozen=True)
 class Reserved:
+    """Items were set aside for an order."""
+
     order_id: str
     quantity: int
 
 
 @dataclass(frozen=True)
 class Released:
+    """An order's items, if it had reserved any, went back to the stock."""
+
     order_id: str
     quantity: int
 
 
 class Inventory(Aggregate, domain="inventory"):
+    """The stock of one product. The root is the product's SKU."""
+
     available: int = 0
     reserved: dict[str, int] = {}
-    """What each order holds. A released order stays, at 0, so that it cannot reserve late."""
+    """The quantity reserved for each order.
+
+    A released order stays here with 0, so that a `Reserve` which arrives after its `Release` is
+    refused.
+    """
 
     @handles
     def restock(self, command: Restock) -> Restocked:
@@ -59,7 +77,7 @@ class Inventory(Aggregate, domain="inventory"):
 
     @handles
     def release(self, command: Release) -> Released:
-        # A checkout that is in doubt releases what it may never have reserved.
+        # Accept an unknown order: a checkout that never got an answer to `Reserve` also releases.
         return Released(command.order_id, self.reserved.get(command.order_id, 0))
 
     @applies

@@ -1,4 +1,4 @@
-"""The action lines of a hand history, such as `d db Jc3d5c` and `p3 cbr 7000`."""
+"""Parsing the action lines of a hand history, such as `d db Jc3d5c` and `p3 cbr 7000`."""
 
 import re
 from dataclasses import dataclass
@@ -14,17 +14,19 @@ _CARDS = {*CARDS, UNKNOWN}
 
 @dataclass(frozen=True, slots=True)
 class Action:
-    """What a player did: "fold", "call", "raise", "show", "muck", or "hide" cards at a showdown."""
+    """One action of a player in a hand history."""
 
     label: str
-    """Its number and its text, for messages."""
+    """The action's number and text in the history, for error messages."""
     player: int
     verb: str
+    """"fold", "call", "raise", "show", "muck", or "hide" for a show of cards that are unknown."""
     street: str
     amount: int = 0
 
 
 def chips(value: object, what: str) -> int:
+    """Validate a value as a whole number of chips. `what` names the value in the error."""
     if isinstance(value, bool) or not isinstance(value, int | Decimal):
         raise ValueError(f"{what}: {value!r} is not a number")
     if not Decimal(value).is_finite() or not -MOST_CHIPS <= value <= MOST_CHIPS or value % 1:
@@ -33,9 +35,10 @@ def chips(value: object, what: str) -> int:
 
 
 class Script:
-    """The cards that a history's lines reveal, and its players' actions.
+    """The parsed action lines of a history: the cards that they reveal, and the players' actions.
 
-    Only the form of the lines is checked here. Whether they are legal is for the hand to say.
+    Only the syntax of the lines is checked here. The `Hand` aggregate decides whether they are
+    legal.
     """
 
     def __init__(self, lines: object, players: int, variant: str) -> None:

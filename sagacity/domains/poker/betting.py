@@ -1,6 +1,6 @@
-"""The chips of one hand, and whose turn it is: the value at the heart of the `Hand` aggregate.
+"""The betting rules of one hand: who has which chips, and whose turn it is.
 
-Players are numbered from 0, on the button's left, round to the button.
+Players are numbered clockwise from 0. Player 0 is on the button's left, and the button is last.
 """
 
 from collections.abc import Sequence
@@ -15,16 +15,19 @@ Chips = tuple[int, ...]
 
 @dataclass(frozen=True, slots=True)
 class Betting:
+    """The immutable state of a hand's betting. Each tuple of chips is indexed by player."""
+
     stacks: Chips = ()
     bets: Chips = ()
-    """What each has bet in this round."""
+    """The chips that each player has bet in the current round."""
     paid: Chips = ()
-    """What each has put in before this round, which decides the side pots."""
+    """The chips that each player put in before the current round. These decide the side pots."""
     dead: int = 0
+    """Dead antes: chips that go to the main pot and count as no player's bet."""
     out: tuple[int, ...] = ()
-    """Who has folded or mucked, in that order."""
+    """The players who have folded or mucked, in the order in which they did."""
     waiting: tuple[int, ...] = ()
-    """Who is still to act in this round, in that order."""
+    """The players who are still to act in this round, in turn order."""
     largest_raise: int = 0
 
     @property
@@ -37,7 +40,7 @@ class Betting:
 
     @property
     def able(self) -> list[int]:
-        """Who is in the hand and not all-in."""
+        """The players who are still in the hand and are not all-in."""
         return [each for each in self.live if self.stacks[each]]
 
     def to_call(self, player: int) -> int:
@@ -62,7 +65,10 @@ class Betting:
             raise Rejected(f"the largest bet or raise is to {most}", code="raise_too_large")
 
     def posted(self, antes: Chips, blinds: Chips, rules: Rules) -> "Betting":
-        """The first round. It opens after the largest blind, which a newcomer's post is not."""
+        """Return the first round of betting, with the antes and blinds posted.
+
+        The player after the largest blind acts first. A newcomer's post does not count as a blind.
+        """
         due = by_position(rules.blinds, len(blinds))
         last = max((-bet if due[each] < 0 else bet, each) for each, bet in enumerate(blinds))[1]
         stacks = tuple(map(sub, self.stacks, map(add, antes, blinds)))
@@ -71,14 +77,17 @@ class Betting:
         return Betting(stacks, blinds, antes).opened(last + 1)
 
     def opened(self, first: int = 0) -> "Betting":
-        """A new round, which passes over a player whose blind already covers everyone."""
+        """Return a new round of betting, which starts with the player `first`.
+
+        A player is skipped if no opponent has the chips to exceed that player's blind.
+        """
         order = [each for each in self._from(first) if self._is_covered(each, self.bets[each])]
         if len(order) == 1 and not self.to_call(order[0]):
             order = []
         return replace(self, waiting=tuple(order))
 
     def put_in(self, player: int, chips: int) -> "Betting":
-        """After a check, a call, a bet or a raise."""
+        """Return the state after a player checks, calls, bets or raises with `chips`."""
         raised = self.bets[player] + chips - max(self.bets)
         return Betting(
             _plus(self.stacks, player, -chips),
@@ -91,16 +100,18 @@ class Betting:
         )
 
     def without(self, player: int) -> "Betting":
+        """Return the state after a player folds or mucks."""
         return replace(self, out=(*self.out, player), waiting=self.waiting[1:])
 
     def collected(self) -> "Betting":
-        """After the round's bets have gone into the pot, and an uncalled one has gone back."""
+        """Return the state after the round's bets go into the pot and an uncalled bet goes back."""
         called = _matched(self.bets)
         stacks = tuple(map(add, self.stacks, map(sub, self.bets, called)))
         paid = tuple(map(add, self.paid, called))
         return Betting(stacks, (0,) * len(stacks), paid, self.dead, self.out)
 
     def _from(self, first: int) -> list[int]:
+        """Return the players who can still bet, in turn order from the player `first`."""
         return sorted(self.able, key=lambda each: each < first)
 
     def _is_covered(self, player: int, bet: int) -> bool:
@@ -111,7 +122,7 @@ class Betting:
 
 
 def forced_bets(stacks: Chips, rules: Rules) -> tuple[Chips, Chips]:
-    """The antes and then the blinds, as far as each stack reaches."""
+    """Return each player's ante and blind. A short stack pays the ante first, as far as it can."""
     antes: Chips = tuple(map(min, by_position(rules.antes, len(stacks)), stacks))
     due = map(abs, by_position(rules.blinds, len(stacks)))
     blinds: Chips = tuple(map(min, due, map(sub, stacks, antes)))
@@ -119,12 +130,14 @@ def forced_bets(stacks: Chips, rules: Rules) -> tuple[Chips, Chips]:
 
 
 def by_position(amounts: Sequence[int], players: int) -> list[int]:
+    """Assign blinds or antes, which are listed from the small blind on, to the players."""
     padded = [*amounts, *[0] * players][:players]
     # Heads-up, the button posts the small blind.
     return padded[::-1] if players == 2 else padded
 
 
 def _matched(bets: Chips) -> Chips:
+    """Cap the largest bet at the second largest, because nobody has matched the rest of it."""
     second = sorted(bets)[-2]
     return tuple(min(bet, second) for bet in bets)
 

@@ -1,4 +1,4 @@
-"""Cards are text: `AsTd` is the ace of spades and the ten of diamonds."""
+"""Decks and hand rankings. Cards are text: `AsTd` is the ace of spades and the ten of diamonds."""
 
 from random import Random, SystemRandom
 
@@ -11,14 +11,14 @@ with needs_extra("poker", "The poker domain"):
 
 CARDS = tuple(rank + suit for rank in "23456789TJQKA" for suit in "cdhs")
 UNKNOWN = "??"
-"""A card that the record of a hand does not give."""
+"""The placeholder for a card that a hand history does not reveal."""
 BOARD_CARDS = 5
 
 
 def shuffled_deck(source: Random | None = None) -> str:
-    """A deck shuffled by the operating system's secure source, or in a test by a seeded one.
+    """Return a deck shuffled by the operating system's secure source, or by `source` in a test.
 
-    Call this outside handlers: a turn must decide alike each time that it runs.
+    Call this outside handlers, because a handler must give the same result each time that it runs.
     """
     return "".join((source or SystemRandom()).sample(CARDS, len(CARDS)))
 
@@ -40,7 +40,7 @@ def check_deck(deck: str, needed: int) -> None:
 
 
 def best_hand(variant: str, hole: str, board: str) -> tuple[int, str]:
-    """A number that is larger for a better hand, and the hand's name with its five cards."""
+    """Return a player's best hand: its strength (larger is better), and its name with its cards."""
     kind = pokerkit.OmahaHoldemHand if variant == OMAHA else pokerkit.StandardHighHand
     hand = kind.from_game(hole, board)
     return hand.entry.index, f"{hand.entry.label.value}: {''.join(map(repr, hand.cards))}"

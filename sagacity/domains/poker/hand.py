@@ -1,4 +1,4 @@
-"""One hand, from the deal to the last pot."""
+"""The `Hand` aggregate, and a helper for sending moves to it."""
 
 from collections.abc import Iterator
 
@@ -34,15 +34,18 @@ from sagacity.domains.poker.pots import divide
 from sagacity.domains.poker.rules import HOLE_CARDS, Rules, check_from_saga
 
 STREETS = {0: "preflop", 3: "flop", 4: "turn", 5: "river"}
-"""By the number of cards on the board."""
+"""The name of each betting round, by the number of cards on the board."""
 
 Events = Iterator[object]
 
 
-# Snapshots hold a `Betting`, so they must go when its code changes.
+# `version=Betting` invalidates the snapshots, which hold a `Betting`, when that class changes.
 class Hand(Aggregate, domain="hand", version=Betting):
+    """One hand of poker, from the deal to the last pot."""
+
     phase: str = "undealt"
-    """Then "betting" and "dealing" by turns, perhaps "showdown", and "over"."""
+    """"undealt", then "betting" and "dealing" alternately, perhaps "showdown", and finally "over".
+    """
     table: str = ""
     rules: Rules = Rules()
     players: tuple[str, ...] = ()
@@ -50,11 +53,13 @@ class Hand(Aggregate, domain="hand", version=Betting):
     holes: tuple[str, ...] = ()
     board: str = ""
     to_come: str = ""
+    """The cards of the board that have not been dealt yet."""
     betting: Betting = Betting()
     shown: tuple[int, ...] = ()
     turn: int = 0
+    """The number of the current turn, by which a `TimeOut` for an earlier turn is ignored."""
     correlation_id: str = ""
-    """That of the deal. `move` sends each move under it."""
+    """The correlation id of the deal, which `move` reuses for every move."""
 
     @property
     def street(self) -> str:
@@ -66,7 +71,7 @@ class Hand(Aggregate, domain="hand", version=Betting):
 
     @property
     def to_show(self) -> list[str]:
-        """Who has yet to show or muck."""
+        """The players who have yet to show or muck at the showdown."""
         live = self.betting.live if self.phase == "showdown" else []
         return [self.players[each] for each in live if each not in self.shown]
 
@@ -129,7 +134,10 @@ class Hand(Aggregate, domain="hand", version=Betting):
 
     @handles
     def time_out(self, command: TimeOut) -> Events | None:
-        """Check for a slow player, or else fold. At a showdown the cards are shown."""
+        """Act for a player who is out of time: check, or fold if there is a bet to call.
+
+        At a showdown, show the cards of the players who have not responded.
+        """
         if command.turn == self.turn and self.phase == "betting":
             player = self.betting.waiting[0]
             return (self._fold if self.betting.to_call(player) else self._call)(player, True)
@@ -156,6 +164,7 @@ class Hand(Aggregate, domain="hand", version=Betting):
             raise Rejected(now[self.phase], code="wrong_phase")
 
     def _mover(self, move: Move) -> int:
+        """Check that it is the moving player's turn, and return that player's number."""
         self._check_phase("betting")
         if move.street and move.street != self.street:
             raise Rejected(f"the street is {self.street}, not {move.street}", code="wrong_street")
@@ -167,7 +176,7 @@ class Hand(Aggregate, domain="hand", version=Betting):
         return UNKNOWN not in self.holes[player] + self.board + self.to_come
 
     def _next(self, betting: Betting, players: tuple[str, ...], rules: Rules) -> object:
-        """What follows, where two or more are still in."""
+        """Return the event that begins the next turn or phase, while two or more players remain."""
         if betting.waiting:
             return TurnStarted(self.turn + 1, players[betting.waiting[0]], rules.turn_seconds)
         if self.street == "river" or len(betting.collected().able) < 2:
@@ -259,7 +268,7 @@ class Hand(Aggregate, domain="hand", version=Betting):
 
     @applies
     def awarded(self, event: PotAwarded) -> None:
-        """It is there for readers of the journal: `HandEnded` has the resulting stacks."""
+        """Change nothing: `PotAwarded` only informs readers, and `HandEnded` sets the stacks."""
 
     @applies
     def ended(self, event: HandEnded) -> None:

@@ -19,7 +19,7 @@ with needs_extra("poker", "Reading hand histories"):
 _VARIANTS = {"NT": HOLDEM, "PO": OMAHA}
 _OPTIONAL = ("ante_trimming_status", "finishing_stacks")
 _HEADING = re.compile(r"^[ \t]*\[[ \t]*([\w-]+)[ \t]*\][ \t]*(?:#.*)?$", re.M)
-# A recorded player is never slow. The clock only clears up after a replay that was cut short.
+# A recorded player never runs out of time. The timeout only ends hands left by an aborted replay.
 _TURN_SECONDS = 24 * 60 * 60
 
 
@@ -39,7 +39,7 @@ class History:
 
 @dataclass(frozen=True)
 class Unreadable:
-    """A hand that cannot be played, or with no `hand` a whole file."""
+    """A recorded hand that cannot be played. If `hand` is None, the problem is with the file."""
 
     file: str
     hand: int | str | None
@@ -47,7 +47,7 @@ class Unreadable:
 
 
 def read_histories(path: str | os.PathLike[str]) -> Iterator[History | Unreadable]:
-    """Each hand of a `.phh` or `.phhs` file. A broken hand does not hide the others."""
+    """Yield each hand of a `.phh` or `.phhs` file. A broken hand does not hide the others."""
     file = os.fspath(path)
     try:
         text = Path(file).read_text(encoding="utf-8-sig")
@@ -71,7 +71,7 @@ def read_histories(path: str | os.PathLike[str]) -> Iterator[History | Unreadabl
 
 
 def _tables(text: str) -> Iterator[tuple[str | None, dict[str, Any] | str]]:
-    """Each hand's heading, and its fields or why it has none."""
+    """Yield each hand's heading with its TOML fields, or with an error message if it has none."""
     whole = _toml(text)
     if isinstance(whole, dict):
         if "variant" in whole:
@@ -96,6 +96,7 @@ def _is_hand(value: object) -> bool:
 
 
 def _toml(text: str, lines_above: int = 0) -> dict[str, Any] | str:
+    """Parse TOML, or return an error message whose line numbers are shifted by `lines_above`."""
     try:
         return tomllib.loads(text, parse_float=Decimal)
     except (ValueError, ArithmeticError, RecursionError) as error:
@@ -156,7 +157,10 @@ def _amounts(values: object, field: str, players: int | None = None) -> tuple[in
 
 
 def _finishing(values: object, players: int) -> tuple[int, ...]:
-    """The stacks in whole chips: where a file splits one, it goes to the first of those players."""
+    """Return the recorded finishing stacks in whole chips.
+
+    If the file splits a chip among several players, the whole chip goes to the first of them.
+    """
     stacks = _listed(values, "finishing_stacks", players).copy()
     split = [
         each
@@ -164,7 +168,8 @@ def _finishing(values: object, players: int) -> tuple[int, ...]:
         if isinstance(stack, Decimal) and stack.is_finite() and 0 < stack < MOST_CHIPS and stack % 1
     ]
     odd: Decimal = sum((stacks[each] % 1 for each in split), Decimal(0))
-    # Thirds are written rounded. Parts that make no whole chip are an error, found below.
+    # Allow for thirds, which files round. If the fractions do not add up to whole chips, they are
+    # kept, and `_amounts` refuses them.
     whole = round(odd)
     if whole and abs(odd - whole) < Decimal("0.05"):
         for each in split:

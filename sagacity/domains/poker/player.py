@@ -1,4 +1,4 @@
-"""A player's bankroll, and the part of it that is reserved for each table."""
+"""The `Player` aggregate, with its commands and events."""
 
 from dataclasses import dataclass
 
@@ -9,11 +9,15 @@ from sagacity.domains.poker.table import JoinTable
 
 @dataclass(frozen=True)
 class DepositFunds:
+    """Add chips to a player's bankroll."""
+
     amount: int
 
 
 @dataclass(frozen=True)
 class WithdrawFunds:
+    """Take available chips out of a player's bankroll."""
+
     amount: int
 
 
@@ -28,22 +32,30 @@ class ReserveFunds:
 
 @dataclass(frozen=True)
 class CashOut:
+    """Return a player's chips from a table. Only a saga may send this command."""
+
     table: str
     chips: int
 
 
 @dataclass(frozen=True)
 class FundsDeposited:
+    """Chips were added to the bankroll."""
+
     amount: int
 
 
 @dataclass(frozen=True)
 class FundsWithdrawn:
+    """Chips were taken out of the bankroll."""
+
     amount: int
 
 
 @dataclass(frozen=True)
 class FundsReserved:
+    """Chips were set aside as the buy-in at a table."""
+
     table: str
     amount: int
     seat: int | None = None
@@ -51,6 +63,8 @@ class FundsReserved:
 
 @dataclass(frozen=True)
 class FundsReleased:
+    """A buy-in became available again, because the table refused to seat the player."""
+
     table: str
     amount: int
     reason: str
@@ -58,11 +72,15 @@ class FundsReleased:
 
 @dataclass(frozen=True)
 class CashedOut:
+    """The player left a table with these chips."""
+
     table: str
     chips: int
 
 
 class Player(Aggregate, domain="player"):
+    """A player's bankroll, and the part of it that is reserved for each table."""
+
     available: int = 0
     reservations: dict[str, int] = {}
     """The buy-in at each table."""

@@ -6,8 +6,8 @@ from sagacity.domains.poker.betting import Betting
 
 
 def divide(betting: Betting, strengths: Mapping[int, int]) -> list[dict[int, int]]:
-    """The winners' shares of each pot, given the strength of every hand that is still in."""
-    # Keyed by winners, so that layers won by the same players leave odd chips only once.
+    """Return the winners' shares of each pot. `strengths` ranks the players who are still in."""
+    # Merge the pots that have the same winners, so that odd chips are given out only once.
     pots: dict[tuple[int, ...], int] = {}
     below, dead = 0, betting.dead
     for level in sorted(set(betting.paid)):
@@ -24,7 +24,8 @@ def _winners(
 ) -> tuple[int, ...]:
     claims = {each: strengths[each] for each in payers if each in strengths}
     if not claims:
-        # The last of them to give up had already won this side pot.
+        # Everyone who paid into this side pot has folded or mucked. The last to do so had already
+        # won it.
         return (max(payers, key=out.index),)
     best = max(claims.values())
     return tuple(each for each, claim in claims.items() if claim == best)

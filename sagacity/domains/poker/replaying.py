@@ -23,12 +23,14 @@ from sagacity.domains.poker.histories import History, Unreadable
 from sagacity.domains.poker.player import DepositFunds, Player, ReserveFunds
 from sagacity.domains.poker.table import LeaveTable, OpenTable, StartHand, Table
 
-Steps = Generator[None, None, None]
-"""Each `yield` waits until the sagas have done all that they can."""
+Stages = Generator[None, None, None]
+"""A generator that plays part of a game. Each `yield` waits for the runtime to drain."""
 
 
 @dataclass(frozen=True)
 class Replayed:
+    """The result of replaying one recorded hand."""
+
     file: str
     hand: int | str | None
     correlation_id: str | None = None
@@ -36,7 +38,7 @@ class Replayed:
     """The players' bankrolls after they have left the table, if the hand was played out."""
     recorded_stacks: tuple[int, ...] | None = None
     error: str | None = None
-    """Why the hand was not played out, or how its result differs from the file's."""
+    """Why the hand was not played out, or how its result differs from the file's result."""
 
 
 def replay(
@@ -46,9 +48,9 @@ def replay(
     tables: int = 200,
     name: str | None = None,
 ) -> Iterator[Replayed]:
-    """Play each hand at a new table with new players, and give the results in the same order.
+    """Play each hand at a new table with new players, and yield the results in the same order.
 
-    Every id begins with `name`, which must be new to the store, and by default is random.
+    Every id begins with `name`, which the store must not have seen before. The default is random.
     """
     if tables < 1:
         raise ValueError("a replay needs at least one table")
@@ -57,12 +59,12 @@ def replay(
     unreported: deque[_Playing] = deque()
     playing: list[_Playing] = []
     while True:
-        for steps in islice(games, tables - len(playing)):
-            playing.append(_Playing(steps))
+        for stages in islice(games, tables - len(playing)):
+            playing.append(_Playing(stages))
             unreported.append(playing[-1])
         if not playing:
             return
-        # All tables move in step, so that their commands share commits.
+        # Advance every table before draining, so that the tables' commands share commits.
         playing = [each for each in playing if each.advance()]
         runtime.drain()
         while unreported and (result := unreported[0].result):
@@ -72,18 +74,23 @@ def replay(
 
 @dataclass
 class _Playing:
-    steps: Generator[None, None, Replayed]
+    """A game in progress, and its result once it has ended."""
+
+    stages: Generator[None, None, Replayed]
     result: Replayed | None = None
 
     def advance(self) -> bool:
+        """Run the game up to its next wait, and return whether it is still in progress."""
         try:
-            next(self.steps)
+            next(self.stages)
         except StopIteration as end:
             self.result = end.value
         return self.result is None
 
 
 class _Game:
+    """Plays one recorded hand at its own table, from seating the players to cashing them out."""
+
     def __init__(self, runtime: Runtime, table: str) -> None:
         self._runtime = runtime
         self._table = table
@@ -108,7 +115,7 @@ class _Game:
                 error = f"it ends with {list(stacks)}, but the file has {list(recorded or ())}"
         return Replayed(history.file, history.hand, self._table, stacks, recorded, error)
 
-    def _sit_down(self, history: History) -> Steps:
+    def _sit_down(self, history: History) -> Stages:
         yield from self._ask(Table, self._table, OpenTable(history.rules))
         sent = []
         for number, stack in enumerate(history.starting_stacks, 1):
@@ -119,7 +126,7 @@ class _Game:
             sent += [self._send(Player, player, each) for each in (DepositFunds(stack), buy_in)]
         yield from _answers(sent)
 
-    def _play_hand(self, history: History) -> Steps:
+    def _play_hand(self, history: History) -> Stages:
         deck = "".join(history.holes) + history.board.ljust(2 * BOARD_CARDS, "?")
         yield from self._ask(Table, self._table, StartHand(deck))
         bets = list(history.actions)
@@ -136,7 +143,7 @@ class _Game:
         elif bets[-1].street != STREETS.get(len(history.board) // 2):
             raise Rejected("it deals to the board after the hand is over")
 
-    def _show_down(self, history: History, actions: tuple[Action, ...]) -> Steps:
+    def _show_down(self, history: History, actions: tuple[Action, ...]) -> Stages:
         hand = self._runtime.ref(Hand, self._hand).state()
         betting = hand.betting
         # Some files leave out the check of a player whose opponents are all all-in.
@@ -145,8 +152,8 @@ class _Game:
             hand = self._runtime.ref(Hand, self._hand).state()
         if hand.to_act:
             raise Rejected(f"its actions end while {hand.to_act} is still to act")
-        # Only the first word counts: an all-in hand is often shown again after the river.
-        # But one that was hidden may be shown then.
+        # Use each player's first action, as an all-in hand is often shown again after the river.
+        # Sort "hide" last, because cards that were hidden at first may be shown then.
         said: dict[int, str] = {}
         for action in sorted(actions, key=lambda action: action.verb == "hide"):
             said.setdefault(action.player, action.verb)
@@ -176,7 +183,7 @@ class _Game:
         return ShowCards(player) if action.verb == "show" else MuckCards(player)
 
     def _move(self, command: object) -> Generator[None, None, bool]:
-        """Send a command to the hand, and say whether that ended it."""
+        """Send a command to the hand, and return whether the command ended the hand."""
         receipt = yield from self._ask(Hand, self._hand, command)
         return isinstance(receipt.events[-1].data, HandEnded)
 
@@ -191,7 +198,8 @@ class _Game:
         return self._runtime.ref(kind, root).ask(command, block=False, correlation_id=self._table)
 
 
-def _answers(sent: list[Future[Receipt]]) -> Steps:
+def _answers(sent: list[Future[Receipt]]) -> Stages:
+    """Wait for the runtime to drain, and then raise the first refusal among `sent`, if any."""
     yield
     for each in sent:
         each.get()

@@ -1,4 +1,4 @@
-"""What a table plays, and the checks that the three aggregates share."""
+"""A table's rules, and the checks that `Player`, `Table` and `Hand` share."""
 
 from dataclasses import dataclass
 
@@ -13,15 +13,21 @@ MOST_CHIPS = 10**15
 
 @dataclass(frozen=True)
 class Rules:
+    """The game that a table plays: its variant, stakes, seats and time limit."""
+
     variant: str = HOLDEM
     blinds: tuple[int, ...] = (1, 2)
-    """From the small blind on, with any straddles. A negative one is a newcomer's post."""
+    """The blinds and any straddles, from the small blind on.
+
+    A negative amount is a post: a bet that a newcomer pays to be dealt in, which does not change
+    who acts first.
+    """
     antes: tuple[int, ...] = ()
-    """By position, as the blinds are."""
+    """The antes, listed by position as `blinds` is."""
     dead_antes: bool = False
     """Whether antes go whole into the main pot, as a big blind's ante does."""
     min_bet: int = 0
-    """0 stands for the big blind."""
+    """The smallest bet. 0 means the size of the big blind."""
     seats: int = 9
     min_buy_in: int = 1
     max_buy_in: int = MOST_CHIPS
@@ -53,12 +59,12 @@ def check_chips(amount: int) -> None:
 
 
 def check_table_id(table: str) -> None:
-    # A saga could not address such a table or its hands, and chips would wait in a dead letter.
+    # Refuse an id that a saga could not send to. The chips would be stuck in a dead letter.
     if not 0 < len(table) <= 100 or not table.isprintable():
         raise Rejected("a table's id is 1 to 100 printable characters", code="invalid_table")
 
 
 def check_from_saga(command: object, context: Context) -> None:
-    """Sent from outside, a command that carries chips would make them out of nothing."""
+    """Refuse a command that no saga sent. From outside, it would create chips out of nothing."""
     if context.source is None:
         raise Rejected(f"only a saga sends {type(command).__name__}", code="sagas_only")

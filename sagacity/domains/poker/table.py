@@ -1,4 +1,4 @@
-"""A table: its seats, their stacks and the button."""
+"""The `Table` aggregate, with its commands and events."""
 
 from dataclasses import dataclass, field
 
@@ -10,11 +10,15 @@ from sagacity.domains.poker.rules import HOLE_CARDS, Rules, check_from_saga, che
 
 @dataclass(frozen=True)
 class OpenTable:
+    """Open a table with these rules."""
+
     rules: Rules
 
 
 @dataclass(frozen=True)
 class JoinTable:
+    """Seat a player with a buy-in. Only a saga may send this command."""
+
     player: str
     buy_in: int
     seat: int | None = None
@@ -22,29 +26,37 @@ class JoinTable:
 
 @dataclass(frozen=True)
 class LeaveTable:
+    """Take a player, who must not be in a hand, and their chips away from the table."""
+
     player: str
 
 
 @dataclass(frozen=True)
 class StartHand:
-    """Deal from `shuffled_deck()`: each player's cards in turn, and then the board."""
+    """Start a hand with a `shuffled_deck()`: each player's cards in turn, and then the board."""
 
     deck: str = field(repr=False)
 
 
 @dataclass(frozen=True)
 class SettleHand:
+    """Return a finished hand's stacks to the table. Only a saga may send this command."""
+
     hand: str
     stacks: dict[str, int]
 
 
 @dataclass(frozen=True)
 class TableOpened:
+    """The table was opened."""
+
     rules: Rules
 
 
 @dataclass(frozen=True)
 class PlayerJoined:
+    """A player took a seat."""
+
     player: str
     seat: int
     stack: int
@@ -52,12 +64,16 @@ class PlayerJoined:
 
 @dataclass(frozen=True)
 class PlayerLeft:
+    """A player left with this stack."""
+
     player: str
     stack: int
 
 
 @dataclass(frozen=True)
 class HandStarted:
+    """A hand began, and took its players' stacks from the table."""
+
     hand: str
     button: int
     rules: Rules
@@ -68,15 +84,19 @@ class HandStarted:
 
 @dataclass(frozen=True)
 class HandSettled:
+    """A hand ended, and its players' stacks came back to the table."""
+
     hand: str
     stacks: dict[str, int]
 
 
 class Table(Aggregate, domain="table"):
+    """A poker table: its seats, the players' stacks and the button."""
+
     rules: Rules = Rules()
     seats: dict[str, int] = {}
     stacks: dict[str, int] = {}
-    """The chips of those who are not in a hand. A hand holds its players' chips until it ends."""
+    """The chips of the players who are not in a hand. A hand holds its players' chips."""
     button: int = -1
     hands_started: int = 0
     hand: str | None = None
