@@ -24,7 +24,7 @@ from sagacity import (
 )
 
 PATIENCE = 30
-"""Seconds after which a wait is taken for a hang."""
+"""The seconds after which a test treats a wait as a hang."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Written:
 
 
 def logbook(domain="log", retry=None, **hooks):
-    """An aggregate that keeps lines. Its handler first calls the hook named by the line."""
+    """Make an aggregate that keeps lines. Writing a line first calls any hook of that name."""
 
     class Log(Aggregate, domain=domain, retry=retry):
         lines: list[str] = []

@@ -22,7 +22,7 @@ PLATFORMS = [
 
 
 def from_conda_forge(name, package):
-    """The folder of its programs."""
+    """Install a package into its own environment, and return the folder of its programs."""
     if not (FOLDER / name).exists():
         create = ["micromamba", "create", "--yes", "--quiet", "--channel", "conda-forge"]
         subprocess.run([*create, "--prefix", FOLDER / name, package], check=True)
@@ -30,7 +30,7 @@ def from_conda_forge(name, package):
 
 
 def lowest_versions():
-    """Each requirement of the package and its extras, held to its lower bound."""
+    """Return each requirement of the package and its extras, pinned to its lower bound."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
     needed = [each for name in extras.keys() - {"dev", "bench"} for each in extras[name]]
@@ -39,7 +39,7 @@ def lowest_versions():
 
 
 def prepare(platform):
-    """Its Python, the folder to put first on the path, and the tests that it can affect."""
+    """Install a platform. Return its Python, its folder for PATH, and pytest's test selection."""
     kind, _, version = platform.partition("-")
     if kind == "postgres":
         return (

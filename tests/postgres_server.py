@@ -37,16 +37,17 @@ def free_port():
 
 
 def _memory():
-    """A folder in memory, if there is a roomy one. Each test's schema makes some fifty files."""
+    """Return a folder in memory, if one has room. Each test's schema makes some fifty files."""
     shared = Path("/dev/shm")
     return shared if shared.is_dir() and shutil.disk_usage(shared).free > 4 * 2**30 else None
 
 
 class PostgresServer:
-    """It listens on a socket in its own folder, or with `tcp` on a free port of the loopback.
+    """A temporary PostgreSQL server, which a test can crash and restart.
 
-    Other keywords are settings of the server. Without `fsync` it survives its own crashes, but
-    not the machine's.
+    The server listens on a socket in its own folder, or with `tcp` on a free loopback port. Other
+    keywords are PostgreSQL settings. Without `fsync`, the data survives a crash of the server, but
+    not a crash of the machine.
     """
 
     user = database = "postgres"
@@ -114,14 +115,14 @@ class PostgresServer:
             time.sleep(0.01)
 
     def checkpoint(self):
-        """Spare the next recovery the replay of all that came before."""
+        """Write a checkpoint, so that the next recovery need not replay the earlier log."""
         import psycopg
 
         with psycopg.connect(self.url, autocommit=True) as connection:
             connection.execute("CHECKPOINT")
 
     def crash(self):
-        """An immediate shutdown: no checkpoint, and recovery from the log at the next start."""
+        """Stop the server with no checkpoint, so that the next start recovers from the log."""
         if self._process:
             self._process.send_signal(signal.SIGQUIT)
             self._process.wait()

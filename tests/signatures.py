@@ -21,7 +21,7 @@ HELD = {
 
 
 def _parameters(function):
-    """With no annotations, and with typed `**options` spelt out."""
+    """Yield a function's parameters without annotations, expanding a typed `**options`."""
     for each in inspect.signature(function).parameters.values():
         if typing.get_origin(each.annotation) is typing.Unpack and each.kind is each.VAR_KEYWORD:
             for name in typing.get_args(each.annotation)[0].__annotations__:

@@ -1,3 +1,5 @@
+"""Settings from a YAML file or a `Config` are read as meant, and mistakes are named."""
+
 import re
 from pathlib import Path
 

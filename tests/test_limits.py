@@ -38,6 +38,8 @@ class Kept:
 
 
 class Box(Aggregate, domain="box"):
+    """An aggregate that records as many events, of such sizes, as a command asks for."""
+
     count: int = 0
 
     @handles

@@ -1,3 +1,5 @@
+"""The public API is exactly the listed names, and the docs agree with the code."""
+
 import ast
 import importlib
 import inspect
@@ -11,7 +13,7 @@ from tests import signatures
 
 ROOT = Path(__file__).parent.parent
 
-# Users' programs import these. To take one away is a breaking change, for the changelog.
+# Users' programs import these names. Removing one is a breaking change, for the changelog.
 PUBLIC = {
     "sagacity": """
         BY_CORRELATION BY_ROOT Aggregate AggregateRef Cancel CommandIdConflict Config

@@ -33,7 +33,10 @@ def released(folder, store):
 
 @pytest.fixture(params=VERSIONS[1:])
 def club_calls(request, store):
-    """Lays down the store with what format 2 added, and gives the calls that its steps made."""
+    """Copy in the released club's store, which uses format 2's features.
+
+    Return its steps' calls.
+    """
     lay_down(request.param, store, "club")
     return json.loads(
         Path(__file__).with_name("released").joinpath(request.param, "calls.json").read_text()
@@ -41,7 +44,7 @@ def club_calls(request, store):
 
 
 def charges(runtime, reader):
-    """In order of size, since an overdue fine races with the fees."""
+    """Return a reader's charges, sorted by size because an overdue fine races with the fees."""
     return [str(charge) for charge in sorted(runtime.ref(Bill, reader).state().charges)]
 
 

@@ -1,4 +1,4 @@
-"""The runtime as a guest in its host's process: opening, listing, closing and forking."""
+"""The runtime inside an application's process: opening, listing, closing and forking."""
 
 import contextvars
 import threading

@@ -1,3 +1,5 @@
+"""A signal that arrives during an `ask` reaches the program."""
+
 import signal
 import threading
 from dataclasses import dataclass
@@ -20,7 +22,7 @@ def test_a_signal_during_an_ask_reaches_the_program_and_the_command_runs_once(ki
     class Counter(Aggregate, domain="counter"):
         @handles
         def count(self, command: Count) -> Count:
-            if not sent.is_set():  # Only once, or a retry would make up for a swallowed signal.
+            if not sent.is_set():  # Signal only once, or a retry would hide a swallowed signal.
                 sent.set()
                 signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
                 handled.wait(30)
@@ -39,7 +41,7 @@ def test_a_signal_during_an_ask_reaches_the_program_and_the_command_runs_once(ki
     try:
         with Runtime([Counter], store=sqlite_store) as runtime:
             counter = runtime.ref(Counter, "a")
-            # Only an idle dispatcher would lend its turn to the caller.
+            # Wait until the dispatcher is idle, as only then could a batch run on this thread.
             runtime.drain(PATIENCE)
             eventually(lambda: not runtime._host._dispatching.locked())
             with pytest.raises(kind):

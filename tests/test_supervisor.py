@@ -1,3 +1,5 @@
+"""The supervisor's decision after a failure, and the validation of `Retry`."""
+
 import pytest
 
 from sagacity import Rejected, Retry, UnknownShape

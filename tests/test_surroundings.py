@@ -1,4 +1,4 @@
-"""Ordinary environments work, and one that cannot is refused by name."""
+"""Ordinary environments work, and an environment that cannot work gets a clear error."""
 
 import http.server
 import queue

@@ -59,7 +59,7 @@ def finish(runtime: Runtime, batch: Batch) -> int | None:
 def test_strict_mypy_passes_the_shop_and_finds_misspelt_state_and_wrong_inputs(tmp_path):
     program = tmp_path / "program.py"
     program.write_text(PROGRAM)
-    # Run from the root, it has the project's settings and so can use the project's cache.
+    # Run mypy from the root, so that it uses the project's settings and cache.
     command = [sys.executable, "-m", "mypy", "--strict", "examples/tickets", program]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     report = result.stdout + result.stderr
@@ -72,4 +72,4 @@ def test_strict_mypy_passes_the_shop_and_finds_misspelt_state_and_wrong_inputs(t
         if "  # " in line
     }
     assert found.keys() == expected.keys(), report
-    assert all(words in found[place] for place, words in expected.items()), report
+    assert all(words in found[location] for location, words in expected.items()), report

@@ -90,6 +90,8 @@ def test_an_exhausted_command_is_a_full_dead_letter_and_does_not_block_its_aggre
 
 
 class Unprintable(Exception):
+    """An error that cannot be turned into text."""
+
     def __str__(self):
         raise ValueError
 

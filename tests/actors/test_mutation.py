@@ -23,6 +23,8 @@ class Seat:
 
 @dataclass
 class Wing:
+    """A nested piece of state with a cached property, which writes to the object when read."""
+
     name: str = "east"
     rows: list[list[int]] = field(default_factory=list)
 
@@ -83,7 +85,7 @@ def hall(use):
 
 
 def used(size, use):
-    """The receipt of a command whose handler is `use`, in a hall of that size."""
+    """Run `use` as a command's handler in a hall of the given size, and return the receipt."""
     Hall = hall(use)
     with running(":memory:", Hall, retry=Retry(attempts=1)) as runtime:
         for command in (Built(size), Built(0)):

@@ -1,4 +1,4 @@
-"""The benchmarks run, and each side ends in the right state. Speed is not asserted."""
+"""Each benchmark runs and ends in the right state. Speed is not asserted."""
 
 import json
 import subprocess
@@ -13,7 +13,8 @@ from benchmarks.trial import call, in_new_process
 from benchmarks.works import WORKS
 
 ROOT = Path(__file__).parents[2]
-# These change their process, by its standard error or by DBOS's threads.
+# These benchmarks need a process of their own: one takes over standard error, and the other leaves
+# DBOS's threads behind.
 OWN_PROCESS = ("ours.deposits_logged", "peer_dbos.workflows")
 SIDES = {
     f"{work.key}: {side.name}": (work, side)

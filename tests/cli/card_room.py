@@ -7,6 +7,8 @@ from tests.inspection.shop import Pad, Write, check_working
 
 
 class Ledger(Saga, name="ledger", source=poker.Hand):
+    """A saga that writes each awarded pot to a pad."""
+
     @handles
     def note(self, event: PotAwarded) -> Send:
         check_working()

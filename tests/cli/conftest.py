@@ -1,3 +1,5 @@
+"""Fixtures that run the `sagacity` command on a test's store."""
+
 import json
 import os
 import queue
@@ -14,12 +16,12 @@ from tests.inspection.conftest import fault, shop  # noqa: F401
 
 ROOT = Path(__file__).parents[2]
 
-# For behaviour in which the kind of store plays no part.
+# Marks a test that does not depend on the kind of store, so that it runs only on SQLite.
 on_sqlite = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
 
 
 class Shell:
-    """Runs commands on one store: in this process, or with `start` in one of their own."""
+    """Runs `sagacity` commands on one store: in this process, or with `start` in a new process."""
 
     def __init__(self, store):
         self.store = store
@@ -38,7 +40,7 @@ class Shell:
         return [json.loads(line) for line in lines]
 
     def start(self, *arguments):
-        """The process, whose `lines` is a queue of all that it prints."""
+        """Start a command in a new process. The process's `lines` is a queue of its output."""
         process = subprocess.Popen(
             [sys.executable, "-m", "sagacity", *arguments],
             env={**os.environ, "SAGACITY_STORE": self.store, "PYTHONPATH": str(ROOT)},

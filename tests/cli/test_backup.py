@@ -1,3 +1,5 @@
+"""`sagacity backup` writes a consistent copy, and overwrites nothing."""
+
 import threading
 from decimal import Decimal
 

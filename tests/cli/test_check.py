@@ -103,6 +103,8 @@ def test_a_component_that_the_code_lacks_fails_unless_it_is_ignored(sagacity):
 
 
 class Misled(Projector, name="view", sources=[OLD[0]]):
+    """A projector that needs a service to be built, and mistakenly handles a command."""
+
     def __init__(self):
         self.resolve("db")
 

@@ -1,3 +1,5 @@
+"""`sagacity copy` moves a store between databases, and the application carries on from there."""
+
 from contextlib import closing
 from decimal import Decimal
 from itertools import pairwise
@@ -132,7 +134,10 @@ def test_writes_during_a_copy_fail_a_move_and_are_left_out_of_a_live_copy(
 
 
 def commit_out_of_order(store):
-    """Give "slow" the lower position, and return a cursor that has passed only "fast"."""
+    """Commit an event of the stream `slow` after a later-numbered event of the stream `fast`.
+
+    Return both keys, and a cursor that was read between the two commits.
+    """
     slow, fast = key_in(store, 0), key_in(store, 1)
     append(store, fast, 0)
     with store.transaction([0]) as tx:

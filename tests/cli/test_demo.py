@@ -1,3 +1,5 @@
+"""`sagacity demo` tells all of its stories, with or without the `poker` extra."""
+
 import re
 import subprocess
 import sys

@@ -1,3 +1,5 @@
+"""An operator investigates and repairs a disputed poker hand from the command line."""
+
 import signal
 
 import pytest

@@ -1,3 +1,5 @@
+"""The command line groups dead letters by cause, and lists what runs are waiting for."""
+
 from tests.logbook import PATIENCE, answers, eventually
 from tests.web.shop import Parcel, Ship, order, shop
 

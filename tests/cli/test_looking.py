@@ -1,3 +1,5 @@
+"""The read-only commands `events`, `trace` and `status`, and how they print."""
+
 import json
 import os
 import re

@@ -1,3 +1,5 @@
+"""A mistake on the command line gets a clear error, creates nothing and shows no password."""
+
 import re
 import signal
 

@@ -1,3 +1,5 @@
+"""`sagacity poker replay`, and the demo's hand of poker."""
+
 import io
 import json
 import os

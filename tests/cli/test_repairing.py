@@ -1,3 +1,5 @@
+"""Replaying and discarding dead letters, and cancelling runs, from the command line."""
+
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 

@@ -1,3 +1,5 @@
+"""`sagacity replay` and `sagacity verify` rebuild state, report damage and write nothing."""
+
 from contextlib import closing
 
 import pytest
@@ -15,7 +17,7 @@ PAD = "--domain=pad", "--root=p"
 
 @pytest.fixture
 def pads(store):
-    """Two pads of five lines, with snapshots, in a store that has never seen the other code."""
+    """Store two pads with snapshots, using only `Pad`. Return the receipts of p's five lines."""
     with Runtime([Pad], store=store, config=Config(snapshot_every=2)) as runtime:
         runtime.ref(Pad, "q").ask(Write("other"))
         return [runtime.ref(Pad, root).ask(Write(n)) for n in range(5) for root in "pq"][::2]
@@ -27,7 +29,7 @@ def tamper(store, sql):
         transaction.session.sql.run(sql)
 
 
-def marks(store):
+def bookkeeping(store):
     with closing(open_store(store)) as opened, opened.read() as session:
         return session.heads(), session.components(), session.cursors()
 
@@ -36,12 +38,12 @@ def marks(store):
 def test_replay_and_verify_write_nothing_even_with_components_that_are_new(
     sagacity, store, pads, app
 ):
-    before = marks(store)
+    before = bookkeeping(store)
     (now,) = sagacity.json("replay", *PAD, "--app", app)
     assert (now["state"], now["snapshot"]) == ({"lines": 5, "last": 4}, "matches")
     (totals,) = sagacity.json("verify", SAGACITY_APP=app)
     assert (totals["streams"], totals["events"], totals["snapshots"]) == (2, 11, 2)
-    assert marks(store) == before
+    assert bookkeeping(store) == before
 
 
 def test_a_replay_stops_at_a_sequence_or_a_time(sagacity, pads):

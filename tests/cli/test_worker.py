@@ -1,3 +1,5 @@
+"""`sagacity worker` logs as JSON, and stops cleanly on a signal."""
+
 import json
 import logging
 import signal
@@ -9,7 +11,7 @@ from tests.logbook import eventually
 
 
 def hold(ctx: StepContext[str]) -> None:
-    """Make a file, and go on until it is removed."""
+    """A step that creates a file, and then blocks until the test removes the file."""
     marker = Path(ctx.input)
     marker.touch()
     eventually(lambda: not marker.exists())
@@ -19,6 +21,8 @@ COMPONENTS = [workflow("holding", [step("hold", hold, timeout=100)])]
 
 
 class Grumbler(Projector, name="grumbler", sources=[Pad], durable=False):
+    """An in-memory projector that logs a warning for each line."""
+
     @handles
     def grumble(self, event: Written) -> None:
         logging.getLogger("app").warning(event.value)

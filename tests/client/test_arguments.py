@@ -1,4 +1,4 @@
-"""An int or a UUID is as good as its text, and a timedelta as its seconds."""
+"""Ids may be ints or UUIDs as well as text, and durations timedeltas as well as seconds."""
 
 from datetime import timedelta
 from uuid import UUID

@@ -1,3 +1,5 @@
+"""A command's metadata is stored, and passed on to everything that the command causes."""
+
 from uuid import UUID
 
 import pytest

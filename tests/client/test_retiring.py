@@ -1,3 +1,5 @@
+"""Retiring a removed component drops its cursor and its unfinished work."""
+
 import pytest
 
 from sagacity import Limit, Projector, Runtime, UsageError, handles, step, workflow
@@ -20,6 +22,8 @@ REMAINING = [Log, Copy]
 
 
 class Lines(Projector, name="lines", sources=[Log]):
+    """A projector that collects the lines of a logbook in `seen`."""
+
     @handles
     def written(self, event: Written) -> None:
         seen.append(event.text)

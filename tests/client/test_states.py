@@ -1,4 +1,4 @@
-"""`state()` is current and a copy, although it remembers what it has read."""
+"""`state()` returns a fresh copy of the current state, although it caches what it has read."""
 
 from decimal import Decimal
 

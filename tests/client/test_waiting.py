@@ -149,7 +149,7 @@ def test_a_reply_is_not_lost_if_it_comes_during_a_collection_in_the_waiting_thre
             gc.disable()
             garbage, reply = Garbage(), Reply()
             garbage.cycle, garbage.reply, reply.resend_id = garbage, reply, "id"
-            dicts.append([{} for _ in range(100)])  # So that the next one is allocated anew.
+            dicts.append([{} for _ in range(100)])  # Empties CPython's free list of dicts.
             del garbage
             gc.set_threshold(gc.get_count()[0] + number % 4)
             gc.enable()

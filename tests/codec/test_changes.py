@@ -1,4 +1,4 @@
-"""After a change to its type, a stored value reads with its meaning, or is refused."""
+"""After its type changes, a stored value is read with the same meaning, or is refused."""
 
 import enum
 import uuid
@@ -24,13 +24,13 @@ def paid(*fields, version=None, name="Paid"):
 
 
 class Deploys:
-    """One store, opened with one class of event after another."""
+    """Opens one store repeatedly, each time with another version of an event class."""
 
     def __init__(self, store):
         self._store = store
 
     def run(self, kind, *upcasters, write=()):
-        """Give what a replay applies."""
+        """Open the store with the event class `kind`, and return what a replay applies."""
         applied = []
 
         class Ledger(Aggregate, domain="ledger"):
@@ -225,7 +225,8 @@ def test_a_process_learns_of_a_shape_that_another_has_added_since_it_opened(stor
         assert [event.data for event in runtime.events()] == [before(old.NEW)]
 
 
-# A type is drawn as plain data, so that two can be drawn alike but for a few parts.
+# Hypothesis generates a type as a plain-data outline, so that a test can derive a second type that
+# differs in only a few parts.
 
 _SCALARS = {
     "int": (int, st.integers(0, 3)),
@@ -267,7 +268,7 @@ def changed(draw, outline):
 
 
 def built(outline):
-    """An annotation, and values that are of it."""
+    """Turn a type's outline into an annotation and a strategy for its values."""
     if isinstance(outline, str):
         return _SCALARS[outline]
     kind, part = outline
@@ -294,7 +295,7 @@ def built(outline):
 
 
 def meaning(value):
-    """What must survive: names and amounts, but not the kind of record or of number."""
+    """Reduce a value to what must survive a change: its names and amounts, without its classes."""
     if isinstance(value, enum.Enum):
         return "member", value.name
     if isinstance(value, list):

@@ -78,6 +78,8 @@ class Text(str):
 
 
 class Cents(int):
+    """An int subclass whose constructor changes the value, so that it cannot be rebuilt."""
+
     def __new__(cls, value):
         assert value > 0
         return super().__new__(cls, value * 100)

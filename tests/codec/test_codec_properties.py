@@ -71,7 +71,7 @@ def nested_json(inner):
 
 
 class Kind(NamedTuple):
-    """An annotation, and values that are of it."""
+    """An annotation, and a strategy for values of that type."""
 
     annotation: Any
     values: st.SearchStrategy
@@ -80,7 +80,7 @@ class Kind(NamedTuple):
 offsets = st.integers(-23 * 60, 23 * 60).map(lambda minutes: timezone(timedelta(minutes=minutes)))
 zones = st.sampled_from([ZoneInfo("Europe/London"), ZoneInfo("Australia/Lord_Howe")])
 moments = st.datetimes(timezones=st.none() | st.just(UTC) | offsets | zones)
-# Only in a zone does `fold` say which of two moments is meant.
+# `fold` has a meaning only in a `ZoneInfo` zone, where a local time can occur twice.
 moments = moments.map(lambda at: at if isinstance(at.tzinfo, ZoneInfo) else at.replace(fold=0))
 
 KEYS = [
@@ -171,7 +171,7 @@ anything = lookalikes | kinds.flatmap(lambda kind: kind.values)
 
 
 def assert_same(sent, back):
-    """Written apart from the codec's own comparison, which is part of what is tested."""
+    """Assert equal types and contents, without the codec's own comparison, which is under test."""
     if type(sent) is int and type(back) in (float, Decimal):
         assert sent == back
         return
@@ -192,7 +192,7 @@ def assert_same(sent, back):
 
 
 def assert_kept(event):
-    """By each of the ways back: the copy that is applied, one payload, and a replayed history."""
+    """Assert that an event is unchanged when it is recorded, decoded alone, and replayed."""
     applied = []
 
     class Holder(Aggregate, domain="holder"):

@@ -1,3 +1,5 @@
+"""Pydantic models as commands, events, state, and the inputs and results of steps."""
+
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -62,6 +64,11 @@ class LineAdded(Model):
 
 
 class Basket(Aggregate, domain="basket"):
+    """An aggregate that keeps models in its state.
+
+    The SKU "meddle" makes its handler mutate one.
+    """
+
     lines: list[Line] = []
 
     @handles
@@ -143,6 +150,8 @@ class Loose(Model):
 
 
 class Doubling(Model):
+    """A model whose validator changes the value each time that it runs."""
+
     n: int
 
     @pydantic.field_validator("n")

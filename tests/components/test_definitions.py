@@ -42,46 +42,64 @@ class Nameless(Aggregate):
 
 
 class Async(Aggregate, domain="x"):
+    """Mistake: an aggregate's handler is async."""
+
     @handles
     async def write(self, command: Write) -> None: ...
 
 
 class Unapplied(Aggregate, domain="x"):
+    """Mistake: a handler returns an event that nothing applies."""
+
     @handles
     def write(self, command: Write) -> list[Written]: ...
 
 
 class Unannotated(Aggregate, domain="x"):
+    """Mistake: a handler's command has no annotation."""
+
     @handles
     def write(self, command) -> None: ...
 
 
 class Unresolved(Aggregate, domain="x"):
+    """Mistake: a handler's annotation names a class that does not exist."""
+
     @handles
     def write(self, command: "Missing") -> None: ...  # noqa: F821
 
 
 class Twice(Log, domain="x"):
+    """Mistake: two handlers take the same command."""
+
     @handles
     def again(self, command: Write) -> None: ...
 
 
 class ExtraParameter(Aggregate, domain="x"):
+    """Mistake: a handler has a parameter that the runtime cannot supply."""
+
     @handles
     def write(self, command: Write, count: int) -> None: ...
 
 
 class ApplierWithContext(Aggregate, domain="x"):
+    """Mistake: an `@applies` method asks for the context."""
+
     @applies
     def written(self, event: Written, context) -> None: ...
 
 
 class UnstorableCommand(Aggregate, domain="x"):
+    """Mistake: a command has a field that cannot be stored."""
+
     @handles
     def connect(self, command: Connect) -> None: ...
 
 
 class AmbiguousUnion(Aggregate, domain="x"):
+    """Mistake: a command has a union whose members cannot be told apart in storage."""
+
     @handles
     def either(self, command: Either) -> None: ...
 
@@ -104,6 +122,8 @@ class Decorated(Aggregate, domain="x"):
 
 
 class BareRejection(Aggregate, domain="x"):
+    """Mistake: a `@rejected` handler is annotated with the command, not with `Rejection`."""
+
     @rejected
     def undo(self, rejection: Write) -> None: ...
 
@@ -113,32 +133,44 @@ class Sourceless(Saga, name="x"):
 
 
 class WrongEvent(Saga, name="x", source=Log):
+    """Mistake: a saga handles a class that is not an event of its source."""
+
     @handles
     def copy(self, event: Write) -> Send: ...
 
 
 class Compensating(Saga, name="x", source=Log):
+    """Mistake: a saga has a `@rejected` handler, which belongs on its source."""
+
     @rejected
     def undo(self, rejection: Rejection[Write]) -> None: ...
 
 
 class PreparesOnly(Saga, name="x", source=Log):
+    """Mistake: a saga prepares a destination for an event that it does not handle."""
+
     @prepares
     def destination(self, event: Written): ...
 
 
 class Unprepared(Saga, name="x", source=Log):
+    """Mistake: a saga's handler takes a destination that nothing prepares."""
+
     @handles
     def copy(self, event: Written, destination: Log) -> Send: ...
 
 
 class Yielding(Projector, name="x", sources=[Log]):
+    """Mistake: a projector's handler is a generator."""
+
     @handles
     def copy(self, event: Written):
         yield
 
 
 class Applying(Projector, name="x", sources=[Log]):
+    """Mistake: a projector has an `@applies` method."""
+
     @applies
     def copy(self, event: Written) -> None: ...
 

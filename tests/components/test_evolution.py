@@ -153,7 +153,7 @@ def test_old_code_holds_a_lane_that_it_cannot_read_for_new_code(
 
 
 def subscriber(kind, source, event, seen, **options):
-    """A component of that kind which puts what it is given into `seen`."""
+    """Make a subscriber of the given kind, which appends each event's first field to `seen`."""
     options = {"name": "follower", **options}
     if kind == "saga":
         return EventRouter(source=source, **options).on(event, lambda e: seen.append(first(e)))

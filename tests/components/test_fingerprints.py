@@ -1,3 +1,5 @@
+"""A fingerprint changes with the imported code, and not with its comments or layout."""
+
 import importlib
 import sys
 
@@ -14,7 +16,10 @@ def apply(state, event):
 
 @pytest.fixture
 def of(tmp_path, monkeypatch):
-    """The fingerprint of a module's function, with its file replaced after the import."""
+    """A function that imports `source` and returns the fingerprint of its `apply`.
+
+    If `replaced_by` is given, it overwrites the file between the import and the fingerprint.
+    """
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 

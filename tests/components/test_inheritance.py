@@ -40,6 +40,8 @@ class Removed(Change):
 
 
 class Basket(Aggregate, domain="basket"):
+    """An aggregate that records each command as an event."""
+
     @handles
     def change(self, command: Added | Removed):
         return command

@@ -1,4 +1,4 @@
-"""A resent command raises what its first sending did."""
+"""A resent command raises the same refusal as the first time that it was sent."""
 
 from dataclasses import dataclass
 from decimal import Decimal
@@ -19,6 +19,8 @@ class Refused(Rejected):
 
 
 class NoFunds(Refused):
+    """A refusal with its own constructor and attributes, one of which cannot be stored."""
+
     code = "no_funds"
 
     def __init__(self, missing: Money):

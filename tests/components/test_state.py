@@ -23,7 +23,10 @@ class Stocked:
 
 
 def shelf(meddle=lambda state: None, apply=lambda state, event: None, version=None):
-    """An aggregate whose handler runs `meddle`, and which shows its live state when refusing."""
+    """Make an aggregate that runs `meddle` in a handler.
+
+    `Inspect` is refused with its live state.
+    """
 
     class Shelf(Aggregate, domain="shelf", version=version):
         count: int = 0

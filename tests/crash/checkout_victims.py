@@ -1,8 +1,8 @@
 """Runs one checkout for each point at which a process can die, and kills it there with SIGKILL.
 
-The points are found by a run that is left alone: before and after each action and compensation,
-and before and after each commit of one of the order's events. Each victim is a fork, which is
-much quicker than a new interpreter. The ids of the orders are printed.
+A first, undisturbed run finds the points: before and after each action and compensation, and before
+and after each commit of one of the order's events. Each process to be killed is a fork, which
+starts much faster than a new interpreter. The ids of the orders are printed.
 """
 
 import contextlib
@@ -23,7 +23,7 @@ BOUNDARIES = "StepStarted", "CompensationStarted", "RunEnded", "Reserved", "Rele
 
 
 def opened(store, records, passing=lambda id, point: None):
-    """A runtime and its workflow. The first word of an order's id says what goes wrong with it."""
+    """Open a runtime, and return it with its workflow. An order id's first word picks its fault."""
 
     def watched(function):
         @functools.wraps(function)
@@ -93,7 +93,7 @@ def name_of(event):
 
 
 def main(store, records, *stories):
-    opened(store, records)[0].close()  # What this imports and works out, the victims need not.
+    opened(store, records)[0].close()  # Warm up imports and caches, for the forks to inherit.
     for thread in {*threading.enumerate()} - {threading.current_thread()}:
         thread.join()
     forks = multiprocessing.get_context("fork")

@@ -1,7 +1,7 @@
 """Runs one payout on each store, and kills it with SIGKILL at a later commit each time.
 
-It stops with the first that is left alive. Each victim is a fork, which is much quicker than a new
-interpreter. The stores that have had one are printed.
+The program stops at the first payout that finishes before its kill. Each process to be killed is a
+fork, which starts much faster than a new interpreter. The stores that were used are printed.
 """
 
 import contextlib
@@ -29,7 +29,7 @@ def opened(store, provider):
 
 
 def pay(runtime, story):
-    """Each call has an id, so a caller that has had no answer can begin again."""
+    """Run a payout to its end. Every call has an id, so this can be repeated after a crash."""
     runtime.ref(Account, "market").ask(OpenAccount("Market", FUNDS), command_id="open")
     run = runtime.start(payout.payout, BATCHES[story], id="p")
     if story != "expired":
@@ -39,7 +39,7 @@ def pay(runtime, story):
 
 
 def hurry(monkeypatch, story):
-    """Days pass quickly, and an attempt that was killed is not waited for so long."""
+    """Shorten the payout's waits of days, and the timeout of a step whose process was killed."""
     monkeypatch.setitem(step.__kwdefaults__, "timeout", 2)
     if story == "expired":
         monkeypatch.setattr(payout, "timedelta", lambda days: days / 100)
@@ -59,7 +59,7 @@ def victim(store, records, story, fatal):
 
 def main(story, records, *stores):
     hurry(pytest.MonkeyPatch(), story)
-    # What this imports and works out, the victims need not.
+    # Warm up imports and caches, for the forks to inherit.
     with opened(stores[-1], FakeProvider()) as runtime:
         pay(runtime, story)
     for thread in {*threading.enumerate()} - {threading.current_thread()}:

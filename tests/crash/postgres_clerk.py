@@ -1,6 +1,6 @@
-"""Make one clerk's transfers and checkouts in order, noting each answer, until stdin closes.
+"""A process that makes transfers and checkouts in order, noting each answer, until stdin closes.
 
-After a kill it starts again from the first that has no answer.
+After a kill, the process starts again from the first task that has no answer.
 """
 
 import os
@@ -25,7 +25,7 @@ CLAIM_TIME = 1.5
 
 
 def open_runtime(store, folder):
-    # With so many attempts, no fault is a reason for any outcome but the planned one.
+    # Allow so many attempts that no injected fault can change a task's planned outcome.
     return Runtime(
         [*bank.COMPONENTS, *checkout.COMPONENTS],
         store=store,
@@ -41,7 +41,7 @@ def open_if_the_server_is_up(store, folder):
 
 
 def task(id):
-    """An order, or a transfer's source and command."""
+    """Derive a task from its id: a checkout's order, or a transfer's account and command."""
     chance = random.Random(id)
     amount = Decimal(chance.randrange(1, 20_000)) / 100
     if chance.random() < 0.9:

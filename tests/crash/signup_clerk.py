@@ -1,4 +1,4 @@
-"""A process that signs customers up until it has done its share, and works until its input ends."""
+"""A process that makes its share of sign-ups, and then runs stored work until stdin closes."""
 
 import os
 import sys
@@ -49,7 +49,7 @@ def sign_up(runtime, engine, id, number):
 
 
 def main(store, database, notes, share):
-    """It notes each number before it tries it, and tries none twice."""
+    """Make the sign-ups. Each is noted in a file before it is tried, so none is tried twice."""
     engine, name = sa.create_engine(database), Path(notes).name
     with open_runtime(store, engine) as runtime, open(notes, "r+b", buffering=0) as file:
         for number in range(len(file.read()), int(share)):

@@ -24,7 +24,7 @@ OPENING = Decimal(500)
 
 
 class Teller:
-    """A client of one process. After a kill it resends only what was never acknowledged."""
+    """Drives one teller process. After a kill, it resends only the unacknowledged transfers."""
 
     def __init__(self, store, answers):
         self._store, self._answers = store, answers
@@ -71,7 +71,8 @@ def make_transfers(store, plan, chance):
             for teller in tellers:
                 teller.send({id: plan[id] for _, id in zip(range(share), waiting, strict=False)})
             victim.listen(until_left=chance.randrange(share // 2, share))
-            time.sleep(chance.random() / 200)  # Any moment of a batch, not just after its replies.
+            # Kill at any moment of a batch, and not always just after its replies.
+            time.sleep(chance.random() / 200)
             victim.process.kill()
             assert victim.end() == -signal.SIGKILL
             in_doubt += len(victim.unanswered)

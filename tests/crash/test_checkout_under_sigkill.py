@@ -46,7 +46,7 @@ def test_a_checkout_killed_at_any_point_ends_as_it_would_have(store, tmp_path):
 
     runtime, flow = opened(store, records)
     with runtime:
-        # A start that was never acknowledged is sent again. For the others this does nothing.
+        # Resend every start, as some were never acknowledged. A repeated start does nothing.
         for id in ids:
             runtime.start(flow, order_of(id), id=id)
         runtime.drain(120)

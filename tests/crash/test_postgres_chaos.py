@@ -26,6 +26,8 @@ OPENING, STOCK = Decimal(2_000), 10**6
 
 
 class Clerk:
+    """Controls one `postgres_clerk` process, and reads the answers that it has noted."""
+
     def __init__(self, store, folder, name):
         self._command = [sys.executable, "-m", "tests.crash.postgres_clerk", store, folder, name]
         self._notes = folder / name
@@ -55,10 +57,12 @@ def torment(server, clerks):
     chance.shuffle(faults)
     for fault in faults:
         victim = chance.choice(clerks)
-        # A clerk that is still starting would wait for a paused one's lock on the services' file.
+        # Before a pause, wait until every clerk has started. A clerk that is still starting would
+        # block if the paused clerk held the lock on the services' file.
         for clerk in clerks if fault == "pause" else [victim]:
             clerk.await_progress()
-        time.sleep(chance.random() / 20)  # Any moment of a batch, not just after its replies.
+        # Strike at any moment of a batch, and not always just after its replies.
+        time.sleep(chance.random() / 20)
         if fault == "kill":
             victim.process.kill()
             assert victim.end() == -signal.SIGKILL

@@ -34,6 +34,8 @@ SHARE, KILLS, PAUSES, RESTARTS = (3_334, 30, 10, 5) if IS_FULL else (120, 2, 1, 
 
 
 class Clerk:
+    """Controls one `signup_clerk` process, and counts the sign-ups that it has tried."""
+
     def __init__(self, store, database, notes):
         self._command = [sys.executable, "-m", "tests.crash.signup_clerk", store, database, notes]
         self._notes = notes
@@ -54,7 +56,7 @@ class Clerk:
 
 
 def torment(server, clerks):
-    """The faults are spread evenly over the sign-ups."""
+    """Kill and pause clerks and restart the server, at even intervals over the sign-ups."""
     chance = random.Random(19)
     faults = ["kill"] * KILLS + ["pause"] * PAUSES + ["restart"] * RESTARTS
     chance.shuffle(faults)
@@ -75,7 +77,7 @@ def torment(server, clerks):
 
 @pytest.fixture
 def server(postgres_server):
-    """One of its own, whose recovery has only this test's work to replay."""
+    """A server for this test alone, so that its recovery has only this test's work to replay."""
     with PostgresServer() as own:
         yield own
 

@@ -17,6 +17,8 @@ def batch_of(count, amount=10_000, unknown=None):
 
 
 class FakeProvider(_Recording):
+    """A payment provider that records its transfers and mails, and refuses the seller `UNKNOWN`."""
+
     _service = "provider"
 
     def transfer(self, key, line):
@@ -39,7 +41,7 @@ class FakeProvider(_Recording):
 
 
 def check(runtime, provider, batch, result):
-    """Every seller is paid once, or all is undone."""
+    """Assert that every seller was paid exactly once, or that the whole payout was undone."""
     lines = batch.lines if result.state is SagaState.COMPLETED else ()
     assert result.state in (SagaState.COMPLETED, SagaState.FAILED)
     assert provider.paid() == sorted(line.seller for line in lines)

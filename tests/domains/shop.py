@@ -11,12 +11,14 @@ UNSHIPPABLE = replace(ORDER, address=UNDELIVERABLE)
 
 
 class Shop:
+    """Checks the effects of checkouts on the inventory and on the example services."""
+
     def __init__(self, runtime, services):
         self.runtime, self.services = runtime, services
         self.stock = runtime.ref(Inventory, ORDER.sku)
 
     def effects(self, id):
-        """The units reserved, and the charges, shipments and mails that stand."""
+        """Count an order's reserved units, and its charges, shipments and mails not undone."""
         standing = [
             sum(not record.undone for record in self.services[name].records(id))
             for name in ("payments", "shipping", "mailer")
@@ -24,7 +26,7 @@ class Shop:
         return self.stock.state().reserved.get(id, 0), *standing
 
     def check(self, id):
-        """The order was charged once at most, and is completed, undone or a dead letter."""
+        """Assert that an order was charged at most once, and ended or has a dead letter."""
         assert len(self.services["payments"].records(id)) <= 1
         progress = self.runtime.run(id).progress()
         state = progress.state

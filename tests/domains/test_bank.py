@@ -1,3 +1,5 @@
+"""The example bank: both kinds of transfer move money exactly once, or refund it."""
+
 import random
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal

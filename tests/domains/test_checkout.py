@@ -1,4 +1,4 @@
-"""SAGACITY_FULL=1 tries 3,000 schedules."""
+"""The example checkout completes or is undone. SAGACITY_FULL=1 tries 3,000 schedules."""
 
 import os
 from dataclasses import replace

@@ -1,4 +1,7 @@
-"""SAGACITY_SCHEDULES=20000 gives the search its long profile, as seeded parts."""
+"""The example payout pays every seller once, or none.
+
+SAGACITY_SCHEDULES=20000 runs a long search, in parts that each have their own seed.
+"""
 
 import contextlib
 from datetime import timedelta

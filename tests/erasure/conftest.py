@@ -1,3 +1,5 @@
+"""The command line's fixtures, for the erasure tests."""
+
 import pytest
 
 from tests.cli.conftest import new_shell, sagacity  # noqa: F401

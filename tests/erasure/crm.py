@@ -1,4 +1,4 @@
-"""An application that lets an address slip into all that it stores. It runs on 0.1.0 too."""
+"""An application that leaks an email address into all that it stores. It runs on 0.1.0 too."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -57,12 +57,16 @@ class Bounced:
 
 
 class Taken(Rejected):
+    """A refusal that carries the address as an attribute."""
+
     def __init__(self, email):
         super().__init__("it is taken", "taken")
         self.email = email
 
 
 class Person(Aggregate, domain="person"):
+    """An aggregate that puts the address into events, a timer, refusals and errors."""
+
     email: str = ""
 
     @handles
@@ -90,6 +94,8 @@ class Person(Aggregate, domain="person"):
 
 
 class Mailbox(Aggregate, domain="mailbox"):
+    """An aggregate that is sent the address. The root "full" refuses it, and "broken" fails."""
+
     greeted: list[str] = []
 
     @handles
@@ -106,12 +112,16 @@ class Mailbox(Aggregate, domain="mailbox"):
 
 
 class Greeting(Saga, name="greeting", source=Person):
+    """A saga that copies the address into commands to three mailboxes."""
+
     @handles
     def greet(self, event: Registered) -> list[Send]:
         return [Send(Mailbox, root, Greet(event.email)) for root in ("shared", "full", "broken")]
 
 
 class Onboarding(ProcessManager, name="onboarding", sources=[Person], key=lambda event: "all"):
+    """A process manager that copies the address into its own event and into a command."""
+
     @handles
     def registered(self, event: Registered) -> list[Greeted | Send]:
         return [Greeted(event.email), Send(Mailbox, "full", Greet(event.email))]
@@ -126,6 +136,8 @@ class Onboarding(ProcessManager, name="onboarding", sources=[Person], key=lambda
 
 
 class Stalled(Projector, name="stalled", sources=[Person], key=lambda event: "one"):
+    """A projector that always fails, with the address in its error."""
+
     @handles
     def registered(self, event: Registered, context: Context) -> None:
         raise KeyError(event.email)

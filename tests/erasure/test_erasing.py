@@ -1,3 +1,5 @@
+"""Erasing a stream removes its data and the copies of it, and other work carries on."""
+
 import unicodedata
 from contextlib import suppress
 from decimal import Decimal

@@ -1,3 +1,5 @@
+"""Importing a stream's history from another system."""
+
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest

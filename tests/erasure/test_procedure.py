@@ -1,4 +1,4 @@
-"""The procedure of docs/personal-data.md, on a store that 0.1.0 began."""
+"""The procedure of docs/personal-data.md, on a store that release 0.1.0 created."""
 
 import os
 import pty
@@ -78,7 +78,7 @@ def test_no_trace_of_a_marker_is_left(release, store, sagacity, tmp_path_factory
         correlations = {each.correlation_id for each in runtime.events()}
 
         found = sagacity.json("find", MARKER.title())
-        places = (
+        row_kinds = (
             "command",
             "dead letter",
             "event",
@@ -87,7 +87,7 @@ def test_no_trace_of_a_marker_is_left(release, store, sagacity, tmp_path_factory
             "snapshot",
             "timer",
         )
-        assert {each["place"] for each in found} == set(places)
+        assert {each["place"] for each in found} == set(row_kinds)
         assert holds(store, MARKER)
 
         refused = sagacity("erase", "person", "old", "--reason=a request", "--yes", status=1)

@@ -1,3 +1,5 @@
+"""Retention removes old runs and payloads, but nothing that is still needed."""
+
 from dataclasses import replace
 from datetime import timedelta
 

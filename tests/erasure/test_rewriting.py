@@ -1,3 +1,5 @@
+"""Rewriting a stream's events changes only their data, for every process and subscriber."""
+
 from dataclasses import replace
 
 import pytest

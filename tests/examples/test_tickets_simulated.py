@@ -14,6 +14,8 @@ from sagacity.testing import Simulation, schedules
 
 
 class FakeMailer(Mailer):
+    """A mail service that records the recipient of each key, and can be taken down."""
+
     def __init__(self):
         self.sent, self.is_down = {}, False
 
@@ -24,6 +26,8 @@ class FakeMailer(Mailer):
 
 
 class FakeGateway(Gateway):
+    """A payment gateway that records each refund by its key."""
+
     def __init__(self):
         self.refunds = {}
 

@@ -64,7 +64,7 @@ def url(store, tmp_path):
 
 @pytest.fixture
 def workers(url):
-    """A client for each worker. Its connection is kept alive, so it stays with that worker."""
+    """One HTTP client for each gunicorn worker. A kept-alive connection ties it to that worker."""
     found = {}
     limits = httpx.Limits(keepalive_expiry=None)
 
@@ -129,17 +129,17 @@ def test_four_workers_sell_each_seat_once_and_refund_the_rest(workers, store, tm
     assert len(set(at_once(lambda worker, _: hold(worker, "twice", 2).text, workers))) == 1
     assert at_once(lambda worker, _: pay(worker, "twice", "p-twice"), workers) == [204] * 4
 
-    # It comes early.
+    # The payment's webhook comes before the hold.
     assert pay(a, "early", "p-early") == 204
     assert hold(b, "early", 3).status_code == 200
 
-    # It does not come, so the seat is free again. When it comes after all, the sale fails.
+    # No payment comes in time, so the seat is free again. A late payment does not buy the seat.
     position = hold(c, "late", 4, seconds=0.1).json()["position"]
     eventually(lambda: 4 in free_seats(d, position))
     assert hold(a, "next", 4).status_code == 200
     assert pay(b, "late", "p-late") == pay(c, "next", "p-next") == 204
 
-    # It is for too little, or is not from the gateway. Or the request makes no sense.
+    # A payment is too small, a webhook is forged, and two holds are invalid.
     position = hold(d, "short", 5).json()["position"]
     assert pay(a, "short", "p-short", cents=1) == 204
     assert pay(b, "short", "p-forged", secret="a guess") == 403

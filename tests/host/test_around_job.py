@@ -1,3 +1,5 @@
+"""The `around_job` context manager wraps each step and each projector's handlers."""
+
 import asyncio
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -11,6 +13,8 @@ inside = ContextVar("inside", default="nothing")
 
 
 class Around:
+    """A plain and async context manager that records how it was entered and left."""
+
     left = []
 
     def __enter__(self):

@@ -1,4 +1,4 @@
-"""Users' code that fails, hangs or kills outside a handler's normal course stops nothing else."""
+"""User code that fails, hangs or kills the process in unusual ways stops no other work."""
 
 import asyncio
 import signal
@@ -44,6 +44,8 @@ ONCE = Retry(attempts=1)
 
 
 class Unprintable:
+    """An object that cannot be turned into text."""
+
     def __str__(self):
         raise ZeroDivisionError("no text")
 
@@ -66,6 +68,8 @@ def test_an_error_that_escapes_a_turn_is_traced_to_its_message(store):
 
 
 class Empty(Exception):
+    """An exception that is falsy."""
+
     def __len__(self):
         return 0
 
@@ -94,7 +98,7 @@ def test_an_error_outside_any_handler_costs_no_message_anything(chance):
 
 @dataclass
 class Touchy:
-    """It can be made, but not compared or rebuilt once it is spoilt."""
+    """A value that cannot be compared, and cannot be rebuilt once its level is negative."""
 
     level: int = 0
 
@@ -107,6 +111,8 @@ class Touchy:
 
 
 class Tank(Aggregate, domain="tank"):
+    """An aggregate whose event leaves a `Touchy` in its state that cannot be rebuilt."""
+
     gauge: Touchy = Touchy()
 
     @handles
@@ -148,7 +154,7 @@ def test_a_step_whose_error_cannot_be_told_is_in_doubt_and_is_undone():
 
 
 def deaths(program, store):
-    """Run a program again each time that it is killed, and count those times."""
+    """Run a program again each time that it is killed, and return the number of kills."""
     for count in range(10):
         result = run_script(f"from tests.host.test_containment import *\n{program}", store)
         if result.returncode != -signal.SIGKILL:
@@ -323,7 +329,7 @@ def test_a_handler_that_never_returns_fails_and_lets_go_of_the_store(store, how,
         (letter,) = eventually(runtime.dead_letters.list)
         assert letter.error.startswith("HandlerTimeout")
         assert "logbook.py" in letter.traceback
-        gate.open()  # What it does once it wakes must count for nothing.
+        gate.open()  # The abandoned handler wakes now, and must have no effect.
         with pytest.raises(DeadLettered):
             stuck.result(PATIENCE)
         log.ask(Write("after"), timeout=PATIENCE)

@@ -1,4 +1,4 @@
-"""Jobs share a process's workers, and none waits for what can never come."""
+"""Jobs share a process's workers, and no job waits for something that can never happen."""
 
 import asyncio
 import threading
@@ -23,6 +23,8 @@ QUICK = workflow("quick", [step("a", lambda context: None)])
 
 
 class View(Projector, name="view", sources=[Log]):
+    """A projector that does nothing."""
+
     @handles
     def written(self, event: Written) -> None: ...
 

@@ -1,3 +1,5 @@
+"""Fixtures that open the shop, break it and inspect it."""
+
 import pytest
 
 from sagacity import Runtime

@@ -61,6 +61,8 @@ class Rewarded:
 
 
 class Pad(Aggregate, domain="pad"):
+    """An aggregate that counts lines. `Print` fails while the shop is broken."""
+
     lines: int = 0
     last: Any = None
 
@@ -91,6 +93,8 @@ class Pad(Aggregate, domain="pad"):
 
 
 class Rewards(Saga, name="rewards", source=Pad):
+    """A saga that pays a reward into an account, and fails while the shop is broken."""
+
     @handles
     def pay(self, event: Rewarded) -> Send:
         check_working()

@@ -1,3 +1,5 @@
+"""The `Inspector`'s listings of events, dead letters and runs, and its status."""
+
 import json
 from datetime import UTC, datetime
 from decimal import Decimal

@@ -1,3 +1,5 @@
+"""A trace shows each command, event, timer and dead letter under its cause."""
+
 from decimal import Decimal
 
 import pytest

@@ -6,7 +6,7 @@ from sagacity.journal.records import Changes, EventRow, InboxRow, TimerRow
 
 
 def key_in(store, part, component="log"):
-    """A key that belongs to a partition."""
+    """Return a key that belongs to the partition `part`."""
     return next(key for n in count() if store.partition(component, key := f"k{n}") == part)
 
 
@@ -41,7 +41,7 @@ def timer(store, key, name, due, body=b"t"):
 
 
 def follow(store, cursor=None, limit=100):
-    """The events past a cursor, and the cursor after them."""
+    """Return the events past a cursor, and the cursor after them."""
     found, cursor = [], cursor or [0] * store.partitions
     with store.read() as session:
         heads = session.heads().positions

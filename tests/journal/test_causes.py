@@ -1,3 +1,5 @@
+"""A dead letter's cause: its error type, and the source location in the application."""
+
 import json
 
 import pytest
@@ -49,10 +51,10 @@ def test_a_cause_is_the_errors_type_and_the_applications_last_line(function, err
         except Exception as error:
             found.add(cause(*describe(error)))
 
-    ((named, place),) = found
+    ((named, location),) = found
     assert named == error_type
-    assert place.startswith("test_causes.py:")
-    assert place.endswith(f" in {function.__name__}")
+    assert location.startswith("test_causes.py:")
+    assert location.endswith(f" in {function.__name__}")
 
 
 def test_a_step_that_left_no_traceback_is_known_by_its_name_in_any_branch():

@@ -1,4 +1,4 @@
-"""Damage that leaves a valid value is found all the same."""
+"""Checksums detect damage, even if the damaged bytes are still a valid value."""
 
 from contextlib import closing
 from decimal import Decimal

@@ -138,7 +138,7 @@ def test_a_migration_that_is_killed_after_any_statement_leaves_a_store_that_open
             def run_and_die(connection, *arguments, **options):
                 global left
                 run(connection, *arguments, **options)
-                connection.fetch(int, "SELECT 1")  # PostgreSQL is sent nothing before a query.
+                connection.fetch(int, "SELECT 1")  # Only a query flushes the pipeline.
                 if not (left := left - 1):
                     os.kill(os.getpid(), 9)
             return run_and_die

@@ -1,3 +1,5 @@
+"""Telling a store's path from a connection string, without showing a password."""
+
 import pytest
 from typer.testing import CliRunner
 

@@ -1,4 +1,4 @@
-"""An outcome is found again, wherever it is kept."""
+"""A command's outcome is found again, whether it is in its own row or in its first event's."""
 
 from contextlib import closing
 
@@ -13,7 +13,7 @@ Log = logbook()
 
 
 def ids(runtime):
-    """Each way in which a command's id and its correlation id can come about."""
+    """List the ways to give or omit a command id and a correlation id, as options of `ask`."""
     made = runtime.ref(Log, "other").ask(Write("x")).command_id
     return [
         {},

@@ -1,4 +1,4 @@
-"""What every store does."""
+"""The behaviour that the SQLite and PostgreSQL stores share."""
 
 import random
 import threading

@@ -30,7 +30,7 @@ from sagacity import (
 from sagacity.config import LoggingConfig, MetricsConfig, ObservabilityConfig, TracingConfig
 
 ON_SQLITE_ONLY = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
-"""For tests that would learn nothing from a second kind of store."""
+"""Marks a test that does not depend on the kind of store, so that it runs only on SQLite."""
 SECRET = "4111-1111-1111-1111"
 slow_replay = threading.Event()
 
@@ -69,6 +69,8 @@ class Passed:
 
 
 class Hand(Aggregate, domain="hand"):
+    """An aggregate with a command for each outcome that the tests observe."""
+
     notes: int = 0
 
     @handles
@@ -100,12 +102,16 @@ class Hand(Aggregate, domain="hand"):
 
 
 class Relay(Saga, name="relay", source=Hand):
+    """A saga that sends a command to another hand, which accepts or refuses it."""
+
     @handles
     def relay(self, event: Passed) -> Send:
         return Send(Hand, event.to, Refuse() if event.refused else Note())
 
 
 class Tally(Projector, name="tally", sources=[Hand]):
+    """A projector that does nothing."""
+
     @handles
     def count(self, event: Noted) -> None:
         pass
@@ -141,7 +147,7 @@ def open_runtime(store, components=COMPONENTS, attempts=2, **options):
 
 
 def samples(text):
-    """A scrape's values, by series as PromQL writes them."""
+    """Parse a scrape into a dict of values, keyed by series in PromQL's notation."""
     found = {}
     for family in text_string_to_metric_families(text):
         for sample in family.samples:
@@ -155,7 +161,7 @@ def scrape(runtime):
 
 
 def program(name):
-    """Where a program that a test needs is. Only CI is sure to have it."""
+    """Return the path of a program. If it is missing, skip the test, or fail it under CI."""
     if path := shutil.which(name):
         return path
     if os.environ.get("CI") == "true":

@@ -1,3 +1,5 @@
+"""`sagacity alerts` writes Prometheus rules that fire on the runtime's real metrics."""
+
 import subprocess
 
 import pytest

@@ -1,3 +1,5 @@
+"""What the runtime logs, at which level, and what it keeps out of the logs."""
+
 import json
 import logging
 import re

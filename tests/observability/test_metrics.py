@@ -1,3 +1,5 @@
+"""The Prometheus metrics are correct and bounded, and their failure affects no command."""
+
 import contextlib
 import os
 import socket

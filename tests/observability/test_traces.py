@@ -1,3 +1,5 @@
+"""OpenTelemetry spans follow a command through all that it causes, across restarts."""
+
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -39,7 +41,7 @@ def provider(exported):
 
 
 def paths(exported):
-    """Each span's name, after those of its ancestors."""
+    """Return each span's path of names from its root span, as in "parent > child"."""
     spans = {span.context.span_id: span for span in exported.get_finished_spans()}
 
     def path(span):

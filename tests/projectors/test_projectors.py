@@ -1,3 +1,5 @@
+"""Durable and in-memory projectors: catching up, rebuilding and failing."""
+
 import asyncio
 import contextlib
 from decimal import Decimal
@@ -30,7 +32,7 @@ from tests.workflows.scripted import QUICK
 
 
 class Table:
-    """A read model that outlives a runtime. `faults` maps an amount, or "reset", to an act."""
+    """A read model that outlives a runtime. `faults` maps an amount, or "reset", to a hook."""
 
     def __init__(self, **faults):
         self.rows, self.faults = [], faults

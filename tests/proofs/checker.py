@@ -1,4 +1,4 @@
-"""Judges a market's store by its tables, with no runtime: see docs/store-format.md."""
+"""Checks the store of `market.py` by reading its tables, as docs/store-format.md describes."""
 
 import sqlite3
 from collections import Counter, defaultdict
@@ -44,7 +44,7 @@ def column(folder, table):
 
 
 def check(store, folder):
-    """Return how many tasks and runs ended in each way."""
+    """Assert that the store is consistent, and return how many tasks and runs ended in each way."""
     events, streams, stories = read_events(store), defaultdict(list), defaultdict(list)
     for event in events:
         streams[event.component, event.key].append(event)

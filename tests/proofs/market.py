@@ -46,7 +46,7 @@ TABLES = "CREATE TABLE totals (cents); CREATE TABLE bookings (run); CREATE TABLE
 
 
 def note(file, *words):
-    """One write, which a kill cannot tear."""
+    """Append a line to a file in a single write, so that a kill cannot leave half a line."""
     with open(file, "ab", buffering=0) as notes:
         notes.write(f"{' '.join(map(str, words))}\n".encode())
 
@@ -112,6 +112,8 @@ class Reviewed:
 
 
 class Reviews(ProcessManager, name="reviews", sources=[Account], key=BY_CORRELATION):
+    """A process manager that records a review of each transfer, after a timer."""
+
     @handles
     def sent(self, event: MoneySent) -> Schedule:
         return Schedule("review", Review(), after=0.05)
@@ -126,12 +128,16 @@ class Reviews(ProcessManager, name="reviews", sources=[Account], key=BY_CORRELAT
 
 
 class Statements(Projector, name="statements", sources=[Account], key=BY_ROOT):
+    """A durable projector that notes each transfer in a file."""
+
     @handles
     def sent(self, event: MoneySent, context: Context) -> None:
         note(self.resolve("folder") / "statements", context.correlation_id)
 
 
 class Totals(Projector, name="totals", sources=[Account], transactional=True):
+    """A transactional projector that stores each deposit in the application's database."""
+
     @handles
     def deposited(self, event: Deposited) -> None:
         added = {"cents": int(event.amount * 100)}
@@ -158,7 +164,7 @@ def open_runtime(store, folder, engine, **options):
 
 
 def task(id):
-    """Its kind, an account, another account or a verdict, and an amount."""
+    """Derive a task from its id: a kind, an account, a recipient or a verdict, and an amount."""
     chance = random.Random(id)
     kind = chance.choice(["transfer"] * 7 + ["gift", "purchase", "purchase"])
     other = chance.random() < 0.8 if kind == "purchase" else chance.choice([*ACCOUNTS, "nobody"])
@@ -166,7 +172,7 @@ def task(id):
 
 
 def send(runtime, engine, id):
-    """Return what waits for its answer."""
+    """Start a task, and return a function that waits for the task's answer."""
     kind, account, other, amount = task(id)
     ref, ids = runtime.ref(Account, account), {"command_id": id, "correlation_id": id}
     if kind == "transfer":
@@ -186,7 +192,7 @@ def send(runtime, engine, id):
 def _judge(run: Run, is_good):
     try:
         run.send(Verdict(is_good), command_id="verdict")
-    except Rejected as refusal:  # A kill has left one of its steps in doubt.
+    except Rejected as refusal:  # A kill left a step in doubt, so the run is being undone.
         return refusal.code
     return "judged"
 

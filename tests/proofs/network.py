@@ -9,7 +9,10 @@ def _run(command):
 
 
 class Link:
-    """It needs root. Addresses are from the range that is set aside for tests of networks."""
+    """A network link to a clerk's own namespace. Creating one needs root.
+
+    The addresses are from 198.18.0.0/15, which is reserved for testing networks.
+    """
 
     def __init__(self, number):
         self.namespace = self._device = f"saga{os.getpid() % 10**6}-{number}"
@@ -33,7 +36,7 @@ class Link:
         _run(f"ip link set {self._device} down")
 
     def delay(self):
-        """The server's packets queue behind a low rate, for up to two seconds."""
+        """Throttle the link, so that the server's packets are queued for up to two seconds."""
         _run(f"tc qdisc replace dev {self._device} root tbf rate 64kbit burst 2000 latency 2s")
 
     def mend(self):

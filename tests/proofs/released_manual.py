@@ -1,4 +1,7 @@
-"""0.1.0's manual runs unchanged, but for the changelog's steps: `make proof-manual`."""
+"""The examples of 0.1.0's manual still run, after the changelog's upgrade steps.
+
+Run this with `make proof-manual`.
+"""
 
 import subprocess
 
@@ -8,7 +11,7 @@ from tests.test_docs import BLOCK, DATABASE, ROOT, run
 
 RELEASE = "d8b7e17"
 STEPS = {"docs/store-format.md": [("is now `stored_events`", "FROM events", "FROM stored_events")]}
-"""By page: a text that the changelog has to have, and what a reader then replaces with what."""
+"""The upgrade steps for each page: a phrase of the changelog, the old text, and its replacement."""
 
 
 def git(*arguments):

@@ -26,7 +26,7 @@ IS_LONG = "SAGACITY_KILLS" in os.environ
 
 @pytest.fixture(params=["sqlite", "postgres"] if IS_LONG else ["sqlite"])
 def site(request, tmp_path):
-    """The store, and for each clerk its way there and its link."""
+    """The store's location, and for each clerk the location to use and its network link, if any."""
     if request.param == "sqlite":
         yield (store := str(tmp_path / "store.db")), [(store, None)] * 3
         return
@@ -42,7 +42,7 @@ def site(request, tmp_path):
 
 
 def torment(folder, routes):
-    """Return how often a link failed."""
+    """Kill the clerks repeatedly and disturb their links. Return the number of link faults."""
     forks, chance, broken, faults = (
         multiprocessing.get_context("forkserver"),
         random.Random(23),
@@ -62,7 +62,9 @@ def torment(folder, routes):
         for kill in range(KILLS):
             time.sleep(chance.uniform(0.05, 0.45))
             link = routes[number := chance.randrange(3)][1]
-            if link not in broken and chance.random() < 0.9:  # The others may die as they open.
+            # Usually wait until the clerk has opened its runtime. Otherwise it may die while
+            # opening.
+            if link not in broken and chance.random() < 0.9:
                 pid = str(clerks[number].pid)
                 eventually(lambda pid=pid: pid in (folder / "opened").read_text().split())
             clerks[number].kill()
@@ -125,6 +127,7 @@ def test_all_that_was_acknowledged_takes_effect_once(site, tmp_path):
     assert ends["purchase completed"]
     once = next(line for line in checker.lines(tmp_path / "outside") if "charge-once" in line)
     market.note(tmp_path / "outside", "do", *once[1:])
-    with pytest.raises(AssertionError, match="charge-once"):  # The checker can tell.
+    # The checker must notice the planted double charge.
+    with pytest.raises(AssertionError, match="charge-once"):
         checker.check(store, tmp_path)
     print(f"{KILLS} kills and {faults} faults of links: {dict(ends)}; letters: {dict(letters)}")

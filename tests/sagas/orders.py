@@ -61,6 +61,8 @@ class Noted:
 
 
 class Order(Aggregate, domain="order"):
+    """An aggregate that records how it was settled. The root "embargoed" refuses to be."""
+
     fates: list[str] = []
 
     @handles
@@ -80,6 +82,8 @@ class Order(Aggregate, domain="order"):
 
 
 class Payment(Aggregate, domain="payment"):
+    """An aggregate that records the payment of an order."""
+
     @handles
     def pay(self, command: Pay) -> Paid:
         return Paid(command.order_id)
@@ -89,6 +93,8 @@ class Payment(Aggregate, domain="payment"):
 
 
 class Fulfilment(ProcessManager, name="fulfilment", sources=[Order, Payment], key="order_id"):
+    """A process manager that ships an order once it is placed and paid, or else cancels it."""
+
     seen: list[str] = []
 
     @handles
@@ -107,7 +113,7 @@ class Fulfilment(ProcessManager, name="fulfilment", sources=[Order, Payment], ke
 
     @handles
     def overdue(self, message: Overdue):
-        # It has no guard: only the Cancel keeps a paid order from being cancelled too.
+        # This handler checks nothing: only the timer's `Cancel` protects a paid order.
         return [Noted("overdue"), Send(Order, self.root, Settle("cancelled"))]
 
     @rejected

@@ -1,3 +1,5 @@
+"""Process managers: their keys, state, timers, refusals and dead letters."""
+
 from dataclasses import make_dataclass
 from datetime import timedelta
 

@@ -1,3 +1,5 @@
+"""A fixture that resets the faults of `office.py` between tests."""
+
 import pytest
 
 from tests.testing import office

@@ -93,6 +93,8 @@ def fail_on(token):
 
 
 class Desk(Aggregate, domain="desk"):
+    """An aggregate with a balance, which also posts tokens and sets timers."""
+
     balance: int = 0
     moves: list[int] = []
     bounced: list[int] = []
@@ -142,6 +144,8 @@ class Desk(Aggregate, domain="desk"):
 
 
 class Tray(Aggregate, domain="tray"):
+    """An aggregate that files tokens by sender. The root `SHUT` refuses them."""
+
     filed: dict[str, list[int]] = {}
 
     @handles
@@ -156,6 +160,8 @@ class Tray(Aggregate, domain="tray"):
 
 
 class Courier(Saga, name="courier", source=Desk):
+    """A saga that delivers each posted token to a tray."""
+
     @handles
     def deliver(self, event: Posted, context: Context) -> Send:
         fail_on(event.token)
@@ -163,6 +169,8 @@ class Courier(Saga, name="courier", source=Desk):
 
 
 class Tally(ProcessManager, name="tally", sources=[Desk], key="to"):
+    """A process manager that lists the tokens posted to each tray."""
+
     tokens: list[int] = []
 
     @handles
@@ -184,6 +192,8 @@ class Outside:
 
 
 class Archive(Projector, name="archive", sources=[Desk]):
+    """A durable projector that records each desk's moves in `Outside`."""
+
     def reset(self):
         self.resolve(Outside).seen.clear()
 
@@ -193,6 +203,8 @@ class Archive(Projector, name="archive", sources=[Desk]):
 
 
 class Balances(Projector, name="balances", sources=[Desk], durable=False):
+    """An in-memory projector of each desk's balance."""
+
     def reset(self):
         self.by_root = Counter()
 

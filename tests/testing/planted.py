@@ -1,4 +1,4 @@
-"""Five domains with a bug each. Every test takes `fixed`, which puts the corrected code in."""
+"""Five domains with one bug each. With `fixed`, a domain's test uses the corrected code."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -57,6 +57,8 @@ payments = st.lists(
 
 
 class Purse(Aggregate):
+    """The base aggregate, with a balance. The root "closed" refuses every change."""
+
     balance: int = 100
 
     @handles
@@ -71,6 +73,8 @@ class Purse(Aggregate):
 
 
 class Trusting(Purse, domain="purse"):
+    """A purse that leaves a payment's debit, and the check of funds, to a saga."""
+
     @handles
     def pay(self, command: Pay) -> PaymentRequested:
         return PaymentRequested(command.to, command.amount)
@@ -104,6 +108,8 @@ def check_then_act(fixed, schedule, payments):
 
 
 class Forgetful(Purse, domain="purse"):
+    """A purse with a bug: it does not refund a payment that the payee refuses."""
+
     @handles
     def pay(self, command: Pay) -> Paid:
         return Paid(command.to, command.amount)
@@ -114,6 +120,8 @@ class Forgetful(Purse, domain="purse"):
 
 
 class Refunding(Forgetful, domain="purse"):
+    """The corrected `Forgetful`."""
+
     @rejected
     def refund(self, rejection: Rejection[Change]) -> Changed:
         return Changed(rejection.command.amount)
@@ -152,6 +160,8 @@ class Joined:
 
 
 class Member(Aggregate, domain="member"):
+    """An aggregate that founds or joins the club."""
+
     @handles
     def act(self, command: Found | Join) -> Founded | Joined:
         return Founded() if isinstance(command, Found) else Joined()
@@ -162,6 +172,8 @@ class Member(Aggregate, domain="member"):
 
 
 class Club(Aggregate, domain="club"):
+    """An aggregate with a bug: it assumes that it is founded before anyone joins."""
+
     members: int = 0
 
     @handles
@@ -178,6 +190,8 @@ class Club(Aggregate, domain="club"):
 
 
 class PatientClub(Club, domain="club"):
+    """The corrected `Club`."""
+
     @applies
     def founded(self, event: Founded) -> None:
         self.members += 1
@@ -198,6 +212,8 @@ def order_across_roots(fixed, schedule, payments):
 
 
 class Listing(Forgetful, domain="purse"):
+    """A purse that lists its payees: the corrected `Meddling`."""
+
     payees: list[str] = []
 
     @applies
@@ -206,6 +222,8 @@ class Listing(Forgetful, domain="purse"):
 
 
 class Meddling(Listing, domain="purse"):
+    """A purse with a bug: its handler changes state."""
+
     @handles
     def pay(self, command: Pay) -> Paid:
         self.payees.sort()
@@ -222,6 +240,8 @@ class PaidAt:
 
 
 class Punctual(Purse, domain="purse"):
+    """A purse that takes the time of a payment from the event: the corrected `ClockWatching`."""
+
     last_paid: datetime | None = None
 
     @handles
@@ -234,6 +254,8 @@ class Punctual(Purse, domain="purse"):
 
 
 class ClockWatching(Punctual, domain="purse"):
+    """A purse with a bug: it reads the real clock when it applies an event."""
+
     @applies
     def paid(self, event: PaidAt) -> None:
         self.last_paid = datetime.now(UTC)

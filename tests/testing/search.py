@@ -24,5 +24,5 @@ def quick(count, **options):
 
 
 def examples(few):
-    """How many examples a property gets: SAGACITY_EXAMPLES asks for a longer search."""
+    """Return the number of examples for a property test: SAGACITY_EXAMPLES, or else `few`."""
     return int(os.environ.get("SAGACITY_EXAMPLES", few))

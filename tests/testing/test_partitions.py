@@ -15,6 +15,8 @@ COPIER = copier(Log, Copy)
 
 
 class Seen(Projector, name="seen", sources=[Log, Copy]):
+    """A projector that records the order in which it first saw each line."""
+
     def __init__(self):
         self.lines = {}
 

@@ -1,3 +1,5 @@
+"""The simulation finds each bug of `planted.py`, and shrinks it to a short story."""
+
 import os
 import re
 import subprocess

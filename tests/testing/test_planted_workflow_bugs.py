@@ -47,7 +47,7 @@ def step_has_no_compensation(fixed, schedule):
 
 
 def approval_races_its_timeout(fixed, schedule):
-    """The approver is told that all is well, while the run has gone on to let it expire."""
+    """The bug: an approval is accepted just after the run has timed out, and is then ignored."""
 
     @workflow("order")
     async def order(run: RunContext, input: None) -> bool:

@@ -1,6 +1,6 @@
 """The runtime, under any schedule, against a model that does one thing at a time.
 
-SAGACITY_SCHEDULES=50000 gives both tests their long profile, as seeded parts.
+SAGACITY_SCHEDULES=50000 makes both tests run a long search, in parts that each have their own seed.
 """
 
 import contextlib
@@ -48,7 +48,7 @@ class ModelDesk:
     rung: list = field(default_factory=list)
     alarm: int | None = None
     held: list = field(default_factory=list)
-    """Posts from the saga's dead letter on."""
+    """The posts that the saga has not delivered: its dead letter, and those held behind it."""
 
 
 @dataclass
@@ -60,6 +60,8 @@ class Call:
 
 
 class RuntimeAgainstModel(RuleBasedStateMachine):
+    """Applies each generated action to a simulation and to the model, and compares the two."""
+
     sim = None
     has_crashed = False
 
@@ -194,7 +196,7 @@ class RuntimeAgainstModel(RuleBasedStateMachine):
             self.sim.drain()
             result = Rejected if discards else self.model_move(root, command)
             self.refused_tells += result is Rejected and not discards
-            # The id's final outcome is no longer the answer that its first caller got.
+            # Forget the call: the id's final outcome now differs from its first answer.
             self.calls = [call for call in self.calls if call.command is not command]
         judge(component="courier")
         for root, desk in self.desks.items():
@@ -274,7 +276,7 @@ def test_the_runtime_agrees_with_a_sequential_model(part):
 
 @parts
 def test_one_aggregate_takes_its_commands_once_and_in_order(part):
-    """With no subscriber to make it poll, only the lock tells a process of another's commit."""
+    """With no subscriber, a process never polls, and learns of others' commits only on locking."""
     sends = st.tuples(st.sampled_from(["ask", "ask later", "tell", "fail"]), st.integers(-2, 3))
 
     @seed(part)

@@ -1,3 +1,5 @@
+"""`Scenario` runs single turns of aggregates, sagas and process managers."""
+
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 

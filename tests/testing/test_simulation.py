@@ -1,3 +1,5 @@
+"""`Simulation`: its faults, story, invariants and virtual clock."""
+
 import asyncio
 import subprocess
 import sys
@@ -217,7 +219,8 @@ def test_a_step_in_doubt_is_compensated(fault, effects, letters, is_async):
     def undo(context, result):
         done.append(f"undo {result}")
 
-    if is_async and fault == "very_slow_step":  # It is cancelled before it gets that far.
+    # An async step is cancelled before it has its effect.
+    if is_async and fault == "very_slow_step":
         effects, letters = ["undo None"], 0
     flow = workflow("flow", [step("only", act_async if is_async else act, undo)])
     with Simulation([flow], Plan(faults=[(fault, 0)])) as sim:

@@ -1,3 +1,5 @@
+"""Fixtures for the console's tests: an application, a console for its store, and clients."""
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from starlette.testclient import TestClient
@@ -50,7 +52,7 @@ def stories(runtime):
 
 @pytest.fixture
 def reader(store, runtime):
-    """As `sagacity serve` opens the store: with none of the application's code."""
+    """A runtime with none of the application's code, as `sagacity serve` opens the store."""
     with Runtime([], store=store, background=False, create=False) as reader:
         yield reader
 

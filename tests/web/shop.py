@@ -1,4 +1,4 @@
-"""An application with something of everything for someone on call to mend."""
+"""An application with every kind of trouble that an operator can repair in the console."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -40,6 +40,8 @@ faults = SimpleNamespace(are_on=True)
 
 
 class Parcel(Aggregate, domain="parcel", retry=Retry(1)):
+    """An aggregate whose command fails in one of three ways while the faults are on."""
+
     @handles
     def ship(self, command: Ship) -> Shipped:
         if faults.are_on and command.number % 5 < 3:

@@ -20,12 +20,16 @@ MARKUP = "\"'><script>document.title='run'</script>&x=/../{{7*7}}#"
 
 
 class Printer:
+    """A service that is jammed until a test mends it."""
+
     def __init__(self):
         self.is_jammed = True
         self.printed = []
 
 
 class Receipts(Projector, name="receipts", sources=[Account], key=BY_ROOT):
+    """A projector that prints each new account's owner, and fails while the printer is jammed."""
+
     @handles
     def welcome(self, event: AccountOpened) -> None:
         printer = self.resolve(Printer)
@@ -58,7 +62,10 @@ def command(store, *options):
 
 @contextmanager
 def serving(store, *options, **environment):
-    """The process of `sagacity serve`, which must stop cleanly on SIGTERM."""
+    """Run `sagacity serve`, and yield a function that reads the next address that it prints.
+
+    The process must stop cleanly on SIGTERM when the block ends.
+    """
     inherited = {name: value for name, value in os.environ.items() if name != "SAGACITY_TOKEN"}
     with subprocess.Popen(
         command(store, *options), stdout=subprocess.PIPE, text=True, env=inherited | environment
@@ -72,7 +79,7 @@ def serving(store, *options, **environment):
 
 @contextmanager
 def hosting(app):
-    """The address at which this process serves an app."""
+    """Serve an app from a thread of this process, and yield its URL."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1))
         (thread := threading.Thread(target=server.run, args=[[listener]])).start()

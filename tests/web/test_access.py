@@ -1,3 +1,5 @@
+"""The console refuses requests without authorisation, for other hosts, or from other sites."""
+
 import re
 
 import pytest

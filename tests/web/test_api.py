@@ -1,3 +1,5 @@
+"""The JSON API and its OpenAPI document."""
+
 from sagacity import StoreUnavailable
 from sagacity.inspection import Inspector
 from tests.observability.app import ON_SQLITE_ONLY

@@ -1,3 +1,5 @@
+"""An operator's visit to the console in a real browser."""
+
 from playwright.sync_api import expect
 
 from sagacity import Retry, Runtime, Saga, Send, handles
@@ -12,7 +14,7 @@ SCRIPT = "<script>document.title='run'</script>"
 
 
 def play(runtime):
-    """The table is full for the third player, and the first folds."""
+    """Play a hand in which the third player finds the table full, and the first player folds."""
     moves = [(poker.Table, "t", poker.OpenTable(poker.Rules(seats=2, turn_seconds=3600)))]
     for player in ("ann", SCRIPT, "cy"):
         moves.append((poker.Player, player, poker.DepositFunds(100)))

@@ -31,7 +31,7 @@ http {
 
 @contextmanager
 def tls_proxy(folder, upstream):
-    """It keeps the Host header, and says nothing of TLS."""
+    """Run nginx as a TLS proxy that keeps the Host header, and sends no `X-Forwarded-Proto`."""
     certify = (
         "req -x509 -newkey rsa:2048 -nodes -subj /CN=console.test -keyout key.pem -out cert.pem"
     )

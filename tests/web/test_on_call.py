@@ -38,7 +38,7 @@ def click(page, name, role="link"):
 
 
 def confirm(page, label):
-    """Return what the console said would happen."""
+    """Press a button and confirm it. Return the warning that the console showed first."""
     page.get_by_text(f"{label}…").first.click()
     warning = page.locator(".confirm[open] form").inner_text()
     page.locator(".confirm[open] button").click()
@@ -46,7 +46,7 @@ def confirm(page, label):
 
 
 def fits(page):
-    """Whether nothing has to be scrolled sideways to be seen."""
+    """Return whether the page can be read without scrolling sideways."""
     wide = "e => e.scrollWidth > e.clientWidth + 1"
     return not page.evaluate(f"[...document.querySelectorAll('html, .card')].some({wide})")
 

@@ -1,3 +1,5 @@
+"""The console's HTML pages: their links, escaping, search, diagrams and paging."""
+
 import html
 import re
 from decimal import Decimal
@@ -56,8 +58,8 @@ def test_an_empty_store_has_pages_that_say_so(client):
 
 def test_the_search_box_finds_each_kind_of_id(client, stories, runtime):
     letter = runtime.dead_letters.list()[0].id
-    places = {"visit": "/trace", "order-1": "/run", "alice": "/history", letter: "/dead-letter"}
-    assert {id: client.get("/find", params={"id": id}).url.path for id in places} == places
+    paths = {"visit": "/trace", "order-1": "/run", "alice": "/history", letter: "/dead-letter"}
+    assert {id: client.get("/find", params={"id": id}).url.path for id in paths} == paths
 
 
 @ON_SQLITE_ONLY
@@ -69,7 +71,7 @@ def test_a_diagram_draws_a_refusal_there_and_its_compensation_back(stories, read
             row.node.type,
             None if row.source is None else roots[row.source],
             roots[row.target],
-            row.mark,
+            row.highlight,
         )
         for row in drawn.rows
     ]
@@ -83,8 +85,8 @@ def test_a_diagram_draws_a_refusal_there_and_its_compensation_back(stories, read
         ("RejectionNotification", "nobody", "alice", "compensation"),
         ("Refunded", None, "alice", "compensation"),
     ]
-    marks = diagram.draw(Inspector(reader).trace("order").nodes).marks
-    assert (marks["refused"], marks["compensation"]) == (1, 2)
+    highlights = diagram.draw(Inspector(reader).trace("order").nodes).highlights
+    assert (highlights["refused"], highlights["compensation"]) == (1, 2)
 
 
 @ON_SQLITE_ONLY

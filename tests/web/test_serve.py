@@ -1,3 +1,5 @@
+"""`sagacity serve` as a process, and its gRPC service."""
+
 import json
 import socket
 import subprocess
@@ -24,12 +26,12 @@ def connect(address):
 
 
 def browse(headers):
-    """The link is printed before the server has started, so the first answer may take long."""
+    """Make an HTTP client with a long timeout, as the link is printed before the server starts."""
     return httpx.Client(headers=headers, trust_env=False, timeout=60)
 
 
 def discover(channel, token):
-    """A client made from nothing but what reflection says."""
+    """Build a gRPC client from the server's reflection service alone."""
     metadata = [("authorization", f"Bearer {token}")]
     asked = reflection_pb2.ServerReflectionRequest(file_containing_symbol=SERVICE)
     stub = reflection_pb2_grpc.ServerReflectionStub(channel)

@@ -11,7 +11,7 @@ AUTOMATIC = tuple(
 
 
 def random_hand(seed):
-    """The text of a hand, and PokerKit's state at its end."""
+    """Play a random hand. Return its history as text, and PokerKit's state at its end."""
     rng = random.Random(seed)
     players = rng.randint(2, 9)
     kind = rng.choice([NoLimitTexasHoldem, NoLimitTexasHoldem, PotLimitOmahaHoldem])

@@ -1,4 +1,4 @@
-"""Set POKER_HANDS to play more than the suite's sample."""
+"""Random hands end with the same stacks as in PokerKit. POKER_HANDS sets the number of hands."""
 
 import os
 

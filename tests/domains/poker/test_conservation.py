@@ -18,7 +18,7 @@ FUNDS = 100
 
 
 def chips(room):
-    """Every chip, at a moment when no saga is carrying any."""
+    """Count every chip in the room. Call this only when no saga's command is in flight."""
     hands = [hand.betting for hand in room.states(Hand).values() if hand.phase != "over"]
     return (
         sum(player.available for player in room.states(Player).values())
@@ -34,7 +34,7 @@ def hands_hold_their_chips(room):
 
 
 def next_commands(room, rng):
-    """A move at each table, with someone coming and someone going. Some will be refused."""
+    """Yield a buy-in, a departure and a move for each table. Some will be refused."""
     for name, table in room.states(Table).items():
         yield Player, rng.choice(PLAYERS), poker.ReserveFunds(name, rng.randint(1, 40))
         yield Table, name, poker.LeaveTable(rng.choice(PLAYERS))

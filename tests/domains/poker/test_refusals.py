@@ -1,3 +1,5 @@
+"""The card room refuses what is against the rules, and recovers from its sagas' refusals."""
+
 import re
 from random import Random, SystemRandom
 

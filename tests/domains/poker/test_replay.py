@@ -1,3 +1,5 @@
+"""Replaying hand histories: legal hands give the right stacks, and faulty ones are reported."""
+
 import pytest
 
 from sagacity import Runtime

@@ -1,3 +1,5 @@
+"""The step definitions of the Gherkin stories in `features/`."""
+
 import pytest
 from pytest_bdd import given, scenarios, then, when
 from pytest_bdd.parsers import parse

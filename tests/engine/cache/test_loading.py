@@ -1,4 +1,4 @@
-"""Long histories and large states keep neither the lock nor much memory."""
+"""Loading a long history or a large state neither holds the lock long nor uses much memory."""
 
 import threading
 import time
@@ -73,7 +73,7 @@ def test_other_roots_and_processes_go_on_while_a_long_history_loads(store, need)
 
     def applying(state):
         if slow.is_set() and state.next_sequence in (0, 200):
-            time.sleep(0.01)  # Longer than a slice.
+            time.sleep(0.01)  # Longer than a batch's time slice.
         if slow.is_set() and state.next_sequence == 2_000:
             gate()
 
@@ -99,7 +99,7 @@ def test_other_roots_and_processes_go_on_while_a_long_history_loads(store, need)
         else:
             runtime.ref(Log, "a").ask(Write("x"), timeout=PATIENCE)
         gate.wait_until_reached()
-        # On PostgreSQL these are in every partition, so none of them is locked.
+        # On PostgreSQL these roots cover every partition, which shows that none is locked.
         answers([other.ref(Archive, str(root)).ask(Fill(1), block=False) for root in range(100)])
         slow.clear()
         gate.open()

@@ -19,7 +19,7 @@ def runtime():
 
 @pytest.fixture
 def hooks(monkeypatch):
-    """Each call of one of pykka's lifecycle hooks, with its actor."""
+    """A list that records each call of a pykka lifecycle hook, as its name and its actor."""
     calls = []
 
     def spy(name, hook):

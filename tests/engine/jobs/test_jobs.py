@@ -20,7 +20,7 @@ from tests.logbook import eventually
 from tests.workflows.scripted import *
 
 def freeze(context: StepContext[Trip]) -> str:
-    # Between two batches: frozen inside one, it would hold SQLite's only lock as well.
+    # Freeze between batches. Inside a batch, the process would keep SQLite's only lock.
     with runtime._host._dispatching:
         signal.raise_signal(signal.SIGSTOP)
     return "from the frozen process"

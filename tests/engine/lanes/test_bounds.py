@@ -116,7 +116,7 @@ def test_a_flooded_aggregate_does_not_hold_up_another(store, cap):
 def test_commands_that_arrive_together_share_a_commit():
     gate, commits = Gate(), Fault(0)
     Log = logbook(gate=gate)
-    # A snapshot would follow in a commit of its own.
+    # Avoid a snapshot, which would add a commit of its own.
     with running(":memory:", Log, batch_time=60, snapshot_every=1000) as runtime:
         with gate.holding(runtime.ref(Log, "door")):
             break_commits(runtime, commits)

@@ -1,4 +1,4 @@
-"""An identity handles one message at a time, in each sender's order."""
+"""An actor handles one message at a time, in each sender's order."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +10,7 @@ from tests.logbook import PATIENCE, Fault, Write, answers, logbook, running
 
 
 def send_from_threads(refs, count):
-    """Each ref's thread mixes every way of sending."""
+    """Send `count` lines to each ref from a thread of its own, mixing every way of sending."""
     start = threading.Barrier(len(refs))
 
     def send(sender):

@@ -1,4 +1,7 @@
-"""SAGACITY_FULL=1 sets 100,000 timers, and with `-s` prints what they cost while they wait."""
+"""Timers fire once, at their time, and survive a restart.
+
+SAGACITY_FULL=1 sets 100,000 timers, and with `-s` prints what they cost while they wait.
+"""
 
 import os
 import threading
@@ -42,6 +45,8 @@ class Rang:
 
 
 class Clock(Aggregate, domain="clock"):
+    """An aggregate that sets and cancels timers, and records those that ring."""
+
     rung: list[str] = []
 
     @handles

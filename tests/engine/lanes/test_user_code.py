@@ -1,3 +1,5 @@
+"""Abandoning a thread that is stuck in the user's code."""
+
 import subprocess
 import sys
 

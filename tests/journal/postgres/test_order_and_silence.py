@@ -30,7 +30,8 @@ def test_a_loop_over_events_misses_none_that_commits_late(postgres_store, monkey
         queries.time.sleep = lambda seconds: pauses.append(seconds) or sleep(seconds)
         with store.transaction([0]) as slow:
             slow.write(events(store, key_in(store, 0), 0))
-            assert list(reader.events()) == []  # Nothing later has committed, so it need not wait.
+            # No later position has committed, so the reader need not wait.
+            assert list(reader.events()) == []
             append(store, key_in(store, 1), 0)
             listed = pool.submit(lambda: [event.position for event in reader.events()])
             eventually(lambda: pauses or listed.done())

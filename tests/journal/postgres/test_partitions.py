@@ -56,7 +56,7 @@ def test_two_processes_that_want_everything_overlap_and_each_gets_every_partitio
             held[me].close()
             tx = held[me].enter_context(pair[me].transaction(ALL))
             tx.wrote = True
-            if turn < 4:  # They take turns until each has seen the other.
+            if turn < 4:  # The two stores alternate until each has seen the other.
                 held[me].close()
             else:
                 assert 0 < len(tx.parts) < 8
