@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint bench platforms proof-kills proof-schedules proof-manual proof-install
+.PHONY: demo test lint bench platforms proof-kills proof-schedules proof-manual proof-restarts proof-install
 
 demo: .venv-demo/ready
 	.venv-demo/bin/sagacity demo
@@ -30,6 +30,9 @@ proof-schedules: .venv/ready
 
 proof-manual: .venv/ready
 	.venv/bin/python -m pytest -q -n auto tests/proofs/released_manual.py $(ARGS)
+
+proof-restarts: .venv/ready
+	.venv/bin/python -m pytest -q -rP tests/proofs/billing_restarts.py $(ARGS)
 
 proof-install:
 	rm -rf dist && $(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir dist .

@@ -34,7 +34,7 @@ PUBLIC = {
     """,
     "sagacity.integrations.sqlalchemy": "Database metadata",
     "sagacity.integrations.django": """
-        Database aget_runtime get_runtime recycle_connections simulate use_runtime
+        Database aget_runtime get_runtime recycle_connections simulate use_runtime with_lifespan
     """,
     "sagacity.observability": "JsonFormatter",
     "sagacity.web": "LOOPBACK Token create_app",

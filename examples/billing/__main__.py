@@ -6,13 +6,10 @@ import sys
 import django
 from django.core.management import call_command, execute_from_command_line
 
-from sagacity.integrations.django import get_runtime
-
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "examples.billing.settings")
 if sys.argv[1:] and not sys.argv[1][0].isdigit():
     execute_from_command_line()
 else:
     django.setup()
     call_command("migrate", verbosity=0)
-    get_runtime()  # So that cron and waiting runs go on before the first request.
     call_command("runserver", *sys.argv[1:], use_reloader=False)

@@ -1,3 +1,5 @@
+"""Everything that the runtime runs."""
+
 from examples.billing.erasure import erasure
 from examples.billing.invoicing import Collector, collection, invoicing, monthly
 from examples.billing.outside import gateway

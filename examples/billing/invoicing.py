@@ -25,6 +25,8 @@ REMINDERS, GRACE = 2, timedelta(days=3)
 
 @dataclass(frozen=True)
 class Invoice:
+    """What one run of `collection` is to collect."""
+
     customer: str
     month: str
     cents: int
@@ -32,7 +34,7 @@ class Invoice:
 
 @dataclass(frozen=True)
 class CardChanged:
-    pass
+    """Tells a collection that is waiting to try the customer's card again."""
 
 
 def list_customers(ctx: StepContext) -> list[str]:
@@ -42,7 +44,7 @@ def list_customers(ctx: StepContext) -> list[str]:
 @workflow("invoicing")
 async def invoicing(run: RunContext, tick: datetime) -> None:
     async def bill(customer: str) -> None:
-        with suppress(Rejected):  # It has been erased since.
+        with suppress(Rejected):  # The customer has been erased since the listing.
             await run.ask(Subscription, customer, Bill(f"{tick:%Y-%m}"))
 
     await run.gather(*map(bill, await run.step(list_customers, idempotent=True)))
@@ -96,6 +98,8 @@ async def _is_charged(run: RunContext, invoice: Invoice) -> bool:
 
 
 class Collector(Saga, name="collector", source=Subscription):
+    """Starts a collection for each invoice."""
+
     @handles
     def collect(self, event: Invoiced, context: Context) -> Start:
         invoice = Invoice(context.source.root, event.month, event.cents)

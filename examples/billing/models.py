@@ -6,13 +6,15 @@ from django.db import models
 
 
 class Customer(models.Model):
+    """A customer's personal data. The id is also the root of the subscription."""
+
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     email = models.EmailField(unique=True)
     card = models.TextField()
 
 
 class Revenue(models.Model):
-    """A read model: `revenue.py` keeps it."""
+    """A month's revenue. The projector in `revenue.py` keeps it up to date."""
 
     month = models.TextField(primary_key=True)
     cents = models.BigIntegerField(default=0)

@@ -1,4 +1,4 @@
-"""Stand-ins for a payment gateway and a mail service. Like those, they act once for each key."""
+"""Stand-ins for a payment gateway and a mail service. Each acts only once for a key."""
 
 from examples.billing.models import OutsideCall
 from sagacity import Limit, Rejected
@@ -19,5 +19,5 @@ def charge(key: str, customer: str, card: str, cents: int) -> None:
 
 
 def reverse(key: str) -> None:
-    """Take back the call with this key. If it has yet to come, it will do nothing."""
+    """Take back the call with this key. If that call has yet to come, it will do nothing."""
     OutsideCall.objects.update_or_create(key=key, defaults={"kind": "reversed", "cents": 0})

@@ -22,15 +22,21 @@ NEEDS_APPROVAL = 100_00
 
 @dataclass(frozen=True)
 class Adjust:
+    """Add to a partner's balance, or with a negative amount take from it."""
+
     cents: int
 
 
 @dataclass(frozen=True)
 class Adjusted:
+    """A partner's balance has changed by this amount."""
+
     cents: int
 
 
 class Partner(Aggregate, domain="partner"):
+    """What a partner has earned and has not been paid. It never goes below zero."""
+
     cents: int = 0
 
     @handles
@@ -45,6 +51,8 @@ class Partner(Aggregate, domain="partner"):
 
 
 class Commission(Saga, name="commission", source=Subscription):
+    """Credits a partner for each payment of a customer whom the partner brought."""
+
     @handles
     def earn(self, event: Paid) -> Send | None:
         return Send(Partner, event.partner, Adjust(event.cents // 5)) if event.partner else None
@@ -52,12 +60,16 @@ class Commission(Saga, name="commission", source=Subscription):
 
 @dataclass(frozen=True)
 class Payout:
+    """A partner's request to be paid."""
+
     partner: str
     cents: int
 
 
 @dataclass(frozen=True)
 class Decision:
+    """An approver's answer to a large payout."""
+
     is_approved: bool
 
 

@@ -1,4 +1,4 @@
-"""An exact read model. It can simply add, as each event commits with the projector's place."""
+"""An exact read model. It can simply add: each event commits with the projector's position."""
 
 from django.db.models import F
 
@@ -8,6 +8,8 @@ from sagacity import Projector, handles
 
 
 class RevenueByMonth(Projector, name="revenue", sources=[Subscription], transactional=True):
+    """Adds each payment to its month's row."""
+
     @handles
     def paid(self, event: Paid) -> None:
         Revenue.objects.get_or_create(month=event.month)

@@ -7,6 +7,8 @@ from sagacity import Aggregate, Rejected, applies, handles
 
 @dataclass(frozen=True)
 class Subscribe:
+    """Begin a subscription at a monthly price."""
+
     billed_to: str
     cents: int
     partner: str | None
@@ -14,26 +16,34 @@ class Subscribe:
 
 @dataclass(frozen=True)
 class Bill:
+    """Invoice a month, unless it has been invoiced or the subscription has ended."""
+
     month: str
 
 
 @dataclass(frozen=True)
 class Settle:
+    """Record that a month's invoice has been paid."""
+
     month: str
 
 
 @dataclass(frozen=True)
 class WriteOff:
+    """Give up on a month's invoice, which ends the subscription."""
+
     month: str
 
 
 @dataclass(frozen=True)
 class Unsubscribe:
-    pass
+    """End the subscription. This is refused while an invoice is open."""
 
 
 @dataclass(frozen=True)
 class Subscribed:
+    """The subscription has begun."""
+
     billed_to: str
     cents: int
     partner: str | None
@@ -41,12 +51,16 @@ class Subscribed:
 
 @dataclass(frozen=True)
 class Invoiced:
+    """A month's invoice is open."""
+
     month: str
     cents: int
 
 
 @dataclass(frozen=True)
 class Paid:
+    """A month's invoice has been paid."""
+
     month: str
     cents: int
     partner: str | None
@@ -54,15 +68,19 @@ class Paid:
 
 @dataclass(frozen=True)
 class WrittenOff:
+    """A month's invoice will never be paid."""
+
     month: str
 
 
 @dataclass(frozen=True)
 class Ended:
-    pass
+    """The subscription has ended, and gets no more invoices."""
 
 
 class Subscription(Aggregate, domain="subscription"):
+    """One customer's price and invoices."""
+
     is_active: bool = False
     cents: int = 0
     partner: str | None = None

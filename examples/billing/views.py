@@ -60,7 +60,7 @@ def _shown(run: Run[Any]) -> dict[str, Any]:
 )
 @transaction.atomic
 def sign_up(email: str, card: str, plan: str, partner: str) -> dict[str, Any]:
-    """The row and the subscription: both, or neither if the address is taken."""
+    """Save the customer and begin the subscription. If the address is taken, neither happens."""
     customer = Customer(email=email, card=card)
     command = Subscribe(email, PLANS[plan], partner or None)
     get_runtime().ref(Subscription, customer.id).tell(command, within=connection)
@@ -70,8 +70,9 @@ def sign_up(email: str, card: str, plan: str, partner: str) -> dict[str, Any]:
 
 @route("GET")
 def show_customer(id: UUID) -> dict[str, Any]:
-    state = get_runtime().ref(Subscription, get_object_or_404(Customer, id=id).id).state()
-    return {"is_active": state.is_active, "invoices": state.invoices}
+    customer = get_object_or_404(Customer, id=id)
+    state = get_runtime().ref(Subscription, customer.id).state()
+    return {"email": customer.email, "is_active": state.is_active, "invoices": state.invoices}
 
 
 @route("POST", card=forms.CharField())

@@ -1,47 +1,57 @@
-"""Messages that are sent in the application's own transaction, and the relay that delivers them.
+"""Sending a message in the application's own transaction, and keeping its sender's order.
 
-A relay moves the oldest rows to the store's inbox, in order, and then deletes them. Any number may
-do so at once, or die in between: a message's id makes its repeats harmless.
+Such a message is a row in the outbox until the relay delivers it, while other messages go straight
+to the dispatcher. Two rules keep either kind from overtaking the other:
+
+- A direct message is held back while this process may have a committed row for the same address.
+  It is sent once the relay has delivered that row.
+- A row is written only once this process's direct messages to that address have been answered.
 """
 
+import asyncio
+import math
 import threading
-from collections.abc import Callable
+import weakref
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from sagacity import limits
-from sagacity.components.letters import describe
+from sagacity.client.relay import DeliveryWait, Relay
 from sagacity.components.protocols import Behavior
 from sagacity.components.registry import Registry
-from sagacity.errors import UsageError
+from sagacity.engine.callers.futures import Future
+from sagacity.engine.lanes.lanes import Entry
+from sagacity.errors import Overloaded, UsageError, WaitTimeout
 from sagacity.host.host import Host
-from sagacity.journal.application.database import Database, OutboxRow
-from sagacity.journal.application.forks import gate_for_forks, holding_off_forks
-from sagacity.journal.application.tables import Tables
+from sagacity.journal.application.database import OutboxRow, SendersTransaction
 from sagacity.journal.queries import Session
-from sagacity.journal.records import Changes, InboxRow, encode_message
-from sagacity.journal.store import Store
+from sagacity.journal.records import encode_message
 from sagacity.metadata import packed
-from sagacity.model import TELL, ComponentStatus, Id, Message, Metadata
+from sagacity.model import TELL, Address, ComponentStatus, Id, Message, Metadata
 from sagacity.observability.telemetry import Telemetry
 
 NAME = "sagacity.outbox"
-_PAGE = 200
-_SOONEST, _LATEST = 0.002, 1.0
-"""The seconds between two looks. They are close after a commit in this process."""
 
 
-class Outbox:
-    """In a simulation, the host runs its relay. Otherwise call `start`, which gives it a thread."""
+class OutboxClient:
+    """A runtime's use of the outbox. Without `database=` it has no relay, and refuses `put`."""
 
-    def __init__(self, host: Host, store: Store, registry: Registry, telemetry: Telemetry) -> None:
-        self._host, self._store, self._telemetry = host, store, telemetry
-        self._database, self._components = registry.setup.database, [*registry.by_stored]
-        self._thread: threading.Thread | None = None
-        self._woken, self._is_stopping = threading.Event(), False
-        self._looks = self._last_empty = self._backlog = 0
-        """How many looks have begun, and the number of the last that found nothing."""
-        self.error: str | None = None
+    def __init__(self, host: Host, registry: Registry, telemetry: Telemetry) -> None:
+        self._host, self._telemetry = host, telemetry
+        self._database, self._config = registry.setup.database, registry.setup.config
+        self.relay: Relay | None = None
+        self._lock = threading.Lock()
+        self._held: Counter[Address] = Counter()
+        """How many messages are held back for each address."""
+        self._total_held = 0
+        self._last_sent: weakref.WeakValueDictionary[Address, Future[Any]]
+        self._last_sent = weakref.WeakValueDictionary()
+        """The reply to the last message that was sent to each address with `block=False`."""
+        if self._database is not None:
+            self.relay = Relay(host, self._database, [*registry.by_stored], telemetry)
+            host.hold_back = self._hold_back
 
     def put(
         self,
@@ -55,110 +65,114 @@ class Outbox:
         metadata: Metadata | None = None,
         timeout: object = None,
     ) -> None:
+        """Write a message to the outbox, in the transaction of `within`."""
         self._host.check()
-        if self._database is None:
+        if self._database is None or self.relay is None:
             raise UsageError("within= needs Runtime(database=), whose relay delivers the message")
         new = self._host.new_id()
         id = limits.optional_id(command_id, "command_id") or new
         correlation = limits.optional_id(correlation_id, "correlation_id") or new
-        message = Message(
-            behavior.stored, key, TELL, id, *encoded[:2], correlation, self._store.now()
-        )
+        (type, payload, _), now = encoded, self._host.store.now()
+        message = Message(behavior.stored, key, TELL, id, type, payload, correlation, now)
         if expected_sequence is not None:
             message.expected_sequence = limits.checked_sequence(expected_sequence)
         message.metadata = packed(metadata)
         message.revision = behavior.revision.number if behavior.revision else 0
         message.trace = self._telemetry.caller_trace() if self._telemetry.tracing else None
         row = OutboxRow(behavior.stored, key, encode_message(message))
-        self._database.add_to_outbox(within, row, self.wake)
-        if self._thread is None:  # A test's own transaction may never commit.
-            self.wake()
+        self._database.add_to_outbox(within, row, self)
+        if self.relay.is_simulated:  # A test's own transaction may never commit.
+            self.relay.wake()
 
-    def wake(self) -> None:
-        if self._thread is None:
-            self._host.offload(self._relay)
-        self._woken.set()
+    # What the integration calls, as an `OutboxObserver`
 
-    def emptiness(self) -> Callable[[Session], bool]:
-        """Says whether it was found empty since the store last changed."""
-        seen: list[int] | None = None
-        looks = 0
+    def wait_for_earlier(self, address: Address) -> None:
+        with suppress(WaitTimeout):
+            self._earlier_answered(address).get()
 
-        def is_empty(session: Session) -> bool:
-            nonlocal seen, looks
-            if (versions := session.heads().versions) != seen:
-                seen, looks = versions, self._looks
-                self.wake()
-            return self._last_empty > looks
+    async def await_earlier(self, address: Address) -> None:
+        with suppress(WaitTimeout):
+            await self._earlier_answered(address)
 
-        return is_empty if self._database else lambda _: True
+    def _earlier_answered(self, address: Address) -> Future[None]:
+        """After `outage_wait`, a message with no answer has been stored, or has been given up."""
+        answered: Future[None] = Future(self._host, self._config.outage_wait)
+        if (reply := self._last_sent.get(address)) is None or reply.is_overdue():
+            answered.set()
+        else:
+            reply.when_done(answered.set)
+        return answered
+
+    def written(self, address: Address, transaction: SendersTransaction) -> None:
+        assert self.relay is not None
+        self.relay.undelivered.add(address, transaction)
+
+    def committing(self) -> None:
+        assert self.relay is not None
+        self.relay.wake()
+
+    # Waiting for the relay
+
+    def _hold_back(self, entry: Entry, is_blocking: bool) -> bool:
+        """Take a message that must wait for the relay, and return whether this one must."""
+        relay, address, config = self.relay, entry.message.address, self._config
+        assert relay is not None
+        if not is_blocking:
+            self._last_sent[address] = entry.reply
+        is_behind = relay.undelivered.includes(address, even_if_open=relay.is_simulated)
+        if not (is_behind or address in self._held):
+            return False
+        has_left: Future[None] = Future(self._host)
+
+        def send(error: Exception | None) -> None:
+            try:
+                if error is None:
+                    self._host.send(entry, may_run=False)
+            except Exception as refusal:
+                error = refusal
+            self._count_held(address, -1)
+            if error is not None:
+                entry.reply.fail(error)
+            has_left.set()
+
+        if self._total_held >= config.max_pending:
+            raise Overloaded("too many messages wait for the outbox; nothing was stored")
+        patience = math.inf if entry.reply.is_patient else config.outage_wait
+        held = self._count_held(address, 1)
+        relay.add_wait(DeliveryWait([address], self._host.clock() + patience, send))
+        if held > config.mailbox_size and asyncio._get_running_loop() is None:
+            self._host.block(has_left, config.overload_wait)  # As a full mailbox slows a sender.
+        return True
+
+    def _count_held(self, address: Address, change: int) -> int:
+        with self._lock:
+            self._total_held += change
+            self._held[address] = count = self._held[address] + change
+            if not count:
+                del self._held[address]
+        return count
+
+    def deliver(self, addresses: Sequence[Address]) -> None:
+        """Wait until the store has every row that any process has committed for these addresses."""
+        if self.relay is None or not addresses:
+            return
+        delivered = self._host.future(None, "the outbox has not been delivered")
+
+        def end(error: Exception | None) -> None:
+            if error is not None:
+                delivered.fail(error)
+            delivered.set()
+
+        self.relay.add_wait(DeliveryWait(addresses, give_up_at=-math.inf, then=end))
+        delivered.get()
+
+    def idleness(self, is_idle: Callable[[Session], bool]) -> Callable[[Session], bool]:
+        """Extend a check that the host has no work, so that it also covers the outbox."""
+        if self.relay is None:
+            return is_idle
+        is_empty = self.relay.emptiness()
+        # In this order, a held message that moves to the host meanwhile is not missed.
+        return lambda session: not self._held and is_idle(session) and is_empty(session)
 
     def status(self) -> dict[str, ComponentStatus]:
-        status = ComponentStatus("outbox", True, self._backlog, reason=self.error)
-        status.failing = int(self.error is not None)
-        return {NAME: status} if self._database else {}
-
-    def start(self) -> None:
-        if self._database is not None:
-            gate_for_forks()  # A fork may come before the thread's first look.
-            self._thread = threading.Thread(target=self._serve, name="sagacity-relay", daemon=True)
-            self._thread.start()
-
-    def stop(self, timeout: float) -> None:
-        """It takes a last look, so that a short program's messages need no other process."""
-        if self._thread is not None and self._host.is_open():
-            self._is_stopping = True
-            self._woken.set()
-            self._thread.join(timeout)
-
-    def _serve(self) -> None:
-        pause, is_last = _SOONEST, False
-        while not is_last:
-            is_last = self._is_stopping
-            self._relay()
-            self._host.look_again()  # A `drain` may be waiting for this.
-            is_woken = self._is_stopping or self._woken.wait(pause)
-            self._woken.clear()
-            pause = _SOONEST if is_woken else min(2 * pause, _LATEST)
-        self._disconnect()
-
-    def _relay(self) -> None:
-        assert self._database is not None
-        try:
-            while self._host.is_open() and self._move_page(self._database):
-                pass
-        except Exception as error:
-            if self.error is None:
-                self._telemetry.trouble("outbox_stalled", error)
-            self.error = describe(error)[0]
-            self._disconnect()
-        else:
-            self.error = None
-
-    def _disconnect(self) -> None:
-        with suppress(Exception), holding_off_forks():
-            assert self._database is not None
-            self._database.disconnect()
-
-    def _move_page(self, database: Database) -> bool:
-        self._looks = look = self._looks + 1
-        with database.transaction() as transaction:
-            rows = Tables(transaction).outbox(self._components, _PAGE)
-        self._backlog = len(rows)
-        if not rows:
-            self._last_empty = look
-            return False
-        parts = {id: self._store.partition(row.component, row.key) for id, row in rows.items()}
-        with self._store.transaction(set(parts.values())) as tx:
-            moved = {
-                id: InboxRow(0, parts[id], row.component, row.key, None, row.body, tx.now)
-                for id, row in rows.items()
-                if parts[id] in tx.parts
-            }
-            tx.write(Changes(queued=list(moved.values())))
-        if moved:
-            self._host.look_again()
-            with database.transaction() as transaction:
-                (tables := Tables(transaction)).limit_idling(_LATEST * 10)
-                tables.remove_from_outbox(moved)
-        return True
+        return {NAME: self.relay.status()} if self.relay else {}

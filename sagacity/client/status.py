@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sagacity.client.outbox import Outbox
+from sagacity.client.outbox import OutboxClient
 from sagacity.codec.packing import readable
 from sagacity.components.protocols import Follower, Subscribes
 from sagacity.components.registry import Registry
@@ -23,14 +23,14 @@ from sagacity.model import (
 
 
 def cursor_lag(reports: Reports, registry: Registry, subscriber: str, partitions: int) -> int:
-    """The events past a cursor: of the subscriber's sources, or without its code, of any."""
+    """How many events of its sources a subscriber has yet to read. Without its code, all count."""
     behavior, cursor = registry.get(subscriber), reports.session.cursors().get(subscriber)
     sources = list(behavior.sources) if isinstance(behavior, Subscribes) else None
     return reports.lag(cursor or [0] * partitions, sources)
 
 
 def read_status(
-    store: Store, registry: Registry, followers: Sequence[Follower], outbox: Outbox
+    store: Store, registry: Registry, followers: Sequence[Follower], outbox: OutboxClient
 ) -> Status:
     public = registry.public_name
     with store.read() as session:
@@ -89,7 +89,7 @@ def read_waiting(reports: Reports, registry: Registry) -> dict[str, dict[str, Wa
 
 
 def _timer(reports: Reports, component: str) -> dict[str, Any]:
-    """The one timer of a cron or of a retention says how it stands."""
+    """The payload of a cron's or a retention's only timer, which holds that component's status."""
     for timer in reports.timers_of(component):
         message = readable_message(timer.component, timer.key, timer.body)
         return {} if message.type == DAMAGED else dict(readable(message.payload))
@@ -97,12 +97,14 @@ def _timer(reports: Reports, component: str) -> dict[str, Any]:
 
 
 def unfinished(
-    session: Session, registry: Registry, followers: Sequence[Follower], outbox: Outbox
+    session: Session, registry: Registry, followers: Sequence[Follower], outbox: OutboxClient
 ) -> str:
-    """What keeps a `drain` from ending, in words. Those with a reason come first."""
+    """Say what keeps a `drain` from ending. Backlogs with a known reason come first."""
     backlogs = sorted(Reports(session).backlogs(), key=lambda each: each.reason is None)
     parts = [f"{each.behavior.name} fails: {each.error}" for each in followers if each.error]
-    parts += [f"the outbox fails: {outbox.error}"] if outbox.error else []
+    parts += [
+        f"the outbox fails: {each.reason}" for each in outbox.status().values() if each.reason
+    ]
     for each in backlogs:
         why = f" ({each.reason})" if each.reason else ""
         parts.append(f"{registry.public_name(each.component)} has {each.messages:,} left{why}")

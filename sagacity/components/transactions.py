@@ -1,9 +1,13 @@
-"""A job's transaction in the application's database, and the check that neither has gone back.
+"""A job's transaction in the application's database, and the check for a restored database.
 
-Each transaction moves a mark there: a count of commits, and the event that the job is for. The
-job's report copies the count to the store. So the database has lost commits if a count there is
-below the store's, and the store has if it lacks a mark's event. A generation, which only the store
-raises, says which marks count.
+Each transaction raises a commit count in the application's database, and records there the event
+that the job is for. The job's report then copies the count to the store. So:
+
+- If a count in the database is below the store's copy, the database has lost commits.
+- If the store lacks an event that the database has recorded, the store has lost commits.
+
+Only counts of the current generation are compared. A rebuild, or an operator who accepts a restore,
+begins a new generation in the store.
 """
 
 import math
@@ -17,7 +21,7 @@ from sagacity import clock
 from sagacity.components.letters import describe
 from sagacity.components.protocols import Setup, Worker
 from sagacity.errors import DefinitionError, Postponed
-from sagacity.journal.application.tables import Mark, Tables
+from sagacity.journal.application.tables import CommitCount, Tables
 from sagacity.journal.records import CommitCountRow
 from sagacity.journal.writes import Transaction
 from sagacity.model import Address, SourceEvent
@@ -25,7 +29,7 @@ from sagacity.model import Address, SourceEvent
 T = TypeVar("T")
 
 _GENERATION = -1
-"""The slot of the row in the store that holds only that."""
+"""The slot of the store's row that holds a component's generation, and no count."""
 _FEWEST_SLOTS = 8
 _LONGEST_REST = 0.15
 
@@ -35,35 +39,39 @@ def require_database(setup: Setup, what: str) -> None:
         raise DefinitionError(f"{what} is transactional, so the runtime needs database=")
 
 
-def generation_of(marks: list[CommitCountRow]) -> int:
-    return next((each.generation for each in marks if each.slot == _GENERATION), 0)
+def generation_of(counts: list[CommitCountRow]) -> int:
+    return next((each.generation for each in counts if each.slot == _GENERATION), 0)
 
 
 def next_generation(tx: Transaction, component: str) -> CommitCountRow:
-    """It follows the clock, so that a store which has gone back still comes to a new one."""
+    """Begin a generation. Its number follows the clock, so a restored store repeats no number."""
     generation = max(tx.now, generation_of(tx.session.commit_counts(component)) + 1)
     return CommitCountRow(component, _GENERATION, generation, 0)
 
 
 class JobTransaction:
-    """`marks` are the store's as the job was claimed. `remedy` is for after a restore."""
+    """Runs a job's work in the application's database, and keeps the job's commit count.
+
+    `counts` are the store's, as the job was claimed. `remedy` tells an operator what to do if a
+    restore is noticed.
+    """
 
     def __init__(
-        self, setup: Setup, component: str, lane: Address, marks: list[CommitCountRow], remedy: str
+        self, setup: Setup, component: str, lane: Address, counts: list[CommitCountRow], remedy: str
     ) -> None:
         self._database, self._component, self._lane = setup.database, component, lane
-        self.generation, self._remedy = generation_of(marks), remedy
-        self._known = [each for each in marks if each.generation == self.generation]
+        self.generation, self._remedy = generation_of(counts), remedy
+        self._in_store = [each for each in counts if each.generation == self.generation]
         self.rows: list[CommitCountRow] = []
-        """What its report is to write, once it has committed."""
+        """The count that the job's report is to write to the store, after the commit."""
 
     @contextmanager
     def open(self, worker: Worker, idle_seconds: float) -> Iterator[Tables]:
-        """A failure that is no fault of users' code is raised as `Postponed`."""
+        """Run the block in a transaction. Raise `Postponed` if users' code is not to blame."""
         if self._database is None:
             raise Postponed("this process has no database=")
         self._worker, self._has_called, self._is_calling = worker, False, False
-        # Only the holder of one partition's lock writes a slot's row in the store.
+        # Each slot belongs to one partition, whose lock guards the slot's row in the store.
         partitions = worker.store.partitions
         slots = partitions * math.ceil(_FEWEST_SLOTS / partitions)
         self._slot = zlib.crc32("\0".join(self._lane).encode()) % slots
@@ -79,7 +87,7 @@ class JobTransaction:
                 raise
             raise Postponed(f"the application's database: {describe(error)[0]}") from error
         self.rows = [CommitCountRow(self._component, self._slot, self.generation, self._commits)]
-        if not transaction.is_postgres:  # SQLite's writers poll for its lock, and need a chance.
+        if not transaction.is_postgres:  # Other writers poll for SQLite's lock, so leave a gap.
             time.sleep(min((clock.seconds() - began) / 2, _LONGEST_REST))
 
     def call(self, function: Callable[[], T]) -> T:
@@ -91,29 +99,31 @@ class JobTransaction:
         return value
 
     def lock(self) -> None:
-        self._commits = self._tables.lock_mark(self._component, self._slot)
+        """Count this commit, which locks the job's slot until the transaction ends."""
+        self._commits = self._tables.count_commit(self._component, self._slot)
 
-    def mark(self, witness: SourceEvent | None) -> None:
-        """Call this last, with the lock. It also shows that the transaction is still sound."""
-        self._tables.set_mark(self._component, self._slot, self._commits, self.generation, witness)
+    def finish(self, event: SourceEvent | None) -> None:
+        """Record the job's event. Call this last, after `lock`: it raises after a rollback."""
+        count = CommitCount(self._slot, self.generation, self._commits, event)
+        self._tables.complete_count(self._component, count)
 
     def newest_generation(self) -> int:
-        return max((each.generation for each in self._tables.marks(self._component)), default=0)
+        counts = self._tables.commit_counts(self._component)
+        return max((each.generation for each in counts), default=0)
 
     def check(self, *, is_locked: bool) -> None:
         """Raise `Postponed` if either database lacks something that the other knows of."""
-        found = self._tables.marks(self._component)
-        marks = [each for each in found if each.generation == self.generation]
-        commits = {m.slot: m.commits - (is_locked and m.slot == self._slot) for m in marks}
-        if any(commits.get(each.slot, 0) < each.commits for each in self._known):
+        found = self._tables.commit_counts(self._component)
+        counts = [each for each in found if each.generation == self.generation]
+        commits = {c.slot: c.commits - (is_locked and c.slot == self._slot) for c in counts}
+        if any(commits.get(each.slot, 0) < each.commits for each in self._in_store):
             raise self.gone_back("the application's database")
-        if any(each.generation > self.generation for each in found) or not self._has_all(marks):
+        if any(each.generation > self.generation for each in found) or not self._has_events(counts):
             raise self.gone_back("the store")
 
-    def _has_all(self, marks: list[Mark]) -> bool:
-        witnesses = [each.witness for each in marks if each.witness]
+    def _has_events(self, counts: list[CommitCount]) -> bool:
         with self._worker.store.read() as session:
-            return session.has_events(witnesses)
+            return session.has_events([each.last_event for each in counts if each.last_event])
 
     def gone_back(self, which: str) -> Postponed:
         return Postponed(f"{which} has gone back in time, or is another one; {self._remedy}")

@@ -1,4 +1,4 @@
-"""What stands between callers and a dispatcher, and runs it: threads, or a simulation."""
+"""The base of the two hosts that run a dispatcher: real threads, and the simulation."""
 
 import asyncio
 import contextvars
@@ -32,6 +32,8 @@ def id_maker(now: Callable[[], int]) -> Callable[[], str]:
 
 
 class Host(Waiter, ABC):
+    """Takes callers' messages and waits to a dispatcher. A subclass decides what runs when."""
+
     def __init__(
         self,
         store: Store,
@@ -43,10 +45,13 @@ class Host(Waiter, ABC):
         self.store, self._now, self.new_id = store, store.now, new_id
         self._telemetry, self._followers = telemetry, followers
         self.closed = threading.Event()
+        self.hold_back: Callable[[Entry, bool], bool] | None = None
+        """Is offered each message, and told whether its caller blocks for the answer. If it returns
+        True, it has taken the message and will `send` it later."""
 
     @abstractmethod
     def check(self) -> None:
-        """Raise if this is no place to call the runtime from."""
+        """Raise if the runtime cannot be called now: in a turn, after a fork, or once closed."""
 
     @abstractmethod
     def send(self, entry: Entry, *, may_run: bool) -> None:
@@ -60,20 +65,20 @@ class Host(Waiter, ABC):
 
     @abstractmethod
     def offload(self, task: Callable[[], None]) -> None:
-        """Run a task off the caller's thread, and have the dispatcher step afterwards."""
+        """Run a task off the caller's thread, and have the dispatcher look for work afterwards."""
 
     @abstractmethod
     def is_idle(self, session: Session) -> bool:
-        """Whether all that is left waits for a timer or for an operator. Only a watch asks."""
+        """Whether all remaining work waits for a timer or an operator. Call it from a watch."""
 
     @abstractmethod
     def close(self, timeout: float | None) -> None: ...
 
     def look_again(self) -> None:
-        """Something was committed apart from the dispatcher. Any thread may call this."""
+        """Tell the dispatcher that someone else has committed. Any thread may call this."""
 
     def edited(self, address: Address, how: str) -> None:
-        """A stream was changed apart from the dispatcher."""
+        """Tell the dispatcher that a stream was erased, rewritten or imported."""
         self.look_again()
 
     def is_open(self) -> bool:
@@ -102,7 +107,7 @@ class Host(Waiter, ABC):
         former_ids: tuple[str, ...] = (),
         joins_stream: bool = False,
     ) -> Any:
-        """Send a message from outside. Give its answer, or a future of it."""
+        """Send a caller's message. Give its answer, or a future of the answer."""
         self.check()
         reply = Reply(self, timeout)
         if command_id is None:
@@ -131,7 +136,9 @@ class Host(Waiter, ABC):
             message.revision = behavior.revision.number
         if self._telemetry.tracing:
             message.trace = self._telemetry.caller_trace()
-        self.send(Entry(message, reply, value), may_run=block and timeout is None)
+        entry = Entry(message, reply, value)
+        if self.hold_back is None or not self.hold_back(entry, block):
+            self.send(entry, may_run=block and timeout is None)
         return reply.get() if block else reply
 
     def future(self, timeout: Seconds | None, why: str) -> Future[Any]:
@@ -141,7 +148,7 @@ class Host(Waiter, ABC):
         return future
 
     def give(self, value: object, block: bool) -> Any:
-        """A value that is at hand, or a future of it."""
+        """Give a known value, or with `block=False` a future that has it already."""
         (future := Future[Any](self)).set(value)
         return value if block else future
 
@@ -157,7 +164,8 @@ class Host(Waiter, ABC):
     ) -> Any:
         """Give the first answer of `check` that is not `NOT_YET`, or a future of it.
 
-        If it has a timeout, `explain` keeps its `why` up to date.
+        `needs` says whether the wait depends on a job's lane. `why` is the text for a timeout, and
+        `explain` keeps that text up to date.
         """
         future, job = self.future(timeout, why), in_job.get()
         future.needs, future.is_patient = needs, job is not None
@@ -171,7 +179,7 @@ class Host(Waiter, ABC):
                 raise UsageError(f"a step or a projector cannot wait for its own end: {why}")
             if explain and (began := self.clock()) >= next_explanation:
                 future.why = explain(session)
-                next_explanation = began + 50 * (self.clock() - began)  # It gets 2% of the time.
+                next_explanation = began + 50 * (self.clock() - began)  # 2% of the time, at most.
             return NOT_YET
 
         if job is not None:
@@ -183,7 +191,7 @@ class Host(Waiter, ABC):
     def perform(self, task: Callable[[], Any], block: bool, timeout: Seconds | None) -> Any:
         """Give the result of a task that does I/O, or a future of it.
 
-        It may replay events, so like a turn it does not see the caller's context variables.
+        The task may replay events, so like a turn it does not see the caller's context variables.
         """
         self.check()
         if in_job.get():

@@ -2,6 +2,7 @@
 
 import _queue
 import asyncio
+import concurrent.futures
 import contextvars
 import inspect
 import queue
@@ -50,6 +51,35 @@ class Pool:
     def close(self) -> None:
         for _ in range(self._threads):
             self._tasks.put(None)
+
+
+def call_into(future: concurrent.futures.Future[Any], function: Callable[[], Any]) -> None:
+    """Call a function and give its outcome to `future`, unless that has been cancelled."""
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+
+class _LoopExecutor(concurrent.futures.ThreadPoolExecutor):
+    """Runs `asyncio.to_thread` and host name look-ups for async jobs, even as the process exits.
+
+    Python shuts its own executors before `atexit` hooks run, and so would fail the steps that a
+    `close` in such a hook waits for. The base class is only what asyncio insists on.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._pool = Pool("sagacity-loop-worker", self._max_workers)
+
+    def submit(self, function: Any, /, *arguments: Any, **options: Any) -> Any:
+        future: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        self._pool.submit(partial(call_into, future, partial(function, *arguments, **options)))
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._pool.close()
 
 
 class Workers(ABC):
@@ -134,7 +164,7 @@ class Workers(ABC):
         loop.call_soon_threadsafe(spawn, context=contextvars.Context())
 
     def _cancel_when_useless(self, claim: Claim, task: asyncio.Task[None]) -> None:
-        """An outage may yet move its deadline, until it has been given up."""
+        """Cancel a task once its result could no longer count. An outage may move its deadline."""
         left = claim.deadline + self._late_wait - claim.ticks()
         if left <= 0 and claim.lost:
             task.cancel()
@@ -150,7 +180,7 @@ class Workers(ABC):
 
 
 def _around(around: AroundJob, call: Callable[[], Any]) -> Any:
-    """The manager sees an error, but cannot turn it into a success."""
+    """Run a job inside `around_job`, which sees the job's error but cannot suppress it."""
     with around():
         try:
             return call()
@@ -175,11 +205,13 @@ async def _around_async(around: AroundJob, call: Callable[[], Any]) -> Any:
 
 
 class ThreadWorkers(Workers):
+    """A real runtime's workers: threads, and the application's event loop or a private loop."""
+
     def __init__(
         self, host: Host, telemetry: Telemetry, setup: Setup, ended: Callable[[], None]
     ) -> None:
         super().__init__(host, telemetry, setup, ended)
-        self._pool = Pool("sagacity-worker", NEVER)  # `slots.py` bounds it.
+        self._pool = Pool("sagacity-worker", NEVER)  # `WorkerSlots` bounds its size.
         self._lock = threading.Lock()
         self._own_loop: asyncio.AbstractEventLoop | None = None
         self._host_loop: asyncio.AbstractEventLoop | None = None
@@ -206,16 +238,22 @@ class ThreadWorkers(Workers):
 
 
 def _start_loop() -> asyncio.AbstractEventLoop:
-    """Under gevent a thread is a greenlet, and all the others would take its loop for their own."""
+    """Run a new event loop on a thread of its own.
+
+    Under gevent that must be a real thread, or every greenlet would take the loop for its own.
+    """
     made: queue.SimpleQueue[asyncio.AbstractEventLoop] = _queue.SimpleQueue()
+    monkey: Any = sys.modules.get("gevent.monkey")
+    is_gevent = monkey and monkey.is_module_patched("threading")
 
     def serve() -> None:
         with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+            if not is_gevent:
+                runner.get_loop().set_default_executor(_LoopExecutor())
             made.put(runner.get_loop())
             runner.get_loop().run_forever()
 
-    monkey = sys.modules.get("gevent.monkey")
-    if monkey and monkey.is_module_patched("threading"):
+    if is_gevent:
         monkey.get_original("_thread", "start_new_thread")(serve, ())
     else:
         threading.Thread(target=serve, name="sagacity-loop", daemon=True).start()

@@ -1,4 +1,4 @@
-"""A projector whose writes commit with its place, in the application's database."""
+"""A projector whose writes commit with its position, in the application's database."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +18,8 @@ current_transaction: ContextVar[Any] = ContextVar("current_transaction", default
 
 
 class TransactionalJob:
+    """Makes a job that resets a transactional projector, or gives it a batch of events."""
+
     def __init__(self, projector: Behavior, lookups: Lookups) -> None:
         self._name = name = projector.stored
         self._idle_seconds = projector.setup.config.handler_timeout
@@ -26,7 +28,9 @@ class TransactionalJob:
             projector.setup, name, Address(name, ""), lookups.commit_counts(name), remedy
         )
         self._done = 0
+        """How many events of the batch have committed."""
         self._culprit: int | None = None
+        """The index of the event whose handler is running, or has raised."""
 
     def resetting(self, reset: Callable[[], None]) -> Job:
         def call(worker: Worker) -> None:
@@ -36,8 +40,8 @@ class TransactionalJob:
                     raise job.gone_back("the store")
                 if found < job.generation:
                     job.call(reset)
-                    tables.clear_places(self._name)
-                job.mark(None)
+                    tables.clear_positions(self._name)
+                job.finish(None)
 
         def report(_: None, error: BaseException | None) -> Report:
             rows: list[Row] = [CursorRow(self._name, []), *self._job.rows]
@@ -47,7 +51,7 @@ class TransactionalJob:
 
     def projecting(self, messages: Sequence[Message], project: Callable[..., None]) -> Job:
         def call(worker: Worker) -> None:
-            """After a failure, the events before the one to blame are handled without it."""
+            """If an event fails, roll back, and commit the events before it on their own."""
             size, failure = len(messages), None
             while size and not self._done:
                 try:
@@ -74,15 +78,15 @@ class TransactionalJob:
         self._culprit = None
         with self._open(worker) as tables:
             job.check(is_locked=True)
-            wanted = list(map(_place, sources))
-            places, moved = tables.places(self._name, [stream for stream, _ in wanted]), {}
+            wanted = list(map(_position, sources))
+            positions, moved = tables.positions(self._name, [stream for stream, _ in wanted]), {}
             for index, (message, (stream, at)) in enumerate(zip(messages, wanted, strict=True)):
-                if at >= places.get(stream, 0):
+                if at >= positions.get(stream, 0):
                     self._culprit = index
                     job.call(partial(project, message, worker.telemetry))
                     self._culprit, moved[stream] = None, at + 1
-            tables.set_places(self._name, moved)
-            job.mark(sources[-1])
+            tables.set_positions(self._name, moved)
+            job.finish(sources[-1])
 
     @contextmanager
     def _open(self, worker: Worker) -> Iterator[Tables]:
@@ -97,7 +101,7 @@ class TransactionalJob:
                 current_transaction.reset(token)
 
 
-def _place(source: SourceEvent) -> tuple[Address, int]:
-    """A stream's edits are counted apart from its events."""
+def _position(source: SourceEvent) -> tuple[Address, int]:
+    """An event's stream and sequence. A stream's erasures and rewrites count as another stream."""
     component, key, sequence, _ = source
     return Address(component if sequence >= 0 else f"{component} (edits)", key), abs(sequence)

@@ -3,13 +3,30 @@
 import asyncio
 import heapq
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from sagacity.model import NEVER, SECOND
 
+T = TypeVar("T")
+
+
+def outside_loop(function: Callable[[], T]) -> T:
+    """Call a function as if this thread had no running event loop, as a worker thread has none."""
+    outer = asyncio._get_running_loop()
+    task = outer and asyncio.current_task(outer)
+    if outer and task:  # From Python 3.14 on, a thread has one current task for all loops.
+        asyncio.tasks._leave_task(outer, task)
+    asyncio._set_running_loop(None)
+    try:
+        return function()
+    finally:
+        asyncio._set_running_loop(outer)
+        if outer and task:
+            asyncio.tasks._enter_task(outer, task)
+
 
 class VirtualLoop(asyncio.SelectorEventLoop):
-    """It never waits: the simulation asks when it next has work, and runs it then."""
+    """An event loop that never waits. The simulation runs it whenever it has work that is due."""
 
     def __init__(self, now: Callable[[], int]) -> None:
         self._now = now
@@ -36,14 +53,10 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def run_in_executor(  # type: ignore[override]
         self, executor: object, function: Callable[..., Any], *arguments: Any
     ) -> asyncio.Future[Any]:
-        """Run it here: a real thread would end at a time that no schedule can repeat."""
+        """Use this thread: a real one would end at a time that no schedule can repeat."""
 
         async def run() -> Any:
-            asyncio._set_running_loop(None)  # Django's ORM refuses a thread that has a loop.
-            try:
-                return function(*arguments)
-            finally:
-                asyncio._set_running_loop(self)
+            return outside_loop(lambda: function(*arguments))
 
         return self.create_task(run())
 
@@ -64,14 +77,4 @@ class VirtualLoop(asyncio.SelectorEventLoop):
             heapq.heappop(self._alarms)
         self.call_soon(self.stop)
         self._has_callbacks = False
-        outer = asyncio._get_running_loop()  # The test itself may be async.
-        task = outer and asyncio.current_task(outer)
-        if outer and task:  # From Python 3.14 on, a thread has one current task for all loops.
-            asyncio.tasks._leave_task(outer, task)
-        asyncio._set_running_loop(None)
-        try:
-            self.run_forever()
-        finally:
-            asyncio._set_running_loop(outer)
-            if outer and task:
-                asyncio.tasks._enter_task(outer, task)
+        outside_loop(self.run_forever)

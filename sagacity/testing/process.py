@@ -58,7 +58,7 @@ class SimulatedHost(Host):
 
 
 class Process(SimulatedHost):
-    """After a crash it calls `restart`, for another to take its place."""
+    """One simulated process. After a crash it calls `restart`, which starts its successor."""
 
     def __init__(
         self,
@@ -116,7 +116,7 @@ class Process(SimulatedHost):
             raise Killed
 
     def send(self, entry: Entry, *, may_run: bool) -> None:
-        # With no room it waits its turn. Batches take no time here, so room always comes.
+        # If the mailbox is full the message waits. Batches take no time here, so room always comes.
         self.dispatcher.send(entry)
 
     def watch(self, watch: Watch) -> None:

@@ -14,6 +14,8 @@ from sagacity.testing.world import Killed, World, is_interrupt
 
 
 class SimulatedWorkers(Workers):
+    """Runs jobs on the simulation's own thread and loop, at the times that the schedule picks."""
+
     def __init__(self, world: World, index: int, host: Host, ended: Callable[[], None]) -> None:
         super().__init__(host, world.telemetry, world.registry.setup, ended)
         self._world, self._index = world, index
@@ -22,7 +24,7 @@ class SimulatedWorkers(Workers):
         """Jobs that have not begun and need a thread, and when each may."""
 
     def _stall(self, claim: Claim) -> int:
-        """When the job has its effect. A slow one has begun by then, and a late one has not."""
+        """The time at which the job's code runs. A slow job counts as begun now; a late job not."""
         now, strikes = self._world.now, self._world.choices.strikes
         if claim.deadline == NEVER:
             return now

@@ -5,6 +5,7 @@ import contextvars
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 from sagacity.components.registry import Registry
@@ -19,14 +20,14 @@ from sagacity.observability.reports import BatchReport, TurnReport
 from sagacity.observability.telemetry import Telemetry
 from sagacity.projectors.followers import followers_of
 from sagacity.testing.audit import Audit, SimulationFailure
-from sagacity.testing.loop import VirtualLoop
+from sagacity.testing.loop import VirtualLoop, outside_loop
 from sagacity.testing.plan import Choices, Plan
 from sagacity.testing.story import Story
 
 _MOST_MOVES = 100_000
-_CLOCK_STEP = 60 * SECOND
+_CLOCK_JUMP = 60 * SECOND
 _DEEPEST = 8
-"""A step that waits runs the simulation on top of its own stack, and so may the next one."""
+"""How many waiting steps may be nested. A step that waits runs the simulation on its own stack."""
 
 
 class Killed(BaseException):
@@ -34,11 +35,11 @@ class Killed(BaseException):
 
 
 class SimulatedOutage(StoreUnavailable):
-    pass
+    """The store is down because the schedule says so."""
 
 
 class StrayError(Exception):
-    """It is neither the store's nor a handler's."""
+    """An injected error that comes from neither the store nor a handler, as a bug's would."""
 
 
 def is_interrupt(error: BaseException) -> bool:
@@ -51,7 +52,7 @@ def is_interrupt(error: BaseException) -> bool:
 
 
 class Runnable(Protocol):
-    """A process, as the world moves it."""
+    """What the world needs of a simulated process."""
 
     dispatcher: Dispatcher
     is_running: bool
@@ -65,7 +66,7 @@ class Runnable(Protocol):
 
 
 class _Quiet(Telemetry):
-    """The story stands in for logs, which hundreds of examples would flood."""
+    """Telemetry that writes to the story. Hundreds of examples would flood the logs."""
 
     def __init__(self, world: "World") -> None:
         super().__init__(world.registry.public_name)
@@ -84,12 +85,14 @@ class _Quiet(Telemetry):
 
 
 class World:
+    """All that simulated processes share: the store, the clock, and the schedule's choices."""
+
     def __init__(
         self, registry: Registry, previous: Registry | None, plan: Plan, start: int
     ) -> None:
         self.registry, self.previous = registry, previous
         self.now = start
-        """The time that has really passed. The store's clock is ahead or behind by these two."""
+        """The true time. The store's clock differs from it by `ahead` and `_behind`."""
         self.ahead = self._behind = 0
         self._outage_end = 0
         self.waited = 0
@@ -103,7 +106,9 @@ class World:
         self.failure: BaseException | None = None
         self._ids = itertools.count()
         self._loop: VirtualLoop | None = None
-        self._depth = 0
+        self.leave_callers_loop: Callable[[Callable[[], None]], None] = outside_loop
+        """Runs a move for a caller that is on an event loop. An integration may replace it."""
+        self._depth = self._running_tasks = 0
         self._is_checking = False
         self._has_moved = False
         self.store = MemoryStore(plan.partitions, lambda: self.now + self._skew(), lambda: self.now)
@@ -120,7 +125,7 @@ class World:
         return self.ahead - self._behind
 
     def disturb(self) -> None:
-        """A chance for the faults that concern every process."""
+        """Let the schedule cause an outage, or start a process with the previous code."""
         strikes, claim_time = self.choices.strikes, self.registry.setup.config.claim_time
         if self.now >= self._outage_end and strikes("outage"):
             self._outage_end = self.now + int(4 * claim_time * SECOND)
@@ -128,12 +133,12 @@ class World:
         if self.previous and strikes("old_code"):
             self.start_old_code()
 
-    def _step_clock(self) -> None:
+    def _jump_clock(self) -> None:
         if self.choices.strikes("clock_forward"):
-            self.ahead += _CLOCK_STEP
+            self.ahead += _CLOCK_JUMP
             self.story.add("the clock steps forward by a minute")
         if self.choices.strikes("clock_back"):
-            self._behind += _CLOCK_STEP
+            self._behind += _CLOCK_JUMP
             self.story.add("the clock steps back by a minute, until all has come to rest")
 
     def check_store(self) -> None:
@@ -169,7 +174,7 @@ class World:
 
     def _pass_time(self, end: int, why: str) -> bool:
         """Move the clock to when something comes due. Return False if the wait is at its end."""
-        self._ring()  # Told to look at once, a dispatcher names a later time only if it backs off.
+        self._alert_all()  # Now only a dispatcher that is backing off names a later time.
         times = [process.dispatcher.next_time() for process in self.processes]
         resumptions = [time for time in times if time > self.now]
         with self.store.read() as session:
@@ -189,7 +194,7 @@ class World:
             return True
         self.waited += span if counts else 0
         self.now += span
-        self._ring()
+        self._alert_all()
         return True
 
     def refuse_in_invariant(self) -> None:
@@ -197,8 +202,10 @@ class World:
             raise UsageError("an invariant may read state, but cannot send or wait")
 
     def dawdle(self, subject: object) -> None:
-        """A caller is not always quick: let some work happen before its next message."""
+        """Let some work happen before a caller's next message, as it does if the caller is slow."""
         self.refuse_in_invariant()
+        if self._running_tasks:
+            return  # The relay is sending held messages, and a second relay would overtake it.
         pause = self.choices.pick(12, "dawdle", subject)
         for _ in range({9: 1, 10: 1, 11: 4}.get(pause, 0)):
             self._move()
@@ -226,7 +233,7 @@ class World:
             self.audit.replace(
                 address, load(self.store.read, behavior, address.key, self.telemetry)
             )
-        self._ring()
+        self._alert_all()
 
     def crash(self, index: int, how: str) -> None:
         self.processes[index].crash(how)
@@ -249,11 +256,12 @@ class World:
             return False
         self._has_moved = bool(ready)
         ready = ready or [self._poll]
-        self._step_clock()
+        self._jump_clock()
         self._depth += 1
         try:
-            ready[self.choices.pick(len(ready), "move")]()
-            self._check()
+            self._run_off_loop(
+                partial(self._run_checked, ready[self.choices.pick(len(ready), "move")])
+            )
         except Killed:
             pass
         except BaseException as error:
@@ -261,6 +269,19 @@ class World:
         finally:
             self._depth -= 1
         return True
+
+    def _run_checked(self, move: Callable[[], None]) -> None:
+        move()
+        self._check()
+
+    def _run_off_loop(self, work: Callable[[], None]) -> None:
+        """An async caller may be driving the simulation, but its loop is not the workers'."""
+        if (loop := asyncio._get_running_loop()) is None:
+            work()
+        elif loop is self._loop:
+            outside_loop(work)
+        else:
+            self.leave_callers_loop(work)
 
     def _ready(self) -> list[Callable[[], None]]:
         ready: list[Callable[[], None]] = [p.run_once for p in self.processes if self._is_ready(p)]
@@ -274,15 +295,19 @@ class World:
         return ready
 
     def _run_task(self) -> None:
-        contextvars.Context().run(self.tasks.popleft())
-        self._ring()
+        self._running_tasks += 1
+        try:
+            contextvars.Context().run(self.tasks.popleft())
+        finally:
+            self._running_tasks -= 1
+        self._alert_all()
 
-    def _ring(self) -> None:
+    def _alert_all(self) -> None:
         for process in self.processes:
             process.dispatcher.look_again()
 
     def _poll(self) -> None:
-        """The one poll that can find something: the first after all else has come to rest."""
+        """Poll the store once, after all else has come to rest. No other poll could find work."""
         for process in [*self.processes] if self.previous else self.processes[:1]:
             if not process.is_running:
                 process.dispatcher.wake()

@@ -17,6 +17,7 @@ from sagacity import (
     handles,
 )
 from sagacity.integrations.sqlalchemy import Database
+from tests.logbook import PATIENCE
 
 tables = sa.MetaData()
 customers = sa.Table("customers", tables, sa.Column("id", sa.Text, primary_key=True))
@@ -85,6 +86,11 @@ def create_tables(engine):
 def column(engine, table):
     with engine.connect() as connection:
         return list(connection.scalars(table.select()))
+
+
+def prices(runtime, root="a"):
+    runtime.drain(PATIENCE)
+    return runtime.ref(Subscription, root).state().prices
 
 
 def opened(store, engine, *components, after=lambda ctx: None, background=True, **settings):

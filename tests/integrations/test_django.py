@@ -132,8 +132,17 @@ def test_dropped_connections_fail_no_job_and_idle_ones_do_not_pile_up(project):
 
 @on_sqlite
 def test_the_projects_tests_run_in_a_simulation(project, store):
-    assert "Ran 5 tests" in project.manage("test shop.checks")
+    assert "Ran 10 tests" in project.manage("test shop.checks")
     assert not Path(store).exists()
+
+
+@on_sqlite
+def test_a_real_runtime_is_safe_with_a_pool_a_router_and_the_like(project):
+    project.manage("migrate --run-syncdb --database=audit --settings=shop.live_settings")
+    arguments = [str(HERE / "shop/live.py"), "-q", "--noconftest", "-pno:cacheprovider"]
+    program = f"import pytest; raise SystemExit(pytest.main({arguments}))"
+
+    assert " passed" in project.manage(f'shell --settings=shop.live_settings -c "{program}"')
 
 
 @on_sqlite
@@ -152,7 +161,9 @@ def test_manage_py_is_the_command_line(project):
     program = "from shop.views import *; get_runtime().ref(Subscription, 'a').ask(Subscribe(5))"
     project.manage(f'shell -c "{program}"')
 
-    assert "Subscribed" in project.manage("sagacity events --domain subscription")
+    assert "Subscribed" in project.manage(
+        "sagacity events --settings shop.settings --domain subscription --no-color -v0"
+    )
     assert "unreadable" in project.manage("sagacity check")
     assert "no run 'x'" in project.manage("sagacity runs show x", status=1)
     assert "worker" in project.manage("sagacity --help")

@@ -16,7 +16,7 @@ from sagacity.integrations.sqlalchemy import Database, metadata
 from sagacity.journal.application.tables import Tables
 from sagacity.testing import Simulation
 from tests.integrations.conftest import on_sqlite
-from tests.integrations.signups import Subscribe, Subscription, column, customers, opened
+from tests.integrations.signups import Subscribe, Subscription, column, customers, opened, prices
 from tests.logbook import PATIENCE, Fault, eventually, run_script
 
 OUTBOX = metadata.tables["sagacity_outbox"]
@@ -25,11 +25,6 @@ OUTBOX = metadata.tables["sagacity_outbox"]
 @workflow("welcome")
 async def welcome(run: RunContext, name: str) -> str:
     return f"{name}, by {run.metadata.get('user')}"
-
-
-def prices(runtime, root="a"):
-    runtime.drain(PATIENCE)
-    return runtime.ref(Subscription, root).state().prices
 
 
 @pytest.mark.parametrize(
@@ -246,7 +241,7 @@ def test_a_fork_waits_for_the_relay_to_leave_the_database(tmp_path):
 
         create_tables(engine := sa.create_engine(f"sqlite:///{sys.argv[1]}/app.db"))
         looking = threading.Event()
-        sa.event.listen(engine, "before_execute", lambda *_: looking.set() or time.sleep(0.2))
+        sa.event.listen(engine, "checkout", lambda *_: looking.set() or time.sleep(0.2))
         with opened(f"{sys.argv[1]}/store.db", engine):
             looking.wait()
             if not (child := os.fork()):

@@ -1,9 +1,13 @@
+"""Creates the example's own tables."""
+
 import uuid
 
 from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
+    """The first form of the tables."""
+
     initial = True
     operations = [
         migrations.CreateModel(

@@ -1,0 +1,1 @@
+"""The migrations of the example's own tables."""

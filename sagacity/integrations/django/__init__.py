@@ -3,7 +3,9 @@
 from sagacity.extras import needs_extra
 
 with needs_extra("django", "sagacity.integrations.django"):
-    from sagacity.integrations.django.database import Database, recycle_connections
+    from sagacity.integrations.django.database import Database
+    from sagacity.integrations.django.job_connections import recycle_connections
+    from sagacity.integrations.django.lifespan import with_lifespan
     from sagacity.integrations.django.runtimes import (
         aget_runtime,
         get_runtime,
@@ -18,4 +20,5 @@ __all__ = [
     "recycle_connections",
     "simulate",
     "use_runtime",
+    "with_lifespan",
 ]

@@ -1,17 +1,32 @@
-"""The application's database, through Django."""
+"""Transactions, connections and outbox rows on one of a Django project's databases."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.db import Error, connections, transaction
 
 from sagacity.errors import UsageError
-from sagacity.journal.application import database
-from sagacity.journal.application.database import OutboxRow, Transaction, check_vendor
-from sagacity.journal.application.tables import Tables
+from sagacity.integrations.django.job_connections import close_connections
+from sagacity.integrations.django.pools import guard_pools, pool_size
+from sagacity.integrations.django.routing import confined_to
+from sagacity.integrations.django.senders import current_transaction
+from sagacity.journal.application import database, tables
+from sagacity.journal.application.database import (
+    ConnectionLost,
+    OutboxObserver,
+    OutboxRow,
+    Reader,
+    Result,
+    Transaction,
+)
+
+
+def check_alias(alias: str) -> None:
+    """Raise `ConfigError` if Sagacity cannot use that database. This does not connect to it."""
+    connection = connections[alias]
+    database.check_supported(connection.vendor, getattr(connection, "Database", None))
 
 
 class Database(database.Database):
@@ -20,68 +35,78 @@ class Database(database.Database):
     errors = (Error,)
 
     def __init__(self, alias: str = "default") -> None:
-        check_vendor(connections[alias].vendor)
+        check_alias(alias)
         self._alias, connection = alias, connections[alias]
-        size = pool.max_size if (pool := getattr(connection, "pool", None)) else 48
-        self.most_jobs = 1 if connection.vendor == "sqlite" else max(size // 3, 1)
+        self.most_jobs = database.most_jobs(connection.vendor, pool_size(connection))
+
+    def prepare_for_threads(self) -> None:
+        guard_pools()
 
     @contextmanager
     def _transaction(self) -> Iterator[Transaction]:
-        with transaction.atomic(self._alias):
-            yield _on(connections[self._alias])
+        connection: Any = connections[self._alias]
+        is_savepoint, is_postgres = connection.in_atomic_block, connection.vendor != "sqlite"
+        connection.ensure_connection()
+        driver, was_closed_by_job = connection.connection, False
+        try:
+            with _autocommit(connection), transaction.atomic(self._alias), confined_to(self._alias):
+                try:
+                    run = partial(_run, connection)
+                    yield Transaction(connection, run, is_postgres, is_savepoint=is_savepoint)
+                finally:
+                    was_closed_by_job = connection.closed_in_transaction
+        except Exception as error:
+            if getattr(driver, "closed", False) and not was_closed_by_job:
+                raise ConnectionLost(str(error)) from error
+            raise
 
-    def add_to_outbox(self, within: Any, row: OutboxRow, committing: Callable[[], None]) -> None:
+    def open_reader(self) -> Reader:
+        usual = connections[self._alias]
+        options = {k: v for k, v in usual.settings_dict["OPTIONS"].items() if k != "pool"}
+        settings = {**usual.settings_dict, "OPTIONS": options, "AUTOCOMMIT": True}
+        connection = type(usual)(settings, self._alias)
+        connection.inc_thread_sharing()
+        try:
+            connection.ensure_connection()
+        finally:
+            close_connections()  # A receiver of `connection_created` may have used the usual one.
+        return Reader(partial(_run, connection), connection.close)
+
+    def add_to_outbox(self, within: Any, row: OutboxRow, observer: OutboxObserver) -> None:
         if not hasattr(within, "in_atomic_block"):
             raise TypeError(f"within= takes django.db.connection, not a {type(within).__name__}")
         if within.alias != self._alias:
             raise UsageError(
                 f"within= is of {within.alias!r}, but the outbox is in {self._alias!r}"
             )
-        if within.in_atomic_block:
-            within.on_commit(committing)
-        elif within.get_autocommit():
+        if not within.in_atomic_block and within.get_autocommit():
             raise UsageError(
                 "within= needs a transaction to join; write `with transaction.atomic():` around it"
             )
-        Tables(_on(within)).add_to_outbox(row)
+        observer.wait_for_earlier(row.address)
+        tables.add_to_outbox(partial(_run, within), row)
+        observer.written(row.address, current_transaction(within, observer))
 
     def disconnect(self) -> None:
-        _close_connections()
+        close_connections()
 
 
-def _on(connection: Any) -> Transaction:
-    return Transaction(connection, partial(_run, connection), connection.vendor != "sqlite")
+@contextmanager
+def _autocommit(connection: Any) -> Iterator[None]:
+    """Turn autocommit on for the block. With it off, `atomic` only makes a savepoint."""
+    if connection.in_atomic_block or connection.get_autocommit():
+        yield
+        return
+    connection.commit()  # The mode cannot change within a transaction.
+    connection.set_autocommit(True)
+    try:
+        yield
+    finally:
+        if connection.connection is not None:
+            connection.set_autocommit(False)
 
 
-def _run(connection: Any, sql: str, parameters: Sequence[Any]) -> list[Any]:
+def _run(connection: Any, sql: str, parameters: Sequence[Any]) -> Result:
     with connection.cursor() as cursor:
-        cursor.execute(sql.format(*["%s"] * len(parameters)), parameters)
-        return list(cursor.fetchall()) if cursor.description else []
-
-
-def _close_connections() -> None:
-    for connection in connections.all(initialized_only=True):
-        if not connection.in_atomic_block:  # As that of a test is, in a simulation.
-            connection.close()
-
-
-class recycle_connections:
-    """For `Runtime(around_job=)`: a job's connections are closed, or go back to their pool.
-
-    That is whatever `CONN_MAX_AGE` says, since workers are many and mostly idle. As an async view
-    has, an async job has a thread of its own for the ORM.
-    """
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *_: object) -> None:
-        _close_connections()
-
-    async def __aenter__(self) -> None:
-        self._stack = AsyncExitStack()
-        await self._stack.enter_async_context(ThreadSensitiveContext())
-        self._stack.push_async_callback(sync_to_async(_close_connections))
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._stack.aclose()
+        cursor.execute(sql.format(*["%s"] * len(parameters), schema=""), parameters)
+        return Result(list(cursor.fetchall()) if cursor.description else [], cursor.rowcount)

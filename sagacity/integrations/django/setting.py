@@ -11,7 +11,7 @@ _OPTIONAL = "DATABASE", "SERVICES", "CONFIG", "RETRY", "BACKGROUND"
 
 
 def read_setting() -> dict[str, Any]:
-    """By the names of `Runtime`'s arguments. Nothing is imported yet."""
+    """Check the setting, and give it as `Runtime`'s arguments. Dotted paths stay strings."""
     setting = getattr(settings, "SAGACITY", None)
     if not isinstance(setting, dict) or not all(setting.get(name) for name in _REQUIRED):
         raise ImproperlyConfigured(
@@ -29,6 +29,6 @@ def read_setting() -> dict[str, Any]:
 
 
 def imported(value: Any) -> Any:
-    """What a dotted path names, or any other value itself. A function is called for it."""
+    """Import a value that is a dotted path. If the result is a function, call it."""
     found = import_string(value) if isinstance(value, str) else value
     return found() if callable(found) and not isinstance(found, type) else found

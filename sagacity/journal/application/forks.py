@@ -1,51 +1,99 @@
-"""Keeping a fork out of Sagacity's transactions in the application's database.
+"""Keeps Sagacity's use of the application's database from reaching a forked child.
 
-The child would have a copy of SQLite's locks, or of a module's, with no thread to release them.
+A child that inherited a connection would share its socket with the parent, and read the parent's
+answers. A child that inherited a lock, SQLite's or a module's, would have no thread to release it.
+So a fork waits for Sagacity's transactions to end, and then the connections are closed or dropped.
 """
 
 import functools
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple, TypeVar
 
-_PATIENCE = 5.0
+T = TypeVar("T")
+
+_LONGEST_WAIT = 5.0
+"""The seconds for which a fork waits for Sagacity's transactions."""
 
 
-class _Gate:
+class _Hooks(NamedTuple):
+    """What to do with an owner of connections when the process forks."""
+
+    before: Callable[[Any], object] | None
+    in_child: Callable[[Any], object] | None
+
+
+class _ForkGate:
+    """Lets either forks or Sagacity's transactions go ahead, but not both at once."""
+
     def __init__(self) -> None:
+        self.hooks: weakref.WeakKeyDictionary[Any, _Hooks] = weakref.WeakKeyDictionary()
+        self._reset()
+
+    def _reset(self) -> None:
         self.changed = threading.Condition()
-        self.inside: list[int] = []
+        self.threads_inside: list[int] = []
         self.forks = 0
 
-    def close(self) -> None:
-        """A job that forks does not wait for itself."""
+    def before_fork(self) -> None:
         with self.changed:
             self.forks += 1
-            self.changed.wait_for(lambda: {*self.inside} <= {threading.get_ident()}, _PATIENCE)
+            own = {threading.get_ident()}  # A job that forks must not wait for itself.
+            self.changed.wait_for(lambda: {*self.threads_inside} <= own, _LONGEST_WAIT)
+            hooks = [*self.hooks.items()]
+        for owner, (before, _) in hooks:
+            if before:
+                with suppress(Exception):  # A connection that fails to close is unusable anyway.
+                    before(owner)
 
-    def open(self) -> None:
+    def after_fork_in_parent(self) -> None:
         with self.changed:
             self.forks -= 1
             self.changed.notify_all()
 
+    def after_fork_in_child(self) -> None:
+        self._reset()
+        for owner, (_, in_child) in [*self.hooks.items()]:
+            if in_child:
+                in_child(owner)
+
 
 @functools.cache
-def gate_for_forks() -> _Gate:
-    """Made after the store's hooks, it closes before them, while jobs can still use the store."""
-    gate = _Gate()
+def _gate() -> _ForkGate:
+    """Python runs the newest `before` hook first. This gate is made after the store's hooks are
+    registered, so the jobs that it waits for can still use the store."""
+    gate = _ForkGate()
     if hasattr(os, "register_at_fork"):
-        anew = functools.partial(_Gate.__init__, gate)
-        os.register_at_fork(before=gate.close, after_in_parent=gate.open, after_in_child=anew)
+        os.register_at_fork(
+            before=gate.before_fork,
+            after_in_parent=gate.after_fork_in_parent,
+            after_in_child=gate.after_fork_in_child,
+        )
     return gate
+
+
+def at_each_fork(
+    owner: T,
+    *,
+    before: Callable[[T], object] | None = None,
+    in_child: Callable[[T], object] | None = None,
+) -> None:
+    """Call the hooks with `owner` at each fork, for as long as `owner` lives."""
+    gate = _gate()
+    with gate.changed:
+        gate.hooks[owner] = _Hooks(before, in_child)
 
 
 @contextmanager
 def holding_off_forks() -> Iterator[None]:
-    gate = gate_for_forks()
+    """Make a fork wait until this block has ended."""
+    gate = _gate()
     with gate.changed:
         gate.changed.wait_for(lambda: not gate.forks)
-        (inside := gate.inside).append(threading.get_ident())
+        (inside := gate.threads_inside).append(threading.get_ident())
     try:
         yield
     finally:

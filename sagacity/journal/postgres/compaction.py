@@ -1,4 +1,8 @@
-"""Writing a PostgreSQL store's tables anew. The server skips or keeps much without an error."""
+"""Rewrites a PostgreSQL store's tables, so that no removed data stays in their files.
+
+The server silently keeps rows that an older snapshot can see, and skips tables that the role does
+not own. So both cases are checked here.
+"""
 
 import time
 from contextlib import closing
@@ -6,7 +10,7 @@ from typing import Any
 
 from sagacity import clock
 from sagacity.errors import StoreUnavailable
-from sagacity.journal.postgres.connection import PostgresConnection
+from sagacity.journal.postgres.connection import PostgresConnection, run_long
 from sagacity.journal.postgres.statements import statement
 from sagacity.journal.postgres.url import Target
 from sagacity.journal.postgres.wire import Wire
@@ -40,8 +44,7 @@ def compact(target: Target) -> None:
     with closing(Wire(target)) as wire:
 
         def run(sql: str, *parameters: object) -> list[Any]:
-            query = statement(sql, parameters)._replace(prepare=False)
-            return wire.rows(wire.send([query], _LONGEST_STATEMENT)[-1])
+            return run_long(wire, statement(sql, parameters), _LONGEST_STATEMENT)
 
         ((now,),) = run("SELECT (txid_snapshot_xmax(txid_current_snapshot()) % 4294967296)::text")
         deadline = clock.seconds() + PATIENCE
@@ -62,7 +65,7 @@ def compact(target: Target) -> None:
             if run(file, table) == before:
                 raise StoreUnavailable(f"store {target.location}: only its owner can compact it")
             if not run(f"SELECT 1 FROM {table} LIMIT 1"):
-                # The planner's samples of an empty table stay, until a column is given a type.
+                # ANALYZE keeps an empty table's old samples. Setting a column's type drops them.
                 for column, type in map(str.split, columns_of(kind).split(", ")):
                     if column in _WITH_DATA:
                         same = PostgresConnection.types[type]

@@ -1,4 +1,4 @@
-"""What a PostgreSQL store does between commits: tell the other processes, and sweep its queues.
+"""What a PostgreSQL store does between commits: tell the other processes, and vacuum its queues.
 
 Nothing depends on either. Polling finds what a lost notification would have announced, and
 autovacuum gets to the queues in the end.
@@ -14,7 +14,7 @@ from collections.abc import Callable
 import psycopg
 
 from sagacity.errors import StoreUnavailable
-from sagacity.journal.postgres.connection import LONG_WORK
+from sagacity.journal.postgres.connection import LONG_WORK, run_long
 from sagacity.journal.postgres.statements import statement
 from sagacity.journal.postgres.url import Target
 from sagacity.journal.postgres.wire import Selector, Wire
@@ -26,6 +26,8 @@ _CHURNING = ("inbox", "timers", "partition_heads", "cursors", "permits")
 
 
 class Listener:
+    """A thread that sends and hears notifications of commits, and vacuums the queues."""
+
     def __init__(self, target: Target, name: str, changed: Callable[[], None]) -> None:
         self._target = target
         self._name = name
@@ -63,7 +65,7 @@ class Listener:
                     contextlib.suppress(StoreUnavailable, psycopg.Error),
                     contextlib.closing(Wire(self._target)) as wire,
                 ):
-                    if wire.is_direct:  # A pooler would hand the subscription to a stranger.
+                    if wire.is_direct:  # A pooler would pass the subscription to another client.
                         wire.send([statement(f'LISTEN "{self._target.schema}"')])
                     self._attend(wire)
 
@@ -87,12 +89,12 @@ class Listener:
                     self._wakeups.recv(4096)
 
     def _sweep(self, wire: Wire) -> None:
-        """Polling steps over every consumed row until a vacuum, and autovacuum takes a minute."""
+        """Vacuum the queues. Polls scan every consumed row until then, and autovacuum is slow."""
         started = time.monotonic()
         if self._dead_rows < _SWEEP_AFTER_ROWS or started < self._next_sweep:
             return
         self._dead_rows = 0
         tables = ", ".join(f'"{self._target.schema}".{table}' for table in _CHURNING)
         sql = f"VACUUM (SKIP_LOCKED, INDEX_CLEANUP true, TRUNCATE false) {tables}"
-        wire.send([statement(sql)._replace(prepare=False)], LONG_WORK)
+        run_long(wire, statement(sql), LONG_WORK)
         self._next_sweep = started + 20 * (time.monotonic() - started)

@@ -17,8 +17,7 @@ from sagacity.host.host import Host
 from sagacity.journal.queries import Session
 from sagacity.journal.records import EditionRow
 from sagacity.journal.reports import EventFilter
-from sagacity.limits import checked_id
-from sagacity.model import ASK, NEVER, TELL, Address, Id, Metadata, Seconds, Value
+from sagacity.model import ASK, TELL, Address, Id, Metadata, Seconds, Value
 from sagacity.workflows.history.events import SagaState
 from sagacity.workflows.history.signals import CancelRun, encode_message, encode_signal
 from sagacity.workflows.history.state import RunState
@@ -29,13 +28,15 @@ _ENDED = frozenset(state.value for state in SagaState if state.is_terminal)
 
 @lru_cache(maxsize=256)
 def without_code(stored: str) -> Behavior:
-    """Enough of a workflow to replay its runs."""
+    """A behavior that can replay the runs of a workflow whose code this process lacks."""
     behavior = Behavior(None, Identity(stored), Setup())
     behavior.evolver = Evolver(RunState)
     return behavior
 
 
 class _SendOptions(TypedDict, total=False):
+    """The keyword arguments of `Run.send`."""
+
     timeout: Seconds | None
     command_id: Id | None
     metadata: Metadata | None
@@ -121,7 +122,7 @@ class Run(Generic[Value]):
                 return self._result(run) if run else NOT_YET
             return NOT_YET
 
-        # A run that has ended already needs no place among the dispatcher's watches.
+        # If the run has ended already, the dispatcher need not watch it.
         if block and timeout is None:
             result = self._host.perform(look, True, None)
             if result is not NOT_YET:
@@ -162,7 +163,7 @@ class Run(Generic[Value]):
             encoded = flow.encode_sent(message)
         else:
             encoded = encode_message(message, registry.setup.upcasters)
-        # With no code here to run its turn, it is stored, and a refusal is a dead letter.
+        # Without the workflow's code the message is only stored, and a refusal is a dead letter.
         return self._submit(ASK if flow else TELL, encoded, block, timeout, command_id, metadata)
 
     def _submit(
@@ -174,7 +175,8 @@ class Run(Generic[Value]):
         id: Id | None,
         metadata: Metadata | None = None,
     ) -> Any:
-        # A read here would let messages pass each other, and would not sit out an outage.
+        # The dispatcher looks up the run's correlation id (`joins_stream`). Reading it here would
+        # let a caller's messages overtake each other, and would fail during an outage.
         behavior = self._reader.registry.get(self._stored)
         sent = self._host.submit(
             behavior,
@@ -243,30 +245,3 @@ def _read(read: Callable[[Packed], Any] | None, value: Packed) -> Any:
         with contextlib.suppress(LookupError, UnknownShape):
             return read(value)
     return readable(value.packed)
-
-
-def find_runs(
-    host: Host,
-    reader: Reader,
-    id: str | None,
-    state: SagaState | None,
-    workflow: str | None,
-    limit: int | None,
-) -> list[Run[Any]]:
-    if state is not None and state not in list(SagaState):
-        raise ValueError(f"{state!r} is not a SagaState; there are {', '.join(SagaState)}")
-    stored = workflow and reader.registry.stored_name(checked_id(workflow, "workflow"))
-    with reader.reports() as reports:
-        status, most = state and SagaState(state).value, NEVER if limit is None else limit
-        rows = reports.statuses(id, stored, status, most)
-    return [Run(host, reader, row.component, row.key) for row in rows]
-
-
-def no_such_run(reader: Reader, id: str, workflow: str | None) -> LookupError:
-    registry = reader.registry
-    with reader.reports() as reports:
-        names = {row.stored_name for row in reports.session.components() if row.kind == "workflow"}
-        names &= {registry.stored_name(workflow)} if workflow else names
-        for row in reports.session.editions([Address(name, id) for name in sorted(names)]):
-            return removed(registry.public_name(row.component), row)
-    return LookupError(f"there is no run {id!r}")

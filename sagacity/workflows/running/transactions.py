@@ -1,7 +1,8 @@
 """A transactional step: its writes commit with a unique row that holds its result.
 
-An attempt that finds the row does nothing. So a run that is in doubt adds a void one: either the
-result is there already, or no attempt can commit any more.
+An attempt that finds the row does nothing. So a run that is in doubt about a step "voids" it, by
+adding the row with no result. Either the row is there already, with the result, or no attempt can
+commit any more.
 """
 
 from collections.abc import Callable
@@ -19,6 +20,8 @@ from sagacity.workflows.steps.steps import stable_key
 
 
 class TransactionalAttempt:
+    """One attempt to run, compensate or void a transactional step."""
+
     def __init__(
         self, flow: Behavior, message: Message, attempt: Attempt, lookups: Lookups
     ) -> None:
@@ -26,7 +29,7 @@ class TransactionalAttempt:
         remedy = f"reconcile them, and run `sagacity accept-restore {flow.name}`"
         self._job = JobTransaction(flow.setup, name, lane, lookups.commit_counts(name), remedy)
         self._run, self._config = Address(name, attempt.run_id), flow.setup.config
-        self._witness = SourceEvent(*self._run, attempt.ticket, message.at)
+        self._event = SourceEvent(*self._run, attempt.ticket, message.at)
         # An action that was voided and is then replayed by an operator needs another row.
         phase = "action" if attempt.phase == "void" else attempt.phase
         self._id = stable_key(*self._run, attempt.step, phase, attempt.voids)
@@ -38,7 +41,10 @@ class TransactionalAttempt:
     def commit(
         self, worker: Worker, timeout: float, act: Callable[[Any], Packed] | None
     ) -> Packed | None:
-        """Give the step's result, or None if it is void. Without `act`, void it if it has none."""
+        """Give the step's result, or None if the step is void.
+
+        A step that has no row yet is run by `act`. Without `act`, it is voided.
+        """
         job = self._job
         with job.open(worker, timeout + self._config.late_result_wait) as tables:
             is_first = tables.take_step(self._id, self._run)
@@ -53,12 +59,15 @@ class TransactionalAttempt:
                 result = job.call(lambda: act(tables.transaction.handle))
                 tables.set_result(self._id, result)
             job.lock()
-            job.mark(self._witness)
+            job.finish(self._event)
         return result
 
 
 def forgetting(setup: Setup, run: Address) -> Job:
-    """No attempt can commit without them, as each makes sure of its claim once it has its row."""
+    """The job that deletes the rows of an ended run's steps.
+
+    A late attempt still cannot commit, because it checks its claim after it has added its row.
+    """
 
     def call(worker: Worker) -> None:
         if setup.database is None:

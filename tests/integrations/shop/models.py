@@ -8,3 +8,7 @@ class Customer(models.Model):
 
 class Note(models.Model):
     text = models.TextField()
+
+
+class Audit(models.Model):
+    """A router may send it to another database."""

@@ -8,6 +8,9 @@ from sagacity.integrations.django import aget_runtime, get_runtime
 from shop.domain import welcome
 from shop.models import Customer, Note
 from tests.integrations.signups import Subscribe, Subscription
+from tests.logbook import Gate
+
+slow_page = Gate()
 
 
 @transaction.atomic
@@ -35,4 +38,22 @@ async def summary(request):
     )
 
 
-urlpatterns = [path("sign-up/<name>", sign_up), path("summary", summary)]
+def notes(request):
+    count = Note.objects.count()
+    if "slow" in request.GET:
+        slow_page()
+    return JsonResponse({"notes": count})
+
+
+async def welcome_now(request, name):
+    runtime = await aget_runtime()
+    run = await runtime.start(welcome, name, metadata={"user": "clerk"}, block=False)
+    return JsonResponse({"is_known": (await run.result(block=False)).value})
+
+
+urlpatterns = [
+    path("sign-up/<name>", sign_up),
+    path("summary", summary),
+    path("notes", notes),
+    path("welcome/<name>", welcome_now),
+]

@@ -1,7 +1,11 @@
+"""Creates Sagacity's four tables."""
+
 from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
+    """The first form of the tables."""
+
     initial = True
 
     dependencies = []

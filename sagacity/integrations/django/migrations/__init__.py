@@ -1,0 +1,1 @@
+"""The migrations that make Sagacity's tables in the project's database."""

@@ -1,0 +1,47 @@
+"""Lets a project's transactions on SQLite wait for Sagacity's writes, and not fail beside them.
+
+A deferred transaction that has read cannot wait for the write lock, so transactions take that lock
+as they begin. With `ATOMIC_REQUESTS` that would run all requests one at a time, so there a request
+whose method only reads stays deferred.
+"""
+
+from typing import Any
+
+from django.conf import settings
+from django.core.signals import request_finished, request_started
+from django.db import connections
+from django.db.backends.signals import connection_created
+
+_READING_METHODS = "GET", "HEAD", "OPTIONS", "TRACE"
+
+
+def make_writers_wait(alias: str) -> None:
+    """Do nothing unless the alias is SQLite, and the project has left `transaction_mode` unset."""
+    database: Any = settings.DATABASES[alias]
+    if not str(database.get("ENGINE")).endswith(("sqlite3", "spatialite")):
+        return
+    if "transaction_mode" in (options := database.setdefault("OPTIONS", {})):
+        return
+    options["transaction_mode"] = "IMMEDIATE"
+    if not database.get("ATOMIC_REQUESTS"):
+        return
+
+    def set_mode(mode: str) -> None:
+        connection: Any = connections[alias]  # This thread's, which also runs the view.
+        connection.transaction_mode = connection._sagacity_mode = mode
+
+    def begin_request(environ: Any = None, scope: Any = None, **_: Any) -> None:
+        method = (environ or {}).get("REQUEST_METHOD") or (scope or {}).get("method")
+        set_mode("DEFERRED" if method in _READING_METHODS else "IMMEDIATE")
+
+    def end_request(**_: Any) -> None:
+        set_mode("IMMEDIATE")
+
+    def restore_mode(connection: Any, **_: Any) -> None:
+        """Connecting has reset the mode to the setting's."""
+        if mode := getattr(connection, "_sagacity_mode", None):
+            connection.transaction_mode = mode
+
+    request_started.connect(begin_request, weak=False)
+    request_finished.connect(end_request, weak=False)
+    connection_created.connect(restore_mode, weak=False)

@@ -1,0 +1,65 @@
+"""Finding runs: one by its id, or all that match a filter."""
+
+from typing import Any
+
+from sagacity.client.outbox import OutboxClient
+from sagacity.client.reader import Reader
+from sagacity.host.host import Host
+from sagacity.limits import checked_id
+from sagacity.model import NEVER, Address
+from sagacity.workflows.handles.runs import Run, removed
+from sagacity.workflows.history.events import SagaState
+
+
+def list_runs(
+    host: Host, reader: Reader, *, state: SagaState | None, workflow: str | None, limit: int | None
+) -> list[Run[Any]]:
+    if state is not None and state not in list(SagaState):
+        raise ValueError(f"{state!r} is not a SagaState; there are {', '.join(SagaState)}")
+    stored = _stored_name(reader, workflow)
+    with reader.reports() as reports:
+        status, most = state and SagaState(state).value, NEVER if limit is None else limit
+        rows = reports.statuses(None, stored, status, most)
+    return [Run(host, reader, row.component, row.key) for row in rows]
+
+
+def find_run(
+    host: Host, reader: Reader, outbox: OutboxClient, id: str, workflow: str | None
+) -> Run[Any]:
+    """The run of that id, even if it has not begun: its start need only have committed."""
+    stored = _stored_name(reader, workflow)
+    with reader.reports() as reports:
+        found = {row.component for row in reports.statuses(id, stored, None, 2)}
+    found = found or _workflows_starting(reader, outbox, id, stored)
+    if len(found) > 1:
+        raise LookupError(f"several workflows have a run {id!r}; pass workflow=")
+    if not found:
+        raise LookupError(f"there is no run {id!r}")
+    return Run(host, reader, found.pop(), id)
+
+
+def _workflows_starting(
+    reader: Reader, outbox: OutboxClient, id: str, stored: str | None
+) -> set[str]:
+    """The workflows that have been sent a start with that id. Raise if the run has been removed.
+
+    A start moves from the outbox to the inbox, and then becomes a run with a status. Looking in
+    that order cannot miss a start that moves meanwhile.
+    """
+    with reader.reports() as reports:
+        components = reports.session.components()
+    names = sorted(row.stored_name for row in components if row.kind == "workflow")
+    addresses = [Address(name, id) for name in names if stored in (None, name)]
+    outbox.deliver(addresses)
+    with reader.reports() as reports:
+        found = {row.component for row in reports.session.lanes(addresses, 1)}
+        found |= {row.component for row in reports.statuses(id, stored, None, 2)}
+        gone = reports.session.editions(addresses)
+    found -= {row.component for row in gone}
+    if gone and not found:
+        raise removed(reader.registry.public_name(gone[0].component), gone[0])
+    return found
+
+
+def _stored_name(reader: Reader, workflow: str | None) -> str | None:
+    return reader.registry.stored_name(checked_id(workflow, "workflow")) if workflow else None
