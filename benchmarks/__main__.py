@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import platform
+import shutil
 import sys
 import tempfile
 from collections import defaultdict
@@ -11,25 +12,30 @@ from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import report
+from benchmarks import report, slices
 from benchmarks.measure import Task
 from benchmarks.trial import in_new_process
 from benchmarks.works import WORKS, Work
+from tests.pgbouncer import pgbouncer
 from tests.postgres_server import PostgresServer, binaries
 
 
-def run(
-    work: Work, options: argparse.Namespace, scratch: Path, postgres: str | None
-) -> list[report.Row]:
+def run(work: Work, options: argparse.Namespace, scratch: Path, **urls: str) -> list[report.Row]:
     count, accounts, history = work.count, work.accounts, work.history
     if options.tiny:
-        count, accounts, history = 20, min(accounts, 20), min(history, 100)
+        count, accounts, history = 1 if work.is_sliced else 20, min(accounts, 20), min(history, 100)
     trials = defaultdict(list)
     for _ in range(options.repeats):
-        for side in (*work.ours, *work.peers, *work.others):
+        sides = [*work.ours, *work.peers, *work.others]
+        for group in [sides] if work.is_sliced else [[side] for side in sides]:
             with tempfile.TemporaryDirectory(dir=scratch) as folder:
-                task = Task(count, accounts, Path(folder), history, scratch, postgres)
-                trials[side.name].append(in_new_process(side.function, task, **side.options))
+                task, side = Task(count, accounts, Path(folder), history, scratch, **urls), group[0]
+                if work.is_sliced:
+                    found = slices.compare(group, task)
+                else:
+                    found = {side.name: in_new_process(side.function, task, **side.options)}
+            for name, figures in found.items():
+                trials[name].append(figures)
     return report.summarise(work, trials)
 
 
@@ -46,16 +52,18 @@ def main() -> None:
     )
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
-    rows, postgres = [], None
+    rows, urls = [], {}
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=options.out)))
         for work in WORKS:
             if options.only and work.key not in options.only:
                 continue
-            if work.on_postgres and not (postgres := postgres or _server(stack)):
-                print(f"{work.title}: skipped, as PostgreSQL is not installed", file=sys.stderr)
+            if work.on_postgres and not (urls := urls or _servers(stack)):
+                print(
+                    f"{work.title}: skipped, as it needs PostgreSQL and PgBouncer", file=sys.stderr
+                )
                 continue
-            found = run(work, options, scratch.resolve(), postgres if work.on_postgres else None)
+            found = run(work, options, scratch.resolve(), **(urls if work.on_postgres else {}))
             report.show(found)
             rows += found
     machine = {
@@ -69,9 +77,12 @@ def main() -> None:
     report.chart(rows, options.out / "results.png")
 
 
-def _server(stack: ExitStack) -> str | None:
-    """A throwaway server with PostgreSQL's default settings, so with fsync on."""
-    return stack.enter_context(PostgresServer(fsync=True, tcp=True)).url if binaries() else None
+def _servers(stack: ExitStack) -> dict[str, str]:
+    """The URLs of a throwaway PostgreSQL, with fsync on as by default, and of its pooler."""
+    if not (binaries() and shutil.which("pgbouncer")):
+        return {}
+    server = stack.enter_context(PostgresServer(fsync=True, tcp=True))
+    return {"postgres": server.url, "pgbouncer": stack.enter_context(pgbouncer(server))}
 
 
 if __name__ == "__main__":

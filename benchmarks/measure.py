@@ -6,7 +6,7 @@ import statistics
 import threading
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,6 +24,8 @@ class Task:
     seeds: Path = Path()
     """Where a large store is kept between trials."""
     postgres: str | None = None
+    pgbouncer: str | None = None
+    """The URL of a pooler in front of `postgres`."""
 
     def picks(self) -> tuple[list[int], list[int]]:
         """The accounts of the warm-up and of the timed part: the same for every side."""
@@ -98,14 +100,24 @@ def in_threads(call: Callable[[int], object], threads: int) -> Load:
     return load
 
 
-def on_main_thread(call: Callable[[int], object]) -> Load:
-    def load(picks: Sequence[int]) -> Measured:
+def on_main_thread(call: Callable[[int], object]) -> Callable[[Iterable[int]], Measured]:
+    return after(None, call)
+
+
+def after(
+    prepare: Callable[[int], object] | None, call: Callable[[int], object]
+) -> Callable[[Iterable[int]], Measured]:
+    """One blocking caller, who calls `prepare`, untimed, before each `call`."""
+
+    def load(picks: Iterable[int]) -> Measured:
         latencies = []
         for pick in picks:
+            if prepare:
+                prepare(pick)
             sent = time.perf_counter()
             call(pick)
             latencies.append(time.perf_counter() - sent)
-        return Measured(len(picks), sum(latencies), latencies)
+        return Measured(len(latencies), sum(latencies), latencies)
 
     return load
 

@@ -7,21 +7,25 @@ set-up, and is right only while one process writes. SQLite is in WAL mode with f
 import os
 import shutil
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from decimal import Decimal
+from functools import partial
 from typing import Any
 from urllib.parse import unquote, urlsplit
 from uuid import UUID
 
 from eventsourcing.application import Application
 from eventsourcing.domain import Aggregate, event
-from eventsourcing.persistence import Transcoding
+from eventsourcing.persistence import IntegrityError, Transcoding
 from eventsourcing.system import ProcessApplication, SingleThreadedRunner, System
 
 from benchmarks import measure
 from benchmarks.measure import Measured, Task, expect, warmed
 from benchmarks.orders import TOTAL, Line, new_order, total_of
 from benchmarks.ours import ONE, after_transfers
+from benchmarks.slices import Server
 
 
 class Account(Aggregate):
@@ -144,6 +148,46 @@ def orders(task: Task, threads: int = 1) -> Measured:
     spent = [get(reader, number).spent for number in range(task.accounts)]
     expect("a sum", spent, [count * TOTAL for count in measure.tally(task)])
     return measured
+
+
+def _customers(task: Task, **changes: str) -> Any:
+    app = Shop(env=settings(task) | changes)
+    with suppress(IntegrityError):  # Another process has made them.
+        app.save(*map(Customer, range(task.accounts)))
+    return Shop(env=settings(task) | changes)
+
+
+def _place_order(app: Any, number: int) -> Decimal:
+    """After a conflict the cached customer has an event that was not stored, so it is reloaded."""
+    while True:
+        customer = get(app, number)
+        customer.place(*new_order(number))
+        try:
+            app.save(customer)
+        except IntegrityError:
+            app.repository.cache.get(customer.id, evict=True)
+        else:
+            return customer.spent
+
+
+def _count_orders(task: Task) -> int:
+    reader = Shop(env=settings(task, cache=False))
+    return int(sum(get(reader, number).spent for number in range(task.accounts)) / TOTAL)
+
+
+@contextmanager
+def requests(task: Task, *, fast_forward: bool = False) -> Iterator[Server]:
+    """With `fast_forward`, it reads a customer's new events before each order."""
+    app = _customers(task, AGGREGATE_CACHE_FASTFORWARD="y" if fast_forward else "n")
+    yield Server(measure.on_main_thread(partial(_place_order, app)), partial(_count_orders, task))
+
+
+@contextmanager
+def reads_after_writes(task: Task) -> Iterator[Server]:
+    """From its cache, fast-forwarded and copied: so a read is current, and safe to change."""
+    app = _customers(task, AGGREGATE_CACHE_FASTFORWARD="y", DEEPCOPY_FROM_AGGREGATE_CACHE="y")
+    load = measure.after(partial(_place_order, app), lambda number: get(app, number).spent)
+    yield Server(load, partial(_count_orders, task))
 
 
 def reads(task: Task) -> Measured:

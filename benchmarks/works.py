@@ -1,6 +1,6 @@
 """What is compared. A side is a function, named so that only its own process imports it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -9,6 +9,8 @@ class Side:
     name: str
     function: str
     options: dict[str, Any] = field(default_factory=dict)
+    processes: int = 1
+    """How many processes run it, in a sliced work."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Work:
     accounts: int = 1_000
     history: int = 0
     on_postgres: bool = False
+    is_sliced: bool = False
+    """Whether its sides take turns in slices of time. `count` is then the number of slices."""
 
 
 def we(function: str, name: str = "Sagacity", **options: Any) -> Side:
@@ -42,7 +46,48 @@ def _by_threads(*counts: int, function: str = "deposits") -> list[Side]:
     return [they(function, f", {n} thread{'s' * (n > 1)}", threads=n) for n in counts]
 
 
+def _requests(key: str, store: str, *, on_postgres: bool) -> list[Work]:
+    """The works about one web request, on one kind of store."""
+
+    def work(
+        suffix: str, title: str, ours: list[Side], peers: list[Side], slices: int = 20
+    ) -> Work:
+        options = {"on_postgres": on_postgres, "is_sliced": True}
+        return Work(f"{key}requests{suffix}", f"{title}, {store}", slices, ours, peers, **options)
+
+    def way(function: str, name: str = "Sagacity", **options: Any) -> Side:
+        return Side(name, f"requests.{function}", options)
+
+    ways = [
+        way("awaited", "awaited in an event loop"),
+        way("blocking", "with timeout=", timeout=30),
+        way("from_a_step", "from a step"),
+        way("traced", "with metadata and tracing"),
+        way("with_a_timer", "with a timer"),
+        way("with_pydantic", "with a pydantic command"),
+        way("with_records", "with a dict of 50 records"),
+        *([way("behind_pgbouncer", "behind PgBouncer")] if on_postgres else []),
+    ]
+    peers = [they("requests"), they("requests", ", fast-forwarding", fast_forward=True)]
+    ours, *theirs = (replace(side, processes=4) for side in (way("blocking"), *peers))
+    plain, subscribed = way("blocking", "Sagacity, with none"), way("with_subscribers")
+    return [
+        work("", "Requests", [way("blocking")], peers[:1]),
+        work("-4", "Requests from 4 processes", [ours], theirs),
+        work("-subscribers", "Requests with a saga and a projector", [subscribed], [plain]),
+        work("-ways", "Other ways to send one command", ways, [way("blocking")], slices=10),
+        work(
+            "-reads",
+            "Reading a root that was just written",
+            [way("reads_after_writes")],
+            [they("reads_after_writes")],
+        ),
+    ]
+
+
 WORKS = [
+    *_requests("", "SQLite", on_postgres=False),
+    *_requests("postgres-", "PostgreSQL", on_postgres=True),
     Work(
         "deposits",
         "Deposits, 1,000 in flight",

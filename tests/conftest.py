@@ -5,13 +5,16 @@ PostgreSQL is the database at the URL in SAGACITY_TEST_POSTGRES, or else a throw
 """
 
 import importlib.util
+import functools
 import os
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from sagacity.engine.dispatcher import Dispatcher
 from tests.postgres_server import PostgresServer, binaries, new_store
+from tests.released.stores import RELEASES
 
 
 def _skip_unless(condition, reason):
@@ -69,15 +72,40 @@ def store(request):
     return request.getfixturevalue(f"{request.param}_store")
 
 
+_BOTH_PATHS = "actors", "components", "engine", "erasure", "host"
+"""The folders whose tests hold the guarantees that a lone command must keep too."""
+
+
+def pytest_generate_tests(metafunc):
+    folder = metafunc.definition.path.relative_to(Path(__file__).parent).parts[0]
+    is_lone_only = metafunc.definition.get_closest_marker("lone_only")
+    if folder in _BOTH_PATHS and "store" in metafunc.fixturenames and not is_lone_only:
+        metafunc.parametrize("command_path", ["lone", "batch"], indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def command_path(request, monkeypatch):
+    """With "batch" no command takes the short path. SAGACITY_TEST_PATH=batch sets that for all."""
+    path = getattr(request, "param", os.environ.get("SAGACITY_TEST_PATH", "lone"))
+    if path == "batch" and request.node.get_closest_marker("lone_only"):
+        pytest.skip("it tests the short path")
+    if path == "batch":
+        monkeypatch.setattr(Dispatcher, "takes_lone_commands", lambda self: False)
+    return path
+
+
 @pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    """A folder with the code of 0.1.0."""
-    archive = subprocess.run(
-        ["git", "archive", "d8b7e17", "sagacity"],
-        cwd=Path(__file__).parents[1],
-        capture_output=True,
-    )
-    _skip_unless(archive.returncode == 0, "this checkout lacks d8b7e17, the commit of 0.1.0")
-    folder = tmp_path_factory.mktemp("release")
-    subprocess.run(["tar", "x"], input=archive.stdout, cwd=folder, check=True)
-    return folder
+def code_of(tmp_path_factory):
+    """Gives a folder with the code of a release, such as "0.1.0"."""
+
+    @functools.cache
+    def unpack(version):
+        commit = RELEASES[version].commit
+        command, root = ["git", "archive", commit, "sagacity"], Path(__file__).parents[1]
+        archive = subprocess.run(command, cwd=root, capture_output=True)
+        _skip_unless(archive.returncode == 0, f"this checkout lacks {commit}, which is {version}")
+        folder = tmp_path_factory.mktemp("release")
+        subprocess.run(["tar", "x"], input=archive.stdout, cwd=folder, check=True)
+        return folder
+
+    return unpack

@@ -9,6 +9,7 @@ import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 from sagacity import (
     Aggregate,
@@ -106,12 +107,18 @@ class Gate:
     @contextmanager
     def holding(self, ref):
         """Block the dispatcher in a turn of `ref`, a logbook made with `gate=self`."""
-        answer = ref.ask(Write("gate"), block=False)
-        self.wait_until_reached()
-        try:
-            yield answer
-        finally:
-            self.open()
+        with in_batches(ref):
+            answer = ref.ask(Write("gate"), block=False)
+            self.wait_until_reached()
+            try:
+                yield answer
+            finally:
+                self.open()
+
+
+def in_batches(runtime_or_ref):
+    """Inside this block the dispatcher runs every command, and none takes the short path."""
+    return patch.object(runtime_or_ref._host._dispatcher, "takes_lone_commands", lambda: False)
 
 
 QUICKLY = Retry(delay=0.001)
@@ -149,7 +156,15 @@ def break_commits(runtime, fault, *, after=False):
         if tx.wrote and after:
             fault()
 
-    store.transaction = transaction
+    def append(guard, changes, intact=store.append):
+        if changes and not after:
+            fault()
+        news = intact(guard, changes)
+        if changes and after and news is None:
+            fault()
+        return news
+
+    store.transaction, store.append = transaction, append
 
 
 def outage(times=float("inf")):

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import pytest
 
 from sagacity import Aggregate, Runtime, applies, handles
-from tests.logbook import PATIENCE, eventually
 
 
 @dataclass(frozen=True)
@@ -41,9 +40,6 @@ def test_a_signal_during_an_ask_reaches_the_program_and_the_command_runs_once(ki
     try:
         with Runtime([Counter], store=sqlite_store) as runtime:
             counter = runtime.ref(Counter, "a")
-            # Wait until the dispatcher is idle, as only then could a batch run on this thread.
-            runtime.drain(PATIENCE)
-            eventually(lambda: not runtime._host._dispatching.locked())
             with pytest.raises(kind):
                 counter.ask(Count(), command_id="1")
             handled.set()

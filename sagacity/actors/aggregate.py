@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
-from sagacity.actors.mutation import LARGE_BYTES, Views, image, is_reassigned
+from sagacity.actors.mutation import Views, is_reassigned
 from sagacity.codec.type_registry import TypeRegistry
 from sagacity.codec.upcasters import name_of
 from sagacity.components.fingerprints import fingerprint
@@ -12,9 +12,11 @@ from sagacity.components.handlers import Handler, annotations_of, declared, inhe
 from sagacity.components.outputs import effects_of, listed
 from sagacity.components.protocols import Behavior, Identity, Setup, TakesTurns
 from sagacity.components.rejections import read_rejection
+from sagacity.components.sizes import LARGE_BYTES, image
 from sagacity.components.state import EventSourced, Evolver
 from sagacity.components.turn import Context, Effects, Turn
 from sagacity.errors import DefinitionError, Rejected, Undeliverable
+from sagacity.interrupts import is_from_signal
 from sagacity.model import REJECTION, Cancel, Message, Schedule, Send, Start
 from sagacity.supervisor import Retry
 
@@ -44,6 +46,7 @@ class AggregateBehavior(TakesTurns):
     """Runs an aggregate's handlers, and checks that no handler changes the state directly."""
 
     kind = "aggregate"
+    runs_alone = True
     evolver: Evolver
 
     def __init__(self, cls: type[EventSourced], identity: Identity, setup: Setup) -> None:
@@ -153,8 +156,9 @@ class AggregateBehavior(TakesTurns):
             refusal = None if isinstance(error.__context__, TypeError | ValueError) else error
         except DefinitionError:
             raise
-        except Exception:
-            pass
+        except Exception as error:
+            if is_from_signal(error):
+                raise
         finally:
             fields.update(real)
             if views.have_changed():

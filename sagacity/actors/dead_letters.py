@@ -74,6 +74,8 @@ class DeadLetterQueue(Aggregate, domain="sagacity.dlq"):
 class DeadLetterBehavior(AggregateBehavior):
     """Runs a `DeadLetterQueue`, and adds to each turn the row that resolves the letter."""
 
+    runs_alone = False
+
     def turn(self, turn: Turn) -> Effects:
         turn.value = command = turn.value or self.decode(turn.message)
         effects = super().turn(turn)

@@ -13,30 +13,10 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import msgspec
+from sagacity.codec.sameness import field_names
+from sagacity.components.sizes import ATOMS, image, is_larger
 
-from sagacity.codec.sameness import field_names, is_model
-from sagacity.components.sizes import ATOMS, is_larger
-
-LARGE_BYTES = 32 * 1024
-"""State whose image is larger than this is given to handlers through views."""
 _LARGE_ITEMS = 128
-
-
-def _plain(value: Any) -> Any:
-    """Convert a value that msgspec cannot encode. A Pydantic model's `repr` may omit fields."""
-    return dict(value) if is_model(type(value)) else repr(value)
-
-
-_encode = msgspec.msgpack.Encoder(enc_hook=_plain).encode
-
-
-def image(value: object) -> bytes:
-    """Serialize a value, so that comparing two images shows whether it has changed."""
-    try:
-        return _encode(value)
-    except (OverflowError, TypeError, ValueError):
-        return repr(value).encode()
 
 
 class Views:

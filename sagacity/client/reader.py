@@ -1,33 +1,34 @@
 """Reads committed data on a caller's behalf."""
 
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
-from sagacity.client.states import States
 from sagacity.client.status import cursor_lag
+from sagacity.components.copies import copy_of
 from sagacity.components.protocols import Behavior
 from sagacity.components.registry import Registry
 from sagacity.engine.cache.replays import load
+from sagacity.engine.callers.answers import Receipt
+from sagacity.errors import UsageError
+from sagacity.host.host import Host
 from sagacity.journal.queries import Session
 from sagacity.journal.reports import Reports
-from sagacity.journal.store import Store
 from sagacity.model import NEVER
 from sagacity.observability.telemetry import Telemetry
 
 
 class Reader:
-    """Gives the client objects read access to the store.
+    """Reads states and reports for callers. `registry` gives the rows their names and types."""
 
-    `registry` supplies the components' public names and types. `check` raises if the runtime may
-    not be called: from inside a turn, after a fork, or once it is closed.
-    """
-
-    def __init__(
-        self, store: Store, registry: Registry, telemetry: Telemetry, check: Callable[[], None]
-    ) -> None:
-        self._store, self.registry, self._telemetry, self.check = store, registry, telemetry, check
-        self.current = States(store, telemetry, registry.setup.config.max_actors // 10).current
+    def __init__(self, host: Host, registry: Registry, telemetry: Telemetry) -> None:
+        self._store, self.registry, self._telemetry = host.store, registry, telemetry
+        self.check, self.current = host.check, host.states.read
+        for behavior in registry.behaviors:
+            # The garbage collector does not track receipts, so they must not keep the host alive.
+            behavior.read_state = partial(_state_after, weakref.ref(host), weakref.ref(behavior))
 
     def now(self) -> int:
         return self._store.now()
@@ -50,3 +51,14 @@ class Reader:
         """
         read = (lambda: nullcontext(session)) if session else self._store.read
         return load(read, behavior, key, self._telemetry, stop)
+
+
+def _state_after(
+    weak_host: weakref.ref[Host], weak_behavior: weakref.ref[Behavior], receipt: Receipt
+) -> Any:
+    if (host := weak_host()) is None or (behavior := weak_behavior()) is None:
+        raise UsageError("the runtime is closed")
+    host.check()
+    if receipt._state is not None:
+        return copy_of(receipt._state)
+    return host.perform(partial(host.states.after, behavior, receipt), True, None)

@@ -15,6 +15,7 @@ from sagacity.codec.nodes import PLAINLY, Description, Misfit, Node, Notes, Read
 from sagacity.codec.records import Field, Record
 from sagacity.codec.sameness import difference
 from sagacity.codec.scalars import Anything, Choice
+from sagacity.interrupts import ignore_errors, is_from_signal
 
 _ANYTHING = Anything()
 
@@ -85,7 +86,7 @@ class Model(Record):
         """
         plain = stripped(data)
         if how.may_validate:
-            with suppress(Exception):
+            with ignore_errors():
                 text = msgspec.json.encode(plain)
                 value = self.cls.model_validate_json(text, by_name=True, by_alias=False)
                 if not _differs(plain, _json_of(value), only_keys=True):
@@ -139,7 +140,7 @@ class Model(Record):
             after = [each.func for each in validators if each.info.mode == "after"]
             for finish in (lambda model: model.model_post_init(None), *after):
                 # A stored value must stay readable, even if today's validation would refuse it.
-                with suppress(Exception):
+                with ignore_errors():
                     finish(value)
             vars(value).update(values)
         return value
@@ -151,7 +152,7 @@ class Model(Record):
 
 
 def _json_of(model: Any) -> Any:
-    with suppress(Exception):
+    with ignore_errors():
         return model.model_dump(mode="json", round_trip=True, by_alias=False, warnings=False)
 
 
@@ -204,7 +205,9 @@ class Foreign(Node):
         try:
             data = self._dumped(value)
             is_kept = not difference(value, self.read(data, Reading()))
-        except Exception:
+        except Exception as error:
+            if is_from_signal(error):
+                raise
             is_kept = False
         if not is_kept:
             raise Misfit(

@@ -1,7 +1,6 @@
 """The nodes of records: dataclasses and the other classes that have named fields."""
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -22,6 +21,7 @@ from sagacity.codec.nodes import (
 )
 from sagacity.codec.packing import encode, unpack
 from sagacity.codec.sameness import difference
+from sagacity.interrupts import ignore_errors
 
 _new, _set = object.__new__, object.__setattr__
 _UNSTEADY = "it is not in what is stored, and its default is another value each time"
@@ -42,7 +42,7 @@ class Field:
         """
         if self.default is None:
             raise Misfit("it is not in what is stored, and has no default")
-        with suppress(Exception):
+        with ignore_errors():
             if not difference(value := self.default(), self.default()):
                 return value
         raise Misfit(_UNSTEADY)
@@ -147,7 +147,7 @@ class Record(Node):
         """Build a value from data, and run its `__post_init__`."""
         value = self.build(self.read_fields(data, how))
         # A stored value must stay readable, even if today's validation would refuse it.
-        with suppress(Exception):
+        with ignore_errors():
             self.finish(value)  # type: ignore[misc]
         return value
 
@@ -231,7 +231,7 @@ class Built(Record):
         if (
             how.may_validate
         ):  # 0.1.0 may have stored a `Struct` with renamed fields, or as an array.
-            with suppress(Exception):
+            with ignore_errors():
                 return msgspec.convert(stripped(data), self.cls)
         return super().read(data, how)
 

@@ -104,6 +104,11 @@ class Behavior:
     """Whether a dead letter blocks the later messages of its lane until it is resolved."""
     does_io: ClassVar[bool] = False
 
+    runs_alone: ClassVar[bool] = False
+    """Whether a caller's command may run outside a batch: see `engine/lone_commands.py`."""
+
+    read_state: Callable[[Any], Any] | None = None
+    """Gives the state for one of its receipts. The runtime's reader sets this."""
     evolver: Evolver | None = None
     revision: Revision | None = None
     fingerprint = ""

@@ -15,6 +15,7 @@ import msgspec
 from sagacity.codec.codec import Codec
 from sagacity.components.replies import Refusal
 from sagacity.errors import LimitExceeded, Rejected, SequenceMismatch
+from sagacity.interrupts import ignore_errors
 from sagacity.limits import storable_text
 
 _ATTRIBUTE_BYTES = 16 * 1024
@@ -55,7 +56,7 @@ def _subclass_of(error: Rejected) -> str | None:
     attributes = {}
     for name, value in {**vars(error), "args": list(error.args)}.items():
         if name not in ("code", "reason"):
-            with suppress(Exception):  # An attribute that cannot be encoded is left out.
+            with ignore_errors():  # An attribute that cannot be encoded is left out.
                 attributes[name] = _codec(kind, name).encode(value)[0]
     classes = [_identity(cls) for cls in kind.__mro__ if issubclass(cls, Rejected)]
     return msgspec.json.encode(_Stored(classes[:-1], attributes)).decode()
@@ -76,7 +77,7 @@ def _rebuilt(text: str, reason: str, code: str) -> Rejected:
     error.args = (reason,)
     vars(error).update(reason=reason, code=code)
     for name, payload in stored.attributes.items():
-        with suppress(Exception):
+        with ignore_errors():
             object.__setattr__(error, name, _codec(cls, name).decode(payload))
     return error
 

@@ -1,13 +1,33 @@
-"""Tests whether a value is large, without walking more of it than the limit in question."""
+"""Measuring a state: by its number of items, or by the size of its serialized image."""
 
 from collections.abc import Collection
 from decimal import Decimal
 from typing import Any
 
-from sagacity.codec.sameness import field_names
+import msgspec
+
+from sagacity.codec.sameness import field_names, is_model
 
 ATOMS = frozenset({str, bytes, int, float, bool, Decimal, type(None)})
 """Immutable types whose values contain no other values."""
+LARGE_BYTES = 32 * 1024
+"""A state whose image is larger than this is too costly to copy or to compare for each command."""
+
+
+def _plain(value: Any) -> Any:
+    """Convert a value that msgspec cannot encode. A Pydantic model's `repr` may omit fields."""
+    return dict(value) if is_model(type(value)) else repr(value)
+
+
+_encode = msgspec.msgpack.Encoder(enc_hook=_plain).encode
+
+
+def image(value: object) -> bytes:
+    """Serialize a value, so that comparing two images shows whether it has changed."""
+    try:
+        return _encode(value)
+    except (OverflowError, TypeError, ValueError):
+        return repr(value).encode()
 
 
 def is_larger(value: object, limit: int) -> bool:

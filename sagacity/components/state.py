@@ -132,15 +132,6 @@ def layout_of(cls: type[EventSourced]) -> Layout:
     return layout
 
 
-def copy_of(state: Any) -> Any:
-    """Return a copy of a state that shares no mutable value with the original."""
-    if layout_of(type(state)).mutable:
-        return copy.deepcopy(state)
-    duplicate = object.__new__(type(state))
-    vars(duplicate).update(vars(state))
-    return duplicate
-
-
 class Evolver:
     """Applies new and stored events to the instances of one state class, and snapshots them.
 

@@ -27,6 +27,7 @@ from sagacity.engine.batch import Batch
 from sagacity.engine.cache.actor_cache import ActorCache
 from sagacity.engine.cache.reads import Reads
 from sagacity.engine.cache.snapshots import Snapshots
+from sagacity.engine.cache.states import States
 from sagacity.engine.callers.futures import Future, in_turn
 from sagacity.engine.guards.guards import Guards
 from sagacity.engine.guards.timekeeper import Timekeeper
@@ -35,15 +36,17 @@ from sagacity.engine.jobs.jobs import Jobs
 from sagacity.engine.lanes import timers
 from sagacity.engine.lanes.actor import Actor
 from sagacity.engine.lanes.batch_policy import BatchPolicy
-from sagacity.engine.lanes.lanes import Entry, Lane, Lanes
+from sagacity.engine.lanes.lanes import Lane, Lanes
 from sagacity.engine.lanes.mailbox import Mailbox
 from sagacity.engine.lanes.unit_of_work import UnitOfWork
 from sagacity.engine.lanes.user_code import Abandoned
 from sagacity.engine.lanes.watches import Watch, Watches
+from sagacity.engine.lone_commands import LoneCommands
 from sagacity.engine.round import Round
 from sagacity.engine.routing import is_routing, route
 from sagacity.engine.scheduler import Scheduler
 from sagacity.errors import StoreUnavailable, WriteRefused
+from sagacity.journal import inbox
 from sagacity.journal.queries import Session
 from sagacity.journal.records import Changes, ClockRow, Cursor, Heads, InboxRow
 from sagacity.journal.store import Store
@@ -51,6 +54,9 @@ from sagacity.journal.writes import Transaction
 from sagacity.model import NEVER, SECOND, Address, Message
 from sagacity.observability.reports import Vitals
 from sagacity.observability.telemetry import Telemetry
+
+_LONE_COMMAND_WAIT = SECOND // 100
+"""For how long a stored message is put off when a lone command is running at its actor."""
 
 
 def _nobody(future: Future[Any]) -> bool:
@@ -80,6 +86,7 @@ class Dispatcher:
         new_id: Callable[[], str],
         start_job: Callable[[Claim], None],
         follow: Callable[[Cursor], None],
+        wake: Callable[[], None],
         background: bool = True,
         careful: bool = True,
     ) -> None:
@@ -104,20 +111,33 @@ class Dispatcher:
         self._batch: Batch | None = None
         self._last_run = self._next_poll = 0
         """When `run_once` was last called, and when to poll the store next. Both are in ticks."""
-        self.stop_actors = self._cache.clear
-        # Any thread may call `send` and `evict`.
-        self.send, self.evict = self._mailbox.put, self._to_evict.append
+        self.states = States(store, telemetry, config)
+        self.lone = LoneCommands(
+            store,
+            registry,
+            telemetry,
+            policy,
+            states=self.states,
+            mailbox=self._mailbox,
+            new_id=new_id,
+            appended=self._appended,
+            snapshot_due=self._snapshot_due,
+            wake=wake,
+        )
+        self._wake_host = wake
+        self._appends = 0
+        """How many lone commands have committed since subscribers were last fed."""
+        self._to_snapshot: deque[tuple[Actor, Any]] = deque()
+        self._has_followers = len(registry.running) < len(registry.behaviors)
+        self.send = self._mailbox.put
+        """Queues a caller's message for a batch. Any thread may call this."""
 
-    def run_once(self, only: Address | None = None) -> None:
-        """Run one batch, if there is work for one.
-
-        With `only`, the batch holds just the mailbox's first message, which is for that actor. It
-        then runs no other actor's code, so the thread of that message's caller can run it.
-        """
+    def run_once(self) -> None:
+        """Run one batch, if there is work for one."""
         # Use an empty context, so that a turn cannot read or change its caller's context variables.
-        contextvars.Context().run(self._run_once, only)
+        contextvars.Context().run(self._run_once)
 
-    def _run_once(self, only: Address | None) -> None:
+    def _run_once(self) -> None:
         in_turn.set(True)
         now, tick = self._store.now(), self._store.ticks()
         if self._time.has_jumped(now, tick):
@@ -126,20 +146,18 @@ class Dispatcher:
         if tick < self._backoff.paused_until:
             return
         self._time.begin_wait(tick)
-        self._batch = batch = Batch(self._runs_stored_work and not only)
+        self._batch = batch = Batch(self._runs_stored_work)
         try:
-            if only:
-                self._cache.load([only], batch.code)
-            if wanted := {self._store.partition(*only)} if only else self._find_work(batch, now):
+            if wanted := self._find_work(batch, now):
                 with batch.transaction as transaction:
                     tx = transaction.enter_context(self._store.transaction(wanted))
                     self._store_answered()
                     self._notice(tx.heads)
-                    self._run_rounds(batch, tx, 1 if only else self._config.batch_size)
+                    self._run_rounds(batch, tx)
                     self._time.begin_wait(self._store.ticks())
                 self._committed(batch, tx)
             self._store_answered()
-            self._tidy(batch, runs_code=not only)
+            self._tidy(batch)
             self._backoff.reset()
         except BaseException as error:
             if batch.code.is_abandoned:
@@ -159,7 +177,12 @@ class Dispatcher:
         store, scheduler = self._store, self._scheduler
         while self._to_evict:
             self._cache.drop(self._to_evict.popleft())
+        while self._to_snapshot:
+            actor, state = self._to_snapshot.popleft()
+            actor.state = state
+            self._snapshots.consider(actor)
         if self._watches.awaits_background():
+            scheduler.rest_until = 0
             scheduler.wake()
         addresses = self._mailbox.addresses()
         self._cache.load(addresses, batch.code)
@@ -221,15 +244,15 @@ class Dispatcher:
 
     # Under the lock
 
-    def _run_rounds(self, batch: Batch, tx: Transaction, requests: int) -> None:
-        """Run a batch's rounds. The first takes up to `requests` messages from the mailbox."""
+    def _run_rounds(self, batch: Batch, tx: Transaction) -> None:
+        """Run a batch's rounds. The first takes callers' messages from the mailbox."""
         if self._time.to_move:
             self._scheduler.wake()
         size, partition = self._guards.read_limit(), self._store.partition
         guarded = self._guards.begin_batch(tx)
         batch.started = time.perf_counter()
         parts = None if len(tx.parts) == self._store.partitions else tx.parts
-        batch.requests = self._mailbox.take(parts, requests)
+        batch.requests = self._mailbox.take(parts, self._config.batch_size)
         lanes = Lanes(self._registry, partition, batch.requests, size)
         # Add the lanes that this process must visit and that polling would not find: its claimed
         # jobs, its messages on trial, and the stored commands that its callers wait for.
@@ -279,6 +302,8 @@ class Dispatcher:
                 for lane in listed
                 if lane.runnable() and _has_turns(lane) and guards.may_load(lane, tx.now)
             ]
+        if len(listed) > lanes.asked:
+            to_load = self._yield_to_lone_commands(lanes, to_load, tx.now)
         self._cache.activate(tx, to_load, batch.code)
 
         # Run the turns, and then the lanes that have no actor.
@@ -308,6 +333,15 @@ class Dispatcher:
         self._review_actors(listed)
         self._scheduler.note(work.changes, tx.now)
         return work
+
+    def _yield_to_lone_commands(self, lanes: Lanes, to_load: list[Lane], now: int) -> list[Lane]:
+        """Leave out the lanes in which a lone command is running, and put their messages off."""
+        stored = [address for address, lane in lanes.items() if lane.behavior.runs_alone]
+        busy = self._mailbox.keep_for_batch(stored) if stored else ()
+        for entry in (entry for at in busy if at in lanes for entry in lanes[at].runnable()[:1]):
+            if entry.is_due(now) and not entry.crash_count:
+                inbox.postpone(entry.row_to_write(), now + _LONE_COMMAND_WAIT)
+        return [lane for lane in to_load if lane.address not in busy] if busy else to_load
 
     def _run_without_actors(
         self,
@@ -362,17 +396,23 @@ class Dispatcher:
         batch.reply(self._mailbox, self._watches)
         self._watches.touch_after_turns(batch.touched, self._cache)
 
-    def _tidy(self, batch: Batch, runs_code: bool) -> None:
+    def _tidy(self, batch: Batch) -> None:
         """Do what needs no lock: answer waiting callers, take snapshots, and evict idle actors."""
         self._follow(self._heads.positions)
-        if runs_code and self._watches.needs_check():
+        if self._watches.needs_check():
             with self._store.read() as session:
                 self._watches.check(session)
         self._mailbox.admit_waiting()
-        if runs_code and self._snapshots:
+        if self._snapshots:
             self._policy.begin_slice()
             self._snapshots.take(batch.code, self._policy.allows_turn)
         self._cache.evict(self._store.now())
+        self.states.forget_idle()
+        if self._appends and self._last_run >= self._scheduler.rest_until:
+            # One lone command is served at once. A stream of them gives the subscribers a rest.
+            if self._appends > 1 and not self._scheduler.has_more_to_feed:
+                self._scheduler.rest_until = self._store.ticks() + self._policy.rest
+            self._appends = 0
 
     # When a batch fails or hangs
 
@@ -397,13 +437,9 @@ class Dispatcher:
         if outage := self._backoff.pause(error, self._last_run, self._store.ticks()):
             self.give_up(outage, lambda future: future.is_patient)
 
-    def running(self) -> tuple[Batch | None, Message | Actor | None]:
-        """Return the current batch, and the message or actor whose user code it is running.
-
-        Any thread may call this.
-        """
-        batch = self._batch
-        return batch, batch.code.running if batch else None
+    def running(self) -> Batch | None:
+        """The batch under way. Any thread may call this."""
+        return self._batch
 
     def time_out(self, batch: Batch, running: Message | Actor, error: Exception) -> bool:
         """Roll a batch back from another thread, if it is still stuck in user code for `running`.
@@ -425,7 +461,41 @@ class Dispatcher:
                     self._cache.fail(running, error)
         return is_stuck
 
+    # Lone commands. Any thread may call these methods.
+
+    def takes_lone_commands(self) -> bool:
+        """Whether a command should try the short path, which is for quiet and healthy times."""
+        if self._mailbox.crowded_for or self._backoff.paused_until:
+            return False
+        return self._guards.allows_lone_commands()
+
+    def _appended(self, changes: Changes, now: int) -> None:
+        """Bring the next poll forward, if a lone command has made work or news for this process."""
+        self._appends += 1
+        wait, tick = self._scheduler.time_for(changes, now), self._store.ticks()
+        if self._watches.awaits_background():
+            wait = 0
+        elif self._has_followers and changes.events:
+            wait = min(wait, self._scheduler.rest_until - tick)
+        # The margin keeps each append during a rest from waking the host once more.
+        if tick + max(wait, 0) + SECOND // 1000 < self._next_poll:
+            self._next_poll = tick + max(wait, 0)
+            self._wake_host()
+
+    def _snapshot_due(self, actor: Actor, state: Any) -> None:
+        self._to_snapshot.append((actor, state))
+        self._wake_host()
+
     # Methods for the host
+
+    def evict(self, address: Address) -> None:
+        """Drop an actor from memory. Any thread may call this."""
+        self.states.forget(address)
+        self._to_evict.append(address)
+
+    def stop_actors(self) -> None:
+        self._cache.clear()
+        self.states.clear()
 
     def watch(self, watch: Watch) -> None:
         """Register a caller's wait for a condition in the store. Any thread may call this."""
@@ -443,24 +513,19 @@ class Dispatcher:
 
     def vitals(self) -> Vitals:
         """Return the partition versions, cache size and mailbox depth. Any thread may call this."""
-        return Vitals(self._heads.versions, len(self._cache), self._mailbox.depth)
+        return Vitals(self._heads.versions, len(self._cache) + len(self.states), self._mailbox.depth)
 
-    def has_work(self) -> bool:
-        """Whether the dispatcher already knows of work for another batch, without polling."""
-        waiting = self._mailbox.depth or self._guards.awaited_lanes() or self._snapshots
+    def _has_work(self) -> bool:
+        waiting = self._guards.awaited_lanes() or self._snapshots or self._to_snapshot
         return bool(
-            waiting or (self._runs_stored_work and self._scheduler.due <= self._store.now())
+            waiting
+            or not self._mailbox.is_empty()
+            or (self._runs_stored_work and self._scheduler.due <= self._store.now())
         )
 
-    def has_only(self, entry: Entry) -> bool:
-        """Whether that caller's message is all that there is to do."""
-        is_due = self._runs_stored_work and self._scheduler.due <= self._store.now()
-        others = self._guards.awaited_lanes() or self._watches.asks or self._to_evict
-        is_busy = is_due or others or self._cache.is_loading()
-        return not is_busy and self._mailbox.holds_only(entry)
-
-    def has_news_for_watches(self) -> bool:
-        return self._watches.needs_check()
+    def has_waiters(self) -> bool:
+        """Whether a caller or a projector in memory waits for new events. Any thread may ask."""
+        return self._has_followers or self._watches.awaits_background()
 
     def has_jobs(self) -> bool:
         return bool(self._claims)
@@ -478,7 +543,9 @@ class Dispatcher:
 
     def next_time(self) -> int:
         """The tick at which to call `run_once` again, unless new work arrives earlier."""
-        is_busy = self._mailbox.depth or self._guards.awaited_lanes() or self._cache.is_loading()
+        is_busy = (
+            self._mailbox.is_ready() or self._guards.awaited_lanes() or self._cache.is_loading()
+        )
         due = 0 if is_busy else self._time.tick_of(self._scheduler.due)
         return max(min(due, self._next_poll, self.next_renewal()), self._backoff.paused_until)
 
@@ -497,7 +564,7 @@ class Dispatcher:
 
     def has_stopped(self) -> bool:
         """Whether shutdown may finish: all claims are released, and no known work is left."""
-        return self._claims.are_released() and not (self.has_work() or self._watches.asks)
+        return self._claims.are_released() and not (self._has_work() or self._watches.asks)
 
     def give_up(self, error: Exception, spares: Callable[[Future[Any]], bool] = _nobody) -> None:
         """Fail the futures of all waiting callers with `error`, even if a batch is stuck.
@@ -509,7 +576,10 @@ class Dispatcher:
         for entries in batch.requests.values() if batch else ():
             for entry in entries:
                 entry.reply.fail(entry.reply.unknown(str(error)))
-        taken = self._mailbox.take(None, NEVER)
+        for command in self.lone.running():
+            if not spares(reply := command.entry.reply):
+                reply.fail(reply.unknown(str(error)))
+        taken = self._mailbox.take_all()
         spared = {at: [e for e in entries if spares(e.reply)] for at, entries in taken.items()}
         self._mailbox.restore({at: some for at, some in spared.items() if some}, first=True)
         for reply in (

@@ -31,10 +31,11 @@ def abandon(batch: Batch, cache: ActorCache, mailbox: Mailbox) -> None:
     requests, batch.requests = batch.requests, {}
     for entries in requests.values():
         for entry in entries:
-            entry.row, entry.value, entry.changed = None, None, False
+            entry.row, entry.value, entry.error, entry.changed = None, None, None, False
             entry.reply.is_new = False
             entry.reply.in_doubt |= bool(batch.rounds)
     mailbox.restore(requests, first=True)
+    mailbox.batch_ended()
 
 
 def unwritable_turns(store: Store, batch: Batch) -> dict[TurnId, WriteRefused]:

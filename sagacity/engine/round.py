@@ -11,12 +11,12 @@ from sagacity.engine.lanes import timers
 from sagacity.engine.lanes.actor import Actor
 from sagacity.engine.lanes.batch_policy import BatchPolicy
 from sagacity.engine.lanes.lanes import Entry, Lane
-from sagacity.engine.lanes.retries import supervise
 from sagacity.engine.lanes.unit_of_work import UnitOfWork
-from sagacity.errors import HandlerTimeout, Rejected, SequenceMismatch
+from sagacity.engine.turns import take_turn
+from sagacity.errors import HandlerTimeout, Rejected
 from sagacity.journal.records import EXPIRED, REMOVED, Outcome
 from sagacity.journal.sql import PAGE_BYTES
-from sagacity.model import COMMANDS, TELL
+from sagacity.model import TELL
 from sagacity.observability.telemetry import Telemetry
 
 
@@ -53,6 +53,7 @@ class Round:
 
     def _run_lane(self, lane: Lane, actor: Actor) -> None:
         policy, work, guards = self._policy, self._work, self._guards
+        reads, telemetry = self._reads, self._telemetry
         for entry in lane.entries if lane.beyond is None else lane.runnable():
             message = entry.message
             outcome = lane.outcomes and lane.outcome_of(message)
@@ -75,13 +76,15 @@ class Round:
             elif actor.edition < 0:
                 self._turn_away(lane, entry, is_expired=actor.edition == EXPIRED)
             elif lane.behavior.revision and guards.leaves_to_newer_code(
-                self._reads.tx.session, lane, entry, work
+                reads.tx.session, lane, entry, work
             ):
                 return
-            elif (error := self._take_turn(lane, actor, entry)) is not None:
+            elif (
+                error := take_turn(work, lane, actor, guards.screen(entry), reads, telemetry)
+            ) is not None:
                 if isinstance(error, NotLoaded):
                     guards.waits_for_actor(lane, work.now)
-                    self._reads.keep_actors()
+                    reads.keep_actors()
                     return
                 self._drop_actor(lane, actor, error)
 
@@ -90,57 +93,6 @@ class Round:
             # Stop if the actor was dropped, or is a placeholder that fails one poisoned message.
             if actor.fault is not None and (lane.actor is None or actor.state is None):
                 return
-
-    def _take_turn(self, lane: Lane, actor: Actor, entry: Entry) -> BaseException | None:
-        """Handle one message. Return the error, if any, after which the actor cannot go on."""
-        message, work, telemetry, state = entry.message, self._work, self._telemetry, actor.state
-        span = telemetry.start_turn(message) if telemetry.tracing else None
-        reads = self._reads
-        turn = Turn(message, work.now, state, entry.value, span and span.trace, reads.copy_of_state)
-        reported, sequence = len(work.reports), 0 if state is None else state.next_sequence
-        failure: BaseException | None = None
-        code = reads.code
-        code.running = message
-        try:
-            effects = self._call_handler(lane, actor, entry, turn, sequence)
-        except BaseException as error:
-            reads.leave_after(error)
-            if isinstance(error, NotLoaded):
-                failure = error
-            elif isinstance(error, Rejected) and message.kind in COMMANDS:
-                work.refuse(lane, entry, turn, error, sequence)
-                if state is not None and state.next_sequence != sequence:
-                    # A size limit refused the command after some events had changed the state.
-                    failure = error
-            else:
-                supervise(work, lane, entry, failure := error)
-        else:
-            code.running = None  # This is `code.leave()`, written out to save a call on each turn.
-            if code.is_challenged:
-                code.leave()
-            work.accept(lane, entry, effects, sequence + len(effects.events), turn.trace)
-        if span is not None:
-            telemetry.end_turn(span)
-            for report in work.reports[reported : reported + 1]:
-                report.span = span
-        return failure
-
-    def _call_handler(
-        self, lane: Lane, actor: Actor, entry: Entry, turn: Turn, sequence: int
-    ) -> Effects:
-        message = entry.message
-        if entry.row is not None and entry.row.discarded:
-            effects = actor.behavior.discarded(turn) if actor.fault is None else Effects()
-            if message.kind in COMMANDS:
-                if effects.events:
-                    self._work.keep(lane, entry, effects, sequence + len(effects.events))
-                raise Rejected("an operator discarded it", "discarded")
-            return effects
-        self._guards.screen(entry)
-        expected = message.expected_sequence
-        if expected is not None and actor.fault is None and expected != sequence:
-            raise SequenceMismatch(f"expected sequence {expected}, but it is {sequence}")
-        return actor.on_receive(turn)
 
     def _drop_actor(self, lane: Lane, actor: Actor, error: BaseException) -> None:
         """Discard an actor whose turn failed. A later round rebuilds it from the journal."""

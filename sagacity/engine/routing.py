@@ -29,7 +29,7 @@ def route(lane: Lane, work: UnitOfWork, guards: Guards, reads: Reads) -> None:
             return
         if entry.row is None or not entry.row.discarded:
             try:
-                guards.screen(entry)
+                guards.screen(entry).raise_error()
                 reads.code.running = entry.message
                 key = lane.behavior.route(entry.message)
                 reads.code.leave()

@@ -12,7 +12,7 @@ from sagacity.engine.lanes.timers import fire_due
 from sagacity.engine.lanes.user_code import UserCode
 from sagacity.journal.inbox import FOR_LIMIT
 from sagacity.journal.queries import DueMessage, Session
-from sagacity.journal.records import Changes, Cursor, Heads, Queue
+from sagacity.journal.records import Changes, Cursor, CursorRow, Heads, Queue, is_before
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
 from sagacity.model import NEVER, SECOND, URGENT, Address
@@ -43,6 +43,10 @@ class Scheduler:
         """The partitions with held lanes that this process may be able to run."""
         self.due = 0
         """The earliest time at which the store may hold work for this process."""
+        self.rest_until = 0
+        """The tick before which no subscriber is fed, so that more events can gather."""
+        self.has_more_to_feed = False
+        """Whether the last feeding left a subscriber behind the journal's end."""
         self._feeds_due = 0
         """When to feed subscribers next. Until then, their unread events are all unwanted."""
         self._emptied: Transaction | None = None
@@ -85,6 +89,9 @@ class Scheduler:
     def _subscribers_to_feed(
         self, session: Session, heads: Heads, now: int
     ) -> list[tuple[Subscribes, Cursor]]:
+        if self.rest_until and (left := self.rest_until - self._store.ticks()) > 0:
+            self.due = min(self.due, now + left)
+            return []
         if 0 < self._feeds_due - now <= self._poll_interval:
             self.due = min(self.due, self._feeds_due)
             return []
@@ -166,6 +173,9 @@ class Scheduler:
             and feeds.feed(tx, pages, behavior, cursor, lanes, code, careful)
             for behavior, cursor in to_feed
         ]
+        if to_feed:
+            cursors = [row.positions for row in lanes.changes.rows if isinstance(row, CursorRow)]
+            self.has_more_to_feed = any(is_before(at, tx.heads.positions) for at in cursors if at)
         if to_feed and all(were_idle) and not tx.heads.backlog:
             self._feeds_due = tx.now + self._poll_interval
 
@@ -181,11 +191,26 @@ class Scheduler:
             return
         # Feed subscribers at once if any wants a new event. Otherwise their cursors only need to
         # move past the events, which can wait for one poll interval.
-        kinds = {(event.component, event.type) for event in changes.events}
-        if any(each.wants(*kind) for each in subscribers for kind in kinds):
+        if self._are_wanted(changes):
             self.wake()
         else:
             self.due = min(self.due, now + self._poll_interval)
+
+    def time_for(self, changes: Changes, now: int) -> int:
+        """In how many microseconds a lone command's changes need a batch. Any thread may ask."""
+        if not self._background:
+            return NEVER
+        wait = NEVER
+        if changes.events and self._registry.subscribers and self._are_wanted(changes):
+            wait = self.rest_until - self._store.ticks()
+        for row in (*changes.queued, *changes.timers.values()):
+            if row is not None and row.due is not None:
+                wait = min(wait, row.due - now)
+        return wait
+
+    def _are_wanted(self, changes: Changes) -> bool:
+        kinds = {(event.component, event.type) for event in changes.events}
+        return any(each.wants(*kind) for each in self._registry.subscribers for kind in kinds)
 
     def is_idle(self, session: Session) -> bool:
         """Whether this process's components have no work that is running, due, or soon to be due.

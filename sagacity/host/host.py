@@ -12,6 +12,7 @@ from typing import Any
 
 from sagacity import limits
 from sagacity.components.protocols import Behavior, Follower
+from sagacity.engine.cache.states import States
 from sagacity.engine.callers.futures import Future, Waiter, in_job
 from sagacity.engine.lanes.lanes import Entry
 from sagacity.engine.lanes.mailbox import Reply
@@ -34,6 +35,8 @@ def id_maker(now: Callable[[], int]) -> Callable[[], str]:
 class Host(Waiter, ABC):
     """Takes callers' messages and waits to a dispatcher. A subclass decides what runs when."""
 
+    states: States
+
     def __init__(
         self,
         store: Store,
@@ -55,7 +58,7 @@ class Host(Waiter, ABC):
 
     @abstractmethod
     def send(self, entry: Entry, *, may_run: bool) -> None:
-        """Queue a caller's message. If `may_run`, the calling thread may run its batch."""
+        """Deliver a caller's message. If `may_run`, the calling thread may run the handler."""
 
     @abstractmethod
     def watch(self, watch: Watch) -> None: ...
@@ -106,8 +109,12 @@ class Host(Waiter, ABC):
         cause: Message | None = None,
         former_ids: tuple[str, ...] = (),
         joins_stream: bool = False,
+        may_run: bool = False,
     ) -> Any:
-        """Send a caller's message. Give its answer, or a future of the answer."""
+        """Send a caller's message. Give its answer, or a future of the answer.
+
+        `may_run` says that the caller will wait for that future at once, with no timeout.
+        """
         self.check()
         reply = Reply(self, timeout)
         if command_id is None:
@@ -138,7 +145,7 @@ class Host(Waiter, ABC):
             message.trace = self._telemetry.caller_trace()
         entry = Entry(message, reply, value)
         if self.hold_back is None or not self.hold_back(entry, block):
-            self.send(entry, may_run=block and timeout is None)
+            self.send(entry, may_run=may_run or (block and timeout is None))
         return reply.get() if block else reply
 
     def future(self, timeout: Seconds | None, why: str) -> Future[Any]:

@@ -8,12 +8,15 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from sagacity import clock
+from sagacity.components.fingerprints import fingerprint
 from sagacity.components.protocols import Follower
 from sagacity.components.registry import Registry
+from sagacity.engine.batch import Batch
 from sagacity.engine.callers.futures import Future, in_job, refuse_in_turn
 from sagacity.engine.dispatcher import Dispatcher
 from sagacity.engine.lanes.batch_policy import BatchPolicy
@@ -26,7 +29,7 @@ from sagacity.host.host import Host, id_maker
 from sagacity.host.workers import Pool, ThreadWorkers
 from sagacity.journal.queries import Session
 from sagacity.journal.store import Store
-from sagacity.model import SECOND, Address
+from sagacity.model import NEVER, SECOND, Address
 from sagacity.observability.telemetry import Telemetry
 
 
@@ -43,7 +46,7 @@ class ThreadHost(Host):
     ) -> None:
         super().__init__(store, id_maker(store.now), telemetry, followers)
         self._config = config = registry.setup.config
-        self._pid, self._main_thread = os.getpid(), threading.main_thread().ident
+        self._pid = os.getpid()
         self._workers = ThreadWorkers(self, telemetry, registry.setup, self._wake)
         self._readers = Pool("sagacity-reader", 4 + len(followers))
         with store.read() as session:
@@ -57,9 +60,12 @@ class ThreadHost(Host):
             new_id=self.new_id,
             start_job=self._workers.start,
             follow=self._follow,
+            wake=self._wake,
             background=background,
         )
-        self.vitals = self._dispatcher.vitals
+        self.vitals, self.states = self._dispatcher.vitals, self._dispatcher.states
+        self._lone_runners = Pool("sagacity-command", NEVER)  # The mailbox bounds their number.
+        self._role = fingerprint(sorted(each.stored for each in registry.running if background))
         self._dispatching = threading.Lock()
         """The lock that a thread holds while it runs the dispatcher."""
         self._alarms: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -78,31 +84,41 @@ class ThreadHost(Host):
     def begin(self) -> None:
         for follower in self._followers:
             self.perform(follower.rebuild, True, None)
-        self.store.listen(self.look_again)
+        self.store.listen(self._heard, self._role)
+        self._lone_runners.start()
         # Inside an event loop, delay the start: an `async with` is probably about to say which loop
         # recovered async steps must run on.
         self._start_thread(delay=1.0 if asyncio._get_running_loop() else 0)
         threading.Thread(
             target=watchdog.watch,
-            args=(self._dispatcher, self._config, self._telemetry),
-            kwargs={"stopped": self._ended, "take_over": self._take_over},
+            args=(self._watched, self._config, self._telemetry, self._ended),
             name="sagacity-watchdog",
             daemon=True,
         ).start()
 
     def _start_thread(self, delay: float = 0) -> None:
-        thread = threading.Thread(
+        threading.Thread(
             target=self._serve, args=[delay], name="sagacity-dispatcher", daemon=True
-        )
-        thread.start()
-        self._thread = thread
+        ).start()
 
-    def _take_over(self, stuck: int) -> None:
-        """Release a stuck thread's lock. If it was the dispatcher thread, start a new one."""
-        self._dispatching.release()
-        if stuck == self._thread.ident:
+    def _watched(self) -> Iterator[watchdog.Watched]:
+        dispatcher = self._dispatcher
+        if batch := dispatcher.running():
+            yield watchdog.Watched(batch.code, batch.thread, partial(self._take_over, batch))
+        for command in dispatcher.lone.running():
+            time_out = partial(dispatcher.lone.time_out, command)
+            yield watchdog.Watched(command.code, command.thread, time_out)
+
+    def _take_over(self, batch: Batch, running: Any, error: Exception) -> None:
+        """Roll a batch back if it is still stuck, and give the dispatcher a new thread."""
+        if self._dispatcher.time_out(batch, running, error):
+            self._dispatching.release()
             self._start_thread()
-        self._wake()
+
+    def _heard(self, role: str | None) -> None:
+        """Another process has committed. If it has this process's role, it does the work itself."""
+        if role != self._role or self._dispatcher.has_waiters():
+            self.look_again()
 
     def enter(self, loop: asyncio.AbstractEventLoop | None) -> None:
         self._workers.use_loop(loop)
@@ -205,26 +221,15 @@ class ThreadHost(Host):
 
     def send(self, entry: Entry, *, may_run: bool) -> None:
         dispatcher = self._dispatcher
+        if dispatcher.takes_lone_commands():
+            # A caller that must return on time, or is on an event loop, runs no handler itself.
+            runs_here = may_run and asyncio._get_running_loop() is None
+            if dispatcher.lone.run(entry, None if runs_here else self._lone_runners.submit):
+                return
         if admission := dispatcher.send(entry):
             self._wait_for_room(entry, admission)
-        elif may_run and self._can_lend_thread() and self._dispatching.acquire(False):
-            # Handing a lone command to another thread costs more than running it. But a caller
-            # must not run the code of others, in which its thread could be stuck for good.
-            try:
-                if dispatcher.has_only(entry):
-                    dispatcher.run_once(only=entry.message.address)
-            except Abandoned:
-                return
-            is_busy = dispatcher.has_work() or dispatcher.has_news_for_watches()
-            self._dispatching.release()
-            if is_busy:
-                self._wake()
         elif not self._is_woken:
             self._wake()
-
-    def _can_lend_thread(self) -> bool:
-        """An event loop must stay free, and on the main thread a signal can raise at any line."""
-        return threading.get_ident() != self._main_thread and asyncio._get_running_loop() is None
 
     def _wait_for_room(self, entry: Entry, admission: Future[None]) -> None:
         """Wait up to `overload_wait` for room in the mailbox, and then withdraw the message."""
@@ -300,4 +305,5 @@ class ThreadHost(Host):
             dispatcher.give_up(UsageError("the runtime closed first"))
         self._workers.close()
         self._readers.close()
+        self._lone_runners.close()
         self._telemetry.close()

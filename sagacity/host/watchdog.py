@@ -3,49 +3,67 @@
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from sagacity.config import Config
-from sagacity.engine.dispatcher import Dispatcher
+from sagacity.engine.lanes.user_code import UserCode
 from sagacity.errors import HandlerTimeout
 from sagacity.model import Message
 from sagacity.observability.telemetry import Telemetry
 
 
+class Watched(NamedTuple):
+    """A batch or a lone command, which may be running user code."""
+
+    code: UserCode
+    thread: int
+    time_out: Callable[[Any, Exception], None]
+    """Given what the code is running for and an error, takes the work away from the thread."""
+
+
+@dataclass
+class _Sighting:
+    """The user code in which the watchdog last found a thread, and how long it has been there."""
+
+    running: object
+    sequence: int | None
+    seconds: float = 0.0
+    is_logged: bool = False
+
+
 def watch(
-    dispatcher: Dispatcher,
+    find: Callable[[], Iterable[Watched]],
     config: Config,
     telemetry: Telemetry,
     stopped: threading.Event,
-    take_over: Callable[[int], None],
 ) -> None:
-    """Check the dispatcher periodically until `stopped` is set.
-
-    After rolling back a stuck batch, call `take_over` with the id of the stuck thread.
-    """
+    """Periodically check all the work that `find` gives, until `stopped` is set."""
     tick = min(config.slow_handler, config.handler_timeout) / 4
-    last_batch, last_running, last_sequence = None, None, None
-    seconds, is_logged = 0.0, False
+    sightings: dict[UserCode, _Sighting] = {}
     while not stopped.wait(tick):
-        batch, running = dispatcher.running()
-        # An actor that is replaying events is not stuck as long as its sequence advances.
-        sequence = getattr(getattr(running, "state", None), "next_sequence", None)
-        is_same = batch is last_batch and running is last_running and sequence == last_sequence
-        if batch is None or running is None or not is_same:
-            last_batch, last_running, last_sequence = batch, running, sequence
-            seconds, is_logged = 0.0, False
-            continue
-        # Count checks instead of reading the clock, so that a pause of the whole process does not
-        # count against the handler.
-        seconds += tick
-        if not is_logged and isinstance(running, Message) and seconds >= config.slow_handler * 0.7:
-            telemetry.slow(running, seconds, _stack(batch.thread))
-            is_logged = True
-        if seconds >= config.handler_timeout:
-            error = HandlerTimeout(f"it did not return within {config.handler_timeout:g} seconds")
-            error.add_note(f"It was at:\n{_stack(batch.thread)}")
-            if dispatcher.time_out(batch, running, error):
-                take_over(batch.thread)
+        earlier, sightings = sightings, {}
+        for code, thread, time_out in find():
+            if (running := code.running) is None:
+                continue
+            # An actor that is replaying events is not stuck as long as its sequence advances.
+            sequence = getattr(getattr(running, "state", None), "next_sequence", None)
+            seen = earlier.get(code)
+            if seen is None or seen.running is not running or seen.sequence != sequence:
+                sightings[code] = _Sighting(running, sequence)
+                continue
+            # Count checks instead of reading the clock, so that a pause of the whole process does
+            # not count against the handler.
+            sightings[code], seen.seconds = seen, seen.seconds + tick
+            is_slow = seen.seconds >= config.slow_handler * 0.7
+            if is_slow and isinstance(running, Message) and not seen.is_logged:
+                telemetry.slow(running, seen.seconds, _stack(thread))
+                seen.is_logged = True
+            if seen.seconds >= (limit := config.handler_timeout):
+                error = HandlerTimeout(f"it did not return within {limit:g} seconds")
+                error.add_note(f"It was at:\n{_stack(thread)}")
+                time_out(running, error)
 
 
 def _stack(thread: int) -> str:

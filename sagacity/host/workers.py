@@ -10,7 +10,7 @@ import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -26,31 +26,48 @@ class Pool:
     """Daemon threads, started as needed. The standard pool would hold up exit for a hung task."""
 
     def __init__(self, name: str, size: int) -> None:
-        self._name = name
-        self._size = size
+        self._name, self._size = name, size
         self._tasks: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
-        self._threads = self._unfinished = 0
+        self._threads = self._idle = 0
+
+    def start(self) -> None:
+        """Start the first thread. Otherwise the first `submit` does."""
+        with self._lock:
+            if not self._threads:
+                self._add_thread()
 
     def submit(self, task: Callable[[], None]) -> None:
-        with self._lock:
-            if self._threads <= self._unfinished and self._threads < self._size:
-                threading.Thread(target=self._serve, name=self._name, daemon=True).start()
-                self._threads += 1
-            self._unfinished += 1
+        """Queue a task. After `start` this takes no lock, so a signal's exception breaks nothing.
+
+        The pool's own threads start the others, and always keep one spare.
+        """
+        if not self._threads:
+            self.start()
         self._tasks.put(task)
+
+    def _add_thread(self) -> None:
+        threading.Thread(target=self._serve, name=self._name, daemon=True).start()
+        self._threads += 1
+        self._idle += 1
 
     def _serve(self) -> None:
         while task := self._tasks.get():
+            with self._lock:
+                self._idle -= 1
+                if not self._idle and self._threads < self._size:
+                    with suppress(RuntimeError):  # There are too many threads, or Python is exiting.
+                        self._add_thread()
             try:
                 contextvars.Context().run(task)
             finally:
                 with self._lock:
-                    self._unfinished -= 1
+                    self._idle += 1
+        self._tasks.put(None)
 
     def close(self) -> None:
-        for _ in range(self._threads):
-            self._tasks.put(None)
+        """End the threads once the queued tasks have run."""
+        self._tasks.put(None)
 
 
 def call_into(future: concurrent.futures.Future[Any], function: Callable[[], Any]) -> None:

@@ -113,6 +113,11 @@ def make_ready(row: InboxRow, due: int, note: str | None = None) -> None:
     _set(row, due=due, note=note)
 
 
+def postpone(row: InboxRow, due: int) -> None:
+    """Run a ready or retrying row a little later."""
+    row.due = due
+
+
 def put_behind(row: InboxRow) -> None:
     _set(row, due=None)
 

@@ -74,7 +74,11 @@ def _seal_message(row: Any) -> None:
         row.attempts, row.first_failed, row.starts, row.deadline = state
 
 
-_MIGRATIONS: dict[int, Callable[[Connection], None]] = {2: _to_format_2}
+def _to_format_3(sql: Connection) -> None:
+    """No table changes. On PostgreSQL, `postgres/schema.py` adds the guarded append's functions."""
+
+
+_MIGRATIONS: dict[int, Callable[[Connection], None]] = {2: _to_format_2, 3: _to_format_3}
 """Each migration, by the format that it produces."""
 
 

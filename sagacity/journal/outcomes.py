@@ -10,14 +10,14 @@ start, where the correlation index finds it. Generated ids carry a tag, so that 
 is skipped for all other ids.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import astuple
 
 from sagacity.journal import checksums
 from sagacity.journal.records import ACCEPTED, Changes, EventRow, JournalRow, Outcome
-from sagacity.journal.sql import Connection, Values, columns_of, select
+from sagacity.journal.sql import Connection, Values, select
 from sagacity.model import has_generated_tag
 
 Name = tuple[str, str, str]
@@ -44,9 +44,13 @@ OF_CORRELATION = (
 _NO_COMMAND = (None,) * (len(JournalRow.__struct_fields__) - len(EventRow.__struct_fields__))
 
 
-def append(sql: Connection, changes: Changes) -> None:
-    """Insert a round's events, and store each outcome with its first event or in `outcomes`."""
-    events, by_event, apart = changes.events, {}, []
+def rows_of(changes: Changes) -> tuple[list[tuple[Any, ...]], list[Outcome]]:
+    """Build the rows of `stored_events`, as tuples of a `JournalRow`, and the rows of `outcomes`.
+
+    This gives each event and each outcome its checksum.
+    """
+    rows, apart = [], []
+    by_event: dict[tuple[str, str, int | None], Outcome] = {}
     for each in changes.outcomes:
         is_findable = each.id != each.correlation_id or (
             each.id in changes.new_ids and has_generated_tag(each.id)
@@ -57,22 +61,14 @@ def append(sql: Connection, changes: Changes) -> None:
         else:
             apart.append(each)
         each.checksum = each.checksum or checksums.of_outcome(each)
-    if events:
-        sql.insert("stored_events", columns_of(JournalRow), _journal_rows(events, by_event))
-    sql.add([*apart, *by_event.values()])
-
-
-def _journal_rows(events: Sequence[EventRow], by_event: dict[Any, Outcome]) -> Iterator[Any]:
-    """Yield each event's row, joined with the outcome of the command that it is the first event of.
-
-    Each outcome that is stored in this way is removed from `by_event`.
-    """
-    for event in events:
+    for event in changes.events:
+        event.checksum = checksums.of_event(event)
         if (o := by_event.pop((event.component, event.key, event.sequence), None)) is None:
-            yield astuple(event) + _NO_COMMAND
+            rows.append(astuple(event) + _NO_COMMAND)
         else:
             count = o.next_sequence - o.first_sequence
-            yield astuple(event) + (o.type, o.payload, count, o.cause, o.issuer, o.checksum)  # noqa: RUF005
+            rows.append(astuple(event) + (o.type, o.payload, count, o.cause, o.issuer, o.checksum))  # noqa: RUF005
+    return rows, [*apart, *by_event.values()]
 
 
 def named(sql: Connection, wanted: Sequence[Name]) -> tuple[str, Values]:

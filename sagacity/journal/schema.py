@@ -2,7 +2,7 @@
 
 from sagacity.errors import StoreUnavailable
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 HAS_ENDED = "status IN ('completed', 'failed')"
 """Matches a run that completed, or that failed and was wholly undone. The partial index

@@ -6,8 +6,11 @@ from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 
 from sagacity import clock
+from sagacity.journal.appends import Guard, News
 from sagacity.journal.queries import Session
+from sagacity.journal.records import Changes
 from sagacity.journal.writes import Transaction
+from sagacity.model import Address
 
 
 class Store(ABC):
@@ -33,10 +36,17 @@ class Store(ABC):
     def read(self) -> AbstractContextManager[Session]:
         """Borrow a session that sees committed data only. Any thread may call this."""
 
-    def version(self, component: str, key: str) -> int:
-        """Return the version of an address's partition, which rises with every commit there."""
-        with self.read() as session:
-            return session.heads().versions[self.partition(component, key)]
+    @abstractmethod
+    def news(self, address: Address, first: int, stop: int) -> News:
+        """Read a stream's edition, and its first events from the sequence `first` up to `stop`."""
+
+    @abstractmethod
+    def append(self, guard: Guard, changes: Changes) -> News | None:
+        """Commit `changes` durably and return None, if `guard` holds. Otherwise return the news.
+
+        A `StoreUnavailable` other than `NotAppended` leaves it unknown whether the commit happened.
+        The store stays usable if a signal's exception interrupts this call, or a call of `news`.
+        """
 
     @abstractmethod
     def snapshot(self) -> AbstractContextManager[Session]:
@@ -57,8 +67,12 @@ class Store(ABC):
     def compact(self) -> None:  # noqa: B027
         """Rewrite the store's files so that no bytes of removed data remain. Writers must wait."""
 
-    def listen(self, changed: Callable[[], None]) -> None:  # noqa: B027
-        """Call `changed` soon after another process commits, if this kind of store can tell."""
+    def listen(self, changed: Callable[[str | None], None], role: str) -> None:  # noqa: B027
+        """Call `changed` soon after another process commits, if this kind of store can tell.
+
+        `role` is a short word for the stored work that this process does. If the other process has
+        only made guarded appends, `changed` gets that process's role, and otherwise None.
+        """
 
     @abstractmethod
     def close(self) -> None: ...

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sagacity.config import ConfigError, MetricsConfig, ObservabilityConfig
 from sagacity.errors import UsageError
+from sagacity.interrupts import is_from_signal
 from sagacity.model import Address, Message, Status
 from sagacity.observability.logs import Logs
 from sagacity.observability.reports import BatchReport, Vitals
@@ -117,6 +118,8 @@ class Telemetry:
         try:
             return report(*arguments)
         except Exception as error:
+            if is_from_signal(error):  # A lone command reports on its caller's thread.
+                raise
             self._failed(getattr(report, "__qualname__", ""), error)
             return None
 

@@ -4,9 +4,9 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from typing import Any
 
 from sagacity.codec.sameness import difference
+from sagacity.components.copies import copy_of
 from sagacity.components.protocols import Behavior
 from sagacity.components.registry import Registry
-from sagacity.components.state import copy_of
 from sagacity.errors import DefinitionError, WriteRefused
 from sagacity.model import Address
 from sagacity.observability.reports import TurnReport

@@ -1,15 +1,15 @@
 """The simulation's batch policy: the plan chooses the order of lanes and where batches end."""
 
-from collections.abc import Callable
 from typing import Any
 
+from sagacity.components.copies import copy_of
 from sagacity.components.protocols import RunsJobs
-from sagacity.components.state import copy_of
 from sagacity.engine.lanes.batch_policy import BatchPolicy
 from sagacity.engine.lanes.lanes import Lane
 from sagacity.model import Address, Message
 from sagacity.observability.reports import TurnReport
 from sagacity.testing.plan import Choices
+from sagacity.testing.store import FaultyStore
 from sagacity.testing.world import is_interrupt
 
 _EIGHTHS_HELD = (0, 0, 1, 7)
@@ -24,14 +24,16 @@ class PlannedBatchPolicy(BatchPolicy):
     It also copies each actor's state after a turn, for the audit, and picks actors to evict.
     """
 
+    rest = 0  # A rest would move the virtual clock, by which tests tell the time.
+
     def __init__(
         self,
         choices: Choices,
-        round_ended: Callable[[list[tuple[TurnReport, Any]]], None],
+        store: FaultyStore,
         *,
         keeps_states: bool,
     ) -> None:
-        self._choices, self._round_ended, self._keeps_states = choices, round_ended, keeps_states
+        self._choices, self._store, self._keeps_states = choices, store, keeps_states
         self._states_after: dict[int, tuple[Message, Any]] = {}
         """Each turn's message and the actor's state after that turn, by `id()` of the message.
 
@@ -92,7 +94,12 @@ class PlannedBatchPolicy(BatchPolicy):
     def round_ended(self, reports: list[TurnReport]) -> None:
         states = {key: state for key, (_, state) in self._states_after.items()}
         self._states_after = {}
-        self._round_ended([(turn, states.get(id(turn.message))) for turn in reports])
+        self._store.round_ended([(turn, states.get(id(turn.message))) for turn in reports])
+
+    def lone_turn_ended(self, lane: Lane, message: Message, reports: list[TurnReport]) -> None:
+        is_whole = self._keeps_states and lane.actor is not None and reports[0].result == "accepted"
+        state = copy_of(lane.actor.state) if is_whole and lane.actor else None
+        self._store.lone_turn_ended([(report, state) for report in reports])
 
 
 def _laziest(lanes: list[Lane]) -> list[Lane]:

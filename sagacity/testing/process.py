@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterable
 from functools import partial
 from typing import Any
 
+from sagacity.engine.cache.states import States
 from sagacity.engine.callers.futures import Future, refuse_in_turn
 from sagacity.engine.dispatcher import Dispatcher
 from sagacity.engine.lanes.lanes import Entry
@@ -25,6 +26,8 @@ class SimulatedHost(Host):
     def __init__(self, world: World) -> None:
         super().__init__(world.store, world.new_id, world.telemetry, world.followers)
         self._world = world
+        # Reads belong to no simulated process, so no fault strikes them.
+        self.states = States(world.store, world.telemetry, world.registry.setup.config)
 
     def clock(self) -> float:
         return self._world.waited / SECOND
@@ -72,7 +75,7 @@ class Process(SimulatedHost):
         self._index, self._restart = index, restart
         self.is_running = False
         store, registry = FaultyStore(world, index), is_old and world.previous
-        self._policy = PlannedBatchPolicy(world.choices, store.round_ended, keeps_states=not is_old)
+        self._policy = PlannedBatchPolicy(world.choices, store, keeps_states=not is_old)
         self._workers = SimulatedWorkers(world, index, self, lambda: self.dispatcher.look_again())
         with world.store.read() as session:
             clocks = session.clocks()
@@ -85,6 +88,7 @@ class Process(SimulatedHost):
             new_id=world.new_id,
             start_job=self._workers.start,
             follow=self._follow,
+            wake=lambda: None,
             careful=careful,
         )
 
@@ -116,8 +120,23 @@ class Process(SimulatedHost):
             raise Killed
 
     def send(self, entry: Entry, *, may_run: bool) -> None:
+        dispatcher = self.dispatcher
+        is_lone = self._world.choices.pick(2, "lone", entry.message.address)
+        if is_lone and dispatcher.takes_lone_commands():
+            if dispatcher.lone.run(entry, self._offload_lone):
+                return
         # If the mailbox is full the message waits. Batches take no time here, so room always comes.
-        self.dispatcher.send(entry)
+        dispatcher.send(entry)
+
+    def _offload_lone(self, command: Callable[[], None]) -> None:
+        def run() -> None:
+            try:
+                if self.is_open():
+                    command()
+            except Killed as crash:
+                self.crash(str(crash))
+
+        self.offload(run)
 
     def watch(self, watch: Watch) -> None:
         self.dispatcher.watch(watch)

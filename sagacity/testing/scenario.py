@@ -8,9 +8,9 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, Self
 
+from sagacity.components.copies import copy_of
 from sagacity.components.protocols import Behavior, Setup, Subscribes, TakesTurns
 from sagacity.components.registry import Registry
-from sagacity.components.state import copy_of
 from sagacity.components.turn import Effects, Turn, derived_id
 from sagacity.errors import Rejected, UsageError
 from sagacity.limits import checked_id, optional_id

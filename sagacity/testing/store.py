@@ -4,9 +4,12 @@ from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+from sagacity.journal.appends import Guard, News
 from sagacity.journal.queries import Session
+from sagacity.journal.records import Changes
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
+from sagacity.model import Address
 from sagacity.observability.reports import TurnReport
 from sagacity.testing.world import Killed, SimulatedOutage, StrayError, World
 
@@ -20,6 +23,7 @@ class FaultyStore(Store):
         self.now, self.ticks = world.store.now, world.store.ticks
         self._turns: list[tuple[TurnReport, Any]] = []
         """The turns of the open transaction, each with the actor's state after the turn."""
+        self._lone_turns: list[tuple[TurnReport, Any]] = []
 
     def read(self) -> AbstractContextManager[Session]:
         self._world.check_store()
@@ -28,6 +32,20 @@ class FaultyStore(Store):
         return self._store.read()
 
     snapshot = read
+
+    def news(self, address: Address, first: int, stop: int) -> News:
+        with self.read():
+            return self._store.news(address, first, stop)
+
+    def append(self, guard: Guard, changes: Changes) -> News | None:
+        turns, self._lone_turns = self._lone_turns, []
+        with self.transaction([self.partition(guard.component, guard.key)]) as transaction:
+            self._turns = turns
+            return self._store.append_in(transaction, guard, changes)
+
+    def lone_turn_ended(self, turns: list[tuple[TurnReport, Any]]) -> None:
+        """Take in the turn that the next `append` is for, with the state that it left."""
+        self._lone_turns = turns
 
     @contextmanager
     def transaction(self, wanted: Collection[int] | None = None) -> Iterator[Transaction]:

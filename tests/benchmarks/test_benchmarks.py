@@ -3,14 +3,17 @@
 import json
 import subprocess
 import sys
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from benchmarks import long_runs, outbox, retention, scale
+from benchmarks import long_runs, outbox, retention, scale, slices
 from benchmarks.measure import Task, expect
 from benchmarks.trial import call, in_new_process
 from benchmarks.works import WORKS
+from tests.pgbouncer import pgbouncer
 
 ROOT = Path(__file__).parents[2]
 # These benchmarks need a process of their own: one takes over standard error, and the other leaves
@@ -28,12 +31,24 @@ def run(*arguments):
     return subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout
 
 
+def serve_a_slice(side, task, request):
+    with ExitStack() as stack:
+        if side.function.endswith("pgbouncer"):
+            pooler = stack.enter_context(pgbouncer(request.getfixturevalue("postgres_server")))
+            task = replace(task, pgbouncer=pooler)
+        server = stack.enter_context(call(side.function, task, **side.options))
+
+        assert server.load(range(20)).count == server.count_stored() == 20
+
+
 @pytest.mark.parametrize(("work", "side"), SIDES.values(), ids=SIDES)
 def test_a_side_does_its_work_and_ends_in_the_right_state(work, side, tmp_path, request):
     url = request.getfixturevalue("postgres_server").url if work.on_postgres else None
     folder = tmp_path / f"t{abs(hash(side.name + work.key))}"
     folder.mkdir()
     task = Task(20, min(work.accounts, 20), folder, min(work.history, 100), tmp_path, url)
+    if work.is_sliced:
+        return serve_a_slice(side, task, request)
     trial = in_new_process if side.function in OWN_PROCESS else call
 
     assert trial(side.function, task, **side.options)["rate"] > 0
@@ -46,6 +61,15 @@ def test_a_comparison_writes_json_and_a_chart(tmp_path):
     assert ours["ratio"] == pytest.approx(ours["rate"] / peer["rate"])
     assert "p99" in printed
     assert (tmp_path / "results.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_sides_take_turns_in_slices_and_their_processes_lose_no_request(tmp_path):
+    work = next(each for each in WORKS if each.key == "requests-4")
+    sides = [replace(side, processes=2) for side in (*work.ours, work.peers[0])]
+
+    figures = slices.compare(sides, Task(2, 3, tmp_path), seconds=0.02)
+
+    assert all(figures[side.name]["rate"] > 0 for side in sides)
 
 
 @pytest.mark.parametrize("case", ["ids", "history", "backlog", "timers", "letters"])

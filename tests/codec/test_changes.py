@@ -45,6 +45,7 @@ class Deploys:
         with Runtime([Ledger, *upcasters], store=self._store) as runtime:
             for event in write:
                 runtime.ref(Ledger, "a").ask(event)
+            runtime.ref(Ledger, "a").stop()
             applied.clear()
             runtime.ref(Ledger, "a").state()
         return applied

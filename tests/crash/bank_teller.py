@@ -1,4 +1,7 @@
-"""Make the transfers named on standard input, and report each answer on standard output."""
+"""Make the transfers named on standard input, and report each answer on standard output.
+
+The arguments are the store, and how many transfers to have in flight.
+"""
 
 import os
 import sys
@@ -9,11 +12,9 @@ from functools import partial
 from sagacity import Config, Rejected, Runtime
 from sagacity.domains.bank import COMPONENTS, Account, RequestMoneyTransfer, SendMoney
 
-IN_FLIGHT = 8
 
-
-def main(store):
-    window = threading.Semaphore(IN_FLIGHT)
+def main(store, in_flight):
+    window = threading.Semaphore(in_flight)
 
     def report(id, answer):
         try:
@@ -37,9 +38,9 @@ def main(store):
                 command, command_id=command_id, correlation_id=id, block=False
             )
             answer.when_done(partial(report, id, answer))
-        for _ in range(IN_FLIGHT):
+        for _ in range(in_flight):
             window.acquire()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1], int(sys.argv[2]))

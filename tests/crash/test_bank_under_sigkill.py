@@ -26,14 +26,14 @@ OPENING = Decimal(500)
 class Teller:
     """Drives one teller process. After a kill, it resends only the unacknowledged transfers."""
 
-    def __init__(self, store, answers):
-        self._store, self._answers = store, answers
+    def __init__(self, store, in_flight, answers):
+        self._arguments, self._answers = [store, str(in_flight)], answers
         self.unanswered = {}
         self.start()
 
     def start(self):
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "tests.crash.bank_teller", self._store],
+            [sys.executable, "-m", "tests.crash.bank_teller", *self._arguments],
             cwd=Path(__file__).parents[2],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -59,11 +59,11 @@ class Teller:
         return self.process.wait()
 
 
-def make_transfers(store, plan, chance):
+def make_transfers(store, in_flight, plan, chance):
     """Return the answers by id, and how many transfers the kills left in doubt."""
     answers, in_doubt, waiting = {}, 0, iter(plan)
     share = TRANSFERS // KILLS // 4
-    tellers = [Teller(store, answers) for _ in range(4)]
+    tellers = [Teller(store, in_flight, answers) for _ in range(4)]
     try:
         for kill in range(KILLS):
             victim = tellers[kill % 4]
@@ -85,7 +85,8 @@ def make_transfers(store, plan, chance):
 
 
 @pytest.mark.timeout(600)
-def test_every_acknowledged_transfer_takes_effect_once_and_the_total_is_unchanged(store):
+@pytest.mark.parametrize("in_flight", [1, 8], ids=["lone", "batches"])
+def test_every_acknowledged_transfer_takes_effect_once_and_the_total_is_unchanged(store, in_flight):
     chance = random.Random(7)
     plan = {
         str(id): (
@@ -101,7 +102,7 @@ def test_every_acknowledged_transfer_takes_effect_once_and_the_total_is_unchange
         runtime.ref(Account, "closed").ask(OpenAccount("closed"))
         runtime.ref(Account, "closed").ask(CloseAccount())
 
-    answers, in_doubt = make_transfers(store, plan, chance)
+    answers, in_doubt = make_transfers(store, in_flight, plan, chance)
 
     with Runtime(COMPONENTS, store=store) as runtime:
         runtime.drain(60)

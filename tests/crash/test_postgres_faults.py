@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -25,22 +26,60 @@ def server(postgres_server):
     return postgres_server
 
 
-def test_a_commit_whose_answer_is_lost_takes_effect_once(postgres_store, monkeypatch):
+@pytest.mark.parametrize("command_path", ["lone", "batch"], indirect=True)
+@pytest.mark.parametrize("command_id", [None, "given"])
+def test_a_commit_whose_answer_is_lost_takes_effect_once(postgres_store, monkeypatch, command_id):
     from sagacity.journal.postgres.wire import Wire
 
     Log, exchange, lost = logbook(), Wire._exchange, []
 
+    def is_commit(result):
+        is_append = result.nfields and result.fname(0) == b"guarded_append"
+        return result.command_status == b"COMMIT" or (is_append and result.get_value(0, 0)[0])
+
     def lose_the_first_commit(wire, results, *limits):
         exchange(wire, results, *limits)
-        if not lost and results and results[-1].command_status == b"COMMIT":
+        if not lost and results and is_commit(results[-1]):
             lost.append(results.pop())
             raise psycopg.OperationalError("server closed the connection unexpectedly")
 
     with running(postgres_store, Log) as runtime:
         monkeypatch.setattr(Wire, "_exchange", lose_the_first_commit)
-        receipt = runtime.ref(Log, "a").ask(Write("once"), timeout=PATIENCE)
+        receipt = runtime.ref(Log, "a").ask(Write("once"), command_id=command_id, timeout=PATIENCE)
         assert (len(lost), receipt.next_sequence) == (1, 1)
         assert runtime.ref(Log, "a").state().lines == ["once"]
+
+
+@pytest.mark.lone_only
+def test_lone_commands_lose_and_double_nothing_while_their_connections_are_cut(postgres_server):
+    Log, url = logbook(), postgres_server.store(application_name="cut")
+    cut = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'cut' "
+    cuts = 0
+
+    def write(root):
+        texts = []
+        while cuts < 15:
+            texts.append(text := f"{root} {len(texts)}")
+            id = text if len(texts) % 2 else None
+            runtime.ref(Log, root % 2).ask(Write(text), command_id=id)
+        return texts
+
+    with (
+        running(url, Log, retry=Retry(attempts=1)) as runtime,
+        psycopg.connect(postgres_server.url, autocommit=True) as admin,
+        ThreadPoolExecutor(3) as pool,
+    ):
+        writers = [pool.submit(write, root) for root in range(3)]
+        try:
+            while cuts < 15:
+                cuts += eventually(
+                    lambda: admin.execute(f"{cut} AND query LIKE '%guarded_append%'").rowcount
+                )
+        finally:
+            cuts = 15
+        sent = [text for each in writers for text in each.result()]
+        stored = [*runtime.ref(Log, 0).state().lines, *runtime.ref(Log, 1).state().lines]
+    assert sorted(stored) == sorted(sent)
 
 
 def fail_appends(url, condition, state):

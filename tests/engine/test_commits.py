@@ -6,6 +6,7 @@ import pykka
 import pytest
 
 from sagacity import DeadLettered, OutcomeUnknown, Rejected, Retry, StoreUnavailable
+from sagacity.journal.appends import NotAppended
 from tests.logbook import (
     PATIENCE,
     Fault,
@@ -122,6 +123,7 @@ def test_a_store_that_cannot_be_locked_is_unavailable_and_nothing_is_stored(stor
     Log = logbook()
     with running(store, Log, outage_wait=0.03) as runtime:
         runtime._store.transaction = lambda wanted=None: outage()()
+        runtime._store.append = lambda *_: Fault(error=NotAppended())()
         with pytest.raises(StoreUnavailable, match="the store is down"):
             runtime.ref(Log, "a").ask(Write("x"))
         assert list(runtime.events()) == []

@@ -67,8 +67,8 @@ def mask(event):
     return replace(event, email="(erased)") if event.email == MARKER else event
 
 
-def test_no_trace_of_a_marker_is_left(release, store, sagacity, tmp_path_factory):
-    begin_with_the_release(release, store)
+def test_no_trace_of_a_marker_is_left(code_of, store, sagacity, tmp_path_factory):
+    begin_with_the_release(code_of("0.1.0"), store)
     with crm.opened(store, function) as runtime:
         crm.fill(runtime, "new", MARKER, metadata={"user": MARKER})
         run = runtime.start(function, None, id="f", metadata={"user": MARKER})

@@ -135,8 +135,8 @@ def test_a_run_with_a_dead_letter_stays_until_that_is_resolved():
         assert ids(sim) == []
 
 
-def test_what_the_last_release_stored_expires_too(release, store, sagacity):
-    begin_with_the_release(release, store)
+def test_what_the_last_release_stored_expires_too(code_of, store, sagacity):
+    begin_with_the_release(code_of("0.1.0"), store)
     others = [each for each in crm.COMPONENTS if each is not crm.checking]
     with running(store, *others, replace(crm.checking, keep=0.01), keep_commands=0.01) as runtime:
         runtime.drain(PATIENCE)

@@ -111,6 +111,7 @@ def test_an_async_session_sends_from_its_hooks_and_around_savepoints(sqlite_stor
     with opened(sqlite_store, engine) as runtime:
         for _ in range(2):
             asyncio.run(send(runtime.ref(Subscription, "a")))
+            runtime.drain(PATIENCE)
             sa.orm.clear_mappers()
             sa.orm.registry().map_imperatively(Customer, customers)
             with engine.begin() as connection:

@@ -1,4 +1,4 @@
-"""Moving a store from format 1, also beside a process of the release that wrote it."""
+"""Migrating the stores of each release, also beside a process of that release."""
 
 import os
 import signal
@@ -21,10 +21,11 @@ from sagacity.domains.bank import Account, Deposit
 from sagacity.journal import migrations
 from sagacity.journal.opening import is_postgres, open_store
 from sagacity.journal.records import InboxRow
+from sagacity.journal.schema import FORMAT_VERSION
 from tests.journal.rows import append
 from tests.logbook import PATIENCE, run_script
 from tests.released.lending import COMPONENTS, Reader
-from tests.released.stores import lay_down
+from tests.released.stores import RELEASES, lay_down
 
 ROOT = Path(__file__).parents[2]
 
@@ -45,18 +46,23 @@ with Runtime([Account], store=sys.argv[1], config=Config(outage_wait=0.2)) as ru
 """
 
 
+@pytest.fixture(params=RELEASES)
+def version(request):
+    return request.param
+
+
 @pytest.fixture
-def old(store):
-    lay_down("0.1.0", store)
+def old(store, version):
+    lay_down(version, store)
     return store
 
 
 @contextmanager
-def depositing(release, store):
-    """A process of 0.1.0, which prints the number of each deposit that is acknowledged."""
+def depositing(code, store):
+    """A process of a release, which prints the number of each deposit that is acknowledged."""
     command, env = [sys.executable, "-c", DEPOSITOR, store], {**os.environ, "PYTHONPATH": ""}
     with subprocess.Popen(
-        command, cwd=release, env=env, stdout=subprocess.PIPE, text=True
+        command, cwd=code, env=env, stdout=subprocess.PIPE, text=True
     ) as process:
         try:
             assert process.stdout.readline() == "1\n"
@@ -104,12 +110,13 @@ def test_a_migrated_store_has_the_structure_of_a_new_one(old):
     assert sorted(structure(old)) == sorted(structure(new))
 
 
-def test_a_program_that_creates_nothing_refuses_an_old_store_until_it_is_migrated(old):
+def test_a_program_that_creates_nothing_refuses_an_old_store_until_it_is_migrated(old, version):
+    format = RELEASES[version].format
     for _ in range(2):
-        with pytest.raises(StoreUnavailable, match=r"format 1.*`sagacity migrate`"):
+        with pytest.raises(StoreUnavailable, match=rf"format {format}.*`sagacity migrate`"):
             Runtime([], store=old, create=False)
 
-    assert "from format 1 to 2" in migrate(old)
+    assert f"from format {format} to {FORMAT_VERSION}" in migrate(old)
     assert "already" in migrate(old)
     Runtime([], store=old, create=False).close()
 
@@ -127,7 +134,8 @@ def test_processes_that_start_together_on_an_old_store_all_open_it(old):
         assert all(len(each) == 4 for each in pool.map(books, [old] * 4))
 
 
-def test_a_migration_that_is_killed_after_any_statement_leaves_a_store_that_opens(old):
+def test_a_migration_that_is_killed_after_any_statement_leaves_a_store_that_opens(store):
+    lay_down("0.1.0", old := store)
     program = """
         from sagacity.journal import sql
         from sagacity.journal.opening import open_store
@@ -158,8 +166,8 @@ def test_a_migration_that_is_killed_after_any_statement_leaves_a_store_that_open
     assert len(books(old)) == 4
 
 
-def test_one_new_process_does_not_stop_an_old_one(release, store):
-    with depositing(release, store) as (process, _):
+def test_one_new_process_does_not_stop_an_old_one(code_of, version, store):
+    with depositing(code_of(version), store) as (process, _):
         with pytest.raises(
             StoreUnavailable, match=r"another program has it open.*sagacity migrate"
         ):
@@ -172,8 +180,8 @@ def test_one_new_process_does_not_stop_an_old_one(release, store):
         assert runtime.ref(Account, "a").ask(Deposit(Decimal(1))).next_sequence > 2
 
 
-def test_a_migration_beside_an_old_process_stops_it_and_keeps_all_it_acknowledged(release, store):
-    with depositing(release, store) as (process, printed):
+def test_a_migration_beside_an_old_process_stops_it_and_keeps_all_it_acknowledged(code_of, version, store):
+    with depositing(code_of(version), store) as (process, printed):
         migrate(store)
         with Runtime([Account], store=store) as runtime:
             migrated = runtime.ref(Account, "a").state().balance

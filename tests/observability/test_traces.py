@@ -54,7 +54,6 @@ def test_a_command_and_all_that_it_causes_lie_under_the_callers_span(store, prov
     with open_runtime(store, [Hand]) as runtime:
         runtime.ref(Hand, "a").ask(Note())
     with open_runtime(store, tracer_provider=provider) as runtime:
-        runtime.ref(Hand, "a").state()
         with provider.get_tracer("host").start_as_current_span("request"):
             runtime.ref(Hand, "a").ask(Pass("b"), correlation_id="visit")
         runtime.drain(20)

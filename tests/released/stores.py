@@ -2,7 +2,16 @@
 
 import shutil
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import parse_qs, urlsplit
+
+
+class Release(NamedTuple):
+    commit: str
+    format: int
+
+
+RELEASES = {"0.1.0": Release("d8b7e17", 1), "0.2.0": Release("0b0f0a3", 2)}
 
 
 def lay_down(version, store, name="store"):

@@ -7,11 +7,11 @@ import sys
 from tests.released import values
 
 
-def test_what_the_release_wrote_and_read_is_read_alike(release, store):
+def test_what_the_release_wrote_and_read_is_read_alike(code_of, store):
     for version in ("first", "second"):
         printed = subprocess.run(
             [sys.executable, values.__file__, store, version],
-            env={**os.environ, "PYTHONPATH": str(release), "PYTHONUTF8": "1"},
+            env={**os.environ, "PYTHONPATH": str(code_of("0.1.0")), "PYTHONUTF8": "1"},
             capture_output=True,
             encoding="utf-8",
         )

@@ -176,15 +176,22 @@ def started(behavior: Behavior, key: str, code: UserCode | None = None) -> Actor
 
 
 def catch_up(
-    read: Read, actors: Iterable[Actor], telemetry: Telemetry, stop: int, *, snapshots: bool = True
+    read: Read,
+    actors: Iterable[Actor],
+    telemetry: Telemetry,
+    stop: int,
+    *,
+    snapshots: bool = True,
+    code: UserCode | None = None,
+    for_turn: bool = False,
 ) -> None:
     """Replay the actors' events up to the sequence `stop`, with no time limit."""
-    replays = Replays(telemetry, stop)
+    replays = Replays(telemetry, stop, for_turn=for_turn)
     for actor in actors:
         if actor.fault is None:
             replays.add(actor, snapshots=snapshots)
     while replays:
-        replays.advance(read, UserCode())
+        replays.advance(read, code or UserCode())
 
 
 def load(read: Read, behavior: Behavior, key: str, telemetry: Telemetry, stop: int = NEVER) -> Any:

@@ -1,11 +1,12 @@
 """The answers that callers get: receipts, events, and the errors for stored outcomes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Generic
 
 from msgspec import Struct
 from msgspec.structs import replace
+from typing_extensions import TypeVar
 
 from sagacity.codec.packing import readable
 from sagacity.codec.type_registry import TypeRegistry
@@ -15,7 +16,13 @@ from sagacity.components.refusals import rejected_of
 from sagacity.components.registry import Registry
 from sagacity.components.rejections import NOTIFICATION, read_rejection
 from sagacity.components.replies import Refusal
-from sagacity.errors import CommandIdConflict, CorruptRecord, DeadLettered, SagacityError
+from sagacity.errors import (
+    CommandIdConflict,
+    CorruptRecord,
+    DeadLettered,
+    SagacityError,
+    UsageError,
+)
 from sagacity.journal.records import (
     DAMAGED,
     DEAD,
@@ -27,6 +34,8 @@ from sagacity.journal.records import (
 )
 from sagacity.metadata import unpacked
 from sagacity.model import Message, StoredEvent, to_datetime
+
+State = TypeVar("State", covariant=True, default=Any)
 
 
 def stored_event(row: EventRow, registry: Registry) -> StoredEvent:
@@ -68,7 +77,7 @@ def _event(row: EventRow, domain: str, sequence: int | None, data: Any) -> Store
 
 # With `gc=False`, a reference cycle through a receipt would never be freed. So a receipt must hold
 # nothing that refers back to a service.
-class Receipt(Struct, frozen=True, eq=False, gc=False):
+class Receipt(Struct, Generic[State], frozen=True, eq=False, gc=False):
     """The proof that a command was accepted and is durable."""
 
     command_id: str
@@ -77,6 +86,23 @@ class Receipt(Struct, frozen=True, eq=False, gc=False):
     _rows: Sequence[EventRow]
     _domain: str
     _types: TypeRegistry | None
+    _read_state: "Callable[[Receipt[Any]], Any] | None" = None
+    _root: str = ""
+    _edition: int | None = None
+    """The stream's edition at the command's turn, if that is known."""
+    _state: Any = None
+    """The state after the command, if it is at hand. Nobody changes it."""
+
+    @property
+    def state(self) -> State:
+        """A copy of the aggregate's state just after the command, while its runtime is open."""
+        if self._read_state is None:
+            raise UsageError(
+                "a receipt has no state in a workflow's body, because a replay could not give "
+                "the same one; use its events, or read the state in a step"
+            )
+        state: State = self._read_state(self)
+        return state
 
     @property
     def events(self) -> list[StoredEvent]:

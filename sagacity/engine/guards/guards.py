@@ -66,6 +66,10 @@ class Guards:
         """Whether a batch must stop after one round, and check each lane before loading it."""
         return self._poison.is_wary()
 
+    def allows_lone_commands(self) -> bool:
+        """Whether commands may run outside batches. Their crash would be blamed on a suspect."""
+        return not self._poison.has_lone_suspect()
+
     def end_round(self, now: int) -> None:
         self._poison.end_round(now)
 
@@ -112,10 +116,11 @@ class Guards:
             return False
         return True
 
-    def screen(self, entry: Entry) -> None:
-        """Raise the error with which a message must fail instead of reaching its handler."""
+    def screen(self, entry: Entry) -> Entry:
+        """Set the entry's `error` if its message must fail instead of reaching its handler."""
         if entry.reply is None or entry.message.hops or self._poison.blamed:
             self._poison.screen(entry)
+        return entry
 
     def waits_for_actor(self, lane: Lane, now: int) -> None:
         """Take note that a lane's next message cannot run until an actor has loaded."""

@@ -66,10 +66,10 @@ class PoisonDetector:
         return self.blamed.get((message.component, message.key, message.id))
 
     def screen(self, entry: Entry) -> None:
-        """Raise the error from `verdict`, if the message must not reach its handler."""
+        """Give the entry the error from `verdict`, if the message must not reach its handler."""
         if (error := self.verdict(entry)) is not None:
             self._failed.append((entry.message.component, entry.message.key, entry.message.id))
-            raise error
+            entry.error = error
 
     def blame(self, turns: Mapping[TurnId, BaseException]) -> bool:
         """Have each turn fail with its error. Return whether any was not blamed already."""
@@ -100,6 +100,9 @@ class PoisonDetector:
         """Whether a batch must stop after one round, so that a crash points to few messages."""
         return bool(self._batches_left or self.on_trial or self._has_new_blame)
 
+    def has_lone_suspect(self) -> bool:
+        return bool(self._suspects) and any(each.crash_count >= ALONE for each in self._suspects)
+
     def batch_size(self, usual: int) -> int:
         """How many stored messages to read: fewer than usual while suspects are being tried."""
         return min(usual, _GROUP) if self._suspects else usual
@@ -108,7 +111,7 @@ class PoisonDetector:
         """Return the lanes on trial. The batch runs each lane whose partition it has locked."""
         self._batches_left = max(self._batches_left - 1, 0)
         # If a caller's message killed the process now, the lone suspect would get the blame.
-        self.stores_callers |= any(each.crash_count >= ALONE for each in self._suspects)
+        self.stores_callers |= self.has_lone_suspect()
         on_trial, self._suspects, self._failed = self.on_trial, [], []
         self.on_trial = [address for address in on_trial if not is_locked(address)]
         return on_trial

@@ -199,7 +199,7 @@ class Jobs:
         """Have the lane's component make its job, which runs user code, and claim the job."""
         head, messages = lane.entries[0], [entry.message for entry in next_job(lane)]
         try:
-            self._guards.screen(head)
+            self._guards.screen(head).raise_error()
             reads.code.running = head.message
             job = cast(RunsJobs, lane.behavior).job(messages, lookups)
             reads.code.leave()

@@ -14,6 +14,10 @@ class BatchPolicy:
     turn_ended: Callable[[Lane, Message], None] | None = None
     """An optional hook, called after each turn, with which a simulation inspects the actor."""
 
+    rest = 30_000
+    """For how many microseconds subscribers wait while lone commands keep committing, so that the
+    events of many commands share one batch."""
+
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._deadline = 0.0
@@ -42,3 +46,6 @@ class BatchPolicy:
 
     def round_ended(self, reports: list[TurnReport]) -> None:
         """A hook with which a simulation inspects a round's turns before they commit."""
+
+    def lone_turn_ended(self, lane: Lane, message: Message, reports: list[TurnReport]) -> None:
+        """Lets a simulation see a lone command's turn before its rows are appended."""

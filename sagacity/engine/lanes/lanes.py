@@ -32,6 +32,12 @@ class Entry(Struct):
     """The message's inbox row, if it has one. The row's id is 0 until the row is written."""
     changed: bool = False
     """Whether this round has changed `row`, which must then be written."""
+    error: BaseException | None = None
+    """If set, the message's next turn fails with this error, and its handler is not called."""
+
+    def raise_error(self) -> None:
+        if self.error is not None:
+            raise self.error
 
     @property
     def crash_count(self) -> int:

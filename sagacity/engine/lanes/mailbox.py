@@ -3,13 +3,22 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from sagacity.config import Config
 from sagacity.engine.callers.futures import Future, Waiter
 from sagacity.engine.lanes.lanes import Entry, Requests
 from sagacity.errors import OutcomeUnknown, Overloaded, UsageError
 from sagacity.model import Address, Seconds
+
+_CROWD = 4
+"""With this many callers' messages unanswered, sharing a commit is quicker than running alone."""
+
+
+class Reservation(Protocol):
+    """A lone command, as the mailbox sees it."""
+
+    entry: Entry
 
 
 class Reply(Future[Any]):
@@ -76,8 +85,15 @@ class Mailbox:
         self._lock = threading.Lock()
         self._lanes: Requests = {}
         self._waiting: dict[Address, deque[tuple[Entry, Future[None]]]] = {}
+        self._reserved: dict[Address, Reservation] = {}
+        """The actors at which a lone command is running. Their queued messages wait for it."""
+        self._in_batch: dict[Address, object] = {}
+        """The actors that the current batch may run turns for."""
+        self._in_batch_depth = 0
         self._closed = False
         self.depth = 0
+        self.crowded_for = 0
+        """For how many more messages commands should share batches instead of running alone."""
 
     def put(self, entry: Entry) -> Future[None] | None:
         """Queue a message, and return None if there is room.
@@ -89,6 +105,10 @@ class Mailbox:
         with self._lock:
             if self._closed:
                 raise UsageError("the runtime is closed")
+            if self.depth + self._in_batch_depth + len(self._reserved) >= _CROWD:
+                self.crowded_for = 4 * _CROWD
+            elif self.crowded_for:
+                self.crowded_for -= 1
             if address not in self._waiting and self._admit(address, entry):
                 return None
             admitted: Future[None] = Future()
@@ -129,16 +149,64 @@ class Mailbox:
         return True
 
     def is_empty(self) -> bool:
-        """Whether no message is queued and no message is waiting for room."""
-        return not (self.depth or self._waiting)
+        """Whether no message is queued, is waiting for room, or is running as a lone command."""
+        return not (self.depth or self._waiting or self._reserved)
 
-    def holds_only(self, entry: Entry) -> bool:
-        lane = self._lanes.get(entry.message.address, ())
-        return len(self._lanes) == len(lane) == 1 and lane[0] is entry
+    def is_ready(self) -> bool:
+        """Whether a batch would find a message to take."""
+        return bool(self.addresses() if self._reserved and self.depth else self.depth)
 
     def addresses(self) -> list[Address]:
+        """The actors whose messages a batch could take."""
         with self._lock:
-            return list(self._lanes)
+            return [address for address in self._lanes if address not in self._reserved]
+
+    # Lone commands
+
+    def reserve(self, address: Address, command: Reservation) -> bool:
+        """Keep an actor from batches for a lone command, unless a message must run before it."""
+        with self._lock:
+            if self._closed or len(self._reserved) >= _CROWD or address in self._reserved:
+                return False
+            if address in self._lanes or address in self._in_batch:
+                return False
+            if address in self._waiting or address in self._stored:
+                return False
+            self._reserved[address] = command
+        return True
+
+    def release(self, address: Address, command: Reservation, *, is_done: bool) -> bool:
+        """End a reservation, if it still stands. Return whether the actor now has messages to run.
+
+        A command that is not done is queued ahead of the messages that came after it.
+        """
+        with self._lock:
+            if self._reserved.get(address) is not command:
+                return False
+            entry = command.entry
+            if not (is_done or entry.reply.done):
+                entry.reply.is_new = False  # It may have committed, so its id must be looked up.
+                weight, lane = _weight(entry), [entry, *self._lanes.get(address, ())]
+                # No call separates these changes, so a signal cannot come between them.
+                self._lanes[address], self.depth = lane, self.depth + weight
+            del self._reserved[address]
+            return address in self._lanes
+
+    def reservations(self) -> list[Any]:
+        with self._lock:
+            return list(self._reserved.values())
+
+    def keep_for_batch(self, addresses: list[Address]) -> list[Address]:
+        """Let no lone command begin at these actors. Return the actors that have one under way."""
+        with self._lock:
+            self._in_batch.update(dict.fromkeys(addresses))
+            return [each for each in self._reserved if each in self._in_batch]
+
+    def batch_ended(self) -> None:
+        """Call this once the batch's messages are done, stored or queued again."""
+        self._in_batch, self._in_batch_depth = {}, 0
+
+    # Batches
 
     def take(self, parts: Collection[int] | None, limit: int) -> Requests:
         """Remove and return up to about `limit` messages, shared equally among the lanes in
@@ -147,15 +215,24 @@ class Mailbox:
         None means all partitions. A lane that has messages left goes to the back of the queue.
         """
         with self._lock:
-            if parts is None and self.depth <= limit:
+            depth = self.depth
+            if parts is None and depth <= limit and not self._reserved:
                 taken, self._lanes, self.depth = self._lanes, {}, 0
             else:
                 taken = self._share_out(parts, limit)
+            self._in_batch, self._in_batch_depth = dict(taken), depth - self.depth
+            return taken
+
+    def take_all(self) -> Requests:
+        """Remove and return every queued message, not for a batch but to fail it."""
+        with self._lock:
+            taken, self._lanes, self.depth = self._lanes, {}, 0
             return taken
 
     def _share_out(self, parts: Collection[int] | None, limit: int) -> Requests:
-        lanes = self._lanes
-        eligible = [a for a in lanes if parts is None or self._partition(*a) in parts][:limit]
+        lanes, reserved = self._lanes, self._reserved
+        locked = (a for a in lanes if parts is None or self._partition(*a) in parts)
+        eligible = [address for address in locked if address not in reserved][:limit]
         taken: Requests = {}
         for index, address in enumerate(eligible):
             if limit <= 0:

@@ -78,9 +78,18 @@ class UnitOfWork:
         changes.events += rows
         self.reports.append(TurnReport(message, "accepted", rows))
         if entry.reply is not None:
-            domain, types = lane.behavior.name, lane.behavior.events
-            receipt = Receipt(message.id, message.correlation_id, stop, rows, domain, types)
-            self.answers[entry.reply] = receipt
+            behavior = lane.behavior
+            self.answers[entry.reply] = Receipt(
+                message.id,
+                message.correlation_id,
+                stop,
+                rows,
+                behavior.name,
+                behavior.events,
+                behavior.read_state,
+                message.key,
+                lane.actor.edition if lane.actor else None,
+            )
             if entry.reply.is_new:
                 changes.new_ids.add(message.id)
         elif message.origin is not None and message.origin.wants_receipt:

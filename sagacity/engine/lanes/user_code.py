@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from sagacity.engine.lanes.actor import Actor
+from sagacity.interrupts import is_from_signal
 from sagacity.model import Message
 
 _raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc
@@ -43,6 +44,8 @@ class UserCode:
 
     running: Message | Actor | None = None
     """The message being handled, or the actor being replayed or saved."""
+    fault: BaseException | None = None
+    """The last error that `fault_of` returned."""
     is_challenged = False
     is_abandoned = False
 
@@ -63,9 +66,9 @@ class UserCode:
         try:
             function()
         except BaseException as error:
-            is_signal = threading.current_thread() is threading.main_thread()
-            if is_signal and isinstance(error, KeyboardInterrupt):
+            if is_from_signal(error):
                 raise
+            self.fault = error
             return error
         finally:
             self.leave()

@@ -143,6 +143,8 @@ class Watches:
                 _rows=rows,
                 _domain=behavior.name,
                 _types=behavior.events,
+                _read_state=behavior.read_state,
+                _root=message.key,
             )
             entry.reply.set(receipt)
         else:

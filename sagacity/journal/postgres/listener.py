@@ -21,18 +21,23 @@ from sagacity.journal.postgres.wire import Selector, Wire
 
 _GAP = 0.005
 """The seconds over which commits share one notification, sent or heard."""
+_APPEND_GAP = 0.025
+"""The seconds over which guarded appends share one notification. One for each halves their rate."""
 _SWEEP_AFTER_ROWS = 20_000
 _CHURNING = ("inbox", "timers", "partition_heads", "cursors", "permits")
 
 
 class Listener:
-    """A thread that sends and hears notifications of commits, and vacuums the queues."""
+    """A thread that sends and hears notifications of commits, and vacuums the queues.
 
-    def __init__(self, target: Target, name: str, changed: Callable[[], None]) -> None:
-        self._target = target
-        self._name = name
-        self._changed = changed
-        self._has_news = False
+    `name` tells this process's notifications from others'. See `Store.listen` for the rest.
+    """
+
+    def __init__(
+        self, target: Target, name: str, role: str, changed: Callable[[str | None], None]
+    ) -> None:
+        self._target, self._name, self._role, self._changed = target, name, role, changed
+        self._has_news = self._has_appends = False
         self._dead_rows = 0
         self._next_sweep = 0.0
         self._stopped = threading.Event()
@@ -45,6 +50,11 @@ class Listener:
         self._dead_rows += dead_rows
         if not self._has_news:
             self._has_news = True
+            self._wake()
+
+    def appended(self) -> None:
+        if not self._has_appends:
+            self._has_appends = True
             self._wake()
 
     def stop(self) -> None:
@@ -71,22 +81,39 @@ class Listener:
 
     def _attend(self, wire: Wire) -> None:
         # A NOTIFY inside a commit would make all commits of the server take turns at the disk.
-        notify = statement(f"NOTIFY \"{self._target.schema}\", '{self._name}'")
+        notify = f'NOTIFY "{self._target.schema}", '
+        of_commits = statement(f"{notify} '{self._name}'")
+        of_appends = statement(f"{notify} '{self._name} {self._role}'")
+        next_for_appends = 0.0
         with Selector() as selector:
             selector.register(wire.socket, selectors.EVENT_READ)
             selector.register(self._wakeups, selectors.EVENT_READ)
             while True:
+                is_stopping = self._stopped.is_set()
                 if self._has_news:
-                    self._has_news = False
-                    wire.send([notify])
+                    self._has_news = self._has_appends = False
+                    wire.send([of_commits])
                     self._sweep(wire)
-                wire.pg.consume_input()
-                if {note.extra.decode() for note in iter(wire.pg.notifies, None)} - {self._name}:
-                    self._changed()
-                if self._stopped.wait(_GAP):
+                elif self._has_appends and (is_stopping or time.monotonic() >= next_for_appends):
+                    self._has_appends = False
+                    # A process that is closing leaves the work that its appends made to the others.
+                    wire.send([of_commits if is_stopping else of_appends])
+                    next_for_appends = time.monotonic() + _APPEND_GAP
+                if is_stopping:
                     return
-                if any(key.fileobj is self._wakeups for key, _ in selector.select()):
+                self._hear(wire)
+                if self._stopped.wait(_GAP):
+                    continue
+                patience = max(next_for_appends - time.monotonic(), 0) if self._has_appends else None
+                if any(key.fileobj is self._wakeups for key, _ in selector.select(patience)):
                     self._wakeups.recv(4096)
+
+    def _hear(self, wire: Wire) -> None:
+        wire.pg.consume_input()
+        for text in {note.extra.decode() for note in iter(wire.pg.notifies, None)}:
+            name, _, role = text.partition(" ")
+            if name != self._name:
+                self._changed(role or None)
 
     def _sweep(self, wire: Wire) -> None:
         """Vacuum the queues. Polls scan every consumed row until then, and autovacuum is slow."""

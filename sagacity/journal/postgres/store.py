@@ -1,12 +1,16 @@
 """The PostgreSQL store, in which a row lock for each partition lets processes work in parallel."""
 
 import os
+import queue
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
 from sagacity.errors import StoreUnavailable, UsageError
-from sagacity.journal.postgres import compaction
+from sagacity.journal.appends import Guard, News
+from sagacity.interrupts import borrow
+from sagacity.journal.postgres import appends, compaction
+from sagacity.journal.postgres.calls import Calls
 from sagacity.journal.postgres.connection import Clock, PostgresConnection
 from sagacity.journal.postgres.listener import Listener
 from sagacity.journal.postgres.locks import Locks
@@ -19,8 +23,10 @@ from sagacity.journal.postgres.schema import prepare
 from sagacity.journal.postgres.statements import statement
 from sagacity.journal.postgres.url import parse
 from sagacity.journal.queries import Session
+from sagacity.journal.records import Changes
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
+from sagacity.model import Address
 
 _READERS = 4
 _SNAPSHOT = statement("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
@@ -36,7 +42,11 @@ class PostgresStore(Store):
         self._clock = Clock()
         self.now = self._clock.now
         self._closed = threading.Event()
-        self._readers = threading.Semaphore(_READERS)
+        self._calls = Calls(target, self._closed)
+        self._readers: queue.SimpleQueue[None] = queue.SimpleQueue()
+        """Holds one item for each read that may begin."""
+        for _ in range(_READERS):
+            self._readers.put(None)
         self._pool_lock = threading.Lock()
         self._idle: list[PostgresConnection] = []
         self._busy: set[PostgresConnection] = set()
@@ -83,8 +93,28 @@ class PostgresStore(Store):
     @contextmanager
     def read(self) -> Iterator[Session]:
         self._check()
-        with self._readers, self._connection() as sql:
-            yield PostgresSession(sql, self._target)
+        permit: list[None] = []
+        try:
+            borrow(self._readers, permit)
+            with self._connection() as sql:
+                yield PostgresSession(sql, self._target)
+        finally:
+            if permit:
+                self._readers.put(None)
+
+    def news(self, address: Address, first: int, stop: int) -> News:
+        self._check()
+        call = appends.news_call(address.component, address.key, first, stop)
+        return appends.parse_news(self._calls.call(call, only_reads=True))
+
+    def append(self, guard: Guard, changes: Changes) -> News | None:
+        self._check()
+        part = self.partition(guard.component, guard.key)
+        call = appends.append_call(guard, changes, part, self._locks.writer)
+        news = appends.parse_append(self._calls.call(call, only_reads=False), changes)
+        if news is None and self._listener:
+            self._listener.appended()
+        return news
 
     @contextmanager
     def snapshot(self) -> Iterator[Session]:
@@ -125,8 +155,8 @@ class PostgresStore(Store):
             for wire in wires:
                 wire.ping()
 
-    def listen(self, changed: Callable[[], None]) -> None:
-        self._listener = Listener(self._target, str(self._locks.writer), changed)
+    def listen(self, changed: Callable[[str | None], None], role: str) -> None:
+        self._listener = Listener(self._target, str(self._locks.writer), role, changed)
 
     def close(self) -> None:
         if os.getpid() != self._pid or self._closed.is_set():
@@ -136,6 +166,7 @@ class PostgresStore(Store):
             idle, self._idle = self._idle, []
         for sql in idle:
             sql.close()
+        self._calls.close()
         if self._listener:
             self._listener.stop()
         self._keeper.join(0.2)

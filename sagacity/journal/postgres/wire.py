@@ -76,6 +76,8 @@ class Wire:
             raise self._error(failure)
         self.pg: PGconn = self._connection.pgconn
         self.socket = self.pg.socket
+        self._selector, self._events = Selector(), selectors.EVENT_READ
+        self._selector.register(self.socket, self._events)
         _open_wires.add(self)
         self.pg.enter_pipeline_mode()
         self.is_direct = False
@@ -167,7 +169,7 @@ class Wire:
             if name:
                 pg.send_query_prepared(name, params, formats, Format.BINARY)
             else:
-                pg.send_query_params(sql, params, types, formats, Format.BINARY)
+                pg.send_query_params(sql, params, types or None, formats, Format.BINARY)
             if index + 1 == prompt:
                 pg.send_flush_request()
         pg.pipeline_sync()
@@ -194,10 +196,11 @@ class Wire:
             ended = result is None
 
     def _wait(self, events: int, seconds: float) -> None:
-        with Selector() as selector:
-            selector.register(self.socket, events)
-            if not selector.select(seconds):
-                raise self._error(f"the server was silent for {seconds:g} seconds", Silence)
+        if events != self._events:
+            self._selector.modify(self.socket, events)
+            self._events = events
+        if not self._selector.select(seconds):
+            raise self._error(f"the server was silent for {seconds:g} seconds", Silence)
         self.pg.consume_input()
 
     def _failure(self, result: PGresult) -> StoreUnavailable:

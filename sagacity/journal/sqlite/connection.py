@@ -134,6 +134,13 @@ class SqliteConnection(Connection):
         except apsw.Error as error:
             raise unavailable(self._location, error) from error
 
+    def rows(self, sql: str, params: Sequence[Any]) -> list[Any]:
+        """Run a query that has few rows, which are then quicker to read one by one."""
+        try:
+            return self.driver.execute(sql, params).fetchall()
+        except apsw.Error as error:
+            raise unavailable(self._location, error) from error
+
     def run(self, sql: str, params: Sequence[Any] = (), values: Values | None = None) -> None:
         self.execute(*_bound("", sql, params, values))
 

@@ -53,15 +53,17 @@ class FileLocks:
         self._join_queue = _locker(self._log, _WRITE, _QUEUE)
         self._leave_queue = _locker(self._log, _FREE, _QUEUE)
         self._become_writer = _locker(self._log, _WRITE, _WRITER)
-        self.end_writing = _locker(self._log, _FREE, _WRITER)
+        self.end_writing = _locker(self._log, _FREE, _QUEUE, 2)
+        """Releases the queue lock too, in case a signal has interrupted `begin_writing`."""
 
     def begin_writing(self) -> None:
-        """Wait for the write lock. Taking the queue lock first keeps any process from starving."""
+        """Wait for the write lock. Taking the queue lock first keeps any process from starving.
+
+        Call `end_writing` afterwards, even if this raises.
+        """
         self._join_queue()
-        try:
-            self._become_writer()
-        finally:
-            self._leave_queue()
+        self._become_writer()
+        self._leave_queue()
 
     def check_linked(self) -> None:
         """Raise `StoreUnavailable` if the database file or its write-ahead log was deleted."""

@@ -10,12 +10,16 @@ from contextlib import closing, contextmanager
 import apsw
 
 from sagacity.errors import StoreUnavailable
+from sagacity.journal.appends import Guard, News
 from sagacity.journal.queries import Session
+from sagacity.journal.records import Changes
+from sagacity.journal.sqlite.appends import append_in, read_news
 from sagacity.journal.sqlite.connection import SqliteConnection, connect
 from sagacity.journal.sqlite.queries import SqliteSession, SqliteTransaction
 from sagacity.journal.sqlite.store import MEMORY, tables
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
+from sagacity.model import Address
 
 # Closed stores' connections are reused, because preparing their statements again would take as long
 # as a short test.
@@ -65,6 +69,19 @@ class MemoryStore(Store):
         yield self._session
 
     snapshot = read
+
+    def news(self, address: Address, first: int, stop: int) -> News:
+        return read_news(self._sql, address.component, address.key, first, stop)
+
+    def append(self, guard: Guard, changes: Changes) -> News | None:
+        with self.transaction([self.partition(guard.component, guard.key)]) as tx:
+            return self.append_in(tx, guard, changes)
+
+    def append_in(self, tx: Transaction, guard: Guard, changes: Changes) -> News | None:
+        """Do what `append` does, in a transaction that has asked for the stream's partition."""
+        if not tx.parts:
+            raise StoreUnavailable("another transaction holds the partition")
+        return append_in(tx, self._sql, guard, changes)
 
     @contextmanager
     def transaction(self, wanted: Collection[int] | None = None) -> Iterator[Transaction]:

@@ -131,6 +131,7 @@ class StepContext(Generic[Input]):
                 block=False,
                 command_id=id,
                 cause=self._message,
+                may_run=block and replay == self._replays == 0,
                 former_ids=tuple(former),
             )
             # A refusal is final for its command id. So after an operator's replays, a refused

@@ -53,6 +53,7 @@ def test_a_history_of_mixed_sizes_is_read_whole_in_pages_of_a_few_megabytes(stor
     with running(store, Archive, snapshot_every=10**6) as runtime:
         for fill in fills:
             runtime.ref(Archive, "a").ask(fill)
+        runtime.ref(Archive, "a").stop()
         pages = []
         for kind in (SqliteSession, PostgresSession):
 

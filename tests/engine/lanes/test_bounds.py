@@ -31,7 +31,7 @@ def test_threads_and_actors_do_not_grow_with_the_ids_touched():
         threads = threading.active_count()
         answers([runtime.ref(Log, str(n)).ask(Write("x"), block=False) for n in range(2_000)])
         runtime.drain(PATIENCE)
-        assert threading.active_count() <= threads
+        assert threading.active_count() <= threads + 8  # A few threads run lone commands.
         assert live_actors(runtime) <= 50
         assert runtime.ref(Log, "first").ask(Write("y")).next_sequence == 2
 

@@ -71,18 +71,23 @@ def silenced(server, application):
 
 
 def test_a_server_that_goes_silent_is_an_outage_and_no_endless_wait(postgres_server):
-    url = postgres_server.store(timeout=0.5, application_name="silenced")
-    with running(url, Log, outage_wait=0.1) as runtime:
+    url = postgres_server.store(timeout=0.5, lease=0.5, application_name="silenced")
+    # A read that the server has begun gets ten minutes, so no poll may be under way.
+    with running(url, Log, outage_wait=0.1, poll_interval=3600) as runtime:
         log = runtime.ref(Log, "a")
         log.ask(Write("before"))
+        runtime.drain(PATIENCE)
         with silenced(postgres_server, "silenced"):
-            with pytest.raises((StoreUnavailable, OutcomeUnknown), match=r"silent|timeout"):
+            with pytest.raises((StoreUnavailable, OutcomeUnknown), match=r"silent|timeout") as lost:
                 log.ask(Write("during"))
             with pytest.raises(StoreUnavailable, match=r"silent|timeout"):
                 runtime.status()
 
         eventually(lambda: not isinstance(attempt(log), StoreUnavailable))
-        assert log.state().lines == ["before", "after"]
+        lines = log.state().lines
+        if lost.type is OutcomeUnknown and "during" in lines:
+            lines.remove("during")
+        assert lines == ["before", "after"]
 
 
 def attempt(log):

@@ -142,8 +142,8 @@ def test_a_slow_handler_keeps_its_lock_past_the_lease_and_holds_up_no_other_part
 def test_a_commit_wakes_the_other_processes(postgres_server):
     url, heard, sequences = postgres_server.store(), threading.Event(), iter(range(10**6))
     with closing(open_store(url)) as one, closing(open_store(url)) as other:
-        one.listen(lambda: None)
-        other.listen(heard.set)
+        one.listen(lambda _: None, "one")
+        other.listen(lambda _: heard.set(), "other")
         eventually(lambda: append(one, "a", next(sequences)) and heard.is_set())
 
 

@@ -108,7 +108,7 @@ def test_plans_made_for_tiny_tables_read_few_rows_of_large_ones(
 def test_consumed_messages_are_swept_without_waiting_for_autovacuum(postgres_server, monkeypatch):
     monkeypatch.setattr("sagacity.journal.postgres.listener._SWEEP_AFTER_ROWS", 100)
     with closing(open_store(postgres_server.store())) as store:
-        store.listen(lambda: None)
+        store.listen(lambda _: None, "role")
         write(store, queued=[queued(store, "a")] * 100)
         write(store, consumed=list(range(1, 101)))
         with store.read() as session:

@@ -1,0 +1,183 @@
+"""Remembered states: the last committed state that this process knows for each recent root.
+
+Lone commands and reads start from a remembered state, and ask the store only for what is newer.
+A remembered state is never changed, so any thread may copy it without a lock. The dispatcher's
+live actors are a separate cache, because a batch changes their states in place.
+"""
+
+import threading
+import time
+from collections import OrderedDict
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+
+from sagacity.components.copies import copy_of
+from sagacity.components.protocols import Behavior
+from sagacity.components.sizes import LARGE_BYTES, image
+from sagacity.config import Config
+from sagacity.engine.cache.replays import catch_up, started
+from sagacity.engine.callers.answers import Receipt
+from sagacity.engine.callers.futures import in_turn
+from sagacity.engine.lanes.actor import Actor
+from sagacity.engine.lanes.user_code import UserCode
+from sagacity.journal import checksums
+from sagacity.journal.appends import MOST_NEWS, News, news_of
+from sagacity.journal.store import Store
+from sagacity.model import NEVER, SECOND, Address
+from sagacity.observability.telemetry import Telemetry
+
+MOST_BYTES = 64 * 1024 * 1024
+_BYTES_EACH, _BYTES_PER_IMAGE_BYTE = 1024, 8
+"""The memory that a state takes is estimated from the size of its image."""
+
+
+class Known(Struct):
+    """One committed state of a root."""
+
+    actor: Actor
+    """Has the stream's edition, and says when a snapshot is due. It takes no turns."""
+    state: Any
+    size: int
+    """The size of the state's image."""
+    since: int = 0
+    """The tick at which it was remembered."""
+
+    @property
+    def is_large(self) -> bool:
+        """Whether copying the state for each command would cost more than it saves."""
+        return self.size > LARGE_BYTES
+
+
+class States:
+    """Keeps remembered states, bounded in number and in bytes. Any thread may use it.
+
+    A method that runs user code to replay events raises what that code raised.
+    """
+
+    def __init__(self, store: Store, telemetry: Telemetry, config: Config) -> None:
+        self._store, self._telemetry, self._most = store, telemetry, config.max_actors
+        # A root with more new events than this may have a snapshot, from which to load instead.
+        self._most_news = min(MOST_NEWS, config.snapshot_every)
+        self._snapshot_every, self._idle_time = config.snapshot_every, config.idle_timeout * SECOND
+        self._lock = threading.Lock()
+        self._known: OrderedDict[Address, Known] = OrderedDict()
+        """Least recently changed first. For a large state it has only the size."""
+        self.bytes = 0
+        self.get = self._known.get
+
+    def __len__(self) -> int:
+        return len(self._known)
+
+    def remember(self, address: Address, actor: Actor, state: Any) -> Known:
+        """Keep a committed state, which nobody may change from now on."""
+        known = Known(actor, state, len(image(state.__dict__)), self._store.ticks())
+        kept = Known(actor, None, known.size, known.since) if known.size > LARGE_BYTES else known
+        cost = _cost(kept)
+        with self._lock:
+            self.bytes += cost - _cost(self._known.pop(address, None))
+            self._known[address] = kept
+            while self._known and (self.bytes > MOST_BYTES or len(self._known) > self._most):
+                self.bytes -= _cost(self._known.popitem(last=False)[1])
+        return known
+
+    def forget(self, address: Address) -> None:
+        with self._lock:
+            self.bytes -= _cost(self._known.pop(address, None))
+
+    def forget_idle(self) -> None:
+        """Drop the states that have not changed for `idle_timeout`."""
+        oldest = self._store.ticks() - self._idle_time
+        with self._lock:
+            while self._known and next(iter(self._known.values())).since < oldest:
+                self.bytes -= _cost(self._known.popitem(last=False)[1])
+
+    def clear(self) -> None:
+        with self._lock:
+            self._known.clear()
+            self.bytes = 0
+
+    def initial(self, behavior: Behavior, key: str, code: UserCode) -> Known:
+        """The state of a root that has no events."""
+        return _known_of(started(behavior, key, code))
+
+    def read(self, behavior: Behavior, key: str, stop: int = NEVER) -> Any:
+        """A copy of a root's state, with every event before `stop` that has committed by now."""
+        address, code = Address(behavior.stored, key), UserCode()
+        known = self._known.get(address)
+        if known is None:
+            known = self.initial(behavior, key, code)
+        elif known.state is None or known.state.next_sequence > stop:
+            known = self._load(address, behavior, code, stop)
+            return known.state if known.is_large else copy_of(known.state)
+        return copy_of(self.refresh(address, known, code, stop).state)
+
+    def after(self, behavior: Behavior, receipt: Receipt) -> Any:
+        """A copy of the state just after a command. The store is read only if need be."""
+        address, code = Address(behavior.stored, receipt._root), UserCode()
+        rows, stop = receipt._rows, receipt.next_sequence
+        known = self._known.get(address) or self.initial(behavior, address.key, code)
+        if known.state is not None and known.actor.edition == receipt._edition:
+            if rows and known.state.next_sequence == rows[0].sequence:
+                events = ((r.type, r.payload, (r.checksum or 0) & checksums.CONTENT) for r in rows)
+                known = self.follow(address, known, news_of(receipt._edition, events), code, stop)
+            if known.state.next_sequence == stop:
+                return copy_of(known.state)
+        state = self.read(behavior, address.key, stop)
+        if state.next_sequence != stop:
+            raise LookupError(f"{behavior.name}/{address.key} has been erased since this command")
+        return state
+
+    def refresh(self, address: Address, known: Known, code: UserCode, stop: int = NEVER) -> Known:
+        """Ask the store what has happened since `known`. Return `known` itself if nothing has."""
+        news = self._store.news(address, known.state.next_sequence, stop)
+        return self.follow(address, known, news, code, stop)
+
+    def follow(
+        self, address: Address, known: Known, news: News, code: UserCode, stop: int = NEVER
+    ) -> Known:
+        """Apply `news` to a copy of `known`. Return `known` itself if there is nothing new."""
+        actor, types = known.actor, news.types
+        if news.edition == actor.edition and (not types or actor.edition < 0):
+            return known
+        first = known.state.next_sequence
+        if (
+            news.edition != actor.edition
+            or len(types) >= self._most_news
+            or news.checksum != checksums.of_history(*address, first, types, news.payloads, 0)
+        ):
+            return self._load(address, actor.behavior, code, stop)
+        state, began = copy_of(known.state), time.perf_counter()
+        replay = partial(actor.behavior.evolver.replay, state, types, news.payloads)
+        if (error := code.fault_of(actor, replay)) is not None:
+            raise error
+        if first == 0:
+            seconds = time.perf_counter() - began
+            self._telemetry.replayed(*address, len(types), seconds, for_turn=in_turn.get())
+        return self.remember(address, actor, state)
+
+    def _load(self, address: Address, behavior: Behavior, code: UserCode, stop: int) -> Known:
+        """Rebuild a state from its snapshot and events. Only the latest state is remembered."""
+        actor = started(behavior, address.key, code)
+        catch_up(
+            self._store.read, [actor], self._telemetry, stop, code=code, for_turn=in_turn.get()
+        )
+        known = _known_of(actor)
+        actor.was_overdue = known.state.next_sequence - actor.saved >= self._snapshot_every
+        if stop < NEVER and address in self._known:
+            return known
+        return self.remember(address, actor, known.state)
+
+
+def _known_of(actor: Actor) -> Known:
+    if actor.fault is not None:
+        raise actor.fault
+    state, actor.state = actor.state, None
+    return Known(actor, state, 0)
+
+
+def _cost(known: Known | None) -> int:
+    if known is None:
+        return 0
+    return _BYTES_EACH + (0 if known.state is None else known.size * _BYTES_PER_IMAGE_BYTE)

@@ -1,0 +1,238 @@
+"""The short path for a lone command: an `ask` that has few others to share a commit with.
+
+A web worker sends one command and waits, so a batch would only add thread switches and round
+trips. Such a command is run outside the dispatcher:
+
+1. The mailbox reserves the root, so that this process runs no other turn of it meanwhile.
+2. The turn runs on a copy of the root's remembered state, with no lock held.
+3. The guarded append writes the turn's rows, provided that the stream has not changed. Otherwise
+   it returns the events that were missing, and the turn runs again.
+
+Anything unusual goes to the dispatcher, which looks the command's id up first: a stored message
+that must run earlier, a repeated id, a failing handler, an outage, a large state, or ten misses.
+"""
+
+import contextvars
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from sagacity import limits
+from sagacity.components.copies import copy_of
+from sagacity.components.protocols import Behavior
+from sagacity.components.registry import Registry
+from sagacity.engine.cache.states import Known, States
+from sagacity.engine.callers.answers import Receipt
+from sagacity.engine.callers.futures import in_turn
+from sagacity.engine.lanes.actor import Actor
+from sagacity.engine.lanes.batch_policy import BatchPolicy
+from sagacity.engine.lanes.lanes import Entry, Lanes
+from sagacity.engine.lanes.mailbox import Mailbox
+from sagacity.engine.lanes.unit_of_work import UnitOfWork
+from sagacity.engine.lanes.user_code import UserCode
+from sagacity.engine.turns import take_turn
+from sagacity.errors import Rejected, ShapesUnavailable, StoreUnavailable
+from sagacity.interrupts import is_from_signal
+from sagacity.journal.appends import Guard, NotAppended, can_append
+from sagacity.journal.records import Changes
+from sagacity.journal.store import Store
+from sagacity.model import ASK, Address, has_generated_tag
+from sagacity.observability.reports import BatchReport
+from sagacity.observability.telemetry import Telemetry
+
+_MOST_MISSES = 10
+_MISS_MEMORY = 16
+"""About how many commands the rate of misses is averaged over."""
+
+
+class LoneCommand:
+    """One command on the short path, from its reservation until it commits or is handed over."""
+
+    __slots__ = ("address", "answer", "behavior", "code", "entry", "policy", "thread")
+
+    def __init__(self, entry: Entry, behavior: Behavior, policy: BatchPolicy) -> None:
+        self.entry, self.behavior, self.policy = entry, behavior, policy
+        self.address = entry.message.address
+        self.code, self.thread = UserCode(), 0
+        self.answer: Receipt | Rejected | None = None
+        """Set once the command has committed."""
+
+    def copy_of_state(self, address: Address) -> Any:
+        raise LookupError("an aggregate's handler cannot read other aggregates")
+
+    def is_interrupt(self, error: BaseException) -> bool:
+        """Whether an exception is meant for the calling program, and is no fault of the turn."""
+        return self.policy.is_interrupt(error) or is_from_signal(error)
+
+    def leave_after(self, error: BaseException) -> None:
+        self.code.leave()
+        if isinstance(error, ShapesUnavailable) or self.is_interrupt(error):
+            raise error
+
+
+class LoneCommands:
+    """Runs lone commands, on any thread, and hands the unusual ones to the mailbox.
+
+    `appended` is called after each commit, `snapshot_due` with an actor and the state to save, and
+    `wake` when the dispatcher has messages to run.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        registry: Registry,
+        telemetry: Telemetry,
+        policy: BatchPolicy,
+        *,
+        states: States,
+        mailbox: Mailbox,
+        new_id: Callable[[], str],
+        appended: Callable[[Changes, int], None],
+        snapshot_due: Callable[[Actor, Any], None],
+        wake: Callable[[], None],
+    ) -> None:
+        self._store, self._registry, self._telemetry = store, registry, telemetry
+        self._policy, self._states, self._mailbox, self._new_id = policy, states, mailbox, new_id
+        self._appended, self._snapshot_due, self._wake = appended, snapshot_due, wake
+        self._snapshot_every = registry.setup.config.snapshot_every
+        self._miss_rates = {True: 0.0, False: 1.0}
+        """How often a command's first state has been behind lately, by whether it was remembered.
+        While that is the usual case, it is cheaper to ask for news before running the turn."""
+
+    def run(self, entry: Entry, submit: Callable[[Callable[[], None]], None] | None) -> bool:
+        """Take a caller's message, if it is a lone command. Return whether it was taken.
+
+        The command runs on this thread, or is given to `submit` to run on another.
+        """
+        message = entry.message
+        behavior = self._registry.by_stored.get(message.component)
+        if not (behavior and behavior.runs_alone and message.kind == ASK):
+            return False
+        if message.former_ids or message.hops > limits.HOPS:
+            return False
+        command, is_submitted = LoneCommand(entry, behavior, self._policy), False
+        # A signal may raise between any two lines, so the root is released in two places.
+        try:
+            if not self._mailbox.reserve(command.address, command):
+                return False
+            if submit is None:
+                self._run_and_reply(command)
+            else:
+                submit(lambda: self._run_and_reply(command))
+            is_submitted = True
+        finally:
+            if not is_submitted:
+                self._release(command)
+        return True
+
+    def _run_and_reply(self, command: LoneCommand) -> None:
+        reply, command.thread = command.entry.reply, threading.get_ident()
+        try:
+            # In an empty context, a turn cannot see its caller's variables or change them.
+            contextvars.Context().run(self._commit, command)
+        except BaseException as error:
+            if command.code.is_abandoned:
+                return  # The watchdog has handed the command over.
+            is_ordinary = isinstance(error, Exception) or error is command.code.fault
+            if not is_ordinary or command.is_interrupt(error):
+                raise
+        finally:
+            self._release(command)
+        if isinstance(answer := command.answer, Rejected):
+            reply.fail(answer)
+        elif answer is not None:
+            reply.set(answer)
+
+    def _release(self, command: LoneCommand) -> None:
+        """End the root's reservation, and hand the command to the dispatcher unless it is done."""
+        if self._mailbox.release(command.address, command, is_done=command.answer is not None):
+            self._wake()
+
+    def _commit(self, command: LoneCommand) -> None:
+        """Try to commit the command. If this sets no `answer`, the dispatcher takes over."""
+        in_turn.set(True)
+        states, address, code = self._states, command.address, command.code
+        remembered = states.get(address)
+        known = first_guess = remembered or states.initial(command.behavior, address.key, code)
+        miss_rate = self._miss_rates[remembered is not None]
+        if miss_rate > 0.5 and not known.is_large:
+            known = states.refresh(address, known, code)
+        for _ in range(_MOST_MISSES):
+            if known.is_large or known.actor.edition < 0:
+                break
+            if (newer := self._try(command, known)) is known:
+                break
+            known = newer
+        miss_rate += ((known is not first_guess) - miss_rate) / _MISS_MEMORY
+        self._miss_rates[remembered is not None] = miss_rate
+
+    def _try(self, command: LoneCommand, known: Known) -> Known:
+        """Run the turn on `known`, and append its rows. Return a newer state to try, or `known`."""
+        store, address, asked = self._store, command.address, command.entry
+        message, reply = asked.message, asked.reply
+        began, now = time.perf_counter(), store.now()
+
+        # A handler may change its command, so only the first try gets the caller's copy.
+        entry, asked.value = Entry(message, reply, asked.value), None
+        lanes = Lanes(self._registry, store.partition, {address: [entry]}, 0)
+        lane, work = lanes[address], UnitOfWork(lanes, now, (), self._new_id)
+        lane.actor = actor = Actor(command.behavior, address.key)
+        actor.state, actor.edition = copy_of(known.state), known.actor.edition
+        failure = take_turn(work, lane, actor, entry, command, self._telemetry)
+        answer, changes = work.answers.get(reply), work.changes
+        if answer is None:
+            changes = Changes()  # Write nothing, but find out whether the failure is a real one.
+        elif not can_append(changes):
+            return known
+        if has_generated_tag(message.id) and not reply.is_new:
+            return known  # Its outcome may be stored where the guard does not look.
+
+        sequence, edition = known.state.next_sequence, known.actor.edition
+        guard = Guard(address.component, address.key, sequence, edition, message.id, now)
+        writing = time.perf_counter()
+        if self._policy.turn_ended and changes:
+            self._policy.lone_turn_ended(lane, message, work.reports)
+        try:
+            news = store.append(guard, changes)
+        except StoreUnavailable as error:
+            reply.in_doubt = bool(changes) and not isinstance(error, NotAppended)
+            raise
+        if news is not None:
+            return self._states.follow(address, known, news, command.code)
+        if answer is None:
+            asked.error = failure  # The dispatcher counts it as the command's first attempt.
+            return known
+
+        if isinstance(answer, Receipt):
+            answer = replace(answer, _state=actor.state)
+        command.answer = answer
+        if changes.events:
+            self._remember(address, known.actor, actor.state)
+        self._telemetry.committed(
+            BatchReport(work.reports, now, writing, time.perf_counter(), began)
+        )
+        self._appended(changes, now)
+        return known
+
+    def _remember(self, address: Address, actor: Actor, state: Any) -> None:
+        self._states.remember(address, actor, state)
+        sequence = state.next_sequence
+        if sequence - actor.saved >= self._snapshot_every and sequence >= actor.next_snapshot:
+            self._snapshot_due(actor, state)
+
+    def running(self) -> list[LoneCommand]:
+        """The commands under way. Any thread may call this."""
+        return self._mailbox.reservations()
+
+    def time_out(self, command: LoneCommand, running: object, error: Exception) -> None:
+        """From another thread, take a command away if it is still in the user code for `running`.
+
+        The dispatcher then counts `error` as the command's first attempt.
+        """
+        with command.code.challenge(running, command.thread) as is_stuck:
+            if is_stuck:
+                command.entry.error = error
+                self._release(command)
