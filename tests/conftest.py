@@ -4,8 +4,8 @@ PostgreSQL is the database at the URL in SAGACITY_TEST_POSTGRES, or else a throw
 `-k "not postgres"` to leave it out.
 """
 
-import importlib.util
 import functools
+import importlib.util
 import os
 import subprocess
 from pathlib import Path

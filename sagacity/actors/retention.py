@@ -137,7 +137,7 @@ class CommandSweeper(Sweeper):
                 Removal(tx).replace_outcomes(outcomes)
         oldest = min([sweep.oldest, *(each.at for each in page if each.at > until)])
         if len(page) == cut:
-            return replace(sweep, after=page[-1].place(), oldest=oldest), now
+            return replace(sweep, after=page[-1].page_key(), oldest=oldest), now
         # A sweep reads every outcome, so rest for 50 times as long as it took, though not for
         # longer than the retention period.
         rest = max(self._keep // 20, 50 * (now - sweep.began), SECOND)

@@ -324,7 +324,7 @@ class Dispatcher:
             self._run_without_actors(without_actor, work, reads, for_parents)
         guards.end_round(tx.now)
 
-        # Write what happened, and store the messages that did not run.
+        # Write the round's results, and put the messages that did not run in the inbox or mailbox.
         for lane in listed:
             if lane.done < len(lane.entries) or lane.loaded or lane.beyond:
                 work.leave(lane)
@@ -513,7 +513,9 @@ class Dispatcher:
 
     def vitals(self) -> Vitals:
         """Return the partition versions, cache size and mailbox depth. Any thread may call this."""
-        return Vitals(self._heads.versions, len(self._cache) + len(self.states), self._mailbox.depth)
+        return Vitals(
+            self._heads.versions, len(self._cache) + len(self.states), self._mailbox.depth
+        )
 
     def _has_work(self) -> bool:
         waiting = self._guards.awaited_lanes() or self._snapshots or self._to_snapshot

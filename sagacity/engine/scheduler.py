@@ -74,7 +74,7 @@ class Scheduler:
         """
         store = self._store
         self.due = NEVER
-        queues = [(name, part) for name in self._names for part in range(store.partitions)]
+        queues = [Queue(name, part) for name in self._names for part in range(store.partitions)]
         messages, timers = self._earliest(session, queues, now, refused)
         parts = {part for _, part in (*messages, *timers)}
         parts.update(store.partition(row.component, row.key) for row in self._overdue)
@@ -112,7 +112,9 @@ class Scheduler:
         self._held_parts = {part for parts in found for part in parts}
         # Query expired leases separately. In order of due time, a dead process's jobs would be
         # reached only after the whole backlog.
-        queues = [(name, part) for name in self._with_jobs for part in range(len(heads.versions))]
+        queues = [
+            Queue(name, part) for name in self._with_jobs for part in range(len(heads.versions))
+        ]
         self._overdue = session.overdue_claims(sorted(queues), self._store.now(), 256)
         if self._held_parts or self._overdue:
             self.wake()
@@ -131,7 +133,7 @@ class Scheduler:
                 continue
             for queues_due, time in zip(found, (first.message, first.timer), strict=True):
                 if time is not None and time <= now:
-                    queues_due.append((first.component, first.part))
+                    queues_due.append(Queue(first.component, first.part))
                 elif time is not None:
                     self.due = min(self.due, time)
         return found
@@ -148,12 +150,12 @@ class Scheduler:
         messages: list[Queue] = []
         timers: list[Queue] = []
         if self._emptied is not tx:
-            queues = [(name, part) for name in self._names for part in tx.parts]
+            queues = [Queue(name, part) for name in self._names for part in tx.parts]
             messages, timers = self._earliest(session, queues, tx.now, jobs.slots.refused)
             self._emptied = None if messages or timers else tx
-        if turns := [queue for queue in messages if queue[0] not in self._with_jobs]:
+        if turns := [queue for queue in messages if queue.component not in self._with_jobs]:
             lanes.add_due(session.due_messages(turns, tx.now, max(size // len(turns), 1)))
-        if with_jobs := [queue for queue in messages if queue[0] in self._with_jobs]:
+        if with_jobs := [queue for queue in messages if queue.component in self._with_jobs]:
             limit = 1 << (max(min(jobs.appetite(), size) // len(with_jobs), 4) - 1).bit_length()
             lanes.add_due(session.due_messages(with_jobs, tx.now, limit))
         if overdue := self._overdue:
@@ -221,7 +223,7 @@ class Scheduler:
         if feeds.subscribers_to_feed(session, self._registry, heads):
             return False
         now = self._store.now()
-        queues = [(name, part) for name in self._names for part in range(len(heads.versions))]
+        queues = [Queue(name, part) for name in self._names for part in range(len(heads.versions))]
         for first in session.earliest(queues):
             if first.message is not None or (first.timer is not None and first.timer <= now):
                 return False

@@ -16,7 +16,7 @@ from sagacity.engine.cache.replays import load
 from sagacity.erasure.streams import PART, Audit, Stream
 from sagacity.errors import Rejected
 from sagacity.journal import inbox
-from sagacity.journal.maintenance.find_stream_data import Command, Copies
+from sagacity.journal.maintenance.find_stream_data import Command, StreamDataFinder
 from sagacity.journal.maintenance.removal import Removal
 from sagacity.journal.queries import Session
 from sagacity.journal.records import (
@@ -105,8 +105,8 @@ def refuse_if_unfinished(plan: Erasure, force: bool) -> None:
 
 
 def _plan(stream: Stream, session: Session, commands: list[Command]) -> Erasure:
-    copies = Copies(session, stream.address)
-    events, timers = copies.count("stored_events"), copies.count("timers")
+    finder = StreamDataFinder(session, stream.address)
+    events, timers = finder.count("stored_events"), finder.count("timers")
     unfinished = _unfinished(stream, session)
     if not (events or commands or timers or unfinished or stream.edition(session)):
         raise LookupError(f"the store has nothing of {stream}")
@@ -129,7 +129,7 @@ def _unfinished(stream: Stream, session: Session) -> list[str]:
     for name, cursor in session.cursors().items():
         if cursor and stream.kinds[name] != "projector":
             seen = cursor[stream.store.partition(*stream.address)]
-            types = Copies(session, stream.address).types_past(seen)
+            types = StreamDataFinder(session, stream.address).types_past(seen)
             saga = stream.registry.get(name)
             if not isinstance(saga, Subscribes):
                 if types:

@@ -15,7 +15,7 @@ from sagacity.components.registry import Registry
 from sagacity.components.rejections import NOTIFICATION
 from sagacity.components.subscriptions import is_edit
 from sagacity.errors import CorruptRecord, SagacityError
-from sagacity.journal.maintenance.find_stream_data import Command, Copies, stream_in
+from sagacity.journal.maintenance.find_stream_data import Command, StreamDataFinder, stream_in
 from sagacity.journal.maintenance.removal import Removal
 from sagacity.journal.queries import Session
 from sagacity.journal.records import (
@@ -112,11 +112,11 @@ class Stream:
         """
         with self.store.read() as session:
             versions = session.heads().versions
-            return Copies(session, self.address).commands(self._issuers), versions
+            return StreamDataFinder(session, self.address).commands(self._issuers), versions
 
     def caused(self, session: Session, commands: Sequence[Command]) -> list[Target]:
         """The other streams whose events may hold this stream's data."""
-        found = Copies(session, self.address).reactions()
+        found = StreamDataFinder(session, self.address).reactions()
         workflows = [name for name, kind in self.kinds.items() if kind == "workflow"]
         for each in commands:
             if each.next_sequence > each.first_sequence:
@@ -138,11 +138,11 @@ class Stream:
         from a workflow's step keeps its bare outcome, because the step's next attempt may repeat
         it.
         """
-        copies, removal = Copies(tx.session, self.address), Removal(tx)
+        finder, removal = StreamDataFinder(tx.session, self.address), Removal(tx)
         outcomes = tx.session.final_outcomes([(c.id, c.component, c.key) for c in commands])
         refused = [each for each in outcomes if each.status == REJECTED and each.issuer]
-        removal.delete_at(copies.notices(refused))
-        outcomes += copies.rejections(refused)
+        removal.delete_at(finder.notices(refused))
+        outcomes += finder.rejections(refused)
         outcomes += self._empty_resolutions(tx, outcomes)
         kept, detached, deleted = (list[Outcome]() for _ in range(3))
         for each in outcomes:
@@ -174,7 +174,9 @@ class Stream:
             if (each.component, each.key) != self.address:
                 wanted.setdefault(each.component, set()).add(each.id)
         for domain, texts in wanted.items():
-            for row in Copies(tx.session, self.address).events_with(Address(queues, domain), texts):
+            for row in StreamDataFinder(tx.session, self.address).events_with(
+                Address(queues, domain), texts
+            ):
                 with suppress(CorruptRecord):
                     shape, data = unpack_payload(row.payload)
                     is_own = (domain, data["root"]) == self.address
@@ -190,8 +192,8 @@ class Stream:
 
         A dead letter that blocks its lane is yielded twice: as an inbox row, and as a letter.
         """
-        copies = Copies(session, self.address)
-        rows: list[Any] = [*copies.queued(), *copies.letters()]
+        finder = StreamDataFinder(session, self.address)
+        rows: list[Any] = [*finder.queued(), *finder.letters()]
         for row in rows:
             if self._concerns(message := readable_message(row.component, row.key, row.body)):
                 yield row, message

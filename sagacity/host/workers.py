@@ -56,7 +56,7 @@ class Pool:
             with self._lock:
                 self._idle -= 1
                 if not self._idle and self._threads < self._size:
-                    with suppress(RuntimeError):  # There are too many threads, or Python is exiting.
+                    with suppress(RuntimeError):  # Too many threads, or Python is exiting.
                         self._add_thread()
             try:
                 contextvars.Context().run(task)

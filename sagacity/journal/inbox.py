@@ -2,7 +2,8 @@
 
 The inbox holds the messages that wait for their actor. The rows of one actor form its lane, and
 only the lane's first row decides whether the lane can run. A row's state is not a column: the
-columns `due`, `owner` and `hold` encode it, and only this module knows how.
+columns below encode it, and only this module knows how. Besides, a RETRYING row has `attempts`
+and a CLAIMED row has a `deadline`, which tell them from READY and ON_TRIAL rows.
 
     State     due                    owner             hold
     READY     when it may run        -                 -
@@ -19,9 +20,11 @@ A row is stored READY or BEHIND, and is deleted in the commit that handles its m
     READY -> RETRYING -> HELD   its handler failed; and then used up its attempts
     READY -> HELD -> READY      it needs other code or a permit; and that has come
     READY -> CLAIMED            a process has started its job
+    CLAIMED -> READY, RETRYING  the process gave the job up; or the job failed
     CLAIMED -> OVERDUE          the lease ran out
     OVERDUE -> CLAIMED, READY   the holder renewed the lease after all; or the job is lost
     READY -> ON_TRIAL           it is about to run, and might crash the process
+    ON_TRIAL -> READY           the trial is put off, or the process has died in it
 
 Once a RETRYING row is due, it makes the same transitions as a READY row.
 """
@@ -170,7 +173,7 @@ def hold_as_dead_letter(row: InboxRow) -> None:
 
 
 def hold_for_code(row: InboxRow, hold: str, note: str, until: int | None = None) -> None:
-    """Leave the row to other code than that which `hold` names, for good or only `until` then."""
+    """Keep the row from the code that `hold` names, which cannot run it. `until` ends the hold."""
     _set(row, due=until, hold=hold, note=note)
 
 

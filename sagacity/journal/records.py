@@ -14,8 +14,14 @@ from sagacity.model import SIGNAL, Message
 
 Cursor = list[int]
 """For each partition, the position of the last event that a reader has consumed."""
-Queue = tuple[str, int]
-"""A component's stored name and a partition: the unit in which due work is looked for."""
+
+
+class Queue(NamedTuple):
+    """A component's stored name and a partition: the unit in which due work is looked for."""
+
+    component: str
+    part: int
+
 
 ACCEPTED: Final = "accepted"
 REJECTED: Final = "rejected"

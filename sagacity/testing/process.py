@@ -122,9 +122,9 @@ class Process(SimulatedHost):
     def send(self, entry: Entry, *, may_run: bool) -> None:
         dispatcher = self.dispatcher
         is_lone = self._world.choices.pick(2, "lone", entry.message.address)
-        if is_lone and dispatcher.takes_lone_commands():
-            if dispatcher.lone.run(entry, self._offload_lone):
-                return
+        may_run_alone = is_lone and dispatcher.takes_lone_commands()
+        if may_run_alone and dispatcher.lone.run(entry, self._offload_lone):
+            return
         # If the mailbox is full the message waits. Batches take no time here, so room always comes.
         dispatcher.send(entry)
 

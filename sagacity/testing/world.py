@@ -14,6 +14,7 @@ from sagacity.engine.cache.replays import load
 from sagacity.engine.dispatcher import Dispatcher
 from sagacity.errors import StoreUnavailable, UsageError
 from sagacity.journal.queries import Session
+from sagacity.journal.records import Queue
 from sagacity.journal.sqlite.memory import MemoryStore
 from sagacity.model import NEVER, SECOND, Address
 from sagacity.observability.reports import BatchReport, TurnReport
@@ -336,7 +337,9 @@ class World:
     def _next_time(self, session: Session) -> int:
         """When something next comes due. Polls, which would find nothing, are skipped."""
         parts = range(self.store.partitions)
-        queues = [(behavior.stored, part) for behavior in self.registry.running for part in parts]
+        queues = [
+            Queue(behavior.stored, part) for behavior in self.registry.running for part in parts
+        ]
         times = [
             time - self._skew()
             for due in session.earliest(queues)

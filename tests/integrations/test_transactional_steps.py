@@ -30,9 +30,8 @@ from tests.integrations.signups import (
     revenue,
     unbook,
 )
-from tests.logbook import PATIENCE, Fault, eventually, refuse
+from tests.logbook import PATIENCE, Fault, Gate, eventually, refuse
 from tests.testing.search import examples, quick
-from tests.workflows.scripted import Gate
 
 
 def booking(**options):

@@ -61,9 +61,7 @@ def old(store, version):
 def depositing(code, store):
     """A process of a release, which prints the number of each deposit that is acknowledged."""
     command, env = [sys.executable, "-c", DEPOSITOR, store], {**os.environ, "PYTHONPATH": ""}
-    with subprocess.Popen(
-        command, cwd=code, env=env, stdout=subprocess.PIPE, text=True
-    ) as process:
+    with subprocess.Popen(command, cwd=code, env=env, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout.readline() == "1\n"
             with ThreadPoolExecutor(1) as pool:
@@ -180,7 +178,9 @@ def test_one_new_process_does_not_stop_an_old_one(code_of, version, store):
         assert runtime.ref(Account, "a").ask(Deposit(Decimal(1))).next_sequence > 2
 
 
-def test_a_migration_beside_an_old_process_stops_it_and_keeps_all_it_acknowledged(code_of, version, store):
+def test_a_migration_beside_an_old_process_stops_it_and_keeps_all_it_acknowledged(
+    code_of, version, store
+):
     with depositing(code_of(version), store) as (process, printed):
         migrate(store)
         with Runtime([Account], store=store) as runtime:

@@ -6,7 +6,6 @@ from functools import partial
 
 from sagacity import Config, Retry, Runtime, StepContext, step, workflow
 from sagacity.testing import Plan, Simulation
-from tests.logbook import Gate as Gate
 
 QUICK = Retry(delay=0.001)
 

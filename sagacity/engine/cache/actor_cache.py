@@ -83,7 +83,7 @@ class ActorCache:
         self.stop_loading()
 
     def keep(self, addresses: Iterable[Address], now: int) -> None:
-        """Keep these actors cached while a turn that reads them waits for another to load."""
+        """Keep the actors that a turn has read cached, while it waits for a further actor."""
         for address in filter(self._actors.__contains__, addresses):
             self._actors[address].used = now + _GRACE
 

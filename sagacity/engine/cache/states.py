@@ -30,17 +30,17 @@ from sagacity.observability.telemetry import Telemetry
 
 MOST_BYTES = 64 * 1024 * 1024
 _BYTES_EACH, _BYTES_PER_IMAGE_BYTE = 1024, 8
-"""The memory that a state takes is estimated from the size of its image."""
+"""The memory that a state takes is estimated from its serialized size."""
 
 
 class Known(Struct):
     """One committed state of a root."""
 
     actor: Actor
-    """Has the stream's edition, and says when a snapshot is due. It takes no turns."""
+    """Kept only for the stream's edition and for when a snapshot is due. Its `state` is unset."""
     state: Any
     size: int
-    """The size of the state's image."""
+    """The state's serialized size, in bytes."""
     since: int = 0
     """The tick at which it was remembered."""
 
@@ -58,7 +58,7 @@ class States:
 
     def __init__(self, store: Store, telemetry: Telemetry, config: Config) -> None:
         self._store, self._telemetry, self._most = store, telemetry, config.max_actors
-        # A root with more new events than this may have a snapshot, from which to load instead.
+        # An aggregate with this many new events is loaded anew, since it may have a newer snapshot.
         self._most_news = min(MOST_NEWS, config.snapshot_every)
         self._snapshot_every, self._idle_time = config.snapshot_every, config.idle_timeout * SECOND
         self._lock = threading.Lock()

@@ -67,7 +67,7 @@ class Guards:
         return self._poison.is_wary()
 
     def allows_lone_commands(self) -> bool:
-        """Whether commands may run outside batches. Their crash would be blamed on a suspect."""
+        """False while a suspected message runs alone: it would get the blame for their crash."""
         return not self._poison.has_lone_suspect()
 
     def end_round(self, now: int) -> None:

@@ -46,12 +46,12 @@ class PoisonDetector:
         self.blamed: dict[TurnId, BaseException] = {}
         """Turns that kept a batch from committing. Each fails with its error instead of running."""
         self._failed: list[TurnId] = []
-        """The turns that this batch has failed. Their blame is dropped when the batch commits."""
+        """The turns that this batch has made fail. They leave `blamed` when the batch commits."""
         self._has_new_blame = False
         self.on_trial: list[Address] = []
         """The lanes that this process has put on trial, and that its next batch must run."""
         self._suspects: list[Entry] = []
-        """The suspects that this batch has put on trial."""
+        """The lanes in which this batch has marked a message ON_TRIAL, as a suspect of a crash."""
 
     def verdict(self, entry: Entry) -> BaseException | None:
         """The reason why a message must not reach its handler, or None if it may."""
@@ -153,7 +153,7 @@ class PoisonDetector:
         self.on_trial.append(lane.address)
 
     def end_round(self, now: int) -> None:
-        """Try a very small group of suspects one by one, which saves the crash of a group trial."""
+        """Try a very small group of suspects one by one, to avoid a crash in a group trial."""
         if 0 < len(self._suspects) <= _FEW and self._suspects[0].crash_count == IN_GROUP:
             self._suspects[0].row_to_write().starts = ALONE
             for each in self._suspects[1:]:

@@ -58,11 +58,12 @@ class Jobs:
         self.claims = Claims(self.slots, time.ticks)
         self.isolated: Address | None = None
         """The lane of a job that is suspected of killing the process, and so runs alone. It waits
-        for the running jobs to end, and then keeps new jobs out, each for at most `claim_time`."""
+        for the running jobs to end, and then keeps new jobs out. Each of those two phases lasts
+        at most `claim_time`."""
         self._isolated_until = 0
         self._may_claim = False
         self._taken_up = 0
-        """How many jobs were handled without taking a thread since `appetite` was last called."""
+        """How many due jobs have needed no worker thread since `appetite` was last called."""
         self._stuck: set[tuple[str, str]] = set()
         """The jobs, by component and name, that have been logged for keeping too many threads."""
 

@@ -3,7 +3,8 @@
 A lease is the stored side of a claim: the first row of the job's lane is CLAIMED until some time,
 which the holder keeps moving on. A process that finds the time has passed makes the row OVERDUE,
 and waits for one more term, because an outage or a clock jump may have kept the holder from
-renewing. The lease expires if the row is still OVERDUE after a whole term with neither.
+renewing. The lease expires if the row is still OVERDUE after a whole term that had no outage
+and no clock jump.
 """
 
 from contextlib import suppress

@@ -30,7 +30,7 @@ _TIMER = "window"
 _SLEEP = 60 * SECOND
 
 
-def _message(to: Address, type: str, about: Address, now: int) -> Message:
+def _message(to: Address, type: str, sender: Address, now: int) -> Message:
     return Message(
         *to,
         PERMIT,
@@ -39,7 +39,7 @@ def _message(to: Address, type: str, about: Address, now: int) -> Message:
         b"\xc0",
         "",
         now,
-        source=SourceEvent(*about, 0, now),
+        source=SourceEvent(sender.component, sender.key, sequence=0, at=now),
         not_before=URGENT,
     )
 
@@ -138,17 +138,18 @@ def grant(tx: Transaction, lane: Lane, work: UnitOfWork, time: Timekeeper) -> No
     if time.ticks() - time.steady_since >= patience // 2:
         permits.lapse(work.now - patience)
     usage = permits.usage(work.now - per)
-    room = (limit.concurrency or NEVER) - usage.in_use, (limit.rate or NEVER) - usage.counted
-    count = max(min(*room, config.batch_size), 0)
+    free_permits = (limit.concurrency or NEVER) - usage.in_use
+    room = min(free_permits, (limit.rate or NEVER) - usage.counted)
+    count = max(min(room, config.batch_size), 0)
     waiting = permits.longest_waiting(count + 1)
     permits.grant(waiting[:count])
     work.send(lane, [_message(job, _GRANTED, lane.address, work.now) for job in waiting[:count]])
     timer = _message(lane.address, _TIMER, lane.address, work.now)
     # Wake up regularly in any case, so that a deploy that changes the limit takes effect soon.
     wakes = [work.now + (patience if count or usage.first_grant else max(_SLEEP, patience))]
-    if count < min(room):
+    if count < room:
         wakes.append(work.now)
-    if count < room[0] and usage.first_start:
+    if count < free_permits and usage.first_start:
         wakes.append(usage.first_start + per)
     timer.not_before, timer.note = min(wakes), "its jobs wait"
     set_timer(work.changes, lane, _TIMER, timer if len(waiting) > count else None)

@@ -1,4 +1,8 @@
-"""Handling a failed turn or job: with a retry, a dead letter, or a wait."""
+"""Decides what follows when a turn or a job fails.
+
+Its message is retried, becomes a dead letter, is postponed without using an attempt, or is held
+until other code is deployed.
+"""
 
 from sagacity import limits, supervisor
 from sagacity.components.letters import describe

@@ -150,8 +150,10 @@ class UnitOfWork:
         return Changes(queued=self.changes.queued[written:])
 
     def leave(self, lane: Lane) -> None:
-        """Store a lane's messages that did not run. Asks that only lacked time return to the
-        mailbox."""
+        """Store a lane's messages that did not run.
+
+        If the batch merely ran out of time, a caller's `ask` returns to the mailbox instead.
+        """
         left, kept = lane.entries[lane.done :], len(lane.entries)
         if left and not lane.is_backed_up() and left[0].reply and left[0].message.kind == ASK:
             (self.interrupted if lane.done else self.unvisited)[lane.address] = left

@@ -37,7 +37,7 @@ def stream_in(id: str | None) -> str:
     return stream if number.isdecimal() else ""
 
 
-class Copies:
+class StreamDataFinder:
     """Finds one stream's data, and the copies of it in commands, messages and other streams."""
 
     def __init__(self, session: Session, address: Address) -> None:

@@ -23,7 +23,7 @@ class StoredCommand(Struct, gc=False):
     position: int
     """The position of the event whose row holds the command, or 0 if it is in `outcomes`."""
 
-    def place(self) -> tuple[str, ...]:
+    def page_key(self) -> tuple[str, ...]:
         """Return the value of `after` with which `Retention.commands` resumes after this
         command."""
         return (str(self.position),) if self.position else (self.id, self.component, self.key)

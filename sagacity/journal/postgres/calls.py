@@ -4,6 +4,7 @@ import queue
 import threading
 
 from sagacity.errors import StoreUnavailable
+from sagacity.interrupts import borrow
 from sagacity.journal.appends import NotAppended
 from sagacity.journal.postgres.connection import settings
 from sagacity.journal.postgres.url import Target

@@ -104,7 +104,9 @@ class Listener:
                 self._hear(wire)
                 if self._stopped.wait(_GAP):
                     continue
-                patience = max(next_for_appends - time.monotonic(), 0) if self._has_appends else None
+                patience = (
+                    max(next_for_appends - time.monotonic(), 0) if self._has_appends else None
+                )
                 if any(key.fileobj is self._wakeups for key, _ in selector.select(patience)):
                     self._wakeups.recv(4096)
 

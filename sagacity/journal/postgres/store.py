@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
 from sagacity.errors import StoreUnavailable, UsageError
-from sagacity.journal.appends import Guard, News
 from sagacity.interrupts import borrow
+from sagacity.journal.appends import Guard, News
 from sagacity.journal.postgres import appends, compaction
 from sagacity.journal.postgres.calls import Calls
 from sagacity.journal.postgres.connection import Clock, PostgresConnection

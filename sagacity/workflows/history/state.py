@@ -72,11 +72,11 @@ class OperationState:
     in_doubt: bool = False
     """Whether an effect may have been left in place when the failure was raised in the body."""
     scope: str | None = None
-    """The scope as part of which this operation is undone. None until it is queued for undoing."""
+    """The key of the failed scope that undoes this operation, once it is queued for undoing."""
     is_passed: bool = False
     """Whether undoing has reached this operation: its compensation began, or was not needed."""
     is_overtaken: bool = False
-    """Whether a lost attempt of the action succeeded after undoing had reached the operation."""
+    """Whether an attempt that had been given up as lost reported success after `is_passed`."""
     is_undone_late: bool = False
     """Whether a compensation began after such a late success. It has a new idempotency key."""
     is_given_up: bool = False

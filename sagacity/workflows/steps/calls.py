@@ -107,7 +107,8 @@ class Program(Protocol):
     """A workflow's code as one run executes it: a list of steps, or an async function."""
 
     catches_failures: bool
-    """True if a failed step is undone alone and the program told. If not, the run is undone."""
+    """Whether a step's failure is raised in the program, after only that step has been undone.
+    Otherwise the failure undoes the whole run."""
 
     def catch_up(self) -> None:
         """Replay the code up to the run's recorded state. Any error is kept for `check`."""
