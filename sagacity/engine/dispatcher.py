@@ -1,16 +1,18 @@
-"""The dispatcher: the loop that runs all of a process's actors.
+"""The dispatcher: runs a process's turns in batches, and claims its jobs.
 
-Each call of `run_once` runs one batch:
+Only a lone command's turn runs elsewhere: see `lone_commands.py`. Each call of `run_once` runs at
+most one batch:
 
 1. Find work: callers' messages in the mailbox, and the stored work that the scheduler knows of.
 2. Lock the partitions that the work is in, and take note of what other processes have written.
-3. Run rounds. A round brings actors up to date, runs their turns, and claims jobs. What one round
-   sends to a locked partition is handled by the next round.
+3. Run rounds. A round brings actors up to date, runs their turns, and claims jobs. A message that
+   one round sends is handled by the next round if possible, and is otherwise stored in the inbox.
 4. Commit, with one sync for the whole batch.
 5. Reply to the callers, and start the claimed jobs.
 
 The lock comes before the decisions, so no turn has to be retried after a conflict. Nothing is
-visible before the commit, so a batch that fails is simply forgotten and run again.
+visible before the commit, so a batch that fails is forgotten and run again: see
+`failed_commits.py`.
 """
 
 import contextvars
@@ -70,9 +72,11 @@ def _has_turns(lane: Lane) -> bool:
 class Dispatcher:
     """Runs batches. It has no thread of its own: a host calls `run_once` whenever there is work.
 
-    It calls `start_job` for each claim that has committed, and `follow` with the journal's head
-    after each batch. Without `background` it runs only the messages of this process's callers.
-    With `careful` it begins by looking for a message that crashed an earlier process.
+    The dispatcher calls `start_job` for each claim that has committed, `follow` with the journal's
+    last positions so that in-memory projectors can catch up, and `wake` when it needs `run_once` to
+    be called early. Without `background` it runs only the messages of this process's callers. With
+    both `background` and `careful`, it begins by looking for a stored message that crashed an
+    earlier process.
     """
 
     def __init__(
@@ -110,7 +114,8 @@ class Dispatcher:
         self._to_evict: deque[Address] = deque()
         self._batch: Batch | None = None
         self._last_run = self._next_poll = 0
-        """When `run_once` was last called, and when to poll the store next. Both are in ticks."""
+        """When `run_once` was last called, and when to poll the store next. Both are in ticks, the
+        readings of the process's monotonic clock."""
         self.states = States(store, telemetry, config)
         self.lone = LoneCommands(
             store,
@@ -126,7 +131,8 @@ class Dispatcher:
         )
         self._wake_host = wake
         self._appends = 0
-        """How many lone commands have committed since subscribers were last fed."""
+        """The number of recent lone commands' commits. `_tidy` uses it to decide whether to pause
+        the feeding of subscribers, and then resets it."""
         self._to_snapshot: deque[tuple[Actor, Any]] = deque()
         self._has_followers = len(registry.running) < len(registry.behaviors)
         self.send = self._mailbox.put
@@ -166,7 +172,8 @@ class Dispatcher:
         self._batch = None
 
     def _store_answered(self) -> None:
-        """Note that the store responded. After an outage, extend jobs' deadlines by its length."""
+        """Note that the store responded. If it was down or slow, give running jobs that much more
+        time before they time out."""
         if outage := self._time.end_wait():
             self._claims.extend_deadlines(outage)
 
@@ -187,12 +194,12 @@ class Dispatcher:
         addresses = self._mailbox.addresses()
         self._cache.load(addresses, batch.code)
         claimed = {claim.part for claim in self._claims.pending()} if self._claims else set()
-        if claimed:  # A job that has ended frees a worker slot, so look for stored jobs to start.
+        if claimed:  # A job may have ended and freed a worker, so look for stored jobs to start.
             scheduler.wake()
         must_poll = self._last_run >= self._next_poll
 
-        # With one partition, skip the poll: there is only one lock to take, and due work is
-        # gathered once that lock is held.
+        # With one partition, a batch that already has work can skip the poll until the next regular
+        # one: there is only one lock to take, and due work is gathered under that lock.
         if store.partitions == 1 and addresses and scheduler.due > now and not must_poll:
             return {0}
         if store.partitions == 1 and claimed and not must_poll:
@@ -226,14 +233,16 @@ class Dispatcher:
             parts = {self._store.partition(*address) for address in self._watches.asks}
         elif scheduler.due <= now:
             parts = scheduler.survey(session, self._heads, now, self._jobs.slots.refused)
-        # After a small clock jump, adjust stored waits only if the store has pending work. A clock
-        # that a test has frozen seems to jump all the time, and would cause constant writes.
+        # After a jump of the store's clock, lock the partitions whose stored waits need shifting.
+        # For a small jump, do so only if the store has pending work: a clock that a test has frozen
+        # seems to jump all the time, and would cause constant writes.
         if time.is_large_jump or self._heads.backlog or scheduler.due < NEVER:
             parts |= time.to_move
         return {*parts, *revisions.parts()}
 
     def _notice(self, heads: Heads) -> None:
-        """If other processes have committed, distrust the cached actors and look for new work."""
+        """If anything but this dispatcher's batches has committed, mark the cached actors of those
+        partitions as out of date, and look for new work. Lone commands count as such commits."""
         if heads.versions != self._heads.versions:
             for part, version in enumerate(heads.versions):
                 if version != self._heads.versions[part]:
@@ -254,8 +263,9 @@ class Dispatcher:
         parts = None if len(tx.parts) == self._store.partitions else tx.parts
         batch.requests = self._mailbox.take(parts, self._config.batch_size)
         lanes = Lanes(self._registry, partition, batch.requests, size)
-        # Add the lanes that this process must visit and that polling would not find: its claimed
-        # jobs, its messages on trial, and the stored commands that its callers wait for.
+        # Add the lanes that polling would not find: those of jobs whose claims need attention, and
+        # those of messages that are being tested as the cause of a crash (`guarded`). A process
+        # that runs no stored work also adds the stored commands that its callers wait for.
         claimed = self._jobs.begin_batch(tx.parts, may_claim=batch.runs_stored_work)
         asked = () if self._runs_stored_work else self._watches.asks
         for address in (*claimed, *guarded, *asked):
@@ -267,8 +277,9 @@ class Dispatcher:
             lanes = Lanes(self._registry, partition, {}, size)
             for message in work.carried:
                 lanes.add_arrival(message)
-            # Callers' events commit before any subscriber sees them. If an event makes a
-            # subscriber kill the process, the next process can then find that event in the store.
+            # In a batch with callers' messages, later rounds gather nothing, so the new events
+            # commit before any subscriber sees them. If an event makes a subscriber kill the
+            # process, the next process can then find that event in the store.
             work = self._run_round(batch, tx, lanes, gather=not batch.requests)
 
         if work.carried:
@@ -290,8 +301,8 @@ class Dispatcher:
         # Read the lanes' stored messages, and bring their actors up to date.
         for_parents = {}
         if tx.heads.backlog:
-            # Read the runs' lanes before their jobs' lanes. A cancellation is then seen even if
-            # another process forwards it from a run to its job between the two reads.
+            # Read the lanes of workflow runs before the lanes of their steps' jobs. A cancellation
+            # is then seen even if another process moves it from run to job between the two reads.
             for_parents = lanes.for_parents(session)
             lanes.load_stored(session)
         live_timers = timers.still_set(session, lanes.look_up(session))
@@ -335,7 +346,11 @@ class Dispatcher:
         return work
 
     def _yield_to_lone_commands(self, lanes: Lanes, to_load: list[Lane], now: int) -> list[Lane]:
-        """Leave out the lanes in which a lone command is running, and put their messages off."""
+        """Return `to_load` without the lanes in which a lone command is running.
+
+        The next message of each such lane is postponed briefly. In the round's other lanes, no lone
+        command can begin until the batch ends.
+        """
         stored = [address for address, lane in lanes.items() if lane.behavior.runs_alone]
         busy = self._mailbox.keep_for_batch(stored) if stored else ()
         for entry in (entry for at in busy if at in lanes for entry in lanes[at].runnable()[:1]):
@@ -350,7 +365,11 @@ class Dispatcher:
         reads: Reads,
         for_parents: dict[Address, list[Message]],
     ) -> None:
-        """Run the lanes of routing, jobs and limits. Any other lane's actor is still loading."""
+        """Run the lanes that need no actor: those of event routing, of jobs and of limits.
+
+        Any other lane in `lanes` got no actor in this round, for example because the actor is still
+        loading or the next message is not due. Its messages wait for a later round.
+        """
         with_jobs = []
         for lane in lanes:
             if is_routing(lane):
@@ -375,7 +394,8 @@ class Dispatcher:
                 self._snapshots.consider(actor)
 
     def _needs_round(self, batch: Batch, work: UnitOfWork) -> bool:
-        """Whether the last round may have caused work that should run before the commit."""
+        """Whether to run another round before the commit: the last round may have caused more work,
+        and both the guards and the batch policy allow another."""
         has_more = work.carried or (not batch.requests and (work.reports or work.changes.consumed))
         if not has_more or self._guards.is_wary():
             return False
@@ -397,7 +417,8 @@ class Dispatcher:
         self._watches.touch_after_turns(batch.touched, self._cache)
 
     def _tidy(self, batch: Batch) -> None:
-        """Do what needs no lock: answer waiting callers, take snapshots, and evict idle actors."""
+        """Do the work between batches, which needs no lock: prompt in-memory projectors, answer
+        waiting callers, refill the mailbox, take snapshots, and evict idle actors."""
         self._follow(self._heads.positions)
         if self._watches.needs_check():
             with self._store.read() as session:
@@ -409,7 +430,8 @@ class Dispatcher:
         self._cache.evict(self._store.now())
         self.states.forget_idle()
         if self._appends and self._last_run >= self._scheduler.rest_until:
-            # One lone command is served at once. A stream of them gives the subscribers a rest.
+            # After a single lone command, subscribers are fed at once. After several, pause the
+            # feeding briefly, unless a subscriber is behind, so that many events share one batch.
             if self._appends > 1 and not self._scheduler.has_more_to_feed:
                 self._scheduler.rest_until = self._store.ticks() + self._policy.rest
             self._appends = 0
@@ -425,7 +447,11 @@ class Dispatcher:
         failed_commits.abandon(batch, self._cache, self._mailbox)
 
     def _failed(self, batch: Batch, error: BaseException) -> None:
-        """Recover from a failed batch: blame the turns that caused it, or else back off."""
+        """Discard a failed batch, and prepare to run its work again.
+
+        If the store refused the rows of particular turns, those turns are marked to fail. Otherwise
+        the dispatcher pauses, and after `outage_wait` of failures it fails the waiting callers.
+        """
         self._forget(batch)
         if self._policy.is_interrupt(error):
             raise error
@@ -444,8 +470,10 @@ class Dispatcher:
     def time_out(self, batch: Batch, running: Message | Actor, error: Exception) -> bool:
         """Roll a batch back from another thread, if it is still stuck in user code for `running`.
 
-        Return whether the batch was stuck. The message or actor `running` then fails with `error`.
-        If the stuck thread ever wakes, its `run_once` raises `Abandoned`.
+        Return whether the batch was stuck. If `running` is a message, its next turn fails with
+        `error`. If it is an actor that was being saved, the snapshot is given up; for any other
+        actor, the next message fails. If the stuck thread ever wakes, its `run_once` raises
+        `Abandoned`.
         """
         with batch.code.challenge(running, batch.thread) as is_stuck:
             if is_stuck:
@@ -464,20 +492,29 @@ class Dispatcher:
     # Lone commands. Any thread may call these methods.
 
     def takes_lone_commands(self) -> bool:
-        """Whether a command should try the short path, which is for quiet and healthy times."""
+        """Whether a command may try to run outside a batch, as a lone command.
+
+        It may not while many callers are waiting, while batches are failing, or while a message
+        that is suspected of crashing the process is being run alone.
+        """
         if self._mailbox.crowded_for or self._backoff.paused_until:
             return False
         return self._guards.allows_lone_commands()
 
     def _appended(self, changes: Changes, now: int) -> None:
-        """Bring the next poll forward, if a lone command has made work or news for this process."""
+        """After a lone command commits, poll sooner if the dispatcher must act on its changes.
+
+        The changes may hold messages, timers or events for subscribers, or matter to an in-memory
+        projector or a waiting caller.
+        """
         self._appends += 1
         wait, tick = self._scheduler.time_for(changes, now), self._store.ticks()
         if self._watches.awaits_background():
             wait = 0
         elif self._has_followers and changes.events:
             wait = min(wait, self._scheduler.rest_until - tick)
-        # The margin keeps each append during a rest from waking the host once more.
+        # Wake the host only to gain over a millisecond. Otherwise, while the feeding of subscribers
+        # is paused, every lone command would wake it again for the same time.
         if tick + max(wait, 0) + SECOND // 1000 < self._next_poll:
             self._next_poll = tick + max(wait, 0)
             self._wake_host()
@@ -489,7 +526,8 @@ class Dispatcher:
     # Methods for the host
 
     def evict(self, address: Address) -> None:
-        """Drop an actor from memory. Any thread may call this."""
+        """Forget an actor's remembered state now, and have the next `run_once` drop the actor from
+        the cache. Any thread may call this."""
         self.states.forget(address)
         self._to_evict.append(address)
 
@@ -526,14 +564,16 @@ class Dispatcher:
         )
 
     def has_waiters(self) -> bool:
-        """Whether a caller or a projector in memory waits for new events. Any thread may ask."""
+        """Whether this process must hear promptly of new events: it has an in-memory projector, or
+        a caller waits for a condition other than one actor's end. Any thread may call this."""
         return self._has_followers or self._watches.awaits_background()
 
     def has_jobs(self) -> bool:
         return bool(self._claims)
 
     def awaits_results(self) -> bool:
-        """Whether a job is still running whose result must be stored even if it comes late."""
+        """Whether a job that has a timeout, and so has its result stored even when late, has not
+        yet reported."""
         return self._claims.awaits_results()
 
     def has_callers(self) -> bool:
@@ -556,23 +596,30 @@ class Dispatcher:
         return self._claims.next_time()
 
     def stop_working(self) -> None:
-        """Stop starting stored work. Callers' messages are still accepted and run."""
+        """Stop looking for work in the store, and claim no new jobs. Callers' messages are still
+        accepted and run, and running jobs keep their claims."""
         self._runs_stored_work = False
 
     def stop_accepting(self) -> None:
-        """Refuse new messages, and release the claims of unfinished jobs for other processes."""
+        """Refuse new messages, and have the next batches give up this process's unfinished jobs.
+
+        Those jobs are treated as lost, as after a crash, but without a wait for their leases to
+        expire.
+        """
         self._claims.release()
         self._mailbox.close()
 
     def has_stopped(self) -> bool:
-        """Whether shutdown may finish: all claims are released, and no known work is left."""
+        """Whether shutdown may finish: every job has had its report stored or has been given up, no
+        caller's command awaits its answer, and no known work is left."""
         return self._claims.are_released() and not (self._has_work() or self._watches.asks)
 
     def give_up(self, error: Exception, spares: Callable[[Future[Any]], bool] = _nobody) -> None:
-        """Fail the futures of all waiting callers with `error`, even if a batch is stuck.
+        """Fail the futures of waiting callers with `error`, even if a batch is stuck.
 
         A command that may have been stored fails with `OutcomeUnknown` instead. A future for which
-        `spares` returns True keeps waiting, unless its message is in the current batch.
+        `spares` returns True keeps waiting, unless its message is in the current batch. Messages
+        that were waiting for room in the mailbox do not fail, but take the room that this frees.
         """
         batch = self._batch
         for entries in batch.requests.values() if batch else ():

@@ -4,8 +4,9 @@ A doubtful commit raised an error, and so may or may not have happened. Both cas
 alike: the dispatcher forgets all that the batch did, and queues its callers' messages again. If the
 commit did happen, the next batch finds each command's outcome by its id.
 
-If the store refused the rows of some turns, those turns are failed. Otherwise the dispatcher backs
-off. Only the store's own errors count as outages; `guards/poison.py` finds the cause of any other.
+If the store refused the rows of some turns, the next batch fails those turns. Otherwise the
+dispatcher backs off. An error that does not come from the store is also treated as a crash, so
+`guards/poison.py` looks for the message that caused it.
 """
 
 from collections import ChainMap
@@ -51,7 +52,10 @@ def unwritable_turns(store: Store, batch: Batch) -> dict[TurnId, WriteRefused]:
 
 
 class Backoff:
-    """Pauses the dispatcher for longer after each failed batch. No message loses a retry for it."""
+    """Pauses the dispatcher after a failed batch, for longer with each failure in a row.
+
+    These failures do not count against the attempts of the batch's messages.
+    """
 
     def __init__(self, config: Config, telemetry: Telemetry) -> None:
         self._patience = config.outage_wait * SECOND

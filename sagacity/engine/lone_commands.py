@@ -1,15 +1,17 @@
 """The short path for a lone command: an `ask` that has few others to share a commit with.
 
-A web worker sends one command and waits, so a batch would only add thread switches and round
-trips. Such a command is run outside the dispatcher:
+A web worker sends one command and waits, so a batch would only add thread switches and round trips.
+Such a command is run outside the dispatcher:
 
-1. The mailbox reserves the root, so that this process runs no other turn of it meanwhile.
-2. The turn runs on a copy of the root's remembered state, with no lock held.
-3. The guarded append writes the turn's rows, provided that the stream has not changed. Otherwise
-   it returns the events that were missing, and the turn runs again.
+1. The mailbox reserves the aggregate, so that this process runs no other turn of it meanwhile.
+2. The turn runs, with no lock held, on a copy of the aggregate's remembered state: the last
+   committed state that this process knows.
+3. The guarded append writes the turn's rows, provided that the stream has not changed. Otherwise it
+   is a miss: the store returns the newer events, and the turn runs again.
 
-Anything unusual goes to the dispatcher, which looks the command's id up first: a stored message
-that must run earlier, a repeated id, a failing handler, an outage, a large state, or ten misses.
+Anything unusual goes to the dispatcher, which looks the command's id up first. Examples are a
+stored message that must run earlier, a repeated id, a failing handler, an outage, a large state,
+and ten misses.
 """
 
 import contextvars
@@ -45,11 +47,12 @@ from sagacity.observability.telemetry import Telemetry
 
 _MOST_MISSES = 10
 _MISS_MEMORY = 16
-"""About how many commands the rate of misses is averaged over."""
+"""Roughly how many recent commands each of `LoneCommands._miss_rates` is averaged over."""
 
 
 class LoneCommand:
-    """One command on the short path, from its reservation until it commits or is handed over."""
+    """One command that runs outside a batch, from the reservation of its aggregate until it commits
+    or is handed to the dispatcher."""
 
     __slots__ = ("address", "answer", "behavior", "code", "entry", "policy", "thread")
 
@@ -58,7 +61,7 @@ class LoneCommand:
         self.address = entry.message.address
         self.code, self.thread = UserCode(), 0
         self.answer: Receipt | Rejected | None = None
-        """Set once the command has committed."""
+        """The receipt or the refusal, set once the command's outcome has committed."""
 
     def copy_of_state(self, address: Address) -> Any:
         raise LookupError("an aggregate's handler cannot read other aggregates")
@@ -99,13 +102,15 @@ class LoneCommands:
         self._appended, self._snapshot_due, self._wake = appended, snapshot_due, wake
         self._snapshot_every = registry.setup.config.snapshot_every
         self._miss_rates = {True: 0.0, False: 1.0}
-        """How often a command's first state has been behind lately, by whether it was remembered.
-        While that is the usual case, it is cheaper to ask for news before running the turn."""
+        """The share of recent commands whose starting state was out of date. The key is True for a
+        remembered state, and False for a new, empty state. Above one half, it is cheaper to read
+        the stream's new events before running the turn."""
 
     def run(self, entry: Entry, submit: Callable[[Callable[[], None]], None] | None) -> bool:
-        """Take a caller's message, if it is a lone command. Return whether it was taken.
+        """Run a caller's message as a lone command, or return False if it does not qualify.
 
-        The command runs on this thread, or is given to `submit` to run on another.
+        The command runs on this thread, or is given to `submit` to run on another. After True, the
+        message will be answered or queued for a batch. After False, the host must queue it.
         """
         message = entry.message
         behavior = self._registry.by_stored.get(message.component)
@@ -114,7 +119,8 @@ class LoneCommands:
         if message.former_ids or message.hops > limits.HOPS:
             return False
         command, is_submitted = LoneCommand(entry, behavior, self._policy), False
-        # A signal may raise between any two lines, so the root is released in two places.
+        # A signal's handler may raise between any two lines, so both `_run_and_reply` and the
+        # `finally` below release the reservation. A second release does nothing.
         try:
             if not self._mailbox.reserve(command.address, command):
                 return False
@@ -135,7 +141,7 @@ class LoneCommands:
             contextvars.Context().run(self._commit, command)
         except BaseException as error:
             if command.code.is_abandoned:
-                return  # The watchdog has handed the command over.
+                return  # The watchdog has timed the command out, and queued it for a batch.
             is_ordinary = isinstance(error, Exception) or error is command.code.fault
             if not is_ordinary or command.is_interrupt(error):
                 raise
@@ -147,7 +153,7 @@ class LoneCommands:
             reply.set(answer)
 
     def _release(self, command: LoneCommand) -> None:
-        """End the root's reservation, and hand the command to the dispatcher unless it is done."""
+        """End the aggregate's reservation, and queue the command for a batch unless it is done."""
         if self._mailbox.release(command.address, command, is_done=command.answer is not None):
             self._wake()
 
@@ -170,12 +176,17 @@ class LoneCommands:
         self._miss_rates[remembered is not None] = miss_rate
 
     def _try(self, command: LoneCommand, known: Known) -> Known:
-        """Run the turn on `known`, and append its rows. Return a newer state to try, or `known`."""
+        """Run the turn on the state `known`, and try to append its rows.
+
+        If `known` was out of date, return the newer state to try again with. Otherwise return
+        `known`: either the command has committed and has its `answer`, or a batch must run it.
+        """
         store, address, asked = self._store, command.address, command.entry
         message, reply = asked.message, asked.reply
         began, now = time.perf_counter(), store.now()
 
-        # A handler may change its command, so only the first try gets the caller's copy.
+        # A handler may change its command object, so only the first try gets the object that the
+        # caller supplied. Later tries decode the payload again.
         entry, asked.value = Entry(message, reply, asked.value), None
         lanes = Lanes(self._registry, store.partition, {address: [entry]}, 0)
         lane, work = lanes[address], UnitOfWork(lanes, now, (), self._new_id)
@@ -184,11 +195,14 @@ class LoneCommands:
         failure = take_turn(work, lane, actor, entry, command, self._telemetry)
         answer, changes = work.answers.get(reply), work.changes
         if answer is None:
-            changes = Changes()  # Write nothing, but find out whether the failure is a real one.
+            # The turn failed. Append no rows, only to learn whether its state was out of date.
+            changes = Changes()
         elif not can_append(changes):
             return known
         if has_generated_tag(message.id) and not reply.is_new:
-            return known  # Its outcome may be stored where the guard does not look.
+            # This generated id may be a repeat, and the append's guard cannot find the outcomes of
+            # all generated ids. A batch can.
+            return known
 
         sequence, edition = known.state.next_sequence, known.actor.edition
         guard = Guard(address.component, address.key, sequence, edition, message.id, now)
@@ -203,7 +217,7 @@ class LoneCommands:
         if news is not None:
             return self._states.follow(address, known, news, command.code)
         if answer is None:
-            asked.error = failure  # The dispatcher counts it as the command's first attempt.
+            asked.error = failure  # The dispatcher counts the failure as the first attempt.
             return known
 
         if isinstance(answer, Receipt):
@@ -228,7 +242,8 @@ class LoneCommands:
         return self._mailbox.reservations()
 
     def time_out(self, command: LoneCommand, running: object, error: Exception) -> None:
-        """From another thread, take a command away if it is still in the user code for `running`.
+        """From another thread, queue a command for a batch if it is still stuck in the user code
+        for `running`, a message or an actor.
 
         The dispatcher then counts `error` as the command's first attempt.
         """

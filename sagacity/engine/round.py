@@ -44,7 +44,8 @@ class Round:
         """The current group of lanes stops once the unit of work is larger than this many bytes."""
 
     def run(self, lanes: list[Lane]) -> None:
-        """Run a group of lanes for one time slice. Messages that do not fit wait for later."""
+        """Run the turns of a group of lanes, until their time slice ends or their output is too
+        large. The remaining messages wait for a later round. Lanes with no actor are skipped."""
         self._policy.begin_slice()
         self._room = PAGE_BYTES
         for lane in lanes:
@@ -60,7 +61,7 @@ class Round:
 
             # Stop if the message has to wait for a later round.
             if entry.reply is not None and message.kind == TELL and not outcome:
-                return  # The caller of `tell` waits only until the message is stored.
+                return  # A `tell` is only stored now, since its caller waits for nothing more.
             if work.size > self._room or not policy.allows_turn():
                 return
             if not guards.may_run(lane, entry, work.now, is_repeat=bool(outcome)):
@@ -90,7 +91,8 @@ class Round:
 
             if policy.turn_ended:
                 policy.turn_ended(lane, message)
-            # Stop if the actor was dropped, or is a placeholder that fails one poisoned message.
+            # Stop if the actor was dropped, or is a placeholder with no state. A placeholder only
+            # fails one message: a poison message, or one whose actor could not be loaded.
             if actor.fault is not None and (lane.actor is None or actor.state is None):
                 return
 
@@ -104,7 +106,11 @@ class Round:
             self._room = -1
 
     def _answer_repeat(self, lane: Lane, entry: Entry, outcome: Outcome) -> None:
-        """Consume a command whose id already has an outcome, without running its handler."""
+        """Consume a message whose id already has an outcome, without running its handler.
+
+        A waiting caller is answered from the store after the commit. A stored `tell` that conflicts
+        with the outcome becomes a dead letter.
+        """
         message = entry.message
         if entry.reply is not None:
             self._work.unanswered.append(entry)
@@ -113,7 +119,8 @@ class Round:
         lane.done += 1
 
     def _turn_away(self, lane: Lane, entry: Entry, *, is_expired: bool) -> None:
-        """Consume a message for an erased or expired stream. Its outcome keeps none of its data."""
+        """Refuse, dead-letter or drop a message for an erased or expired stream, as its component
+        decides. The stored outcome omits the message's payload and metadata."""
         work, message = self._work, entry.message
         error, recorded = lane.behavior.if_removed(message, is_expired), len(work.changes.outcomes)
         if isinstance(error, Rejected):

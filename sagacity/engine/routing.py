@@ -1,8 +1,9 @@
 """Moving events from a subscriber's routing lane to the lanes of the actors that handle them.
 
 Finding the key of the actor for an event may run user code. `lanes/feeds.py` usually does that as
-it reads the event. If that code may crash, or the event cannot be decoded, the event is first
-stored in the lane `ROUTING`, where it can be retried or held like any other message.
+it reads the event. While the process is looking for the cause of a crash or a failed batch, or if
+the event cannot be decoded, the event first goes to the lane `ROUTING`. There it can be retried or
+held like any other message.
 """
 
 from msgspec.structs import replace
@@ -22,7 +23,8 @@ def is_routing(lane: Lane) -> bool:
 
 
 def route(lane: Lane, work: UnitOfWork, guards: Guards, reads: Reads) -> None:
-    """Forward each event in a routing lane to its actor's lane. Stop at the first that fails."""
+    """Forward each event in a routing lane to its actor's lane, unless an operator has discarded
+    the event. Stop at the first event that fails or must wait."""
     assert isinstance(lane.behavior, Subscribes)
     for entry in lane.runnable():
         if not guards.may_run(lane, entry, work.now):

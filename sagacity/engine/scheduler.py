@@ -42,13 +42,16 @@ class Scheduler:
         self._held_parts: set[int] = set()
         """The partitions with held lanes that this process may be able to run."""
         self.due = 0
-        """The earliest time at which the store may hold work for this process."""
+        """The earliest time, on the store's clock, at which the store may hold work for this
+        process. It is 0 when the next batch must look."""
         self.rest_until = 0
-        """The tick before which no subscriber is fed, so that more events can gather."""
+        """No subscriber is fed events before this tick (a time on the process's own clock), so that
+        the events of many lone commands can share one batch."""
         self.has_more_to_feed = False
         """Whether the last feeding left a subscriber behind the journal's end."""
         self._feeds_due = 0
-        """When to feed subscribers next. Until then, their unread events are all unwanted."""
+        """Subscribers are not fed before this time, because the last feeding found no event that
+        they want. `wake` resets it when such an event may have been written."""
         self._emptied: Transaction | None = None
         """The transaction, if any, that found no due message or timer and has stored none since.
         Its later rounds skip that query."""
@@ -98,10 +101,12 @@ class Scheduler:
         return feeds.subscribers_to_feed(session, self._registry, heads)
 
     def finds_held(self, session: Session, heads: Heads) -> bool:
-        """Return whether this process may be able to run lanes that other code has put on hold.
+        """Look for lanes on hold that this process may be able to run, and return whether any
+        exist.
 
-        The same check finds the jobs whose leases have run out. It runs only periodically, and
-        returns False in between.
+        Such a lane was held by a different version of the code, or waits for a limit that no longer
+        exists. The same check notes the jobs whose leases have run out. It runs only periodically,
+        and returns False in between.
         """
         tick = self._store.ticks()
         self._has_put_off_recheck = heads.backlog and tick < self._recheck
@@ -199,7 +204,8 @@ class Scheduler:
             self.due = min(self.due, now + self._poll_interval)
 
     def time_for(self, changes: Changes, now: int) -> int:
-        """In how many microseconds a lone command's changes need a batch. Any thread may ask."""
+        """Return the microseconds until a batch must act on a lone command's messages, timers or
+        events, or `NEVER` if none must. Any thread may call this."""
         if not self._background:
             return NEVER
         wait = NEVER
@@ -215,9 +221,11 @@ class Scheduler:
         return any(each.wants(*kind) for each in self._registry.subscribers for kind in kinds)
 
     def is_idle(self, session: Session) -> bool:
-        """Whether this process's components have no work that is running, due, or soon to be due.
+        """Whether this process's components have nothing to do until a timer or a held lane wakes.
 
-        The answer comes from the store, so it covers every process that runs those components.
+        Unread events, running jobs and messages that await a retry all count as work, and so do the
+        timers of Sagacity's own short waits. The answer comes from the store, so it covers every
+        process that runs those components.
         """
         heads = session.heads()
         if feeds.subscribers_to_feed(session, self._registry, heads):

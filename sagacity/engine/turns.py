@@ -26,7 +26,8 @@ class Surroundings(Protocol):
         """A copy of another actor's state, for a saga's handler."""
 
     def leave_after(self, error: BaseException) -> None:
-        """Leave user code after it raised `error`. Raise that again if the code is not at fault."""
+        """Note that user code has ended with `error`. Re-raise an error that is not the handler's
+        fault, such as a store outage, so that it does not count against the message."""
 
 
 def take_turn(
@@ -37,7 +38,12 @@ def take_turn(
     around: Surroundings,
     telemetry: Telemetry,
 ) -> BaseException | None:
-    """Handle one message. Return the error, if any, after which the actor cannot go on."""
+    """Have the actor handle one message, and record the result in `work`.
+
+    Return None if the actor can take its next message, as it usually can after refusing a command.
+    Return `NotLoaded` if the turn must run again once another actor has loaded. Any other error
+    that is returned means that the actor's state can no longer be trusted.
+    """
     message, state, code = entry.message, actor.state, around.code
     span = telemetry.start_turn(message) if telemetry.tracing else None
     turn = Turn(message, work.now, state, entry.value, span and span.trace, around.copy_of_state)
@@ -61,7 +67,7 @@ def take_turn(
         elif isinstance(error, Rejected) and message.kind in COMMANDS:
             work.refuse(lane, entry, turn, error, sequence)
             if state is not None and state.next_sequence != sequence:
-                # A size limit refused the command after some events had changed the state.
+                # The refusal, such as a size limit's, came after events had changed the state.
                 failure = error
         else:
             supervise(work, lane, entry, failure := error)
@@ -80,7 +86,10 @@ def take_turn(
 def _discard(
     work: UnitOfWork, lane: Lane, actor: Actor, entry: Entry, turn: Turn, sequence: int
 ) -> Effects:
-    """The turn of a dead letter that an operator has discarded. A command is then refused."""
+    """Return the effects of a dead letter that an operator has discarded; its handler is not run.
+
+    For a command, record the effects here if they include events, and raise `Rejected` instead.
+    """
     effects = actor.behavior.discarded(turn) if actor.fault is None else Effects()
     if entry.message.kind in COMMANDS:
         if effects.events:

@@ -33,7 +33,8 @@ def id_maker(now: Callable[[], int]) -> Callable[[], str]:
 
 
 class Host(Waiter, ABC):
-    """Takes callers' messages and waits to a dispatcher. A subclass decides what runs when."""
+    """Stands between callers and a dispatcher: it passes on their messages, and lets them wait for
+    results. A subclass decides which thread runs what, and when."""
 
     states: States
 
@@ -49,8 +50,9 @@ class Host(Waiter, ABC):
         self._telemetry, self._followers = telemetry, followers
         self.closed = threading.Event()
         self.hold_back: Callable[[Entry, bool], bool] | None = None
-        """Is offered each message, and told whether its caller blocks for the answer. If it returns
-        True, it has taken the message and will `send` it later."""
+        """The outbox's hook for delaying a message. It is called with each message that is
+        submitted, and with whether the caller blocks for the answer. If it returns True, it has
+        taken the message, and will later `send` the message or fail its reply."""
 
     @abstractmethod
     def check(self) -> None:
@@ -58,7 +60,8 @@ class Host(Waiter, ABC):
 
     @abstractmethod
     def send(self, entry: Entry, *, may_run: bool) -> None:
-        """Deliver a caller's message. If `may_run`, the calling thread may run the handler."""
+        """Give a caller's message to the dispatcher. With `may_run`, the calling thread may run the
+        message itself, as a lone command."""
 
     @abstractmethod
     def watch(self, watch: Watch) -> None: ...
@@ -72,13 +75,15 @@ class Host(Waiter, ABC):
 
     @abstractmethod
     def is_idle(self, session: Session) -> bool:
-        """Whether all remaining work waits for a timer or an operator. Call it from a watch."""
+        """Whether all remaining work waits for a timer, an operator or other code. Call this only
+        from the `check` of a `Watch`, which the dispatcher runs between batches."""
 
     @abstractmethod
     def close(self, timeout: float | None) -> None: ...
 
     def look_again(self) -> None:
-        """Tell the dispatcher that someone else has committed. Any thread may call this."""
+        """Have the dispatcher poll the store now, as something may have been committed outside its
+        batches. Any thread may call this."""
 
     def edited(self, address: Address, how: str) -> None:
         """Tell the dispatcher that a stream was erased, rewritten or imported."""
@@ -111,9 +116,10 @@ class Host(Waiter, ABC):
         joins_stream: bool = False,
         may_run: bool = False,
     ) -> Any:
-        """Send a caller's message. Give its answer, or a future of the answer.
+        """Send a caller's message. Return its answer, or with `block=False` a future of the answer.
 
-        `may_run` says that the caller will wait for that future at once, with no timeout.
+        `may_run` promises that the caller will wait for that future at once, with no timeout, so
+        the handler may run on the caller's thread.
         """
         self.check()
         reply = Reply(self, timeout)
@@ -155,7 +161,7 @@ class Host(Waiter, ABC):
         return future
 
     def give(self, value: object, block: bool) -> Any:
-        """Give a known value, or with `block=False` a future that has it already."""
+        """Return `value`, or with `block=False` a completed future that holds `value`."""
         (future := Future[Any](self)).set(value)
         return value if block else future
 
@@ -169,10 +175,12 @@ class Host(Waiter, ABC):
         address: Address | None = None,
         explain: Callable[[Session], str] | None = None,
     ) -> Any:
-        """Give the first answer of `check` that is not `NOT_YET`, or a future of it.
+        """Wait until `check` returns something other than `NOT_YET`, and return that value.
 
-        `needs` says whether the wait depends on a job's lane. `why` is the text for a timeout, and
-        `explain` keeps that text up to date.
+        With `block=False`, return a future of the value. The dispatcher calls `check` between
+        batches; with `address`, only when that actor may have finished. `needs` says whether the
+        wait depends on the job in a given lane, to detect deadlocks. `why` is the text for a
+        timeout's error, and `explain` keeps that text up to date.
         """
         future, job = self.future(timeout, why), in_job.get()
         future.needs, future.is_patient = needs, job is not None
@@ -186,7 +194,8 @@ class Host(Waiter, ABC):
                 raise UsageError(f"a step or a projector cannot wait for its own end: {why}")
             if explain and (began := self.clock()) >= next_explanation:
                 future.why = explain(session)
-                next_explanation = began + 50 * (self.clock() - began)  # 2% of the time, at most.
+                # Spend at most 2% of the time in `explain`.
+                next_explanation = began + 50 * (self.clock() - began)
             return NOT_YET
 
         if job is not None:
@@ -196,9 +205,10 @@ class Host(Waiter, ABC):
         return future.get() if block else future
 
     def perform(self, task: Callable[[], Any], block: bool, timeout: Seconds | None) -> Any:
-        """Give the result of a task that does I/O, or a future of it.
+        """Run a task that does I/O. Return its result, or with `block=False` a future.
 
-        The task may replay events, so like a turn it does not see the caller's context variables.
+        The task runs on the caller's thread only if the caller blocks with no timeout. It may
+        replay events, so like a turn it does not see the caller's context variables.
         """
         self.check()
         if in_job.get():

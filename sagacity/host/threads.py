@@ -64,7 +64,8 @@ class ThreadHost(Host):
             background=background,
         )
         self.vitals, self.states = self._dispatcher.vitals, self._dispatcher.states
-        self._lone_runners = Pool("sagacity-command", NEVER)  # The mailbox bounds their number.
+        # The pool needs no size limit, since the mailbox allows only a few lone commands at once.
+        self._lone_runners = Pool("sagacity-command", NEVER)
         self._role = fingerprint(sorted(each.stored for each in registry.running if background))
         self._dispatching = threading.Lock()
         """The lock that a thread holds while it runs the dispatcher."""
@@ -116,7 +117,12 @@ class ThreadHost(Host):
             self._start_thread()
 
     def _heard(self, role: str | None) -> None:
-        """Another process has committed. If it has this process's role, it does the work itself."""
+        """Poll the store because another process has committed, unless that is needless.
+
+        `role` is given if the other process committed only lone commands, and identifies the
+        components that it runs. If this process runs the same components, the other process does
+        the resulting work, so a poll is needed only if something here waits for new events.
+        """
         if role != self._role or self._dispatcher.has_waiters():
             self.look_again()
 
@@ -187,7 +193,11 @@ class ThreadHost(Host):
         return super().is_open() and os.getpid() == self._pid
 
     def block(self, future: Future[Any], timeout: float | None) -> None:
-        """Wait for a future. Raise `UsageError` if the wait blocks an event loop that it needs."""
+        """Block until the future is done or the timeout passes.
+
+        Raise `UsageError` if the wait blocks the event loop of a job that the future depends on, or
+        if too many jobs are blocked in such waits already.
+        """
         if os.getpid() != self._pid:
             self.check()
         if future.needs and in_job.get() and not asyncio._get_running_loop():
@@ -208,7 +218,8 @@ class ThreadHost(Host):
                 )
 
     def _block_job(self, future: Future[Any], timeout: float | None) -> None:
-        """Wait inside a job, which keeps its thread. Only so many jobs may wait like this."""
+        """Block a job's worker thread until a future is done. Each such wait ties up a thread, so
+        raise `UsageError` if too many jobs are waiting already."""
         if not self._waiting_jobs.acquire(blocking=False):
             raise UsageError(
                 "too many steps hold a worker thread while they wait for other work. Make the "
@@ -222,7 +233,8 @@ class ThreadHost(Host):
     def send(self, entry: Entry, *, may_run: bool) -> None:
         dispatcher = self._dispatcher
         if dispatcher.takes_lone_commands():
-            # A caller that must return on time, or is on an event loop, runs no handler itself.
+            # The handler runs on the caller's thread only if the caller waits with no timeout, and
+            # is not on an event loop. Otherwise a thread of the pool runs it.
             runs_here = may_run and asyncio._get_running_loop() is None
             if dispatcher.lone.run(entry, None if runs_here else self._lone_runners.submit):
                 return
@@ -232,7 +244,8 @@ class ThreadHost(Host):
             self._wake()
 
     def _wait_for_room(self, entry: Entry, admission: Future[None]) -> None:
-        """Wait up to `overload_wait` for room in the mailbox, and then withdraw the message."""
+        """Give a message up to `overload_wait` to get room in the mailbox, or else fail it with
+        `Overloaded`. The caller is blocked meanwhile, unless it is on an event loop."""
         self._wake()
         withdraw, wait = entry.reply.withdraw, self._config.overload_wait
         if withdraw is None:
@@ -270,7 +283,11 @@ class ThreadHost(Host):
         self._readers.submit(run)
 
     def close(self, timeout: float | None) -> None:
-        """Close the runtime. Running jobs and queued commands get until the timeout to finish."""
+        """Close the runtime, letting running jobs and queued commands finish if they can.
+
+        Jobs get 80% of the timeout, and are then given up as lost. Callers that are still waiting
+        near the end of the timeout get an error.
+        """
         refuse_in_turn()
         if os.getpid() != self._pid:
             return

@@ -20,7 +20,8 @@ class Watched(NamedTuple):
     code: UserCode
     thread: int
     time_out: Callable[[Any, Exception], None]
-    """Given what the code is running for and an error, takes the work away from the thread."""
+    """Takes the work away from the thread, if the thread is still stuck. Its arguments are the
+    message or actor that `code` was seen running, and the timeout's error."""
 
 
 @dataclass
@@ -39,7 +40,10 @@ def watch(
     telemetry: Telemetry,
     stopped: threading.Event,
 ) -> None:
-    """Periodically check all the work that `find` gives, until `stopped` is set."""
+    """Until `stopped` is set, periodically check the batch and the lone commands that `find` gives.
+
+    Log each slow handler once, and time out user code that has run for `handler_timeout`.
+    """
     tick = min(config.slow_handler, config.handler_timeout) / 4
     sightings: dict[UserCode, _Sighting] = {}
     while not stopped.wait(tick):

@@ -38,9 +38,11 @@ class Pool:
                 self._add_thread()
 
     def submit(self, task: Callable[[], None]) -> None:
-        """Queue a task. After `start` this takes no lock, so a signal's exception breaks nothing.
+        """Queue a task for one of the pool's threads.
 
-        The pool's own threads start the others, and always keep one spare.
+        After `start` this takes no lock and starts no thread, so an exception from a signal's
+        handler cannot leave the pool broken. The pool's own threads start further threads, and keep
+        one idle until the pool has reached its size.
         """
         if not self._threads:
             self.start()
@@ -83,7 +85,8 @@ class _LoopExecutor(concurrent.futures.ThreadPoolExecutor):
     """Runs `asyncio.to_thread` and host name look-ups for async jobs, even as the process exits.
 
     Python shuts its own executors before `atexit` hooks run, and so would fail the steps that a
-    `close` in such a hook waits for. The base class is only what asyncio insists on.
+    `close` in such a hook waits for. This class inherits from `ThreadPoolExecutor` only because
+    asyncio requires that of a default executor.
     """
 
     def __init__(self) -> None:
@@ -140,7 +143,8 @@ class Workers(ABC):
         if claim.job.is_async:
             return _around_async(self._around, call)
         value = _around(self._around, call)
-        # A plain decorator may hide an async function, which has not run yet.
+        # A job that looked synchronous may return an awaitable, as when a plain decorator wraps an
+        # async function. That work has not run yet, so it needs `around_job` too.
         return _around_async(self._around, lambda: value) if inspect.isawaitable(value) else value
 
     def _end(self, claim: Claim, value: Any, error: BaseException | None) -> None:
@@ -181,7 +185,9 @@ class Workers(ABC):
         loop.call_soon_threadsafe(spawn, context=contextvars.Context())
 
     def _cancel_when_useless(self, claim: Claim, task: asyncio.Task[None]) -> None:
-        """Cancel a task once its result could no longer count. An outage may move its deadline."""
+        """Cancel an async job's task once its claim is lost, and `late_result_wait` has passed
+        since its deadline. Until then keep checking, because a store outage may move the
+        deadline."""
         left = claim.deadline + self._late_wait - claim.ticks()
         if left <= 0 and claim.lost:
             task.cancel()

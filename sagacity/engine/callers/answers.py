@@ -76,7 +76,7 @@ def _event(row: EventRow, domain: str, sequence: int | None, data: Any) -> Store
 
 
 # With `gc=False`, a reference cycle through a receipt would never be freed. So a receipt must hold
-# nothing that refers back to a service.
+# no strong reference to the runtime or to a user's service, which might in turn hold the receipt.
 class Receipt(Struct, Generic[State], frozen=True, eq=False, gc=False):
     """The proof that a command was accepted and is durable."""
 
@@ -89,9 +89,10 @@ class Receipt(Struct, Generic[State], frozen=True, eq=False, gc=False):
     _read_state: "Callable[[Receipt[Any]], Any] | None" = None
     _root: str = ""
     _edition: int | None = None
-    """The stream's edition at the command's turn, if that is known."""
+    """The stream's edition (how often it had been rewritten) at the command's turn, if known."""
     _state: Any = None
-    """The state after the command, if it is at hand. Nobody changes it."""
+    """The state after the command, if it ran as a lone command. The object is shared with the
+    process's remembered states, so it must be copied and never changed."""
 
     @property
     def state(self) -> State:
@@ -134,7 +135,10 @@ class Receipt(Struct, Generic[State], frozen=True, eq=False, gc=False):
 
 
 def conflict(behavior: Behavior, message: Message, outcome: Outcome) -> SagacityError | None:
-    """Return the error for a reused command id, or None if `message` repeats the same command."""
+    """Compare a message with the stored outcome of its id. Return None if it is a true repeat.
+
+    Return an error if the id was used for a different command, or if the outcome is damaged.
+    """
     if outcome.status == DAMAGED:
         return CorruptRecord(f"command {message.id!r} has run, but its stored outcome is damaged")
     try:
@@ -142,7 +146,7 @@ def conflict(behavior: Behavior, message: Message, outcome: Outcome) -> Sagacity
         if outcome.status == DEAD:
             payload = decode_message(payload).payload
         if payload == REMOVED:
-            # The first payload is gone, so only the commands' types can be compared.
+            # The earlier command's payload was removed, so only the types can be compared.
             is_known = any(outcome.type in each.by_name for each in behavior.types)
             if outcome.type == message.type or not is_known:
                 return None

@@ -20,7 +20,7 @@ from sagacity.model import Address, Seconds, to_seconds
 T = TypeVar("T")
 
 in_turn: contextvars.ContextVar[bool] = contextvars.ContextVar("in_turn", default=False)
-"""True while the dispatcher runs a batch, where a call to the runtime would deadlock."""
+"""True inside a batch or a lone command, where a handler's call to the runtime could deadlock."""
 in_job: contextvars.ContextVar[Any] = contextvars.ContextVar("in_job", default=None)
 """The claim of the job whose code is running."""
 
@@ -107,7 +107,8 @@ class Future(pykka.Future[T]):
     is_patient = False
     """Whether the wait outlasts a store outage instead of failing, as a job's wait does."""
     needs: Callable[[Address], bool] | None = None
-    """Given a job's lane, returns whether this future cannot finish until that job does."""
+    """Given the address of a job's lane, returns whether this future may depend on that job. The
+    host uses it to detect waits that would deadlock."""
 
     def __init__(self, waiter: Waiter | None = None, timeout: Seconds | None = None) -> None:
         self._waiter = waiter or Waiter()
@@ -126,7 +127,8 @@ class Future(pykka.Future[T]):
         return WaitTimeout(f"the wait ran out of time: {self.why}")
 
     def is_wanted(self) -> bool:
-        """Whether a caller is waiting for this future, or may still begin to wait."""
+        """Whether the result is still wanted: the future is neither done nor past its deadline, and
+        either a caller is waiting or no caller has yet given up a wait."""
         if self.done or (self._was_left and not self._callbacks):
             return False
         return not self.is_overdue()
@@ -223,7 +225,10 @@ class Future(pykka.Future[T]):
         return value
 
     def then(self, change: Callable[["Future[T]"], Any]) -> "Future[Any]":
-        """Return a future, with the same deadline, of `change(self)` once this one is done."""
+        """Return a new future that gets the result of `change(self)` once this future is done.
+
+        The new future has the same deadline.
+        """
         changed: Future[Any] = Future(self._waiter)
         changed.deadline = self.deadline
         changed.timed_out = self.timed_out  # type: ignore[method-assign]

@@ -37,7 +37,8 @@ class Actor(pykka.Actor):
     next_snapshot = 0
     """The sequence that the actor must reach before another snapshot is considered."""
     was_overdue = False
-    """Whether a snapshot was already due at loading, which suggests that an earlier try crashed."""
+    """Whether a snapshot was already due when the actor was loaded. That suggests that taking the
+    snapshot crashed an earlier process."""
 
     # pykka requires these methods in order to start an actor with a thread and a queue.
     _create_actor_inbox = _create_future = _start_actor_loop = staticmethod(no_direct_access)
@@ -48,10 +49,12 @@ class Actor(pykka.Actor):
         self.key = key
         self.state: Any = None
         self.epoch = -1
-        """The cache's epoch for the actor's partition when the actor last caught up, or -1."""
+        """The partition's epoch when the actor last read its new events, or -1 if it never has. The
+        cache raises the epoch after another writer commits, which marks the actor as out of
+        date."""
         self.edition = 0
-        """The edition of the stream that the state was built from. The edition changes when the
-        stream is edited, and is negative once the stream is erased or expired."""
+        """The edition of the stream that the state was built from. The edition changes each time
+        the stream is rewritten, and is negative once the stream is erased or expired."""
         self.used = 0
         """When the actor was last used. A time in the future protects the actor from eviction."""
         self.saved = 0
@@ -81,8 +84,11 @@ class Actor(pykka.Actor):
         return effects
 
     def on_failure(self, exception_type: object, exception_value: Any, traceback: object) -> None:
-        """Mark the actor as unusable: a replay or a turn failed, and may have half changed the
-        state."""
+        """Mark the actor as unusable, so that any further turn raises `exception_value`.
+
+        Either loading or a turn failed, and may have half changed the state; or the actor is a
+        placeholder with no state, made only to fail one message, such as a poison message.
+        """
         self.fault = exception_value
 
     def on_stop(self) -> None:

@@ -15,15 +15,16 @@ class BatchPolicy:
     """An optional hook, called after each turn, with which a simulation inspects the actor."""
 
     rest = 30_000
-    """For how many microseconds subscribers wait while lone commands keep committing, so that the
-    events of many commands share one batch."""
+    """For how many microseconds the feeding of subscribers pauses after several lone commands have
+    committed, so that the events of many commands share one batch."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._deadline = 0.0
 
     def arrange(self, asked: list[Lane], others: list[Lane]) -> list[list[Lane]]:
-        """Split the lanes into groups with a time slice each, so no group starves another."""
+        """Split a round's lanes into groups that each get a time slice, so that the lanes with
+        callers' messages (`asked`) and the other lanes cannot starve each other."""
         return [asked, others]
 
     def begin_slice(self) -> None:

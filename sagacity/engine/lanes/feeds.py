@@ -1,9 +1,11 @@
 """Feeding subscribers: copying events from the journal to their lanes, and moving their cursors.
 
-A subscriber that runs jobs is fed only while it keeps up; its other events wait in the journal.
-Finding the key of the actor for an event may run user code. If that code may crash, or the event
-cannot be decoded, the event first goes to the lane `ROUTING`. There it can be put on trial, retried
-or held like any other message.
+A subscriber with too many queued messages is not fed; its further events wait in the journal.
+
+Finding the key of the actor for an event may run user code. While the process is looking for the
+cause of a crash or a failed batch (`careful`), or if the event cannot be decoded, the event first
+goes to the lane `ROUTING`. There a crash can be traced to the event, and it can be retried or held
+like any other message.
 """
 
 import functools
@@ -126,6 +128,7 @@ def give_back(
     """After a failure in a subscriber's only lane, unqueue the events behind the failed event.
 
     The subscriber's cursor moves back, so those events are read from the journal again later.
+    Nothing changes unless all of those events are loaded, and have known positions in the journal.
     """
     name, rest = lane.address.component, lane.entries[lane.done + 1 :]
     whole = [entry for entry in rest if entry.message.type != DAMAGED]

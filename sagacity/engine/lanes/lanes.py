@@ -95,12 +95,15 @@ class Lane(Struct):
             self.loaded -= 1
 
     def is_backed_up(self) -> bool:
-        """Whether the lane's next message is in the inbox, so later messages must be stored too."""
+        """Whether the lane's remaining messages must all be stored, to keep their order: the next
+        message has an inbox row, or the inbox holds messages that this round did not load."""
         return self.beyond is not None or self.entries[self.done].row is not None
 
     def write_inbox(self, changes: Changes, now: int, kept: int) -> None:
-        """Delete the consumed messages from the inbox, and store the rest of the first `kept`
-        entries.
+        """Add to `changes` the inbox writes for this lane: delete the rows of consumed messages,
+        update changed rows, and store the new messages that did not run.
+
+        Entries from the index `kept` on are not stored, because they return to the mailbox.
 
         Only a lane's first message is marked as due. So a long lane that is waiting adds no cost to
         polling, and a long lane that has just run goes behind the other due lanes.
@@ -140,7 +143,7 @@ class Lanes(dict[Address, Lane]):
         self.registry = registry
         self.partition = partition
         self.size = size
-        """How many stored messages to read."""
+        """Roughly how many stored messages the round should read, over all its lanes."""
         self.changes = Changes()
         """The writes caused by gathering these lanes, such as moved cursors and fired timers."""
         self.asked, known = len(requests), registry.by_stored
@@ -195,7 +198,10 @@ class Lanes(dict[Address, Lane]):
                 room = _fill(session, self[address], stored[address], limit, room)
 
     def for_parents(self, session: Session) -> dict[Address, list[Message]]:
-        """For each job that may start, return the messages queued for its workflow run."""
+        """Return, by the lane of each job that may start, the stored messages of its workflow run.
+
+        One of those messages, such as a cancellation, may mean that the job should not start.
+        """
         parents: dict[Address, list[Address]] = defaultdict(list)
         for address, lane in self.items():
             is_new = isinstance(lane.behavior, RunsJobs) and (lane.polled or lane.entries)
@@ -208,11 +214,10 @@ class Lanes(dict[Address, Lane]):
         return found
 
     def look_up(self, session: Session) -> list[Message]:
-        """Read what the lanes' messages need from the store, and return the fired timers among
-        them.
+        """Do the store look-ups for the lanes' messages, and return the messages of fired timers.
 
-        A repeated command needs its stored outcome. A message whose reply has `joins_stream` needs
-        the correlation id of its actor's first event.
+        Each lane gets the stored outcomes of any ids that its messages repeat. A message whose
+        reply has `joins_stream` gets the correlation id of its actor's first event.
         """
         commands, timers = [], []
         joining: dict[Address, list[Message]] = defaultdict(list)

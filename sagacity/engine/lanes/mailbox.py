@@ -12,7 +12,8 @@ from sagacity.errors import OutcomeUnknown, Overloaded, UsageError
 from sagacity.model import Address, Seconds
 
 _CROWD = 4
-"""With this many callers' messages unanswered, sharing a commit is quicker than running alone."""
+"""With this many callers' messages unanswered, sharing a batch's commit is quicker than running
+each as a lone command. It is also the most lone commands that may run at once."""
 
 
 class Reservation(Protocol):
@@ -35,10 +36,11 @@ class Reply(Future[Any]):
     def __init__(self, waiter: Waiter | None = None, timeout: Seconds | None = None) -> None:
         Future.__init__(self, waiter, timeout)
         self.is_new = False
-        """Whether the command id was generated for this call and never shown to the caller. Such an
-        id cannot be a repeat, so no stored outcome is looked up for it."""
+        """Whether the command id was generated for this call, and cannot have been used yet, so
+        that no stored outcome is looked up for it. It becomes False once the caller has seen the
+        id, or the message is queued again after a failed batch or a lone command."""
         self.in_doubt = False
-        """Whether the message was in a batch that failed, but may have committed."""
+        """Whether the message may have committed, although its batch or lone command failed."""
         self.withdraw: Callable[[], bool] | None = None
         """Set while the message waits for room in the mailbox. Calling it fails the message with
         `Overloaded`, and returns whether the message was still waiting."""
@@ -88,12 +90,14 @@ class Mailbox:
         self._reserved: dict[Address, Reservation] = {}
         """The actors at which a lone command is running. Their queued messages wait for it."""
         self._in_batch: dict[Address, object] = {}
-        """The actors that the current batch may run turns for."""
+        """The actors that the current batch may run turns for. No lone command may begin there."""
         self._in_batch_depth = 0
         self._closed = False
         self.depth = 0
         self.crowded_for = 0
-        """For how many more messages commands should share batches instead of running alone."""
+        """While above 0, commands share batches instead of running as lone commands. `put` resets
+        it to its highest value when it finds many messages unanswered, and otherwise counts it
+        down."""
 
     def put(self, entry: Entry) -> Future[None] | None:
         """Queue a message, and return None if there is room.
@@ -164,7 +168,11 @@ class Mailbox:
     # Lone commands
 
     def reserve(self, address: Address, command: Reservation) -> bool:
-        """Keep an actor from batches for a lone command, unless a message must run before it."""
+        """Reserve an actor for a lone command, so that no batch runs its turns until `release`.
+
+        Return False if the actor has earlier messages or is in the current batch, if too many lone
+        commands are running, or if the mailbox is closed.
+        """
         with self._lock:
             if self._closed or len(self._reserved) >= _CROWD or address in self._reserved:
                 return False
@@ -197,22 +205,25 @@ class Mailbox:
             return list(self._reserved.values())
 
     def keep_for_batch(self, addresses: list[Address]) -> list[Address]:
-        """Let no lone command begin at these actors. Return the actors that have one under way."""
+        """Let no lone command begin at these actors until the batch ends. Return those of the
+        batch's actors at which a lone command is already running."""
         with self._lock:
             self._in_batch.update(dict.fromkeys(addresses))
             return [each for each in self._reserved if each in self._in_batch]
 
     def batch_ended(self) -> None:
-        """Call this once the batch's messages are done, stored or queued again."""
+        """Let lone commands run at the batch's actors again. Call this only once each of the
+        batch's messages has been handled, stored or queued again, so that none can be overtaken."""
         self._in_batch, self._in_batch_depth = {}, 0
 
     # Batches
 
     def take(self, parts: Collection[int] | None, limit: int) -> Requests:
-        """Remove and return up to about `limit` messages, shared equally among the lanes in
-        `parts`.
+        """Remove and return about `limit` messages at most, shared equally among the lanes.
 
-        None means all partitions. A lane that has messages left goes to the back of the queue.
+        Only lanes in the partitions `parts` count, or in any partition if it is None, and not lanes
+        reserved for a lone command. A large message counts as several. A lane that has messages
+        left goes to the back of the queue.
         """
         with self._lock:
             depth = self.depth
@@ -224,7 +235,7 @@ class Mailbox:
             return taken
 
     def take_all(self) -> Requests:
-        """Remove and return every queued message, not for a batch but to fail it."""
+        """Remove and return every queued message, so that the dispatcher can give up on them."""
         with self._lock:
             taken, self._lanes, self.depth = self._lanes, {}, 0
             return taken

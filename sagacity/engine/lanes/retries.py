@@ -1,6 +1,6 @@
-"""Decides what follows when a turn or a job fails.
+"""Carrying out the supervisor's decision about a message whose turn or job has failed.
 
-Its message is retried, becomes a dead letter, is postponed without using an attempt, or is held
+The message is retried, becomes a dead letter, is postponed without using an attempt, or is held
 until other code is deployed.
 """
 

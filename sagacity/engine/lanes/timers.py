@@ -18,8 +18,9 @@ def set_timer(changes: Changes, lane: Lane, name: str, timer: Message | None) ->
 def fire_due(rows: list[TimerRow], lanes: Lanes, pauses_until: int | None) -> None:
     """Put the messages of due timers in their lanes. A timer's row stays until its turn has run.
 
-    Just after an outage, the engine's own pauses are extended to `pauses_until` instead of firing,
-    because the outage may have delayed what they wait for.
+    `pauses_until` is given only just after a store outage. A pause, which is a timer for one of
+    Sagacity's own short waits, is then postponed to that time instead of firing, because the outage
+    may have delayed what it waits for. Other timers fire as usual.
     """
     for row in rows:
         lanes.changes.timers[row.component, row.key, row.name] = row

@@ -24,7 +24,10 @@ _ROW_BYTES = 128
 
 
 class UnitOfWork:
-    """Collects one round's rows to write and replies to give. None is visible until the commit."""
+    """Collects the rows to write and the replies to give, for one round or one lone command.
+
+    Nothing in it takes effect until the commit.
+    """
 
     def __init__(
         self, lanes: Lanes, now: int, carry_to: Collection[int], new_id: Callable[[], str]
@@ -37,16 +40,19 @@ class UnitOfWork:
         """Roughly how many bytes of events, messages and timers the round has produced."""
         self.reports: list[TurnReport] = []
         self.carried: list[Message] = []
-        """Messages for the `carry_to` partitions, which the next round can run from memory."""
+        """Messages that this round sent, and that the batch's next round can run from memory. If no
+        round follows, the dispatcher stores them in the inbox."""
         self.answers: dict[Reply, Receipt | Rejected | None] = {}
         self.receipts: list[tuple[Lane, Message, Origin, int, list[EventRow]]] = []
         """Receipts to send to workflow runs, once the events are written and have positions."""
         self.unanswered: list[Entry] = []
         """Callers' messages whose answers must be read from the store after the commit."""
         self.unvisited: Requests = {}
-        """Asks to return to the mailbox, from lanes in which the round ran no turn."""
+        """Callers' messages that go back to the front of the mailbox, because the round ran no turn
+        in their lanes."""
         self.interrupted: Requests = {}
-        """Asks to return to the mailbox, from lanes in which the round ran only some turns."""
+        """Callers' messages that go to the back of the mailbox, because the round ran only some of
+        their lanes' turns."""
 
     def accept(
         self, lane: Lane, entry: Entry, effects: Effects, stop: int = 0, trace: str | None = None
@@ -109,12 +115,14 @@ class UnitOfWork:
         lane.done += 1
 
     def keep(self, lane: Lane, entry: Entry, effects: Effects, stop: int) -> None:
-        """Record the effects of discarding a command, without consuming it. Its refusal follows."""
+        """Record the effects of an operator's discarding a command, but no outcome. The command
+        stays in its lane, for the call of `refuse` that follows."""
         self.accept(lane, Entry(replace(entry.message, kind=SIGNAL, origin=None)), effects, stop)
         lane.done -= 1
 
     def send(self, sender: Lane, messages: Iterable[Message | Parked]) -> None:
-        """Carry each message to the next round if possible, or else queue it in the inbox."""
+        """Keep each message in memory for the next round if it can run there, or else queue it in
+        the inbox. A `Parked` message cannot be delivered, and becomes a dead letter."""
         for message in messages:
             if isinstance(message, Parked):
                 self._file(sender, message, Undeliverable(message.error), holds=False)
@@ -150,9 +158,11 @@ class UnitOfWork:
         return Changes(queued=self.changes.queued[written:])
 
     def leave(self, lane: Lane) -> None:
-        """Store a lane's messages that did not run.
+        """Update a lane's inbox rows after the round, and store its messages that did not run.
 
-        If the batch merely ran out of time, a caller's `ask` returns to the mailbox instead.
+        If the first of those messages is a caller's `ask`, and nothing requires it to be stored,
+        they all return to the mailbox instead. That happens, for example, when the round ran out of
+        time or the actor is still loading.
         """
         left, kept = lane.entries[lane.done :], len(lane.entries)
         if left and not lane.is_backed_up() and left[0].reply and left[0].message.kind == ASK:
@@ -166,7 +176,7 @@ class UnitOfWork:
         lane.write_inbox(self.changes, self.now, kept)
 
     def _record(self, lane: Lane, message: Message, status: str, first: int, stop: int) -> Outcome:
-        """Record a command's outcome, by which a repeat of its id is recognised."""
+        """Record a message's outcome, by which a repeat of its id is recognised."""
         outcome = Outcome(
             message.id,
             message.component,
@@ -190,7 +200,11 @@ class UnitOfWork:
         return outcome
 
     def refuse(self, lane: Lane, entry: Entry, turn: Turn, error: Rejected, head: int) -> None:
-        """Record a command's refusal and tell its sender. A refused `tell` is dead-lettered."""
+        """Consume a refused command, record its outcome, and tell its sender.
+
+        A refused `tell` becomes a dead letter, unless the refusal is an operator's discarding it.
+        `head` is the stream's next sequence.
+        """
         message = entry.message
         outcome = self._record(lane, message, REJECTED, head, head)
         refusal = refusal_of(error)

@@ -1,4 +1,5 @@
-"""Tracking when a batch is in user code, so the watchdog can take the batch from a stuck thread."""
+"""Tracking when a batch or a lone command is in user code, so that the watchdog can take the work
+away from a stuck thread."""
 
 import ctypes
 import threading
@@ -14,7 +15,8 @@ _deciding = threading.Lock()
 
 
 class Abandoned(BaseException):
-    """Raised in a thread whose batch timed out. The thread must change nothing as it unwinds."""
+    """Raised in a thread whose user code the watchdog has timed out. The thread's batch or lone
+    command has been taken from it, so it must change nothing as it unwinds."""
 
 
 class _Delivered(BaseException):
@@ -36,21 +38,21 @@ def _clear_interrupt() -> None:
 
 
 class UserCode:
-    """Records which user code a batch is running, so that the watchdog can time it out safely.
+    """Records which user code a thread is running, so that the watchdog can time it out safely.
 
-    The batch sets `running` before it enters user code, and calls `leave` afterwards. In between,
-    the batch must not use the store or the dispatcher's state.
+    A batch or a lone command sets `running` before it enters user code, and calls `leave`
+    afterwards. In between, it must not use the store or the dispatcher's state.
     """
 
     running: Message | Actor | None = None
-    """The message being handled, or the actor being replayed or saved."""
+    """The message being handled, or the actor whose state is being created, loaded or saved."""
     fault: BaseException | None = None
     """The last error that `fault_of` returned."""
     is_challenged = False
     is_abandoned = False
 
     def leave(self) -> None:
-        """Note that user code has returned. Raise `Abandoned` if the batch timed out meanwhile."""
+        """Note that user code has ended. Raise `Abandoned` if the watchdog has timed it out."""
         # The order matters: either this thread sees `is_challenged`, or the watchdog sees that no
         # user code is running.
         self.running = None
@@ -61,7 +63,10 @@ class UserCode:
                     raise Abandoned
 
     def fault_of(self, actor: Actor, function: Callable[[], object]) -> BaseException | None:
-        """Call an actor's user code outside a turn. Return the exception it raised, or None."""
+        """Call an actor's user code outside a turn. Return the exception it raised, or None.
+
+        An exception from a signal's handler is no fault of that code, and is raised instead.
+        """
         self.running = actor
         try:
             function()
@@ -76,10 +81,10 @@ class UserCode:
 
     @contextmanager
     def challenge(self, running: object, thread: int) -> Iterator[bool]:
-        """Yield whether the batch is still in the user code for `running`. The watchdog calls this.
+        """For the watchdog: yield whether `thread` is still in the user code for `running`.
 
-        If so, the caller must roll the batch back, and `Abandoned` is then raised in the stuck
-        thread.
+        If so, the `with` block must take the work away: roll the batch back, or queue the lone
+        command. When the block ends, `Abandoned` is raised in the stuck thread.
         """
         with _deciding:
             self.is_challenged = True

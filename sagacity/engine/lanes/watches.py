@@ -37,13 +37,16 @@ class Watches:
         self._watches: dict[Address | None, dict[Watch, None]] = {}
         self.asks: dict[Address, list[Entry]] = {}
         """The commands whose callers wait for an outcome from the store. Each command was queued in
-        the inbox, or repeats the id of an earlier command."""
+        the inbox, became a dead letter, or repeats the id of an earlier command."""
         self._changed: dict[Address | None, None] = {}
         """The addresses to check again. The set is ordered so that simulations are repeatable."""
 
     def add(self, watch: Watch) -> None:
-        """Queue a watch for a check, which also drops it if no caller waits. Any thread may call
-        this."""
+        """Have the next `check` test a watch. Any thread may call this.
+
+        A watch is added again whenever a caller stops or resumes waiting, since `check` is also
+        what drops the watches that nobody waits for.
+        """
         self._new.append(watch)
 
     def add_ask(self, entry: Entry) -> None:
@@ -56,8 +59,8 @@ class Watches:
     def touch_after_turns(self, addresses: Collection[Address], live: Container[Address]) -> None:
         """Note which of a batch's addresses need their waiting commands or watches checked.
 
-        A watch waits for its actor to finish, and finished actors leave the cache. So a watch needs
-        no check while its actor is in `live`.
+        A watch with an address waits for that actor to finish, and finished actors leave the actor
+        cache. So the watch needs no check while its actor is in `live`, which is that cache.
         """
         if self.asks:
             self._changed.update(dict.fromkeys(filter(self.asks.__contains__, addresses)))
@@ -66,7 +69,8 @@ class Watches:
                 self._changed[address] = None
 
     def awaits_background(self) -> bool:
-        """Whether any watch waits for a general condition, and not for one actor to finish."""
+        """Whether any watch waits for something other than one actor's end, such as a projector
+        catching up or the runtime becoming idle."""
         return None in self._watches or (
             bool(self._new) and any(w.address is None for w in self._new.copy())
         )
@@ -96,7 +100,11 @@ class Watches:
         self._changed.clear()
 
     def _answer(self, session: Session, addresses: list[Address]) -> None:
-        """Answer the commands at these addresses that have an outcome, or cannot get one here."""
+        """Answer the waiting commands at these addresses whose outcomes are now stored.
+
+        A command with no outcome fails with `OutcomeUnknown` if its stream was erased or has
+        expired, or if its lane is held until other code is deployed.
+        """
         if not addresses:
             return
         entries = [entry for at in addresses for entry in self.asks[at]]
@@ -171,7 +179,8 @@ class Watches:
 
 
 def _names(entry: Entry) -> list[tuple[str, str, str]]:
-    """The keys under which a command's outcome may be stored: by its id, or by a former id."""
+    """The keys under which a command's outcome may be stored: by its id, or by an id that it would
+    have had under another name of its class."""
     message = entry.message
     return [(id, message.component, message.key) for id in (message.id, *message.former_ids)]
 
