@@ -1,7 +1,8 @@
 """Copying an actor's state as `copy.deepcopy` would, but several times faster.
 
-How to copy a type is worked out once. Immutable values are shared, and a mutable object that is
-reachable twice stays one object. Any type without a plan of its own is left to `copy.deepcopy`.
+The function that copies a type, called its plan, is chosen once. Immutable values are shared, and a
+mutable object that is reachable twice stays one object. A type for which this module has no faster
+way is left to `copy.deepcopy`.
 """
 
 import copy
@@ -105,7 +106,7 @@ def _make_plan(kind: Any) -> Callable[[Any, Memo], Any]:
 
 
 def _is_plain_dataclass(kind: Any) -> bool:
-    """Whether all that an instance holds is in its `__dict__`, and it does not copy itself."""
+    """Whether `kind` is a dataclass with all its data in `__dict__`, and no custom way to copy."""
     if not dataclasses.is_dataclass(kind) or any(hasattr(kind, name) for name in _COPY_HOOKS):
         return False
     return all(base.__module__ != "builtins" for base in kind.__mro__[:-1])  # type: ignore[union-attr]

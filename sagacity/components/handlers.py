@@ -72,7 +72,8 @@ class Handler:
     function: Callable[..., Any]
     name: str
     extras: tuple[str, ...]
-    """What each parameter after the message asks for: "context" or "destinations"."""
+    """What each parameter after the message asks for: "context", which is the `Context`, or
+    "destinations", which are the aggregates' states that a saga's `@prepares` method named."""
     returns: tuple[Any, ...]
     """The types in the return annotation, with unions and containers flattened."""
 
@@ -137,7 +138,8 @@ def _leaves(annotation: Any) -> list[Any]:
 def check_ran(result: object, name: str) -> None:
     """Raise if a function returned an awaitable or a generator instead of running its body.
 
-    Only the result shows this when an ordinary decorator wraps an async or generator function.
+    When an ordinary decorator wraps an async or generator function, the wrapper looks like a plain
+    function, so the mistake can be seen only in what a call returns.
     """
     if inspect.isawaitable(result) or inspect.isgenerator(result) or inspect.isasyncgen(result):
         getattr(result, "close", lambda: None)()
@@ -249,7 +251,8 @@ def _find(cls: type, role: str) -> dict[type, tuple[Handler, Any]]:
 
 
 def _subjects(handler: Handler, role: str) -> list[Any]:
-    """Return the annotations of a handler's messages, or for `@rejected`, of the commands."""
+    """Return the types that a handler's message parameter is annotated with, one for each member of
+    a union. For `@rejected`, return the command types inside `Rejection[...]`."""
     parameter = list(inspect.signature(handler.function).parameters)[1]
     subjects = members(hints_of(handler.function).get(parameter))
     if role == "rejected":

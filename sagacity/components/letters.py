@@ -28,7 +28,10 @@ def describe(error: BaseException) -> tuple[str, str]:
 def letter(
     behavior: Behavior, part: int, parked: Parked, id: str, now: int, holds: bool
 ) -> LetterRow:
-    """Build the dead-letter row for a failed message. With `holds`, its lane waits behind it."""
+    """Build the dead-letter row for a failed message.
+
+    With `holds`, the later messages of its lane wait until the dead letter is resolved.
+    """
     message = parked.message
     # The message is stored as an operator's replay will send it. No caller waits for that answer,
     # so an ask becomes a tell, and the count of hops starts again from zero.

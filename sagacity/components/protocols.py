@@ -1,8 +1,9 @@
 """The contract between the engine and components. The engine sees a component as a `Behavior`.
 
-A behavior either takes turns (`TakesTurns`) or runs jobs (`RunsJobs`), and in both cases it may
-also subscribe to events (`Subscribes`). These protocols are plain classes, because the engine calls
-`isinstance` with them on every lane, which is slow for an abstract base class.
+Most behaviors either take turns (`TakesTurns`) or run jobs (`RunsJobs`), and may also subscribe to
+events (`Subscribes`). A limit only grants permits (`GrantsPermits`), and an in-memory projector
+only subscribes. These protocols are plain classes, because the engine calls `isinstance` with them
+on every lane, which is slow for an abstract base class.
 """
 
 from abc import abstractmethod
@@ -48,7 +49,10 @@ class Setup:
     """Whether the components are used only to decode a store's data, and so need no services."""
 
     def resolve(self, wanted: Any) -> Any:
-        """Return the service registered under a name or type, or else the only one of that type."""
+        """Return the service registered under `wanted`, which is a name or a type.
+
+        For a type that is not registered, return the one service that is an instance of that type.
+        """
         if wanted in self.services:
             return self.services[wanted]
         if isinstance(wanted, type):
@@ -73,7 +77,11 @@ class Identity:
 
 @dataclass(eq=False)
 class Revision:
-    """One version of a workflow's code, identified by a digest of its source."""
+    """One version of a workflow's or a cron's definition.
+
+    `digest` is made from a function's source, from the names of a list of steps, or from a
+    schedule.
+    """
 
     digest: str
     component: str = ""
@@ -108,7 +116,8 @@ class Behavior:
     """Whether a caller's command may run outside a batch: see `engine/lone_commands.py`."""
 
     read_state: Callable[[Any], Any] | None = None
-    """Gives the state for one of its receipts. The runtime's reader sets this."""
+    """Given the receipt of a command to this component, returns the state just after that command.
+    `client/reader.py` sets this."""
     evolver: Evolver | None = None
     revision: Revision | None = None
     fingerprint = ""
@@ -138,7 +147,7 @@ class Behavior:
     def link(self, registry: Components) -> None:
         """Look up the other components that this component refers to.
 
-        This is called a second time once the components' stored names are known.
+        This is called again once the components' stored names are known.
         """
         self.registry = registry
 
@@ -147,16 +156,22 @@ class Behavior:
         return []
 
     def prepare(self, state: Any) -> None:
-        """Do slow set-up for a newly loaded actor now, so that no turn does it under the lock."""
+        """Do slow set-up ahead of the next turn of an actor whose events have just been replayed.
+
+        A workflow replays its function here. After a long load this runs between batches, unlocked.
+        """
 
     def release(self, state: Any) -> None:
-        """Free whatever an actor's state holds, because the actor is being dropped from memory."""
+        """Free whatever a state holds, because its actor is being dropped or loaded anew."""
 
     def audit(self, state: Any, events: int) -> None:
         """In a simulation, check a state to which a turn has just added `events` events."""
 
     def discarded(self, turn: Turn) -> Effects:
-        """Return the effects of a dead-lettered message that an operator has discarded."""
+        """Return the effects of a message that is discarded instead of handled.
+
+        An operator has discarded the message's dead letter, or the message's stream was erased.
+        """
         return Effects()
 
     def if_removed(self, message: Message, is_expired: bool) -> Exception | None:
@@ -169,11 +184,17 @@ class Behavior:
         return Rejected(f"{self.name}/{message.key} was erased", "erased") if is_command else None
 
     def encode(self, value: object) -> tuple[str, bytes, Any]:
-        """Encode a value sent to this component. Return its type name, payload and decoded copy."""
+        """Encode a value sent to this component.
+
+        Return its type name, its payload, and a copy decoded from that payload or None.
+        """
         raise TypeError(f"{self.name} is a {self.kind}, which takes no commands")
 
     def encode_sent(self, value: object) -> tuple[str, bytes, Any]:
-        """Encode the value of a `Send`. For a workflow, that is a message, not a run's input."""
+        """Encode the value of a `Send`, as `encode` does.
+
+        A workflow overrides this: a `Send` is a message to a run, and `encode` takes a run's input.
+        """
         return self.encode(value)
 
     def decode(self, message: Message) -> Any:
@@ -185,7 +206,10 @@ class Behavior:
         return []
 
     def revision_for(self, message: Message, state: Any) -> int:
-        """Return the number of the newest workflow revision that wrote the message or the state."""
+        """Return the number of the workflow revision that should handle this message.
+
+        A process with an older revision leaves the message to newer code that is still running.
+        """
         return message.revision
 
     def read_packed(self, value: object) -> None:
@@ -200,7 +224,10 @@ class Behavior:
 
 
 class TakesTurns(Behavior):
-    """A behavior that handles each message under the store's lock, with no I/O and no clock."""
+    """A behavior that handles each message in a turn: a quick call with no I/O and no clock.
+
+    A turn runs under the store's lock, unless it is the turn of a lone command.
+    """
 
     is_finished: Callable[[Any], bool] | None = None
     """Tests whether a state expects no more messages. If so, its actor is evicted at once."""
@@ -213,7 +240,7 @@ class Worker(NamedTuple):
     """What a job is given when it runs."""
 
     holds: Callable[[], bool]
-    """Returns whether this process still holds the claim on the job."""
+    """Returns whether the job's claim is still valid: it is not lost, expired or timed out."""
     telemetry: Telemetry
     host: Any
     """The engine's `Host`, through which a job sends commands."""
@@ -221,7 +248,10 @@ class Worker(NamedTuple):
 
 
 class Report(NamedTuple):
-    """How a job ended: how many of its messages it handled, and the error at the next message."""
+    """How a job ended: it handled its first `done` messages, with these `effects`.
+
+    If there is an `error`, the message after those failed with it.
+    """
 
     done: int
     effects: Effects = Effects()
@@ -237,13 +267,15 @@ class Job(NamedTuple):
     """Makes the job's report from the value that `call` returned, or the error that it raised."""
     is_async: bool = False
     timeout: float | None = None
-    """The seconds that the job may take. If set, the job's report is used even if it comes late."""
+    """The seconds after which the job is given up as lost. If this is set, a runtime that closes
+    while the job runs keeps its dispatcher going, to store the late result."""
     name: str = "its handlers"
     """What error messages call the job's function."""
     limit: Address | None = None
     """The limit, by stored name and key, from which the job needs a permit before it starts."""
     unstarted: Callable[[], Report] = lambda: Report(0)
-    """Makes the report of a job that reached a worker too late, so that `call` never ran."""
+    """Makes the report of a job whose `call` never ran: by the time that a worker took the job, it
+    was cancelled or its claim was no longer valid."""
     is_transactional: bool = False
     """Whether the job runs in a transaction of the application's database."""
 
@@ -256,7 +288,8 @@ class Lookups(NamedTuple):
     commit_counts: Callable[[str], list[CommitCountRow]]
     """Returns the store's record of a component's commits to the application's database."""
     has_earlier: Callable[[Message], bool]
-    """Returns whether any lane of an event's subscriber holds an earlier event of its stream."""
+    """Given an event's message, returns whether its subscriber has yet to handle an earlier event
+    of the same stream that is queued in any of the subscriber's lanes."""
 
 
 class RunsJobs(Behavior):
@@ -268,7 +301,7 @@ class RunsJobs(Behavior):
     job_size: ClassVar[int] = 1
     """The most messages that one job takes."""
     notes: ClassVar[int] = 0
-    """The most notes that may be queued behind a job in its lane. A note is a message about the
+    """How many notes a round reads from behind a job in its lane. A note is a message about the
     job, such as a cancellation or a permit."""
     does_io = True
 
@@ -276,7 +309,11 @@ class RunsJobs(Behavior):
     def job(self, messages: Sequence[Message], lookups: Lookups) -> Job: ...
 
     def lost(self, turn: Turn, timed_out: bool, deadline: int) -> Effects | None:
-        """Return the effects of a job that timed out or whose process died, or None to rerun it."""
+        """Return the effects of consuming a lost job's message, or None to run the job again.
+
+        A job is lost if it times out, or if its process dies, closes its runtime or fails to renew
+        the lease. The job's function may still be running.
+        """
         return None
 
     def parent(self, key: str) -> Address | None:
@@ -306,7 +343,7 @@ class Follower(Protocol):
 
     cursor: Cursor
     error: str | None
-    """The error that blocks the projector, if its handler keeps failing."""
+    """The error at the projector's last try to catch up, or None if that try succeeded."""
 
     @property
     def behavior(self) -> "Subscribes": ...
@@ -315,7 +352,10 @@ class Follower(Protocol):
         """Whether the projector has reached `head`, or has failed too often to be waited for."""
 
     def follow(self, head: Cursor, offload: Callable[[Callable[[], None]], None]) -> None:
-        """If the projector is behind `head`, use `offload` to catch up on another thread."""
+        """If the projector is behind `head`, use `offload` to catch up on another thread.
+
+        Do nothing if it is already catching up, or is waiting to retry after an error.
+        """
 
     def rebuild(self) -> None:
         """Reset the projector, and project every event again."""

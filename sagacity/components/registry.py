@@ -54,8 +54,9 @@ class Registry:
         self.retired_limits: list[str] = []
         """The stored names of limits that the store knows but this runtime does not have."""
         self._index()
-        # When this code cannot read a message, it holds the message's lane with this value. The
-        # fingerprint lets a process with different code see that it should try the lane again.
+        # When this code cannot read a message, or leaves it to a newer workflow revision, it puts
+        # the message's lane on hold with this value. The fingerprint lets a process with different
+        # code see that it should try the lane again.
         self.hold = f"{FOR_CODE}{fingerprint(sorted(each.fingerprint for each in self.behaviors))}"
 
     def _index(self) -> None:
@@ -142,9 +143,10 @@ class Registry:
         return rows[0].stored_name if rows else behavior.name
 
     def adopt_shapes(self, session: Session) -> list[Shape]:
-        """Load the store's shapes, and return the shapes of this code's types that it lacks.
+        """Load the store's shapes, and return the shapes of this code's types that the store lacks.
 
-        Call `adopt_names` first, because shapes are filed under stored names.
+        A shape is one version of a stored type's structure. Call `adopt_names` first, because
+        shapes are filed under stored names.
         """
         shapes, known = self.setup.shapes, {row.stored_name for row in session.components()}
         shapes.learn(session.shapes())
@@ -165,8 +167,8 @@ class Registry:
         for each in self.revisions():
             numbers = {row.digest: row.place for row in known if row.component == each.component}
             each.number = numbers.get(each.digest, len(numbers))
-            # Write the row of a workflow that is new to the store. Always write a later revision's
-            # row too: its time is a heartbeat, which tells older code that newer code is running.
+            # Write the row of a workflow's first revision only once. Write a later revision's row
+            # each time: its time is a heartbeat, which tells older code that newer code is running.
             if each.number or not numbers:
                 new.append(RevisionRow(each.component, each.digest, each.number, now))
         return new
@@ -204,7 +206,7 @@ class Registry:
 
 
 def _shapes_of(store: Store, known: int) -> list[Shape]:
-    """Read all of the store's shapes if it has more than `known`. Otherwise return none."""
+    """Read all of the store's shapes, or none if it has no more than the `known` number of them."""
     try:
         with store.read() as session:
             return session.shapes() if session.count_shapes() > known else []

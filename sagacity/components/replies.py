@@ -54,7 +54,8 @@ def reply(cause: Message, now: int, to: Address, answer: Answer) -> Message:
     """Build the message that carries `answer` to the actor `to`, as an effect of `cause`."""
     payload = ANSWER.encode_trusted(answer)
     message = Turn(cause, now).output(f"answer {answer.token}", to, SIGNAL, ANSWER.name, payload)
-    # An answer takes back its request's hop. Otherwise a run that makes many requests in sequence
-    # would reach the hop limit, which is meant to catch messages that cause each other forever.
+    # `hops` counts a chain of messages that cause each other, to catch endless loops. Reset it to
+    # the count before the request was sent, or a run that makes many requests in sequence would
+    # reach the limit.
     message.hops = max(cause.hops - 1, 0)
     return message

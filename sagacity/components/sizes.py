@@ -1,4 +1,4 @@
-"""Measuring a state: by its number of items, or by the size of its serialized image."""
+"""Measuring a state: by its number of items, or by the size of its image, a serialized copy."""
 
 from collections.abc import Collection
 from decimal import Decimal
@@ -11,11 +11,14 @@ from sagacity.codec.sameness import field_names, is_model
 ATOMS = frozenset({str, bytes, int, float, bool, Decimal, type(None)})
 """Immutable types whose values contain no other values."""
 LARGE_BYTES = 32 * 1024
-"""A state whose image is larger than this is too costly to copy or to compare for each command."""
+"""A state that serializes to more bytes than this is too costly to copy or compare per command."""
 
 
 def _plain(value: Any) -> Any:
-    """Convert a value that msgspec cannot encode. A Pydantic model's `repr` may omit fields."""
+    """Replace a value that msgspec cannot encode by its `repr`.
+
+    A Pydantic model becomes a dict instead, because its `repr` may omit fields.
+    """
     return dict(value) if is_model(type(value)) else repr(value)
 
 
@@ -23,7 +26,7 @@ _encode = msgspec.msgpack.Encoder(enc_hook=_plain).encode
 
 
 def image(value: object) -> bytes:
-    """Serialize a value, so that comparing two images shows whether it has changed."""
+    """Return a value's image: bytes that show its size, and that differ if the value changes."""
     try:
         return _encode(value)
     except (OverflowError, TypeError, ValueError):

@@ -135,8 +135,8 @@ def layout_of(cls: type[EventSourced]) -> Layout:
 class Evolver:
     """Applies new and stored events to the instances of one state class, and snapshots them.
 
-    Each runtime has its own evolver for a class, because it has its own upcasters and stored
-    shapes.
+    Each runtime has its own evolver for a class, because upcasters and shapes differ by runtime. A
+    shape is one version of a stored type's structure: see `codec/shapes.py`.
     """
 
     def __init__(
@@ -155,8 +155,9 @@ class Evolver:
         self.fingerprint = fingerprint(layout.fingerprint, ids, *changes)
         self._size = len(layout.fields) + 2
         self._quick: dict[int, tuple[str, Any, Any] | None] = {}
-        """The fast path of replay, by shape id: the event's type name, a function that decodes it
-        straight from bytes, and its `@applies` method. None if the shape needs the general path."""
+        """The fast path of replay, by the id of the shape that an event was stored with: the
+        event's type name, a function that decodes it straight from bytes, and its `@applies`
+        method. None if such events need the general path, as when an older class wrote them."""
 
     def _plan(self, name: str, shape: int) -> tuple[str, Any, Any] | None:
         """Work out the entry of `_quick` for a shape, and cache it."""
@@ -222,8 +223,8 @@ class Evolver:
         """Encode a state's fields. Raise if restoring them would not give the same state."""
         fields = {name: state.__dict__[name] for name in self.layout.fields}
         payload, decoded = self.layout.codec.encode(fields)
-        # The codec accepts an int in a Decimal field, and decodes it as a Decimal. The restored
-        # state would then calculate differently from the replayed state.
+        # Encoding can change a value. For example, an int in a Decimal field is decoded as a
+        # Decimal, and the restored state would then calculate differently from the replayed state.
         if difference(decoded, fields) or _shares_parts(fields.values(), set()):
             raise UnstorableValue(
                 f"{self.cls.__name__} holds a value of another type than its field's, or one "

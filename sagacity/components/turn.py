@@ -44,7 +44,10 @@ class Turn(Struct):
     `actors/mutation.py`. A turn may set this, and the actor remembers it for the next turn."""
 
     def output(self, index: object, to: Address, kind: str, type: str, payload: bytes) -> Message:
-        """Build a message that this turn causes. `index` tells it from the turn's other outputs."""
+        """Build a message that this turn causes.
+
+        The message's id is derived from `index`, which must differ for each of the turn's outputs.
+        """
         cause = self.message
         return Message(
             to.component,
@@ -102,7 +105,10 @@ class Context:
 
     @property
     def now(self) -> datetime:
-        """The time of this turn. The turn's events are recorded with this time."""
+        """The time of this turn, which its events are recorded with.
+
+        In a projector, it is the time of the event that is being handled.
+        """
         return to_datetime(self._turn.now)
 
     @property
@@ -122,7 +128,8 @@ class Context:
 
     @property
     def source(self) -> Source:
-        """The event that caused this turn, or None for a caller's command or a timer."""
+        """The event that is being handled, or the event that made a saga or a process manager send
+        this command. None if there is no such event, as for a caller's command or a timer."""
         return source_of(self._turn.message.source, self._public_name)  # type: ignore[return-value]
 
     def new_id(self) -> str:

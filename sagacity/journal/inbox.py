@@ -1,9 +1,9 @@
 """The states of an inbox row, and every transition between them.
 
 The inbox holds the messages that wait for their actor. The rows of one actor form its lane, and
-only the lane's first row decides whether the lane can run. A row's state is not a column: the
-columns below encode it, and only this module knows how. Besides, a RETRYING row has `attempts`
-and a CLAIMED row has a `deadline`, which tell them from READY and ON_TRIAL rows.
+only the lane's first row decides whether the lane can run. A row's state is not a column: the three
+columns below encode it. Two more columns settle what those leave open: a RETRYING row has
+`attempts`, unlike a READY row, and a CLAIMED row has a `deadline`, unlike an ON_TRIAL row.
 
     State     due                    owner             hold
     READY     when it may run        -                 -
@@ -14,11 +14,13 @@ and a CLAIMED row has a `deadline`, which tell them from READY and ON_TRIAL rows
     ON_TRIAL  when others may run it process id        -
     HELD      -, or when to recheck  -                 what it waits for
 
-A row is stored READY or BEHIND, and is deleted in the commit that handles its message.
+A row usually begins READY or BEHIND, and is deleted in the commit that handles its message. These
+are the main transitions:
 
     BEHIND -> READY             the rows ahead of it have been handled
     READY -> RETRYING -> HELD   its handler failed; and then used up its attempts
     READY -> HELD -> READY      it needs other code or a permit; and that has come
+    HELD -> READY               an operator has replayed or discarded its dead letter
     READY -> CLAIMED            a process has started its job
     CLAIMED -> READY, RETRYING  the process gave the job up; or the job failed
     CLAIMED -> OVERDUE          the lease ran out
@@ -36,9 +38,9 @@ from sagacity.journal.records import DEAD, InboxRow
 from sagacity.model import URGENT, Address
 
 FOR_CODE: Final = "code:"
-"""Begins the hold of a row that some code could not run. That code's fingerprint follows."""
+"""The prefix of `hold` for a row that some code could not run. That code's fingerprint follows."""
 FOR_LIMIT: Final = "limit:"
-"""Begins the hold of a job that waits for a permit. The limit's name follows."""
+"""The prefix of `hold` for a job that waits for a permit. The limit's name follows."""
 _OVERDUE = "?"
 
 
@@ -60,8 +62,9 @@ class State(Enum):
     """A process has recorded that it is about to run the message. If that process dies, the next
     process sees the record and suspects the message: see `engine/guards/poison.py`."""
     HELD = "held"
-    """The message stops its lane until something happens: an operator resolves its dead letter,
-    code that can read it is deployed, or a limit grants it a permit."""
+    """The message stops its lane until something happens: an operator resolves its dead letter, a
+    process with other code takes it, its `due` time comes if it has one, or a limit grants a
+    permit."""
 
 
 def state_of(row: InboxRow) -> State:
@@ -147,24 +150,27 @@ def retry(row: InboxRow, due: int, note: str) -> None:
 
 
 def claim(row: InboxRow, token: str, *, until: int, deadline: int) -> None:
-    """Take or renew the lease on a job. A note that says why it last failed is kept."""
+    """Take or renew the lease on a job. The row keeps a note about an earlier failure."""
     _set(row, due=until, owner=token, note=None if row.hold else row.note)
     row.deadline = deadline
 
 
 def make_overdue(row: InboxRow, until: int) -> None:
-    """Record that a claim's lease has run out, and give its holder `until` to renew it."""
+    """Record that a claim's lease has run out. Its holder may still renew it before `until`."""
     _set(row, due=until, owner=_OVERDUE + claim_token(row), note=row.note)
 
 
 def unclaim(row: InboxRow, now: int) -> None:
-    """Make a claimed row ready again, because its job never began."""
+    """Make a claimed row ready again, because its job never began, or handled no message."""
     _set(row, due=now, note=row.note)
     row.deadline = 0
 
 
 def put_on_trial(row: InboxRow, process: str, until: int | None) -> None:
-    """Reserve the row for `process`. `until` is None for a row that is not first in its lane."""
+    """Record that `process` is about to run the row. Other processes leave it alone until `until`.
+
+    `until` is None for a row that waits behind another row of the same trial.
+    """
     _set(row, due=until, owner=process)
 
 
@@ -173,7 +179,11 @@ def hold_as_dead_letter(row: InboxRow) -> None:
 
 
 def hold_for_code(row: InboxRow, hold: str, note: str, until: int | None = None) -> None:
-    """Keep the row from the code that `hold` names, which cannot run it. `until` ends the hold."""
+    """Hold a row that this process's code cannot run, or must leave to a newer workflow revision.
+
+    `hold` identifies this code, so that a process with different code can end the hold and try the
+    row. If `until` is given, any process looks at the row again at that time.
+    """
     _set(row, due=until, hold=hold, note=note)
 
 
@@ -182,20 +192,27 @@ def hold_for_permit(row: InboxRow, limit: Address) -> None:
 
 
 def keep_permit(row: InboxRow, until: int) -> None:
-    """Delay the row of a permit, which goes back to its limit when the row is handled."""
+    """Keep a lost job's permit in its lane until `until`, when it is given back to its limit.
+
+    The job's function may be running until then. `deadline` marks the permit as used.
+    """
     _set(row, due=until)
     row.deadline = until
 
 
 def discard(row: InboxRow, now: int) -> None:
-    """Have the row's lane drop it soon. A running job keeps its lease."""
+    """Mark a message to or from an erased stream as discarded, for a later round to consume.
+
+    The row becomes due now, unless a process has claimed it or has it on trial.
+    """
     row.discarded = 1
     row.note = row.note if awaited_limit(row) else None
     row.due = row.due if row.owner else now
 
 
 def note_rewrite(row: InboxRow, now: int) -> None:
-    """The row's message was replaced, so code that could not read the old one may try again."""
+    """Update a row whose message was rewritten. A row that was held for other code becomes due,
+    since the code that could not read the old message may be able to read the new one."""
     row.due = now if row.hold not in (None, DEAD) else row.due
     row.note = None
 
@@ -206,10 +223,10 @@ PUT_BEHIND_SQL: Final = "due = NULL"
 
 
 def end_hold_sql(now: str) -> str:
-    """Makes a row ready that waited for other code, or for a limit that no longer exists."""
+    """The SQL that ends a row's wait for other code, or for a limit that no longer exists."""
     return f"hold = NULL, note = NULL, due = {now}"
 
 
 def revive_sql(now: str) -> str:
-    """Makes a dead letter's row ready, with its failures forgotten."""
+    """The SQL that makes a dead letter's row ready, with its failures forgotten."""
     return f"due = {now}, hold = NULL, attempts = 0, first_failed = 0, starts = 0"

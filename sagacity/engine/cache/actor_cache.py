@@ -1,7 +1,7 @@
 """The actors that a process has in memory: loaded on demand, kept current, evicted when idle.
 
-While the store is locked, an actor may replay events only briefly. An actor that needs longer is
-loaded between batches, one time slice at a time. Its lane waits, and the other lanes go on.
+While the store is locked, an actor's replay normally has a short time limit. An actor that needs
+longer is loaded between batches, one time slice at a time. Its lane waits, and other lanes go on.
 """
 
 from collections import OrderedDict
@@ -22,7 +22,8 @@ from sagacity.model import SECOND, Address
 from sagacity.observability.telemetry import Telemetry
 
 _GRACE = 5 * SECOND
-"""How long an actor that was loaded between batches is safe from eviction, so its turn can run."""
+"""How long an actor is safe from eviction while a turn that needs it has yet to run, as after it
+was loaded between batches."""
 
 
 class NotLoaded(BaseException):
@@ -32,9 +33,9 @@ class NotLoaded(BaseException):
 class ActorCache:
     """Keeps actors in memory, and knows which of them are up to date with the store.
 
-    Each partition has an epoch, a counter that rises when another process writes to the partition.
-    An actor is current while its own epoch equals its partition's. So a process that has the store
-    to itself never rereads the events of a cached actor.
+    Each partition has an epoch, a counter that rises when the partition may have been written by
+    anything but this dispatcher's batches, such as another process or a lone command. An actor is
+    current while its own epoch equals its partition's, and then needs no query for new events.
     """
 
     def __init__(self, store: Store, registry: Registry, telemetry: Telemetry, policy: BatchPolicy):
@@ -60,7 +61,10 @@ class ActorCache:
         self._replays = Replays(self._telemetry, for_turn=True)
 
     def invalidate(self, part: int) -> None:
-        """Treat the partition's actors as out of date, because another process wrote there."""
+        """Make each of the partition's actors read its new events before its next turn.
+
+        This is for writes that the cache has not seen, as by another process or a lone command.
+        """
         self._epochs[part] += 1
 
     def drop(self, address: Address) -> None:
@@ -83,12 +87,14 @@ class ActorCache:
         self.stop_loading()
 
     def keep(self, addresses: Iterable[Address], now: int) -> None:
-        """Keep the actors that a turn has read cached, while it waits for a further actor."""
+        """Protect these actors from eviction for a while: a turn has read their states, and will
+        run again once another actor that it needs has loaded."""
         for address in filter(self._actors.__contains__, addresses):
             self._actors[address].used = now + _GRACE
 
     def fail(self, actor: Actor, error: BaseException) -> None:
-        """Replace an actor whose replay timed out with a placeholder that fails its next turn."""
+        """Replace an actor whose loading hung with a placeholder, which has no state and fails its
+        next turn with `error`."""
         self.drop(actor.address)
         self._actors[actor.address] = failed = Actor(actor.behavior, actor.key)
         failed.on_failure(type(error), error, None)
@@ -125,8 +131,10 @@ class ActorCache:
         actor.epoch = self._epochs[self._store.partition(*actor.address)]
 
     def activate(self, tx: Transaction, lanes: Iterable[Lane], code: UserCode) -> None:
-        """Give each lane its actor, brought up to date. A lane whose actor is still loading gets
-        none."""
+        """Give each lane its actor, brought up to date.
+
+        A lane gets no actor if its actor is still loading, or if its component takes no turns.
+        """
         actors, epochs, now = self._actors, self._epochs, tx.now
         stale = {}
         for lane in lanes:
@@ -148,14 +156,15 @@ class ActorCache:
             stale[actor].actor, actor.used = actor, now
 
     def _catch_up(self, tx: Transaction, actors: Iterable[Actor], code: UserCode) -> list[Actor]:
-        """Replay events under the lock, and return the actors that became up to date in time.
+        """Replay events under the lock. Return the actors that caught up in time, or failed.
 
         The other actors are left for `load` to finish between batches.
         """
         brief, whole = (Replays(self._telemetry, for_turn=True) for _ in range(2))
         for actor in actors:
-            # An actor that was just loaded catches up with no time limit. If it had to wait again,
-            # it might never catch up with another process that keeps writing its events.
+            # An actor whose `used` is in the future was just loaded, or is kept for a waiting turn.
+            # It catches up with no time limit. If it had to wait again, it might never catch up
+            # with another process that keeps writing its events.
             (whole if actor.used > tx.now else brief).add(actor)
         done, lend = [], lambda: nullcontext(tx.session)
         self._policy.begin_slice()
@@ -170,7 +179,8 @@ class ActorCache:
     def read(self, tx: Transaction, address: Address, code: UserCode, sequence: int) -> Any:
         """Return another actor's state, either up to date or replayed at least up to `sequence`.
 
-        The state is the cached object, so copy it before user code sees it.
+        The state is the cached object, so copy it before user code sees it. Raise `NotLoaded` if
+        the actor must first load between batches.
         """
         actor, part = self._actors.get(address), self._store.partition(*address)
         if actor is None:
@@ -191,7 +201,10 @@ class ActorCache:
         return actor.state
 
     def evict(self, now: int) -> None:
-        """Drop idle actors, and the least recently used actors beyond `max_actors`."""
+        """Drop idle actors, and the least recently used actors beyond `max_actors`.
+
+        An actor stays if it is loading, or is protected for a turn that has yet to run.
+        """
         actors, config = self._actors, self._config
         idle_since = now - config.idle_timeout * SECOND
         for _ in range(len(actors)):

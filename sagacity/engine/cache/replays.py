@@ -42,9 +42,10 @@ class _Progress:
 
 
 class Replays:
-    """Replays events for a queue of actors, up to the sequence `stop`.
+    """Replays events for a queue of actors, up to but not including the sequence `stop`.
 
-    An actor whose replay fails gets the error as its `fault`.
+    An actor whose replay fails gets the error as its `fault`. With `for_turn`, the actors are about
+    to take turns, so `Behavior.prepare` is called for each one that has caught up.
     """
 
     def __init__(self, telemetry: Telemetry, stop: int = NEVER, *, for_turn: bool = False) -> None:
@@ -58,11 +59,12 @@ class Replays:
         self._queue.append(_Progress(actor, snapshots, snapshots and not actor.state.next_sequence))
 
     def advance(self, read: Read, code: UserCode, *, small_only: bool = False) -> list[Actor]:
-        """Replay one page of events for the next actors in the queue. Return the actors that
-        finish.
+        """Replay one page of events for each of the next actors in the queue.
 
-        With `small_only`, an actor with a large snapshot leaves the queue unchanged, and is not
-        returned.
+        Return the actors that have caught up, or whose replay has failed.
+
+        With `small_only`, an actor that has a large snapshot is not loaded at all: it is removed
+        from the queue, and is not returned.
         """
         group, size, began = [], 0, time.perf_counter()
         while self._queue and size < _PAGE_BYTES:
@@ -100,7 +102,10 @@ class Replays:
     def _restore(
         self, read: Read, code: UserCode, group: list[_Progress], small_only: bool
     ) -> set[Actor]:
-        """Restore new actors from their snapshots. Return the actors skipped for `small_only`."""
+        """Restore from their snapshots the actors that have applied no events yet.
+
+        Return the actors that were skipped because `small_only` is set and their snapshot is large.
+        """
         cold = {each.actor.address: each.actor for each in group if each.needs_snapshot}
         left_out: set[Actor] = set()
         if not cold:
@@ -126,10 +131,14 @@ class Replays:
         return left_out
 
     def _replay(self, code: UserCode, each: _Progress, page: History) -> bool:
-        """Apply one page of events to an actor, and return whether more events remain."""
+        """Apply one page of events to an actor, and return whether another page must be read.
+
+        Nothing is applied if the stream was edited, or if the page left out an event for its size.
+        """
         actor, types = each.actor, page.types.split(",") if page.types else []
         if page.edition != actor.edition:
-            # The stream was edited, so the events read so far may be outdated. Start over.
+            # The stream was rewritten, erased or has expired, so the events applied so far may be
+            # outdated. Start over from the initial state.
             actor.behavior.release(actor.state)
             actor.edition, actor.saved, each.needs_snapshot = page.edition, 0, each.uses_snapshots
             _run(code, actor, actor.on_start)
@@ -168,7 +177,7 @@ def _run(code: UserCode, actor: Actor, function: Callable[[], object]) -> None:
 
 
 def started(behavior: Behavior, key: str, code: UserCode | None = None) -> Actor:
-    """Create an actor with its initial state, before any event."""
+    """Create an actor with its initial state. If that fails, the error is the actor's `fault`."""
     actor = Actor(behavior, key)
     # Creating the state may run user code, such as a field's default factory.
     _run(code or UserCode(), actor, actor.on_start)

@@ -1,4 +1,4 @@
-"""Snapshots of actors' states: taken between batches with no lock held, and written by the next.
+"""Snapshots of actors' states: taken between batches with no lock held, and written by a batch.
 
 A snapshot costs in proportion to the size of the state, so a large state is saved less often.
 """
@@ -17,8 +17,12 @@ from sagacity.observability.telemetry import Telemetry
 _SMALL_ITEMS = 1_000
 _ITEMS_PER_EVENT = 4
 _ATTEMPT = b"\xc0"
-"""A placeholder state, stored before trying a snapshot that may have crashed an earlier process. A
-process that loads the placeholder puts the snapshot off."""
+"""A marker that is stored in place of a snapshot, just before a risky attempt to take one.
+
+An actor that already needed a snapshot when it was loaded may have crashed an earlier process while
+being saved. If this attempt crashes too, the next process finds the marker, and takes no snapshot
+until the stream is twice as long.
+"""
 
 
 def _row(actor: Actor, payload: bytes) -> tuple[SnapshotRow, int]:
@@ -54,12 +58,18 @@ class Snapshots:
         return bool(self._due or self._unwritten)
 
     def consider(self, actor: Actor) -> None:
-        """Queue a snapshot of an actor with `every` new events, unless it has been put off."""
+        """Queue a snapshot of an actor, unless its snapshots are put off until a later sequence.
+
+        The caller has checked that the actor has at least `every` events since its last snapshot.
+        """
         if actor.state.next_sequence >= actor.next_snapshot:
             self._due[actor.address] = actor
 
     def take(self, code: UserCode, has_time: Callable[[], bool]) -> None:
-        """Take queued snapshots while there is time. Every actor's state must be committed."""
+        """Take queued snapshots while there is time.
+
+        Call this only between batches, when no actor's state has uncommitted changes.
+        """
         for address in [address for address in self._due if address not in self._unwritten]:
             actor = self._due.pop(address)
             if actor.fault is None and actor.edition >= 0:
@@ -94,7 +104,9 @@ class Snapshots:
         return {self._partition(*address) for address in self._unwritten}
 
     def hand_over(self, tx: Transaction) -> list[SnapshotRow]:
-        """Return the snapshots for this transaction to write, except those of since-edited streams.
+        """Remove and return the waiting snapshots of the locked partitions, for `tx` to write.
+
+        A snapshot is dropped if its stream was rewritten, erased or has expired since it was taken.
 
         If the batch fails, the snapshots are lost, which only makes a later replay longer.
         """

@@ -37,12 +37,13 @@ class Known(Struct):
     """One committed state of a root."""
 
     actor: Actor
-    """Kept only for the stream's edition and for when a snapshot is due. Its `state` is unset."""
+    """Holds the behavior, the stream's edition and when a snapshot is due. It takes no turns, and
+    its `state` is set only in order to take a snapshot."""
     state: Any
     size: int
-    """The state's serialized size, in bytes."""
+    """The state's serialized size, in bytes, or 0 if the state was not remembered."""
     since: int = 0
-    """The tick at which it was remembered."""
+    """When the state was remembered, on the process's monotonic clock."""
 
     @property
     def is_large(self) -> bool:
@@ -63,7 +64,8 @@ class States:
         self._snapshot_every, self._idle_time = config.snapshot_every, config.idle_timeout * SECOND
         self._lock = threading.Lock()
         self._known: OrderedDict[Address, Known] = OrderedDict()
-        """Least recently changed first. For a large state it has only the size."""
+        """The remembered states, least recently changed first. A large state is not kept: its entry
+        has `state` None, and records that the state is large."""
         self.bytes = 0
         self.get = self._known.get
 
@@ -71,7 +73,7 @@ class States:
         return len(self._known)
 
     def remember(self, address: Address, actor: Actor, state: Any) -> Known:
-        """Keep a committed state, which nobody may change from now on."""
+        """Keep a committed state, or only its size if it is large. The state must never change."""
         known = Known(actor, state, len(image(state.__dict__)), self._store.ticks())
         kept = Known(actor, None, known.size, known.since) if known.size > LARGE_BYTES else known
         cost = _cost(kept)
@@ -114,7 +116,10 @@ class States:
         return copy_of(self.refresh(address, known, code, stop).state)
 
     def after(self, behavior: Behavior, receipt: Receipt) -> Any:
-        """A copy of the state just after a command. The store is read only if need be."""
+        """A copy of the state just after the command that `receipt` is for.
+
+        The store is read only if the remembered state and the receipt's events do not suffice.
+        """
         address, code = Address(behavior.stored, receipt._root), UserCode()
         rows, stop = receipt._rows, receipt.next_sequence
         known = self._known.get(address) or self.initial(behavior, address.key, code)
@@ -130,14 +135,18 @@ class States:
         return state
 
     def refresh(self, address: Address, known: Known, code: UserCode, stop: int = NEVER) -> Known:
-        """Ask the store what has happened since `known`. Return `known` itself if nothing has."""
+        """Ask the store for the events since `known`, and return what `follow` makes of them."""
         news = self._store.news(address, known.state.next_sequence, stop)
         return self.follow(address, known, news, code, stop)
 
     def follow(
         self, address: Address, known: Known, news: News, code: UserCode, stop: int = NEVER
     ) -> Known:
-        """Apply `news` to a copy of `known`. Return `known` itself if there is nothing new."""
+        """Return the state after `news`, the store's events since `known`. `known` is not changed.
+
+        If there is nothing new, return `known` itself. If the stream was edited, or `news` is long
+        or incomplete, load the state anew from the store.
+        """
         actor, types = known.actor, news.types
         if news.edition == actor.edition and (not types or actor.edition < 0):
             return known
@@ -158,7 +167,10 @@ class States:
         return self.remember(address, actor, state)
 
     def _load(self, address: Address, behavior: Behavior, code: UserCode, stop: int) -> Known:
-        """Rebuild a state from its snapshot and events. Only the latest state is remembered."""
+        """Rebuild a state from its snapshot and the events before `stop`, and remember it.
+
+        A state that `stop` cut short may be old, so it never replaces a remembered state.
+        """
         actor = started(behavior, address.key, code)
         catch_up(
             self._store.read, [actor], self._telemetry, stop, code=code, for_turn=in_turn.get()

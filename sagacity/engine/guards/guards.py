@@ -40,7 +40,7 @@ class Guards:
     # Around a batch
 
     def awaited_lanes(self) -> list[Address]:
-        """The lanes that the next batch must run, although polling would not find them."""
+        """The lanes on trial for a crash, which the next batch must run. Polling misses them."""
         return self._poison.on_trial
 
     def found_no_work(self) -> None:
@@ -51,7 +51,8 @@ class Guards:
         return self._poison.batch_size(self._batch_size)
 
     def begin_batch(self, tx: Transaction) -> list[Address]:
-        """Write any pending heartbeats and clock adjustments, and return the `awaited_lanes`."""
+        """Write this process's scheduled revision heartbeats, and shift stored waits after a clock
+        jump. Return the `awaited_lanes`."""
         if self.revisions:
             self.revisions.beat(tx)
         if self._time.to_move:
@@ -59,15 +60,21 @@ class Guards:
         return self._poison.begin_batch(lambda address: self._partition(*address) in tx.parts)
 
     def is_careful(self) -> bool:
-        """Whether an event must be stored in a lane before any user code sees it."""
+        """Whether an event must be stored before a subscriber's `key=` code runs on it, so that a
+        crash in that code can be traced to the event."""
         return self._poison.is_careful()
 
     def is_wary(self) -> bool:
-        """Whether a batch must stop after one round, and check each lane before loading it."""
+        """Whether the cause of a crash or a failed batch is being looked for. A batch then stops
+        after one round, and asks `may_load` before it loads each actor."""
         return self._poison.is_wary()
 
     def allows_lone_commands(self) -> bool:
-        """False while a suspected message runs alone: it would get the blame for their crash."""
+        """Whether callers' commands may run outside a batch.
+
+        They may not while one suspect of a crash is on trial alone. If a caller's command killed
+        the process then, the suspect would be blamed.
+        """
         return not self._poison.has_lone_suspect()
 
     def end_round(self, now: int) -> None:
@@ -87,7 +94,10 @@ class Guards:
         self._time.failed()
 
     def blame(self, turns: Mapping[TurnId, BaseException]) -> bool:
-        """Have each turn fail with its error. Return whether any was not blamed already."""
+        """Make each of these turns fail with its error when it next comes up, instead of running.
+
+        Return whether any of the turns was not blamed already.
+        """
         return self._poison.blame(turns)
 
     # Around a turn or a job
@@ -95,7 +105,8 @@ class Guards:
     def may_load(self, lane: Lane, now: int) -> bool:
         """Whether to load the lane's actor. Loading runs user code, which may be what crashes.
 
-        If the next message must not run, the lane gets a placeholder actor that fails the message.
+        Do not load it if the lane's next message has to wait, or must fail without running. In the
+        second case the lane gets a placeholder actor with no state, which fails that message.
         """
         entry = lane.entries[0]
         if entry.reply is not None:
@@ -108,7 +119,11 @@ class Guards:
         return error is None
 
     def may_run(self, lane: Lane, entry: Entry, now: int, *, is_repeat: bool = False) -> bool:
-        """Whether the lane's next message may run in this batch. If not, it stays in the inbox."""
+        """Whether the lane's next message may run in this batch. If not, it waits in the inbox.
+
+        A stored message waits if it is not due, or must first be put on trial. A caller's message
+        is stored and waits only while `PoisonDetector.stores_callers` is set.
+        """
         if entry.reply is None:
             return self._poison.admit(lane, now)
         if self._poison.stores_callers and not is_repeat:

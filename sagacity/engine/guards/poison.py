@@ -3,9 +3,12 @@
 A message that kills the process leaves no trace, because its batch never commits. But the message
 is still first in line at the next start. So for up to 20 batches after a start, each stored message
 is put on trial: its crash counter (the column `starts`) is raised, and that commits before the
-message runs. A message that is found with a raised counter was running when a process died, and is
-a suspect. Suspects run in small groups, and then one by one. A suspect that keeps killing the
-process when it runs alone becomes a dead letter.
+message runs. A message that is later found with a raised counter may have been running when a
+process died, and is a suspect. Suspects run in small groups, and then one by one. A suspect that
+keeps killing the process when it runs alone becomes a dead letter.
+
+A job needs no trial, since its claim commits before it runs. Its counter rises if it is lost and
+has to run again: see `jobs/leases.py`.
 
 The same search finds the cause of an exception that ends a batch and does not come from the store.
 """
@@ -42,16 +45,18 @@ class PoisonDetector:
         self._escaped = ""
         """The text of the last exception that ended a batch and did not come from the store."""
         self.stores_callers = False
-        """Whether callers' messages must be stored before they run, so they can be put on trial."""
+        """Whether callers' messages must be stored and put on trial before they run. This is set
+        after an unexplained exception, and while a suspect runs alone, until the next commit."""
         self.blamed: dict[TurnId, BaseException] = {}
-        """Turns that kept a batch from committing. Each fails with its error instead of running."""
+        """The turns that kept a batch from committing, because they hung or the store refused their
+        rows. When such a turn next comes up, it fails with its error instead of running."""
         self._failed: list[TurnId] = []
-        """The turns that this batch has made fail. They leave `blamed` when the batch commits."""
+        """The turns that `screen` has failed in this batch. They leave `blamed` at its commit."""
         self._has_new_blame = False
         self.on_trial: list[Address] = []
         """The lanes that this process has put on trial, and that its next batch must run."""
         self._suspects: list[Entry] = []
-        """The lanes in which this batch has marked a message ON_TRIAL, as a suspect of a crash."""
+        """The suspects of an earlier crash that this batch has put on trial."""
 
     def verdict(self, entry: Entry) -> BaseException | None:
         """The reason why a message must not reach its handler, or None if it may."""
@@ -72,7 +77,7 @@ class PoisonDetector:
             entry.error = error
 
     def blame(self, turns: Mapping[TurnId, BaseException]) -> bool:
-        """Have each turn fail with its error. Return whether any was not blamed already."""
+        """Add turns and their errors to `blamed`. Return whether any turn was not there already."""
         is_news = not turns.keys() <= self.blamed.keys()
         self.blamed.update(turns)
         self._has_new_blame |= bool(turns)
@@ -89,11 +94,13 @@ class PoisonDetector:
             self.blamed.pop(self._failed.pop(), None)
 
     def relax(self) -> None:
-        """Stop the trials, because all the work that was stored at the start has run."""
+        """Stop putting every stored message on trial, because no work is due. Suspects are still
+        tried when they come up."""
         self._batches_left = 0
 
     def is_careful(self) -> bool:
-        """Whether user code may run only for stored messages, which can be put on trial."""
+        """Whether an event must be stored, so that it can be put on trial, before a subscriber's
+        `key=` code runs on it."""
         return self._batches_left > 0 or self._has_new_blame
 
     def is_wary(self) -> bool:
@@ -110,7 +117,8 @@ class PoisonDetector:
     def begin_batch(self, is_locked: Callable[[Address], bool]) -> list[Address]:
         """Return the lanes on trial. The batch runs each lane whose partition it has locked."""
         self._batches_left = max(self._batches_left - 1, 0)
-        # If a caller's message killed the process now, the lone suspect would get the blame.
+        # This batch runs a suspect alone. Keep callers' messages from running beside it: if one of
+        # them killed the process, the suspect would be blamed.
         self.stores_callers |= self.has_lone_suspect()
         on_trial, self._suspects, self._failed = self.on_trial, [], []
         self.on_trial = [address for address in on_trial if not is_locked(address)]
@@ -119,7 +127,8 @@ class PoisonDetector:
     def admit(self, lane: Lane, now: int) -> bool:
         """Whether the lane's next stored message may run now.
 
-        If the message needs a trial, this begins the trial, and the message runs in the next batch.
+        A message that needs a trial does not run now. This records the trial, for the next batch to
+        run, unless this batch has enough suspects already.
         """
         entry = lane.entries[lane.done]
         if entry.row and inbox.is_on_trial_in(entry.row, self._process):
@@ -153,7 +162,11 @@ class PoisonDetector:
         self.on_trial.append(lane.address)
 
     def end_round(self, now: int) -> None:
-        """Try a very small group of suspects one by one, to avoid a crash in a group trial."""
+        """If this batch's group of suspects is very small, try only the first of them, alone.
+
+        The others are made ready again, to be tried alone later. That saves the crash which a trial
+        of the whole group would cost.
+        """
         if 0 < len(self._suspects) <= _FEW and self._suspects[0].crash_count == IN_GROUP:
             self._suspects[0].row_to_write().starts = ALONE
             for each in self._suspects[1:]:

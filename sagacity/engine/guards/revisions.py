@@ -36,7 +36,8 @@ class Revisions:
         ones, and the tick at which they were first seen."""
 
     def __bool__(self) -> bool:
-        """Whether this process runs any workflow revision that has an older revision before it."""
+        """Whether this process has heartbeats to write: some revision that it runs is not the first
+        that the store has seen of its workflow."""
         return bool(self._parts)
 
     def defers(self, session: Session, lane: Lane, entry: Entry, work: UnitOfWork) -> bool:
@@ -62,10 +63,10 @@ class Revisions:
         self._owed, self._last_beat = dict(self._parts), self._time.ticks()
 
     def show_life(self) -> None:
-        """Schedule heartbeats if none was written lately, even though no held lane asks for one.
+        """Schedule heartbeats if none was scheduled lately, even if no lane is on hold.
 
-        Older code that believes this process to be dead stops holding lanes, and so would never
-        ask.
+        An older process that has heard no heartbeat for `claim_time` runs the lanes itself and
+        holds none. Without these heartbeats it would never learn that this process is alive.
         """
         if self._time.ticks() - self._last_beat > self._patience // 2:
             self.owe_beats()

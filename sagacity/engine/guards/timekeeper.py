@@ -28,7 +28,8 @@ class Timekeeper:
         self._long_wait = int(config.claim_time * SECOND / 4)
         self._offset = store.now() - self.ticks()
         self._waiting_since = self.steady_since = self.ticks()
-        """The tick since which there has been no store outage and no large clock jump."""
+        """`steady_since` is the tick of the last store outage's end, or of the last large clock
+        jump, or else of this process's start."""
         self._is_failing = False
         self._outage_end: int | None = None
         self._has_looked_back = False
@@ -67,7 +68,10 @@ class Timekeeper:
             self.to_move.add(row.part)
 
     def move_waits(self, tx: Transaction) -> None:
-        """Shift stored waits for the clock jumps seen, less what other processes have shifted."""
+        """Shift the locked partitions' stored waits by the clock jumps that this process has seen.
+
+        Any part of those jumps that another process has already applied is left out.
+        """
         stored = tx.session.clocks()
         for part in sorted(self.to_move.intersection(tx.parts)):
             seen, row = self._seen[part], stored.get(part, ClockRow(part))
@@ -96,7 +100,8 @@ class Timekeeper:
         self._is_failing = True
 
     def end_wait(self) -> int:
-        """Note that the store has responded. Return for how long it was unreachable, or 0."""
+        """Note that the store has responded. Return how long it failed or kept this process
+        waiting, or 0 after an ordinary short wait."""
         tick = self.ticks()
         waited, self._waiting_since = tick - self._waiting_since, tick
         if self._is_failing or waited > self._long_wait:

@@ -1,7 +1,7 @@
 """The in-memory record of the jobs that this process has claimed.
 
-A batch's changes to the claims take effect only when the batch commits. All times here are in
-ticks, the process's monotonic clock.
+New claims, renewals and stored reports are applied to this record only once their batch has
+committed. All times here are in ticks: readings of the process's monotonic clock.
 """
 
 from collections import deque
@@ -31,9 +31,11 @@ class Claim:
     """The tick before which no other process can take the job."""
     renewal: int = NEVER
     permit: Address | None = None
-    """The limit that granted the job's permit, until that limit is told that the job has begun."""
+    """The limit that granted the job's permit. None if there is no limit, or once the limit has
+    been told that the job has begun."""
     editions: Sequence[int] = ()
-    """The editions of the job's messages when it was made, to detect a later erasure."""
+    """The stream edition of each of the job's messages when the job was made. A later difference
+    shows that the message was rewritten while the job ran."""
     has_begun: bool = False
     is_withdrawn: bool = False
     is_waiting: bool = False
@@ -47,8 +49,8 @@ class Claim:
     def begin(self) -> bool:
         """Return whether the worker may start the job.
 
-        A job whose claim has expired must not start, because its workflow may already have undone
-        it.
+        A job must not start if it was cancelled, or if its claim is no longer valid: its workflow
+        may already have compensated for the step.
         """
         self.has_begun = self.holds() and not self.is_withdrawn
         return self.has_begun
@@ -59,7 +61,10 @@ class Claim:
         self.announce(self)
 
     def end(self, value: Any, error: BaseException | None) -> None:
-        """Record, from the worker, what the job returned or raised, and tell the dispatcher."""
+        """Make the job's report from its result or error, and tell the dispatcher.
+
+        The worker calls this, also for a job that `begin` did not allow to start.
+        """
         try:
             self.report = self.job.report(value, error) if self.has_begun else self.job.unstarted()
         except Exception:
@@ -101,14 +106,17 @@ class Claims:
         self._reported: list[Claim] = []
 
     def release(self) -> None:
-        """From now on, release unfinished jobs to other processes. Any thread may call this."""
+        """Have the next batches give up all unfinished jobs as lost, as the runtime closes.
+
+        Other processes then need not wait for the leases to expire. Any thread may call this.
+        """
         self.is_releasing, self._next_time = True, 0
 
     def are_released(self) -> bool:
         return all(claim.lost and not claim.report for claim in self._claims.values())
 
     def awaits_results(self) -> bool:
-        """Whether any claimed job has a timeout, and so has its result stored even when late."""
+        """Whether a claimed job has a timeout. A closed runtime waits for such a job's result."""
         return any(claim.job.timeout for claim in self._claims.values())
 
     def is_quiet(self) -> bool:
@@ -208,10 +216,10 @@ class Claims:
             self._pending.pop(claim, None)
 
     def abort(self) -> None:
-        """Discard a failed batch's changes, and have a later batch release the claims that it made.
+        """Discard a failed batch's changes to the claims. The jobs that it claimed never start.
 
-        The commit may have happened, so those claims may be in the store although their jobs never
-        began.
+        The commit may have happened, so the store may hold those jobs' leases. Each new claim gets
+        an empty report, from which a later batch makes the job ready to be claimed again.
         """
         for claim in self._started.values():
             if claim.token not in self._claims:

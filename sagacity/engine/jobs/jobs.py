@@ -57,24 +57,27 @@ class Jobs:
         self.slots = WorkerSlots(setup)
         self.claims = Claims(self.slots, time.ticks)
         self.isolated: Address | None = None
-        """The lane of a job that is suspected of killing the process, and so runs alone. It waits
-        for the running jobs to end, and then keeps new jobs out. Each of those two phases lasts
-        at most `claim_time`."""
+        """The lane of a job that is suspected of killing the process, and so runs alone. No other
+        job starts while the suspect waits for the running jobs to end, or while the suspect runs.
+        Each of those two phases keeps other jobs out for at most `claim_time`."""
         self._isolated_until = 0
         self._may_claim = False
         self._taken_up = 0
-        """How many due jobs have needed no worker thread since `appetite` was last called."""
+        """How many due jobs were dealt with since the last call of `appetite` without taking a
+        thread: they were async, were delayed, or asked for a permit."""
         self._stuck: set[tuple[str, str]] = set()
         """The jobs, by component and name, that have been logged for keeping too many threads."""
 
     def begin_batch(self, parts: Collection[int], *, may_claim: bool) -> Collection[Address]:
-        """Return the lanes that the batch must visit for this process's claims or `isolated`."""
+        """Return the lanes that the batch must visit: those whose claims need attention, and the
+        lane `isolated`."""
         self._may_claim, self._leases.tick = may_claim, self._time.ticks()
         attended = self.claims.begin_batch(parts) if self.claims else ()
         return [*attended, self.isolated] if self.isolated else attended
 
     def appetite(self) -> int:
-        """How many due jobs are worth reading from the store."""
+        """How many due jobs to read from the store: one for each free thread, or more if recent
+        jobs needed no thread."""
         taken_up, self._taken_up = self._taken_up, 0
         return max(self.slots.free_threads(), 2 * taken_up)
 
@@ -87,7 +90,8 @@ class Jobs:
     ) -> None:
         """Do a round's work in lanes of jobs and limits.
 
-        `for_parents` has, for each job, the messages that are queued for the run that it serves.
+        `for_parents` maps a step's lane to the messages that are queued for the step's workflow
+        run. A cancellation among those messages keeps the step from starting.
         """
         for lane in lanes:
             if isinstance(lane.behavior, GrantsPermits):
@@ -111,7 +115,10 @@ class Jobs:
     # Jobs that have been claimed
 
     def _attend(self, lane: Lane, work: UnitOfWork, for_parent: Sequence[Message]) -> bool:
-        """Deal with any claim on the lane. Return whether the lane has a job that could start."""
+        """Store, renew or expire the lane's claims, or drop its job if that is no longer wanted.
+
+        Return whether the lane has an unclaimed job that is due to start.
+        """
         head = next(iter(lane.runnable()), None)
         is_job = head is not None and head.message.kind not in (NOTE, PERMIT)
         token = inbox.claim_token(head.row) if head and head.row else ""
@@ -138,7 +145,11 @@ class Jobs:
         return is_open
 
     def _attend_own(self, lane: Lane, work: UnitOfWork, claim: Claim) -> None:
-        """Store the report of a job that this process holds, or give the job up, or renew it."""
+        """Handle a claim that this process still holds: store the job's report if there is one.
+
+        Without a report, renew the lease. If the job has timed out or the runtime is closing, give
+        the job up as lost instead.
+        """
         report, is_late = claim.report, self._leases.tick >= claim.deadline
         if report is not None and claim.deadline:
             self.claims.reported(claim)
@@ -159,16 +170,20 @@ class Jobs:
             self.claims.renewed(claim, lease.until, lease.renewal, permit)
 
     def _attend_lost(self, lane: Lane, work: UnitOfWork, claim: Claim) -> None:
-        """Forward the result of a job that lost its claim, without consuming its messages."""
+        """Handle a claim that this process no longer holds. The lane's messages are not consumed.
+
+        If the job has ended, send the messages of its report, such as a step's late result.
+        Otherwise mark the claim as lost, and keep it until the report comes.
+        """
         claim.lost = True
         if (report := claim.report) is None:
             self.claims.given_up(claim)
         else:
             self.claims.reported(claim)
             work.send(lane, report.effects.messages)
-            # Write the rows only for a workflow step, where they describe its result's type. A
-            # projector, which sends no messages, has rows that move its cursor, and a lost job must
-            # not do that.
+            # Only a workflow step's report has messages, and its rows must be stored with them:
+            # they describe the result's type, for example. A projector's rows record its progress,
+            # which a lost job must not change.
             if report.effects.messages:
                 work.changes.rows += report.effects.rows
             permits.keep(lane, work.now)
@@ -176,7 +191,11 @@ class Jobs:
     # Jobs that could start
 
     def _may_start(self, lane: Lane) -> bool:
-        """Whether this batch may claim the lane's job. A suspected job waits to run alone."""
+        """Whether this batch may claim the lane's job.
+
+        A job that is suspected of killing the process waits to run alone, and other jobs wait for
+        that job: see `isolated`.
+        """
         if not self._may_claim:
             return False
         head, tick, patience = lane.entries[0], self._leases.tick, 2 * self._leases.term
@@ -212,7 +231,8 @@ class Jobs:
             self._claim(lane, work, job)
 
     def _claim(self, lane: Lane, work: UnitOfWork, job: Job) -> None:
-        """Claim a job, unless it has to wait for a permit or for a worker slot."""
+        """Claim a job, unless it must wait for a permit, for a worker slot, or for earlier calls of
+        its function to free their threads."""
         component = lane.address.component
         if job.limit is not None and not permits.has_or_asks(lane, work, job.limit):
             pass
@@ -232,7 +252,8 @@ class Jobs:
                 permit=job.limit,
                 editions=[entry.message.edition for entry in next_job(lane)],
             )
-            # The first renewal tells a rate limit that the job has begun, so make it early.
+            # The batch that first renews the lease also tells the job's limit that the job has
+            # begun. Under a rate limit, renew early, since the permit's window starts only then.
             window = permits.window(lane, job.limit) if job.limit else 0
             claim.until, claim.renewal = self._leases.write(lane, work, claim, window // 10)
             self.claims.started(claim)
@@ -278,14 +299,19 @@ def _lookups(reads: Reads) -> Lookups:
 
 
 def _store_report(lane: Lane, work: UnitOfWork, report: Report, editions: Sequence[int]) -> None:
-    """Consume the messages that a job handled, and supervise the message at which it failed."""
+    """Consume the messages that a job handled. If it failed at the next message, retry or
+    dead-letter that message as `supervise` decides.
+
+    A job that handled nothing and raised nothing is made ready to be claimed again.
+    """
     for index, entry in enumerate(lane.entries[: report.done]):
         work.accept(lane, entry, Effects() if index else report.effects)
     if report.error is not None:
         failed = lane.entries[report.done]
         row = failed.row_to_write()
         if row.discarded or failed.message.edition != editions[report.done]:
-            # Retry without storing the error, which may quote data that has since been erased.
+            # The message was erased or rewritten while the job ran. Make it ready again without
+            # storing the error, which may quote the old data.
             inbox.make_ready(row, work.now)
         else:
             supervise(work, lane, failed, report.error)
@@ -294,7 +320,7 @@ def _store_report(lane: Lane, work: UnitOfWork, report: Report, editions: Sequen
 
 
 def _drop_unwanted(lane: Lane, work: UnitOfWork, for_parent: Sequence[Message]) -> bool:
-    """Consume the lane's unclaimed first message, and return True, if it is no longer to run."""
+    """Consume an unclaimed job's message, and return True, if it was discarded or cancelled."""
     head, behavior = lane.entries[0], cast(RunsJobs, lane.behavior)
     turn, effects = Turn(head.message, work.now), None
     if head.row and head.row.discarded:
@@ -311,7 +337,10 @@ def _drop_unwanted(lane: Lane, work: UnitOfWork, for_parent: Sequence[Message]) 
 
 
 def _consume_notes(lane: Lane, work: UnitOfWork) -> None:
-    """Consume the notes that a finished job has left in its lane, and return its permit."""
+    """Consume the due notes that no longer have a job ahead of them, and give permits back.
+
+    If the lane's job is instead still held for a permit that has now arrived, end that hold.
+    """
     has_run = lane.done > 0 and bool(lane.entries[0].row and lane.entries[0].row.deadline)
     for entry in lane.runnable()[lane.done :]:
         if entry.message.kind not in (PERMIT, NOTE):

@@ -1,10 +1,10 @@
 """A job's lease: how it is taken and renewed, when it expires, and what follows.
 
-A lease is the stored side of a claim: the first row of the job's lane is CLAIMED until some time,
-which the holder keeps moving on. A process that finds the time has passed makes the row OVERDUE,
-and waits for one more term, because an outage or a clock jump may have kept the holder from
-renewing. The lease expires if the row is still OVERDUE after a whole term that had no outage
-and no clock jump.
+A lease is the stored side of a claim: the first row of the job's lane is CLAIMED for one term,
+which is half of `claim_time`, and the holder keeps renewing it. A process that finds the term has
+run out makes the row OVERDUE, and waits for one more term, because an outage or a clock jump may
+have kept the holder from renewing. The lease expires, and the job is lost, if the row is still
+OVERDUE after a whole term that had no outage and no large clock jump.
 """
 
 from contextlib import suppress
@@ -33,7 +33,7 @@ class Lease(NamedTuple):
 
 
 class Leases:
-    """Writes this process's leases, and expires the leases of processes that have stopped."""
+    """Writes this process's leases, and expires the leases that their holders have not renewed."""
 
     def __init__(self, config: Config, time: Timekeeper) -> None:
         self._time = time
@@ -53,7 +53,8 @@ class Leases:
         return limits.later(work.now, claim.deadline - self.tick)
 
     def expire(self, lane: Lane, work: UnitOfWork) -> None:
-        """Mark another process's run-out lease as overdue, or end it if it has stayed overdue."""
+        """Handle a lease that was not renewed in time: mark it overdue, or if it has been overdue
+        for a whole term with no outage or clock jump, give its job up as lost."""
         row = lane.entries[0].row_to_write()
         wait = self._time.steady_since + self.term - self.tick
         if inbox.state_of(row) is not inbox.State.OVERDUE:
@@ -65,17 +66,24 @@ class Leases:
 
 
 def next_job(lane: Lane) -> list[Entry]:
-    """The messages of a lane's next job. After a crash, only one, to find the message at fault."""
+    """The messages of a lane's next job.
+
+    A message whose earlier job was lost runs on its own, in case that message crashed the process.
+    """
     size = cast(RunsJobs, lane.behavior).job_size
     return lane.runnable()[: 1 if lane.entries[0].crash_count else size]
 
 
 def lose(lane: Lane, work: UnitOfWork, *, timed_out: bool) -> None:
-    """Give up on a lane's job. Its component may consume the message; otherwise it runs again."""
+    """Give a lane's job up as lost: it timed out, its lease expired, or its runtime is closing.
+
+    The job's component may consume the message, as a workflow step does by telling its run.
+    Otherwise the job's messages run again, as suspects of a crash: see `guards/poison.py`.
+    """
     head, effects = lane.entries[0], None
     with suppress(Exception):
-        # If this raises, the job is claimed again, where the same error is retried or dead-
-        # lettered.
+        # If `lost` raises, leave the message to run again. Making its next job meets the same
+        # error, and the message is then retried, held or dead-lettered.
         behavior, deadline = cast(RunsJobs, lane.behavior), head.row_to_write().deadline
         effects = behavior.lost(Turn(head.message, work.now), timed_out, deadline)
     if effects is not None:

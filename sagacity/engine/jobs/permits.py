@@ -2,14 +2,17 @@
 
 Each key of a limit has a lane, and only that lane's work writes the key's permits. A job sends a
 request to the limit's lane, and is held until a permit message arrives in the job's own lane. The
-permit stays there as long as the job's message does, and is then returned to the limit. So a permit
-is never lost or taken twice.
+permit stays there until the job's message is consumed, or longer if the job's process gives the job
+up while its function is still running. The permit is then given back to the limit, so it is never
+lost or taken twice.
 
-A permit counts against a rate from its grant until `per` after the limit learns that the job has
-begun. That span includes the job's real start, however late any message is.
+A rate limit allows `rate` jobs to start in any period of length `per`. The limit does not know
+exactly when a job starts: only that it is after the grant, and before the limit is told that the
+job has begun. So a permit counts against the rate from its grant until `per` after the limit is
+told.
 
-A permit must be used within `claim_time`, and lapses after twice that time. So a workflow that no
-process runs cannot keep a permit forever.
+A job that has not started within `claim_time` of the grant must ask again. After twice that time
+the limit takes the permit back, so a workflow that no process runs cannot keep a permit forever.
 """
 
 from typing import cast
@@ -57,10 +60,9 @@ def _other_end(message: Message) -> Address:
 
 
 def has_or_asks(lane: Lane, work: UnitOfWork, limit: Address) -> bool:
-    """Return whether the lane's job has a permit from `limit`. If not, request one and hold the
-    job.
+    """Return whether the lane's job has a permit from `limit`. If not, ask and hold the job.
 
-    A permit that is too old, or that comes from a limit that the step no longer has, is returned.
+    A permit that is too old, or is from a limit that the step no longer has, is given back unused.
     """
     oldest = work.now - lane.behavior.setup.config.claim_time * SECOND
     for entry in [each for each in lane.entries[1:] if each.message.kind == PERMIT]:
@@ -105,7 +107,11 @@ def withdraw(lane: Lane, work: UnitOfWork) -> None:
 
 
 def keep(lane: Lane, until: int) -> None:
-    """Keep the permit of a job whose message was consumed, as its function may still be running."""
+    """Have a lost job's permit go back to its limit at `until`, and not before.
+
+    The job's function may still be running until then. This does nothing if the job's message is
+    still in the lane, to run again.
+    """
     rest = lane.runnable()[lane.done :]
     if all(entry.message.kind in (PERMIT, NOTE) for entry in rest):
         for entry in rest:
@@ -145,7 +151,8 @@ def grant(tx: Transaction, lane: Lane, work: UnitOfWork, time: Timekeeper) -> No
     permits.grant(waiting[:count])
     work.send(lane, [_message(job, _GRANTED, lane.address, work.now) for job in waiting[:count]])
     timer = _message(lane.address, _TIMER, lane.address, work.now)
-    # Wake up regularly in any case, so that a deploy that changes the limit takes effect soon.
+    # While jobs wait, wake up regularly even if no permit is expected to come free, so that a
+    # deploy that changes the limit takes effect soon.
     wakes = [work.now + (patience if count or usage.first_grant else max(_SLEEP, patience))]
     if count < room:
         wakes.append(work.now)

@@ -1,11 +1,11 @@
 """Sharing a process's workers fairly among its components.
 
 A running job occupies a worker slot. There are `workers` slots for jobs on threads, and
-`async_jobs` slots for async jobs. A free slot goes to the component that holds the fewest. A
-component that holds none may always run one job, even if all slots are taken.
+`async_jobs` slots for async jobs. A free slot goes to the component that holds the fewest thread
+slots. A component with no slot of a kind may always take one, even if all of that kind are taken.
 
-Transactional jobs have a further limit, with the same exception, so that the application keeps most
-of its database connections.
+The number of jobs in transactions of the application's database is limited too, so that the
+application keeps most of its connections. Each component may still always run one such job.
 """
 
 from collections import Counter
@@ -35,18 +35,19 @@ class WorkerSlots:
         self._free = dict(self._sizes)
         self._held: Counter[tuple[str, bool]] = Counter()
         self._threads: Counter[tuple[str, str]] = Counter()
-        """The number of threads in use, by component and job name. A job that has timed out loses
-        its worker slot, but keeps its thread until its function returns."""
+        """The number of threads in use, by component and job name. A job that is lost, as by a
+        timeout, gives up its worker slot, but keeps its thread until its function returns."""
         self._with_slot: set[Occupant] = set()
         self._with_thread: set[Occupant] = set()
         self.refused: set[str] = set()
-        """The components whose next job found no free worker slot."""
+        """The components whose next job found no free worker slot, or must wait while a job that is
+        suspected of a crash runs alone."""
 
     def free_threads(self) -> int:
         return max(self._free[False], 0)
 
     def in_order(self, lanes: Iterable[Lane]) -> list[Lane]:
-        """Sort lanes for fairness: components that would hold the fewest slots come first."""
+        """Sort lanes for fairness: components that would hold the fewest thread slots go first."""
         counts: Counter[str] = Counter()
 
         def rank(lane: Lane) -> int:
@@ -65,7 +66,10 @@ class WorkerSlots:
         return self._free[job.is_async] > 0 or not self._held[component, job.is_async]
 
     def stuck(self, component: str, job: Job) -> int:
-        """Return how many threads jobs of this name hold if that is too many, and otherwise 0."""
+        """Return how many threads jobs of this name hold, if that is at least twice `workers`.
+
+        Otherwise, and for an async job, return 0. Calls that never return pile up in this way.
+        """
         threads = self._threads[component, job.name]
         return threads if not job.is_async and threads >= 2 * self._sizes[False] else 0
 
