@@ -1,1 +1,1 @@
-"""Workflows: steps that run as jobs, and are undone in reverse when one fails."""
+"""Workflows: runs that resume after a crash, and undo their steps in reverse if they fail."""

@@ -1,7 +1,9 @@
 """The events that make up the history of a workflow's run.
 
-In every event, `step` is the key of an operation. In a list workflow, that key is the step's name.
-An attempt's ticket is the sequence of the event that recorded its start.
+An operation is one thing that a run awaits: a step, a command, a child run, a receive, a sleep or a
+gather. In every event, the field `step` is the key of an operation, of whichever kind. In a list
+workflow, that key is the step's name. An attempt is identified by its ticket, which is the sequence
+of the event that recorded its start.
 """
 
 import enum
@@ -20,9 +22,12 @@ class SagaState(enum.StrEnum):
     COMPENSATING = "compensating"
     COMPLETED = "completed"
     FAILED = "failed"
-    """The run did not complete, and its work has been undone."""
+    """The run did not complete. Its work has been undone, except what has no compensation."""
     COMPENSATION_FAILED = "compensation_failed"
-    """A compensation failed for good. Replaying all such dead letters makes the run FAILED."""
+    """Undoing is over, but some compensations failed for good and were filed as dead letters.
+
+    The run becomes FAILED once all of those compensations have been replayed and have succeeded.
+    """
 
     @property
     def is_terminal(self) -> bool:
@@ -44,14 +49,19 @@ _TRANSITIONS = {
 Ending = Literal["succeeded", "rejected", "raised", "lost", "unknown step", "voided"]
 """How an attempt ended.
 
-A "rejected" attempt had no effect, and one that "raised" may have had an effect. A "lost" attempt
-timed out or lost its process, and may still be running. "unknown step" means that the worker's code
-lacks the step. "voided" means that a transactional step has not committed, and now never can.
+A "rejected" attempt had no effect: it was refused, or was dropped before it began. An attempt that
+"raised" failed, but may have had an effect. A "lost" attempt was given up on before it finished,
+because it timed out or its process stopped working on it (see `STOPPED`), and may still be running.
+"unknown step" means that nothing ran, because the worker's code lacks the step or does not fit the
+run's history. "voided" means that a transactional step has not committed, and now never can.
 """
 Kind = Literal["step", "command", "child", "message", "timer", "gather"]
-"""The kinds of operation that a workflow's body can await."""
+"""What a body can await. "command" is an `ask`, "message" a `receive`, and "timer" a `sleep`."""
 STOPPED = "its process stopped"
-"""The error of an attempt that was lost because its process stopped."""
+"""The error text of an attempt that was lost before its timeout.
+
+The attempt's process died, closed its runtime, or failed to renew the lease of the attempt's job.
+"""
 
 
 # The run as a whole
@@ -70,14 +80,20 @@ class RunStarted:
 
 @dataclass(frozen=True)
 class RunUpgraded:
-    """A newer revision of the workflow took a turn of the run, so older code must defer to it."""
+    """A newer revision of the workflow advanced the run.
+
+    Processes with older code now leave the run alone, while a process with the newer code is alive.
+    """
 
     revision: int
 
 
 @dataclass(frozen=True)
 class RunAwaited:
-    """A parent run or a cron started this run, and must be sent an `Answer` when the run ends."""
+    """A parent run or a cron started this run, and must be sent an `Answer` when the run ends.
+
+    `component` and `key` are the address of the parent or cron, and the answer carries `token`.
+    """
 
     component: str
     key: str
@@ -86,14 +102,14 @@ class RunAwaited:
 
 @dataclass(frozen=True)
 class RunPatched:
-    """The body called `run.patched(name)` and got True, as every replay of it now must."""
+    """`run.patched(name)` gave the body True, and must give True in every replay of this run."""
 
     name: str
 
 
 @dataclass(frozen=True)
 class RunCancelled:
-    """The run was cancelled. It starts no more actions, and is undone once running ones end."""
+    """The run was cancelled. Its body stops, and undoing begins when no operation is under way."""
 
 
 @dataclass(frozen=True)
@@ -109,13 +125,20 @@ class RunCompensating:
 
     error: str
     steps: list[str] | None = None
-    """The keys of the operations to undo, in order. None means all started ones, in reverse."""
+    """The keys of the operations to undo, in order.
+
+    A list workflow records None, which means all of its started steps, in reverse.
+    """
     refusal: Refusal | None = None
 
 
 @dataclass(frozen=True)
 class RunEnded:
-    """The event that a subscriber of a workflow handles. `context.source.root` is the run's id."""
+    """The event that a run records when it ends, and that a subscriber of the workflow handles.
+
+    `context.source.root` is the run's id. A run that ended as COMPENSATION_FAILED records this
+    event again if it later becomes FAILED.
+    """
 
     state: SagaState
     error: str | None = None
@@ -126,14 +149,14 @@ class RunEnded:
 
 @dataclass(frozen=True)
 class StepStarted:
-    """An attempt of a step's action, of a command or of a child run began."""
+    """The run queued an attempt of a step's action, sent a command, or asked a child to start."""
 
     step: str
     attempt: int
     at: int = 0
     kind: Kind = "step"
     arguments: list[Packed] | None = None
-    """The operation's arguments. Only the event of the first attempt has them."""
+    """The operation's arguments. Only its first `StepStarted` has them; a retry's has None."""
     has_compensation: bool = True
     is_transactional: bool = False
 
@@ -161,7 +184,7 @@ class StepFailed:
     error: str
     attempt: int = 0
     deadline: int = 0
-    """For a lost attempt, the time until which it may still be running."""
+    """For a lost attempt, when its timeout runs out, or 0. A compensation waits until then."""
     refusal: Refusal | None = None
 
 
@@ -177,10 +200,10 @@ class StepEndedLate:
 
 @dataclass(frozen=True)
 class VoidStarted:
-    """The run began to void a transactional step that it will not try again.
+    """The run queued a job to void a transactional step whose last attempt has failed.
 
-    Voiding is a job that either finds the result that an attempt committed, or makes sure that no
-    attempt can commit any more.
+    An attempt may have committed although it seemed to fail. Voiding either finds the result that
+    an attempt committed, or makes sure that no attempt so far can commit any more.
     """
 
     step: str
@@ -188,7 +211,10 @@ class VoidStarted:
 
 @dataclass(frozen=True)
 class StepVoided:
-    """Voiding found that a transactional step had not committed, and now it never can."""
+    """Voiding found that no attempt of a transactional step had committed, and now none can.
+
+    Only a new attempt, after an operator's replay, can still commit.
+    """
 
     step: str
 
@@ -235,7 +261,7 @@ class MessageRead:
 
     step: str
     arrival: int
-    """The sequence of the message's `MessageArrived`. It is the oldest unread one of its type."""
+    """The sequence of the `MessageArrived` of the message taken, the oldest unread of its type."""
     at: int
 
 
@@ -249,17 +275,17 @@ class TimeUp:
 
 @dataclass(frozen=True)
 class Withdrawn:
-    """A `receive` or a `sleep` was stopped, because the run was cancelled or its gather failed."""
+    """A `receive` or `sleep` was stopped, as the run was cancelled or a gather around it failed."""
 
     step: str
 
 
-# Failing and undoing. A scope is the failed operation or gather whose work is being undone.
+# Failing and undoing. A scope is what is being undone: a failed operation or gather, or the run.
 
 
 @dataclass(frozen=True)
 class GatherFailed:
-    """A branch of a gather raised a failure. A gather that succeeds records no event."""
+    """A branch of a gather did not catch a failure. A gather that succeeds records no event."""
 
     step: str
     error: str
@@ -267,7 +293,10 @@ class GatherFailed:
 
 @dataclass(frozen=True)
 class Undoing:
-    """The run began to undo a failed operation or gather, by compensating `steps` in order."""
+    """The run began to undo the failed operation or gather whose key is `scope`.
+
+    `steps` has the keys of the operations to compensate, in order. It is empty if none needs that.
+    """
 
     scope: str
     steps: list[str]
@@ -290,14 +319,14 @@ class WaitStarted:
 
 @dataclass(frozen=True)
 class WaitEnded:
-    """The wait for a lost attempt is over: the attempt reported, or the time ran out."""
+    """A compensation's wait is over: every lost attempt has reported, or the time ran out."""
 
     step: str
 
 
 @dataclass(frozen=True)
 class CompensationStarted:
-    """An attempt of an operation's compensation began."""
+    """The run queued an attempt of a compensation, or sent the command that undoes an `ask`."""
 
     step: str
     attempt: int
@@ -320,7 +349,10 @@ class CompensationSkipped:
 
 @dataclass(frozen=True)
 class CompensationFailed:
-    """An attempt of a compensation failed. If `exhausted`, a dead letter follows, else a retry."""
+    """An attempt of a compensation failed, or today's code lacks the operation to compensate.
+
+    If `exhausted`, the run gives up and files a dead letter. Otherwise the compensation is retried.
+    """
 
     step: str
     error: str
@@ -330,13 +362,16 @@ class CompensationFailed:
 
 @dataclass(frozen=True)
 class CompensationReplayed:
-    """An operator replayed a `FailedCompensation` or a `LateSuccess`, to compensate again."""
+    """An operator replayed a `FailedCompensation` or `LateSuccess`, which queues a compensation."""
 
     step: str
 
 
 @dataclass(frozen=True)
 class CompensationDiscarded:
-    """An operator discarded the dead letter of a failed compensation, leaving the effect as is."""
+    """An operator discarded the dead letter of a failed compensation, leaving the effect as is.
+
+    This is recorded only while the run is RUNNING, so that the body stops waiting for the letter.
+    """
 
     step: str

@@ -1,4 +1,7 @@
-"""Signals: the messages that a run exchanges with its jobs, timers, callers and dead letters."""
+"""Signals: the library's own messages to a run, and from a run to its jobs and children.
+
+Some signals are filed as dead letters instead, and reach the run when an operator replays them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,19 +27,24 @@ class Attempt:
     phase: str
     """What to run: "action", "void", "compensation" or "late compensation".
 
-    A late compensation undoes an action that succeeded after the run had moved on to undo it.
+    "void" is explained at `events.VoidStarted`. A late compensation follows a `LateSuccess`, and
+    has another idempotency key than the step's first compensation, which may have run already.
     """
     replays: int
-    """How many times an operator has replayed a failed step or compensation of the run."""
+    """The run's `RunState.replays`. `ctx.ask` resends a refused command once after each replay."""
     input: Packed | None
     """The run's input, for a list workflow. A function workflow's job reads it from the run."""
     results: dict[str, Packed]
-    """The results of the steps so far, by name, for a list workflow."""
+    """For a list workflow, the results of the steps so far, by name. Empty for a function."""
     result: Packed | None
-    """The result of the step's action, if it has one, for the compensation."""
+    """The action's result, to pass to the compensation. None if no attempt has reported one."""
     is_transactional: bool = False
     voids: int = 0
-    """How many times the step has been voided before."""
+    """How many times this transactional step has been voided.
+
+    The number is part of the id of the row that records the step's commit, so that a step which an
+    operator replays after voiding gets a new row, and can commit.
+    """
     traceback: str = ""
     """In the "void" phase, the traceback of the failure that made voiding necessary."""
 
@@ -57,15 +65,21 @@ class AttemptEnded:
 
 @dataclass(frozen=True)
 class ForgetSteps:
-    """Asks a worker to delete an ended run's bookkeeping rows from the application's database."""
+    """Asks a worker to delete the rows that record an ended run's transactional steps.
+
+    Sagacity keeps those rows in the application's database, to commit each step only once.
+    """
 
 
 @dataclass(frozen=True)
 class CancelRun:
-    """Asks a run to cancel itself. In an attempt's lane, it stops the attempt from starting."""
+    """Asks a run to cancel itself.
+
+    Sent to the lane of an attempt instead, it has just that attempt dropped, unless it has begun.
+    """
 
     parent: RunAwaited | None = None
-    """If set, the run is cancelled only if this operation of a parent run started it."""
+    """Set by a parent that cancels its child. A run whose `awaiter` differs ignores the signal."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +121,8 @@ class GivenUp:
 class FailedStep:
     """The dead letter of a failed step with `on_failure="dead_letter"`.
 
-    Replaying the letter runs the step again. Discarding it makes the step fail as any other does.
+    Replaying the letter runs the step again, unless a lost attempt has since succeeded. Discarding
+    the letter makes the step fail as it would have without that option.
     """
 
     step: str
@@ -122,9 +137,10 @@ class FailedCompensation:
 
 @dataclass(frozen=True)
 class LateSuccess:
-    """The dead letter of an action that succeeded after the run had moved on to undo it.
+    """The dead letter of a lost attempt that reported success too late to be undone with the rest.
 
-    Replaying the letter runs the step's compensation with this result.
+    The step's compensation had already begun, or had been skipped, so the attempt's effect may
+    still be in place. Replaying the letter runs the compensation, if the step has one.
     """
 
     step: str

@@ -29,30 +29,39 @@ class OperationState:
     arguments: list[Packed]
     has_compensation: bool = False
     since: int = 0
-    """When the operation began, or when its compensation did, if that has begun."""
+    """When the operation began. Its compensation, or an operator's replay, sets this anew."""
     until: int | None = None
     """When a sleep wakes, or a receive times out."""
 
     ticket: int | None = None
     """Identifies the attempt or wait in progress: the sequence of the event that started it."""
     attempts: int = 0
-    """How many attempts the action has had or, once undoing begins, the compensation."""
+    """How many attempts the action has had or, once it is queued for undoing, the compensation.
+
+    The count returns to 0 when an operator replays the step, and when the compensation is over.
+    """
     crashes: int = 0
-    """How many of the attempts counted in `attempts` were lost because their process stopped."""
+    """How many of those `attempts` were lost before their timeout: see `events.STOPPED`."""
     ended_by: int = 0
-    """The sequence of the event that ended the action's latest attempt, or 0 if none has ended."""
+    """The sequence of the event that ended the action's latest attempt, or 0 if none has ended.
+
+    A function workflow undoes its operations in descending order of this number.
+    """
     result: Packed | None = None
     error: str | None = None
     refusal: Refusal | None = None
     settled_at: int | None = None
-    """When the result or failure became ready for the body. It is `run.now` from there on."""
+    """When the result or failure became ready. The body resumes with this time as `run.now`."""
 
     doubts: tuple[int, ...] = ()
-    """The tickets of the failed attempts that may have had an effect."""
+    """The tickets of the action's attempts that raised or were lost, and may have had an effect."""
     unended: tuple[int, ...] = ()
-    """The tickets of the attempts that were given up as lost, and may still be running."""
+    """The tickets of the action's lost attempts that have not reported, and may still be running.
+
+    A transactional step has no tickets here, because its lost attempts are voided instead.
+    """
     deadline: int = 0
-    """The time until which the latest lost attempt may still be running."""
+    """When the latest lost attempt's timeout runs out, or 0. The compensation waits until then."""
     late_result: Packed | None = None
     """The result of an attempt that succeeded after it was given up as lost."""
     succeeded_late_at: int = 0
@@ -68,17 +77,17 @@ class OperationState:
     voids: int = 0
 
     has_failed: bool = False
-    """Whether this operation or gather has failed, and its undoing as a scope has begun."""
+    """Whether this operation or gather has failed for good, and an `Undoing` event names it."""
     in_doubt: bool = False
     """Whether an effect may have been left in place when the failure was raised in the body."""
     scope: str | None = None
-    """The key of the failed scope that undoes this operation, once it is queued for undoing."""
+    """The key of this operation's queue in `RunState.to_undo`. None until it is first queued."""
     is_passed: bool = False
-    """Whether undoing has reached this operation: its compensation began, or was not needed."""
+    """Whether undoing has reached this operation: its compensation began, or was passed over."""
     is_overtaken: bool = False
-    """Whether an attempt that had been given up as lost reported success after `is_passed`."""
+    """Whether a lost attempt reported success after undoing had reached this operation."""
     is_undone_late: bool = False
-    """Whether a compensation began after such a late success. It has a new idempotency key."""
+    """Whether a compensation began after `is_overtaken` was set. It gets a new idempotency key."""
     is_given_up: bool = False
     """Whether an operator discarded the dead letter of this operation's failed compensation."""
     undo_began: int = 0
@@ -87,7 +96,11 @@ class OperationState:
     """The ticket of the first attempt of the compensation that succeeded, if any has."""
 
     def needs_undoing(self) -> bool:
-        """Whether the action may have had an effect that no successful compensation began after."""
+        """Whether the action succeeded or may have had an effect, and has not been compensated.
+
+        After a successful compensation this is True only if a lost attempt reported success after
+        that compensation began, as the compensation may have missed that attempt's effect.
+        """
         if self.undone_at is not None:
             return self.undone_at < self.succeeded_late_at
         return self.result is not None or bool(self.doubts)
@@ -122,7 +135,7 @@ class RunState(EventSourced):
     metadata: str | None = None
     cancelled: bool = False
     replays: int = 0
-    """How many times an operator has replayed a failed step or compensation of this run."""
+    """How many `FailedStep`, `FailedCompensation` and `LateSuccess` letters have been replayed."""
     revision: int = 0
     """The revision number of the newest workflow definition that started or advanced this run."""
     awaiter: events.RunAwaited | None = None
@@ -133,9 +146,10 @@ class RunState(EventSourced):
 
     operations: dict[str, OperationState] = {}
     busy: dict[str, None] = {}
-    """The keys of the operations that are in progress or queued for undoing, oldest first.
+    """The keys of the operations that are in progress or queued for undoing, as an ordered set.
 
-    An operation that only waits for an operator's decision is not busy.
+    The keys are in the order in which they became busy, and a retried action moves to the end. An
+    operation that only waits for an operator's decision is not busy.
     """
     receiving: dict[str, None] = {}
     """The keys of the `receive` operations that are waiting for a message."""
@@ -146,7 +160,7 @@ class RunState(EventSourced):
     busy_members: dict[str, int] = {}
     """For each gather, how many of its members are busy."""
     settled: list[str] = []
-    """The keys of the operations whose outcome the body gets, in the order that it gets them."""
+    """The keys of the operations whose result or failure the body is given, in that order."""
     failed_gathers: set[str] = set()
     to_undo: dict[str, list[str]] = {}
     """For each scope, the keys of the operations still to undo. The last in the list is next."""
@@ -154,10 +168,10 @@ class RunState(EventSourced):
     """The error of each compensation that has failed for good, by its operation's key."""
 
     def is_abandoned(self, key: str) -> bool:
-        """Whether the body will never get this operation's result.
+        """Whether the body has been stopped from awaiting this operation's result or failure.
 
-        That is so once the run is cancelled or stops going forward, or a gather around the
-        operation has failed.
+        That is so once the run is cancelled, is being undone or has ended, or once a gather around
+        the operation has failed.
         """
         if self.cancelled or self.state is not SagaState.RUNNING:
             return True
@@ -182,11 +196,16 @@ class RunState(EventSourced):
         return arrival
 
     def is_in_doubt(self, scope: str) -> bool:
-        """Whether a failed scope may leave behind an effect that nobody meant to keep."""
+        """Whether a failed operation, gather or run may have left an effect that was not undone.
+
+        An operation is in doubt if an attempt raised or was lost, and no compensation succeeded. A
+        gather or a run is in doubt if a compensation in it failed for good, or a failed child in it
+        is in doubt. A failed step in doubt counts too, but only for the whole run.
+        """
         operation = self.operations.get(scope)
         if operation is not None and operation.kind != "gather":
             return bool(operation.doubts) and operation.undone_at is None
-        # A body that ends by raising `Rejected` is taken to have dealt with its steps in doubt.
+        # A run that fails with a `Rejected` is taken to have dealt with its steps in doubt.
         kinds = ("child", "step") if scope == WHOLE_RUN and not self.refusal else ("child",)
         return any(
             key in self.compensation_errors
@@ -224,12 +243,12 @@ class RunState(EventSourced):
         return operation
 
     def _end(self, key: str) -> OperationState:
-        """Note that the event being applied ends an attempt of the operation's action."""
+        """Mark the action's attempt as over, and keep this event's sequence as `ended_by`."""
         self.operations[key].ended_by = self.next_sequence
         return self._rest(key)
 
     def _settle(self, key: str, at: int) -> None:
-        """Make an operation's result or failure ready for the body, unless it is abandoned."""
+        """Queue an operation's result or failure for the body, if the body still awaits it."""
         if not self.is_abandoned(key):
             self.operations[key].settled_at = at
             self.settled.append(key)
@@ -395,7 +414,10 @@ class RunState(EventSourced):
         self.error = next(iter(self.parked.values()), None)
 
     def _plan_undoing(self, scope: str, keys: list[str]) -> None:
-        """Queue `keys` to be undone in order. The scope's other operations need no undoing."""
+        """Queue `keys` to be undone in order, and mark the scope's other operations as passed over.
+
+        No step of the scope waits for an operator as a `FailedStep` any longer.
+        """
         planned = set(keys)
         for key in self.within(scope):
             self.parked.pop(key, None)
@@ -443,7 +465,7 @@ class RunState(EventSourced):
             self._pass(event.step)
 
     def _pass(self, key: str) -> None:
-        """Take an operation off its scope's queue, as its compensation is over or was skipped."""
+        """Dequeue an operation whose compensation succeeded, failed for good or was skipped."""
         operation = self.operations[key]
         keys = self.to_undo[scope := operation.scope or WHOLE_RUN]
         del keys[-1]

@@ -16,7 +16,12 @@ from sagacity.workflows.history.state import OperationState, RunState
 Awaited = Literal[
     "step", "retry", "limit", "command", "message", "timer", "child", "dead letter", "code"
 ]
-"""The kinds of thing that a run can wait for. "code" is a process whose code can run it."""
+"""The kinds of thing that a run can wait for.
+
+"limit" is a wait for a permit of a `Limit`, and "dead letter" a wait for an operator's decision.
+"code" is a wait for a process whose code can read the run's messages, or is as new as the run
+needs.
+"""
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,11 @@ class Wait:
     until: datetime | None = None
     """When a timer fires, a receive times out, or a retry is due."""
     detail: str | None = None
-    """A limit's name, a message's classes, a child run, a command's target, or an error."""
+    """More about the wait, depending on `kind`.
+
+    It is a limit's name, the classes that a receive takes, a child run, a command's target, or else
+    the error or other reason that caused the wait.
+    """
 
 
 def _kind(operation: OperationState) -> Awaited:
@@ -41,19 +50,24 @@ def _kind(operation: OperationState) -> Awaited:
 
 
 def _active(run: RunState) -> Iterator[tuple[str, OperationState]]:
-    """Yield the operations that are in progress, but not those merely queued for undoing."""
+    """Yield each operation that has an attempt or a wait under way, with its key.
+
+    An operation that is queued for undoing behind another operation is left out.
+    """
     operations = ((key, run.operations[key]) for key in run.busy)
     return ((key, each) for key, each in operations if each.ticket is not None or each.is_waiting)
 
 
 def longest_wait(run: RunState) -> tuple[Awaited | None, int | None]:
-    """The kind and start time of the run's oldest wait, for listings and metrics.
+    """The kind and start time of the one wait that listings and metrics show for a run.
 
-    The kind is never "limit", because a run's state does not show that an attempt waits for one.
+    That is a compensation in progress, even if other waits are older; else the operation whose
+    current attempt or wait began first; else a dead letter. A run that has not begun or has ended
+    gives (None, None). The kind is never "limit" or "code", as a run's state does not show those.
     """
     if run.state.is_terminal or run.state is SagaState.PENDING:
         return None, None
-    # Of the operations that are queued for undoing, only the next one is in progress.
+    # In a queue of operations to undo, only the last key's compensation is in progress.
     keys = next(iter(run.to_undo.values()), None)
     key = keys[-1] if keys else next(iter(run.busy), None)
     if key is None:
@@ -66,8 +80,10 @@ def longest_wait(run: RunState) -> tuple[Awaited | None, int | None]:
 def waits(run: RunState, reports: Reports, flow: str, jobs: str, began: int) -> list[Wait]:
     """List all that a run is waiting for, oldest first.
 
+    If the run's own lane is held, by a dead letter or for other code, only that wait is listed.
     `flow` and `jobs` are the stored names of the workflow and of the component that runs its
-    attempts. `began` is used where a wait's start is unknown, as in events of version 0.1.0.
+    attempts. `began` is the time to show for a wait whose start was not recorded, such as a wait in
+    events of version 0.1.0.
     """
     for head in reports.session.lanes([Address(flow, run.root)], 1):
         for letter in reports.holding(Address(flow, run.root)) if head.hold == DEAD else ():

@@ -10,7 +10,7 @@ from sagacity.workflows.steps.calls import Call, Program
 
 
 class AttemptStarter:
-    """Starts attempts during one turn of a run. Actions and compensations both go through it."""
+    """Starts the attempts of both actions and compensations, during one turn of a run."""
 
     def __init__(
         self, program: Program, turn: Turn, out: TurnOutput, default_retry: Retry, max_crashes: int
@@ -22,10 +22,11 @@ class AttemptStarter:
         """The error that led to this turn's retry. `status()` shows it while the retry waits."""
 
     def may_retry(self, key: str, unrecorded_error: str = "") -> bool:
-        """Whether the retry policy allows the operation another attempt.
+        """Whether the retry policy allows another attempt of a step's action or of a compensation.
 
-        The default policy allows many attempts, to outlast a service that is down. Under that
-        policy, a step whose process keeps dying stops sooner, after `max_crashes` crashes.
+        A command is never retried here, nor is an operation that today's code lacks. The built-in
+        policy, `FOR_JOBS`, allows many attempts, to outlast a service that is down. Only under that
+        policy, retries stop sooner once `max_crashes` attempts were lost with the error `STOPPED`.
         `unrecorded_error` is the latest attempt's error, if no event has recorded it yet.
         """
         call, operation = self._program.call(key), self._run.operations[key]
@@ -37,7 +38,7 @@ class AttemptStarter:
         return operation.attempts < retry.attempts and not keeps_crashing
 
     def start(self, event: events.StepStarted | events.CompensationStarted, call: Call) -> None:
-        """Record the start of an attempt, and send the command or queue the job that does it."""
+        """Record an attempt's start, and queue its job, send its command or start its child."""
         run, key, ticket = self._run, event.step, self._run.next_sequence
         is_action = isinstance(event, events.StepStarted)
         pauses = event.attempt > 1 or (is_action and key in run.operations)

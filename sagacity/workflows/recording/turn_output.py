@@ -44,13 +44,13 @@ class TurnOutput:
     def _signal(self, signal: object, to: Address, kind: str = SIGNAL) -> Message:
         type, payload, _ = signals.encode_signal(signal)
         message = self._message(to, kind, type, payload)
-        # Hops are counted to catch endless chains of messages. A run is finite, so its own signals
-        # do not count.
+        # `hops` is the length of the chain of messages that led to this one, and is limited to
+        # catch endless loops. A run is finite, so take back the hop that `Turn.output` added.
         message.hops -= 1
         return message
 
     def _lane(self, ticket: int) -> Address:
-        """The address of an attempt's lane. Each attempt has its own, named for its ticket."""
+        """The address of a job's lane. Each attempt has its own lane, named `RUN_ID/TICKET`."""
         return Address(self._jobs.stored, f"{self._run.root}/{ticket}")
 
     def attempt(self, attempt: signals.Attempt, call: Call, retry: Retry | None, why: str) -> None:
@@ -93,7 +93,7 @@ class TurnOutput:
         return f"{self._flow.stored}/{self._run.root}/{ticket}"
 
     def forget_steps(self) -> None:
-        """Queue the job that deletes the run's bookkeeping from the application's database."""
+        """Queue the job that deletes the rows which record this run's transactional steps."""
         job = self._signal(signals.ForgetSteps(), self._lane(self._run.next_sequence))
         job.metadata = job.trace = None
         self.messages.append(job)
@@ -105,7 +105,7 @@ class TurnOutput:
         self.messages.append(note)
 
     def withdraw_letter(self, key: str) -> None:
-        """Delete the `FailedStep` dead letter of a step that can no longer be replayed."""
+        """Delete a step's `FailedStep` dead letter, because the body no longer awaits the step."""
         letter = signals.FailedStep(key)
         self.rows.append(WithdrawalRow(*self._own, type(letter).__name__, pack(vars(letter))))
 
@@ -119,8 +119,8 @@ class TurnOutput:
     def set_timer(self, name: str, signal: object, due: int, pause: str | None = None) -> None:
         """Have `signal` sent to this run at `due`.
 
-        With `pause`, the reason for the wait, the timer counts as a span of time and not as a date,
-        so it is moved when the clock jumps.
+        A timer normally keeps its date when the store's clock jumps. If `pause` is given, which is
+        a text that says why the run waits, `due` moves with the jump, so the wait keeps its length.
         """
         timer = self._signal(signal, self._own, TIMER)
         timer.timer, timer.not_before, timer.note = name, due, pause
@@ -139,7 +139,8 @@ class TurnOutput:
     ) -> None:
         """File `signal` as a dead letter, whose replay delivers the signal to this run.
 
-        The letter shows the number of attempts of the operation `of`.
+        The letter does not block the run's other messages. `of` is the operation whose number of
+        attempts the letter shows.
         """
         letter = Parked(
             message=self._signal(signal, self._own, kind),
@@ -151,5 +152,8 @@ class TurnOutput:
 
 
 def _token(ticket: int, key: str) -> str:
-    """The token that an `Answer` brings back, to identify the operation and its attempt."""
+    """The token that an `Answer` brings back, to identify the operation and its attempt.
+
+    An attempt's ticket is the sequence of the event that recorded its start.
+    """
     return f"{ticket} {key}"

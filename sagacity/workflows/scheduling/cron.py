@@ -1,4 +1,4 @@
-"""`Cron`: an actor that starts one run of a workflow for each tick of a schedule."""
+"""`Cron`: an actor that starts runs of a workflow at the ticks, or times, of a schedule."""
 
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
@@ -39,9 +39,10 @@ from sagacity.model import (
 _MOST_COUNTED = 100_000
 """The most missed ticks that one turn enumerates, which bounds the work after a long pause."""
 _RECHECK = 60 * SECOND
-"""How often a cron wakes once its schedule has been changed.
+"""The longest that a cron sleeps once a deploy has changed its schedule.
 
 If that deploy is rolled back, the older code gets a turn this soon, and restores its own schedule.
+A cron whose schedule has never changed sleeps until its next tick.
 """
 
 
@@ -49,8 +50,9 @@ If that deploy is rolled back, the older code gets a turn this soon, and restore
 class Cron:
     """A component that starts `flow` at each tick of `expression`, with the tick's time as input.
 
-    Ticks that were missed, or that came while the previous run was still going, are merged into one
-    run, which starts as soon as possible. With `catch_up`, each tick gets its own run, in order.
+    A cron has one run at a time. Of the ticks that were missed, or that came while the previous run
+    was still going, only the latest gets a run, which starts as soon as possible. With `catch_up`,
+    each tick gets its own run, in order.
     """
 
     name: str
@@ -103,7 +105,10 @@ class TickEnded:
 
 @dataclass(frozen=True)
 class Wake:
-    """The message that gives a cron a turn. `status()` reads its fields from the stored timer."""
+    """The message that makes a cron check its schedule, sent by its timer and as a runtime opens.
+
+    The cron ignores the fields. They are for `status()`, which reads them from the stored timer.
+    """
 
     last_tick: datetime | None = None
     next_tick: datetime | None = None
@@ -119,7 +124,7 @@ class CronState(EventSourced):
     schedules: list[Scheduled] = []
     revision: int = 0
     after: int = 0
-    """Every tick up to this time has been run or skipped."""
+    """Every tick up to this time has had its run started, or has been skipped."""
     last_tick: datetime | None = None
     running: str | None = None
     """The id of the cron's run that has not ended yet, if there is one."""
@@ -230,8 +235,9 @@ class CronBehavior(TakesTurns):
             record(TickEnded(answer.token, answer.result is None))
         last = state.schedules[-1] if state.schedules else None
         if last is None or (last.expression, last.zone) != self._schedule:
-            # After a rollback, the older schedule counts from when the newer code set this timer,
-            # which is the last time that the newer code is known to have run.
+            # This code's schedule differs from the recorded one, and normally takes over now. After
+            # a rolled-back deploy it takes over from when the newer code set this timer, which is
+            # the last time that the newer code is known to have run.
             is_rollback = self.revision.number < state.revision and turn.message.timer is not None
             after = max(turn.message.at if is_rollback else turn.now, state.after)
             since = max(to_datetime(after), last.after) if last else to_datetime(after)
@@ -254,7 +260,11 @@ class CronBehavior(TakesTurns):
         return timer
 
     def _due(self, state: CronState, now: int, record: Any) -> datetime | None:
-        """The tick to start a run for now, if one is due. Record any ticks that it supersedes."""
+        """Return the tick to start a run for now, or None if no tick is due.
+
+        With `catch_up` that is the oldest due tick. Otherwise it is the latest, and any earlier due
+        ticks are recorded as skipped.
+        """
         most = 1 if self._cron.catch_up else _MOST_COUNTED
         ticks = list(islice(state.ticks_until(state.after, now), most))
         if len(ticks) == _MOST_COUNTED:

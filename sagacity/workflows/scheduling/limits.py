@@ -12,9 +12,10 @@ from sagacity.model import SECOND, Id, Seconds, to_seconds
 
 @dataclass(frozen=True, eq=False)
 class Limit:
-    """A component that steps name with `limit=`. It holds across all processes.
+    """A component that bounds the attempts of the steps which name it with `limit=`.
 
-    At most `concurrency` attempts run at a time, and at most `rate` start in any `per` seconds.
+    Across all processes, at most `concurrency` attempts run at a time, and at most `rate` start in
+    any `per` seconds. Attempts of those steps' compensations count too.
     """
 
     name: str
@@ -34,7 +35,10 @@ class Limit:
             raise DefinitionError(f"per= of Limit {self.name} is at least a millisecond")
 
     def key(self, key: Id | Callable[[Any], Id]) -> "KeyedLimit":
-        """Give each key its own allowance. `key` is an id, or a function of the step's context."""
+        """Return a value for `limit=` that applies this limit's numbers to each key separately.
+
+        `key` is an id, such as a tenant's, or a function that gives one from the step's context.
+        """
         return KeyedLimit(self, key if callable(key) else checked_id(key, "a limit's key"))
 
     def _behaviors(self, setup: Setup) -> list[Behavior]:
@@ -46,7 +50,7 @@ class Limit:
 
 @dataclass(frozen=True)
 class KeyedLimit:
-    """A limit, with the key whose allowance a step's attempts count against."""
+    """A limit and a key. Only attempts that have the same key are counted together."""
 
     limit: Limit
     key: str | Callable[[Any], Id] = ""

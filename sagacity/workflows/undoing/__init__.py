@@ -1,1 +1,1 @@
-"""Undoing the work of a failed step, of a failed gather, or of a whole run."""
+"""Running the compensations of a failed operation, of a failed gather, or of a whole run."""

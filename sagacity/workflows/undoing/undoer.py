@@ -1,10 +1,12 @@
 """How a scope is undone. A scope is a failed operation, a failed gather, or the whole run.
 
-1. `withdraw` stops the scope's operations, as far as they can be stopped.
-2. Once they have ended, an event lists the operations to undo, the last to end first.
+1. If a gather failed or the run was cancelled, `withdraw` stops the operations still in progress,
+   as far as they can be stopped.
+2. Once no operation of the scope is in progress, an event lists the operations to undo, in reverse
+   order of their ending.
 3. `compensate` runs their compensations one at a time, over as many turns as that takes.
-4. `close_scopes` has the failure raised in the workflow's body. If the scope is the whole run, the
-   run ends instead.
+4. `close_scopes` has the failure raised in the workflow's body. If the scope is the whole run,
+   `Progress` ends the run instead.
 """
 
 from sagacity import limits
@@ -38,9 +40,11 @@ class Undoer:
     # Beginning to undo
 
     def withdraw(self, scope: str) -> None:
-        """Stop a scope's waits, children and queued attempts, and drop its `FailedStep` letters.
+        """Stop what is in progress in a failed gather or a cancelled run, as far as possible.
 
-        Compensations, commands and attempts that are already running cannot be stopped.
+        Sleeps and receives end at once, and `FailedStep` dead letters are deleted. Children are
+        asked to cancel, and actions that have not begun are dropped; both report back in a later
+        turn. Running actions, sent commands, voiding jobs and all compensations are left to finish.
         """
         for key in self._run.within(scope):
             operation = self._run.operations[key]
@@ -59,7 +63,11 @@ class Undoer:
                 self._out.record(events.Withdrawn(key))
 
     def fail_step(self, key: str, operation: OperationState, error: str) -> None:
-        """Begin to undo a failed operation: alone in a function workflow, else the whole run."""
+        """Begin the undoing that follows when an operation has failed for good.
+
+        A function workflow undoes only that operation, because its body may catch the failure. A
+        list workflow undoes the whole run.
+        """
         if self._program.catches_failures:
             self._out.record(events.Undoing(key, self._to_undo(key) or []))
         else:
@@ -70,7 +78,7 @@ class Undoer:
         self._out.record(events.RunCompensating(error, self._to_undo(WHOLE_RUN), refusal))
 
     def _to_undo(self, scope: str) -> list[str] | None:
-        """The keys of the scope's operations that need compensating, the last to end first.
+        """The keys of the scope's operations that need compensating, most recently ended first.
 
         A list workflow gives None, which means all of its started steps, in reverse.
         """
@@ -81,7 +89,7 @@ class Undoer:
             operation = run.operations[key]
             if operation.ended_by and operation.needs_undoing() and not operation.is_passed:
                 is_undoable = (self._program.call(key) or operation).has_compensation
-                # A command or a child is compensated only if it has a result. A child that failed
+                # A command or a child run is compensated only if it succeeded. A child that failed
                 # has already undone what it could.
                 if is_undoable and (operation.kind == "step" or operation.result):
                     found.append(key)
@@ -90,7 +98,11 @@ class Undoer:
     # Running compensations
 
     def compensate(self, scope: str) -> None:
-        """Work through the scope's queue of operations to undo, until one has to be waited for."""
+        """Start the next compensation in the scope's queue, unless one is already in progress.
+
+        Operations that need no compensation, or that today's code lacks, are taken off the queue on
+        the way. If a lost attempt of the next operation may still be running, wait for it first.
+        """
         run = self._run
         while keys := run.to_undo.get(scope):
             key = keys[-1]
@@ -135,16 +147,21 @@ class Undoer:
     # Lost attempts, which may still be running
 
     def _wait_for_late_result(self, key: str, operation: OperationState) -> None:
-        """Delay a compensation until the lost attempt's deadline, and by `late_result_wait`."""
+        """Set a timer that delays a compensation, since a lost attempt may still be running.
+
+        The timer fires at the attempt's deadline or `late_result_wait` from now, whichever is
+        later. `ended_late` ends the wait sooner if every lost attempt reports.
+        """
         self._out.record(events.WaitStarted(key))
         earliest = limits.later(self._now, self._flow.setup.config.late_result_wait * SECOND)
         due, why = max(earliest, operation.deadline), "an attempt may still be running"
         self._out.set_timer(_wait_name(operation), signals.WaitOver(key), due, why)
 
     def ended_late(self, key: str, operation: OperationState, ended: signals.AttemptEnded) -> None:
-        """Record the real end of an attempt that was given up as lost, and stop waiting for it.
+        """Record how an attempt that was given up as lost really ended.
 
-        A success that comes too late for the compensation is filed as a dead letter.
+        A success is filed as a dead letter if the step's compensation has already begun or been
+        skipped. A waiting compensation stops waiting once no lost attempt is left to report.
         """
         if ended.ending == "lost":
             return
@@ -159,9 +176,11 @@ class Undoer:
     # Finishing
 
     def close_scopes(self, key: str) -> None:
-        """Go on undoing the failed scopes that contain an operation, from the innermost out.
+        """Go on undoing the operation `key` and the gathers around it, where they have failed.
 
-        Once a scope is undone, its failure is recorded as raised, so that the body receives it.
+        They are taken from the innermost out. Once a failed operation or gather is undone, and no
+        failed compensation in it waits for an operator, `FailureRaised` hands its failure to the
+        body. This method does not undo the whole run: `Progress` calls `compensate` for that.
         """
         run = self._run
         if (own := run.operations[key].scope) is not None and own != WHOLE_RUN:
