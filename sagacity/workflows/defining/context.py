@@ -66,7 +66,7 @@ class Operation(Generic[T]):
         self._made_in[self] = self._name = name
 
     def _take(self) -> None:
-        """Note that the operation was awaited or passed to a gather, and so was not forgotten."""
+        """Mark this object as awaited or gathered, so that it is not reported as never awaited."""
         self._made_in.pop(self, None)
 
     def __await__(self) -> Generator[Any, Any, T]:
@@ -83,7 +83,10 @@ class Operation(Generic[T]):
 
 
 class _Never:
-    """An awaitable that suspends a stopped body for good, so that it can start nothing more."""
+    """What `run.step` and the like return to a body that caught the exception meant to stop it.
+
+    Awaiting this suspends the body for good, so that the body can start nothing more.
+    """
 
     def __await__(self) -> Generator[None, None, None]:
         yield
@@ -119,7 +122,10 @@ class RunContext:
 
     @property
     def now(self) -> datetime:
-        """The body's clock: when the run started, or when its latest result was recorded."""
+        """The body's clock: when the latest result or failure that it was given was recorded.
+
+        Before the first result, it is when the run started. It is the same at every replay.
+        """
         self._execution.branch()
         return to_datetime(self._execution.now)
 
@@ -208,7 +214,8 @@ class RunContext:
     ) -> Operation[Receipt]:
         """Send a command, exactly once. Give its receipt, or raise its `Rejected`.
 
-        `compensate` is a command to the same root, which is sent if this operation is undone.
+        `compensate` is a command to the same root. It is sent if `command` was accepted and must be
+        undone, because a gather around it or the whole run fails, or the run is cancelled.
         """
         target, key = self._component(aggregate, "aggregate"), limits.checked_id(root, "a root")
         sent = _packed(target, command)
@@ -275,6 +282,7 @@ class RunContext:
     ) -> Operation[T]:
         """Run another workflow, and give its value. `compensate(ctx, value, input)` undoes it.
 
+        `compensate` is only for a child that completed, as a child that fails undoes its own work.
         If `flow` already has a run with this `id`, the child is refused with the code `run_exists`.
         """
         target: Any = self._component(flow, "workflow")
@@ -286,7 +294,7 @@ class RunContext:
             check_call(compensate, ("ctx", "value", "input"))
         given = [_plain(target.stored), _plain(key), started]
         call = Call("child", "child", given, target.output.read, target=target, key=key)
-        # This step only carries the compensation. Its action is never called.
+        # This `Step` only carries the child's compensation. The lambda is never called.
         call.step = step("child", lambda _: None, cast(Any, compensate))
         call.result, call.inputs = target.output, [started]
         return Operation(self._execution, call, f"child({target.name})")
@@ -307,8 +315,9 @@ class RunContext:
     def gather(self, *branches: Awaitable[Any]) -> Operation[tuple[Any, ...]]:
         """Run operations, or calls of your own async functions, side by side.
 
-        The gather gives their results in order. If a branch fails, all branches are undone before
-        the gather raises that failure.
+        The gather gives their results in the order of its arguments. If a branch fails, all
+        branches are stopped and undone before the gather raises that failure. If something could
+        not be undone, the gather raises a `StepFailed` that is `in_doubt` instead.
         """
         for each in branches:
             if isinstance(each, Operation):

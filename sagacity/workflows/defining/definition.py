@@ -38,7 +38,7 @@ class Workflow(Startable[Input, Value]):
         return f"workflow {self.name}"
 
     def _behaviors(self, setup: Setup) -> list[Behavior]:
-        """The behaviors that run the workflow: its runs, their attempts, and any expiry of runs."""
+        """Make one behavior for the runs, one for steps' jobs, and with `keep` one for expiry."""
         identity = Identity(self.name, self.previous_names, self.retry)
         runs: WorkflowBehavior
         if self.body is None:

@@ -49,9 +49,11 @@ class FunctionBehavior(WorkflowBehavior):
         self.fingerprint = fingerprint(self.revision.digest, shapes, *upcasters, _names(modules))
 
     def is_made_by_body(self, action: partial[Any]) -> bool:
-        """Whether the body built this `partial` itself, and did not refer to an existing one.
+        """Guess whether the body built this `partial` itself, and did not use an existing one.
 
-        The values that the body binds may differ at a replay, so they are recorded as arguments.
+        The guess is yes if the body refers to `functools.partial`, and not to this object. Values
+        that the body binds may differ at a replay, so they are recorded and compared like the
+        step's arguments.
         """
         named = set(map(id, self._references))
         return id(partial) in named and id(action) not in named
@@ -64,7 +66,11 @@ class FunctionBehavior(WorkflowBehavior):
         return Execution(run, begin, self.output.pack)
 
     def audit(self, state: RunState, events: int) -> None:
-        """In a simulation, replay the body whenever the history doubles, and when the run ends."""
+        """In a simulation, replay the body to check that it is deterministic.
+
+        To keep that cheap, replay only when the history has doubled in length, or the run has
+        ended.
+        """
         length = state.next_sequence
         has_doubled = length.bit_length() > (length - events).bit_length()
         if events and (has_doubled or state.state.is_terminal):
@@ -85,7 +91,11 @@ class FunctionBehavior(WorkflowBehavior):
 
     @cached_property
     def message_classes(self) -> dict[str, type]:
-        """The classes that the body might receive, by name, guessed from what it refers to."""
+        """The message classes that the body might receive, by name.
+
+        They are guessed from the classes that the body refers to. `encode_sent` adds each class
+        that this process sends.
+        """
         named = (each for reference in self._references for each in members(reference))
         found = [str, int, *(each for each in named if isinstance(each, type))]
         for cls in found:
@@ -114,9 +124,10 @@ def check_body(body: object) -> None:
 
 
 def _names(things: list[Any]) -> list[str]:
-    """The names of classes and functions and of their annotations, for the fingerprint.
+    """List each class or function with the names of its fields or parameters, for the fingerprint.
 
-    Annotations count because a new field may let this code read a run that waits for other code.
+    A run whose data the code cannot read is tried again when the fingerprint changes. Field names
+    are included because adding a field may be the change that makes the data readable.
     """
     return sorted(
         f"{each.__name__} {list(getattr(each, '__annotations__', ()))}" for each in things
@@ -124,7 +135,10 @@ def _names(things: list[Any]) -> list[str]:
 
 
 def _takes_run(thing: object) -> bool:
-    """Whether `thing` is an async function that takes a run, and so may be part of a body."""
+    """Whether `thing` looks like a helper of a workflow's body: an async function that takes a run.
+
+    The sign is a parameter named `run`, or an annotation that mentions `RunContext`.
+    """
     if not (isinstance(thing, FunctionType) and inspect.iscoroutinefunction(thing)):
         return False
     hints = map(str, thing.__annotations__.values())
@@ -132,7 +146,10 @@ def _takes_run(thing: object) -> bool:
 
 
 def _references(body: FunctionType) -> Iterator[Any]:
-    """Yield the objects that a body refers to, directly or in async helpers that take its run."""
+    """Yield the globals, closure values and module attributes that a workflow's body refers to.
+
+    The search continues into each async helper that takes the run.
+    """
     functions = [body]
     for function in functions:
         names = sorted(set(_names_in(function.__code__)))

@@ -17,7 +17,7 @@ from sagacity.workflows.steps.signatures import Slot, annotations
 from sagacity.workflows.steps.steps import Step
 
 _WITH_RESULT = events.StepSucceeded, events.StepEndedLate, signals.AttemptEnded
-"""The events and signals that can hold a step's result."""
+"""The events and signals whose step result `read_packed` checks by decoding it."""
 
 
 class ListProgram:

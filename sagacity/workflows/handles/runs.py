@@ -28,7 +28,7 @@ _ENDED = frozenset(state.value for state in SagaState if state.is_terminal)
 
 @lru_cache(maxsize=256)
 def without_code(stored: str) -> Behavior:
-    """A behavior that can replay the runs of a workflow whose code this process lacks."""
+    """A behavior that loads a run's state from its events, with no need for the workflow's code."""
     behavior = Behavior(None, Identity(stored), Setup())
     behavior.evolver = Evolver(RunState)
     return behavior
@@ -44,18 +44,21 @@ class _SendOptions(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class RunResult(Generic[Value]):
-    """How a run stands or has ended, with its steps' results by key."""
+    """A run's state, errors and value at one moment, with the results of its steps by key."""
 
     state: SagaState
     results: dict[str, Any]
     error: str | None
     compensation_errors: dict[str, str]
     value: Value | None = None
-    """What the body returned, once the run has completed."""
+    """What the workflow's function returned, once the run has completed. None for a step list."""
 
 
 class Run(Generic[Value]):
-    """A handle on one run. It works without the workflow's code, with results as plain data."""
+    """A handle through which a caller reads, awaits, cancels or sends messages to one run.
+
+    It also works in a process that lacks the workflow's code, where results come as plain data.
+    """
 
     def __init__(self, host: Host, reader: Reader, stored: str, id: str) -> None:
         self._host, self._reader, self._stored = host, reader, stored
@@ -73,7 +76,7 @@ class Run(Generic[Value]):
 
     @property
     def state(self) -> SagaState:
-        """Where it stands now, read from the store."""
+        """The run's current state, read from the store. For an expired run, its last state."""
         with self._reader.reports() as reports:
             if not (rows := reports.statuses(self.id, self._stored, None, 1)):
                 try:
@@ -122,7 +125,7 @@ class Run(Generic[Value]):
                 return self._result(run) if run else NOT_YET
             return NOT_YET
 
-        # If the run has ended already, the dispatcher need not watch it.
+        # Read the store once first: for a run that has ended, the dispatcher need not watch.
         if block and timeout is None:
             result = self._host.perform(look, True, None)
             if result is not NOT_YET:
@@ -134,7 +137,11 @@ class Run(Generic[Value]):
     @overload
     def cancel(self, *, block: Literal[False], timeout: Seconds | None = None) -> Future[None]: ...
     def cancel(self, *, block: bool = True, timeout: Seconds | None = None) -> Any:
-        """Store a request to start no more attempts, and undo. An ended run ignores it."""
+        """Store a request to start no more attempts, and undo. An ended run ignores it.
+
+        This returns once the request is stored. Steps that are running are allowed to end, and then
+        the run's compensations run. Use `result()` to wait for that.
+        """
         return self._submit(TELL, encode_signal(CancelRun()), block, timeout, None)
 
     @overload
@@ -163,7 +170,8 @@ class Run(Generic[Value]):
             encoded = flow.encode_sent(message)
         else:
             encoded = encode_message(message, registry.setup.upcasters)
-        # Without the workflow's code the message is only stored, and a refusal is a dead letter.
+        # A process that lacks the workflow's code cannot run the turn, so it only stores the
+        # message. If the run then refuses the message, it becomes a dead letter.
         return self._submit(ASK if flow else TELL, encoded, block, timeout, command_id, metadata)
 
     def _submit(
@@ -175,8 +183,8 @@ class Run(Generic[Value]):
         id: Id | None,
         metadata: Metadata | None = None,
     ) -> Any:
-        # The dispatcher looks up the run's correlation id (`joins_stream`). Reading it here would
-        # let a caller's messages overtake each other, and would fail during an outage.
+        # `joins_stream` has the dispatcher give the message the run's correlation id. Reading that
+        # id here would let a caller's messages overtake each other, and would fail in an outage.
         behavior = self._reader.registry.get(self._stored)
         sent = self._host.submit(
             behavior,

@@ -35,7 +35,11 @@ _OWN_COMMANDS = CancelRun.__name__, RunMessage.__name__
 
 
 class WorkflowBehavior(TakesTurns):
-    """Runs the turns of a workflow's runs. A subclass gives the program: a list or a function."""
+    """Handles the messages of a workflow's runs.
+
+    A subclass supplies the `Program`, which is the user's code: a list of steps or an async
+    function.
+    """
 
     kind = "workflow"
     ordered = True
@@ -44,7 +48,7 @@ class WorkflowBehavior(TakesTurns):
     jobs: Behavior
     """The component that runs the attempts of this workflow's steps."""
     fixed_calls: dict[str, Call] | None = None
-    """A list workflow's steps, by name. None for a function, whose body must run to show them."""
+    """A list workflow's steps, by name. None for a function, whose steps show only as it runs."""
 
     def __init__(
         self, flow: object, identity: Identity, setup: Setup, takes: Any, gives: Any
@@ -65,10 +69,10 @@ class WorkflowBehavior(TakesTurns):
 
     @abstractmethod
     def new_program(self, run: RunState) -> Program:
-        """Make a program for the run that has replayed nothing yet."""
+        """Make a new `Program` for the run. None of the run's history is replayed into it yet."""
 
     def program(self, run: RunState) -> Program:
-        """The run's program, replayed up to the run's current state.
+        """The workflow's code as this run executes it, replayed up to the run's current state.
 
         The program is cached on the state, so that the body is not replayed anew for each turn.
         """
@@ -95,7 +99,10 @@ class WorkflowBehavior(TakesTurns):
         program.check()
 
     def read_result(self, step: str, result: Packed) -> Any:
-        """Decode a step's result. Raise `LookupError` if only a replay can find its type."""
+        """Decode a step's result, or raise `LookupError` if the result's type is not known here.
+
+        Only a list workflow overrides this. A function's result types show only as its body runs.
+        """
         raise LookupError(step)
 
     def revision_for(self, message: Message, state: RunState | None) -> int:
@@ -154,7 +161,7 @@ class WorkflowBehavior(TakesTurns):
         return None
 
     def _take(self, turn: Turn, *, is_discarded: bool) -> Effects:
-        """Run one turn, and update the run's status row if the turn changed what it shows."""
+        """Run one turn, and write the run's status row if its state or its listed wait changed."""
         message, run, out = turn.message, turn.state, TurnOutput(self, self.jobs, turn)
         before = self._status(run)
         progress = Progress(self, self.program(run), turn, out)

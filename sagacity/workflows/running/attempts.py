@@ -36,7 +36,7 @@ from sagacity.workflows.steps.steps import StepContext, stable_key
 
 
 class StepBehavior(RunsJobs):
-    """The component `NAME/steps`, which turns a workflow's `Attempt` signals into jobs."""
+    """The component `NAME/steps`, which runs the jobs that the runs of workflow `NAME` ask for."""
 
     kind = "steps"
     notes = 3
@@ -56,7 +56,11 @@ class StepBehavior(RunsJobs):
         return self.parent(message.key)
 
     def job(self, messages: Sequence[Message], lookups: Lookups) -> Job:
-        """Make the job of an attempt: find the step's function, and decode its arguments."""
+        """Make the job that calls a step's function, or its compensation, with decoded arguments.
+
+        Transactional steps need two more jobs, which call no user code: see `_void` and
+        `forgetting`.
+        """
         (message,) = messages
         if message.type == ForgetSteps.__name__:
             return forgetting(self.setup, self.parent(message.key))
@@ -70,7 +74,7 @@ class StepBehavior(RunsJobs):
             return self._unrun(self._ended(message, attempt, "unknown step", error="no such step"))
         function: Any = step.action if is_action else step.compensate
         if attempt.attempt > 1 or attempt.replays:
-            self.setup.shapes.refresh()  # `ctx.ask` needs the latest former names of commands.
+            self.setup.shapes.refresh()  # Lets `ctx.ask` learn of renamed command classes.
         context, slot = self._context(attempt, message, input), asked.result
         arguments = [
             context,
@@ -108,7 +112,7 @@ class StepBehavior(RunsJobs):
                 return Report(1, self._failed(context, attempt, error))
             try:
                 result = value if transaction else _packed(value, attempt, slot)
-            except Exception as unstorable:  # The step did run, so it counts as in doubt.
+            except Exception as unstorable:  # The step ran, so its effect may need undoing.
                 return Report(1, self._ended_by_error(message, attempt, "raised", unstorable))
             ended = self._ended(message, attempt, "succeeded", result if is_action else None)
             return Report(
@@ -157,10 +161,10 @@ class StepBehavior(RunsJobs):
         return Job(lambda _: None, lambda *_: Report(1, ending))
 
     def _find(self, attempt: Attempt, lookups: Lookups) -> tuple[Call | None, Packed | None]:
-        """Return the code's description of the attempt's operation, and the run's input.
+        """Return the deployed code's `Call` for the attempt's step, and the run's input.
 
-        The description is None if this process's code lacks the operation. For an action, it is
-        also None if the code does not fit the run's history.
+        The call is None if this process's code lacks the step. It is also None if the code does not
+        fit the run's history, except for a compensation, which may run all the same.
         """
         flow, is_action = self._flow, attempt.phase == "action"
         if (calls := flow.fixed_calls) is not None:
@@ -172,7 +176,7 @@ class StepBehavior(RunsJobs):
             program.check()
         except UnknownShape:
             raise
-        except BaseException:  # The run's next turn raises the same error, and is dead-lettered.
+        except BaseException:  # The run's own turn raises this error if it tries to go forward.
             return None if is_action else program.call(attempt.step), run.input
         return program.call(attempt.step), run.input
 
@@ -193,12 +197,13 @@ class StepBehavior(RunsJobs):
             _replays=attempt.replays,
         )
         if attempt.input:
-            # Decode the input now. If this code cannot, the attempt waits for code that can.
+            # Only a list workflow's attempt carries the input. Decode it before the step starts, so
+            # that an input of an unknown type makes the job wait for code that knows it.
             _ = context.input
         return context
 
     def _failed(self, context: StepContext[Any], attempt: Attempt, error: BaseException) -> Effects:
-        """Report an attempt whose function raised, as "lost", "rejected" or "raised"."""
+        """Tell the run that a step's function raised, and whether it may have had an effect."""
         message = context._message
         if isinstance(error, asyncio.CancelledError) and not context._worker.host.is_open():
             # Closing the runtime cancelled this async step. I/O that it began may still take
@@ -266,6 +271,6 @@ class StepBehavior(RunsJobs):
 
 
 def _packed(value: Any, attempt: Attempt, slot: Slot) -> Packed:
-    """Encode what an action returned. What a compensation returns is not stored."""
+    """Encode what a step's function returned. A compensation's return value is not stored."""
     check_ran(value, f"a function of step {attempt.step}")
     return slot.pack(value) if attempt.phase == "action" else Packed("", b"")

@@ -1,8 +1,9 @@
-"""Executes the body of a function workflow, resuming it with each result in the recorded order.
+"""Executes a workflow's async function, its body, resuming it with results in the recorded order.
 
-The body, and each branch of a gather, is a coroutine that yields one call at a time. A replay
-starts nothing: it only finds out which calls the body makes. No new operation is started until the
-body has asked again for every operation that the run has recorded.
+The body, and each branch of a gather, is a coroutine. It yields a `Call` for each operation that it
+awaits, such as a step, a command or a sleep. A replay starts nothing: it only finds out which calls
+the body makes. No new operation is started until the body has asked again for every operation that
+the run has recorded.
 """
 
 import asyncio
@@ -42,7 +43,7 @@ _ASYNCIO = (
 
 @dataclass(eq=False)
 class Gather:
-    """A gather in progress. The body yields it with only `branches`; `Execution` adds the rest."""
+    """A `run.gather` in progress. The body sets only `branches`; `Execution` fills in the rest."""
 
     branches: Sequence[Awaitable[Any]]
     key: str = ""
@@ -62,15 +63,15 @@ class Branch:
     Without them, a `with localcontext()` around an `await` would leak into other runs' turns.
     """
     path: str = ""
-    """The prefix of the keys of this branch's operations, such as `gather.2/`."""
+    """The prefix, such as `gather.2/`, of the keys that name this branch's work in the history."""
     gather: Gather | None = None
     index: int = 0
     counts: dict[str, int] = field(default_factory=dict)
     unawaited: dict[object, str] = field(default_factory=dict)
-    """The name of each operation that the branch has created and not yet awaited."""
+    """The names of the awaitables, from `run.step` and the like, that are yet to be awaited."""
 
     def next_key(self, name: str) -> str:
-        """The key of the branch's next operation of this name: `pay`, then `pay#2`, and so on."""
+        """Count one more use of `name` in this branch, and return its key: `pay`, `pay#2`, ..."""
         count = self.counts[name] = self.counts.get(name, 0) + 1
         return self.path + (name if count == 1 else f"{name}#{count}")
 
@@ -87,7 +88,8 @@ class _Stopped(BaseException):
 class _NoLoop:
     """Stands in for the event loop while a body runs, and stops the body if it uses asyncio.
 
-    The error is kept by the execution, so that no `except` in the body can hide it.
+    The `Execution` keeps the error and raises it later, so that no `except` in the body can hide
+    it.
     """
 
     def __init__(self, execution: "Execution") -> None:
@@ -112,26 +114,26 @@ class Execution:
         self.now = 0
         self._calls: dict[str, Call] = {}
         self._asked: OrderedDict[str, Call] = OrderedDict()
-        """The body's calls that have not yet been matched to the history, or started."""
+        """The body's calls, by key, that are neither matched to the history nor started yet."""
         self._branches: dict[Branch, None] = {}
         """The branches that have begun and not ended."""
         self._waiting: dict[str, Branch] = {}
-        """The branch that awaits each operation, by the operation's key."""
+        """The suspended branches, by the key of the call or failed gather that each awaits."""
         self._gathers: dict[str, Gather] = {}
         """The failed gathers whose failure has yet to be raised in the body, by key."""
         self._ready: deque[tuple[Branch, Any, BaseException | None]] = deque()
         """The branches to resume, each with the value to send or the error to throw into it."""
         self._given = 0
-        """How many of the run's settled outcomes the body has been given."""
+        """How many of the results and failures listed in `run.settled` the body has been given."""
         self._matched = 0
-        """How many of the run's recorded operations the body has asked for."""
+        """How many of the entries in `run.operations` are paired with a call that the body made."""
         self._patches: dict[str, bool] = {}
         self._new_patches: list[str] = []
         self._has_begun = self._is_replaying = self._is_closed = False
         self._running: tuple[int, Branch] | None = None
         """The id of the thread that is executing a branch right now, and that branch."""
         self._error: BaseException | None = None
-        """A bug in the body, or a mismatch with the history, which `check` raises from then on."""
+        """A bug in the body, or a mismatch with the history. Once it is set, `check` raises it."""
         self.value: Packed | None = None
         self._failure: BaseException | None = None
         """The `Rejected` or `StepFailed` that the body ended with, for which the run is undone."""
@@ -182,10 +184,11 @@ class Execution:
             run.complete(self.value)
 
     def _start_asked(self, run: Steering) -> None:
-        """Start the operations that the body has asked for, stopping after one that ends at once.
+        """Start the calls that the body has made, but stop after a call that ends at once.
 
-        That operation's branch must be resumed first, because it may fail its gather, and then the
-        other branches' operations must not start.
+        An example is a `receive` whose message has already arrived. That call's branch must be
+        resumed first, because the branch may fail its gather, and then the other branches' calls
+        must not start.
         """
         while self._asked and self._given == len(self.run.settled):
             run.start(*self._asked.popitem(last=False))
@@ -194,7 +197,11 @@ class Execution:
     # Called by the body, through its `RunContext`
 
     def is_over(self) -> bool:
-        """Whether the body is still running after it was stopped, as a bare `except` allows."""
+        """Whether the body was stopped or closed, but caught that exception and is running on.
+
+        A bare `except` allows that. The answer is False while the body is still handling the
+        `GeneratorExit` of a close, as in a `finally` block.
+        """
         is_stopped = self._is_closed or (self._error is not None and self._running is not None)
         return is_stopped and not isinstance(sys.exception(), GeneratorExit)
 
@@ -204,17 +211,17 @@ class Execution:
             thread, branch = running
             if thread == threading.get_ident():
                 return branch
-        if self._is_closed or isinstance(sys.exception(), GeneratorExit):  # In a `finally` block.
+        if self._is_closed or isinstance(sys.exception(), GeneratorExit):  # The body is closing.
             raise GeneratorExit
         raise UsageError("`run` works only in the workflow's body; pass a step what it needs")
 
     def stop(self, error: BaseException) -> NoReturn:
-        """End the body with an error that `check` will raise, even if the body catches all."""
+        """Abort the body, and keep `error` for `check` to raise, so the body cannot swallow it."""
         self._error = error if self._error is None else self._error
         raise _Stopped
 
     def is_patched(self, name: str) -> bool:
-        """Answer `run.patched(name)`: True unless an earlier turn got here without the patch."""
+        """Answer `run.patched(name)`: False if the run first got here without the patch."""
         if name not in self._patches:
             self._patches[name] = name in self.run.patches or not self._is_replaying
             self._new_patches += [] if self._is_replaying else [name]
@@ -223,9 +230,10 @@ class Execution:
     # Replaying
 
     def _advance(self, *, is_replaying: bool) -> None:
-        """Give the body the outcomes that it has not yet had, and match its calls to the history.
+        """Give the body the results and failures that are new to it, and check its calls.
 
-        A bug in the body, or a mismatch, is kept for `check` to raise.
+        A bug in the body, or a mismatch between its calls and the run's history, is kept for
+        `check` to raise.
         """
         run = self.run
         is_current = self._given == len(run.settled) and self._matched == len(run.operations)
@@ -261,7 +269,8 @@ class Execution:
     def _close_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
         """Close an async generator that the body dropped unfinished.
 
-        If the generator's `finally` awaits an operation, that is an error, as nothing would run it.
+        It is an error for the generator's `finally` to await `run.step` or the like, because
+        nothing would resume the generator.
         """
         if self._running is None:
             return
@@ -273,7 +282,7 @@ class Execution:
             )
 
     def _match(self) -> None:
-        """Pair the body's calls with recorded operations, and raise if their arguments differ."""
+        """Pair the body's calls with the history by key. Raise if a kind or an argument differs."""
         if self._matched == len(self.run.operations):
             return
         for key in [key for key in self._asked if key in self.run.operations]:
@@ -288,7 +297,7 @@ class Execution:
             self._matched += 1
 
     def _mismatch(self, key: str) -> Mismatch:
-        """The error for a recorded operation that the body no longer asks for in the same way."""
+        """The error for recorded work that the body now asks for differently, or not at all."""
         path = key[: key.rfind("/") + 1]
         instead = (
             shown(other, [each.packed for each in self._calls[other].arguments])
@@ -303,7 +312,7 @@ class Execution:
         )
 
     def _give(self, key: str) -> None:
-        """Resume the branch that awaits an operation, with the operation's result or failure."""
+        """Resume the branch that awaits the call `key`, with the recorded result or failure."""
         self._match()
         operation = self.run.operations[key]
         if key not in self._waiting or self.call(key) is None:
@@ -327,7 +336,7 @@ class Execution:
         while self._ready:
             branch, value, error = self._ready.popleft()
             if branch.is_frozen():
-                branch.coroutine.close()  # The gather failed before this branch could begin.
+                branch.coroutine.close()  # Its gather failed while the branch was queued here.
                 continue
             self._running, self._branches[branch] = (threading.get_ident(), branch), None
             try:
@@ -375,7 +384,7 @@ class Execution:
             self._ready.append((gather.parent, results, None))
 
     def _raised(self, branch: Branch, failure: BaseException) -> None:
-        """Handle a failure that a branch did not catch: it fails the gather, or the whole run."""
+        """Fail a branch's gather with its uncaught failure, or the run if it is in no gather."""
         del self._branches[branch]
         if (gather := branch.gather) is None or gather.parent is None:
             self._failure = failure
@@ -401,7 +410,10 @@ def never_awaited(name: str) -> DefinitionError:
 
 
 def _failure_of(key: str, operation: OperationState) -> BaseException:
-    """The exception that a failed operation raises in the body: `Rejected` or `StepFailed`."""
+    """The exception that the body gets for a failure: `Rejected` or `StepFailed`.
+
+    A refusal is raised as `Rejected` only if no effect may have been left behind.
+    """
     if operation.refusal is not None and not operation.in_doubt:
         return rejected_of(operation.refusal)
     return StepFailed(key, operation.error or "", operation.in_doubt)

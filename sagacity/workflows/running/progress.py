@@ -1,7 +1,9 @@
 """One turn of a run: record what a message means, then advance the run as far as possible.
 
-The run's program says which operations to start. Everything else is the same for list workflows and
-function workflows: attempts, retries and waits are handled here, and undoing by `Undoer`.
+An operation is one thing that a workflow awaits, such as a step, a command or a sleep. The run's
+program, which is its list of steps or its async function, says which operations to start. The rest
+is the same for both kinds of program: attempts, retries and waits are handled here, and undoing by
+`Undoer`.
 """
 
 from contextlib import suppress
@@ -24,11 +26,15 @@ from sagacity.workflows.steps.calls import Call, FlowInTurn, Program
 from sagacity.workflows.undoing.undoer import Undoer
 
 OTHER_INPUT = "other_input"
-"""The code with which a run refuses to be started again with a different input."""
+"""The `Rejected` code for a caller who starts an existing run again with a different input."""
 
 
 class Progress:
-    """Carries out one turn of a run. It is also the `Steering` that the run's program calls."""
+    """Carries out one turn of a run: its handling of one message.
+
+    The workflow's code calls back into this object, as its `Steering`, to start work or end the
+    run.
+    """
 
     def __init__(self, flow: FlowInTurn, program: Program, turn: Turn, out: TurnOutput) -> None:
         self._flow, self._program, self._turn = flow, program, turn
@@ -43,7 +49,11 @@ class Progress:
     # Signals
 
     def begin(self, input: Packed) -> None:
-        """Handle a request to start the run. If it has started already, ignore or refuse it."""
+        """Handle a request to start the run.
+
+        If the run exists already, a start by a parent run or a cron is refused, and so is a
+        caller's start with a different input. Any other repeated start is ignored.
+        """
         run, message = self._run, self._turn.message
         origin, awaiter = message.origin, None
         if origin is not None and origin.token is not None:
@@ -62,8 +72,8 @@ class Progress:
                 self._record(awaiter)
             self._advance()
         elif awaiter is not None:
-            # A parent cannot adopt an existing run, since the run's real starter may cancel or
-            # undo it.
+            # A parent run or a cron may await only a run that it started itself. Whoever started
+            # this run may cancel or undo it.
             raise Rejected(f"{self._flow.name} has a run {run.root!r} already", "run_exists")
         elif message.kind != SEND and not self._has_input(input):
             why = f"the run {run.root!r} of {self._flow.name} was started with another input"
@@ -72,13 +82,16 @@ class Progress:
     def _has_input(self, input: Packed) -> bool:
         """Whether the run was started with an input equal to this one."""
         first, read = self._run.input, self._flow.input.read
-        # If this code cannot decode the stored input, it differs from the one just encoded.
+        # If the deployed code cannot decode the stored input, count the inputs as different.
         with suppress(Exception):
             return first == input or (first is not None and read(first) == read(input))
         return False
 
     def take_in(self, sent: signals.RunMessage) -> None:
-        """Store a user's message, and hand it to a waiting `receive` if one takes it."""
+        """Store a message sent to the run, and hand it to a waiting `receive` of its type, if any.
+
+        A run that is cancelled, is being undone or has ended refuses the message.
+        """
         run = self._run
         if run.cancelled or run.state not in (SagaState.PENDING, SagaState.RUNNING):
             raise Rejected(f"the run {run.root!r} has ended, or is being undone", "run_ended")
@@ -92,9 +105,11 @@ class Progress:
                 self._advance()
 
     def hear(self, signal: Any) -> None:
-        """Handle a cancel, the end of an attempt, a timer, or an operator's decision.
+        """Handle any message other than a start or a user's message, and then advance the run.
 
-        A signal that no longer applies to its operation is ignored.
+        The signal is a cancel, the end of an attempt, the answer of a command or a child run, a
+        timer, or an operator's decision on a dead letter. A signal that no longer applies, such as
+        the timeout of a `receive` that already has its message, is ignored.
         """
         run = self._run
         if isinstance(signal, Answer):
@@ -137,9 +152,10 @@ class Progress:
         self._advance(key)
 
     def give_up(self, signal: Any) -> None:
-        """Handle an operator's discarding of the dead letter that held `signal`."""
+        """React when an operator discards a dead letter of this run. `signal` is its message."""
         if isinstance(signal, signals.FailedStep | signals.FailedCompensation):
-            # Go on in a separate turn, so that a bug in the body becomes a new dead letter.
+            # Resume the workflow in a separate turn. If its body then raises a bug, that turn
+            # becomes a new dead letter, and this discard still succeeds.
             is_compensation = isinstance(signal, signals.FailedCompensation)
             if self._run.state is SagaState.RUNNING:
                 self._out.tell_itself(signals.GivenUp(signal.step, is_compensation))
@@ -148,8 +164,8 @@ class Progress:
                 self._cancel()
                 self._advance()
         elif not isinstance(signal, signals.LateSuccess):
-            # The run could not get past this signal, so cancel it. Still record the signal, which
-            # may report an effect that has to be undone.
+            # The run failed to handle this signal, so cancel the run. Still record the signal,
+            # which may report an effect that has to be undone.
             self._cancel()
             self.hear(signal)
             self._advance()
@@ -162,7 +178,12 @@ class Progress:
     def _action_ended(
         self, key: str, operation: OperationState, ended: signals.AttemptEnded
     ) -> None:
-        """Record how an attempt ended. After a failure: retry, void, park or undo the step."""
+        """Record how an attempt of a step, a command or a child run ended, when going forward.
+
+        A failed attempt is retried if that is allowed. Otherwise a transactional step is first
+        checked for a commit (see `_void`). Then, unless the run no longer wants the result, the
+        failure becomes a dead letter if `on_failure=` says so, or else undoing begins.
+        """
         if ended.result is not None:
             self._record(events.StepSucceeded(key, ended.result, self._turn.now))
             return
@@ -197,7 +218,7 @@ class Progress:
             self._undoer.fail_step(key, operation, error)
 
     def _is_repeatable(self, key: str, ended: signals.AttemptEnded) -> bool:
-        """Whether an action whose attempt has just failed is to be tried again."""
+        """Whether to try a step again, now that an attempt of it has failed."""
         if ended.ending in ("unknown step", "rejected", "voided"):
             return ended.ending == "unknown step"
         step = self._call(key).step
@@ -205,10 +226,11 @@ class Progress:
         return bool(step and (step.idempotent or is_safe)) and self._attempts.may_retry(key)
 
     def _void(self, key: str, operation: OperationState, traceback: str) -> None:
-        """Queue the job that settles whether a failed transactional step has committed.
+        """Queue the job that finds out whether a failed transactional step has committed.
 
         Whatever error an attempt reported, that attempt or an earlier one may have committed. The
-        job finds the committed result, or makes sure that there will never be one.
+        job finds the committed result, or else "voids" the step, so that none of those attempts can
+        commit later.
         """
         ticket, pause = self._run.next_sequence, FOR_JOBS if operation.is_voiding else None
         self._record(events.VoidStarted(key))
@@ -231,9 +253,9 @@ class Progress:
     # Going forward
 
     def _advance(self, key: str | None = None) -> None:
-        """Start whatever can start now, forward or undoing, and end the run if it is over.
+        """Start the work or the compensations that can start now, and end the run if it is over.
 
-        `key` is the operation that this turn's signal was about, if any.
+        `key` names the step, command, wait or child run that this turn's signal was about, if any.
         """
         run = self._run
         if run.state is SagaState.PENDING:
@@ -293,7 +315,11 @@ class Progress:
         self._undoer.fail_run(text, refusal)
 
     def _end(self, state: SagaState) -> None:
-        """End the run: file its unread messages as dead letters, and answer its parent or cron."""
+        """Record the run's end, and file its unread messages as dead letters.
+
+        A parent run or a cron that awaits the run is answered only once. A run ends a second time
+        if its failed compensations are replayed and succeed.
+        """
         run, is_first = self._run, not self._run.state.is_terminal
         for unread in run.unread():
             why = f"the run ended without reading this {unread.packed_type}"
@@ -316,9 +342,9 @@ class Progress:
         self._out.messages.append(reply(self._turn.message, self._turn.now, to, answer))
 
     def _reads(self, key: str, call: Call | None = None) -> bool:
-        """Give a receive the oldest unread message that it takes. Return whether there was one.
+        """Give the `receive` at `key` the oldest unread message of its types. Return False if none.
 
-        `call` is given only for a receive that has just begun, and so has no timer to cancel.
+        `call` is given only for a `receive` that has just begun, and so has no timer to cancel.
         """
         run, accepts = self._run, (call or self._call(key)).accepts
         oldest = [run.oldest_arrival(type) for type in run.messages if accepts(type)]
@@ -329,7 +355,7 @@ class Progress:
         return bool(oldest)
 
     def _call(self, key: str) -> Call:
-        """The code's description of an operation. Raise if today's code lacks the operation."""
+        """The deployed code's `Call` for work that the run has recorded. Raise if there is none."""
         if (call := self._program.call(key)) is None:
             self._program.check()
             raise Undeliverable(
@@ -340,7 +366,8 @@ class Progress:
     def _try_again(self, key: str) -> None:
         operation, now = self._run.operations[key], self._turn.now
         if operation.late_result is not None:
-            # An attempt that was given up for lost has succeeded, so another would do it twice.
+            # An earlier attempt, which had been given up as lost, has since succeeded. Use its
+            # result, because a new attempt would repeat the step's effect.
             self._record(events.StepSucceeded(key, operation.late_result, now))
         else:
             self._attempts.start(

@@ -1,8 +1,9 @@
-"""A transactional step: its writes commit with a unique row that holds its result.
+"""Makes a transactional step commit at most once in the application's database.
 
-An attempt that finds the row does nothing. So a run that is in doubt about a step "voids" it, by
-adding the row with no result. Either the row is there already, with the result, or no attempt can
-commit any more.
+The step's writes commit together with a unique row that holds the step's result. An attempt that
+finds the row returns that result, and does not call the step's function. When a run cannot tell
+whether a step has committed, it "voids" the step, by trying to add the row with no result. Either
+the row is there already, with the result, or the empty row keeps every attempt from committing.
 """
 
 from collections.abc import Callable
@@ -20,7 +21,10 @@ from sagacity.workflows.steps.steps import stable_key
 
 
 class TransactionalAttempt:
-    """One attempt to run, compensate or void a transactional step."""
+    """The database transaction of one attempt to run, compensate or void a transactional step.
+
+    Voiding finds the result of a step that has committed, or else rules out a later commit.
+    """
 
     def __init__(
         self, flow: Behavior, message: Message, attempt: Attempt, lookups: Lookups
@@ -30,7 +34,8 @@ class TransactionalAttempt:
         self._job = JobTransaction(flow.setup, name, lane, lookups.commit_counts(name), remedy)
         self._run, self._config = Address(name, attempt.run_id), flow.setup.config
         self._event = SourceEvent(*self._run, attempt.ticket, message.at)
-        # An action that was voided and is then replayed by an operator needs another row.
+        # Voiding competes with the step's own attempts for one row, so both use the same id. The id
+        # includes `voids`, so that a voided step that an operator replays gets a new row.
         phase = "action" if attempt.phase == "void" else attempt.phase
         self._id = stable_key(*self._run, attempt.step, phase, attempt.voids)
 
@@ -41,9 +46,11 @@ class TransactionalAttempt:
     def commit(
         self, worker: Worker, timeout: float, act: Callable[[Any], Packed] | None
     ) -> Packed | None:
-        """Give the step's result, or None if the step is void.
+        """Run the transaction. Return the step's result, or None if the step has been voided.
 
-        A step that has no row yet is run by `act`. Without `act`, it is voided.
+        If the step's row exists already, the result comes from that row. Otherwise `act` is called
+        to run the step. With `act=None` the row is added with no result, which voids the step: no
+        attempt can commit it after that.
         """
         job = self._job
         with job.open(worker, timeout + self._config.late_result_wait) as tables:
@@ -64,9 +71,10 @@ class TransactionalAttempt:
 
 
 def forgetting(setup: Setup, run: Address) -> Job:
-    """The job that deletes the rows of an ended run's steps.
+    """Make the job that deletes an ended run's bookkeeping rows from the application's database.
 
-    A late attempt still cannot commit, because it checks its claim after it has added its row.
+    Those rows kept each transactional step from committing twice. A delayed attempt still cannot
+    commit once they are gone: after adding its row, it finds that it has lost its claim on the job.
     """
 
     def call(worker: Worker) -> None:

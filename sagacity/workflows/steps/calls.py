@@ -1,6 +1,7 @@
 """The interface between a workflow's code and the turn that runs it.
 
-The code is a `Program`. It asks for operations, each described by a `Call`, through `Steering`.
+The code is a `Program`. An operation is one thing that the code awaits, such as a step, a command
+or a sleep. The code describes each operation with a `Call`, and starts it through `Steering`.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,7 +19,7 @@ from sagacity.workflows.steps.steps import Step
 
 
 class Argument(Struct, frozen=True, gc=False):
-    """One encoded argument of an operation, with the function that decodes it."""
+    """One encoded argument of a `Call`, with the function that decodes it."""
 
     packed: Packed
     read: Callable[[Packed], Any]
@@ -36,21 +37,25 @@ class Argument(Struct, frozen=True, gc=False):
 
 
 class Call(Struct):
-    """An operation as today's code asks for it, with the functions that a run cannot store."""
+    """One thing that a workflow awaits, such as a step or a sleep, as its code requests it.
+
+    Unlike the run's stored record of the same thing, a `Call` holds functions: the step's own, and
+    those that decode its values.
+    """
 
     kind: Kind
     name: str
     arguments: Sequence[Argument] = ()
     read: Callable[[Packed], Any] = lambda _: None
-    """Decodes the operation's stored result for the body."""
+    """Decodes the stored result into the value that the body's `await` gives."""
     slots: Sequence[Slot] = ()
-    """The slots of the arguments and the result, whose types must be described in the store."""
+    """The codecs of a `run.step`'s arguments and result, whose types the store must describe."""
 
     step: Step[Any] | None = None
-    """A step's functions and options. For a child run, a step that holds only its compensation."""
+    """A step's functions and options. For a child run, a dummy step that carries `compensate=`."""
     result: Slot | None = None
     inputs: Sequence[Argument] = ()
-    """The arguments to pass to the step's action and compensation."""
+    """The user's arguments to a step's function and its compensation, or a child run's input."""
 
     target: Behavior | None = None
     """The aggregate that a command goes to, or a child's workflow. `key` is the root or run id."""
@@ -71,7 +76,7 @@ class Call(Struct):
 
 
 def shown(key: str, arguments: Sequence[Packed]) -> str:
-    """Format an operation as `key(argument, ...)`, for an error message."""
+    """Format a call as `key(argument, ...)`, for an error message."""
     return f"{key}({', '.join(f'{readable(each.packed)!r:.80}' for each in arguments)})"
 
 
@@ -88,10 +93,10 @@ class FlowInTurn(Protocol):
 
 
 class Steering(Protocol):
-    """The requests that a program can make of its run during a turn."""
+    """The requests that a workflow's code can make of its run during a turn."""
 
     def start(self, key: str, call: Call) -> None:
-        """Start a new operation under this key."""
+        """Start what `call` describes, and record it in the run's history under `key`."""
 
     def patch(self, name: str) -> None:
         """Record that the run takes the new code at `run.patched(name)`."""
@@ -107,20 +112,20 @@ class Program(Protocol):
     """A workflow's code as one run executes it: a list of steps, or an async function."""
 
     catches_failures: bool
-    """Whether a step's failure is raised in the program, after only that step has been undone.
-    Otherwise the failure undoes the whole run."""
+    """True for an async function: a failed step is undone alone, and its failure is raised in the
+    body. False for a list of steps: a failed step undoes the whole run."""
 
     def catch_up(self) -> None:
         """Replay the code up to the run's recorded state. Any error is kept for `check`."""
 
     def call(self, key: str) -> Call | None:
-        """The code's description of a recorded operation, or None if the code lacks it."""
+        """The code's `Call` for the work recorded under `key`, or None if no call matches it."""
 
     def check(self) -> None:
         """Raise if the run cannot go forward under this code."""
 
     def go_on(self, run: Steering) -> None:
-        """Start the operations that come next, or end the run."""
+        """Start what the code asks for next, or complete or fail the run if the code is done."""
 
     def close(self) -> None:
-        """Release the program's resources, without starting any operation."""
+        """Release the program's resources. Its `finally` blocks may run, but can start no work."""

@@ -22,8 +22,8 @@ from sagacity.errors import DefinitionError, UnstorableValue
 class Slot:
     """Encodes and decodes the values of one annotation, such as a step's argument or result.
 
-    A class is stored under its own name. Any other annotation, such as `list[int]`, is stored under
-    `role`, a phrase such as "the result of pay".
+    A class, or a generic dataclass such as `Box[int]`, is stored under the class's name. Any other
+    annotation, such as `list[int]`, is stored under `role`, a phrase such as "the result of pay".
     """
 
     def __init__(self, annotation: Any, role: str, setup: Setup) -> None:
@@ -33,7 +33,7 @@ class Slot:
         self.types = TypeRegistry(role, [(name, annotation)], setup.upcasters, setup.shapes)
         self.codec = self.types.by_name[name]
         self.read = self._read
-        """Decodes a stored value. The method is bound once, to save memory in waiting runs."""
+        """Decodes a stored value. Binding the method once saves memory in waiting runs."""
         if name == role:
             check_reach(setup.upcasters, self.types.nested)
 
@@ -45,7 +45,7 @@ class Slot:
 
 
 class Slots:
-    """Makes and caches the slots of a function workflow's steps and messages.
+    """Makes and caches a `Slot` for each type that a function workflow's steps and messages use.
 
     Those types are not known in advance: each is discovered when the body first uses it.
     """
@@ -56,7 +56,7 @@ class Slots:
         self._slots: dict[object, Slot] = {}
         self._actions: dict[object, tuple[list[Slot], Slot]] = {}
         self._described: set[Slot] = set()
-        """The slots whose types the store is known to have descriptions of."""
+        """The slots whose types the store already describes, so `new_shapes` skips them."""
 
     def of(self, annotation: Any, role: str) -> Slot:
         key = annotation if isinstance(annotation, type) else repr(annotation), role
@@ -66,7 +66,7 @@ class Slots:
         return self._slots[key]
 
     def of_messages(self, classes: Iterable[type]) -> list[Slot]:
-        """The slots of the classes that a receive takes, and of all their subclasses."""
+        """A `Slot` for each class that a `run.receive` takes, and for each of their subclasses."""
         found = list(classes)
         for cls in found:
             found += [] if cls.__module__ == "builtins" else cls.__subclasses__()
@@ -93,7 +93,7 @@ class Slots:
         return found
 
     def of_action(self, action: Callable[..., Any], count: int) -> tuple[list[Slot], Slot]:
-        """The slots of an action's `count` arguments, and the slot of its result."""
+        """The `Slot`s of a step function's `count` arguments after `ctx`, and of its result."""
         if not callable(action):
             getattr(action, "close", lambda: None)()
             raise DefinitionError(
@@ -144,16 +144,17 @@ class Slots:
     def shape_of(
         self, value: Packed, version: int, description: str, defaults: bytes
     ) -> list[Shape]:
-        """The row that describes a message's type as its sender gave it, if the store lacks it."""
+        """The sender's description of a message's type, as a row, if the store lacks that row."""
         id, _ = unpack_payload(value.packed)
         shape = Shape(self.component, value.packed_type, id, version, 0, description, defaults)
         return self._setup.shapes.lacking([shape] if description else [])
 
 
 def annotations(function: Callable[..., Any], step: str, count: int) -> tuple[Any, Any]:
-    """For an action or compensation in a list workflow: its declared input and return types.
+    """Return `T` and `R` of a list workflow's `def function(ctx: StepContext[T], ...) -> R`.
 
-    `count` is how many arguments the function must take.
+    `T` is the type of the run's input. A type that is not declared is `Any`. `count` is how many
+    arguments the function must take.
     """
     check_call(function, ("context", "result")[:count], f"a function of step {step}")
     hints = _hints(function)
@@ -162,7 +163,7 @@ def annotations(function: Callable[..., Any], step: str, count: int) -> tuple[An
 
 
 def check_call(function: Callable[..., Any], wanted: Sequence[str], label: str = "") -> None:
-    """Raise `DefinitionError` if a function cannot take the `wanted` arguments, or yields."""
+    """Raise `DefinitionError` for a generator, or a function that cannot take `wanted`."""
     label = label or name_of_function(function)
     try:
         inspect.signature(function).bind(*wanted)

@@ -28,17 +28,22 @@ def stable_key(*parts: object) -> str:
 
 @dataclass(kw_only=True)
 class StepContext(Generic[Input]):
-    """The first argument of an action or a compensation: its run, its keys and its services."""
+    """The first argument of a step's function (its action) and of its compensation.
+
+    It gives the run's id and input, idempotency keys, the runtime's services, and `ask`.
+    """
 
     _input: Callable[[], Input]
     results: Mapping[str, Any]
-    """The results of the steps that have succeeded, by name, in a list workflow."""
+    """The results of a list workflow's steps so far, by name. Empty in a function workflow."""
     run_id: str
     attempt: int
     idempotency_key: str
-    """A key that is the same on every attempt, but differs between action and compensation."""
+    """A key for outside services to detect repeats by. It is the same on every attempt, but differs
+    between the step and its compensation."""
     action_key: str
-    """The action's idempotency key, by which a compensation with no result finds what to undo."""
+    """The `idempotency_key` of the step's own function. A compensation that is given no result can
+    use it to find what to undo."""
     _behavior: Behavior
     _message: Message
     _replays: int
@@ -112,7 +117,9 @@ class StepContext(Generic[Input]):
         call = behavior.stored, key, name
         self._asked[call] = self._asked.get(call, 0) + 1
         # A command's id is derived from its class's name, and another attempt may have run under
-        # another name. So an attempt that may be a repeat also sends the ids of former names.
+        # code that names the class differently. So an attempt that may not be the only one also
+        # passes the ids for the class's other names, and a command stored under any of them is not
+        # run again.
         if is_overtaken := not self._worker.holds():
             host.perform(behavior.setup.shapes.refresh, True, None)
         is_repeat, count = self.attempt > 1 or self._replays or is_overtaken, self._asked[call]
@@ -134,8 +141,9 @@ class StepContext(Generic[Input]):
                 may_run=block and replay == self._replays == 0,
                 former_ids=tuple(former),
             )
-            # A refusal is final for its command id. So after an operator's replays, a refused
-            # command is sent again under the id of the next replay, up to the current one.
+            # A refusal is final for its command id, so the id includes how often an operator has
+            # replayed the run's dead letters. Try each count from 0 up to the current one, moving
+            # on only after a refusal: a refused command is asked again, and an accepted one is not.
             if replay == self._replays:
                 return asked  # type: ignore[no-any-return]
             answer: Future[Receipt] = Future(host)
@@ -143,7 +151,8 @@ class StepContext(Generic[Input]):
             return answer
 
         def resend(replay: int) -> Any:
-            # This callback runs on the dispatcher, which must not block on a full mailbox.
+            # Send from another thread. This callback may run on the dispatcher, which must not
+            # block on a full mailbox.
             return contextvars.Context().run(host.perform, lambda: send(replay), False, None)
 
         self._answers.append(answer := send(0))
