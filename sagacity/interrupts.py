@@ -4,8 +4,11 @@ Python runs a signal's handler on the main thread, between any two lines. What t
 such as a worker's `SystemExit` or a task's time limit, must reach the program unchanged.
 """
 
+import inspect
+import sys
 import threading
 import traceback
+from collections.abc import Iterator
 from itertools import pairwise
 from queue import SimpleQueue
 from types import FrameType
@@ -14,24 +17,56 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
+def signal_behind(error: BaseException) -> BaseException | None:
+    """The exception that a signal's handler raised, if that is `error` or has led to `error`."""
+    if threading.current_thread() is threading.main_thread():
+        for each in _chain(error):
+            frames = pairwise(frame for frame, _ in traceback.walk_tb(each.__traceback__))
+            if isinstance(each, KeyboardInterrupt) or any(_is_signal(*pair) for pair in frames):
+                return each
+    return None
+
+
 def is_from_signal(error: BaseException) -> bool:
-    """Whether a signal's handler raised `error`, or an exception that led to it."""
-    if threading.current_thread() is not threading.main_thread():
-        return False
-    if isinstance(error, KeyboardInterrupt):
-        return True
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    if any(_was_given(callee, caller) for caller, callee in pairwise(frames)):
-        return True
-    return error.__cause__ not in (None, error) and is_from_signal(error.__cause__)
+    return signal_behind(error) is not None
 
 
-def _was_given(callee: FrameType, caller: FrameType) -> bool:
-    """A signal's handler is called with the frame that it interrupted, perhaps in its `*args`."""
-    return any(
-        value is caller or (type(value) is tuple and any(each is caller for each in value))
-        for value in callee.f_locals.values()
-    )
+def is_in_signal_handler() -> bool:
+    """Whether a signal's handler has called this code."""
+    return any(_is_signal(caller, callee) for callee, caller in pairwise(_stack()))
+
+
+def detach_from_callers(error: BaseException) -> None:
+    """Unlink `error` from an exception that was already being handled when the work began.
+
+    Python chains the two, so the caller's own data would show in the stored traceback of `error`.
+    """
+    *_, oldest = _chain(error)
+    oldest.__context__ = None
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    """`error` and the exceptions that led to it, up to one that a caller is still handling."""
+    running, seen = set(_stack()), set[int]()
+    while error is not None and id(error) not in seen:
+        if seen and error.__traceback__ and error.__traceback__.tb_frame in running:
+            return
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _stack() -> list[FrameType]:
+    """The running frames, innermost first."""
+    return [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
+
+
+def _is_signal(caller: FrameType, callee: FrameType) -> bool:
+    """A signal's handler is called with the signal's number, and the frame that it interrupted."""
+    names, rest, _, values = inspect.getargvalues(callee)
+    extra = values.get(rest or "")
+    arguments = [*map(values.get, names), *(extra if type(extra) is tuple else ())]
+    return any(isinstance(first, int) and then is caller for first, then in pairwise(arguments))
 
 
 class ignore_errors:

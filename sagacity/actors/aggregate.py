@@ -56,7 +56,6 @@ class AggregateBehavior(TakesTurns):
         self._refusals = declared(cls, "rejected")
         written = annotations_of(cls, "handles")
         sendable = [(name_of(kind), written[kind]) for kind in self.sendable()]
-        """Return the message classes that can be sent to this component, and stored as its own."""
         self.commands = TypeRegistry(cls.__name__, sendable, setup.upcasters, setup.shapes)
         self.types = [self.evolver.events, self.commands]
         shapes = [codec.shape for codec in self.commands.by_name.values()]

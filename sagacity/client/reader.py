@@ -26,9 +26,7 @@ class Reader:
     def __init__(self, host: Host, registry: Registry, telemetry: Telemetry) -> None:
         self._store, self.registry, self._telemetry = host.store, registry, telemetry
         self.check, self.current = host.check, host.states.read
-        for behavior in registry.behaviors:
-            # The garbage collector does not track receipts, so they must not keep the host alive.
-            behavior.read_state = partial(_state_after, weakref.ref(host), weakref.ref(behavior))
+        serve_receipts(host, registry)
 
     def now(self) -> int:
         return self._store.now()
@@ -51,6 +49,13 @@ class Reader:
         """
         read = (lambda: nullcontext(session)) if session else self._store.read
         return load(read, behavior, key, self._telemetry, stop)
+
+
+def serve_receipts(host: Host, registry: Registry) -> None:
+    """Let the receipts of the registry's components read their `state` through `host`."""
+    for behavior in registry.behaviors:
+        # The garbage collector does not track receipts, so they must not keep the host alive.
+        behavior.read_state = partial(_state_after, weakref.ref(host), weakref.ref(behavior))
 
 
 def _state_after(

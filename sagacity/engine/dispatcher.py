@@ -58,7 +58,7 @@ from sagacity.observability.reports import Vitals
 from sagacity.observability.telemetry import Telemetry
 
 _LONE_COMMAND_WAIT = SECOND // 100
-"""For how long a stored message is put off when a lone command is running at its actor."""
+"""The least time that a stored message is put off while a lone command runs at its actor."""
 
 
 def _nobody(future: Future[Any]) -> bool:
@@ -258,7 +258,7 @@ class Dispatcher:
         if self._time.to_move:
             self._scheduler.wake()
         size, partition = self._guards.read_limit(), self._store.partition
-        guarded = self._guards.begin_batch(tx)
+        suspects = self._guards.begin_batch(tx)
         batch.started = time.perf_counter()
         parts = None if len(tx.parts) == self._store.partitions else tx.parts
         batch.requests = self._mailbox.take(parts, self._config.batch_size)
@@ -268,7 +268,7 @@ class Dispatcher:
         # that runs no stored work also adds the stored commands that its callers wait for.
         claimed = self._jobs.begin_batch(tx.parts, may_claim=batch.runs_stored_work)
         asked = () if self._runs_stored_work else self._watches.asks
-        for address in (*claimed, *guarded, *asked):
+        for address in (*claimed, *suspects, *asked):
             if partition(*address) in tx.parts:
                 lanes.add(address)
 
@@ -352,10 +352,13 @@ class Dispatcher:
         command can begin until the batch ends.
         """
         stored = [address for address, lane in lanes.items() if lane.behavior.runs_alone]
-        busy = self._mailbox.keep_for_batch(stored) if stored else ()
-        for entry in (entry for at in busy if at in lanes for entry in lanes[at].runnable()[:1]):
-            if entry.is_due(now) and not entry.crash_count:
-                inbox.postpone(entry.row_to_write(), now + _LONE_COMMAND_WAIT)
+        busy = self._mailbox.keep_for_batch(stored) if stored else {}
+        for address, command in busy.items():
+            # Each wait costs a commit, so the waits behind a slow command grow with its age.
+            wait = max(_LONE_COMMAND_WAIT, min(now - command.entry.message.at, SECOND))
+            for entry in lanes[address].runnable()[:1] if address in lanes else ():
+                if entry.is_due(now) and not entry.crash_count:
+                    inbox.postpone(entry.row_to_write(), now + wait)
         return [lane for lane in to_load if lane.address not in busy] if busy else to_load
 
     def _run_without_actors(
@@ -513,8 +516,8 @@ class Dispatcher:
             wait = 0
         elif self._has_followers and changes.events:
             wait = min(wait, self._scheduler.rest_until - tick)
-        # Wake the host only to gain over a millisecond. Otherwise, while the feeding of subscribers
-        # is paused, every lone command would wake it again for the same time.
+        # Wake the host only if the next poll moves more than 1 ms earlier. Without that margin,
+        # each lone command during a pause in feeding would wake it to schedule the same poll.
         if tick + max(wait, 0) + SECOND // 1000 < self._next_poll:
             self._next_poll = tick + max(wait, 0)
             self._wake_host()

@@ -23,7 +23,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from sagacity import limits
-from sagacity.components.copies import copy_of
 from sagacity.components.protocols import Behavior
 from sagacity.components.registry import Registry
 from sagacity.engine.cache.states import Known, States
@@ -36,12 +35,12 @@ from sagacity.engine.lanes.mailbox import Mailbox
 from sagacity.engine.lanes.unit_of_work import UnitOfWork
 from sagacity.engine.lanes.user_code import UserCode
 from sagacity.engine.turns import take_turn
-from sagacity.errors import Rejected, ShapesUnavailable, StoreUnavailable
-from sagacity.interrupts import is_from_signal
+from sagacity.errors import Rejected, SagacityError, ShapesUnavailable, StoreUnavailable
+from sagacity.interrupts import detach_from_callers, signal_behind
 from sagacity.journal.appends import Guard, NotAppended, can_append
 from sagacity.journal.records import Changes
 from sagacity.journal.store import Store
-from sagacity.model import ASK, Address, has_generated_tag
+from sagacity.model import ASK, Address, Message, has_generated_tag
 from sagacity.observability.reports import BatchReport
 from sagacity.observability.telemetry import Telemetry
 
@@ -54,7 +53,7 @@ class LoneCommand:
     """One command that runs outside a batch, from the reservation of its aggregate until it commits
     or is handed to the dispatcher."""
 
-    __slots__ = ("address", "answer", "behavior", "code", "entry", "policy", "thread")
+    __slots__ = ("address", "answer", "behavior", "code", "entry", "policy", "thread", "written")
 
     def __init__(self, entry: Entry, behavior: Behavior, policy: BatchPolicy) -> None:
         self.entry, self.behavior, self.policy = entry, behavior, policy
@@ -62,17 +61,19 @@ class LoneCommand:
         self.code, self.thread = UserCode(), 0
         self.answer: Receipt | Rejected | None = None
         """The receipt or the refusal, set once the command's outcome has committed."""
+        self.written: tuple[Changes, int] | None = None
+        """The rows that the command has committed, and its time."""
 
     def copy_of_state(self, address: Address) -> Any:
         raise LookupError("an aggregate's handler cannot read other aggregates")
 
-    def is_interrupt(self, error: BaseException) -> bool:
-        """Whether an exception is meant for the calling program, and is no fault of the turn."""
-        return self.policy.is_interrupt(error) or is_from_signal(error)
+    def interrupt_in(self, error: BaseException) -> BaseException | None:
+        """The exception behind `error` that is meant for the calling program, if there is one."""
+        return error if self.policy.is_interrupt(error) else signal_behind(error)
 
     def leave_after(self, error: BaseException) -> None:
         self.code.leave()
-        if isinstance(error, ShapesUnavailable) or self.is_interrupt(error):
+        if isinstance(error, ShapesUnavailable) or self.interrupt_in(error):
             raise error
 
 
@@ -118,6 +119,8 @@ class LoneCommands:
             return False
         if message.former_ids or message.hops > limits.HOPS:
             return False
+        if not entry.reply.is_new and has_generated_tag(message.id):
+            return False  # It may be a repeat, whose outcome only a batch's query can find.
         command, is_submitted = LoneCommand(entry, behavior, self._policy), False
         # A signal's handler may raise between any two lines, so both `_run_and_reply` and the
         # `finally` below release the reservation. A second release does nothing.
@@ -127,12 +130,19 @@ class LoneCommands:
             if submit is None:
                 self._run_and_reply(command)
             else:
-                submit(lambda: self._run_and_reply(command))
+                submit(lambda: self._run_apart(command))
             is_submitted = True
         finally:
             if not is_submitted:
                 self._release(command)
         return True
+
+    def _run_apart(self, command: LoneCommand) -> None:
+        """Run a command on another thread than its caller's, where no exception can reach that."""
+        try:
+            self._run_and_reply(command)
+        except Exception as error:
+            self._telemetry.trouble("batch_failed", error)
 
     def _run_and_reply(self, command: LoneCommand) -> None:
         reply, command.thread = command.entry.reply, threading.get_ident()
@@ -142,11 +152,16 @@ class LoneCommands:
         except BaseException as error:
             if command.code.is_abandoned:
                 return  # The watchdog has timed the command out, and queued it for a batch.
-            is_ordinary = isinstance(error, Exception) or error is command.code.fault
-            if not is_ordinary or command.is_interrupt(error):
+            if interrupt := command.interrupt_in(error):
+                raise interrupt  # noqa: B904
+            # A batch deals with the errors of the store and of user code. Any other exception was
+            # thrown into this thread for the program, as by a timeout of gevent.
+            if not (isinstance(error, SagacityError) or error is command.code.fault):
                 raise
         finally:
             self._release(command)
+        if command.written:
+            self._appended(*command.written)
         if isinstance(answer := command.answer, Rejected):
             reply.fail(answer)
         elif answer is not None:
@@ -191,44 +206,40 @@ class LoneCommands:
         lanes = Lanes(self._registry, store.partition, {address: [entry]}, 0)
         lane, work = lanes[address], UnitOfWork(lanes, now, (), self._new_id)
         lane.actor = actor = Actor(command.behavior, address.key)
-        actor.state, actor.edition = copy_of(known.state), known.actor.edition
+        actor.state = known.copy(command.code)
+        actor.edition, sequence = asked.failed_on = known.actor.edition, known.state.next_sequence
         failure = take_turn(work, lane, actor, entry, command, self._telemetry)
         answer, changes = work.answers.get(reply), work.changes
-        if answer is None:
-            # The turn failed. Append no rows, only to learn whether its state was out of date.
-            changes = Changes()
-        elif not can_append(changes):
-            return known
-        if has_generated_tag(message.id) and not reply.is_new:
-            # This generated id may be a repeat, and the append's guard cannot find the outcomes of
-            # all generated ids. A batch can.
-            return known
-
-        sequence, edition = known.state.next_sequence, known.actor.edition
-        guard = Guard(address.component, address.key, sequence, edition, message.id, now)
-        writing = time.perf_counter()
-        if self._policy.turn_ended and changes:
-            self._policy.lone_turn_ended(lane, message, work.reports)
         try:
-            news = store.append(guard, changes)
-        except StoreUnavailable as error:
-            reply.in_doubt = bool(changes) and not isinstance(error, NotAppended)
-            raise
-        if news is not None:
-            return self._states.follow(address, known, news, command.code)
-        if answer is None:
-            asked.error = failure  # The dispatcher counts the failure as the first attempt.
-            return known
+            if failure is not None and answer is None:
+                detach_from_callers(failure)
+                asked.error = failure  # The dispatcher counts the failure as the first attempt.
+            if answer is None or not can_append(changes):
+                return known
+            guard = Guard(address.component, address.key, sequence, actor.edition, message.id, now)
+            writing = time.perf_counter()
+            if self._policy.turn_ended:
+                self._policy.lone_turn_ended(lane, message, work.reports)
+            try:
+                news = store.append(guard, changes)
+            except StoreUnavailable as error:
+                reply.in_doubt = not isinstance(error, NotAppended)
+                raise
+            if news is not None:
+                return self._states.follow(address, known, news, command.code)
+            command.answer = answer
+        finally:
+            if command.answer is None and self._telemetry.tracing:
+                self._telemetry.not_committed(work.reports)
 
         if isinstance(answer, Receipt):
-            answer = replace(answer, _state=actor.state)
-        command.answer = answer
+            command.answer = replace(answer, _state=actor.state)
+        command.written = changes, now
         if changes.events:
             self._remember(address, known.actor, actor.state)
         self._telemetry.committed(
             BatchReport(work.reports, now, writing, time.perf_counter(), began)
         )
-        self._appended(changes, now)
         return known
 
     def _remember(self, address: Address, actor: Actor, state: Any) -> None:
@@ -245,9 +256,12 @@ class LoneCommands:
         """From another thread, queue a command for a batch if it is still stuck in the user code
         for `running`, a message or an actor.
 
-        The dispatcher then counts `error` as the command's first attempt.
+        The dispatcher then counts `error` as the command's first attempt, unless the handler had
+        been given a state that was out of date.
         """
         with command.code.challenge(running, command.thread) as is_stuck:
             if is_stuck:
                 command.entry.error = error
+                if not isinstance(running, Message):
+                    command.entry.failed_on = None
                 self._release(command)

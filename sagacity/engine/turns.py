@@ -53,7 +53,7 @@ def take_turn(
     try:
         if entry.row is not None and entry.row.discarded:
             effects = _discard(work, lane, actor, entry, turn, sequence)
-        elif entry.error is not None:
+        elif entry.error is not None and entry.failed_on in (None, (actor.edition, sequence)):
             raise entry.error
         elif message.expected_sequence not in (None, sequence) and actor.fault is None:
             expected = message.expected_sequence

@@ -220,7 +220,7 @@ class Host(Waiter, ABC):
         def run() -> None:
             try:
                 future.set(task())
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 future.fail(error)
 
         self.offload(run)

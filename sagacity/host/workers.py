@@ -62,9 +62,10 @@ class Pool:
                         self._add_thread()
             try:
                 contextvars.Context().run(task)
-            finally:
-                with self._lock:
-                    self._idle += 1
+            except BaseException:
+                sys.excepthook(*sys.exc_info())  # The thread goes on, since the pool counts on it.
+            with self._lock:
+                self._idle += 1
         self._tasks.put(None)
 
     def close(self) -> None:

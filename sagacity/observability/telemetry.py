@@ -11,7 +11,7 @@ from sagacity.errors import UsageError
 from sagacity.interrupts import is_from_signal
 from sagacity.model import Address, Message, Status
 from sagacity.observability.logs import Logs
-from sagacity.observability.reports import BatchReport, Vitals
+from sagacity.observability.reports import BatchReport, TurnReport, Vitals
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
@@ -180,6 +180,11 @@ class Telemetry:
         for observer in (self._logs, self._metrics, self._traces):
             if observer is not None:
                 self._safely(observer.committed, batch)
+
+    def not_committed(self, turns: list[TurnReport]) -> None:
+        """Report turns of lone commands whose rows were not written. The commands run again."""
+        if self._traces:
+            self._safely(self._traces.not_committed, turns)
 
     def replayed(
         self, component: str, key: str, events: int, seconds: float, *, for_turn: bool = False

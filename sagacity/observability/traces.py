@@ -14,7 +14,7 @@ from sagacity.errors import Rejected
 from sagacity.extras import needs_extra
 from sagacity.limits import storable_text
 from sagacity.model import COMMANDS, EVENT, Address, Message
-from sagacity.observability.reports import BatchReport, awaited
+from sagacity.observability.reports import BatchReport, TurnReport, awaited
 
 with needs_extra("otlp", "tracing"):
     from opentelemetry import context, trace
@@ -178,6 +178,12 @@ class Traces:
         context.detach(opened.token)
         _record_error(opened.span, error)
         opened.span.end()
+
+    def not_committed(self, turns: list[TurnReport]) -> None:
+        for turn in turns:
+            if turn.span is not None:
+                turn.span.span.set_attribute("sagacity.result", "repeated")
+                turn.span.span.end()
 
     def committed(self, batch: BatchReport) -> None:
         offset = time.time_ns() - time.perf_counter_ns()

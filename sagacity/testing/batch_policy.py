@@ -100,6 +100,8 @@ class PlannedBatchPolicy(BatchPolicy):
         is_whole = self._keeps_states and lane.actor is not None and reports[0].result == "accepted"
         state = copy_of(lane.actor.state) if is_whole and lane.actor else None
         self._store.lone_turn_ended([(report, state) for report in reports])
+        if self._choices.strikes("eviction"):
+            self.evicted.append(lane.address)
 
 
 def _laziest(lanes: list[Lane]) -> list[Lane]:

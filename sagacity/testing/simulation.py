@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from sagacity.client.reader import serve_receipts
 from sagacity.components.protocols import AroundJob
 from sagacity.components.state import EventSourced
 from sagacity.config import Config, load_config
@@ -65,6 +66,8 @@ class Simulation(Runtime):
         self._world = world = World(registry, older, self.schedule, to_micros(now))
         self._callers = Callers(world, self.schedule.processes)
         self._attach(self._callers, world.store, registry, world.telemetry, world.followers)
+        if older:
+            serve_receipts(self._callers, older)
 
     def __exit__(self, *raised: object) -> None:
         self.close()

@@ -1,9 +1,9 @@
 """Reading the store on behalf of user code, while a batch holds the lock."""
 
-import copy
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from sagacity.components.copies import copy_of
 from sagacity.engine.cache.actor_cache import ActorCache
 from sagacity.engine.lanes.batch_policy import BatchPolicy
 from sagacity.engine.lanes.user_code import UserCode
@@ -30,7 +30,7 @@ class Reads:
 
     def copy_of_state(self, address: Address) -> Any:
         """A copy of another actor's current state, for a handler."""
-        return copy.deepcopy(self.state(address, NEVER))
+        return copy_of(self.state(address, NEVER))
 
     def state(self, address: Address, sequence: int) -> Any:
         """Another actor's state, as of at least `sequence`. The caller must not change it."""
@@ -55,8 +55,11 @@ class Reads:
             self.code.running = running
 
     def leave_after(self, error: BaseException) -> None:
-        """Note that user code ended with `error`. Re-raise an outage or interrupt, to fail the
-        batch."""
+        """Note that user code has stopped, having raised `error`.
+
+        Raise that again, to fail the batch, if the store has failed during this round, or if a
+        simulation must let the error through, as with a simulated crash.
+        """
         self.code.leave()
         is_outage = self._outage is not None or isinstance(error, ShapesUnavailable)
         if is_outage or self._policy.is_interrupt(error):

@@ -50,6 +50,14 @@ class Known(Struct):
         """Whether copying the state for each command would cost more than it saves."""
         return self.size > LARGE_BYTES
 
+    def copy(self, code: UserCode) -> Any:
+        """Copy the state, to change it. A failure is the fault of the user's types in the state."""
+        try:
+            return copy_of(self.state)
+        except Exception as error:
+            code.fault = error
+            raise
+
 
 class States:
     """Keeps remembered states, bounded in number and in bytes. Any thread may use it.
@@ -74,7 +82,11 @@ class States:
 
     def remember(self, address: Address, actor: Actor, state: Any) -> Known:
         """Keep a committed state, or only its size if it is large. The state must never change."""
-        known = Known(actor, state, len(image(state.__dict__)), self._store.ticks())
+        try:
+            size = len(image(state.__dict__))
+        except RecursionError:  # The state refers to itself, or is very deep.
+            size = NEVER
+        known = Known(actor, state, size, self._store.ticks())
         kept = Known(actor, None, known.size, known.since) if known.size > LARGE_BYTES else known
         cost = _cost(kept)
         with self._lock:
@@ -157,7 +169,7 @@ class States:
             or news.checksum != checksums.of_history(*address, first, types, news.payloads, 0)
         ):
             return self._load(address, actor.behavior, code, stop)
-        state, began = copy_of(known.state), time.perf_counter()
+        state, began = known.copy(code), time.perf_counter()
         replay = partial(actor.behavior.evolver.replay, state, types, news.payloads)
         if (error := code.fault_of(actor, replay)) is not None:
             raise error

@@ -15,6 +15,7 @@ import pykka
 
 from sagacity import clock
 from sagacity.errors import UsageError, WaitTimeout
+from sagacity.interrupts import is_in_signal_handler
 from sagacity.model import Address, Seconds, to_seconds
 
 T = TypeVar("T")
@@ -27,12 +28,18 @@ in_job: contextvars.ContextVar[Any] = contextvars.ContextVar("in_job", default=N
 
 def refuse_in_turn() -> None:
     """Raise `UsageError` if a handler is calling the runtime from inside its turn."""
-    if in_turn.get():
+    if not in_turn.get():
+        return
+    if is_in_signal_handler():
         raise UsageError(
-            "a handler cannot call the runtime: it would wait for its own turn. "
-            "Return an event, and let a saga send the command. In a workflow's body, "
-            "write `await run.ask(...)` or `await run.child(...)`, or make the call in a step"
+            "this signal has interrupted a command on the same thread, so its handler can only "
+            "close the runtime. Set a flag there, and make other calls once it has returned"
         )
+    raise UsageError(
+        "a handler cannot call the runtime: it would wait for its own turn. "
+        "Return an event, and let a saga send the command. In a workflow's body, "
+        "write `await run.ask(...)` or `await run.child(...)`, or make the call in a step"
+    )
 
 
 class Waiter:

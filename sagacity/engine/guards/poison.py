@@ -74,7 +74,7 @@ class PoisonDetector:
         """Give the entry the error from `verdict`, if the message must not reach its handler."""
         if (error := self.verdict(entry)) is not None:
             self._failed.append((entry.message.component, entry.message.key, entry.message.id))
-            entry.error = error
+            entry.error, entry.failed_on = error, None
 
     def blame(self, turns: Mapping[TurnId, BaseException]) -> bool:
         """Add turns and their errors to `blamed`. Return whether any turn was not there already."""

@@ -34,6 +34,9 @@ class Entry(Struct):
     """Whether this round has changed `row`, which must then be written."""
     error: BaseException | None = None
     """If set, the message's next turn fails with this error, and its handler is not called."""
+    failed_on: tuple[int, int] | None = None
+    """If a lone command has raised `error`, the edition and the sequence of the state that it ran
+    on. That state may have been out of date, and the error counts only if it was not."""
 
     def raise_error(self) -> None:
         if self.error is not None:

@@ -204,12 +204,12 @@ class Mailbox:
         with self._lock:
             return list(self._reserved.values())
 
-    def keep_for_batch(self, addresses: list[Address]) -> list[Address]:
-        """Let no lone command begin at these actors until the batch ends. Return those of the
-        batch's actors at which a lone command is already running."""
+    def keep_for_batch(self, addresses: list[Address]) -> dict[Address, Reservation]:
+        """Let no lone command begin at these actors until the batch ends. Return the lone
+        commands that are already running at the batch's actors."""
         with self._lock:
             self._in_batch.update(dict.fromkeys(addresses))
-            return [each for each in self._reserved if each in self._in_batch]
+            return {at: each for at, each in self._reserved.items() if at in self._in_batch}
 
     def batch_ended(self) -> None:
         """Let lone commands run at the batch's actors again. Call this only once each of the

@@ -11,6 +11,8 @@ from sagacity.journal.postgres.url import Target
 from sagacity.journal.postgres.wire import LockTimeout, Silence, Statement, Wire
 
 _MOST_WIRES = 4
+_READ_COMMITTED = Statement(b"SET transaction_isolation = 'read committed'")
+_ALWAYS_READ_COMMITTED = Statement(b"SET default_transaction_isolation = 'read committed'")
 
 
 class Calls:
@@ -43,6 +45,10 @@ class Calls:
                     wire, is_new = self._idle.pop(), False
                 except IndexError:
                     wire, is_new = self._open(only_reads), True
+                # An append that is sent on a broken connection would be in doubt for nothing.
+                if not (is_new or only_reads) and wire.was_hung_up():
+                    wire.close()
+                    continue
                 try:
                     return self._send(wire, call, only_reads)
                 except StoreUnavailable as error:
@@ -65,14 +71,14 @@ class Calls:
         try:
             wire = Wire(self._target)
             if wire.is_direct:
-                wire.send([self._for_session])
+                wire.send([self._for_session, _ALWAYS_READ_COMMITTED])
         except StoreUnavailable as error:
             raise error if only_reads else NotAppended(str(error)) from None
         return wire
 
     def _send(self, wire: Wire, call: Statement, only_reads: bool) -> bytes:
         seconds = self._target.lease * (2 if only_reads else 1)  # It covers the wait for a lock.
-        statements = [call] if wire.is_direct else [self._for_transaction, call]
+        statements = [call] if wire.is_direct else [_READ_COMMITTED, self._for_transaction, call]
         return wire.send(statements, seconds)[-1].get_value(0, 0) or b""
 
     def close(self) -> None:

@@ -14,6 +14,7 @@ from collections.abc import Callable
 import psycopg
 
 from sagacity.errors import StoreUnavailable
+from sagacity.interrupts import ignore_errors
 from sagacity.journal.postgres.connection import LONG_WORK, run_long
 from sagacity.journal.postgres.statements import statement
 from sagacity.journal.postgres.url import Target
@@ -52,7 +53,8 @@ class Listener:
             self._has_news = True
             self._wake()
 
-    def appended(self) -> None:
+    def appended(self, dead_rows: int) -> None:
+        self._dead_rows += dead_rows
         if not self._has_appends:
             self._has_appends = True
             self._wake()
@@ -63,7 +65,7 @@ class Listener:
         self._thread.join(0.2)
 
     def _wake(self) -> None:
-        with contextlib.suppress(OSError):
+        with ignore_errors():  # The socket may be full, or closed.
             self._waker.send(b".")
 
     def _serve(self) -> None:
@@ -99,6 +101,7 @@ class Listener:
                     # A process that is closing leaves the work that its appends made to the others.
                     wire.send([of_commits if is_stopping else of_appends])
                     next_for_appends = time.monotonic() + _APPEND_GAP
+                    self._sweep(wire)
                 if is_stopping:
                     return
                 self._hear(wire)

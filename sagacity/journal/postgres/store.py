@@ -113,7 +113,7 @@ class PostgresStore(Store):
         call = appends.append_call(guard, changes, part, self._locks.writer)
         news = appends.parse_append(self._calls.call(call, only_reads=False), changes)
         if news is None and self._listener:
-            self._listener.appended()
+            self._listener.appended(len(changes.timers))
         return news
 
     @contextmanager

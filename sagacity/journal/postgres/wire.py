@@ -93,6 +93,10 @@ class Wire:
     def in_transaction(self) -> bool:
         return self.is_open and self.pg.transaction_status != TransactionStatus.IDLE
 
+    def was_hung_up(self) -> bool:
+        """Whether the server has sent anything to this idle connection, as it does to close it."""
+        return bool(self._selector.select(0))
+
     def rows(self, result: PGresult) -> list[Any]:
         self._loader.set_pgresult(result)
         rows = self._loader.load_rows(0, result.ntuples, tuple)

@@ -11,10 +11,10 @@ import sqlite3
 import struct
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 from sagacity.errors import StoreUnavailable
+from sagacity.interrupts import ignore_errors
 
 # The bytes that SQLite read-locks to say "in use", in the database and in its shared memory.
 _IN_USE = {"": (0x40000002, 510), "-shm": (128, 1)}
@@ -79,7 +79,7 @@ class FileLocks:
         This reads the file's name from /proc if it can, and avoids `fstat`. Once a file's times
         have been read, Linux writes its inode again at the next sync, which slows small commits.
         """
-        with suppress(OSError):
+        with ignore_errors():
             if os.readlink(f"/proc/self/fd/{self._log}").endswith("-wal"):
                 return True
         return os.fstat(self._log).st_nlink > 0
