@@ -156,10 +156,10 @@ def break_commits(runtime, fault, *, after=False):
         if tx.wrote and after:
             fault()
 
-    def append(guard, changes, intact=store.append):
+    def append(guards, changes, intact=store.append):
         if changes and not after:
             fault()
-        news = intact(guard, changes)
+        news = intact(guards, changes)
         if changes and after and news is None:
             fault()
         return news

@@ -45,6 +45,8 @@ class StoredReceipt:
     position: int
     events: list[Packed]
     metadata: str | None
+    positions: list[int] | None = None
+    """The position of each event. Before store format 3 they were consecutive, up to `position`."""
 
 
 ANSWER, RECEIPT = Codec(Answer, "Answer"), Codec(StoredReceipt, "Receipt")

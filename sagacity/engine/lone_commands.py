@@ -216,17 +216,17 @@ class LoneCommands:
                 asked.error = failure  # The dispatcher counts the failure as the first attempt.
             if answer is None or not can_append(changes):
                 return known
-            guard = Guard(address.component, address.key, sequence, actor.edition, message.id, now)
+            guard = Guard(*address, sequence, actor.edition, message.id, now, lane.part)
             writing = time.perf_counter()
             if self._policy.turn_ended:
                 self._policy.lone_turn_ended(lane, message, work.reports)
             try:
-                news = store.append(guard, changes)
+                miss = store.append([guard], changes)
             except StoreUnavailable as error:
                 reply.in_doubt = not isinstance(error, NotAppended)
                 raise
-            if news is not None:
-                return self._states.follow(address, known, news, command.code)
+            if miss is not None:
+                return self._states.follow(address, known, miss.news, command.code)
             command.answer = answer
         finally:
             if command.answer is None and self._telemetry.tracing:

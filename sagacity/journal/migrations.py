@@ -75,7 +75,7 @@ def _seal_message(row: Any) -> None:
 
 
 def _to_format_3(sql: Connection) -> None:
-    """No table changes. On PostgreSQL, `postgres/schema.py` adds the guarded append's functions."""
+    """No table changes. On PostgreSQL, `postgres/schema.py` replaces the stored functions."""
 
 
 _MIGRATIONS: dict[int, Callable[[Connection], None]] = {2: _to_format_2, 3: _to_format_3}

@@ -2,11 +2,11 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 
 from sagacity import clock
-from sagacity.journal.appends import Guard, News
+from sagacity.journal.appends import Guard, Miss, News
 from sagacity.journal.queries import Session
 from sagacity.journal.records import Changes
 from sagacity.journal.writes import Transaction
@@ -41,8 +41,8 @@ class Store(ABC):
         """Read a stream's edition, and its first events from the sequence `first` up to `stop`."""
 
     @abstractmethod
-    def append(self, guard: Guard, changes: Changes) -> News | None:
-        """Commit `changes` durably and return None, if `guard` holds. Otherwise return the news.
+    def append(self, guards: Sequence[Guard], changes: Changes) -> Miss | None:
+        """Commit `changes` durably and return None, if all the guards hold.
 
         A `StoreUnavailable` other than `NotAppended` leaves it unknown whether the commit happened.
         The store stays usable if a signal's exception interrupts this call, or a call of `news`.

@@ -1,10 +1,10 @@
 """One simulated process's view of the shared store, which injects the plan's store faults."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from sagacity.journal.appends import Guard, News
+from sagacity.journal.appends import Guard, Miss, News
 from sagacity.journal.queries import Session
 from sagacity.journal.records import Changes
 from sagacity.journal.store import Store
@@ -37,11 +37,11 @@ class FaultyStore(Store):
         with self.read():
             return self._store.news(address, first, stop)
 
-    def append(self, guard: Guard, changes: Changes) -> News | None:
+    def append(self, guards: Sequence[Guard], changes: Changes) -> Miss | None:
         turns, self._lone_turns = self._lone_turns, []
-        with self.transaction([self.partition(guard.component, guard.key)]) as transaction:
+        with self.transaction({guard.part for guard in guards}) as transaction:
             self._turns = turns
-            return self._store.append_in(transaction, guard, changes)
+            return self._store.append_in(transaction, guards, changes)
 
     def lone_turn_ended(self, turns: list[tuple[TurnReport, Any]]) -> None:
         """Take in the turn that the next `append` is for, with the state that it left."""

@@ -34,7 +34,7 @@ def test_a_commit_whose_answer_is_lost_takes_effect_once(postgres_store, monkeyp
     Log, exchange, lost = logbook(), Wire._exchange, []
 
     def is_commit(result):
-        is_append = result.nfields and result.fname(0) == b"guarded_append"
+        is_append = result.nfields and result.fname(0).startswith(b"guarded_append")
         return result.command_status == b"COMMIT" or (is_append and result.get_value(0, 0)[0])
 
     def lose_the_first_commit(wire, results, *limits):

@@ -392,9 +392,9 @@ def test_an_append_is_read_committed_whatever_the_sessions_default(postgres_serv
     with running(url, Log, poll_interval=3600) as runtime:
         (log := runtime.ref(Log, "a")).ask(Write("x"))
 
-        def append(guard, changes, intact=runtime._store.append):
+        def append(guards, changes, intact=runtime._store.append):
             try:
-                return intact(guard, changes)
+                return intact(guards, changes)
             except Exception as error:
                 errors.append(str(error))
                 raise

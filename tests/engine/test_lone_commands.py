@@ -56,9 +56,9 @@ def count_appends(runtime):
     """Gives a list that gains an item for each guarded append that commits."""
     store, appended = runtime._store, []
 
-    def append(guard, changes, intact=store.append):
-        if (news := intact(guard, changes)) is None and changes:
-            appended.append(guard.command_id)
+    def append(guards, changes, intact=store.append):
+        if (news := intact(guards, changes)) is None and changes:
+            appended.append(guards[0].command_id)
         return news
 
     store.append = append

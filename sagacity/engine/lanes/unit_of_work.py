@@ -151,6 +151,7 @@ class UnitOfWork:
                 position=rows[-1].position if rows else 0,
                 events=events,
                 metadata=command.metadata,
+                positions=[row.position for row in rows],
             )
             receipt = RECEIPT.encode_trusted(stored)
             answer = Answer(origin.token or "", Packed(RECEIPT.name, receipt))

@@ -11,6 +11,9 @@ from sagacity.journal.postgres.url import Target
 from sagacity.journal.postgres.wire import LockTimeout, Silence, Statement, Wire
 
 _MOST_WIRES = 4
+_LOCK_WAIT = 0.25
+"""After this many seconds' wait for a lock, a command goes to the dispatcher, which can evict the
+lock's holder."""
 _READ_COMMITTED = Statement(b"SET transaction_isolation = 'read committed'")
 _ALWAYS_READ_COMMITTED = Statement(b"SET default_transaction_isolation = 'read committed'")
 
@@ -24,8 +27,8 @@ class Calls:
 
     def __init__(self, target: Target, closed: threading.Event) -> None:
         self._target, self._closed = target, closed
-        self._for_transaction = settings(target, writing=True)
-        self._for_session = settings(target, writing=True, is_local=False)
+        self._for_transaction = settings(target, writing=True, lock_wait=_LOCK_WAIT)
+        self._for_session = settings(target, writing=True, lock_wait=_LOCK_WAIT, is_local=False)
         self._idle: list[Wire] = []
         self._permits: queue.SimpleQueue[None] = queue.SimpleQueue()
         for _ in range(_MOST_WIRES):
@@ -50,7 +53,7 @@ class Calls:
                     wire.close()
                     continue
                 try:
-                    return self._send(wire, call, only_reads)
+                    return self._send(wire, call)
                 except StoreUnavailable as error:
                     if wire.is_open and not only_reads:  # The server has said that the call failed.
                         raise NotAppended(str(error)) from None
@@ -76,10 +79,9 @@ class Calls:
             raise error if only_reads else NotAppended(str(error)) from None
         return wire
 
-    def _send(self, wire: Wire, call: Statement, only_reads: bool) -> bytes:
-        seconds = self._target.lease * (2 if only_reads else 1)  # It covers the wait for a lock.
+    def _send(self, wire: Wire, call: Statement) -> bytes:
         statements = [call] if wire.is_direct else [_READ_COMMITTED, self._for_transaction, call]
-        return wire.send(statements, seconds)[-1].get_value(0, 0) or b""
+        return wire.send(statements, self._target.lease + _LOCK_WAIT)[-1].get_value(0, 0) or b""
 
     def close(self) -> None:
         """Close the idle connections. A connection in use is closed when its call returns."""

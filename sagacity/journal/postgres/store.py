@@ -3,12 +3,12 @@
 import os
 import queue
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from sagacity.errors import StoreUnavailable, UsageError
 from sagacity.interrupts import borrow
-from sagacity.journal.appends import Guard, News
+from sagacity.journal.appends import Guard, Miss, News
 from sagacity.journal.postgres import appends, compaction
 from sagacity.journal.postgres.calls import Calls
 from sagacity.journal.postgres.connection import Clock, PostgresConnection
@@ -107,14 +107,13 @@ class PostgresStore(Store):
         call = appends.news_call(address.component, address.key, first, stop)
         return appends.parse_news(self._calls.call(call, only_reads=True))
 
-    def append(self, guard: Guard, changes: Changes) -> News | None:
+    def append(self, guards: Sequence[Guard], changes: Changes) -> Miss | None:
         self._check()
-        part = self.partition(guard.component, guard.key)
-        call = appends.append_call(guard, changes, part, self._locks.writer)
-        news = appends.parse_append(self._calls.call(call, only_reads=False), changes)
-        if news is None and self._listener:
+        call = appends.append_call(guards, changes, self._locks.writer)
+        miss = appends.parse_append(self._calls.call(call, only_reads=False), changes)
+        if miss is None and self._listener:
             self._listener.appended(len(changes.timers))
-        return news
+        return miss
 
     @contextmanager
     def snapshot(self) -> Iterator[Session]:

@@ -4,13 +4,13 @@ With several partitions it behaves like the PostgreSQL store: a transaction lock
 partitions, positions come from a counter that is never rolled back, and transactions overlap.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 
 import apsw
 
 from sagacity.errors import StoreUnavailable
-from sagacity.journal.appends import Guard, News
+from sagacity.journal.appends import Guard, Miss, News
 from sagacity.journal.queries import Session
 from sagacity.journal.records import Changes
 from sagacity.journal.sqlite.appends import append_in, read_news
@@ -39,9 +39,9 @@ class _Transaction(Transaction):
         super().__init__(session, parts, session.heads(), store.now())
         self._store = store
 
-    def reserve_positions(self, count: int) -> int:
+    def reserve_positions(self, count: int) -> Sequence[int]:
         self._store.last_position += count
-        return self._store.last_position - count + 1
+        return range(self._store.last_position - count + 1, self._store.last_position + 1)
 
 
 class MemoryStore(Store):
@@ -73,15 +73,15 @@ class MemoryStore(Store):
     def news(self, address: Address, first: int, stop: int) -> News:
         return read_news(self._sql, address.component, address.key, first, stop)
 
-    def append(self, guard: Guard, changes: Changes) -> News | None:
-        with self.transaction([self.partition(guard.component, guard.key)]) as tx:
-            return self.append_in(tx, guard, changes)
+    def append(self, guards: Sequence[Guard], changes: Changes) -> Miss | None:
+        with self.transaction({guard.part for guard in guards}) as tx:
+            return self.append_in(tx, guards, changes)
 
-    def append_in(self, tx: Transaction, guard: Guard, changes: Changes) -> News | None:
-        """Do what `append` does, in a transaction that has asked for the stream's partition."""
-        if not tx.parts:
+    def append_in(self, tx: Transaction, guards: Sequence[Guard], changes: Changes) -> Miss | None:
+        """Do what `append` does, in a transaction that has asked for the streams' partitions."""
+        if any(guard.part not in tx.parts for guard in guards):
             raise StoreUnavailable("another transaction holds the partition")
-        return append_in(tx, self._sql, guard, changes)
+        return append_in(tx, self._sql, guards, changes)
 
     @contextmanager
     def transaction(self, wanted: Collection[int] | None = None) -> Iterator[Transaction]:

@@ -62,8 +62,8 @@ class SqliteTransaction(Transaction):
         super().__init__(session, (0,), session.heads(), now)
         self._first_head = self.heads.positions[0]
 
-    def reserve_positions(self, count: int) -> int:
-        return self.heads.positions[0] + 1
+    def reserve_positions(self, count: int) -> Sequence[int]:
+        return range(self.heads.positions[0] + 1, self.heads.positions[0] + 1 + count)
 
     def seal(self) -> None:
         appended = self.heads.positions[0] - self._first_head

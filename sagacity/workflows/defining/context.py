@@ -367,7 +367,7 @@ def _receipt(target: Behavior, root: str, packed: Packed) -> Receipt:
     stored = RECEIPT.decode(packed.packed)
     rows = [
         EventRow(
-            position=stored.position + 1 + back,
+            position=stored.positions[back] if stored.positions else stored.position + 1 + back,
             part=0,
             component=target.stored,
             key=root,

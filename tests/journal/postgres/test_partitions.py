@@ -89,14 +89,15 @@ def test_a_partition_that_another_keeps_locking_is_had_in_the_end(pair):
         hogging.result()
 
 
-def test_blocks_of_positions_never_overlap(pair):
+def test_no_position_is_reserved_twice(pair):
     def reserve(store):
         with store.transaction([pair.index(store)]) as tx:
-            return [tx.reserve_positions(10) for _ in range(300)]
+            return [position for _ in range(300) for position in tx.reserve_positions(10)]
 
     with ThreadPoolExecutor(2) as pool:
-        firsts = sorted(first for block in pool.map(reserve, pair) for first in block)
-    assert firsts == list(range(1, 6000, 10))
+        one, other = pool.map(reserve, pair)
+    assert (one, other) == (sorted(one), sorted(other))
+    assert sorted(one + other) == list(range(1, 6001))
 
 
 def test_an_append_held_open_while_later_ones_commit_reaches_the_subscriber(pair):
