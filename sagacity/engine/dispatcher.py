@@ -432,6 +432,7 @@ class Dispatcher:
             self._snapshots.take(batch.code, self._policy.allows_turn)
         self._cache.evict(self._store.now())
         self.states.forget_idle()
+        self._telemetry.count_pending()
         if self._appends and self._last_run >= self._scheduler.rest_until:
             # After a single lone command, subscribers are fed at once. After several, pause the
             # feeding briefly, unless a subscriber is behind, so that many events share one batch.

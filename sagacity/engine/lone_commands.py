@@ -237,7 +237,7 @@ class LoneCommands:
         command.written = changes, now
         if changes.events:
             self._remember(address, known.actor, actor.state)
-        self._telemetry.committed(
+        self._telemetry.committed_alone(
             BatchReport(work.reports, now, writing, time.perf_counter(), began)
         )
         return known

@@ -448,7 +448,7 @@ class Changes(Struct):
     rows: list[Row] = []
 
     def __bool__(self) -> bool:
-        return any(astuple(self))
+        return bool(self.events) or any(astuple(self))
 
     def leaves_work(self) -> bool:
         """Whether a message or a timer may be due once these changes are written."""

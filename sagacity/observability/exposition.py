@@ -13,7 +13,6 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
 from sagacity.config import ConfigError, MetricsConfig
-from sagacity.observability.gauges import Gauges
 from sagacity.observability.metrics import Instruments
 
 
@@ -24,12 +23,14 @@ def is_multiprocess() -> bool:
 class RuntimeCollector(Collector):
     """Supplies a runtime's metrics to a registry.
 
-    The gauges are refreshed at each scrape, so a runtime that nobody scrapes never pays for them.
+    Each scrape calls `refresh`, so a runtime that nobody scrapes never pays for its gauges.
     """
 
-    def __init__(self, instruments: Instruments, gauges: Gauges, *, of_all_processes: bool) -> None:
+    def __init__(
+        self, instruments: Instruments, refresh: Callable[[], None], *, of_all_processes: bool
+    ) -> None:
         self._instruments = instruments
-        self._gauges = gauges
+        self._refresh = refresh
         self._sources: list[Any] = [*instruments.all.values()]
         if of_all_processes:
             self._sources = [MultiProcessCollector(None)]  # type: ignore[no-untyped-call]
@@ -39,7 +40,7 @@ class RuntimeCollector(Collector):
             yield from metric.describe()
 
     def collect(self) -> Iterator[Metric]:
-        self._gauges.refresh()
+        self._refresh()
         for source in self._sources:
             yield from source.collect()
 

@@ -1,5 +1,7 @@
 """Defines the Prometheus metrics, and updates the counters and histograms after each batch."""
 
+import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Final
 
@@ -100,6 +102,9 @@ class Metrics:
         self._events = _Series(instruments.events, public_name)
         self._rejected = _Series(instruments.rejected, public_name)
         self._codes: dict[str, set[str]] = {}
+        self.pending: deque[BatchReport] = deque()
+        """The commits that have yet to be counted."""
+        self._counting = threading.Lock()
 
         # Prometheus's `rate()` misses whatever a series counted before its first scrape, so the
         # series that are known in advance are created now, at 0.
@@ -115,25 +120,29 @@ class Metrics:
             if kind == "aggregate":
                 self._rejected.add(((name, code), 0) for code in ("rejected", "other"))
 
-    def committed(self, batch: BatchReport) -> None:
+    def count_pending(self) -> None:
+        with self._counting:  # A scrape must wait for the commits that another thread has taken.
+            self.committed(*(self.pending.popleft() for _ in range(len(self.pending))))
+
+    def committed(self, *batches: BatchReport) -> None:
         commands: dict[Pair, int] = {}
         events: dict[Pair, int] = {}
-        seconds = batch.committed - batch.write_started
-        for turn in batch.turns:
-            message = turn.message
-            is_command = turn.result == "accepted" and message.kind in COMMANDS
-            if not is_command:
-                self._count_other_turn(turn, batch)
-            if is_command or turn.ends_command():
-                key = message.component, message.type
-                commands[key] = commands.get(key, 0) + 1
-            for row in turn.events:
-                key = row.component, row.type
-                events[key] = events.get(key, 0) + 1
+        for batch in batches:
+            for turn in batch.turns:
+                message = turn.message
+                is_command = turn.result == "accepted" and message.kind in COMMANDS
+                if not is_command:
+                    self._count_other_turn(turn, batch)
+                if is_command or turn.ends_command():
+                    key = message.component, message.type
+                    commands[key] = commands.get(key, 0) + 1
+                for row in turn.events:
+                    key = row.component, row.type
+                    events[key] = events.get(key, 0) + 1
+            self._instruments.batch.observe(len(batch.turns))
+            self._instruments.commit.observe(batch.committed - batch.write_started)
         self._commands.add(commands.items())
         self._events.add(events.items())
-        self._instruments.batch.observe(len(batch.turns))
-        self._instruments.commit.observe(seconds)
 
     def _count_other_turn(self, turn: TurnReport, batch: BatchReport) -> None:
         """Update the metrics for any turn other than an accepted command."""

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from sagacity.observability.traces import Traces
 
 _FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+_MOST_PENDING = 256
 _LOGS_ONLY = ObservabilityConfig(metrics=MetricsConfig(enabled=False))
 
 
@@ -87,10 +88,15 @@ class Telemetry:
         self._gauges = gauges = Gauges(instruments, lambda error: self._failed("gauges", error))
         opened.callback(gauges.close)
         self._registry = registry = CollectorRegistry() if given is None else given
+
+        def refresh() -> None:
+            self.count_pending()
+            gauges.refresh()
+
         # In multiprocess mode, the collector in the application's registry already reads these
         # metrics from their files.
         if given is None or not is_multiprocess():
-            collector = RuntimeCollector(instruments, gauges, of_all_processes=is_multiprocess())
+            collector = RuntimeCollector(instruments, refresh, of_all_processes=is_multiprocess())
             try:
                 registry.register(collector)
             except ValueError as error:
@@ -181,6 +187,22 @@ class Telemetry:
             if observer is not None:
                 self._safely(observer.committed, batch)
 
+    def committed_alone(self, commit: BatchReport) -> None:
+        """Report a lone command's commit. Its metrics wait for `count_pending`, as counting many
+        commits at once is several times cheaper than counting each on its caller's thread."""
+        self._safely(self._logs.committed, commit)
+        if self._traces:
+            self._safely(self._traces.committed, commit)
+        if self._metrics:
+            self._metrics.pending.append(commit)
+            if len(self._metrics.pending) > _MOST_PENDING:
+                self.count_pending()
+
+    def count_pending(self) -> None:
+        """Bring the metrics up to date. The dispatcher calls this often, and each scrape does."""
+        if self._metrics and self._metrics.pending:
+            self._safely(self._metrics.count_pending)
+
     def not_committed(self, turns: list[TurnReport]) -> None:
         """Report turns of lone commands whose rows were not written. The commands run again."""
         if self._traces:
@@ -206,4 +228,5 @@ class Telemetry:
 
     def close(self) -> None:
         """Close this runtime's metrics endpoint, gauges and span exporter."""
+        self.count_pending()
         self._safely(self._opened.close)

@@ -9,9 +9,10 @@ import threading
 import time
 from collections import OrderedDict
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from sagacity.components.copies import copy_of
 from sagacity.components.protocols import Behavior
@@ -44,6 +45,8 @@ class Known(Struct):
     """The state's serialized size, in bytes, or 0 if the state was not remembered."""
     since: int = 0
     """When the state was remembered, on the process's monotonic clock."""
+    cost: int = 0
+    """The estimated bytes of memory that remembering it takes."""
 
     @property
     def is_large(self) -> bool:
@@ -57,6 +60,9 @@ class Known(Struct):
         except Exception as error:
             code.fault = error
             raise
+
+
+_NOTHING = Known(cast(Actor, None), None, 0)
 
 
 class States:
@@ -86,26 +92,28 @@ class States:
             size = len(image(state.__dict__))
         except RecursionError:  # The state refers to itself, or is very deep.
             size = NEVER
-        known = Known(actor, state, size, self._store.ticks())
-        kept = Known(actor, None, known.size, known.since) if known.size > LARGE_BYTES else known
-        cost = _cost(kept)
+        known = kept = Known(actor, state, size, self._store.ticks(), _BYTES_EACH)
+        if size > LARGE_BYTES:
+            kept = replace(known, state=None)
+        else:
+            kept.cost += size * _BYTES_PER_IMAGE_BYTE
         with self._lock:
-            self.bytes += cost - _cost(self._known.pop(address, None))
+            self.bytes += kept.cost - self._known.pop(address, _NOTHING).cost
             self._known[address] = kept
             while self._known and (self.bytes > MOST_BYTES or len(self._known) > self._most):
-                self.bytes -= _cost(self._known.popitem(last=False)[1])
+                self.bytes -= self._known.popitem(last=False)[1].cost
         return known
 
     def forget(self, address: Address) -> None:
         with self._lock:
-            self.bytes -= _cost(self._known.pop(address, None))
+            self.bytes -= self._known.pop(address, _NOTHING).cost
 
     def forget_idle(self) -> None:
         """Drop the states that have not changed for `idle_timeout`."""
         oldest = self._store.ticks() - self._idle_time
         with self._lock:
             while self._known and next(iter(self._known.values())).since < oldest:
-                self.bytes -= _cost(self._known.popitem(last=False)[1])
+                self.bytes -= self._known.popitem(last=False)[1].cost
 
     def clear(self) -> None:
         with self._lock:
@@ -199,9 +207,3 @@ def _known_of(actor: Actor) -> Known:
         raise actor.fault
     state, actor.state = actor.state, None
     return Known(actor, state, 0)
-
-
-def _cost(known: Known | None) -> int:
-    if known is None:
-        return 0
-    return _BYTES_EACH + (0 if known.state is None else known.size * _BYTES_PER_IMAGE_BYTE)

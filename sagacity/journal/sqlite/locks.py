@@ -14,7 +14,6 @@ from collections.abc import Callable
 from functools import partial
 
 from sagacity.errors import StoreUnavailable
-from sagacity.interrupts import ignore_errors
 
 # The bytes that SQLite read-locks to say "in use", in the database and in its shared memory.
 _IN_USE = {"": (0x40000002, 510), "-shm": (128, 1)}
@@ -47,6 +46,8 @@ class FileLocks:
         """The connection from `bar_other_writers`. Closing it drops the process's POSIX locks, as
         closing the lock files does, so it is closed together with them."""
         self._log = os.open(f"{path}-wal", os.O_RDWR)
+        link = b"/proc/%d/fd/%d" % (os.getpid(), self._log)
+        self._log_link = link if os.path.realpath(link) == os.fsencode(f"{path}-wal") else None
         self._in_use = [os.open(path + suffix, os.O_RDONLY) for suffix in _IN_USE]
         for file, span in zip(self._in_use, _IN_USE.values(), strict=True):
             _locker(file, _READ, *span)()
@@ -79,9 +80,8 @@ class FileLocks:
         This reads the file's name from /proc if it can, and avoids `fstat`. Once a file's times
         have been read, Linux writes its inode again at the next sync, which slows small commits.
         """
-        with ignore_errors():
-            if os.readlink(f"/proc/self/fd/{self._log}").endswith("-wal"):
-                return True
+        if self._log_link and os.readlink(self._log_link).endswith(b"-wal"):
+            return True
         return os.fstat(self._log).st_nlink > 0
 
     def unlock(self) -> None:
