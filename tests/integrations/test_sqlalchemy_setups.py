@@ -120,6 +120,24 @@ def test_an_async_session_sends_from_its_hooks_and_around_savepoints(sqlite_stor
         assert prices(runtime) == [1, 2, 3, 4, 5] * 2
 
 
+@on_app_sqlite
+def test_a_bulk_write_loses_no_message_of_an_async_session(sqlite_store, engine):
+    class Customer:
+        pass
+
+    sa.orm.registry().map_imperatively(Customer, customers)
+
+    async def send(ref):
+        async with async_session(engine) as session, session.begin():
+            ref.tell(Subscribe(1), within=session)
+            await session.run_sync(Session.bulk_insert_mappings, Customer, [{"id": "ann"}])
+
+    with opened(sqlite_store, engine) as runtime:
+        asyncio.run(send(runtime.ref(Subscription, "a")))
+
+        assert (column(engine, customers), prices(runtime)) == (["ann"], [1])
+
+
 @pytest.mark.parametrize("journal", ["DELETE", "WAL"])
 @pytest.mark.parametrize("how", ["BEGIN", "autocommit=False"])
 def test_a_lone_writer_with_deferred_transactions_is_never_locked_out(

@@ -42,7 +42,7 @@ class PendingRows:
         event.listen(session, "before_flush", lambda session, *_: self.write(session))
         event.listen(session, "before_commit", self.write)
         event.listen(session, "after_transaction_create", self._write_before_savepoint)
-        event.listen(session, "after_transaction_end", lambda *_: self._rows.clear())
+        event.listen(session, "after_transaction_end", self._discard)
 
     @classmethod
     def of(cls, session: orm.Session) -> "PendingRows":
@@ -67,6 +67,14 @@ class PendingRows:
         """Rows are left at this point only if the trigger was expunged before the flush."""
         if transaction.nested and (parent := transaction.parent):
             self._write(lambda bind: parent.connection(None, bind=bind))
+
+    def _discard(self, _: orm.Session, transaction: orm.SessionTransaction) -> None:
+        """Drop the rows of a transaction or a savepoint that has ended without writing them.
+
+        A flush or a bulk write also ends a `SessionTransaction`, but the real transaction goes on.
+        """
+        if transaction.nested or transaction.parent is None:
+            self._rows.clear()
 
     def _write(self, connect: Callable[[Any], sa.Connection]) -> None:
         while self._rows:
