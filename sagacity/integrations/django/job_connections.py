@@ -2,6 +2,7 @@
 
 import queue
 import threading
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from contextlib import AsyncExitStack, suppress
@@ -48,7 +49,9 @@ class _OrmThread(Executor):
 
     def __init__(self) -> None:
         self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._has_started = self._has_permit = self._has_iterator = False
+        self._has_started = self._has_permit = False
+        self._iterating: weakref.WeakSet[Any] = weakref.WeakSet()
+        """The cursors of unfinished iterators. `aiterator()` keeps its cursor between calls."""
 
     def submit(self, function: Any, /, *arguments: Any, **options: Any) -> Any:
         if not self._has_started:
@@ -73,7 +76,7 @@ class _OrmThread(Executor):
 
     def _next_call(self, own: list[Any]) -> Callable[[], None] | None:
         in_transaction = any(each.connection and not each.autocommit for each in own)
-        if self._has_permit and not (in_transaction or self._has_iterator):
+        if self._has_permit and not (in_transaction or self._iterating):
             with suppress(queue.Empty):
                 return self._calls.get(timeout=_IDLE_SECONDS)
             self._disconnect(own)
@@ -85,8 +88,8 @@ class _OrmThread(Executor):
         connect()
 
     def _iterate(self, open_cursor: Callable[[], Any]) -> Any:
-        self._has_iterator = True  # `aiterator()` keeps its cursor from one call to the next.
-        return open_cursor()
+        self._iterating.add(cursor := open_cursor())
+        return cursor
 
     def _disconnect(self, own: list[Any]) -> None:
         for connection in own:

@@ -113,7 +113,12 @@ def test_a_step_that_closes_its_connection_fails_and_is_not_repeated():
     assert result_of(work).state is SagaState.FAILED
 
 
-def test_async_steps_that_wait_hold_no_connection():
+async def iterate_notes():
+    return [each async for each in Note.objects.aiterator()]
+
+
+@pytest.mark.parametrize("read", [Note.objects.acount, iterate_notes])
+def test_async_steps_that_wait_hold_no_connection(read):
     made, most, everyone = set(), [0], asyncio.Barrier(40)
 
     def note(connection, **_):
@@ -122,7 +127,7 @@ def test_async_steps_that_wait_hold_no_connection():
             most.append(sum(each.connection is not None for each in made.copy()))
 
     async def work():
-        await Note.objects.acount()
+        await read()
         await everyone.wait()
         return await Note.objects.acount()
 
