@@ -167,12 +167,16 @@ class Relay:
             self._should_delete.clear()
             has_deleted = self._delete_copied()
             if not (has_deleted and self._copied):
-                with suppress(Exception), holding_off_forks():
-                    self._database.disconnect()
+                self._disconnect_deleter()
             pause = _SHORTEST_PAUSE if has_deleted else min(4 * pause, _LONGEST_PAUSE)
             if self._stopped.wait(0 if has_deleted else pause):
-                return
+                break
             self._should_look.set()
+        self._disconnect_deleter()
+
+    def _disconnect_deleter(self) -> None:
+        with suppress(Exception), holding_off_forks():
+            self._database.disconnect()
 
     def _relay_in_simulation(self) -> None:
         self._copy_all()

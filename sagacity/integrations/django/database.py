@@ -12,6 +12,7 @@ from sagacity.integrations.django.job_connections import close_connections
 from sagacity.integrations.django.pools import guard_pools, pool_size
 from sagacity.integrations.django.routing import confined_to
 from sagacity.integrations.django.senders import current_transaction
+from sagacity.integrations.django.sqlite import hold_off_forks_while_connected
 from sagacity.journal.application import database, tables
 from sagacity.journal.application.database import (
     ConnectionLost,
@@ -46,6 +47,7 @@ class Database(database.Database):
     def _transaction(self) -> Iterator[Transaction]:
         connection: Any = connections[self._alias]
         is_savepoint, is_postgres = connection.in_atomic_block, connection.vendor != "sqlite"
+        hold_off_forks_while_connected()
         connection.ensure_connection()
         driver, was_closed_by_job = connection.connection, False
         try:

@@ -13,6 +13,7 @@ from asgiref.sync import SyncToAsync, ThreadSensitiveContext
 from django.db import connections
 
 from sagacity.host.workers import call_into
+from sagacity.integrations.django.sqlite import hold_off_forks_while_connected
 from sagacity.journal.application.forks import at_each_fork
 
 _MOST_ASYNC_CONNECTIONS = 16
@@ -66,6 +67,7 @@ class _OrmThread(Executor):
         self._calls.put(None)
 
     def _serve(self) -> None:
+        hold_off_forks_while_connected()
         own: list[Any] = [*connections.all()]  # Django makes these anew for each thread.
         for connection in own:
             connection.connect = partial(self._connect, connection.connect)
@@ -108,7 +110,7 @@ class recycle_connections:
     """
 
     def __enter__(self) -> None:
-        pass
+        hold_off_forks_while_connected()
 
     def __exit__(self, *_: object) -> None:
         close_connections()

@@ -36,13 +36,14 @@ class _ForkGate:
     def _reset(self) -> None:
         self.changed = threading.Condition()
         self.threads_inside: list[int] = []
-        self.forks = 0
+        self.threads_forking: list[int] = []
 
     def before_fork(self) -> None:
         with self.changed:
-            self.forks += 1
-            own = {threading.get_ident()}  # A job that forks must not wait for itself.
-            self.changed.wait_for(lambda: {*self.threads_inside} <= own, _LONGEST_WAIT)
+            # A job that forks must not wait for itself, nor for another job that is forking.
+            (forking := self.threads_forking).append(threading.get_ident())
+            self.changed.notify_all()
+            self.changed.wait_for(lambda: {*self.threads_inside} <= {*forking}, _LONGEST_WAIT)
             hooks = [*self.hooks.items()]
         for owner, (before, _) in hooks:
             if before:
@@ -51,7 +52,7 @@ class _ForkGate:
 
     def after_fork_in_parent(self) -> None:
         with self.changed:
-            self.forks -= 1
+            self.threads_forking.remove(threading.get_ident())
             self.changed.notify_all()
 
     def after_fork_in_child(self) -> None:
@@ -89,14 +90,14 @@ def at_each_fork(
 
 @contextmanager
 def holding_off_forks() -> Iterator[None]:
-    """Make a fork wait until this block has ended."""
-    gate = _gate()
+    """Make a fork wait until this block has ended. A thread may nest these blocks."""
+    gate, thread = _gate(), threading.get_ident()
     with gate.changed:
-        gate.changed.wait_for(lambda: not gate.forks)
-        (inside := gate.threads_inside).append(threading.get_ident())
+        gate.changed.wait_for(lambda: not gate.threads_forking or thread in gate.threads_inside)
+        (inside := gate.threads_inside).append(thread)
     try:
         yield
     finally:
         with gate.changed:
-            inside.remove(threading.get_ident())
+            inside.remove(thread)
             gate.changed.notify_all()

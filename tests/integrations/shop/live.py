@@ -18,7 +18,7 @@ from sagacity.integrations.django.models import Marks
 from shop.models import Audit, Customer, Note
 from shop.views import slow_page
 from tests.integrations.signups import Subscribe, Subscription, prices
-from tests.logbook import PATIENCE
+from tests.logbook import PATIENCE, Gate
 
 on_postgres = pytest.mark.skipif(connection.vendor != "postgresql", reason="needs the pool")
 on_sqlite = pytest.mark.skipif(connection.vendor != "sqlite", reason="needs SQLite")
@@ -209,6 +209,32 @@ def test_a_forked_child_shares_no_session_with_its_parent():
 
         assert os.waitpid(child, 0)[1] == 0
         assert runtime.start(job, "transactional").result(PATIENCE).state is SagaState.COMPLETED
+
+
+@on_sqlite
+@pytest.mark.parametrize("kind", ["plain", "async", "transactional"])
+def test_a_child_that_is_forked_while_a_step_writes_is_not_locked_out(kind):
+    writing = Gate()
+
+    @transaction.atomic
+    def write():
+        Note.objects.create(text="by the step")
+        writing()
+
+    with running(sync_to_async(write) if kind == "async" else write) as runtime:
+        connections.close_all()
+        run = runtime.start(job, kind)
+        writing.wait_until_reached()
+        os.register_at_fork(before=writing.open)  # The newest hook runs first.
+        if not (child := os.fork()):
+            try:
+                Note.objects.create(text="by the child")
+                os._exit(0)
+            finally:
+                os._exit(1)
+
+        assert os.waitpid(child, 0)[1] == 0
+        assert run.result(PATIENCE).state is SagaState.COMPLETED
 
 
 @on_sqlite
