@@ -214,6 +214,19 @@ def test_a_run_is_found_as_soon_as_its_start_commits_and_not_before(store, engin
 
 @on_sqlite
 @on_app_sqlite
+def test_a_run_whose_start_has_been_delivered_is_found_without_the_database(store, engine):
+    with opened(store, engine, approval, background=False) as runtime:
+        with engine.begin() as connection:
+            runtime.start(approval, None, id="r", within=connection)
+        runtime.run("r")
+        with engine.begin() as connection:
+            connection.exec_driver_sql("ALTER TABLE sagacity_outbox RENAME TO elsewhere")
+
+        assert runtime.run("r").state is SagaState.PENDING
+
+
+@on_sqlite
+@on_app_sqlite
 def test_closing_leaves_no_relay_thread_and_no_row(store, engine):
     before = {*threading.enumerate()}
     with opened(store, engine) as runtime:

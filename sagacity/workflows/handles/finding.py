@@ -43,17 +43,24 @@ def _workflows_starting(
 ) -> set[str]:
     """The workflows that have been sent a start with that id. Raise if the run has been removed.
 
-    A start moves from the outbox to the inbox, and then becomes a run with a status. Looking in
-    that order cannot miss a start that moves meanwhile.
+    The relay is asked only if the store has no such start. On SQLite the relay may be waiting for
+    a writer, which in turn waits for the caller's transaction.
     """
     with reader.reports() as reports:
         components = reports.session.components()
     names = sorted(row.stored_name for row in components if row.kind == "workflow")
     addresses = [Address(name, id) for name in names if stored in (None, name)]
-    outbox.deliver(addresses)
+
+    def in_store() -> set[str]:
+        # A start moves from the inbox to a run with a status, so this order cannot miss it.
+        with reader.reports() as reports:
+            queued = {row.component for row in reports.session.lanes(addresses, 1)}
+            return queued | {row.component for row in reports.statuses(id, stored, None, 2)}
+
+    if not (found := in_store()):
+        outbox.deliver(addresses)
+        found = in_store()
     with reader.reports() as reports:
-        found = {row.component for row in reports.session.lanes(addresses, 1)}
-        found |= {row.component for row in reports.statuses(id, stored, None, 2)}
         gone = reports.session.editions(addresses)
     found -= {row.component for row in gone}
     if gone and not found:
