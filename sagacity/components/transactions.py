@@ -6,8 +6,9 @@ that the job is for. The job's report then copies the count to the store. So:
 - If a count in the database is below the store's copy, the database has lost commits.
 - If the store lacks an event that the database has recorded, the store has lost commits.
 
-Only counts of the current generation are compared. A rebuild, or an operator who accepts a restore,
-begins a new generation in the store.
+A component's count is split into several counters, called slots, so that its jobs need not wait for
+each other. Only counts of the current generation are compared. A rebuild, or an operator who accepts
+a restore, begins a new generation in the store.
 """
 
 import math
@@ -29,7 +30,7 @@ from sagacity.model import Address, SourceEvent
 T = TypeVar("T")
 
 _GENERATION = -1
-"""The slot of the store's row that holds a component's generation, and no count."""
+"""A reserved slot number. Its row in the store holds the component's generation, not a count."""
 _FEWEST_SLOTS = 8
 _LONGEST_REST = 0.15
 
@@ -52,8 +53,8 @@ def next_generation(tx: Transaction, component: str) -> CommitCountRow:
 class JobTransaction:
     """Runs a job's work in the application's database, and keeps the job's commit count.
 
-    `counts` are the store's, as the job was claimed. `remedy` tells an operator what to do if a
-    restore is noticed.
+    `counts` are the commit counts that the store held when the job was claimed. `remedy` tells an
+    operator what to do if a restore is noticed.
     """
 
     def __init__(
@@ -67,11 +68,16 @@ class JobTransaction:
 
     @contextmanager
     def open(self, worker: Worker, idle_seconds: float) -> Iterator[Tables]:
-        """Run the block in a transaction. Raise `Postponed` if users' code is not to blame."""
+        """Run the block in a transaction.
+
+        An error before any user code has run, or a temporary error of the database, is raised as
+        `Postponed`.
+        """
         if self._database is None:
             raise Postponed("this process has no database=")
         self._worker, self._has_called, self._is_calling = worker, False, False
-        # Each slot belongs to one partition, whose lock guards the slot's row in the store.
+        # Lanes are hashed as in `Store.partition`, and the slots are a multiple of the partitions.
+        # So all lanes of a slot are in one partition, whose lock guards the slot's row in the store.
         partitions = worker.store.partitions
         slots = partitions * math.ceil(_FEWEST_SLOTS / partitions)
         self._slot = zlib.crc32("\0".join(self._lane).encode()) % slots
@@ -103,7 +109,7 @@ class JobTransaction:
         self._commits = self._tables.count_commit(self._component, self._slot)
 
     def finish(self, event: SourceEvent | None) -> None:
-        """Record the job's event. Call this last, after `lock`: it raises after a rollback."""
+        """Record the job's event. Call this last. It raises if a rollback has undone `lock`."""
         count = CommitCount(self._slot, self.generation, self._commits, event)
         self._tables.complete_count(self._component, count)
 

@@ -264,7 +264,7 @@ class Dispatcher:
         batch.requests = self._mailbox.take(parts, self._config.batch_size)
         lanes = Lanes(self._registry, partition, batch.requests, size)
         # Add the lanes that polling would not find: those of jobs whose claims need attention, and
-        # those of messages that are being tested as the cause of a crash (`guarded`). A process
+        # those of messages that are being tested as the cause of a crash (`suspects`). A process
         # that runs no stored work also adds the stored commands that its callers wait for.
         claimed = self._jobs.begin_batch(tx.parts, may_claim=batch.runs_stored_work)
         asked = () if self._runs_stored_work else self._watches.asks

@@ -126,7 +126,7 @@ class Telemetry:
         except Exception as error:
             if is_from_signal(error):  # A lone command reports on its caller's thread.
                 raise
-            self._failed(getattr(report, "__qualname__", ""), error)
+            self._failed(getattr(report, "__qualname__", "").partition(".")[0], error)
             return None
 
     def _failed(self, where: str, error: Exception) -> None:
