@@ -48,5 +48,5 @@ proof-install:
 
 %/ready: pyproject.toml
 	$(PYTHON) -m venv $*
-	$*/bin/python -m pip install --quiet --editable '.[$(EXTRAS)]'
+	$*/bin/python -m pip install --quiet --no-compile --editable '.[$(EXTRAS)]'
 	touch $@

@@ -13,6 +13,8 @@ class Rejected(SagacityError):
     # Defaults, for a subclass whose own `__init__` does not call this class's.
     reason = "refused"
     code = "rejected"
+    command_index: int | None = None
+    """After `ask_all`, the index in its list of the command that was refused."""
 
     def __init__(self, reason: str, code: str | None = None) -> None:
         super().__init__(reason)

@@ -9,6 +9,7 @@ PAYLOAD_BYTES = 1024 * 1024
 NESTING = 64
 ID_BYTES = 512
 OUTPUTS_PER_TURN = 10_000
+GROUP_COMMANDS = 1_000
 HOPS = 1_000
 """The longest chain of messages in which each causes the next."""
 OPERATIONS = 100_000

@@ -148,8 +148,8 @@ def break_commits(runtime, fault, *, after=False):
     intact = store.transaction
 
     @contextmanager
-    def transaction(wanted=None):
-        with intact(wanted) as tx:
+    def transaction(*partitions):
+        with intact(*partitions) as tx:
             yield tx
             if tx.wrote and not after:
                 fault()

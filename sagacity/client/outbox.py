@@ -115,12 +115,15 @@ class OutboxClient:
 
     def _hold_back(self, entry: Entry, is_blocking: bool) -> bool:
         """Take a message that must wait for the relay, and return whether this one must."""
-        relay, address, config = self.relay, entry.message.address, self._config
+        relay, addresses, config = self.relay, entry.addresses, self._config
         assert relay is not None
-        if not is_blocking:
-            self._last_sent[address] = entry.reply
-        is_behind = relay.undelivered.includes(address, even_if_open=relay.is_simulated)
-        if not (is_behind or address in self._held):
+        is_behind = False
+        for address in addresses:
+            if not is_blocking:
+                self._last_sent[address] = entry.reply
+            is_behind |= relay.undelivered.includes(address, even_if_open=relay.is_simulated)
+            is_behind |= address in self._held
+        if not is_behind:
             return False
         has_left: Future[None] = Future(self._host)
 
@@ -130,7 +133,7 @@ class OutboxClient:
                     self._host.send(entry, may_run=False)
             except Exception as refusal:
                 error = refusal
-            self._count_held(address, -1)
+            self._count_held(addresses, -1)
             if error is not None:
                 entry.reply.fail(error)
             has_left.set()
@@ -138,19 +141,21 @@ class OutboxClient:
         if self._total_held >= config.max_pending:
             raise Overloaded("too many messages wait for the outbox; nothing was stored")
         patience = math.inf if entry.reply.is_patient else config.outage_wait
-        held = self._count_held(address, 1)
-        relay.add_wait(DeliveryWait([address], self._host.clock() + patience, send))
+        held = self._count_held(addresses, 1)
+        relay.add_wait(DeliveryWait(addresses, self._host.clock() + patience, send))
         if held > config.mailbox_size and asyncio._get_running_loop() is None:
             self._host.block(has_left, config.overload_wait)  # As a full mailbox slows a sender.
         return True
 
-    def _count_held(self, address: Address, change: int) -> int:
+    def _count_held(self, addresses: Sequence[Address], change: int) -> int:
+        """Count a message in or out. Return the most that are held for any of its addresses."""
         with self._lock:
             self._total_held += change
-            self._held[address] = count = self._held[address] + change
-            if not count:
-                del self._held[address]
-        return count
+            for address in addresses:
+                self._held[address] += change
+                if not self._held[address]:
+                    del self._held[address]
+            return max(self._held[address] for address in addresses)
 
     def deliver(self, addresses: Sequence[Address]) -> None:
         """Wait until the store has every row that any process has committed for these addresses."""

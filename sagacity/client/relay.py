@@ -220,9 +220,15 @@ class Relay:
     def _end_waits(
         self, is_over: Callable[[DeliveryWait], bool], error: Exception | None = None
     ) -> None:
+        over, left, blocked = [], deque[DeliveryWait](), set[Address]()
         with self._changed:
-            over = [*filter(is_over, self._waits)]
-            self._waits = deque(wait for wait in self._waits if not is_over(wait))
+            for wait in self._waits:
+                if is_over(wait) and (error or blocked.isdisjoint(wait.addresses)):
+                    over.append(wait)
+                else:
+                    left.append(wait)
+                    blocked.update(wait.addresses)
+            self._waits = left
         for wait in over:
             wait.then(error)
 

@@ -7,8 +7,8 @@ that the job is for. The job's report then copies the count to the store. So:
 - If the store lacks an event that the database has recorded, the store has lost commits.
 
 A component's count is split into several counters, called slots, so that its jobs need not wait for
-each other. Only counts of the current generation are compared. A rebuild, or an operator who accepts
-a restore, begins a new generation in the store.
+each other. Only counts of the current generation are compared. A rebuild, or an operator who
+accepts a restore, begins a new generation in the store.
 """
 
 import math
@@ -77,7 +77,7 @@ class JobTransaction:
             raise Postponed("this process has no database=")
         self._worker, self._has_called, self._is_calling = worker, False, False
         # Lanes are hashed as in `Store.partition`, and the slots are a multiple of the partitions.
-        # So all lanes of a slot are in one partition, whose lock guards the slot's row in the store.
+        # So all lanes of a slot are in one partition, whose lock guards its row in the store.
         partitions = worker.store.partitions
         slots = partitions * math.ceil(_FEWEST_SLOTS / partitions)
         self._slot = zlib.crc32("\0".join(self._lane).encode()) % slots

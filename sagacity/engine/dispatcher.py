@@ -19,7 +19,7 @@ import contextvars
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from sagacity.components.protocols import GrantsPermits, RunsJobs
@@ -31,6 +31,8 @@ from sagacity.engine.cache.reads import Reads
 from sagacity.engine.cache.snapshots import Snapshots
 from sagacity.engine.cache.states import States
 from sagacity.engine.callers.futures import Future, in_turn
+from sagacity.engine.drafts import Drafter
+from sagacity.engine.group_turns import GroupTurns
 from sagacity.engine.guards.guards import Guards
 from sagacity.engine.guards.timekeeper import Timekeeper
 from sagacity.engine.jobs.claims import Claim
@@ -117,6 +119,7 @@ class Dispatcher:
         """When `run_once` was last called, and when to poll the store next. Both are in ticks, the
         readings of the process's monotonic clock."""
         self.states = States(store, telemetry, config)
+        self._drafter = Drafter(registry, store.partition, telemetry, new_id)
         self.lone = LoneCommands(
             store,
             registry,
@@ -124,7 +127,7 @@ class Dispatcher:
             policy,
             states=self.states,
             mailbox=self._mailbox,
-            new_id=new_id,
+            drafter=self._drafter,
             appended=self._appended,
             snapshot_due=self._snapshot_due,
             wake=wake,
@@ -156,7 +159,7 @@ class Dispatcher:
         try:
             if wanted := self._find_work(batch, now):
                 with batch.transaction as transaction:
-                    tx = transaction.enter_context(self._store.transaction(wanted))
+                    tx = transaction.enter_context(self._lock(batch, wanted))
                     self._store_answered()
                     self._notice(tx.heads)
                     self._run_rounds(batch, tx)
@@ -191,7 +194,11 @@ class Dispatcher:
         if self._watches.awaits_background():
             scheduler.rest_until = 0
             scheduler.wake()
+        batch.groups = self._mailbox.ready_groups()[: self._config.batch_size]
         addresses = self._mailbox.addresses()
+        # A group that waits for a stored message causes no batch, but joins any.
+        if any(group.is_worth_trying(now) for group in batch.groups):
+            addresses += {address: None for group in batch.groups for address in group.targets}
         self._cache.load(addresses, batch.code)
         claimed = {claim.part for claim in self._claims.pending()} if self._claims else set()
         if claimed:  # A job may have ended and freed a worker, so look for stored jobs to start.
@@ -249,9 +256,18 @@ class Dispatcher:
                     self._cache.invalidate(part)
             self._scheduler.wake()
             self._watches.touch()
+            self._mailbox.groups.end_waits()
         self._heads = Heads(heads.versions[:], heads.positions[:], heads.backlog)
 
     # Under the lock
+
+    def _lock(self, batch: Batch, wanted: set[int]) -> AbstractContextManager[Transaction]:
+        """Lock the free partitions among `wanted`. A group needs all of its partitions at once."""
+        if not batch.groups:
+            return self._store.transaction(wanted)
+        partition = self._store.partition
+        needed = {partition(*address) for group in batch.groups for address in group.targets}
+        return self._store.transaction(wanted | needed, needed)
 
     def _run_rounds(self, batch: Batch, tx: Transaction) -> None:
         """Run a batch's rounds. The first takes callers' messages from the mailbox."""
@@ -268,7 +284,8 @@ class Dispatcher:
         # that runs no stored work also adds the stored commands that its callers wait for.
         claimed = self._jobs.begin_batch(tx.parts, may_claim=batch.runs_stored_work)
         asked = () if self._runs_stored_work else self._watches.asks
-        for address in (*claimed, *suspects, *asked):
+        grouped = [address for group in batch.groups for address in group.targets]
+        for address in (*claimed, *suspects, *asked, *grouped):
             if partition(*address) in tx.parts:
                 lanes.add(address)
 
@@ -280,7 +297,7 @@ class Dispatcher:
             # In a batch with callers' messages, later rounds gather nothing, so the new events
             # commit before any subscriber sees them. If an event makes a subscriber kill the
             # process, the next process can then find that event in the store.
-            work = self._run_round(batch, tx, lanes, gather=not batch.requests)
+            work = self._run_round(batch, tx, lanes, gather=not batch.has_callers)
 
         if work.carried:
             rows = [InboxRow.of(m, partition(m.component, m.key), tx.now) for m in work.carried]
@@ -307,11 +324,17 @@ class Dispatcher:
             lanes.load_stored(session)
         live_timers = timers.still_set(session, lanes.look_up(session))
         to_load = listed = list(lanes.values())
+        groups = [] if batch.rounds else batch.groups
         if tx.heads.backlog or guards.is_wary():
+            grouped = {address for group in groups for address in group.targets}
             to_load = [
                 lane
                 for lane in listed
-                if lane.runnable() and _has_turns(lane) and guards.may_load(lane, tx.now)
+                if (
+                    _has_turns(lane) and guards.may_load(lane, tx.now)
+                    if lane.runnable()
+                    else lane.address in grouped
+                )
             ]
         if len(listed) > lanes.asked:
             to_load = self._yield_to_lone_commands(lanes, to_load, tx.now)
@@ -328,11 +351,21 @@ class Dispatcher:
             live_timers=live_timers,
         )
         without_actor = []
-        for group in self._policy.arrange(listed[: lanes.asked], listed[lanes.asked :]):
-            without_actor += [lane for lane in group if lane.actor is None]
-            round.run(group)
+        for share in self._policy.arrange(listed[: lanes.asked], listed[lanes.asked :]):
+            without_actor += [lane for lane in share if lane.actor is None]
+            round.run(share)
         if without_actor:
             self._run_without_actors(without_actor, work, reads, for_parents)
+        if groups:
+            batch.group_answers = GroupTurns(
+                lanes,
+                work,
+                reads,
+                drafter=self._drafter,
+                guards=guards,
+                policy=self._policy,
+                telemetry=self._telemetry,
+            ).run(groups)
         guards.end_round(tx.now)
 
         # Write the round's results, and put the messages that did not run in the inbox or mailbox.
@@ -399,7 +432,9 @@ class Dispatcher:
     def _needs_round(self, batch: Batch, work: UnitOfWork) -> bool:
         """Whether to run another round before the commit: the last round may have caused more work,
         and both the guards and the batch policy allow another."""
-        has_more = work.carried or (not batch.requests and (work.reports or work.changes.consumed))
+        has_more = work.carried or (
+            not batch.has_callers and (work.reports or work.changes.consumed)
+        )
         if not has_more or self._guards.is_wary():
             return False
         return self._policy.allows_round(len(batch.rounds))
@@ -427,6 +462,7 @@ class Dispatcher:
             with self._store.read() as session:
                 self._watches.check(session)
         self._mailbox.admit_waiting()
+        self._mailbox.ready_groups()
         if self._snapshots:
             self._policy.begin_slice()
             self._snapshots.take(batch.code, self._policy.allows_turn)
@@ -556,7 +592,9 @@ class Dispatcher:
     def vitals(self) -> Vitals:
         """Return the partition versions, cache size and mailbox depth. Any thread may call this."""
         return Vitals(
-            self._heads.versions, len(self._cache) + len(self.states), self._mailbox.depth
+            self._heads.versions,
+            len(self._cache) + len(self.states),
+            self._mailbox.depth + self._mailbox.groups.weight,
         )
 
     def _has_work(self) -> bool:
@@ -632,6 +670,10 @@ class Dispatcher:
         for command in self.lone.running():
             if not spares(reply := command.entry.reply):
                 reply.fail(reply.unknown(str(error)))
+        for entry in [*self._mailbox.groups.entries]:
+            if not (spares(reply := entry.reply) or reply.withdraw):
+                is_running = batch is not None and any(entry is each for each in batch.groups)
+                reply.fail(reply.unknown(str(error)) if is_running or reply.in_doubt else error)
         taken = self._mailbox.take_all()
         spared = {at: [e for e in entries if spares(e.reply)] for at, entries in taken.items()}
         self._mailbox.restore({at: some for at, some in spared.items() if some}, first=True)

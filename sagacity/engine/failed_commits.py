@@ -35,6 +35,11 @@ def abandon(batch: Batch, cache: ActorCache, mailbox: Mailbox) -> None:
             entry.row, entry.value, entry.error, entry.changed = None, None, None, False
             entry.reply.is_new = False
             entry.reply.in_doubt |= bool(batch.rounds)
+    groups, batch.groups = batch.groups, []
+    for group in groups:
+        group.reply.is_new = False
+    for group, _ in batch.group_answers:
+        group.reply.in_doubt |= bool(batch.rounds)
     mailbox.restore(requests, first=True)
     mailbox.batch_ended()
 

@@ -9,6 +9,8 @@ Such a command is run outside the dispatcher:
 3. The guarded append writes the turn's rows, provided that the stream has not changed. Otherwise it
    is a miss: the store returns the newer events, and the turn runs again.
 
+A small group of commands takes the same path, with one guard for each command.
+
 Anything unusual goes to the dispatcher, which looks the command's id up first. Examples are a
 stored message that must run earlier, a repeated id, a failing handler, an outage, a large state,
 and ten misses.
@@ -16,8 +18,8 @@ and ten misses.
 
 import contextvars
 import threading
-import time
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any
 
 from msgspec.structs import replace
@@ -28,16 +30,16 @@ from sagacity.components.registry import Registry
 from sagacity.engine.cache.states import Known, States
 from sagacity.engine.callers.answers import Receipt
 from sagacity.engine.callers.futures import in_turn
+from sagacity.engine.drafts import Draft, Drafter
 from sagacity.engine.lanes.actor import Actor
 from sagacity.engine.lanes.batch_policy import BatchPolicy
-from sagacity.engine.lanes.lanes import Entry, Lanes
+from sagacity.engine.lanes.groups import Answer, Group
+from sagacity.engine.lanes.lanes import Entry
 from sagacity.engine.lanes.mailbox import Mailbox
-from sagacity.engine.lanes.unit_of_work import UnitOfWork
 from sagacity.engine.lanes.user_code import UserCode
-from sagacity.engine.turns import take_turn
-from sagacity.errors import Rejected, SagacityError, ShapesUnavailable, StoreUnavailable
+from sagacity.errors import SagacityError, ShapesUnavailable, StoreUnavailable
 from sagacity.interrupts import detach_from_callers, signal_behind
-from sagacity.journal.appends import Guard, NotAppended, can_append
+from sagacity.journal.appends import Guard, Miss, NotAppended, can_append
 from sagacity.journal.records import Changes
 from sagacity.journal.store import Store
 from sagacity.model import ASK, Address, Message, has_generated_tag
@@ -45,21 +47,22 @@ from sagacity.observability.reports import BatchReport
 from sagacity.observability.telemetry import Telemetry
 
 _MOST_MISSES = 10
+_LARGEST_GROUP = 8
 _MISS_MEMORY = 16
 """Roughly how many recent commands each of `LoneCommands._miss_rates` is averaged over."""
 
 
 class LoneCommand:
-    """One command that runs outside a batch, from the reservation of its aggregate until it commits
-    or is handed to the dispatcher."""
+    """A command, or a small group, that runs outside a batch: from the reservation of its
+    aggregates until it commits or is handed to the dispatcher."""
 
-    __slots__ = ("address", "answer", "behavior", "code", "entry", "policy", "thread", "written")
+    __slots__ = ("answer", "code", "entry", "members", "policy", "targets", "thread", "written")
 
-    def __init__(self, entry: Entry, behavior: Behavior, policy: BatchPolicy) -> None:
-        self.entry, self.behavior, self.policy = entry, behavior, policy
-        self.address = entry.message.address
+    def __init__(self, entry: Entry, policy: BatchPolicy) -> None:
+        self.entry, self.policy, self.targets = entry, policy, entry.addresses
+        self.members = entry.members if type(entry) is Group else [entry]
         self.code, self.thread = UserCode(), 0
-        self.answer: Receipt | Rejected | None = None
+        self.answer: Receipt | Answer | None = None
         """The receipt or the refusal, set once the command's outcome has committed."""
         self.written: tuple[Changes, int] | None = None
         """The rows that the command has committed, and its time."""
@@ -93,13 +96,13 @@ class LoneCommands:
         *,
         states: States,
         mailbox: Mailbox,
-        new_id: Callable[[], str],
+        drafter: Drafter,
         appended: Callable[[Changes, int], None],
         snapshot_due: Callable[[Actor, Any], None],
         wake: Callable[[], None],
     ) -> None:
         self._store, self._registry, self._telemetry = store, registry, telemetry
-        self._policy, self._states, self._mailbox, self._new_id = policy, states, mailbox, new_id
+        self._policy, self._states, self._mailbox, self._drafter = policy, states, mailbox, drafter
         self._appended, self._snapshot_due, self._wake = appended, snapshot_due, wake
         self._snapshot_every = registry.setup.config.snapshot_every
         self._miss_rates = {True: 0.0, False: 1.0}
@@ -117,15 +120,20 @@ class LoneCommands:
         behavior = self._registry.by_stored.get(message.component)
         if not (behavior and behavior.runs_alone and message.kind == ASK):
             return False
-        if message.former_ids or message.hops > limits.HOPS:
+        command, is_submitted = LoneCommand(entry, self._policy), False
+        if (
+            message.former_ids
+            or message.hops > limits.HOPS
+            or len(command.members) > _LARGEST_GROUP
+        ):
             return False
-        if not entry.reply.is_new and has_generated_tag(message.id):
-            return False  # It may be a repeat, whose outcome only a batch's query can find.
-        command, is_submitted = LoneCommand(entry, behavior, self._policy), False
+        for member in () if entry.reply.is_new else command.members:
+            if has_generated_tag(member.message.id):
+                return False  # It may be a repeat, whose outcome only a batch's query can find.
         # A signal's handler may raise between any two lines, so both `_run_and_reply` and the
         # `finally` below release the reservation. A second release does nothing.
         try:
-            if not self._mailbox.reserve(command.address, command):
+            if not self._mailbox.reserve(command.targets, command):
                 return False
             if submit is None:
                 self._run_and_reply(command)
@@ -162,85 +170,95 @@ class LoneCommands:
             self._release(command)
         if command.written:
             self._appended(*command.written)
-        if isinstance(answer := command.answer, Rejected):
+        if isinstance(answer := command.answer, BaseException):
             reply.fail(answer)
         elif answer is not None:
             reply.set(answer)
 
     def _release(self, command: LoneCommand) -> None:
         """End the aggregate's reservation, and queue the command for a batch unless it is done."""
-        if self._mailbox.release(command.address, command, is_done=command.answer is not None):
+        if self._mailbox.release(command.targets, command, is_done=command.answer is not None):
             self._wake()
 
     def _commit(self, command: LoneCommand) -> None:
         """Try to commit the command. If this sets no `answer`, the dispatcher takes over."""
         in_turn.set(True)
-        states, address, code = self._states, command.address, command.code
-        remembered = states.get(address)
-        known = first_guess = remembered or states.initial(command.behavior, address.key, code)
-        miss_rate = self._miss_rates[remembered is not None]
-        if miss_rate > 0.5 and not known.is_large:
-            known = states.refresh(address, known, code)
+        states, code, rates = self._states, command.code, self._miss_rates
+        known: dict[Address, Known] = {}
+        guesses = []
+        for address in command.targets:
+            if address not in known:
+                remembered = states.get(address)
+                guess = remembered or states.initial(self._behavior(address), address.key, code)
+                guesses.append((address, guess, remembered is not None))
+                reads_first = rates[remembered is not None] > 0.5 and not guess.is_large
+                known[address] = states.refresh(address, guess, code) if reads_first else guess
         for _ in range(_MOST_MISSES):
-            if known.is_large or known.actor.edition < 0:
+            if not self._try(command, known):
                 break
-            if (newer := self._try(command, known)) is known:
-                break
-            known = newer
-        miss_rate += ((known is not first_guess) - miss_rate) / _MISS_MEMORY
-        self._miss_rates[remembered is not None] = miss_rate
+        for address, guess, was_remembered in guesses:
+            has_missed = known[address] is not guess
+            rates[was_remembered] += (has_missed - rates[was_remembered]) / _MISS_MEMORY
 
-    def _try(self, command: LoneCommand, known: Known) -> Known:
-        """Run the turn on the state `known`, and try to append its rows.
+    def _behavior(self, address: Address) -> Behavior:
+        return self._registry.by_stored[address.component]
 
-        If `known` was out of date, return the newer state to try again with. Otherwise return
-        `known`: either the command has committed and has its `answer`, or a batch must run it.
+    def _try(self, command: LoneCommand, known: dict[Address, Known]) -> bool:
+        """Run the turns on the states `known`, and try to append their rows.
+
+        If a state was out of date, replace it in `known`, and return True to try again. Otherwise
+        either the command has committed and has its `answer`, or a batch must run it.
         """
-        store, address, asked = self._store, command.address, command.entry
-        message, reply = asked.message, asked.reply
-        began, now = time.perf_counter(), store.now()
-
-        # A handler may change its command object, so only the first try gets the object that the
-        # caller supplied. Later tries decode the payload again.
-        entry, asked.value = Entry(message, reply, asked.value), None
-        lanes = Lanes(self._registry, store.partition, {address: [entry]}, 0)
-        lane, work = lanes[address], UnitOfWork(lanes, now, (), self._new_id)
-        lane.actor = actor = Actor(command.behavior, address.key)
-        actor.state = known.copy(command.code)
-        actor.edition, sequence = asked.failed_on = known.actor.edition, known.state.next_sequence
-        failure = take_turn(work, lane, actor, entry, command, self._telemetry)
-        answer, changes = work.answers.get(reply), work.changes
+        asked, targets = command.entry, command.targets
+        began, now = perf_counter(), self._store.now()
+        actors = {}
+        for address, each in known.items():
+            if each.is_large or each.actor.edition < 0:
+                return False
+            actors[address] = actor = Actor(each.actor.behavior, address.key)
+            actor.state, actor.edition = each.copy(command.code), each.actor.edition
+            asked.failed_on = actor.edition, actor.state.next_sequence
+        entries = [*map(Entry.for_one_try, command.members)]
+        draft = self._drafter.draft(entries, targets, actors, command, now)
+        work, writing = draft.work, perf_counter()
         try:
-            if failure is not None and answer is None:
-                detach_from_callers(failure)
-                asked.error = failure  # The dispatcher counts the failure as the first attempt.
-            if answer is None or not can_append(changes):
-                return known
-            guard = Guard(*address, sequence, actor.edition, message.id, now, lane.part)
-            writing = time.perf_counter()
-            if self._policy.turn_ended:
-                self._policy.lone_turn_ended(lane, message, work.reports)
-            try:
-                miss = store.append([guard], changes)
-            except StoreUnavailable as error:
-                reply.in_doubt = not isinstance(error, NotAppended)
-                raise
-            if miss is not None:
-                return self._states.follow(address, known, miss.news, command.code)
-            command.answer = answer
+            if draft.has_failed and draft.error is not None:
+                detach_from_callers(draft.error)
+                asked.error = draft.error  # The dispatcher counts it as the first attempt.
+            if draft.has_failed or not can_append(work.changes):
+                return False
+            if (miss := self._append(command, draft, known)) is not None:
+                stale = known[address := targets[miss.guard]]
+                known[address] = self._states.follow(address, stale, miss.news, command.code)
+                return known[address] is not stale
+            command.answer = _answer(command, draft, actors)
         finally:
-            if command.answer is None and self._telemetry.tracing:
+            if command.answer is None:
                 self._telemetry.not_committed(work.reports)
-
-        if isinstance(answer, Receipt):
-            command.answer = replace(answer, _state=actor.state)
-        command.written = changes, now
-        if changes.events:
-            self._remember(address, known.actor, actor.state)
+        command.written = work.changes, now
+        if draft.error is None:
+            for address, actor in actors.items():
+                self._remember(address, known[address].actor, actor.state)
         self._telemetry.committed_alone(
-            BatchReport(work.reports, now, writing, time.perf_counter(), began)
+            BatchReport(work.reports, now, writing, perf_counter(), began)
         )
-        return known
+        return False
+
+    def _append(
+        self, command: LoneCommand, draft: Draft, known: dict[Address, Known]
+    ) -> Miss | None:
+        work, guards = draft.work, []
+        for index, address in enumerate(command.targets):
+            seen, id = known[address], command.members[index].message.id
+            sequence, part = seen.state.next_sequence, draft.lanes[address].part
+            guards.append(Guard(*address, sequence, seen.actor.edition, id, work.now, part))
+        if self._policy.turn_ended:
+            self._policy.lone_turns_ended(draft.lanes, work.reports)
+        try:
+            return self._store.append(guards, work.changes)
+        except StoreUnavailable as error:
+            command.entry.reply.in_doubt = not isinstance(error, NotAppended)
+            raise
 
     def _remember(self, address: Address, actor: Actor, state: Any) -> None:
         self._states.remember(address, actor, state)
@@ -257,11 +275,27 @@ class LoneCommands:
         for `running`, a message or an actor.
 
         The dispatcher then counts `error` as the command's first attempt, unless the handler had
-        been given a state that was out of date.
+        been given a state that was out of date. A group has only one attempt, and so fails at once.
         """
         with command.code.challenge(running, command.thread) as is_stuck:
             if is_stuck:
                 command.entry.error = error
+                if type(command.entry) is Group:
+                    command.entry.reply.fail(error)
                 if not isinstance(running, Message):
                     command.entry.failed_on = None
                 self._release(command)
+
+
+def _answer(command: LoneCommand, draft: Draft, actors: dict[Address, Actor]) -> Receipt | Answer:
+    """The caller's answer. The receipt of an aggregate's last command gets the state at hand."""
+    group, targets = command.entry, command.targets
+    if draft.error is not None:
+        if type(group) is Group:
+            group.name_command(draft.error, draft.index, actors[targets[draft.index]].behavior.name)
+        return draft.error
+    receipts = draft.receipts(command.members)
+    for index, receipt in enumerate(receipts):
+        if receipt.next_sequence == (state := actors[targets[index]].state).next_sequence:
+            receipts[index] = replace(receipt, _state=state)
+    return receipts if type(group) is Group else receipts[0]

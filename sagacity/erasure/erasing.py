@@ -56,7 +56,8 @@ class Erasure:
     """How many commands were sent to the stream, or caused by it."""
     timers: int
     caused: list[Target]
-    """The other streams in which this stream caused events. They are left as they are."""
+    """The other streams in which this stream caused events, or that it shared a group of commands
+    with. They are left as they are."""
     dropped: list[str]
     """A description of each piece of unfinished work, which only `force` drops."""
 

@@ -33,7 +33,8 @@ class Rewrite:
     root: str
     events: int
     caused: list[Target]
-    """The other streams in which this stream caused events. They are left as they are."""
+    """The other streams in which this stream caused events, or that it shared a group of commands
+    with. They are left as they are."""
 
 
 class _Draft:

@@ -116,7 +116,8 @@ class Stream:
 
     def caused(self, session: Session, commands: Sequence[Command]) -> list[Target]:
         """The other streams whose events may hold this stream's data."""
-        found = StreamDataFinder(session, self.address).reactions()
+        finder = StreamDataFinder(session, self.address)
+        found = finder.reactions() | finder.partners()
         workflows = [name for name, kind in self.kinds.items() if kind == "workflow"]
         for each in commands:
             if each.next_sequence > each.first_sequence:

@@ -135,24 +135,31 @@ class Host(Waiter, ABC):
         message = Message(behavior.stored, key, kind, id, type, payload, generated, self._now())
         if expected_sequence is not None:
             message.expected_sequence = limits.checked_sequence(expected_sequence)
-        if metadata is not None:
-            message.metadata = packed(metadata)
-        if cause is not None:
-            message.metadata = cause.metadata
-            message.correlation_id, message.cause = cause.correlation_id, cause.id
-            message.hops, message.former_ids = cause.hops + 1, former_ids
-        if cause is not None or in_job.get():
-            reply.is_patient = True
+        if former_ids:
+            message.former_ids = former_ids
         if joins_stream:
             reply.joins_stream = True
         if behavior.revision:
             message.revision = behavior.revision.number
-        if self._telemetry.tracing:
-            message.trace = self._telemetry.caller_trace()
+        self.annotate(message, reply, metadata, cause)
         entry = Entry(message, reply, value)
         if self.hold_back is None or not self.hold_back(entry, block):
             self.send(entry, may_run=may_run or (block and timeout is None))
         return reply.get() if block else reply
+
+    def annotate(
+        self, message: Message, reply: Reply, metadata: Metadata | None, cause: Message | None
+    ) -> None:
+        """Give a message its caller's metadata and trace, or those of the step that sends it."""
+        if metadata is not None:
+            message.metadata = packed(metadata)
+        if cause is not None:
+            message.metadata, message.hops = cause.metadata, cause.hops + 1
+            message.correlation_id, message.cause = cause.correlation_id, cause.id
+        if cause is not None or in_job.get():
+            reply.is_patient = True
+        if self._telemetry.tracing:
+            message.trace = self._telemetry.caller_trace()
 
     def future(self, timeout: Seconds | None, why: str) -> Future[Any]:
         self.check()

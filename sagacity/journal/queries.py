@@ -215,6 +215,9 @@ class Session(ABC):
         )
         return sorted(map(Outcome.check, rows), key=lambda each: each.status != DEAD)
 
+    def last_inbox_id(self) -> int:
+        return self.sql.fetch(int, "SELECT coalesce(max(id), 0) FROM inbox")[0]
+
     def final_outcomes(self, wanted: Sequence[tuple[str, str, str]]) -> list[Outcome]:
         sql, values = outcomes.named(self.sql, wanted)
         return [row.check() for row in self.sql.fetch(Outcome, sql, values=values)]

@@ -54,11 +54,12 @@ class Store(ABC):
 
     @abstractmethod
     def transaction(
-        self, wanted: Collection[int] | None = None
+        self, wanted: Collection[int] | None = None, needed: Collection[int] = ()
     ) -> AbstractContextManager[Transaction]:
         """Begin a transaction that locks those `wanted` partitions that are free or soon become so.
 
         The transaction may get none of them. If `wanted` is None, it waits for every partition.
+        It waits a little for the partitions `needed`, so as to get all of them together.
 
         Leaving the block commits durably, if anything was written. An exception rolls back, except
         that an exception from the commit itself leaves it unknown whether the commit happened.

@@ -23,6 +23,8 @@ class TurnReport(Struct, gc=False):
     span: Any = None
     attempts: int = 0
     """How many times the message has failed."""
+    is_partial: bool = False
+    """Whether more turns of the same group follow, which commit together with this turn."""
 
     def ends_command(self) -> bool:
         """Whether this report ends a command. That is true once, however many attempts it took."""

@@ -68,7 +68,7 @@ class Audit:
                     f"{live_value!r}, but replays as {replayed_value!r}. State may change only "
                     "in @applies, and only by what the event holds"
                 )
-        for invariant in self.invariants:
+        for invariant in () if turn.is_partial else self.invariants:
             self.require(invariant)
 
     def require(self, invariant: Callable[[], object]) -> None:

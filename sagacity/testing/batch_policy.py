@@ -5,7 +5,7 @@ from typing import Any
 from sagacity.components.copies import copy_of
 from sagacity.components.protocols import RunsJobs
 from sagacity.engine.lanes.batch_policy import BatchPolicy
-from sagacity.engine.lanes.lanes import Lane
+from sagacity.engine.lanes.lanes import Lane, Lanes
 from sagacity.model import Address, Message
 from sagacity.observability.reports import TurnReport
 from sagacity.testing.plan import Choices
@@ -96,12 +96,15 @@ class PlannedBatchPolicy(BatchPolicy):
         self._states_after = {}
         self._store.round_ended([(turn, states.get(id(turn.message))) for turn in reports])
 
-    def lone_turn_ended(self, lane: Lane, message: Message, reports: list[TurnReport]) -> None:
-        is_whole = self._keeps_states and lane.actor is not None and reports[0].result == "accepted"
-        state = copy_of(lane.actor.state) if is_whole and lane.actor else None
-        self._store.lone_turn_ended([(report, state) for report in reports])
-        if self._choices.strikes("eviction"):
-            self.evicted.append(lane.address)
+    def lone_turns_ended(self, lanes: Lanes, reports: list[TurnReport]) -> None:
+        last = {turn.message.address: turn for turn in reports if turn.result == "accepted"}
+        states = {}
+        for address, turn in last.items():
+            if self._keeps_states and (actor := lanes[address].actor):
+                states[id(turn)] = copy_of(actor.state)
+            if self._choices.strikes("eviction"):
+                self.evicted.append(address)
+        self._store.lone_turns_ended([(turn, states.get(id(turn))) for turn in reports])
 
 
 def _laziest(lanes: list[Lane]) -> list[Lane]:
@@ -115,9 +118,10 @@ def _laziest(lanes: list[Lane]) -> list[Lane]:
     """
 
     def distance(lane: Lane) -> int:
-        has_caller = not lane.entries or lane.entries[-1].reply is not None
-        return -1 if has_caller else lane.entries[0].message.hops
+        return -1 if lane.entries[-1].reply is not None else lane.entries[0].message.hops
 
     jobs = [lane for lane in lanes if isinstance(lane.behavior, RunsJobs)]
-    turns = [lane for lane in reversed(lanes) if not isinstance(lane.behavior, RunsJobs)]
+    turns = [
+        lane for lane in reversed(lanes) if lane.entries and not isinstance(lane.behavior, RunsJobs)
+    ]
     return sorted(turns, key=distance)[:1] + jobs

@@ -1,12 +1,15 @@
 """The host that a test calls in a simulation. It outlives the simulated processes."""
 
+from collections import Counter
+
 from msgspec.structs import replace
 
 from sagacity.engine.callers.futures import refuse_in_turn
+from sagacity.engine.lanes.groups import Group
 from sagacity.engine.lanes.lanes import Entry
 from sagacity.engine.lanes.watches import Watch
 from sagacity.errors import UsageError
-from sagacity.model import Address, Message
+from sagacity.model import Address
 from sagacity.testing.process import Process, SimulatedHost
 from sagacity.testing.world import World
 
@@ -19,12 +22,11 @@ class Callers(SimulatedHost):
 
     def __init__(self, world: World, processes: int) -> None:
         super().__init__(world)
-        self._unanswered: dict[Address, tuple[int, dict[int, tuple[Message, Entry]]]] = {}
-        """The unanswered calls, by address.
-
-        Each value has the index of the process that got the calls, and for each call a copy of its
-        message and its entry, by `id()` of the entry.
-        """
+        self._unanswered: dict[int, tuple[int, Entry, Entry]] = {}
+        """For each unanswered call, by `id()`: its process's index, a copy of it, and itself."""
+        self._route: dict[Address, int] = {}
+        """The process that has the unanswered calls to each address."""
+        self._calls: Counter[Address] = Counter()
         self._watches: list[Watch] = []
         # A new process runs its first batches carefully, to find a poison message. Most real
         # processes are long past that stage, so only a quarter of the simulations start in it.
@@ -40,23 +42,35 @@ class Callers(SimulatedHost):
             raise UsageError("the simulation is closed")
 
     def send(self, entry: Entry, *, may_run: bool) -> None:
-        world, message = self._world, entry.message
-        address = message.address
-        world.dawdle(address)
+        world, addresses = self._world, [*dict.fromkeys(entry.addresses)]
+        world.dawdle(addresses[0])
         # Calls to one address keep their order only if they all go through the same process.
-        if address not in self._unanswered:
-            turn = len(self._unanswered) + world.choices.pick(64, "route", address)
-            self._unanswered[address] = turn % self._count, {}
-        index, waiting = self._unanswered[address]
-        waiting[id(entry)] = replace(message), entry
+        if len(self._routes(addresses)) > 1:
+            self.wait(
+                lambda: len(self._routes(addresses)) < 2, None, "earlier calls have no answer"
+            )
+        if routes := self._routes(addresses):
+            (index,) = routes
+        else:
+            turn = len(self._route) + world.choices.pick(64, "route", addresses[0])
+            index = turn % self._count
+        self._unanswered[id(entry)] = index, _copy(entry), entry
+        for address in addresses:
+            self._route[address] = index
+        self._calls.update(addresses)
 
         def forget() -> None:
-            del waiting[id(entry)]
-            if not waiting:
-                del self._unanswered[address]
+            del self._unanswered[id(entry)]
+            self._calls.subtract(addresses)
+            for address in addresses:
+                if not self._calls[address]:
+                    del self._calls[address], self._route[address]
 
         entry.reply.when_done(forget)
         self._processes[index].send(entry, may_run=False)
+
+    def _routes(self, addresses: list[Address]) -> set[int]:
+        return {self._route[address] for address in addresses if address in self._route}
 
     def watch(self, watch: Watch) -> None:
         self._watches = [each for each in self._watches if not each.future.done] + [watch]
@@ -83,10 +97,10 @@ class Callers(SimulatedHost):
         Process 0 also has the watches and the in-memory projectors, so these are restored with it.
         """
         process = self._processes[restarted]
-        for index, waiting in self._unanswered.values():
-            for message, entry in waiting.values() if index == restarted else ():
-                entry.reply.is_new, entry.reply.withdraw = False, None
-                process.send(Entry(replace(message), entry.reply), may_run=False)
+        for index, copy, _ in [*self._unanswered.values()]:
+            if index == restarted:
+                copy.reply.is_new, copy.reply.withdraw = False, None
+                process.send(_copy(copy), may_run=False)
         if restarted == 0:
             for watch in self._watches:
                 process.watch(watch)
@@ -101,3 +115,11 @@ class Callers(SimulatedHost):
         if self.is_open():
             self.closed.set()
             self._world.close()
+
+
+def _copy(entry: Entry) -> Entry:
+    """A call as it was first sent. A process changes the entry that it is given."""
+    if type(entry) is Group:
+        members = [*map(_copy, entry.members)]
+        return Group(members[0].message, entry.reply, members=members, targets=entry.targets)
+    return Entry(replace(entry.message), entry.reply)

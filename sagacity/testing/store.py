@@ -39,21 +39,23 @@ class FaultyStore(Store):
 
     def append(self, guards: Sequence[Guard], changes: Changes) -> Miss | None:
         turns, self._lone_turns = self._lone_turns, []
-        with self.transaction({guard.part for guard in guards}) as transaction:
+        with self.transaction(parts := {guard.part for guard in guards}, parts) as transaction:
             self._turns = turns
             return self._store.append_in(transaction, guards, changes)
 
-    def lone_turn_ended(self, turns: list[tuple[TurnReport, Any]]) -> None:
-        """Take in the turn that the next `append` is for, with the state that it left."""
+    def lone_turns_ended(self, turns: list[tuple[TurnReport, Any]]) -> None:
+        """Take in the turns that the next `append` is for, with the states that they left."""
         self._lone_turns = turns
 
     @contextmanager
-    def transaction(self, wanted: Collection[int] | None = None) -> Iterator[Transaction]:
+    def transaction(
+        self, wanted: Collection[int] | None = None, needed: Collection[int] = ()
+    ) -> Iterator[Transaction]:
         strikes = self._world.choices.strikes
         self._world.disturb()
         self._world.race(self._process)
         self._world.check_store()
-        with self._store.transaction(wanted and self._share(wanted)) as transaction:
+        with self._store.transaction(wanted and self._share(wanted, needed)) as transaction:
             self._turns = []
             self._overlap()
             yield transaction
@@ -80,11 +82,11 @@ class FaultyStore(Store):
         self._turns += turns
         self._overlap()
 
-    def _share(self, wanted: Collection[int]) -> list[int]:
+    def _share(self, wanted: Collection[int], needed: Collection[int]) -> list[int]:
         """Choose which of the wanted partitions get locked, as if other processes held the rest."""
         pick = self._world.choices.pick
         some = [part for part in sorted(wanted) if pick(4, "lock", self._process, part) != 3]
-        return some or sorted(wanted)
+        return sorted({*some, *needed}) or sorted(wanted)
 
     def _overlap(self) -> None:
         """Let other processes run transactions in the middle of this process's transaction."""

@@ -134,6 +134,20 @@ class Receipt(Struct, Generic[State], frozen=True, eq=False, gc=False):
         )
 
 
+def stored_receipt(behavior: Behavior, outcome: Outcome, rows: list[EventRow]) -> Receipt:
+    """Build the receipt of a command that was accepted earlier, from its outcome and its events."""
+    return Receipt(
+        command_id=outcome.id,
+        correlation_id=outcome.correlation_id,
+        next_sequence=outcome.next_sequence,
+        _rows=sorted(rows, key=lambda row: row.position),
+        _domain=behavior.name,
+        _types=behavior.events,
+        _read_state=behavior.read_state,
+        _root=outcome.key,
+    )
+
+
 def conflict(behavior: Behavior, message: Message, outcome: Outcome) -> SagacityError | None:
     """Compare a message with the stored outcome of its id. Return None if it is a true repeat.
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from sagacity.engine.lanes.lanes import Lane
+from sagacity.engine.lanes.lanes import Lane, Lanes
 from sagacity.model import Message
 from sagacity.observability.reports import TurnReport
 
@@ -48,5 +48,5 @@ class BatchPolicy:
     def round_ended(self, reports: list[TurnReport]) -> None:
         """A hook with which a simulation inspects a round's turns before they commit."""
 
-    def lone_turn_ended(self, lane: Lane, message: Message, reports: list[TurnReport]) -> None:
-        """Lets a simulation see a lone command's turn before its rows are appended."""
+    def lone_turns_ended(self, lanes: Lanes, reports: list[TurnReport]) -> None:
+        """Lets a simulation see a lone command's turns before their rows are appended."""

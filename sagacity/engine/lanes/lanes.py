@@ -38,6 +38,20 @@ class Entry(Struct):
     """If a lone command has raised `error`, the edition and the sequence of the state that it ran
     on. That state may have been out of date, and the error counts only if it was not."""
 
+    @property
+    def addresses(self) -> list[Address]:
+        """The actors that it is for. Only a group has several."""
+        return [self.message.address]
+
+    def for_one_try(self) -> "Entry":
+        """A copy for a turn whose result may be dropped.
+
+        A handler may change its command object, so only the first copy gets the object that the
+        caller supplied. Later turns decode the payload again.
+        """
+        copy, self.value = Entry(self.message, self.reply, self.value), None
+        return copy
+
     def raise_error(self) -> None:
         if self.error is not None:
             raise self.error

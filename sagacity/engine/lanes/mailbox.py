@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from sagacity.config import Config
 from sagacity.engine.callers.futures import Future, Waiter
+from sagacity.engine.lanes.groups import Group, GroupQueue, weight_of
 from sagacity.engine.lanes.lanes import Entry, Requests
 from sagacity.errors import OutcomeUnknown, Overloaded, UsageError
 from sagacity.model import Address, Seconds
@@ -65,11 +66,6 @@ class Reply(Future[Any]):
         )
 
 
-def _weight(entry: Entry) -> int:
-    """How much mailbox capacity a message uses: one unit, plus one for each 4 KiB of payload."""
-    return 1 + (len(entry.message.payload) >> 12)
-
-
 class Mailbox:
     """Queues callers' messages for the dispatcher: bounded, in order, and fair across actors."""
 
@@ -92,6 +88,7 @@ class Mailbox:
         self._in_batch: dict[Address, object] = {}
         """The actors that the current batch may run turns for. No lone command may begin there."""
         self._in_batch_depth = 0
+        self.groups = GroupQueue(config.max_pending)
         self._closed = False
         self.depth = 0
         self.crowded_for = 0
@@ -109,15 +106,22 @@ class Mailbox:
         with self._lock:
             if self._closed:
                 raise UsageError("the runtime is closed")
-            if self.depth + self._in_batch_depth + len(self._reserved) >= _CROWD:
+            queue = self.groups
+            if (
+                self.depth + self._in_batch_depth + len(self._reserved) + len(queue.entries)
+                >= _CROWD
+            ):
                 self.crowded_for = 4 * _CROWD
             elif self.crowded_for:
                 self.crowded_for -= 1
-            if address not in self._waiting and self._admit(address, entry):
+            if type(entry) is Group or (queue.entries and address in queue.addresses):
+                admitted, queue.may_advance = queue.add(entry), True
+            elif address not in self._waiting and self._admit(address, entry):
                 return None
-            admitted: Future[None] = Future()
-            self._waiting.setdefault(address, deque()).append((entry, admitted))
-            entry.reply.withdraw = lambda: self._withdraw(address, entry)
+            else:
+                self._waiting.setdefault(address, deque()).append((entry, admitted := Future()))
+            if admitted is not None:
+                entry.reply.withdraw = lambda: self._withdraw(address, entry)
             return admitted
 
     def _admit(self, address: Address, entry: Entry) -> bool:
@@ -134,18 +138,19 @@ class Mailbox:
             lane.append(entry)
         else:
             return False
-        self.depth += _weight(entry)
+        self.depth += weight_of(entry)
         return True
 
     def _withdraw(self, address: Address, entry: Entry) -> bool:
         with self._lock:
             waiting = self._waiting.get(address, deque())
             admission = next((future for each, future in waiting if each is entry), None)
-            if admission is None:
+            if admission is not None:
+                waiting.remove((entry, admission))
+                if not waiting:
+                    del self._waiting[address]
+            elif (admission := self.groups.withdraw(entry)) is None:
                 return False
-            waiting.remove((entry, admission))
-            if not waiting:
-                del self._waiting[address]
         entry.reply.fail(
             Overloaded(f"the mailbox of {'/'.join(address)} is full; nothing was stored")
         )
@@ -154,10 +159,12 @@ class Mailbox:
 
     def is_empty(self) -> bool:
         """Whether no message is queued, is waiting for room, or is running as a lone command."""
-        return not (self.depth or self._waiting or self._reserved)
+        return not (self.depth or self._waiting or self._reserved or self.groups.entries)
 
     def is_ready(self) -> bool:
         """Whether a batch would find a message to take."""
+        if self.groups.may_advance:
+            return True
         return bool(self.addresses() if self._reserved and self.depth else self.depth)
 
     def addresses(self) -> list[Address]:
@@ -167,42 +174,62 @@ class Mailbox:
 
     # Lone commands
 
-    def reserve(self, address: Address, command: Reservation) -> bool:
-        """Reserve an actor for a lone command, so that no batch runs its turns until `release`.
+    def reserve(self, addresses: list[Address], command: Reservation) -> bool:
+        """Reserve actors for a lone command, so that no batch runs their turns until `release`.
 
-        Return False if the actor has earlier messages or is in the current batch, if too many lone
+        Return False if an actor has earlier messages or is in the current batch, if too many lone
         commands are running, or if the mailbox is closed.
         """
         with self._lock:
-            if self._closed or len(self._reserved) >= _CROWD or address in self._reserved:
+            if self._closed or len(self._reserved) >= _CROWD:
                 return False
-            if address in self._lanes or address in self._in_batch:
-                return False
-            if address in self._waiting or address in self._stored:
-                return False
-            self._reserved[address] = command
+            for address in addresses:
+                if self._is_busy(address) or address in self.groups.addresses:
+                    return False
+            for address in addresses:
+                self._reserved[address] = command
+            if type(command.entry) is Group:
+                self.groups.add(command.entry)  # It keeps its place there until it is answered.
         return True
 
-    def release(self, address: Address, command: Reservation, *, is_done: bool) -> bool:
-        """End a reservation, if it still stands. Return whether the actor now has messages to run.
+    def _is_busy(self, address: Address) -> bool:
+        """Whether an actor has a message of this process that is queued, running or stored."""
+        return (
+            address in self._reserved
+            or address in self._lanes
+            or address in self._in_batch
+            or address in self._waiting
+            or address in self._stored
+        )
+
+    def release(self, addresses: list[Address], command: Reservation, *, is_done: bool) -> bool:
+        """End a reservation, if it still stands. Return whether a batch may now have work.
 
         A command that is not done is queued ahead of the messages that came after it.
         """
+        entry, address, queue = command.entry, addresses[0], self.groups
         with self._lock:
             if self._reserved.get(address) is not command:
                 return False
-            entry = command.entry
-            if not (is_done or entry.reply.done):
+            if not (is_done := is_done or entry.reply.done):
                 entry.reply.is_new = False  # It may have committed, so its id must be looked up.
-                weight, lane = _weight(entry), [entry, *self._lanes.get(address, ())]
+            if type(entry) is Group:
+                if is_done:
+                    queue.remove(entry)
+                for other in {*addresses} - {address}:
+                    if self._reserved.get(other) is command:
+                        del self._reserved[other]
+            elif not is_done:
+                weight, lane = weight_of(entry), [entry, *self._lanes.get(address, ())]
                 # No call separates these changes, so a signal cannot come between them.
                 self._lanes[address], self.depth = lane, self.depth + weight
             del self._reserved[address]
-            return address in self._lanes
+            queue.may_advance = bool(queue.entries)
+            return address in self._lanes or queue.may_advance
 
     def reservations(self) -> list[Any]:
         with self._lock:
-            return list(self._reserved.values())
+            return list(dict.fromkeys(self._reserved.values()))
 
     def keep_for_batch(self, addresses: list[Address]) -> dict[Address, Reservation]:
         """Let no lone command begin at these actors until the batch ends. Return the lone
@@ -217,6 +244,22 @@ class Mailbox:
         self._in_batch, self._in_batch_depth = {}, 0
 
     # Batches
+
+    def ready_groups(self) -> list[Group]:
+        """Let messages leave the queue of groups, and return the groups that a batch can run.
+
+        The groups stay in the queue until they are answered.
+        """
+        if not self.groups.entries:
+            return []
+        with self._lock:
+            ready, admitted = self.groups.advance(self._is_busy, self._admit_in_order)
+        for admission in admitted:
+            admission.set()
+        return ready
+
+    def _admit_in_order(self, address: Address, entry: Entry) -> bool:
+        return address not in self._waiting and self._admit(address, entry)
 
     def take(self, parts: Collection[int] | None, limit: int) -> Requests:
         """Remove and return about `limit` messages at most, shared equally among the lanes.
@@ -251,7 +294,7 @@ class Mailbox:
             lane, share = lanes.pop(address), max(1, limit // (len(eligible) - index))
             count = weight = 0
             while count < len(lane) and weight < share:
-                weight += _weight(lane[count])
+                weight += weight_of(lane[count])
                 count += 1
             taken[address] = lane[:count]
             if count < len(lane):
@@ -266,7 +309,7 @@ class Mailbox:
         With `first`, their lanes go to the front of the queue, and otherwise to the back.
         """
         with self._lock:
-            self.depth += sum(_weight(entry) for lane in lanes.values() for entry in lane)
+            self.depth += sum(weight_of(entry) for lane in lanes.values() for entry in lane)
             merged = {at: lane + self._lanes.pop(at, []) for at, lane in lanes.items()}
             self._lanes = merged | self._lanes if first else self._lanes | merged
 
@@ -291,5 +334,6 @@ class Mailbox:
         with self._lock:
             self._closed = True
             waiting = [(at, entry) for at, queue in self._waiting.items() for entry, _ in queue]
+            waiting += [(entry.message.address, entry) for entry in self.groups.entries]
         for address, entry in waiting:
             self._withdraw(address, entry)

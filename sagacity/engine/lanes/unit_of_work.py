@@ -33,7 +33,7 @@ class UnitOfWork:
         self, lanes: Lanes, now: int, carry_to: Collection[int], new_id: Callable[[], str]
     ) -> None:
         self._registry, self.partition = lanes.registry, lanes.partition
-        self._carry_to, self._new_id = carry_to, new_id
+        self.carry_to, self._new_id = carry_to, new_id
         self.now, self.hold_for_code = now, lanes.registry.hold
         self.changes = lanes.changes
         self.size = 0
@@ -114,6 +114,19 @@ class UnitOfWork:
             changes.rows += effects.rows
         lane.done += 1
 
+    def absorb(self, draft: "UnitOfWork") -> None:
+        """Add the rows and the reports of a group's turns, which were collected apart."""
+        changes, more = self.changes, draft.changes
+        changes.events += more.events
+        changes.outcomes += more.outcomes
+        changes.queued += more.queued
+        changes.letters += more.letters
+        changes.timers |= more.timers
+        changes.rows += more.rows
+        self.size += draft.size
+        self.reports += draft.reports
+        self.carried += draft.carried
+
     def keep(self, lane: Lane, entry: Entry, effects: Effects, stop: int) -> None:
         """Record the effects of an operator's discarding a command, but no outcome. The command
         stays in its lane, for the call of `refuse` that follows."""
@@ -129,7 +142,7 @@ class UnitOfWork:
                 continue
             part, due = self.partition(message.component, message.key), message.not_before
             is_ours = message.component in self._registry.by_stored
-            if is_ours and part in self._carry_to and due <= self.now:
+            if is_ours and part in self.carry_to and due <= self.now:
                 # Carry a copy: its turn may change the message, and a job's report may have to be
                 # sent again.
                 self.carried.append(replace(message))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sagacity.components.registry import Registry
-from sagacity.engine.callers.answers import Receipt, conflict, failure
+from sagacity.engine.callers.answers import conflict, failure, stored_receipt
 from sagacity.engine.callers.futures import Future
 from sagacity.engine.lanes.lanes import Entry
 from sagacity.errors import StoreUnavailable
@@ -143,18 +143,7 @@ class Watches:
         if refusal := error or (failure(outcome) if message.kind == ASK else None):
             entry.reply.fail(refusal)
         elif message.kind == ASK:
-            rows.sort(key=lambda row: row.position)
-            receipt = Receipt(
-                command_id=outcome.id,
-                correlation_id=outcome.correlation_id,
-                next_sequence=outcome.next_sequence,
-                _rows=rows,
-                _domain=behavior.name,
-                _types=behavior.events,
-                _read_state=behavior.read_state,
-                _root=message.key,
-            )
-            entry.reply.set(receipt)
+            entry.reply.set(stored_receipt(behavior, outcome, rows))
         else:
             entry.reply.set(None)
 

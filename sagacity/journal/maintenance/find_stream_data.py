@@ -97,6 +97,20 @@ class StreamDataFinder:
             Address(component, key) for component, key, by in found if stream_in(by) == self._name
         }
 
+    def partners(self) -> set[Address]:
+        """Return the streams that recorded events in one group with this stream.
+
+        The commands of a group have one correlation id, and the first at each root has one id.
+        """
+        turns = f"SELECT correlation_id, causation_id FROM stored_events WHERE {_OF_STREAM}"
+        found = self._sql.fetch(
+            tuple[str, str],
+            "SELECT component, key FROM stored_events WHERE command_type IS NOT NULL "
+            f"AND causation_id <> correlation_id AND (correlation_id, causation_id) IN ({turns})",
+            self._address,
+        )
+        return {Address(*each) for each in found}
+
     def types_past(self, position: int) -> list[str]:
         """Return the types of the stream's events after a position, ignoring imported events."""
         test = f"{_OF_STREAM} AND sequence >= 0 AND position + 0 > $3 AND hops >= 0"

@@ -78,7 +78,9 @@ class Locks:
                 f"locked for over {_LONGEST_WAIT:g} seconds"
             )
 
-    def take(self, sql: PostgresConnection, wanted: Collection[int]) -> Locked:
+    def take(
+        self, sql: PostgresConnection, wanted: Collection[int], needed: Collection[int]
+    ) -> Locked:
         """Begin a transaction and lock some `wanted` partitions, or none if they all stay busy."""
         now = clock.seconds()
         since = {part: self._wanted_since.get(part, now) for part in wanted}
@@ -86,7 +88,10 @@ class Locks:
         share = -(-self._partitions // (len(self._peers) + 2)) if self._peers else len(order)
         free = statement(_FREE, [order, share])._replace(prepare=True)
         is_overdue = order and now - since[order[0]] > _PATIENCE and now >= self._next_queue
-        locked = self._queue(sql, order[:1], _PATIENCE, free) if is_overdue else None
+        awaited = {*order[:1], *needed} if is_overdue else {*needed}
+        locked = self._queue(sql, [*awaited], _PATIENCE, free) if awaited else None
+        if needed and not locked:
+            self._check_wait(min(since[part] for part in needed))
         parts, heads = locked or self._begin(sql, free)
         if order and not parts:
             sql.end()

@@ -122,15 +122,19 @@ class PostgresStore(Store):
             yield PostgresSession(sql, self._target)
 
     @contextmanager
-    def transaction(self, wanted: Collection[int] | None = None) -> Iterator[Transaction]:
+    def transaction(
+        self, wanted: Collection[int] | None = None, needed: Collection[int] = ()
+    ) -> Iterator[Transaction]:
         """Begin a transaction as `Store.transaction` describes.
 
         If every wanted partition stays busy, none is locked, so that a slow or frozen process does
         not keep the caller from work that has arrived for other partitions.
         """
         with self._connection() as sql:
-            locked = self._locks.take_all(sql) if wanted is None else self._locks.take(sql, wanted)
-            parts, heads = locked
+            locks = self._locks
+            parts, heads = (
+                locks.take_all(sql) if wanted is None else locks.take(sql, wanted, needed)
+            )
             session = PostgresSession(sql, self._target)
             transaction = PostgresTransaction(session, parts, heads, self.now())
             transaction.writer = self._locks.writer

@@ -84,7 +84,9 @@ class MemoryStore(Store):
         return append_in(tx, self._sql, guards, changes)
 
     @contextmanager
-    def transaction(self, wanted: Collection[int] | None = None) -> Iterator[Transaction]:
+    def transaction(
+        self, wanted: Collection[int] | None = None, needed: Collection[int] = ()
+    ) -> Iterator[Transaction]:
         if wanted is None and self.locked:
             raise StoreUnavailable("another transaction holds a partition")
         parts = sorted({*(range(self.partitions) if wanted is None else wanted)} - self.locked)

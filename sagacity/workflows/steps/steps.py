@@ -2,12 +2,13 @@
 
 import contextvars
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, Literal, TypedDict, TypeVar, overload
 
 from sagacity import limits
+from sagacity.client.groups import Member, listed, send_group
 from sagacity.components.protocols import Behavior, Worker
 from sagacity.engine.callers.answers import Receipt
 from sagacity.engine.callers.futures import Future
@@ -19,6 +20,7 @@ from sagacity.workflows.scheduling.limits import KeyedLimit, Limit
 from sagacity.workflows.steps.signatures import is_async
 
 T = TypeVar("T")
+Commands = Iterable[tuple[type, Id, object]]
 
 
 def stable_key(*parts: object) -> str:
@@ -53,7 +55,7 @@ class StepContext(Generic[Input]):
     def __post_init__(self) -> None:
         self._asked: dict[tuple[str, str, str], int] = {}
         """How many commands this attempt has sent, by component, root and class name."""
-        self._answers: list[Future[Receipt]] = []
+        self._answers: list[Future[Any]] = []
 
     def _had_no_effect(self, error: BaseException) -> bool:
         """Whether the error that a step raised shows that the step had no effect.
@@ -106,11 +108,7 @@ class StepContext(Generic[Input]):
     ) -> Future[Receipt]: ...
     def ask(self, aggregate: type, root: Id, command: object, *, block: bool = True) -> Any:
         """Send a command that takes effect once, however often this step runs."""
-        if self._transaction is not None:
-            raise UsageError(
-                "a command cannot be rolled back with a transactional step; use `run.ask` in the "
-                "body, or `tell(command, within=ctx.transaction)`"
-            )
+        self._refuse_in_transaction()
         host, behavior = self._worker.host, self._behavior.registry.of(aggregate)
         key = limits.checked_id(root, "a root")
         name = type(command).__name__
@@ -125,12 +123,12 @@ class StepContext(Generic[Input]):
         is_repeat, count = self.attempt > 1 or self._replays or is_overtaken, self._asked[call]
         names = [name, *(behavior.former_names(type(command)) if is_repeat else ())]
 
-        def send(replay: int) -> Future[Receipt]:
+        def send(replay: int, may_run: bool) -> Any:
             id, *former = (
                 stable_key(self.idempotency_key, behavior.stored, key, n, count, replay)
                 for n in names
             )
-            asked = host.submit(
+            return host.submit(
                 behavior,
                 key,
                 ASK,
@@ -138,24 +136,66 @@ class StepContext(Generic[Input]):
                 block=False,
                 command_id=id,
                 cause=self._message,
-                may_run=block and replay == self._replays == 0,
+                may_run=may_run,
                 former_ids=tuple(former),
             )
-            # A refusal is final for its command id, so the id includes how often an operator has
-            # replayed the run's dead letters. Try each count from 0 up to the current one, moving
-            # on only after a refusal: a refused command is asked again, and an accepted one is not.
+
+        return self._send_once(send, block)
+
+    @overload
+    def ask_all(self, commands: Commands, *, block: Literal[True] = True) -> list[Receipt]: ...
+    @overload
+    def ask_all(self, commands: Commands, *, block: Literal[False]) -> Future[list[Receipt]]: ...
+    def ask_all(self, commands: Commands, *, block: bool = True) -> Any:
+        """Send `(aggregate, root, command)` triples, which take effect together, and only once."""
+        self._refuse_in_transaction()
+        members = []
+        for aggregate, root, command in listed(commands, "(aggregate, root, command)"):
+            if (behavior := self._behavior.registry.of(aggregate)).kind != "aggregate":
+                raise TypeError(f"ask_all takes aggregates, not a {behavior.kind}")
+            members.append(Member(behavior, limits.checked_id(root, "a root"), command))
+        # The id names the roots, so an attempt that skips an earlier group still finds this one.
+        roots = stable_key(*sorted({f"{each.behavior.stored}/{each.key}" for each in members}))
+        call = "", roots, ""
+        count = self._asked[call] = self._asked.get(call, 0) + 1
+
+        def send(replay: int, may_run: bool) -> Any:
+            id = stable_key(self.idempotency_key, "group", roots, count, replay)
+            host, cause = self._worker.host, self._message
+            return send_group(host, members, may_run=may_run, command_id=id, cause=cause)
+
+        return self._send_once(send, block)
+
+    def _refuse_in_transaction(self) -> None:
+        if self._transaction is not None:
+            raise UsageError(
+                "a command cannot be rolled back with a transactional step; use `run.ask` in the "
+                "body, or `tell(command, within=ctx.transaction)`"
+            )
+
+    def _send_once(self, send: Callable[[int, bool], Future[Any]], block: bool) -> Any:
+        """Call `send` with the count of replays that its id is to include, and give the answer.
+
+        A refusal is final for its command id, so the id includes how often an operator has replayed
+        the run's dead letters. Each count is tried from 0 up to the current one, moving on only
+        after a refusal: a refused command is asked again, and an accepted one is not.
+        """
+        host = self._worker.host
+
+        def ask(replay: int) -> Future[Any]:
+            asked = send(replay, block and self._replays == 0)
             if replay == self._replays:
-                return asked  # type: ignore[no-any-return]
-            answer: Future[Receipt] = Future(host)
+                return asked
+            answer: Future[Any] = Future(host)
             answer.follow(asked, lambda done: resend(replay + 1) if _refused(done) else done.get())
             return answer
 
         def resend(replay: int) -> Any:
             # Send from another thread. This callback may run on the dispatcher, which must not
             # block on a full mailbox.
-            return contextvars.Context().run(host.perform, lambda: send(replay), False, None)
+            return contextvars.Context().run(host.perform, lambda: ask(replay), False, None)
 
-        self._answers.append(answer := send(0))
+        self._answers.append(answer := ask(0))
         return answer.get() if block else answer
 
 
