@@ -116,6 +116,17 @@ class StepFailed(SagacityError):
         return f"{self.step}: {self.error}"
 
 
+class RunFailed(SagacityError):
+    """A run ended without completing, and no refusal was the cause.
+
+    `state` is the state that the run ended in, and `error` is the run's error.
+    """
+
+    def __init__(self, message: str, state: str = "", error: str = "") -> None:
+        super().__init__(message)
+        self.state, self.error = state, error
+
+
 class RunRemoved(SagacityError, LookupError):
     """A run has expired or was erased. For an expired run, `state` is the state it ended in."""
 

@@ -13,6 +13,7 @@ HELD = {
     "AggregateRef": sagacity.AggregateRef,
     "Runtime.dead_letters": DeadLetters,
     "Run": sagacity.Run,
+    "RunResult": sagacity.RunResult,
     "RunContext": sagacity.RunContext,
     "StepContext": sagacity.StepContext,
     "Context": sagacity.Context,

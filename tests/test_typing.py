@@ -53,6 +53,11 @@ async def parent(run: RunContext, batch: Batch) -> str:
 
 def finish(runtime: Runtime, batch: Batch) -> int | None:
     return runtime.start(parent, batch).result().value  # "str | None"
+
+def outcome(runtime: Runtime, batch: Batch) -> str:
+    result = runtime.start(parent, batch).result()
+    print(result.refusal.code)  # "Rejected | None"
+    return result.raise_for_failure()
 """
 
 

@@ -2,17 +2,26 @@
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import lru_cache, partial
-from typing import Any, Generic, Literal, TypedDict, Unpack, overload
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache, partial
+from typing import Any, Generic, Literal, TypedDict, Unpack, cast, overload
 
 from sagacity.client.reader import Reader
 from sagacity.codec.packing import Packed, readable
 from sagacity.components.protocols import Behavior, Identity, RunsJobs, Setup
+from sagacity.components.refusals import rejected_of
+from sagacity.components.replies import Refusal
 from sagacity.components.state import Evolver
 from sagacity.engine.callers.futures import Future
 from sagacity.engine.lanes.watches import NOT_YET
-from sagacity.errors import RunRemoved, StoreUnavailable, UnknownShape
+from sagacity.errors import (
+    Rejected,
+    RunFailed,
+    RunRemoved,
+    StoreUnavailable,
+    UnknownShape,
+    UsageError,
+)
 from sagacity.host.host import Host
 from sagacity.journal.queries import Session
 from sagacity.journal.records import EditionRow
@@ -52,6 +61,32 @@ class RunResult(Generic[Value]):
     compensation_errors: dict[str, str]
     value: Value | None = None
     """What the workflow's function returned, once the run has completed. None for a step list."""
+    _refusal: Refusal | None = field(default=None, repr=False)
+    """The refusal in its stored form, which can be compared and copied as an exception cannot."""
+    _name: str = field(default="the run", repr=False, compare=False)
+
+    @cached_property
+    def refusal(self) -> Rejected | None:
+        """The `Rejected` that made the run fail, or None if no uncaught refusal did."""
+        return None if self._refusal is None else rejected_of(self._refusal)
+
+    def raise_for_failure(self) -> Value:
+        """Return a completed run's value. Otherwise raise its `refusal`, or else `RunFailed`.
+
+        For a run that has neither ended nor been refused, this raises `UsageError`.
+        """
+        if self.state is SagaState.COMPLETED:
+            return cast(Value, self.value)
+        if self.refusal is not None:
+            raise self.refusal.with_traceback(None)
+        if not self.state.is_terminal:
+            raise UsageError(f"{self._name} is still {self.state}; wait for its end with result()")
+        left = "".join(
+            f"; undoing {key} failed too: {error}"
+            for key, error in self.compensation_errors.items()
+        )
+        why = f"{self._name} did not complete: {self.error}{left}"
+        raise RunFailed(why, self.state, self.error or "")
 
 
 class Run(Generic[Value]):
@@ -217,7 +252,15 @@ class Run(Generic[Value]):
             if each.result is not None and each.kind == "step"
         }
         value: Any = run.value and _read(flow.output.read if flow.revision else None, run.value)
-        return RunResult(run.state, results, run.error, run.compensation_errors, value)
+        return RunResult(
+            state=run.state,
+            results=results,
+            error=run.error,
+            compensation_errors=run.compensation_errors,
+            value=value,
+            _refusal=run.refusal,
+            _name=f"the run {self.id!r} of {self.workflow}",
+        )
 
 
 def read_waits(reader: Reader, stored: str, id: str) -> list[Wait]:
