@@ -82,9 +82,11 @@ def _describe(node: TraceNode) -> str:
         text = f"delivery of {node.type} → {where}"
     else:
         issuer = f" from {node.issuer}" if node.issuer else ""
-        text = f"{node.kind} {node.type} → {where}{issuer}  {data}".rstrip()
+        group = f" in group {node.group}" if node.group else ""
+        text = f"{node.kind} {node.type} → {where}{issuer}{group}  {data}".rstrip()
     endings = {
         "rejected": f"  REFUSED ({node.code}): {node.reason}",
+        "dropped": "  DROPPED with its group",
         "dead": f"  DEAD LETTER {node.letter_id}: {node.reason}",
         "pending": f"  PENDING: {node.reason}",
     }

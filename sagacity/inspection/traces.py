@@ -2,7 +2,8 @@
 
 Nodes are linked by ids. An event holds the id of the message whose turn recorded it, and a message
 holds the id of the message whose turn sent it. A message that delivers an event to a subscriber has
-the event's own id, and so does a job that runs the step which the event started.
+the event's own id, and so does a job that runs the step which the event started. The commands of
+a group, which is one `ask_all`, share an id, so a command is known by its id and its address.
 """
 
 from collections import defaultdict
@@ -14,6 +15,8 @@ from sagacity.client.dead_letters import letter_rows
 from sagacity.client.events import Selection
 from sagacity.client.reader import Reader
 from sagacity.components.rejections import NOTIFICATION
+from sagacity.engine.lanes.groups import REFUSED_WITH_GROUP
+from sagacity.inspection.groups import groups_among
 from sagacity.inspection.letters import QUEUES
 from sagacity.inspection.plain import data_of
 from sagacity.inspection.views import NodeKind, NodeStatus, Trace, TraceNode
@@ -63,6 +66,9 @@ class _Link:
 
     A command is put just before its first event, or just before its rejection notice.
     """
+    has_events: bool = False
+    rank: tuple[str, bool, Address, str] | tuple[()] = ()
+    """Orders the commands of groups that have equal times and positions."""
     parent: "_Link | None" = None
     children: list["_Link"] = field(default_factory=list)
 
@@ -118,6 +124,12 @@ def _why(message: Message, pending: Pending) -> str:
     return "queued"
 
 
+def _status(outcome: Outcome) -> NodeStatus:
+    if outcome.status != REJECTED:
+        return "accepted"
+    return "dropped" if outcome.code == REFUSED_WITH_GROUP else "rejected"
+
+
 class _Tree:
     """Collects the events, outcomes and messages of one correlation id, and links them by cause."""
 
@@ -129,6 +141,8 @@ class _Tree:
         self._messages: dict[str, dict[Address, _Link]] = defaultdict(dict)
         self._verdicts: dict[str, _Link] = {}
         self._notices: dict[str, int] = {}
+        self._moments: dict[tuple[int, str | None], list[_Link]] = defaultdict(list)
+        """The commands that may belong to groups, by the time and the cause that a group shares."""
 
     def _add(self, address: Address, causes: tuple[str | None, ...], **fields: Any) -> _Link:
         node = TraceNode(domain=self._public(address.component), root=address.key, **fields)
@@ -171,7 +185,7 @@ class _Tree:
             address,
             (outcome.cause,),
             kind="compensation" if outcome.type == NOTIFICATION.name else "command",
-            status="rejected" if outcome.status == REJECTED else "accepted",
+            status=_status(outcome),
             id=outcome.id,
             type=outcome.type,
             data=data_of(outcome.payload),
@@ -181,8 +195,11 @@ class _Tree:
             reason=outcome.reason,
             metadata=unpacked(outcome.metadata),
         )
+        if outcome.issuer is None and outcome.component not in self._workflows:
+            self._moments[outcome.at, outcome.cause].append(link)
         stream = f"{outcome.component}/{outcome.key}"
-        if outcome.next_sequence > outcome.first_sequence:
+        link.has_events = outcome.next_sequence > outcome.first_sequence
+        if link.has_events:
             if first := self._events.get(f"{stream}/{outcome.first_sequence}"):
                 link.position, link.node.metadata = first.position - 0.5, first.node.metadata
         elif outcome.id in self._notices:
@@ -222,7 +239,8 @@ class _Tree:
             candidates = (
                 messages.get(link.address),
                 self._events.get(cause),
-                next(iter(messages.values()), None),
+                # Only a command to its own root can have recorded an event.
+                None if link.node.kind == "event" else next(iter(messages.values()), None),
                 # A run's internal signals have no outcome, and so no node. If an operator replayed
                 # the signal, the replay's node serves as the parent.
                 None if link.node.kind == "verdict" else self._verdicts.get(cause),
@@ -248,11 +266,26 @@ class _Tree:
                 node.kind = "timer"
         link.parent = parent
 
+    def _mark_groups(self) -> None:
+        """Name each command's group, and order a group's commands next to each other."""
+        for links in self._moments.values():
+            for id, indexes in groups_among([link.node for link in links]).items():
+                members = [links[index] for index in indexes]
+                # A command that made no event has no position of its own, so it comes last.
+                last = max(link.position for link in members)
+                for link in members:
+                    link.node.group = id
+                    is_later = not (link.has_events or link.node.status == "rejected")
+                    link.rank = id, is_later, link.address, link.node.id
+                    if not link.has_events:
+                        link.position = last
+
     def nodes(self) -> list[TraceNode]:
         """Link the nodes, and return them depth first."""
+        self._mark_groups()
         for link in self._links:
             self._attach(link)
-        ordered = sorted(self._links, key=lambda link: (link.node.at, link.position))
+        ordered = sorted(self._links, key=lambda link: (link.node.at, link.position, link.rank))
         for link in ordered:
             if link.parent:
                 link.parent.children.append(link)

@@ -206,7 +206,9 @@ class Throughput:
 
 
 NodeKind = Literal["command", "timer", "compensation", "delivery", "event", "step", "verdict"]
-NodeStatus = Literal["accepted", "rejected", "pending", "dead", "recorded", "replayed", "discarded"]
+NodeStatus = Literal[
+    "accepted", "rejected", "dropped", "pending", "dead", "recorded", "replayed", "discarded"
+]
 
 
 @dataclass(kw_only=True)
@@ -216,6 +218,8 @@ class TraceNode:
     A `compensation` is a refusal that is sent back to the command's issuer. A `delivery` is an
     event or a job that a component has failed on or not yet finished. A `step` is an event of a
     workflow run. A `verdict` is an operator's replay or discard of a dead letter.
+
+    A command is `dropped` if it had no effect because another command of its group was refused.
     """
 
     index: int = 0
@@ -240,6 +244,8 @@ class TraceNode:
     reason: str | None = None
     """Why the message was refused, has failed or is waiting."""
     letter_id: str | None = None
+    group: str | None = None
+    """An id that the commands of one `ask_all` share, and None on every other node."""
     metadata: dict[str, str] = field(default_factory=dict)
 
 

@@ -32,7 +32,8 @@ class Row:
     """The index of the lane that a message came from, or None for an event."""
     target: int
     highlight: str
-    """One of "refused", "failed", "compensation", "dead", "pending" and "verdict", or empty."""
+    """One of "refused", "dropped", "failed", "compensation", "dead", "pending" and "verdict", or
+    empty."""
     seconds: float
     """The time since the trace began."""
 
@@ -45,6 +46,8 @@ class Diagram:
     rows: list[Row]
     highlights: Counter[str]
     """How often each kind of highlight occurs, for the page's summary."""
+    groups: dict[str, int]
+    """A number for each group's id, counted from 1. An id is too long to label an arrow with."""
 
 
 def draw(nodes: Sequence[TraceNode]) -> Diagram:
@@ -75,7 +78,8 @@ def draw(nodes: Sequence[TraceNode]) -> Diagram:
         node.kind == "compensation" if node.kind != "step" else node.type == "CompensationSucceeded"
         for node in nodes
     )
-    return Diagram(list(lanes), rows, highlights)
+    groups = dict.fromkeys(node.group for node in ordered if node.group)
+    return Diagram(list(lanes), rows, highlights, {id: n for n, id in enumerate(groups, 1)})
 
 
 def _sender(node: TraceNode, nodes: Sequence[TraceNode]) -> TraceNode | None:
@@ -97,7 +101,7 @@ def _crowded(nodes: Sequence[TraceNode]) -> set[str]:
 
 
 def _highlight(node: TraceNode, nodes: Sequence[TraceNode]) -> str:
-    if node.status in ("dead", "pending"):
+    if node.status in ("dead", "pending", "dropped"):
         return node.status
     if node.status == "rejected":
         return "refused"

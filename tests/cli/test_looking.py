@@ -8,7 +8,9 @@ import sys
 import tracemalloc
 from decimal import Decimal
 
-from sagacity import Runtime
+import pytest
+
+from sagacity import Rejected, Runtime
 from sagacity.cli.events import event_table, show_events
 from sagacity.cli.options import Format
 from sagacity.domains.bank import Account, Deposit, SendMoney
@@ -65,6 +67,19 @@ def test_a_trace_is_drawn_as_a_tree(sagacity, shop):
     ]
     assert [node["parent"] for node in sagacity.json("trace", "c")] == [None, 0, 1, 2, 3]
     assert "nothing has the correlation id 'd'" in sagacity("trace", "d", status=1).stderr
+
+
+@on_sqlite
+def test_a_trace_marks_a_group_and_tells_its_refusal_from_what_was_dropped(sagacity, shop):
+    commands = [(shop.ref(Account, root), Deposit(Decimal(5))) for root in ("alice", "nobody")]
+    with pytest.raises(Rejected):
+        shop.ask_all(commands, command_id="g", correlation_id="c")
+    lines = sagacity("trace", "c", NO_COLOR="1").stdout.splitlines()
+    assert [line[12:] for line in lines[1:]] == [
+        "command Deposit → account/nobody in group g  amount=5"
+        "  REFUSED (no_such_account): the account is not open",
+        "command Deposit → account/alice in group g  amount=5  DROPPED with its group",
+    ]
 
 
 def test_status_shows_what_waits(sagacity, shop, fault):

@@ -4,6 +4,9 @@ import html
 import re
 from decimal import Decimal
 
+import pytest
+
+from sagacity import Rejected
 from sagacity.domains.bank import Account, Deposit, RequestMoneyTransfer
 from sagacity.inspection import Inspector
 from sagacity.web import diagram
@@ -130,3 +133,15 @@ def test_rows_of_one_time_are_drawn_in_the_journals_order(runtime, reader):
     assert drawn == [each.type for each in listed]
     assert drawn.index("HeldWithdrawn") < drawn.index("Refunded")
     assert all(nodes[each.parent].order < each.order for each in nodes if each.parent is not None)
+
+
+@ON_SQLITE_ONLY
+def test_a_refused_group_is_drawn_with_one_refusal(client, runtime):
+    open_account(runtime, "a", "A")
+    commands = [(runtime.ref(Account, root), Deposit(Decimal(5))) for root in ("a", "nobody")]
+    with pytest.raises(Rejected):
+        runtime.ask_all(commands, correlation_id="c")
+    page = client.get("/trace?correlation_id=c").text
+
+    assert re.findall(r'<details [^>]* data-mark="(\w*)"', page) == ["refused", "dropped"]
+    assert (page.count(">group 1<"), page.count(">1 refusal<")) == (2, 1)
