@@ -1,5 +1,6 @@
 """`sagacity replay` and `sagacity verify` rebuild state, report damage and write nothing."""
 
+import re
 from contextlib import closing
 
 import pytest
@@ -112,7 +113,8 @@ def test_a_snapshot_that_the_events_do_not_lead_to_is_named(sagacity, store, pad
 
     found, *_ = sagacity.json("verify", "--app", LIST, status=1)
 
-    assert "state['lines'] is 4 by the events but 9 in the snapshot" in found["problem"]
+    # The snapshot is taken in the background, after the fourth event or the fifth.
+    assert re.search(r"\['lines'\] is [45] by the events but 9 in the snapshot", found["problem"])
 
 
 def test_verify_notices_a_stream_that_is_gone_and_passes_over_an_old_snapshot(

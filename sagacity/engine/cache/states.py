@@ -23,6 +23,7 @@ from sagacity.engine.callers.answers import Receipt
 from sagacity.engine.callers.futures import in_turn
 from sagacity.engine.lanes.actor import Actor
 from sagacity.engine.lanes.user_code import UserCode
+from sagacity.interrupts import ignore_errors
 from sagacity.journal import checksums
 from sagacity.journal.appends import MOST_NEWS, News, news_of
 from sagacity.journal.store import Store
@@ -88,10 +89,9 @@ class States:
 
     def remember(self, address: Address, actor: Actor, state: Any) -> Known:
         """Keep a committed state, or only its size if it is large. The state must never change."""
-        try:
+        size = NEVER
+        with ignore_errors():  # A state that cannot be measured counts as large.
             size = len(image(state.__dict__))
-        except RecursionError:  # The state refers to itself, or is very deep.
-            size = NEVER
         known = kept = Known(actor, state, size, self._store.ticks(), _BYTES_EACH)
         if size > LARGE_BYTES:
             kept = replace(known, state=None)
