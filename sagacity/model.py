@@ -221,7 +221,9 @@ class ComponentStatus:
     failing: int = 0
     """The number of messages and steps that have failed and are being retried."""
     reason: str | None = None
-    """Why one of the component's messages is failing or waiting."""
+    """Why one of the component's messages is failing or waiting, or why it needs a rebuild."""
+    needs_rebuild: bool = False
+    """Whether it is a projector that had no handler for an erasure or a rewrite of a source."""
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,8 @@ RUNNER = r"""
 import json, linecache, pathlib, re, subprocess, sys
 from sagacity.config import load_config
 for number, (language, text) in enumerate(json.load(sys.stdin)):
-    if saved := re.match(r"# ([\w.-]+\.(py|yaml))\n", text):
+    if saved := re.match(r"# ([\w./-]+\.(py|yaml))\n", text):
+        pathlib.Path(saved[1]).parent.mkdir(exist_ok=True)
         pathlib.Path(saved[1]).write_text(text)
     elif language == "python":
         name = f"<block {number}>"

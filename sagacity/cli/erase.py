@@ -69,3 +69,5 @@ def _show(plan: erasing.Erasure, output: Format) -> None:
         say(f"Unfinished: {each}")
     for other in plan.caused:
         say(f"It caused events in {'/'.join(other)}, which stay.")
+    for name in plan.stale_projectors:
+        say(f"The projector {name} has no handler for Erased; rebuild it afterwards.")

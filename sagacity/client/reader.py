@@ -1,7 +1,7 @@
 """Reads committed data on a caller's behalf."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ from sagacity.client.status import cursor_lag
 from sagacity.components.copies import copy_of
 from sagacity.components.protocols import Behavior
 from sagacity.components.registry import Registry
-from sagacity.engine.cache.replays import load
+from sagacity.engine.cache.replays import catch_up, load, started
 from sagacity.engine.callers.answers import Receipt
 from sagacity.errors import UsageError
 from sagacity.host.host import Host
@@ -39,6 +39,16 @@ class Reader:
 
     def lag(self, reports: Reports, subscriber: str) -> int:
         return cursor_lag(reports, self.registry, subscriber, self._store.partitions)
+
+    def states(self, behavior: Behavior, stops: Sequence[tuple[str, int]]) -> Iterator[Any]:
+        """Rebuild several states with shared queries, each from its events before a sequence."""
+        actors = [started(behavior, key) for key, _ in stops]
+        catch_up(self._store.read, actors, self._telemetry, NEVER)
+        for actor, (key, stop) in zip(actors, stops, strict=True):
+            if actor.fault is not None:
+                raise actor.fault
+            is_newer = actor.state.next_sequence > stop
+            yield self.state(behavior, key, stop) if is_newer else actor.state
 
     def state(
         self, behavior: Behavior, key: str, stop: int = NEVER, session: Session | None = None

@@ -58,6 +58,12 @@ def read_status(
                 failing=int(bool(follower.error)),
                 reason=follower.error,
             )
+        missed = {name: row.missed for name, row in session.projectors().items()}
+        for name, edit in (missed | {f.behavior.stored: f.missed for f in followers}).items():
+            if edit is not None:
+                source, _, type = edit.rpartition("/")
+                why = f"a stream of {public(source)} was {type.lower()}; rebuild this projector"
+                found[name].needs_rebuild, found[name].reason = True, found[name].reason or why
         for name, each in found.items():
             if each.kind == "retention" and (holders := _timer(reports, name).get("held_by")):
                 each.reason = each.reason or f"it is held back by {', '.join(holders)}"

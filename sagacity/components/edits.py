@@ -3,11 +3,17 @@
 An audit event is stored under the stream that was edited, so a projector receives it after that
 stream's other events. It is not part of the stream's history, so its sequence is negative: -1 for
 the stream's first edit, -2 for the second, and so on.
+
+An edit leaves a projector out of date if the projector has no handler for it. Each durable
+projector lists such edits in the store, so a process that lacks its code can mark it too.
 """
 
+import json
 from dataclasses import dataclass
 
 from sagacity.codec.type_registry import TypeRegistry
+from sagacity.journal.queries import Session
+from sagacity.journal.records import ProjectorRow
 
 
 @dataclass(frozen=True)
@@ -29,3 +35,14 @@ class Rewritten:
 
 
 EDITS = TypeRegistry("an edit", [(kind.__name__, kind) for kind in (Erased, Rewritten)])
+
+
+def edit_name(component: str, type: str) -> str:
+    """Name one kind of edit of a component's streams, as in "account/Erased"."""
+    return f"{component}/{type}"
+
+
+def missing(session: Session, edit: str) -> list[ProjectorRow]:
+    """Return a row for each durable projector that does not handle `edit`, marked as missed."""
+    rows = [row for row in session.projectors().values() if edit in json.loads(row.unhandled)]
+    return [ProjectorRow(row.component, row.unhandled, edit) for row in rows]

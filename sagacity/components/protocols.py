@@ -7,7 +7,7 @@ on every lane, which is slow for an abstract base class.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -22,7 +22,16 @@ from sagacity.components.turn import Effects, Turn
 from sagacity.config import Config
 from sagacity.errors import DefinitionError, Rejected, UnknownShape
 from sagacity.journal.application.database import Database
-from sagacity.journal.records import IMPORTED, Changes, CommitCountRow, Cursor, CursorRow, EventRow
+from sagacity.journal.queries import Session
+from sagacity.journal.records import (
+    IMPORTED,
+    Changes,
+    CommitCountRow,
+    Cursor,
+    CursorRow,
+    EventRow,
+    Row,
+)
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
 from sagacity.model import COMMANDS, Address, Message
@@ -344,6 +353,8 @@ class Follower(Protocol):
     cursor: Cursor
     error: str | None
     """The error at the projector's last try to catch up, or None if that try succeeded."""
+    missed: str | None
+    """The latest edit that it had no handler for, since it was last built."""
 
     @property
     def behavior(self) -> "Subscribes": ...
@@ -369,8 +380,12 @@ class Subscribes(Behavior):
     """The components whose events it is sent, by stored name."""
     has_one_lane = False
     """Whether all events go to a single lane, in the order of the journal."""
+    keeps_stream_order = False
+    """Whether all of a stream's events go to a single lane, the audit events of edits included."""
     reads_key = False
     """Whether `route` decodes the event to find its key, and so runs users' code."""
+    unhandled_edits: Collection[str] = ()
+    """The edits that would leave its data out of date, as `edits.edit_name` names them."""
 
     @abstractmethod
     def wants(self, component: str, type: str) -> bool:
@@ -382,6 +397,10 @@ class Subscribes(Behavior):
         By default it starts at the end of the journal, so that it does not act on past events.
         """
         tx.write(Changes(rows=[CursorRow(self.stored, tx.heads.positions)]))
+
+    def declarations(self, session: Session) -> list[Row]:
+        """Return the rows about this subscriber that the store lacks, to be written at opening."""
+        return []
 
     def takes(self, event: EventRow) -> bool:
         """Whether to deliver an event to this subscriber.

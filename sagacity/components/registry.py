@@ -185,6 +185,7 @@ class Registry:
         with store.read() as session:
             rows = self._adopt(session, 0)
             is_news = rows or {each.stored for each in self.subscribers} - session.cursors().keys()
+            is_news = is_news or self._declarations(session)
         id, now = f"opened/{store.now()}", store.now()
         opening = [m for each in self.running if background for m in each.opening(id, now)]
         if is_news or opening:
@@ -197,8 +198,12 @@ class Registry:
         if store.location != ":memory:":
             self.setup.shapes.fetch = partial(_shapes_of, store)
 
+    def _declarations(self, session: Session) -> list[Row]:
+        return [row for each in self.subscribers for row in each.declarations(session)]
+
     def _enrol(self, tx: Transaction, store: Store) -> None:
         tx.write(Changes(rows=self._adopt(tx.session, tx.now)))
+        tx.write(Changes(rows=self._declarations(tx.session)))
         cursors = tx.session.cursors()
         for behavior in self.subscribers:
             if behavior.stored not in cursors:

@@ -60,6 +60,8 @@ class Erasure:
     with. They are left as they are."""
     dropped: list[str]
     """A description of each piece of unfinished work, which only `force` drops."""
+    stale_projectors: list[str]
+    """The projectors with no handler for `Erased`, which keep the data until a rebuild."""
 
 
 def plan_erasure(stream: Stream) -> Erasure:
@@ -119,6 +121,7 @@ def _plan(stream: Stream, session: Session, commands: list[Command]) -> Erasure:
         timers=timers,
         caused=stream.caused(session, commands),
         dropped=unfinished,
+        stale_projectors=stream.stale_projectors(session, Erased),
     )
 
 

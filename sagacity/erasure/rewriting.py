@@ -35,6 +35,8 @@ class Rewrite:
     caused: list[Target]
     """The other streams in which this stream caused events, or that it shared a group of commands
     with. They are left as they are."""
+    stale_projectors: list[str]
+    """The projectors that do not handle the rewrite, and keep the old data until a rebuild."""
 
 
 class _Draft:
@@ -111,7 +113,11 @@ def rewrite(
     if not is_whole:
         stream.remove_copies_in_parts(deletes=False)
     with store.read() as session:
-        return Rewrite(*stream.target, len(draft.rows), stream.caused(session, commands))
+        caused, stale = (
+            stream.caused(session, commands),
+            stream.stale_projectors(session, Rewritten),
+        )
+    return Rewrite(*stream.target, len(draft.rows), caused, stale)
 
 
 def _update_messages(

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from sagacity import limits
 from sagacity.actors.dead_letters import DeadLetterQueue
 from sagacity.codec.packing import pack, unpack_payload
-from sagacity.components.edits import EDITS, Erased, Rewritten
+from sagacity.components.edits import EDITS, Erased, Rewritten, edit_name, missing
+from sagacity.components.protocols import Subscribes
 from sagacity.components.registry import Registry
 from sagacity.components.rejections import NOTIFICATION
 from sagacity.components.subscriptions import is_edit
@@ -100,8 +101,20 @@ class Stream:
             metadata=audit.metadata,
         )
         rows = [EditionRow(self.address.key, self.address.component, edition, None)]
-        tx.write(Changes(events=[event], rows=[*rows]))
+        marks = missing(tx.session, edit_name(self.address.component, codec.name))
+        tx.write(Changes(events=[event], rows=[*rows, *marks]))
         Removal(tx).delete_snapshots([self.address])
+
+    def stale_projectors(self, session: Session, kind: type[Erased | Rewritten]) -> list[str]:
+        """The projectors that follow the stream, and have no handler for this kind of edit."""
+        edit = edit_name(self.address.component, kind.__name__)
+        found = {row.component for row in missing(session, edit)}
+        found |= {
+            each.stored
+            for each in self.registry.behaviors
+            if isinstance(each, Subscribes) and edit in each.unhandled_edits
+        }
+        return sorted(map(self.registry.public_name, found))
 
     # Commands
 

@@ -10,7 +10,7 @@ from sagacity.errors import StoreUnavailable
 from sagacity.journal.causes import group_of
 from sagacity.journal.checksums import sealed
 from sagacity.journal.records import InboxRow, LetterRow, TimerRow
-from sagacity.journal.schema import COMMAND_COLUMNS, FORMAT_VERSION, SINCE_FORMAT_2
+from sagacity.journal.schema import COMMAND_COLUMNS, FORMAT_VERSION, SINCE_FORMAT_2, SINCE_FORMAT_3
 from sagacity.journal.sql import Connection
 
 PATIENCE = 2.0
@@ -75,7 +75,8 @@ def _seal_message(row: Any) -> None:
 
 
 def _to_format_3(sql: Connection) -> None:
-    """No table changes. On PostgreSQL, `postgres/schema.py` replaces the stored functions."""
+    """Add a table. On PostgreSQL, `postgres/schema.py` also replaces the stored functions."""
+    sql.run(SINCE_FORMAT_3.format(**sql.types).rstrip(";\n"))
 
 
 _MIGRATIONS: dict[int, Callable[[Connection], None]] = {2: _to_format_2, 3: _to_format_3}

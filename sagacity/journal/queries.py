@@ -25,6 +25,7 @@ from sagacity.journal.records import (
     InboxRow,
     LetterRow,
     Outcome,
+    ProjectorRow,
     Queue,
     RevisionRow,
     SnapshotRow,
@@ -358,6 +359,12 @@ class Session(ABC):
     def cursors(self) -> dict[str, Cursor | None]:
         rows = self.sql.fetch(StoredCursor, "SELECT component, positions FROM cursors")
         return {row.component: json.loads(row.positions or "null") for row in rows}
+
+    def projectors(self) -> dict[str, ProjectorRow]:
+        """The rows of the durable projectors that have not been retired, by stored name."""
+        rows = f"SELECT {select(ProjectorRow, 'p')} FROM projectors p"
+        sql = f"{rows} WHERE component IN (SELECT component FROM cursors)"
+        return {row.component: row for row in self.sql.fetch(ProjectorRow, sql)}
 
     def shapes(self) -> list[Shape]:
         return self.sql.fetch(Shape, f"SELECT {select(Shape, 's')} FROM shapes s")

@@ -382,6 +382,16 @@ class CommitCountRow(Struct, gc=False):
     commits: int
 
 
+class ProjectorRow(Struct, gc=False):
+    """Which edits would leave a durable projector out of date. See `components/edits.py`."""
+
+    component: str
+    unhandled: str
+    """A JSON list of the edits that it has no handler for, such as "account/Erased"."""
+    missed: str | None
+    """The latest such edit since the projector was last rebuilt."""
+
+
 class Table(NamedTuple):
     """The table that stores a row type."""
 
@@ -407,6 +417,7 @@ TABLES: dict[type[Struct], Table] = {
     ClockRow: Table("clocks", 1),
     CommitCountRow: Table("marks", 2),
     EditionRow: Table("editions", 2),
+    ProjectorRow: Table("projectors", 1),
 }
 WHOLE_ROWS = {kind: table for kind, (table, _) in TABLES.items() if kind is not EventRow}
 """The row types that have all the columns of their table, each with the table's name."""
@@ -423,6 +434,7 @@ Row = (
     | ClockRow
     | CommitCountRow
     | EditionRow
+    | ProjectorRow
 )
 """A row for `Changes.rows`. Writing it replaces any earlier row with the same key, except that a
 resolution or a withdrawal is carried out instead of being stored."""

@@ -208,6 +208,23 @@ class Reports:
             [*after, limit],
         )
 
+    def roots(self, component: str, heads: Cursor, after: str, limit: int) -> list[tuple[str, int]]:
+        """List a component's roots past the key `after`, each with the number of events that it had
+        when the partitions stood at `heads`. Roots that had none, or were erased, are left out."""
+        head = self._sql.element("$4", "e.part")
+        same = "t.key = e.key AND t.component = e.component"
+        # The "+ 0" stops the planner from using the index on position instead of the stream's.
+        earlier = f"stored_events t WHERE {same} AND t.sequence >= 0 AND t.position + 0 <= {head}"
+        count = f"SELECT t.sequence + 1 FROM {earlier} ORDER BY t.sequence DESC LIMIT 1"
+        return self._sql.fetch(
+            tuple[str, int],
+            f"SELECT e.key, ({count}) FROM stored_events e WHERE e.key > $1 AND e.component = $2 "
+            f"AND e.sequence = 0 AND e.position + 0 <= {head} "
+            f"AND coalesce((SELECT t.edition FROM editions t WHERE {same}), 0) >= 0 "
+            "ORDER BY e.key LIMIT $3",
+            [after, component, limit, list(heads)],
+        )
+
     def snapshot_summaries(self, addresses: Sequence[Address]) -> list[SnapshotRow]:
         """Return these actors' snapshots, with large states left empty."""
         snapshots = self._sql.joined(SnapshotRow, SAME_ADDRESS)

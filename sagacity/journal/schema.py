@@ -50,6 +50,9 @@ CREATE TABLE editions (
 CREATE INDEX statuses_by_end ON statuses (component, since, key)
     WHERE status IN ('completed', 'failed');
 """
+SINCE_FORMAT_3 = """
+CREATE TABLE projectors (component {text} PRIMARY KEY, unhandled {text} NOT NULL, missed {text});
+"""
 TABLES = (
     """
 CREATE TABLE partition_heads (
@@ -117,6 +120,7 @@ CREATE TABLE statuses (
 CREATE INDEX statuses_by_status ON statuses (status, key, component);
 """
     + SINCE_FORMAT_2
+    + SINCE_FORMAT_3
 )
 
 

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from contextlib import nullcontext
 
 from sagacity import limits
+from sagacity.components.edits import edit_name
 from sagacity.components.registry import Registry
 from sagacity.components.subscriptions import delivery
+from sagacity.engine.cache.states import States
 from sagacity.journal.records import Cursor, is_before
 from sagacity.journal.store import Store
 from sagacity.model import SECOND
@@ -47,6 +49,10 @@ class ProjectorFollower:
         self._retry_at = 0
         self.cursor: Cursor = [0] * store.partitions
         self.error: str | None = None
+        self.missed: str | None = None
+        self._built_at: int | None = None
+        """Where the journal ended when the read model was last built. Earlier edits do no harm."""
+        self._states = States(store, telemetry, behavior.setup.config)
 
     def is_idle(self, head: Cursor) -> bool:
         return self._failures >= self.behavior.retry.attempts or not is_before(self.cursor, head)
@@ -72,7 +78,7 @@ class ProjectorFollower:
         """
         if self._needs_reset:
             self.behavior.reset()
-            self._needs_reset = False
+            self._needs_reset, self._built_at, self.missed = False, None, None
 
     def catch_up(self) -> None:
         """Project events up to the end of the journal. After an error, set a time to retry."""
@@ -100,10 +106,15 @@ class ProjectorFollower:
         with self._store.read() as session:
             head = session.heads().positions
             events, after = session.feed(self.cursor, head, list(behavior.sources), _PAGE)
+        if self._built_at is None:
+            self._built_at = max(head)
+        project = behavior.projecting(self._telemetry, self._states.read)
         for event in events:
+            if not event.is_history and event.position > self._built_at:
+                edit = edit_name(event.component, event.type)
+                self.missed = edit if edit in behavior.unhandled_edits else self.missed
             if behavior.takes(event):
-                message = delivery(event, behavior.stored, "")
-                behavior.project(message, self._telemetry)
+                project(delivery(event, behavior.stored, ""))
                 self._failures = 0
             self.cursor[event.part] = event.position
         self.cursor = after

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,10 +10,10 @@ from itertools import takewhile
 from typing import Any, ClassVar, TypeVar, overload
 
 from sagacity.codec.packing import pack
-from sagacity.components.edits import EDITS
+from sagacity.components.edits import EDITS, Rewritten, edit_name
 from sagacity.components.fingerprints import fingerprint
 from sagacity.components.handlers import check_ran, declared, inherited
-from sagacity.components.keys import Key, key_of, use_key
+from sagacity.components.keys import BY_ROOT, Key, key_of, use_key
 from sagacity.components.protocols import (
     Behavior,
     Components,
@@ -24,15 +25,26 @@ from sagacity.components.protocols import (
     Setup,
     Worker,
 )
+from sagacity.components.state import EventSourced
 from sagacity.components.subscriptions import Subscriber, is_edit
 from sagacity.components.transactions import next_generation, require_database
 from sagacity.components.turn import Context, Effects, Turn
 from sagacity.errors import DefinitionError, Postponed, UnknownShape
-from sagacity.journal.records import REMOVED, Changes, CursorRow, EventRow, InboxRow, Row
+from sagacity.journal.queries import Session
+from sagacity.journal.records import (
+    REMOVED,
+    Changes,
+    CursorRow,
+    EventRow,
+    InboxRow,
+    ProjectorRow,
+    Row,
+)
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
 from sagacity.model import SECOND, SIGNAL, Address, Eventful, Message, StoredEvent
 from sagacity.observability.telemetry import Telemetry
+from sagacity.projectors.state_handlers import ReadState, StateChanges, state_handlers
 from sagacity.projectors.transactional_projector import TransactionalJob, current_transaction
 from sagacity.supervisor import Retry
 
@@ -122,8 +134,10 @@ class ProjectorBehavior(Subscriber):
         self._cls = cls
         self._handlers = declared(cls, "handles")
         self.followed, self.takes_all = cls._options.sources, StoredEvent in self._handlers
-        self.handled = self._handlers.keys() - {StoredEvent, *EDITS.by_class}
+        states = [kind for kind in self._handlers if issubclass(kind, EventSourced)]
+        self.handled = self._handlers.keys() - {StoredEvent, *EDITS.by_class, *states}
         self.has_one_lane = cls._options.key is None
+        self.keeps_stream_order = self.has_one_lane or bool(states)
         self.fingerprint = fingerprint(cls)
         if any(declared(cls, role) for role in ("applies", "rejected", "prepares")):
             raise DefinitionError(f"{cls.__name__} is a projector; mark its methods with @handles")
@@ -139,9 +153,15 @@ class ProjectorBehavior(Subscriber):
                 "be async; make them plain, or the projector durable"
             )
         kinds = set(map(inspect.iscoroutinefunction, functions[1:]))
-        if self.takes_all and len(kinds) > 1:
+        if (self.takes_all or states) and len(kinds) > 1:
+            what = "StoredEvent" if self.takes_all else "a state"
             raise DefinitionError(
-                f"{cls.__name__} handles StoredEvent, so make all of its handlers async, or none"
+                f"{cls.__name__} handles {what}, so make all of its handlers async, or none"
+            )
+        if states and cls._options.key not in (None, BY_ROOT):
+            raise DefinitionError(
+                f"{cls.__name__} handles a state, so its key= can only be BY_ROOT; with another "
+                "key, an older state could be handled after a newer one"
             )
         if cls._options.transactional:
             is_async = any(map(inspect.iscoroutinefunction, functions))
@@ -159,6 +179,21 @@ class ProjectorBehavior(Subscriber):
         self._by_event = inherited(self._handlers, [*self.subscribed, *EDITS.by_class])
         if self._cls._options.key is not None:
             use_key(self, self._cls._options.key)
+        self.by_state = state_handlers(self.name, self._handlers, self.sources)
+        self.unhandled_edits = [
+            edit_name(source, edit.__name__)
+            for source in sorted(self.sources)
+            for edit in EDITS.by_class
+            if not self._keeps_up(source, edit)
+        ]
+
+    def _keeps_up(self, source: str, edit: type) -> bool:
+        """Whether the read model stays right when one of a source's streams gets this edit."""
+        if self.takes_all or edit in self._handlers:
+            return True
+        if any(kind in self.subscribed for kind in self._types[source].by_class):
+            return False
+        return edit is Rewritten or source not in self.by_state
 
     def new_instance(self) -> Projector:
         instance = self._cls.__new__(self._cls)
@@ -169,15 +204,20 @@ class ProjectorBehavior(Subscriber):
     def reset(self) -> None:
         _finish(self.instance.reset(), f"{self._cls.__name__}.reset")
 
+    def wants(self, component: str, type: str) -> bool:
+        return component in self.by_state or super().wants(component, type)
+
     def takes(self, event: EventRow) -> bool:
         if event.is_history:
             return self.wants(event.component, event.type)
-        return self.takes_all or EDITS.class_of(event.type) in self._handlers
+        edit = EDITS.class_of(event.type)
+        is_new_state = edit is Rewritten and event.component in self.by_state
+        return self.takes_all or is_new_state or edit in self._handlers
 
     def route(self, event: Message) -> str:
         key = self._cls._options.key
-        if is_edit(event):
-            return "" if key is None else _EDITS_OF + Subscriber.route(self, event)
+        if is_edit(event) and not self.keeps_stream_order:
+            return _EDITS_OF + Subscriber.route(self, event)
         try:
             return "" if key is None else key_of(self, key, event)
         except UnknownShape:
@@ -186,15 +226,22 @@ class ProjectorBehavior(Subscriber):
             # Events whose key cannot be worked out still reach their handler, in one shared lane.
             return ""
 
-    def project(self, message: Message, telemetry: Telemetry) -> None:
-        """Call the handlers for one event, on the current thread."""
-        if calls := self._calls(message):
-            with telemetry.job(message):
-                for call in calls:
-                    _finish(call(), f"a handler of {self.name}")
+    def projecting(self, telemetry: Telemetry, read: ReadState) -> Callable[[Message], None]:
+        """Return a function that calls an event's handlers, for one batch of committed events."""
+        changes = StateChanges(self.sources, self.by_state)
 
-    def _calls(self, message: Message) -> list[Callable[[], Any]]:
-        """Return the calls to make for an event: its own handler, then the `StoredEvent` one."""
+        def project(message: Message) -> None:
+            source = changes.source_of(message)
+            if calls := self._calls(message, source and read(*source)):
+                with telemetry.job(message):
+                    for call in calls:
+                        _finish(call(), f"a handler of {self.name}")
+
+        return project
+
+    def _calls(self, message: Message, state: Any) -> list[Callable[[], Any]]:
+        """Return the calls to make for an event: its own handler, then the `StoredEvent` one, and
+        then the state handler if a `state` was read for it."""
         if message.payload == REMOVED:
             return []
         event = self.decode(message)
@@ -202,6 +249,9 @@ class ProjectorBehavior(Subscriber):
         handled = [(self._by_event.get(type(event)), event)]
         if self.takes_all:
             handled.append((self._handlers[StoredEvent], _stored(message, event, context)))
+        # A state with no events is that of a stream which has been erased since the event.
+        if state is not None and state.next_sequence and message.source:
+            handled.append((self.by_state[message.source.component], state))
         return [
             partial(handler.function, self.instance, value, *[context][: len(handler.extras)])
             for handler, value in handled
@@ -213,7 +263,7 @@ class ProjectorBehavior(Subscriber):
         types = message.source and self._types.get(message.source.component)
         types = EDITS if is_edit(message) else types
         own = self._by_event.get(types.class_of(message.type)) if types else None
-        handlers = filter(None, (own, self._handlers.get(StoredEvent)))
+        handlers = filter(None, (own, self._handlers.get(StoredEvent), *self.by_state.values()))
         return any(inspect.iscoroutinefunction(each.function) for each in handlers)
 
 
@@ -227,7 +277,9 @@ class DurableProjectorBehavior(ProjectorBehavior, RunsJobs):
         if self._cls._options.transactional:
             job = TransactionalJob(self, lookups)
             is_reset = _is_reset(messages[0])
-            return job.resetting(self.reset) if is_reset else job.projecting(messages, self.project)
+            return (
+                job.resetting(self.reset) if is_reset else job.projecting(messages, self._on_worker)
+            )
         if _is_reset(messages[0]):
             is_async = inspect.iscoroutinefunction(self._cls.reset)
             return Job(
@@ -237,7 +289,7 @@ class DurableProjectorBehavior(ProjectorBehavior, RunsJobs):
                 ),
                 is_async,
             )
-        if not self.has_one_lane and is_edit(messages[0]):
+        if not self.keeps_stream_order and is_edit(messages[0]):
             if lookups.has_earlier(messages[0]):
                 raise Postponed("an erasure or a rewrite waits for the stream's earlier events")
             messages = messages[:1]
@@ -248,20 +300,35 @@ class DurableProjectorBehavior(ProjectorBehavior, RunsJobs):
 
         def call(worker: Worker) -> None:
             nonlocal done
+            project = self._on_worker(worker)
             while done < len(alike) and worker.holds():
-                self.project(alike[done], worker.telemetry)
+                project(alike[done])
                 done += 1
 
         async def call_async(worker: Worker) -> None:
             nonlocal done
+            changes = StateChanges(self.sources, self.by_state)
             while done < len(alike) and worker.holds():
+                source = changes.source_of(alike[done])
+                state = source and await _read_state(worker, False, *source)
                 with worker.telemetry.job(alike[done]):
-                    for handle in self._calls(alike[done]):
+                    for handle in self._calls(alike[done], state):
                         if inspect.isawaitable(ran := handle()):
                             await ran
                 done += 1
 
         return Job(call_async if is_async else call, lambda _, e: Report(done, error=e), is_async)
+
+    def _on_worker(self, worker: Worker) -> Callable[[Message], None]:
+        return self.projecting(worker.telemetry, partial(_read_state, worker, True))
+
+    def declarations(self, session: Session) -> list[Row]:
+        known = session.projectors().get(self.stored)
+        row = self._row(known.missed if known else None)
+        return [] if row == known else [row]
+
+    def _row(self, missed: str | None) -> ProjectorRow:
+        return ProjectorRow(self.stored, json.dumps(self.unhandled_edits), missed)
 
     def join(self, tx: Transaction, store: Store) -> None:
         """Start the projector at the beginning of the journal, since a read model needs history.
@@ -288,7 +355,7 @@ class DurableProjectorBehavior(ProjectorBehavior, RunsJobs):
             earlier = [row.due or 0 for row in tx.session.lanes([Address(name, "")], 1)]
         grace = int(self.setup.config.claim_time * SECOND / 2)
         part, due = store.partition(name, ""), max([tx.clear(name, grace), *earlier])
-        rows: list[Row] = [CursorRow(name, None), next_generation(tx, name)]
+        rows: list[Row] = [CursorRow(name, None), next_generation(tx, name), self._row(None)]
         tx.write(Changes(queued=[InboxRow.of(message, part, due)], rows=rows))
 
     def discarded(self, turn: Turn) -> Effects:
@@ -313,6 +380,11 @@ def _stored(message: Message, event: object, context: Context) -> StoredEvent:
         position=message.position or 0,
         metadata=context.metadata,
     )
+
+
+def _read_state(worker: Worker, block: bool, source: Behavior, key: str) -> Any:
+    """Read a root's current state, or return a future. This waits through an outage."""
+    return worker.host.perform(partial(worker.host.states.read, source, key), block, None)
 
 
 def _is_reset(message: Message) -> bool:

@@ -14,6 +14,9 @@ from sagacity.journal.application.tables import Tables
 from sagacity.journal.records import CursorRow, Row
 from sagacity.model import Address, Message, SourceEvent
 
+Begin = Callable[[Worker], Callable[[Message], None]]
+"""Gives the function that projects the events of one transaction."""
+
 current_transaction: ContextVar[Any] = ContextVar("current_transaction", default=None)
 
 
@@ -49,13 +52,13 @@ class TransactionalJob:
 
         return Job(call, report, is_transactional=True)
 
-    def projecting(self, messages: Sequence[Message], project: Callable[..., None]) -> Job:
+    def projecting(self, messages: Sequence[Message], begin: Begin) -> Job:
         def call(worker: Worker) -> None:
             """If an event fails, roll back, and commit the events before it on their own."""
             size, failure = len(messages), None
             while size and not self._done:
                 try:
-                    self._project(worker, messages[:size], project)
+                    self._project(worker, messages[:size], begin(worker))
                     self._done = size
                 except Postponed:
                     raise
@@ -72,7 +75,7 @@ class TransactionalJob:
         return Job(call, report, is_transactional=True)
 
     def _project(
-        self, worker: Worker, messages: Sequence[Message], project: Callable[..., None]
+        self, worker: Worker, messages: Sequence[Message], project: Callable[[Message], None]
     ) -> None:
         job, sources = self._job, [each.source or SourceEvent("", "", 0, 0) for each in messages]
         self._culprit = None
@@ -83,7 +86,7 @@ class TransactionalJob:
             for index, (message, (stream, at)) in enumerate(zip(messages, wanted, strict=True)):
                 if at >= positions.get(stream, 0):
                     self._culprit = index
-                    job.call(partial(project, message, worker.telemetry))
+                    job.call(partial(project, message))
                     self._culprit, moved[stream] = None, at + 1
             tables.set_positions(self._name, moved)
             job.finish(sources[-1])

@@ -24,8 +24,13 @@ class ProjectorWaits:
         self._host, self._store, self._projector = host, store, projector
         self._follower = next((each for each in followers if each.behavior is projector), None)
 
-    def wait_for(self, position: int, block: bool, timeout: Seconds | None) -> Any:
-        """Wait until the projector has handled the event at `position`, or return a future."""
+    def wait_for(self, position: int | None, block: bool, timeout: Seconds | None) -> Any:
+        """Wait until the projector has handled the event at `position`, or return a future.
+
+        With no position, wait for every event that has committed by now.
+        """
+        if position is None:
+            return self._wait_for_all(block, timeout)
         if type(position) is not int or not 0 <= position < NEVER:
             raise ValueError(
                 f"a position is a whole number from 0 up, as in Receipt.position, not {position!r}"
@@ -43,6 +48,16 @@ class ProjectorWaits:
             return self._passed(session, goal)
 
         why = f"{self._projector.name} has not reached {position}"
+        return self._host.until(check, why, block, timeout, self._needs)
+
+    def _wait_for_all(self, block: bool, timeout: Seconds | None) -> Any:
+        goal: Cursor = []
+
+        def check(session: Session) -> Any:
+            goal[:] = goal or session.heads().positions
+            return self._passed(session, goal)
+
+        why = f"{self._projector.name} has not caught up"
         return self._host.until(check, why, block, timeout, self._needs)
 
     def rebuild(self, block: bool, timeout: Seconds | None) -> Any:

@@ -71,6 +71,24 @@ def test_a_failure_undoes_its_event_and_holds_the_later_ones(store, engine):
         assert total(runtime, engine) == 15
 
 
+def test_a_state_handler_keeps_its_table_exact_through_a_rollback_and_a_rewrite(store, engine):
+    fault = Fault(times=1)
+
+    class Revenue(Projector, name="revenue", sources=[Subscription], transactional=True):
+        @handles
+        def changed(self, state: Subscription) -> None:
+            self.transaction.execute(revenue.update().values(total=sum(state.prices)))
+            fault()
+
+    with opened(store, engine, Revenue) as runtime:
+        runtime.ask_all([(runtime.ref(Subscription, "a"), Subscribe(n)) for n in (200, 300)])
+        assert total(runtime, engine) == 500
+
+        runtime.rewrite(Subscription, "a", lambda e: Subscribed(e.price // 100), reason="cents")
+        runtime.wait_for(Revenue, timeout=PATIENCE)
+        assert column(engine, revenue) == [5]
+
+
 def test_a_rebuild_counts_every_event_again(store, engine):
     with opened(store, engine, Revenue := adding_up()) as runtime:
         subscribe(runtime, 1, 2, 4)

@@ -113,7 +113,7 @@ def feed(
             message.key = key
         # The notice of an erasure or a rewrite must wait for its stream's events in other lanes.
         # Queue it in the inbox, so that those events are stored before it runs.
-        is_in_order = event.is_history or behavior.has_one_lane
+        is_in_order = event.is_history or behavior.keeps_stream_order
         if (part := lanes.partition(name, message.key)) in tx.parts and is_in_order:
             lanes.add_arrival(message)
         else:
