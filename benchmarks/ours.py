@@ -163,15 +163,6 @@ def deposits_with_subscribers(task: Task, subscribers: int) -> Measured:
     return measured
 
 
-def reads(task: Task) -> Measured:
-    with Runtime([Account], store=location(task)) as runtime:
-        open_all(refs := accounts(runtime, task.accounts))
-        depositing(refs)(list(range(task.accounts)) * 10)
-        return warmed(
-            task, measure.in_threads(lambda n: expect("it", refs[n].state().balance, 10), 1)
-        )
-
-
 @dataclass(frozen=True)
 class PlaceOrder:
     order_id: uuid.UUID

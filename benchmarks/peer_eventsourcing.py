@@ -190,17 +190,24 @@ def reads_after_writes(task: Task) -> Iterator[Server]:
     yield Server(load, partial(_count_orders, task))
 
 
-def reads(task: Task) -> Measured:
-    """From its cache, fast-forwarded and copied: so a read is current, and safe to change."""
-    is_safe = dict.fromkeys(["AGGREGATE_CACHE_FASTFORWARD", "DEEPCOPY_FROM_AGGREGATE_CACHE"], "y")
-    app = Application(env=settings(task) | is_safe)
-    everyone = [Account(number, Decimal(0)) for number in range(task.accounts)]
-    for account in everyone * 10:
-        account.deposit(ONE)
-    app.save(*everyone)
-    for number in range(task.accounts):
-        get(app, number)
-    return warmed(task, measure.in_threads(lambda n: expect("it", get(app, n).balance, 10), 1))
+@contextmanager
+def postings(task: Task) -> Iterator[Server]:
+    """One `save` of two accounts, from a cache that is right only while one process writes."""
+    app = Application(env=settings(task))
+    app.save(*(Account(number, Decimal(0)) for number in range(task.accounts)))
+
+    def post(number: int) -> None:
+        source, to = get(app, number), get(app, (number - 1) % task.accounts)
+        source.deposit(-ONE)
+        to.deposit(ONE)
+        app.save(source, to)
+
+    def count_stored() -> int:
+        expect("the sum of the balances", sum(_stored_balances(task)), 0)
+        reader = Application(env=settings(task, cache=False))
+        return sum(get(reader, number).version - 1 for number in range(task.accounts)) // 2
+
+    yield Server(measure.on_main_thread(post), count_stored)
 
 
 def deposits_on_history(task: Task) -> Measured:

@@ -85,9 +85,25 @@ def _requests(key: str, store: str, *, on_postgres: bool) -> list[Work]:
     ]
 
 
+def _postings(key: str, store: str, *, on_postgres: bool) -> list[Work]:
+    """The works about groups and state handlers, on one kind of store."""
+    options: dict[str, Any] = {"on_postgres": on_postgres, "is_sliced": True}
+    short, long = (
+        Side(f"Sagacity, after {count:,} events", "postings.state_handler", {"history": count})
+        for count in (10, 10_000)
+    )
+    ours, title = Side("Sagacity", "postings.postings"), f"Changes to a state handler, {store}"
+    return [
+        Work(f"{key}postings", f"Postings, {store}", 20, [ours], [they("postings")], **options),
+        Work(f"{key}states", title, 10, [long], [short], accounts=20, history=10_000, **options),
+    ]
+
+
 WORKS = [
     *_requests("", "SQLite", on_postgres=False),
     *_requests("postgres-", "PostgreSQL", on_postgres=True),
+    *_postings("", "SQLite", on_postgres=False),
+    *_postings("postgres-", "PostgreSQL", on_postgres=True),
     Work(
         "deposits",
         "Deposits, 1,000 in flight",
@@ -97,7 +113,6 @@ WORKS = [
         [Side("bare SQLite", "floor.deposits")],
     ),
     Work("orders", "Orders, 1,000 in flight", 15_000, [we("orders")], [they("orders")]),
-    Work("reads", "Reading a resident root", 50_000, [we("reads")], [they("reads")]),
     Work(
         "history",
         "Deposits on 1M events, 100,000 accounts",
