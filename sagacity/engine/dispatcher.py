@@ -197,7 +197,7 @@ class Dispatcher:
         batch.groups = self._mailbox.ready_groups()[: self._config.batch_size]
         addresses = self._mailbox.addresses()
         # A group that waits for a stored message causes no batch, but joins any.
-        if any(group.is_worth_trying(now) for group in batch.groups):
+        if any(group.waits_until <= now for group in batch.groups):
             addresses += {address: None for group in batch.groups for address in group.targets}
         self._cache.load(addresses, batch.code)
         claimed = {claim.part for claim in self._claims.pending()} if self._claims else set()
@@ -361,6 +361,7 @@ class Dispatcher:
                 lanes,
                 work,
                 reads,
+                cache=self._cache,
                 drafter=self._drafter,
                 guards=guards,
                 policy=self._policy,

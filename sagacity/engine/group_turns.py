@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from sagacity.components.copies import copy_of
+from sagacity.engine.cache.actor_cache import ActorCache
 from sagacity.engine.cache.reads import Reads
 from sagacity.engine.callers.answers import conflict, failure, stored_receipt
 from sagacity.engine.drafts import Drafter
@@ -32,13 +33,14 @@ class GroupTurns:
         work: UnitOfWork,
         reads: Reads,
         *,
+        cache: ActorCache,
         drafter: Drafter,
         guards: Guards,
         policy: BatchPolicy,
         telemetry: Telemetry,
     ) -> None:
         self._lanes, self._work, self._reads, self._session = lanes, work, reads, reads.tx.session
-        self._drafter, self._guards = drafter, guards
+        self._cache, self._drafter, self._guards = cache, drafter, guards
         self._policy, self._telemetry = policy, telemetry
 
     def run(self, groups: list[Group]) -> list[tuple[Group, Answer]]:
@@ -51,24 +53,23 @@ class GroupTurns:
         unwritten = {(each.id, each.component, each.key) for each in work.changes.outcomes}
         unwritten |= {(each.message_id, each.component, each.key) for each in work.changes.letters}
         last_row = self._session.last_inbox_id() if self._reads.tx.heads.backlog else 0
-        blocked: dict[Address, int] = {}
-        """The aggregates of the groups that were passed over, with each group's `waits_until`."""
+        blocked: set[Address] = set()
+        """The aggregates of the groups that were passed over."""
         self._policy.begin_slice()
         for group in groups:
             answer: Answer | None = None
             if group.last_earlier_row is None:
                 group.last_earlier_row = last_row
-            ahead = [blocked[address] for address in group.targets if address in blocked]
-            group.waits_until = max(ahead, default=0)
+            group.waits_until = 0
             has_time = not answered or (self._policy.allows_turn() and work.size <= PAGE_BYTES)
             names = _names(group)
             if group.reply.done:
                 continue
-            if has_time and not ahead and unwritten.isdisjoint(names):
+            if has_time and blocked.isdisjoint(group.targets) and unwritten.isdisjoint(names):
                 stored = [outcomes.get(name) for name in names]
                 answer = self._repeat(group, stored) if any(stored) else self._attempt(group)
             if answer is None:
-                blocked |= dict.fromkeys(group.targets, group.waits_until)
+                blocked.update(group.targets)
             else:
                 unwritten.update(names)
                 answered.append((group, answer))
@@ -86,7 +87,10 @@ class GroupTurns:
             if (left or row) and not (is_later and lane.actor):
                 return self._wait(group, lane, row)
         actors = {lane.address: lane.actor for lane in lanes if lane and lane.actor}
-        if len(actors) < len(lanes):  # An actor is still loading.
+        if len(actors) < len(lanes):
+            # An actor is still loading. If the others were evicted meanwhile, a group with more
+            # aggregates than the cache holds would never have them all.
+            self._cache.keep(actors, self._work.now)
             return None
         copies = {}
         for address, actor in actors.items():
@@ -94,8 +98,16 @@ class GroupTurns:
             copy.edition, copy.is_large = actor.edition, actor.is_large
             if error := actor.fault or self._copy_state(actor, copy):
                 group.name_command(error, group.targets.index(address), actor.behavior.name)
+                self._drop_failed(actors)
                 return error
         return self._take_turns(group, actors, copies)
+
+    def _drop_failed(self, actors: dict[Address, Actor]) -> None:
+        """Discard the actors that could not be loaded, so that the next command tries afresh."""
+        for address, actor in actors.items():
+            if actor.fault is not None:
+                self._cache.drop(address)
+                self._lanes[address].actor = None
 
     def _copy_state(self, actor: Actor, copy: Actor) -> BaseException | None:
         def run() -> None:
@@ -133,8 +145,6 @@ class GroupTurns:
         if row is not None and inbox.state_of(row) is inbox.State.HELD and row.due is None:
             name = f"{lane.behavior.name}/{lane.address.key}"
             return UnknownShape(f"nothing was stored, as {name} waits for other code: {row.note}")
-        if group.waits_until and group.reply.is_overdue():
-            return group.reply.timed_out()  # type: ignore[no-any-return]
         return None
 
     def _repeat(self, group: Group, stored: list[Outcome | None]) -> Answer:

@@ -11,7 +11,9 @@ import pytest
 from hypothesis import given, settings
 
 from sagacity import (
+    Aggregate,
     CommandIdConflict,
+    Config,
     LimitExceeded,
     OutcomeUnknown,
     Overloaded,
@@ -22,11 +24,13 @@ from sagacity import (
     SequenceMismatch,
     StepContext,
     UsageError,
+    applies,
     handles,
     workflow,
 )
 from sagacity.domains.bank import COMPONENTS, Account, Deposit, OpenAccount, SendMoney, Withdraw
 from sagacity.errors import HandlerTimeout
+from sagacity.inspection import Inspector
 from sagacity.testing import Simulation, schedules
 from tests.logbook import (
     PATIENCE,
@@ -45,6 +49,7 @@ from tests.logbook import (
 )
 
 ONE, TEN = Decimal(1), Decimal(10)
+HOURLY = Retry(delay=3600, max_delay=3600)
 
 
 def opened(runtime, *roots):
@@ -231,13 +236,147 @@ def test_a_process_that_runs_no_stored_work_still_runs_what_is_ahead_of_its_grou
 
 
 def test_a_group_that_times_out_behind_a_retry_frees_its_other_roots(store):
-    Log = logbook(retry=Retry(delay=3600, max_delay=3600), x=Fault())
+    Log = logbook(retry=HOURLY, x=Fault())
     with running(store, Log) as runtime:
         a, b = runtime.ref(Log, "a"), runtime.ref(Log, "b")
         a.tell(Write("x"))
         with pytest.raises(OutcomeUnknown):
             runtime.ask_all([(a, Write("late")), (b, Write("late"))], timeout=0.05)
         assert b.ask(Write("free"), timeout=PATIENCE).state.lines == ["free"]
+
+
+def test_a_group_that_times_out_behind_other_waiters_frees_its_other_roots(store):
+    Log = logbook(retry=HOURLY, x=Fault())
+    with running(store, Log, close_timeout=0.1) as runtime:
+        a, b, c, d, e = (runtime.ref(Log, root) for root in "abcde")
+        a.tell(Write("x"))
+        runtime.ask_all([(a, Write("waits")), (b, Write("waits"))], block=False)
+        d.ask(Write("x"), block=False)
+        for stuck, other in (b, c), (d, e):
+            with pytest.raises(OutcomeUnknown):
+                runtime.ask_all([(stuck, Write("late")), (other, Write("late"))], timeout=0.05)
+            assert other.ask(Write("free"), timeout=PATIENCE).state.lines == ["free"]
+
+
+def test_groups_that_wait_behind_retries_leave_room_in_the_batch_for_others(sqlite_store):
+    Log = logbook(retry=HOURLY, x=Fault())
+    with running(sqlite_store, Log, batch_size=2, close_timeout=0.1) as runtime:
+        for root in "abc":
+            (ref := runtime.ref(Log, root)).tell(Write("x"))
+            waiting = [runtime.ask_all([(ref, Write("waits"))], block=False) for _ in range(3)]
+        with in_batches(runtime):
+            assert runtime.ask_all([(runtime.ref(Log, "d"), Write("free"))], timeout=PATIENCE)
+        eventually(lambda: not runtime._host._dispatcher._mailbox.is_ready())
+    with pytest.raises(UsageError, match="closed first"):
+        waiting[0].get()
+
+
+def test_a_root_whose_loading_hung_once_takes_the_next_group(store):
+    hangs = []
+
+    class Slow(Aggregate, domain="log"):
+        @handles
+        def write(self, command: Write) -> Written:
+            return Written(command.text)
+
+        @applies
+        def written(self, event: Written) -> None:
+            while hangs:
+                pass
+
+    with running(store, Slow) as runtime:
+        runtime.ref(Slow, "a").ask(Write("x"))
+    with running(store, Slow, handler_timeout=0.2) as runtime:
+        commands = [(runtime.ref(Slow, root), Write("y")) for root in "ab"]
+        hangs.append(True)
+        with pytest.raises(HandlerTimeout):
+            runtime.ask_all(commands)
+        hangs.clear()
+        assert runtime.ask_all(commands)[0].next_sequence == 2
+
+
+def test_a_group_with_more_roots_than_the_cache_holds_commits(sqlite_store):
+    class Counter(Aggregate, domain="counter"):
+        @handles
+        def write(self, command: Write) -> list[Written]:
+            return [Written("x")] * int(command.text)
+
+        @applies
+        def written(self, event: Written) -> None:
+            pass
+
+    with running(sqlite_store, Counter, snapshot_every=10**6) as runtime:
+        runtime.ask_all((runtime.ref(Counter, n), Write(str(300 * (n % 4)))) for n in range(12))
+    with running(sqlite_store, Counter, max_actors=2, batch_size=4, batch_time=0.0001) as runtime:
+        commands = [(runtime.ref(Counter, n), Write("1")) for n in range(12)]
+        assert runtime.ask_all(commands, timeout=PATIENCE)[-1].next_sequence == 901
+
+
+def test_an_error_that_is_raised_again_names_only_its_latest_command(sqlite_store):
+    Log = logbook(x=Fault(error=Rejected("never")))
+    with running(sqlite_store, Log) as runtime:
+        for root in "ab":
+            with pytest.raises(Rejected) as refused:
+                runtime.ask_all([(runtime.ref(Log, root), Write("x"))])
+        assert refused.value.__notes__ == ["From the group's command 0, Write to log/b"]
+
+
+@pytest.mark.lone_only
+def test_a_small_group_is_refused_too_while_the_queue_of_groups_is_full(sqlite_store):
+    Log = logbook(retry=HOURLY, x=Fault())
+    with running(
+        sqlite_store, Log, max_pending=4, overload_wait=0.01, close_timeout=0.1
+    ) as runtime:
+        a, b = runtime.ref(Log, "a"), runtime.ref(Log, "b")
+        a.tell(Write("x"))
+        runtime.ask_all([(a, Write("waits"))] * 9, block=False)
+        with pytest.raises(Overloaded):
+            runtime.ask_all([(b, Write("x"))], timeout=PATIENCE)
+
+
+@pytest.mark.lone_only
+def test_a_reading_of_the_journal_does_not_end_inside_a_group(postgres_store):
+    Log = logbook()
+    with running(postgres_store, Log) as runtime:
+        store, (a, b) = runtime._store, (runtime.ref(Log, root) for root in "ab")
+        taken = {store.partition("log", root) for root in "ab"}
+        c = next(root for root in "cdefghij" if store.partition("log", root) not in taken)
+        # The group stops between its two events, and another commit takes the position between.
+        with store.read() as session:
+            session.sql.run(
+                "CREATE FUNCTION pause() RETURNS trigger LANGUAGE plpgsql AS "
+                "'BEGIN PERFORM pg_sleep(0.5); RETURN NEW; END'"
+            )
+            session.sql.run(
+                "CREATE TRIGGER pause AFTER INSERT ON stored_events FOR EACH ROW "
+                "WHEN (NEW.key = 'a') EXECUTE FUNCTION pause()"
+            )
+            runtime.ask_all([(a, Write("x")), (b, Write("x"))], block=False)
+            eventually(lambda: session.sql.fetch(bool, "SELECT is_called FROM positions")[0])
+        runtime.ref(Log, c).ask(Write("between"))
+
+        assert sorted(event.root for event in runtime.events()) == ["a", "b", c]
+
+
+def test_a_group_whose_payloads_are_gone_still_gets_its_answer():
+    with Simulation([Account], config=Config(keep_commands=60)) as sim:
+        ann, bob = opened(sim, "ann", "bob")
+        commands = [*posting(ann, bob), (ann, Withdraw(ONE))]
+
+        def send():
+            with pytest.raises(Rejected, match="command 1, Withdraw to account/ann") as refused:
+                sim.ask_all(posting(ann, bob, Decimal(99))[::-1], command_id="no")
+            assert refused.value.code == "insufficient_funds"
+            return sim.ask_all(commands, command_id="yes")
+
+        receipts = send()
+        sim.advance(120)
+        nodes = Inspector(sim).trace(receipts[0].correlation_id).nodes
+        assert [node.data for node in nodes if node.kind == "command"] == [{"removed": True}] * 3
+
+        assert (send(), balances(ann, bob)) == (receipts, [8, 11])
+        with pytest.raises(CommandIdConflict):
+            sim.ask_all(posting(bob, ann), command_id="yes")
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ all its aggregates have run, and later messages for those aggregates wait behind
 waiting is in one queue, in order of arrival, so two groups can never wait for each other.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
+from operator import attrgetter
 
 from sagacity.engine.callers.answers import Receipt
 from sagacity.engine.callers.futures import Future
@@ -17,6 +18,9 @@ REFUSED_WITH_GROUP = "group_refused"
 """The code in the outcome of each command that was dropped because its group was refused."""
 Answer = list[Receipt] | BaseException
 """What a group's caller gets: a receipt for each command, or an error."""
+_AT_ONCE = 1
+"""A time long past. As a group's `waits_until`, it has the next batch try the group again."""
+_NOTE = "From the group's command "
 
 
 class Group(Entry, kw_only=True, eq=False):
@@ -36,15 +40,14 @@ class Group(Entry, kw_only=True, eq=False):
     def addresses(self) -> list[Address]:
         return self.targets
 
-    def is_worth_trying(self, now: int) -> bool:
-        return now >= self.waits_until or self.reply.is_overdue()
-
     def name_command(self, error: BaseException, index: int, aggregate: str) -> None:
         """Say on an error which of the group's commands was refused, or has failed."""
         message = self.members[index].message
-        note = f"From the group's command {index}, {message.type} to {aggregate}/{message.key}"
+        note = f"{_NOTE}{index}, {message.type} to {aggregate}/{message.key}"
+        # A handler may raise the same exception object each time, so replace any earlier note.
+        notes = [each for each in getattr(error, "__notes__", ()) if not each.startswith(_NOTE)]
         # An exception may be a frozen dataclass, on which `add_note` would fail.
-        vars(error)["__notes__"] = [*getattr(error, "__notes__", ()), note]
+        vars(error)["__notes__"] = [*notes, note]
         if isinstance(error, Rejected):
             vars(error)["command_index"] = index
 
@@ -70,9 +73,12 @@ class GroupQueue:
         self._admissions: dict[int, Future[None]] = {}
         """For each entry that waits for room, by its `id()`, the future of its admission."""
 
+    def is_full(self) -> bool:
+        return self.weight >= self._capacity
+
     def add(self, entry: Entry) -> Future[None] | None:
         """Queue an entry. If the queue is full, return a future of the entry's admission."""
-        is_full = self.weight >= self._capacity
+        is_full = self.is_full()
         self.addresses.update(entry.addresses)
         self.entries.append(entry)
         self.weight += weight_of(entry)
@@ -87,12 +93,31 @@ class GroupQueue:
             self.remove(entry)
         return admission
 
+    def take_overdue(self, stored: Container[Address]) -> list[Group]:
+        """End, and return, the groups whose callers' time has run out behind a stored message.
+
+        That message may wait for hours, and the group would hold up its other aggregates for as
+        long. `stored` has the aggregates at which a caller's command waits in the store.
+        """
+        overdue, stalled = list[Group](), set[Address]()
+        for entry in self._unanswered():
+            is_stalled = any(each in stalled or each in stored for each in entry.addresses)
+            if type(entry) is Group and (is_stalled := is_stalled or bool(entry.waits_until)):
+                entry.is_over = entry.reply.is_overdue() and id(entry) not in self._admissions
+                if entry.is_over:
+                    overdue.append(entry)
+                    continue
+            if is_stalled:
+                stalled.update(entry.addresses)
+        return overdue
+
     def advance(
         self, is_busy: Callable[[Address], bool], admit: Callable[[Address, Entry], bool]
     ) -> tuple[list[Group], list[Future[None]]]:
         """Offer `admit` each message that no longer has a group ahead of it.
 
         Return the groups that a batch can run, in order, and the admissions that are now due.
+        Groups that wait for a stored message come last, so that they keep no other out of a batch.
         `is_busy` says whether an aggregate still has an earlier message from this process.
         """
         kept, ready, admitted = list[Entry](), list[Group](), []
@@ -106,7 +131,7 @@ class GroupQueue:
             if type(entry) is Group:
                 if is_next := is_next and not any(map(is_busy, addresses)):
                     ready.append(entry)
-                (behind_ready if is_next else blocked).update(addresses)
+                (behind_ready if is_next and not entry.waits_until else blocked).update(addresses)
             elif is_next and addresses[0] not in behind_ready and admit(addresses[0], entry):
                 continue
             else:
@@ -114,14 +139,14 @@ class GroupQueue:
             kept.append(entry)
             room -= weight_of(entry)
         self._keep(kept)
-        self.may_advance = any(not group.waits_until for group in ready)
-        return ready, admitted
+        self.may_advance = any(group.waits_until <= _AT_ONCE for group in ready)
+        return sorted(ready, key=attrgetter("waits_until")), admitted
 
     def end_waits(self) -> None:
         """Have the waiting groups tried again, because the store has changed. It needs no lock."""
         for entry in self.entries.copy():
-            if type(entry) is Group:
-                entry.waits_until = 0
+            if type(entry) is Group and entry.waits_until:
+                entry.waits_until = _AT_ONCE
 
     def _unanswered(self) -> Iterator[Entry]:
         for entry in self.entries:

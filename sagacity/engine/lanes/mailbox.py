@@ -178,10 +178,12 @@ class Mailbox:
         """Reserve actors for a lone command, so that no batch runs their turns until `release`.
 
         Return False if an actor has earlier messages or is in the current batch, if too many lone
-        commands are running, or if the mailbox is closed.
+        commands are running, if a group finds its queue full, or if the mailbox is closed.
         """
         with self._lock:
             if self._closed or len(self._reserved) >= _CROWD:
+                return False
+            if type(command.entry) is Group and self.groups.is_full():
                 return False
             for address in addresses:
                 if self._is_busy(address) or address in self.groups.addresses:
@@ -253,7 +255,10 @@ class Mailbox:
         if not self.groups.entries:
             return []
         with self._lock:
+            overdue = self.groups.take_overdue(self._stored)
             ready, admitted = self.groups.advance(self._is_busy, self._admit_in_order)
+        for group in overdue:
+            group.reply.fail(group.reply.timed_out())
         for admission in admitted:
             admission.set()
         return ready

@@ -147,7 +147,11 @@ class StepContext(Generic[Input]):
     @overload
     def ask_all(self, commands: Commands, *, block: Literal[False]) -> Future[list[Receipt]]: ...
     def ask_all(self, commands: Commands, *, block: bool = True) -> Any:
-        """Send `(aggregate, root, command)` triples, which take effect together, and only once."""
+        """Send `(aggregate, root, command)` triples, which take effect together, and only once.
+
+        Each attempt must send the groups that have the same roots in the same order. A group that
+        takes another's place raises `CommandIdConflict`.
+        """
         self._refuse_in_transaction()
         members = []
         for aggregate, root, command in listed(commands, "(aggregate, root, command)"):
