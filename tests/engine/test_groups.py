@@ -423,6 +423,16 @@ def test_an_erased_root_refuses_its_group_and_keeps_none_of_the_command(store):
             assert b"secret" not in session.outcomes([("2", "log", "a")])[0].payload
 
 
+def test_an_erasure_names_a_groups_other_roots_if_its_id_is_also_its_correlation_id(store):
+    Log = logbook()
+    with running(store, Log) as runtime:
+        commands = [(runtime.ref(Log, root), Write("x")) for root in "ab"]
+        runtime.ask_all(commands, command_id="1", correlation_id="1")
+        runtime.ref(Log, "c").ask(Write("x"), correlation_id="1")
+
+        assert runtime.erase(Log, "a", reason="asked").caused == [("log", "b")]
+
+
 def test_a_full_queue_of_groups_refuses_more_and_stores_none_of_those(sqlite_store):
     Log = logbook(gate=(gate := Gate()))
     with running(sqlite_store, Log, max_pending=4, overload_wait=0.01) as runtime:

@@ -100,13 +100,16 @@ class StreamDataFinder:
     def partners(self) -> set[Address]:
         """Return the streams that recorded events in one group with this stream.
 
-        The commands of a group have one correlation id, and the first at each root has one id.
+        The store has no record of a group. Its commands share a correlation id and a time, and no
+        saga or run sent them; other commands that are alike in those ways are found too.
         """
-        turns = f"SELECT correlation_id, causation_id FROM stored_events WHERE {_OF_STREAM}"
+        turns = f"SELECT correlation_id, at, hops FROM stored_events WHERE {_OF_STREAM}"
+        is_asked = "command_type IS NOT NULL AND command_issuer IS NULL"
         found = self._sql.fetch(
             tuple[str, str],
-            "SELECT component, key FROM stored_events WHERE command_type IS NOT NULL "
-            f"AND causation_id <> correlation_id AND (correlation_id, causation_id) IN ({turns})",
+            "SELECT component, key FROM stored_events WHERE sequence >= 0 "
+            f"AND (causation_id = correlation_id OR {is_asked}) "
+            f"AND (correlation_id, at, hops) IN ({turns})",
             self._address,
         )
         return {Address(*each) for each in found}
