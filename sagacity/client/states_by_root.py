@@ -7,6 +7,7 @@ from typing import Any
 from sagacity import limits
 from sagacity.client.reader import Reader
 from sagacity.components.protocols import Behavior
+from sagacity.errors import LimitExceeded
 from sagacity.host.host import Host
 from sagacity.model import Id
 
@@ -17,8 +18,8 @@ _ROOTS, _STATES = 2_000, 128
 class StatesByRoot(Mapping[str, Any]):
     """The states of a component's roots that have events. Each use reads the store.
 
-    A loop gives the roots and states as they were when the loop began, so it never finds one
-    command of a group applied and another not.
+    A loop over `items()` or `values()` gives the states as they were when the loop began, so it
+    never finds one command of a group applied and another not. A lookup gives the current state.
     """
 
     def __init__(self, host: Host, reader: Reader, behavior: Behavior) -> None:
@@ -28,7 +29,11 @@ class StatesByRoot(Mapping[str, Any]):
         return f"<the states of {self._behavior.name}>"
 
     def __getitem__(self, root: Id) -> Any:
-        read = partial(self._reader.current, self._behavior, limits.checked_id(root, "a root"))
+        try:
+            key = limits.checked_id(root, "a root")
+        except LimitExceeded:  # No root can have this name, which may be empty or too long.
+            raise KeyError(root) from None
+        read = partial(self._reader.current, self._behavior, key)
         if not (state := self._host.perform(read, True, None)).next_sequence:
             raise KeyError(root)
         return state
@@ -57,11 +62,14 @@ class StatesByRoot(Mapping[str, Any]):
     def _pages(self, size: int) -> Iterator[list[tuple[str, int]]]:
         """The roots, each with its number of events, as of the first page."""
         heads, after = list[int](), ""
-        while True:
+
+        def read() -> list[tuple[str, int]]:
             with self._reader.reports() as reports:
-                heads = heads or reports.session.heads().positions
-                page = reports.roots(self._behavior.stored, heads, after, size)
-            if page:
+                heads[:] = heads or reports.session.heads().positions
+                return reports.roots(self._behavior.stored, heads, after, size)
+
+        while True:
+            if page := self._host.perform(read, True, None):
                 yield page
             if len(page) < size:
                 return

@@ -36,6 +36,9 @@ class Rewritten:
 
 EDITS = TypeRegistry("an edit", [(kind.__name__, kind) for kind in (Erased, Rewritten)])
 
+_UNLISTED = "null"
+"""Stands for the list of unhandled edits of a projector that has not yet stored its list."""
+
 
 def edit_name(component: str, type: str) -> str:
     """Name one kind of edit of a component's streams, as in "account/Erased"."""
@@ -43,6 +46,16 @@ def edit_name(component: str, type: str) -> str:
 
 
 def missing(session: Session, edit: str) -> list[ProjectorRow]:
-    """Return a row for each durable projector that does not handle `edit`, marked as missed."""
-    rows = [row for row in session.projectors().values() if edit in json.loads(row.unhandled)]
-    return [ProjectorRow(row.component, row.unhandled, edit) for row in rows]
+    """Return a row for each durable projector that does not handle `edit`, marked as missed.
+
+    A projector whose code has not opened the store since the migration to format 3 has listed
+    nothing, so it is taken to handle no edit.
+    """
+    durable = {row.stored_name for row in session.components() if row.kind == "projector"}
+    lists = dict.fromkeys(sorted(durable & session.cursors().keys()), _UNLISTED)
+    lists |= {name: row.unhandled for name, row in session.projectors().items()}
+    return [
+        ProjectorRow(name, unhandled, edit)
+        for name, unhandled in lists.items()
+        if unhandled == _UNLISTED or edit in json.loads(unhandled)
+    ]

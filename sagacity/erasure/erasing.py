@@ -211,6 +211,9 @@ def _delete_events(stream: Stream, tx: Transaction) -> bool:
     reports, removal, its = Reports(tx.session), Removal(tx), EventFilter(*stream.address)
     last = reports.stream(its, backwards=True)
     first = max((last[0].sequence or 0) + 1 - _EVENTS, 0) if last else 0
+    if last and not first:
+        # A projector that was rebuilt since the tombstone may have read the remaining events again.
+        stream.mark_stale_projectors(tx, Erased)
     removal.delete_events([(*stream.address, first, NEVER)])
     removal.delete_at(reports.notices(its, with_edits=False))
     return not first

@@ -101,9 +101,14 @@ class Stream:
             metadata=audit.metadata,
         )
         rows = [EditionRow(self.address.key, self.address.component, edition, None)]
-        marks = missing(tx.session, edit_name(self.address.component, codec.name))
-        tx.write(Changes(events=[event], rows=[*rows, *marks]))
+        tx.write(Changes(events=[event], rows=[*rows]))
+        self.mark_stale_projectors(tx, kind)
         Removal(tx).delete_snapshots([self.address])
+
+    def mark_stale_projectors(self, tx: Transaction, kind: type[Erased | Rewritten]) -> None:
+        """Record that the durable projectors with no handler for this edit need a rebuild."""
+        edit = edit_name(self.address.component, kind.__name__)
+        tx.write(Changes(rows=[*missing(tx.session, edit)]))
 
     def stale_projectors(self, session: Session, kind: type[Erased | Rewritten]) -> list[str]:
         """The projectors that follow the stream, and have no handler for this kind of edit."""

@@ -12,7 +12,7 @@ from sagacity.components.subscriptions import delivery
 from sagacity.engine.cache.states import States
 from sagacity.journal.records import Cursor, is_before
 from sagacity.journal.store import Store
-from sagacity.model import SECOND
+from sagacity.model import SECOND, Address
 from sagacity.observability.telemetry import Telemetry
 from sagacity.projectors.projector import ProjectorBehavior
 
@@ -113,6 +113,7 @@ class ProjectorFollower:
             if not event.is_history and event.position > self._built_at:
                 edit = edit_name(event.component, event.type)
                 self.missed = edit if edit in behavior.unhandled_edits else self.missed
+                self._states.forget(Address(event.component, event.key))
             if behavior.takes(event):
                 project(delivery(event, behavior.stored, ""))
                 self._failures = 0

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, TypeVar, overload
 from sagacity.codec.packing import pack
 from sagacity.components.edits import EDITS, Rewritten, edit_name
 from sagacity.components.fingerprints import fingerprint
-from sagacity.components.handlers import check_ran, declared, inherited
+from sagacity.components.handlers import Handler, check_ran, declared, inherited
 from sagacity.components.keys import BY_ROOT, Key, key_of, use_key
 from sagacity.components.protocols import (
     Behavior,
@@ -226,22 +226,29 @@ class ProjectorBehavior(Subscriber):
             # Events whose key cannot be worked out still reach their handler, in one shared lane.
             return ""
 
-    def projecting(self, telemetry: Telemetry, read: ReadState) -> Callable[[Message], None]:
+    def projecting(
+        self, telemetry: Telemetry, read: ReadState, claimed_by: Worker | None = None
+    ) -> Callable[[Message], None]:
         """Return a function that calls an event's handlers, for one batch of committed events."""
         changes = StateChanges(self.sources, self.by_state)
 
         def project(message: Message) -> None:
             source = changes.source_of(message)
-            if calls := self._calls(message, source and read(*source)):
+            if calls := self._calls(message, source and read(*source), claimed_by):
                 with telemetry.job(message):
                     for call in calls:
                         _finish(call(), f"a handler of {self.name}")
 
         return project
 
-    def _calls(self, message: Message, state: Any) -> list[Callable[[], Any]]:
+    def _calls(
+        self, message: Message, state: Any, claimed_by: Worker | None
+    ) -> list[Callable[[], Any]]:
         """Return the calls to make for an event: its own handler, then the `StoredEvent` one, and
-        then the state handler if a `state` was read for it."""
+        then the state handler if a `state` was read for it.
+
+        `claimed_by` is the job's worker, if only its claim keeps other workers out of the lane.
+        """
         if message.payload == REMOVED:
             return []
         event = self.decode(message)
@@ -249,14 +256,19 @@ class ProjectorBehavior(Subscriber):
         handled = [(self._by_event.get(type(event)), event)]
         if self.takes_all:
             handled.append((self._handlers[StoredEvent], _stored(message, event, context)))
+
+        def bound(handler: Handler, value: object) -> Callable[[], Any]:
+            return partial(
+                handler.function, self.instance, value, *[context][: len(handler.extras)]
+            )
+
+        calls = [bound(handler, value) for handler, value in handled if handler is not None]
         # A state with no events is that of a stream which has been erased since the event.
         if state is not None and state.next_sequence and message.source:
-            handled.append((self.by_state[message.source.component], state))
-        return [
-            partial(handler.function, self.instance, value, *[context][: len(handler.extras)])
-            for handler, value in handled
-            if handler is not None
-        ]
+            if claimed_by is not None:
+                calls.append(partial(_check_claim, claimed_by))
+            calls.append(bound(self.by_state[message.source.component], state))
+        return calls
 
     def _is_async(self, message: Message) -> bool:
         """Whether the event is handled by an async method."""
@@ -278,7 +290,9 @@ class DurableProjectorBehavior(ProjectorBehavior, RunsJobs):
             job = TransactionalJob(self, lookups)
             is_reset = _is_reset(messages[0])
             return (
-                job.resetting(self.reset) if is_reset else job.projecting(messages, self._on_worker)
+                job.resetting(self.reset)
+                if is_reset
+                else job.projecting(messages, self._in_transaction)
             )
         if _is_reset(messages[0]):
             is_async = inspect.iscoroutinefunction(self._cls.reset)
@@ -300,7 +314,7 @@ class DurableProjectorBehavior(ProjectorBehavior, RunsJobs):
 
         def call(worker: Worker) -> None:
             nonlocal done
-            project = self._on_worker(worker)
+            project = self.projecting(worker.telemetry, partial(_read_state, worker, True), worker)
             while done < len(alike) and worker.holds():
                 project(alike[done])
                 done += 1
@@ -312,14 +326,15 @@ class DurableProjectorBehavior(ProjectorBehavior, RunsJobs):
                 source = changes.source_of(alike[done])
                 state = source and await _read_state(worker, False, *source)
                 with worker.telemetry.job(alike[done]):
-                    for handle in self._calls(alike[done], state):
+                    for handle in self._calls(alike[done], state, worker):
                         if inspect.isawaitable(ran := handle()):
                             await ran
                 done += 1
 
         return Job(call_async if is_async else call, lambda _, e: Report(done, error=e), is_async)
 
-    def _on_worker(self, worker: Worker) -> Callable[[Message], None]:
+    def _in_transaction(self, worker: Worker) -> Callable[[Message], None]:
+        """Project under the database's lock, which keeps states in order without a claim."""
         return self.projecting(worker.telemetry, partial(_read_state, worker, True))
 
     def declarations(self, session: Session) -> list[Row]:
@@ -359,7 +374,11 @@ class DurableProjectorBehavior(ProjectorBehavior, RunsJobs):
         tx.write(Changes(queued=[InboxRow.of(message, part, due)], rows=rows))
 
     def discarded(self, turn: Turn) -> Effects:
-        return self._rewind() if _is_reset(turn.message) else Effects()
+        """Go on without a discarded reset. A discarded edit leaves the read model out of date."""
+        message = turn.message
+        if message.source and is_edit(message):
+            return Effects(rows=[self._row(edit_name(message.source.component, message.type))])
+        return self._rewind() if _is_reset(message) else Effects()
 
     def _rewind(self) -> Effects:
         """Return the effects that move the cursor to the start of the journal."""
@@ -385,6 +404,12 @@ def _stored(message: Message, event: object, context: Context) -> StoredEvent:
 def _read_state(worker: Worker, block: bool, source: Behavior, key: str) -> Any:
     """Read a root's current state, or return a future. This waits through an outage."""
     return worker.host.perform(partial(worker.host.states.read, source, key), block, None)
+
+
+def _check_claim(worker: Worker) -> None:
+    """Raise if the job has lost its claim, since another worker may have handled a newer state."""
+    if not worker.holds():
+        raise Postponed("its claim ran out after it had read a state")
 
 
 def _is_reset(message: Message) -> bool:

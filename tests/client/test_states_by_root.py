@@ -6,8 +6,10 @@ from decimal import Decimal
 
 import pytest
 
+from sagacity import Projector, Retry, handles
 from sagacity.domains.bank import Account, Deposit, OpenAccount, Withdraw
-from tests.logbook import Write, logbook, running
+from sagacity.journal.reports import Reports
+from tests.logbook import PATIENCE, Write, Written, logbook, outage, running
 
 Log = logbook()
 
@@ -26,6 +28,7 @@ def test_it_is_a_read_only_mapping_of_the_roots_that_have_events(store):
         assert sorted(states) == sorted([str(id), "x'; --"])
         assert [state.lines for state in states.values()] == [["line"]] * 2
         assert (id in states, "erased" in states, states.get("other")) == (True, False, None)
+        assert not any(root in states for root in ("", "\0", "x" * 10_000))
         with pytest.raises(TypeError):
             states["a"] = states[id]
 
@@ -44,6 +47,22 @@ def test_a_loop_never_finds_half_a_posting_or_a_later_root(store):
 
         assert found == {ref.root: 10 for ref in refs if ref.root != "200"}
         assert runtime.states(Account)["299"].balance == 17
+
+
+def test_in_a_job_a_loop_waits_through_an_outage(sqlite_store, monkeypatch):
+    fault, intact, found = outage(times=1), Reports.roots, []
+    monkeypatch.setattr(Reports, "roots", lambda *given: fault() or intact(*given))
+
+    class Census(Projector, name="census", sources=[Log], retry=Retry(attempts=1)):
+        @handles
+        def written(self, event: Written) -> None:
+            found.extend(runtime.states(Log))
+
+    with running(sqlite_store, Log, Census) as runtime:
+        runtime.ref(Log, "a").ask(Write("x"))
+        runtime.drain(PATIENCE)
+
+    assert found == ["a"]
 
 
 def test_a_loop_holds_only_a_page_of_states(sqlite_store):

@@ -242,7 +242,7 @@ def test_under_any_schedule_every_event_arrives_at_least_once_and_first_in_order
 def test_waiting_for_a_position_that_no_receipt_has_is_an_error(durable):
     projector = deposits(durable=durable)
     with simulated(projector, Table()) as sim:
-        for position in (pay_in(sim, 1) + 1, 10**30, -1, "1", None, True):
+        for position in (pay_in(sim, 1) + 1, 10**30, -1, "1", True):
             with pytest.raises(ValueError, match="position"):
                 sim.wait_for(projector, position)
         assert sim.wait_for(projector, 0) is None

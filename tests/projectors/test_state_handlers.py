@@ -14,14 +14,27 @@ from sagacity import (
     DefinitionError,
     Erased,
     Projector,
+    Retry,
     Rewritten,
     Runtime,
     StoredEvent,
     handles,
 )
 from sagacity.domains.bank import Account
+from sagacity.erasure import erasing
 from sagacity.testing import Simulation, schedules
-from tests.logbook import PATIENCE, Fault, Write, Written, logbook, running
+from tests.logbook import (
+    PATIENCE,
+    Fault,
+    Gate,
+    Write,
+    Written,
+    break_commits,
+    eventually,
+    logbook,
+    outage,
+    running,
+)
 from tests.workflows.scripted import QUICK
 
 Log = logbook()
@@ -114,6 +127,25 @@ def test_states_never_go_back_under_writes_and_rewrites_of_another_process(store
 
         assert Listing.table == {root: log.lines for root, log in runtime.states(Log).items()}
         assert is_in_order(Listing.calls)
+
+
+@pytest.mark.parametrize("kind", ["plain", "async"])
+def test_a_job_that_lost_its_claim_does_not_hand_over_the_state_it_had_read(sqlite_store, kind):
+    Listing, gate, cut_off = listing(kind), Gate(), outage(times=0)
+    with running(sqlite_store, Log, Listing, claim_time=0.2) as runtime:
+        intact = runtime._host.states.read
+        runtime._host.states.read = lambda *given: (intact(*given), gate())[0]
+        break_commits(runtime, cut_off)
+        runtime.ref(Log, "a").ask(Write("x"))
+        gate.wait_until_reached()
+        cut_off.times = float("inf")
+        with running(sqlite_store, Log, Listing, claim_time=0.2) as other:
+            other.ref(Log, "a").ask(Write("y"))
+            other.wait_for(Listing, timeout=PATIENCE)
+        gate.open()
+        cut_off.mend()
+
+    assert Listing.table == {"a": ["x", "y"]}
 
 
 def test_a_backlog_of_one_root_gives_few_calls_and_a_handler_may_change_its_copy(sqlite_store):
@@ -211,3 +243,50 @@ def test_a_process_without_a_projectors_code_marks_it_and_a_new_handler_is_no_re
         assert needing_rebuild(runtime) == ["old"]
         runtime.rebuild(mended, timeout=PATIENCE)
         assert needing_rebuild(runtime) == []
+
+
+def test_a_projector_whose_dead_letter_of_an_edit_is_discarded_needs_a_rebuild(store):
+    class Broken(Projector, name="broken", sources=[Log], retry=Retry(attempts=1)):
+        @handles
+        def erased(self, event: Erased) -> None:
+            raise OSError("the table is locked")
+
+    with running(store, Log, Broken) as runtime:
+        runtime.ref(Log, "a").ask(Write("x"))
+        runtime.erase(Log, "a", reason="asked")
+        eventually(runtime.dead_letters.list)
+        runtime.dead_letters.discard(component="broken")
+
+        assert needing_rebuild(runtime) == ["broken"]
+
+
+def test_a_rebuild_in_the_middle_of_an_erasure_does_not_count(store, monkeypatch):
+    with running(store, Log, Events := projector("events", Written), claim_time=0.2) as runtime:
+        runtime.ref(Log, "a").ask(Write("x"))
+        with monkeypatch.context() as patch:
+            patch.setattr(erasing, "PART", 0)
+            patch.setattr(erasing, "_delete_events", lambda *_: Fault()())
+            with pytest.raises(RuntimeError):
+                runtime.erase(Log, "a", reason="asked")
+        runtime.rebuild(Events, timeout=PATIENCE)
+
+        runtime.erase(Log, "a", reason="asked")
+        assert needing_rebuild(runtime) == ["events"]
+
+        runtime.rebuild(Events, timeout=PATIENCE)
+        runtime.erase(Log, "a", reason="asked")
+        assert needing_rebuild(runtime) == []
+
+
+def test_a_projector_that_has_not_opened_a_migrated_store_is_taken_to_miss_every_edit(store):
+    with running(store, Log, Events := projector("events", Written)) as runtime:
+        runtime.ask_all([(runtime.ref(Log, root), Write("x")) for root in "ab"])
+        runtime.drain(PATIENCE)
+    with running(store, Log) as runtime:
+        with runtime._store.transaction() as tx:
+            tx.session.sql.run("DELETE FROM projectors")
+        for root in "ab":
+            assert runtime.erase(Log, root, reason="asked").stale_projectors == ["events"]
+
+    with running(store, Log, Events) as runtime:
+        assert needing_rebuild(runtime) == ["events"]
