@@ -36,14 +36,14 @@ class Book(Aggregate, domain="book"):
 
 
 @contextmanager
-def postings(task: Task) -> Iterator[Server]:
-    """Each posting has a command id, and moves one unit from a random account to the previous."""
+def postings(task: Task, *, with_id: bool = False) -> Iterator[Server]:
+    """Each posting moves one unit from a random account to the previous account."""
     with Runtime([Book], store=location(task)) as runtime:
         refs = [runtime.ref(Book, number) for number in range(task.accounts)]
 
         def post(number: int) -> None:
             commands = [(refs[number], Post(-ONE)), (refs[number - 1], Post(ONE))]
-            runtime.ask_all(commands, command_id=uuid.uuid4().hex)
+            runtime.ask_all(commands, command_id=uuid.uuid4().hex if with_id else None)
 
         def count_stored() -> int:
             books = list(runtime.states(Book).values())

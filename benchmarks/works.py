@@ -92,9 +92,13 @@ def _postings(key: str, store: str, *, on_postgres: bool) -> list[Work]:
         Side(f"Sagacity, after {count:,} events", "postings.state_handler", {"history": count})
         for count in (10, 10_000)
     )
-    ours, title = Side("Sagacity", "postings.postings"), f"Changes to a state handler, {store}"
+    with_id = Side("Sagacity, with a random command id", "postings.postings", {"with_id": True})
+    ours, title = (
+        [Side("Sagacity", "postings.postings"), with_id],
+        f"Changes to a state handler, {store}",
+    )
     return [
-        Work(f"{key}postings", f"Postings, {store}", 20, [ours], [they("postings")], **options),
+        Work(f"{key}postings", f"Postings, {store}", 20, ours, [they("postings")], **options),
         Work(f"{key}states", title, 10, [long], [short], accounts=20, history=10_000, **options),
     ]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import long_runs, outbox, retention, scale, slices
+from benchmarks import long_runs, other_process, outbox, retention, scale, slices
 from benchmarks.measure import Task, expect
 from benchmarks.trial import call, in_new_process
 from benchmarks.works import WORKS
@@ -87,6 +87,10 @@ def test_the_cases_of_long_and_waiting_runs_run(tmp_path):
 
 def test_the_case_of_the_outbox_runs(tmp_path):
     assert len(outbox.delays(f"sqlite:///{tmp_path}/app.db", f"{tmp_path}/store.db", 3, 0)) == 3
+
+
+def test_the_case_of_another_process_runs(tmp_path):
+    assert len(other_process.delays(f"{tmp_path}/store.db", 3, 0)) == 3
 
 
 def test_the_soak_of_retention_runs(tmp_path):
