@@ -212,7 +212,7 @@ def test_waiting_runs_hold_no_threads(sqlite_store):
         before = threading.active_count()
         runs = [each.get() for each in [runtime.start(flow, ROME, block=False) for _ in range(60)]]
         gate.wait_until_reached()
-        assert threading.active_count() <= before + 2
+        assert threading.active_count() <= before + 3  # Two workers, and the pool's idle spare.
         gate.open()
         assert {run.result(PATIENCE).state for run in runs} == {SagaState.COMPLETED}
     assert len(script.calls) == 60
