@@ -93,10 +93,8 @@ def _postings(key: str, store: str, *, on_postgres: bool) -> list[Work]:
         for count in (10, 10_000)
     )
     with_id = Side("Sagacity, with a random command id", "postings.postings", {"with_id": True})
-    ours, title = (
-        [Side("Sagacity", "postings.postings"), with_id],
-        f"Changes to a state handler, {store}",
-    )
+    ours = [Side("Sagacity", "postings.postings"), with_id]
+    title = f"Changes to a state handler, {store}"
     return [
         Work(f"{key}postings", f"Postings, {store}", 20, ours, [they("postings")], **options),
         Work(f"{key}states", title, 10, [long], [short], accounts=20, history=10_000, **options),

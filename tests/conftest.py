@@ -5,6 +5,7 @@ PostgreSQL is the database at the URL in SAGACITY_TEST_POSTGRES, or else a throw
 """
 
 import functools
+import gc
 import importlib.util
 import os
 import subprocess
@@ -81,6 +82,13 @@ def pytest_generate_tests(metafunc):
     is_lone_only = metafunc.definition.get_closest_marker("lone_only")
     if folder in _BOTH_PATHS and "store" in metafunc.fixturenames and not is_lone_only:
         metafunc.parametrize("command_path", ["lone", "batch"], indirect=True)
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector from walking every imported module again and again."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)
