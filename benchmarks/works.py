@@ -210,6 +210,14 @@ WORKS = [
         on_postgres=True,
     ),
     Work(
+        "postgres-workflow",
+        "Workflows one at a time, PostgreSQL",
+        150,
+        [we("function_workflows", in_flight=False)],
+        _dbos(1),
+        on_postgres=True,
+    ),
+    Work(
         "subscribers",
         "One blocking caller, PostgreSQL",
         1_000,
