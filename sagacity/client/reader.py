@@ -40,15 +40,17 @@ class Reader:
     def lag(self, reports: Reports, subscriber: str) -> int:
         return cursor_lag(reports, self.registry, subscriber, self._store.partitions)
 
-    def states(self, behavior: Behavior, stops: Sequence[tuple[str, int]]) -> Iterator[Any]:
+    def states(self, behavior: Behavior, stops: Sequence[tuple[str, int]]) -> list[Any]:
         """Rebuild several states with shared queries, each from its events before a sequence."""
         actors = [started(behavior, key) for key, _ in stops]
         catch_up(self._store.read, actors, self._telemetry, NEVER)
+        states = []
         for actor, (key, stop) in zip(actors, stops, strict=True):
             if actor.fault is not None:
                 raise actor.fault
             is_newer = actor.state.next_sequence > stop
-            yield self.state(behavior, key, stop) if is_newer else actor.state
+            states.append(self.state(behavior, key, stop) if is_newer else actor.state)
+        return states
 
     def state(
         self, behavior: Behavior, key: str, stop: int = NEVER, session: Session | None = None

@@ -55,7 +55,7 @@ class StatesByRoot(Mapping[str, Any]):
 
     def _states(self) -> Iterator[Any]:
         for page in self._pages(_STATES):
-            load = partial(list[Any], self._reader.states(self._behavior, page))
+            load = partial(self._reader.states, self._behavior, page)
             # A root that was erased after it was listed has no events.
             yield from (each for each in self._host.perform(load, True, None) if each.next_sequence)
 

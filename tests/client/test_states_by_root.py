@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 
 from sagacity import Projector, Retry, handles
+from sagacity.client import reader
 from sagacity.domains.bank import Account, Deposit, OpenAccount, Withdraw
 from sagacity.journal.reports import Reports
 from tests.logbook import PATIENCE, Write, Written, logbook, outage, running
@@ -63,6 +64,22 @@ def test_in_a_job_a_loop_waits_through_an_outage(sqlite_store, monkeypatch):
         runtime.drain(PATIENCE)
 
     assert found == ["a"]
+
+
+def test_in_a_job_an_outage_drops_no_page_of_states(sqlite_store, monkeypatch):
+    fault, intact, found = outage(times=1), reader.catch_up, []
+    monkeypatch.setattr(reader, "catch_up", lambda *given: fault() or intact(*given))
+
+    class Census(Projector, name="census", sources=[Log], retry=Retry(attempts=1)):
+        @handles
+        def written(self, event: Written) -> None:
+            found.extend(log.lines for log in runtime.states(Log).values())
+
+    with running(sqlite_store, Log, Census) as runtime:
+        runtime.ref(Log, "a").ask(Write("x"))
+        runtime.drain(PATIENCE)
+
+    assert found == [["x"]]
 
 
 def test_a_loop_holds_only_a_page_of_states(sqlite_store):
