@@ -63,6 +63,21 @@ def test_a_senders_order_holds_however_each_message_is_sent(store, engine):
 
 @on_sqlite
 @on_app_sqlite
+def test_a_group_waits_for_the_outbox_at_any_root_and_holds_its_others(store, engine, monkeypatch):
+    with opened(store, engine) as runtime:
+        a, b = runtime.ref(Subscription, "a"), runtime.ref(Subscription, "b")
+        with relay_paused(monkeypatch):
+            commit(runtime, engine, 1)
+            runtime.ask_all([(b, Subscribe(2)), (a, Subscribe(2))], block=False)
+            last = b.ask(Subscribe(3), block=False, timeout=PATIENCE)
+            runtime.ref(Subscription, "c").ask(Subscribe(0))
+        last.get()
+
+        assert (a.state().prices, b.state().prices) == ([1, 2], [2, 3])
+
+
+@on_sqlite
+@on_app_sqlite
 def test_an_event_loop_goes_on_while_its_message_waits_for_the_relay(store, engine, monkeypatch):
     async def main(runtime):
         ref, other = runtime.ref(Subscription, "a"), runtime.ref(Subscription, "b")
