@@ -354,7 +354,7 @@ class Follower(Protocol):
     error: str | None
     """The error at the projector's last try to catch up, or None if that try succeeded."""
     missed: str | None
-    """The latest edit that it had no handler for, since it was last built."""
+    """The latest erasure or rewrite that the projector did not handle since it was built."""
 
     @property
     def behavior(self) -> "Subscribes": ...
@@ -385,7 +385,7 @@ class Subscribes(Behavior):
     reads_key = False
     """Whether `route` decodes the event to find its key, and so runs users' code."""
     unhandled_edits: Collection[str] = ()
-    """The edits that would leave its data out of date, as `edits.edit_name` names them."""
+    """The erasures and rewrites that the subscriber does not handle, named by `edit_name`."""
 
     @abstractmethod
     def wants(self, component: str, type: str) -> bool:

@@ -49,7 +49,7 @@ def rejected_of(refusal: Refusal) -> Rejected:
 
 
 def _subclass_of(error: Rejected) -> str | None:
-    """Return an error's class and attributes as JSON, or None if a plain `Rejected` says all."""
+    """Return an error's class and attributes as JSON, or None if code and reason suffice."""
     if type(error) is Rejected and error.command_index is None:
         return None
     kind: Any = type(error)

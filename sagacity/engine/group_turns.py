@@ -15,13 +15,11 @@ from sagacity.engine.lanes.lanes import Entry, Lane, Lanes
 from sagacity.engine.lanes.unit_of_work import UnitOfWork
 from sagacity.errors import CommandIdConflict, UnknownShape
 from sagacity.journal import inbox
+from sagacity.journal.outcomes import Name
 from sagacity.journal.records import InboxRow, Outcome
 from sagacity.journal.sql import PAGE_BYTES
 from sagacity.model import NEVER, Address
 from sagacity.observability.telemetry import Telemetry
-
-Name = tuple[str, str, str]
-"""A command's id, component and key."""
 
 
 class GroupTurns:

@@ -113,10 +113,8 @@ def rewrite(
     if not is_whole:
         stream.remove_copies_in_parts(deletes=False)
     with store.read() as session:
-        caused, stale = (
-            stream.caused(session, commands),
-            stream.stale_projectors(session, Rewritten),
-        )
+        caused = stream.caused(session, commands)
+        stale = stream.stale_projectors(session, Rewritten)
     return Rewrite(*stream.target, len(draft.rows), caused, stale)
 
 

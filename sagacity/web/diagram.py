@@ -32,8 +32,8 @@ class Row:
     """The index of the lane that a message came from, or None for an event."""
     target: int
     highlight: str
-    """One of "refused", "dropped", "failed", "compensation", "dead", "pending" and "verdict", or
-    empty."""
+    """Why the page draws attention to this row: "refused", "dropped", "failed", "compensation",
+    "dead", "pending" or "verdict". It is empty for an ordinary row."""
     seconds: float
     """The time since the trace began."""
 
