@@ -252,6 +252,7 @@ with running(sys.argv[1], Log, snapshot_every=8) as runtime:
     log = runtime.ref(Log, "a")
     while log.state().next_sequence < 15:
         log.ask(Write("x"))
+        runtime.drain(PATIENCE)  # Lone commands could outrun the dispatcher, which takes snapshots.
 """
     assert deaths(program, sqlite_store) == 2
 
