@@ -85,6 +85,7 @@ class Config(_Section, frozen=True, kw_only=True):
     """A runtime's settings. docs/configuration.md explains each."""
 
     max_actors: Count = 100_000
+    max_actor_bytes: Count = 128 * 1024 * 1024
     idle_timeout: Seconds = 600.0
     snapshot_every: Count = 100
     mailbox_size: Count = 10_000

@@ -48,8 +48,6 @@ SECOND: Final = 1_000_000
 
 NEVER: Final = 2**62
 """A time later than any real time, which still fits in a database's integer."""
-URGENT: Final = 1
-"""A due time long past. With this `not_before`, a job goes ahead of others that await a thread."""
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LAST = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // timedelta(microseconds=1)
 
@@ -293,11 +291,21 @@ TIMER: Final = "timer"
 REJECTION: Final = "rejection"
 EVENT: Final = "event"
 SIGNAL: Final = "signal"
-NOTE: Final = "note"
 PERMIT: Final = "permit"
 COMMANDS: Final = frozenset({ASK, TELL, SEND})
 RECORDED: Final = COMMANDS | {TIMER, REJECTION}
 """The kinds of message whose outcome is stored."""
+
+# The pools of worker slots. A run whose attempt finds its pool full waits in a queue of that name.
+THREAD: Final = "thread"
+ASYNC: Final = "async"
+TRANSACTION: Final = "transaction"
+"""The pool of jobs that use the application's database. Such a job takes a thread's slot too."""
+POOLS: Final = THREAD, ASYNC, TRANSACTION
+DELAY: Final = "delay"
+"""The queue of attempts that wait for a timer, as before a retry."""
+FOR_LIMIT: Final = "limit:"
+"""The prefix of a queue of attempts that wait for a permit. The limit's stored name follows."""
 
 
 class Origin(Struct, array_like=True, gc=False):

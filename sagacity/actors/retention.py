@@ -11,6 +11,7 @@ from itertools import accumulate
 
 from sagacity import limits
 from sagacity.codec.codec import Codec
+from sagacity.components.attempts import Worker
 from sagacity.components.letters import describe
 from sagacity.components.protocols import (
     Behavior,
@@ -21,7 +22,6 @@ from sagacity.components.protocols import (
     RunsJobs,
     Setup,
     Subscribes,
-    Worker,
 )
 from sagacity.components.turn import Effects, Turn
 from sagacity.errors import Postponed

@@ -9,7 +9,7 @@ from sagacity.components.protocols import Follower, Subscribes
 from sagacity.components.registry import Registry
 from sagacity.journal.queries import Session
 from sagacity.journal.records import DAMAGED, readable_message
-from sagacity.journal.reports import Reports
+from sagacity.journal.reports import Backlog, Reports
 from sagacity.journal.store import Store
 from sagacity.model import (
     SECOND,
@@ -29,6 +29,19 @@ def cursor_lag(reports: Reports, registry: Registry, subscriber: str, partitions
     return reports.lag(cursor or [0] * partitions, sources)
 
 
+def _backlogs(reports: Reports) -> list[Backlog]:
+    """Each component's backlog. A workflow's attempts are counted under `NAME/steps`."""
+    found = {each.component: each for each in reports.backlogs()}
+    for attempts in reports.attempt_backlogs():
+        attempts.component += "/steps"
+        if jobs := found.get(attempts.component):
+            attempts.messages += jobs.messages
+            attempts.failing += jobs.failing
+            attempts.reason = attempts.reason or jobs.reason
+        found[attempts.component] = attempts
+    return list(found.values())
+
+
 def read_status(
     store: Store, registry: Registry, followers: Sequence[Follower], outbox: OutboxClient
 ) -> Status:
@@ -39,7 +52,7 @@ def read_status(
             row.stored_name: ComponentStatus(row.kind, row.stored_name in registry.by_stored)
             for row in session.components()
         }
-        for backlog in reports.backlogs():
+        for backlog in _backlogs(reports):
             each = found[backlog.component]
             each.backlog, each.waiting_for_code = backlog.messages, backlog.waiting_for_code
             each.failing, each.reason = backlog.failing, backlog.reason
@@ -106,7 +119,7 @@ def unfinished(
     session: Session, registry: Registry, followers: Sequence[Follower], outbox: OutboxClient
 ) -> str:
     """Say what keeps a `drain` from ending. Backlogs with a known reason come first."""
-    backlogs = sorted(Reports(session).backlogs(), key=lambda each: each.reason is None)
+    backlogs = sorted(_backlogs(Reports(session)), key=lambda each: each.reason is None)
     parts = [f"{each.behavior.name} fails: {each.error}" for each in followers if each.error]
     parts += [
         f"the outbox fails: {each.reason}" for each in outbox.status().values() if each.reason

@@ -17,7 +17,7 @@ import msgspec
 from sagacity.codec.containers import Dict, Items, Tuple
 from sagacity.codec.models import Foreign, Model, default_of
 from sagacity.codec.nodes import Misfit, Node
-from sagacity.codec.packing import real
+from sagacity.codec.packing import OwnRecord, real
 from sagacity.codec.records import Built, Field, Keyed, Record, Row
 from sagacity.codec.sameness import is_model
 from sagacity.codec.scalars import (
@@ -208,6 +208,7 @@ class _Builder:
             record, defaults = Keyed(cls, _optional_keys(cls)), dict.fromkeys(_hints(cls))
         elif issubclass(cls, msgspec.Struct):
             record = Built(cls)
+            record.is_native = issubclass(cls, OwnRecord)
             defaults = {f.name: _default(f, msgspec.NODEFAULT) for f in msgspec.structs.fields(cls)}
         elif hasattr(cls, "__attrs_attrs__"):
             record, defaults = Built(cls), dict.fromkeys(each.name for each in cls.__attrs_attrs__)

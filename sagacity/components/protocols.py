@@ -1,9 +1,10 @@
 """The contract between the engine and components. The engine sees a component as a `Behavior`.
 
 Most behaviors either take turns (`TakesTurns`) or run jobs (`RunsJobs`), and may also subscribe to
-events (`Subscribes`). A limit only grants permits (`GrantsPermits`), and an in-memory projector
-only subscribes. These protocols are plain classes, because the engine calls `isinstance` with them
-on every lane, which is slow for an abstract base class.
+events (`Subscribes`). A workflow's turns also begin attempts (`MakesAttempts`). A limit only grants
+permits (`GrantsPermits`), and an in-memory projector only subscribes. These protocols are plain
+classes, because the engine calls `isinstance` with them on every lane, which is slow for an
+abstract base class.
 """
 
 from abc import abstractmethod
@@ -17,6 +18,7 @@ from sagacity import limits
 from sagacity.codec.shapes import Shapes
 from sagacity.codec.type_registry import TypeRegistry
 from sagacity.codec.upcasters import Upcaster
+from sagacity.components.attempts import Worker
 from sagacity.components.state import Evolver
 from sagacity.components.turn import Effects, Turn
 from sagacity.config import Config
@@ -34,8 +36,7 @@ from sagacity.journal.records import (
 )
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
-from sagacity.model import COMMANDS, Address, Message
-from sagacity.observability.telemetry import Telemetry
+from sagacity.model import ASYNC, COMMANDS, THREAD, TRANSACTION, Address, Message
 from sagacity.supervisor import FOR_JOBS, Retry
 
 AroundJob = Callable[[], AbstractContextManager[Any]]
@@ -120,6 +121,10 @@ class Behavior:
     ordered: ClassVar[bool] = False
     """Whether a dead letter blocks the later messages of its lane until it is resolved."""
     does_io: ClassVar[bool] = False
+
+    makes_attempts: ClassVar[bool] = False
+    actor_bytes: ClassVar[int] = 0
+    """Roughly how much memory one of its actors takes, besides what its events account for."""
 
     runs_alone: ClassVar[bool] = False
     """Whether a caller's command may run outside a batch: see `engine/lone_commands.py`."""
@@ -240,20 +245,27 @@ class TakesTurns(Behavior):
 
     is_finished: Callable[[Any], bool] | None = None
     """Tests whether a state expects no more messages. If so, its actor is evicted at once."""
+    is_dormant: Callable[[Any, int], bool] | None = None
+    """Given a state and the time, tests whether the actor may wait long for its next message, and
+    is quick to load. If so, the actor is evicted at once."""
 
     @abstractmethod
     def turn(self, turn: Turn) -> Effects: ...
 
 
-class Worker(NamedTuple):
-    """What a job is given when it runs."""
+class MakesAttempts(TakesTurns):
+    """A behavior whose turns begin attempts, which are calls of users' functions on workers.
 
-    holds: Callable[[], bool]
-    """Returns whether the job's claim is still valid: it is not lost, expired or timed out."""
-    telemetry: Telemetry
-    host: Any
-    """The engine's `Host`, through which a job sends commands."""
-    store: Store
+    `components/attempts.py` has the rest of this contract.
+    """
+
+    makes_attempts = True
+    interrupting: ClassVar[Collection[str]] = ()
+    """The types of message that stop attempts. No attempt begins while one waits in the lane."""
+
+    @abstractmethod
+    def join_run(self, message: Message, state: Any) -> None:
+        """Give a message that the engine has made the correlation id and the like of its run."""
 
 
 class Report(NamedTuple):
@@ -275,25 +287,17 @@ class Job(NamedTuple):
     report: Callable[[Any, BaseException | None], Report]
     """Makes the job's report from the value that `call` returned, or the error that it raised."""
     is_async: bool = False
-    timeout: float | None = None
-    """The seconds after which the job is given up as lost. If this is set, a runtime that closes
-    while the job runs keeps its dispatcher going, to store the late result."""
-    name: str = "its handlers"
-    """What error messages call the job's function."""
-    limit: Address | None = None
-    """The limit, by stored name and key, from which the job needs a permit before it starts."""
-    unstarted: Callable[[], Report] = lambda: Report(0)
-    """Makes the report of a job whose `call` never ran: by the time that a worker took the job, it
-    was cancelled or its claim was no longer valid."""
     is_transactional: bool = False
     """Whether the job runs in a transaction of the application's database."""
+
+    @property
+    def pool(self) -> str:
+        return ASYNC if self.is_async else TRANSACTION if self.is_transactional else THREAD
 
 
 class Lookups(NamedTuple):
     """The reads that a behavior may make while it prepares a job, under the store's lock."""
 
-    state: Callable[[Address, int], Any]
-    """Returns another actor's state, as of at least the given sequence. Do not modify it."""
     commit_counts: Callable[[str], list[CommitCountRow]]
     """Returns the store's record of a component's commits to the application's database."""
     has_earlier: Callable[[Message], bool]
@@ -309,37 +313,14 @@ class RunsJobs(Behavior):
 
     job_size: ClassVar[int] = 1
     """The most messages that one job takes."""
-    notes: ClassVar[int] = 0
-    """How many notes a round reads from behind a job in its lane. A note is a message about the
-    job, such as a cancellation or a permit."""
     does_io = True
 
     @abstractmethod
     def job(self, messages: Sequence[Message], lookups: Lookups) -> Job: ...
 
-    def lost(self, turn: Turn, timed_out: bool, deadline: int) -> Effects | None:
-        """Return the effects of consuming a lost job's message, or None to run the job again.
-
-        A job is lost if it times out, or if its process dies, closes its runtime or fails to renew
-        the lease. The job's function may still be running.
-        """
-        return None
-
-    def parent(self, key: str) -> Address | None:
-        """Return the actor that the jobs of the lane `key` work for, such as a step's run."""
-        return None
-
-    def withdrawn(self, turn: Turn, news: Sequence[Message]) -> Effects | None:
-        """Return the effects of dropping a job before it starts, or None if it should still run.
-
-        `news` holds the messages that are queued for the job's parent, and the notes behind the
-        job.
-        """
-        return None
-
 
 class GrantsPermits(Behavior):
-    """A limit on jobs' concurrency or rate. `engine/jobs/permits.py` runs its lanes."""
+    """A limit on attempts' concurrency or rate. `engine/attempts/permits.py` runs its lanes."""
 
     kind = "limit"
     concurrency: int | None

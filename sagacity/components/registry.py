@@ -51,8 +51,6 @@ class Registry:
         check_reach(upcasters, {cls for each in types for cls in each.nested} - whole)
         self._public: dict[str, str] = {}
         self._stored: dict[str, str] = {}
-        self.retired_limits: list[str] = []
-        """The stored names of limits that the store knows but this runtime does not have."""
         self._index()
         # When this code cannot read a message, or leaves it to a newer workflow revision, it puts
         # the message's lane on hold with this value. The fingerprint lets a process with different
@@ -112,11 +110,6 @@ class Registry:
                 rows[behavior.name] = ComponentRow(behavior.name, stored, behavior.kind, 1)
         self.learn_names(rows.values())
         self._index()
-        self.retired_limits = [
-            row.stored_name
-            for row in known.values()
-            if row.kind == GrantsPermits.kind and row.stored_name not in self.by_stored
-        ]
         return [row for name, row in rows.items() if known.get(name) != row]
 
     def learn_names(self, rows: Collection[ComponentRow]) -> None:
@@ -161,21 +154,21 @@ class Registry:
         shapes.learn([*shapes.all, *new.values()])
         return list(new.values())
 
-    def adopt_revisions(self, session: Session, now: int) -> list[RevisionRow]:
+    def adopt_revisions(self, session: Session, now: int, background: bool) -> list[RevisionRow]:
         """Give each workflow's definition its revision number, and return the rows to write."""
         known, new = session.revisions(), []
         for each in self.revisions():
             numbers = {row.digest: row.place for row in known if row.component == each.component}
             each.number = numbers.get(each.digest, len(numbers))
-            # Write the row of a workflow's first revision only once. Write a later revision's row
-            # each time: its time is a heartbeat, which tells older code that newer code is running.
-            if each.number or not numbers:
+            # Write a later revision's row each time that a process which runs steps opens. The
+            # row's time is a heartbeat, which tells older code that newer code is running.
+            if each.digest not in numbers or (each.number and background):
                 new.append(RevisionRow(each.component, each.digest, each.number, now))
         return new
 
-    def _adopt(self, session: Session, now: int) -> list[Row]:
-        names = self.adopt_names(session)
-        return [*names, *self.adopt_shapes(session), *self.adopt_revisions(session, now)]
+    def _adopt(self, session: Session, now: int, background: bool) -> list[Row]:
+        rows: list[Row] = [*self.adopt_names(session), *self.adopt_shapes(session)]
+        return [*rows, *self.adopt_revisions(session, now, background)]
 
     def enrol(self, store: Store, *, background: bool = True) -> None:
         """Record new components, shapes and revisions in the store, and start new subscribers.
@@ -183,14 +176,14 @@ class Registry:
         With `background`, also queue the messages that components ask for when a runtime opens.
         """
         with store.read() as session:
-            rows = self._adopt(session, 0)
+            rows = self._adopt(session, 0, background)
             is_news = rows or {each.stored for each in self.subscribers} - session.cursors().keys()
             is_news = is_news or self._declarations(session)
         id, now = f"opened/{store.now()}", store.now()
         opening = [m for each in self.running if background for m in each.opening(id, now)]
         if is_news or opening:
             with store.transaction() as transaction:
-                self._enrol(transaction, store)
+                self._enrol(transaction, store, background)
                 queued = [InboxRow.of(m, store.partition(m.component, m.key), now) for m in opening]
                 transaction.write(Changes(queued=queued))
         # Other processes may add shapes later. That cannot happen to an in-memory store, which
@@ -201,8 +194,8 @@ class Registry:
     def _declarations(self, session: Session) -> list[Row]:
         return [row for each in self.subscribers for row in each.declarations(session)]
 
-    def _enrol(self, tx: Transaction, store: Store) -> None:
-        tx.write(Changes(rows=self._adopt(tx.session, tx.now)))
+    def _enrol(self, tx: Transaction, store: Store, background: bool) -> None:
+        tx.write(Changes(rows=self._adopt(tx.session, tx.now, background)))
         tx.write(Changes(rows=self._declarations(tx.session)))
         cursors = tx.session.cursors()
         for behavior in self.subscribers:

@@ -13,17 +13,18 @@ accepts a restore, begins a new generation in the store.
 
 import math
 import time
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
 from sagacity import clock
+from sagacity.components.attempts import Worker
 from sagacity.components.letters import describe
-from sagacity.components.protocols import Setup, Worker
+from sagacity.components.protocols import Setup
 from sagacity.errors import DefinitionError, Postponed
 from sagacity.journal.application.tables import CommitCount, Tables
 from sagacity.journal.records import CommitCountRow
+from sagacity.journal.store import partition_of
 from sagacity.journal.writes import Transaction
 from sagacity.model import Address, SourceEvent
 
@@ -53,8 +54,8 @@ def next_generation(tx: Transaction, component: str) -> CommitCountRow:
 class JobTransaction:
     """Runs a job's work in the application's database, and keeps the job's commit count.
 
-    `counts` are the commit counts that the store held when the job was claimed. `remedy` tells an
-    operator what to do if a restore is noticed.
+    `counts` are the commit counts that the store held at some time before the job began. `remedy`
+    tells an operator what to do if a restore is noticed.
     """
 
     def __init__(
@@ -76,11 +77,11 @@ class JobTransaction:
         if self._database is None:
             raise Postponed("this process has no database=")
         self._worker, self._has_called, self._is_calling = worker, False, False
-        # Lanes are hashed as in `Store.partition`, and the slots are a multiple of the partitions.
+        # Lanes are hashed as for partitions, and the slots are a multiple of the partitions.
         # So all lanes of a slot are in one partition, whose lock guards its row in the store.
         partitions = worker.store.partitions
         slots = partitions * math.ceil(_FEWEST_SLOTS / partitions)
-        self._slot = zlib.crc32("\0".join(self._lane).encode()) % slots
+        self._slot = partition_of(*self._lane, slots)
         try:
             with self._database.transaction() as transaction:
                 self._tables, began = Tables(transaction), clock.seconds()

@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from sagacity.components.attempts import AttemptEffects, FreeWorkers
 from sagacity.journal.records import Row
 from sagacity.metadata import unpacked
 from sagacity.model import Address, Message, Source, SourceEvent, to_datetime
@@ -39,6 +40,7 @@ class Turn(Struct):
     trace: str | None = None
     read: Callable[[Address], Any] = _no_reads
     """Returns a copy of the state of the aggregate at an address."""
+    workers: FreeWorkers | None = None
     is_large: bool = False
     """Whether the state is too large to compare in full before and after a handler: see
     `actors/mutation.py`. A turn may set this, and the actor remembers it for the next turn."""
@@ -84,6 +86,7 @@ class Effects(Struct, gc=False):
     timers: Sequence[tuple[str, Message | None]] = ()
     """Each timer's name, and the message that it will deliver. None cancels the timer."""
     rows: Sequence[Row] = ()
+    attempts: AttemptEffects | None = None
 
 
 def source_of(source: SourceEvent | None, public_name: Callable[[str], str]) -> Source | None:

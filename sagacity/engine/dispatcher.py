@@ -1,4 +1,4 @@
-"""The dispatcher: runs a process's turns in batches, and claims its jobs.
+"""The dispatcher: runs a process's turns in batches, and starts its jobs and attempts.
 
 Only a lone command's turn runs elsewhere: see `lone_commands.py`. Each call of `run_once` runs at
 most one batch:
@@ -8,7 +8,7 @@ most one batch:
 3. Run rounds. A round brings actors up to date, runs their turns, and claims jobs. A message that
    one round sends is handled by the next round if possible, and is otherwise stored in the inbox.
 4. Commit, with one sync for the whole batch.
-5. Reply to the callers, and start the claimed jobs.
+5. Reply to the callers, and start the claimed jobs and the attempts that have begun.
 
 The lock comes before the decisions, so no turn has to be retried after a conflict. Nothing is
 visible before the commit, so a batch that fails is forgotten and run again: see
@@ -25,6 +25,8 @@ from typing import Any
 from sagacity.components.protocols import GrantsPermits, RunsJobs
 from sagacity.components.registry import Registry
 from sagacity.engine import failed_commits
+from sagacity.engine.attempts import permits
+from sagacity.engine.attempts.attempts import Attempts
 from sagacity.engine.batch import Batch
 from sagacity.engine.cache.actor_cache import ActorCache
 from sagacity.engine.cache.reads import Reads
@@ -37,6 +39,8 @@ from sagacity.engine.guards.guards import Guards
 from sagacity.engine.guards.timekeeper import Timekeeper
 from sagacity.engine.jobs.claims import Claim
 from sagacity.engine.jobs.jobs import Jobs
+from sagacity.engine.jobs.leases import Terms
+from sagacity.engine.jobs.slots import WorkerSlots
 from sagacity.engine.lanes import timers
 from sagacity.engine.lanes.actor import Actor
 from sagacity.engine.lanes.batch_policy import BatchPolicy
@@ -101,13 +105,18 @@ class Dispatcher:
         self._start_job, self._follow = start_job, follow
         self._config = config = registry.setup.config
         self._time = Timekeeper(store, config, clocks)
-        self._guards = Guards(store, registry, self._time, new_id, careful=careful and background)
+        self._guards = Guards(
+            store, registry, self._time, new_id, careful=careful, background=background
+        )
         self._cache = ActorCache(store, registry, telemetry, policy)
         self._snapshots = Snapshots(config.snapshot_every, store.partition, telemetry)
         self._scheduler = Scheduler(store, registry, self._time, background)
-        self._jobs = Jobs(registry.setup, self._time, self._guards, new_id, telemetry)
+        self._slots, self._terms = WorkerSlots(registry.setup, telemetry), Terms(config, self._time)
+        self._jobs = Jobs(self._slots, self._terms, self._time, self._guards, new_id)
         self._claims = self._jobs.claims
-        self._watches = Watches(registry)
+        self._attempts = Attempts(store, registry, self._slots, self._terms, self._time, new_id)
+        self._watches = Watches(registry, store.ticks)
+        self.take_finished = self._watches.take_finished
         self._mailbox = Mailbox(config, store.partition, self._watches.asks)
         self._backoff = failed_commits.Backoff(config, telemetry)
         self._runs_stored_work = background
@@ -151,6 +160,7 @@ class Dispatcher:
         now, tick = self._store.now(), self._store.ticks()
         if self._time.has_jumped(now, tick):
             self._scheduler.wake()
+            self._attempts.noticed_commit()
         self._last_run = tick
         if tick < self._backoff.paused_until:
             return
@@ -175,10 +185,10 @@ class Dispatcher:
         self._batch = None
 
     def _store_answered(self) -> None:
-        """Note that the store responded. If it was down or slow, give running jobs that much more
-        time before they time out."""
+        """Note that the store responded. If it was down or slow, give running attempts that much
+        more time before they time out."""
         if outage := self._time.end_wait():
-            self._claims.extend_deadlines(outage)
+            self._attempts.extend_deadlines(outage)
 
     # Before the lock
 
@@ -204,19 +214,19 @@ class Dispatcher:
         if claimed:  # A job may have ended and freed a worker, so look for stored jobs to start.
             scheduler.wake()
         must_poll = self._last_run >= self._next_poll
+        for_attempts = self._parts_for_attempts(batch, now) if self._attempts.is_needed else set()
 
         # With one partition, a batch that already has work can skip the poll until the next regular
         # one: there is only one lock to take, and due work is gathered under that lock.
-        if store.partitions == 1 and addresses and scheduler.due > now and not must_poll:
+        has_work = claimed or for_attempts or (addresses and scheduler.due > now)
+        if store.partitions == 1 and has_work and not must_poll:
             return {0}
-        if store.partitions == 1 and claimed and not must_poll:
-            return claimed
 
         parts = {store.partition(*each) for each in (*addresses, *self._guards.awaited_lanes())}
         if must_poll or scheduler.due <= now:
             with store.read() as session:
                 parts |= self._poll(session, now)
-        parts |= claimed
+        parts |= claimed | for_attempts
         if not parts:
             self._guards.found_no_work()
         elif isolated := self._jobs.isolated:
@@ -225,6 +235,30 @@ class Dispatcher:
             parts |= self._snapshots.parts()
         return parts
 
+    def _parts_for_attempts(self, batch: Batch, now: int) -> set[int]:
+        """Return the partitions in which attempts have ended, or can begin or be taken over."""
+        attempts, tick = self._attempts, self._last_run
+        if batch.runs_stored_work and attempts.must_look(tick):
+            with self._store.read() as session:
+                attempts.look(session, now, tick)
+        parts = attempts.wanted_parts(tick, takes_work=batch.runs_stored_work)
+        if self._may_begin(batch.runs_stored_work, tick):
+            parts |= attempts.parts_of_queued_runs(expects_room=bool(parts))
+        self._offer_freed_slots()
+        return parts
+
+    def _may_begin(self, runs_stored_work: bool, tick: int) -> bool:
+        """Whether attempts may begin in this process."""
+        return runs_stored_work and not self._jobs.is_isolating(tick)
+
+    def _offer_freed_slots(self) -> None:
+        """Look for the jobs that were refused a worker again, if a worker has come free since."""
+        slots = self._slots
+        if slots.refused and slots.has_freed:
+            slots.refused.clear()
+            self._scheduler.wake()
+        slots.has_freed = False
+
     def _poll(self, session: Session, now: int) -> set[int]:
         """Ask the store what has changed, and return the partitions in which it has work."""
         scheduler, time, revisions = self._scheduler, self._time, self._guards.revisions
@@ -232,14 +266,14 @@ class Dispatcher:
         self._notice(session.heads())
         if self._heads.backlog:
             time.look_back(session, now)
-        if (self._runs_stored_work or revisions) and scheduler.finds_held(session, self._heads):
+        if self._runs_stored_work and scheduler.finds_held(session, self._heads):
             revisions.owe_beats()
         parts = set()
         if not self._runs_stored_work:
             scheduler.sleep()
             parts = {self._store.partition(*address) for address in self._watches.asks}
         elif scheduler.due <= now:
-            parts = scheduler.survey(session, self._heads, now, self._jobs.slots.refused)
+            parts = scheduler.survey(session, self._heads, now, self._slots.refused)
         # After a jump of the store's clock, lock the partitions whose stored waits need shifting.
         # For a small jump, do so only if the store has pending work: a clock that a test has frozen
         # seems to jump all the time, and would cause constant writes.
@@ -255,6 +289,7 @@ class Dispatcher:
                 if version != self._heads.versions[part]:
                     self._cache.invalidate(part)
             self._scheduler.wake()
+            self._attempts.noticed_commit()
             self._watches.touch()
             self._mailbox.groups.end_waits()
         self._heads = Heads(heads.versions[:], heads.positions[:], heads.backlog)
@@ -275,6 +310,7 @@ class Dispatcher:
             self._scheduler.wake()
         size, partition = self._guards.read_limit(), self._store.partition
         suspects = self._guards.begin_batch(tx)
+        self._terms.tick = tick = self._store.ticks()
         batch.started = time.perf_counter()
         parts = None if len(tx.parts) == self._store.partitions else tx.parts
         batch.requests = self._mailbox.take(parts, self._config.batch_size)
@@ -288,12 +324,21 @@ class Dispatcher:
         for address in (*claimed, *suspects, *asked, *grouped):
             if partition(*address) in tx.parts:
                 lanes.add(address)
+        attempts, takes_work = self._attempts, batch.runs_stored_work
+        if attempts.is_needed:
+            may_begin = self._may_begin(takes_work, tick)
+            if attempts.begin_batch(tx, lanes, takes_work=takes_work, may_begin=may_begin):
+                self._scheduler.wake()
+            if not suspects:  # Runs that are on trial have had their place in the queue already.
+                attempts.take_runs(tx, lanes)
 
         work = self._run_round(batch, tx, lanes, gather=True)
-        while self._needs_round(batch, work):
+        while self._needs_round(batch, tx, work):
             lanes = Lanes(self._registry, partition, {}, size)
             for message in work.carried:
                 lanes.add_arrival(message)
+            if attempts.is_needed:
+                attempts.take_runs(tx, lanes)
             # In a batch with callers' messages, later rounds gather nothing, so the new events
             # commit before any subscriber sees them. If an event makes a subscriber kill the
             # process, the next process can then find that event in the store.
@@ -303,6 +348,8 @@ class Dispatcher:
             rows = [InboxRow.of(m, partition(m.component, m.key), tx.now) for m in work.carried]
             tx.write(Changes(queued=rows))
             self._scheduler.wake()
+        if attempts.is_needed:
+            attempts.end_batch(tx)
         if self._snapshots:
             tx.write(Changes(rows=[*self._snapshots.hand_over(tx)]))
 
@@ -313,14 +360,11 @@ class Dispatcher:
             self._scheduler.gather(tx, lanes, self._jobs, batch.code, guards.is_careful())
         batch.touched += lanes
         work = UnitOfWork(lanes, tx.now, tx.parts if batch.runs_stored_work else (), self._new_id)
+        work.workers = self._attempts
         reads = Reads(tx, self._cache, self._policy, batch.code)
 
         # Read the lanes' stored messages, and bring their actors up to date.
-        for_parents = {}
         if tx.heads.backlog:
-            # Read the lanes of workflow runs before the lanes of their steps' jobs. A cancellation
-            # is then seen even if another process moves it from run to job between the two reads.
-            for_parents = lanes.for_parents(session)
             lanes.load_stored(session)
         live_timers = timers.still_set(session, lanes.look_up(session))
         to_load = listed = list(lanes.values())
@@ -344,6 +388,7 @@ class Dispatcher:
         round = Round(
             work,
             reads,
+            attempts=self._attempts,
             cache=self._cache,
             guards=guards,
             policy=self._policy,
@@ -355,7 +400,7 @@ class Dispatcher:
             without_actor += [lane for lane in share if lane.actor is None]
             round.run(share)
         if without_actor:
-            self._run_without_actors(without_actor, work, reads, for_parents)
+            self._run_without_actors(without_actor, work, reads)
         if groups:
             batch.group_answers = GroupTurns(
                 lanes,
@@ -372,10 +417,15 @@ class Dispatcher:
         # Write the round's results, and put the messages that did not run in the inbox or mailbox.
         for lane in listed:
             if lane.done < len(lane.entries) or lane.loaded or lane.beyond:
+                if lane.behavior.makes_attempts and lane.done < len(lane.entries):
+                    permits.give_back_unusable(lane, work)
                 work.leave(lane)
         batch.write(tx, work)
+        if self._attempts.is_needed:
+            self._attempts.end_round(tx)
         self._policy.round_ended(work.reports)
-        self._review_actors(listed)
+        self._cache.grown += work.size
+        self._review_actors(batch, listed, tx.now)
         self._scheduler.note(work.changes, tx.now)
         return work
 
@@ -395,13 +445,7 @@ class Dispatcher:
                     inbox.postpone(entry.row_to_write(), now + wait)
         return [lane for lane in to_load if lane.address not in busy] if busy else to_load
 
-    def _run_without_actors(
-        self,
-        lanes: list[Lane],
-        work: UnitOfWork,
-        reads: Reads,
-        for_parents: dict[Address, list[Message]],
-    ) -> None:
+    def _run_without_actors(self, lanes: list[Lane], work: UnitOfWork, reads: Reads) -> None:
         """Run the lanes that need no actor: those of event routing, of jobs and of limits.
 
         Any other lane in `lanes` got no actor in this round, for example because the actor is still
@@ -411,30 +455,41 @@ class Dispatcher:
         for lane in lanes:
             if is_routing(lane):
                 route(lane, work, self._guards, reads)
-            elif not _has_turns(lane):
+            elif isinstance(lane.behavior, GrantsPermits):
+                permits.grant(reads.tx, lane, work, self._time)
+            elif isinstance(lane.behavior, RunsJobs):
                 with_jobs.append(lane)
             elif lane.entries:
                 self._guards.waits_for_actor(lane, work.now)
         if with_jobs:
-            self._jobs.run(with_jobs, work, reads, for_parents)
+            self._jobs.run(with_jobs, work, reads)
 
-    def _review_actors(self, lanes: list[Lane]) -> None:
-        """Evict the actors that have failed or finished, and note those that need a snapshot."""
+    def _review_actors(self, batch: Batch, lanes: list[Lane], now: int) -> None:
+        """Evict the actors that have failed, have finished or are dormant. Note which have
+        finished, and which need a snapshot."""
         every = self._snapshots.every
         for lane in lanes:
             if (actor := lane.actor) is None or (state := actor.state) is None:
                 continue
-            is_finished = actor.behavior.is_finished
-            if actor.fault is not None or (is_finished and is_finished(state)):
+            behavior = actor.behavior
+            if actor.fault is not None:
+                self._cache.drop(lane.address)
+            elif behavior.is_finished and behavior.is_finished(state):
+                self._cache.drop(lane.address)
+                batch.finished[lane.address] = actor if lane.is_emptied() else None
+            elif behavior.is_dormant and behavior.is_dormant(state, now) and lane.is_emptied():
                 self._cache.drop(lane.address)
             elif state.next_sequence - actor.saved >= every:
                 self._snapshots.consider(actor)
 
-    def _needs_round(self, batch: Batch, work: UnitOfWork) -> bool:
+    def _needs_round(self, batch: Batch, tx: Transaction, work: UnitOfWork) -> bool:
         """Whether to run another round before the commit: the last round may have caused more work,
         and both the guards and the batch policy allow another."""
-        has_more = work.carried or (
-            not batch.has_callers and (work.reports or work.changes.consumed)
+        may_gather = not batch.has_callers and self._scheduler.due <= tx.now
+        has_more = (
+            work.carried
+            or (may_gather and (work.reports or work.changes.consumed))
+            or self._attempts.can_take_runs(tx.parts)
         )
         if not has_more or self._guards.is_wary():
             return False
@@ -450,10 +505,14 @@ class Dispatcher:
         if self._claims or self._watches.awaits_background():
             self._scheduler.wake()
         self._claims.commit(self._start_job)
+        if self._attempts.is_needed:
+            self._attempts.commit(self._start_job)
+            self._offer_freed_slots()
         if report.turns:
             self._telemetry.committed(report)
         batch.reply(self._mailbox, self._watches)
         self._watches.touch_after_turns(batch.touched, self._cache)
+        self._watches.note_finished(batch.finished, batch.rounds)
 
     def _tidy(self, batch: Batch) -> None:
         """Do the work between batches, which needs no lock: prompt in-memory projectors, answer
@@ -461,7 +520,7 @@ class Dispatcher:
         self._follow(self._heads.positions)
         if self._watches.needs_check():
             with self._store.read() as session:
-                self._watches.check(session)
+                self._watches.check(session, self.is_unfinished)
         self._mailbox.admit_waiting()
         self._mailbox.ready_groups()
         if self._snapshots:
@@ -469,6 +528,7 @@ class Dispatcher:
             self._snapshots.take(batch.code, self._policy.allows_turn)
         self._cache.evict(self._store.now())
         self.states.forget_idle()
+        self._watches.forget_finished()
         self._telemetry.count_pending()
         if self._appends and self._last_run >= self._scheduler.rest_until:
             # After a single lone command, subscribers are fed at once. After several, pause the
@@ -485,6 +545,7 @@ class Dispatcher:
         self._heads.versions = [-1] * len(self._heads.versions)
         self._scheduler.forget()
         self._claims.abort()
+        self._attempts.abort()
         failed_commits.abandon(batch, self._cache, self._mailbox)
 
     def _failed(self, batch: Batch, error: BaseException) -> None:
@@ -570,6 +631,7 @@ class Dispatcher:
         """Forget an actor's remembered state now, and have the next `run_once` drop the actor from
         the cache. Any thread may call this."""
         self.states.forget(address)
+        self.take_finished(address)
         self._to_evict.append(address)
 
     def stop_actors(self) -> None:
@@ -579,7 +641,13 @@ class Dispatcher:
     def watch(self, watch: Watch) -> None:
         """Register a caller's wait for a condition in the store. Any thread may call this."""
         self._watches.add(watch)
-        self.look_again()
+        if watch.address is None or not self.is_unfinished(watch.address):
+            self.look_again()
+
+    def is_unfinished(self, address: Address) -> bool:
+        """Whether this process knows, with no query, that an actor had not finished when it last
+        heard from the store. Any thread may call this."""
+        return self._attempts.is_running(address) or self._cache.is_current(address)
 
     def look_again(self) -> None:
         """Make the next `run_once` poll the store for changes. Any thread may call this."""
@@ -612,50 +680,72 @@ class Dispatcher:
         return self._has_followers or self._watches.awaits_background()
 
     def has_jobs(self) -> bool:
-        return bool(self._claims)
+        return bool(self._claims or self._attempts.claims)
+
+    def has_work_in_hand(self) -> bool:
+        """Whether the store may record that this process is running something. Any thread may call
+        this."""
+        batch = self._batch
+        return bool(self.has_jobs() or self._guards.awaited_lanes() or (batch and batch.touched))
 
     def awaits_results(self) -> bool:
-        """Whether a job that has a timeout, and so has its result stored even when late, has not
-        yet reported."""
-        return self._claims.awaits_results()
+        """Whether an attempt has yet to end. Its result is stored even if it comes late."""
+        return bool(self._attempts.claims)
 
     def has_callers(self) -> bool:
         """Whether any caller's message is still queued, or stored and waiting for its answer."""
         return bool(self._watches.asks) or not self._mailbox.is_empty()
 
     def is_idle(self, session: Session) -> bool:
-        return self._mailbox.is_empty() and self._scheduler.is_idle(session)
+        if not self._mailbox.is_empty():
+            return False
+        heads = session.heads()
+        is_idle = self._scheduler.is_idle(session, heads)
+        is_idle = is_idle and self._attempts.is_idle(session, takes_work=self._runs_stored_work)
+        # If a commit came between those queries, they may all have missed some work.
+        return is_idle and session.heads().versions == heads.versions
 
     def next_time(self) -> int:
         """The tick at which to call `run_once` again, unless new work arrives earlier."""
         is_busy = (
             self._mailbox.is_ready() or self._guards.awaited_lanes() or self._cache.is_loading()
         )
+        if self._attempts.is_needed and self._may_begin(self._runs_stored_work, self._last_run):
+            is_busy = bool(is_busy or self._attempts.parts_of_queued_runs(expects_room=False))
         due = 0 if is_busy else self._time.tick_of(self._scheduler.due)
         return max(min(due, self._next_poll, self.next_renewal()), self._backoff.paused_until)
 
     def next_renewal(self) -> int:
-        """The tick at which one of this process's claims next needs a batch, as for a renewal."""
-        return self._claims.next_time()
+        """The tick at which one of this process's claims, or another process's lease, next needs
+        attention, as for a renewal."""
+        if not self._attempts.is_needed:
+            return self._claims.next_time()
+        for_attempts = self._attempts.next_time(takes_work=self._runs_stored_work)
+        return min(self._claims.next_time(), for_attempts)
 
     def stop_working(self) -> None:
-        """Stop looking for work in the store, and claim no new jobs. Callers' messages are still
-        accepted and run, and running jobs keep their claims."""
+        """Stop looking for work in the store, and start no job or attempt. Callers' messages are
+        still accepted and run, and running jobs and attempts keep their claims."""
         self._runs_stored_work = False
 
-    def stop_accepting(self) -> None:
-        """Refuse new messages, and have the next batches give up this process's unfinished jobs.
+    def release(self) -> None:
+        """Have the next batches give up this process's unfinished jobs and attempts.
 
-        Those jobs are treated as lost, as after a crash, but without a wait for their leases to
-        expire.
+        Other processes then need not wait for leases to expire, and no crash is counted.
         """
         self._claims.release()
+        self._attempts.release()
+
+    def stop_accepting(self) -> None:
+        """Refuse new messages, and `release` the unfinished work."""
+        self.release()
         self._mailbox.close()
 
     def has_stopped(self) -> bool:
         """Whether shutdown may finish: every job has had its report stored or has been given up, no
         caller's command awaits its answer, and no known work is left."""
-        return self._claims.are_released() and not (self._has_work() or self._watches.asks)
+        are_released = self._claims.are_released() and self._attempts.are_released()
+        return are_released and not (self._has_work() or self._watches.asks)
 
     def give_up(self, error: Exception, spares: Callable[[Future[Any]], bool] = _nobody) -> None:
         """Fail the futures of waiting callers with `error`, even if a batch is stuck.

@@ -3,6 +3,8 @@
 from msgspec.structs import replace
 
 from sagacity.components.turn import Effects, Turn
+from sagacity.engine.attempts import permits
+from sagacity.engine.attempts.attempts import Attempts
 from sagacity.engine.cache.actor_cache import ActorCache, NotLoaded
 from sagacity.engine.cache.reads import Reads
 from sagacity.engine.callers.answers import conflict
@@ -16,7 +18,7 @@ from sagacity.engine.turns import take_turn
 from sagacity.errors import HandlerTimeout, Rejected
 from sagacity.journal.records import EXPIRED, REMOVED, Outcome
 from sagacity.journal.sql import PAGE_BYTES
-from sagacity.model import TELL
+from sagacity.model import PERMIT, TELL
 from sagacity.observability.telemetry import Telemetry
 
 
@@ -31,6 +33,7 @@ class Round:
         work: UnitOfWork,
         reads: Reads,
         *,
+        attempts: Attempts,
         cache: ActorCache,
         guards: Guards,
         policy: BatchPolicy,
@@ -39,7 +42,7 @@ class Round:
     ) -> None:
         self._work, self._reads, self._cache = work, reads, cache
         self._guards, self._policy, self._telemetry = guards, policy, telemetry
-        self._live_timers = live_timers
+        self._attempts, self._live_timers = attempts, live_timers
         self._room = PAGE_BYTES
         """The current group of lanes stops once the unit of work is larger than this many bytes."""
 
@@ -47,10 +50,14 @@ class Round:
         """Run the turns of a group of lanes, until their time slice ends or their output is too
         large. The remaining messages wait for a later round. Lanes with no actor are skipped."""
         self._policy.begin_slice()
-        self._room = PAGE_BYTES
+        self._room, work = PAGE_BYTES, self._work
         for lane in lanes:
-            if lane.actor is not None:
-                self._run_lane(lane, lane.actor)
+            if (actor := lane.actor) is not None:
+                if lane.behavior.makes_attempts:
+                    self._attempts.enter(lane)
+                size = work.size
+                self._run_lane(lane, actor)
+                actor.size += work.size - size
 
     def _run_lane(self, lane: Lane, actor: Actor) -> None:
         policy, work, guards = self._policy, self._work, self._guards
@@ -130,6 +137,8 @@ class Round:
                 entry.message = replace(message, payload=REMOVED, metadata=None, trace=None)
             work.refuse(lane, entry, Turn(entry.message, work.now), error, 0)
         else:
+            if message.kind == PERMIT:
+                permits.give_back(lane, message, work)
             if error is not None and not (entry.row and entry.row.discarded):
                 work.park(lane, message, error, holds=False)
             work.accept(lane, entry, Effects())

@@ -10,12 +10,11 @@ from sagacity.engine.lanes import feeds
 from sagacity.engine.lanes.lanes import Lanes
 from sagacity.engine.lanes.timers import fire_due
 from sagacity.engine.lanes.user_code import UserCode
-from sagacity.journal.inbox import FOR_LIMIT
 from sagacity.journal.queries import DueMessage, Session
 from sagacity.journal.records import Changes, Cursor, CursorRow, Heads, Queue, is_before
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
-from sagacity.model import NEVER, SECOND, URGENT, Address
+from sagacity.model import NEVER, SECOND, Address
 
 
 class Scheduler:
@@ -36,7 +35,6 @@ class Scheduler:
         self._time, self._poll_interval = time, int(self._config.poll_interval * SECOND)
         self._overdue: list[DueMessage] = []
         """The jobs whose leases were found to have run out, until a round visits their lanes."""
-        self._holds = [registry.hold, *(FOR_LIMIT + name for name in registry.retired_limits)]
         self._recheck, self._recheck_every = 0, int(min(self._config.claim_time / 4, 1) * SECOND)
         self._has_put_off_recheck = False
         self._held_parts: set[int] = set()
@@ -73,7 +71,7 @@ class Scheduler:
     ) -> set[int]:
         """Return the partitions that have work now, without taking a lock.
 
-        `refused` names the components with no free worker slot. Only their urgent messages count.
+        `refused` names the components with no free worker slot, whose messages do not count.
         """
         store = self._store
         self.due = NEVER
@@ -104,17 +102,15 @@ class Scheduler:
         """Look for lanes on hold that this process may be able to run, and return whether any
         exist.
 
-        Such a lane was held by a different version of the code, or waits for a limit that no longer
-        exists. The same check notes the jobs whose leases have run out. It runs only periodically,
-        and returns False in between.
+        Such a lane was held by a different version of the code. The same check notes the jobs
+        whose leases have run out. It runs only periodically, and returns False in between.
         """
         tick = self._store.ticks()
         self._has_put_off_recheck = heads.backlog and tick < self._recheck
         if self._has_put_off_recheck or not heads.backlog:
             return False
         self._recheck = tick + self._recheck_every
-        found = [session.held_for_other_code(self._names, hold) for hold in self._holds]
-        self._held_parts = {part for parts in found for part in parts}
+        self._held_parts = session.held_for_other_code(self._names, self._registry.hold)
         # Query expired leases separately. In order of due time, a dead process's jobs would be
         # reached only after the whole backlog.
         queues = [
@@ -134,7 +130,7 @@ class Scheduler:
         """
         found: tuple[list[Queue], list[Queue]] = [], []
         for first in session.earliest(queues):
-            if first.component in refused and first.message != URGENT:
+            if first.component in refused:
                 continue
             for queues_due, time in zip(found, (first.message, first.timer), strict=True):
                 if time is not None and time <= now:
@@ -149,8 +145,7 @@ class Scheduler:
         """Add the due work of the locked partitions to a round."""
         session, size = tx.session, lanes.size
         if self._held_parts:
-            for hold in self._holds:
-                tx.release_for_code(self._names, hold)
+            tx.release_for_code(self._names, self._registry.hold)
             self._held_parts.difference_update(tx.parts)
         messages: list[Queue] = []
         timers: list[Queue] = []
@@ -220,14 +215,13 @@ class Scheduler:
         kinds = {(event.component, event.type) for event in changes.events}
         return any(each.wants(*kind) for each in self._registry.subscribers for kind in kinds)
 
-    def is_idle(self, session: Session) -> bool:
+    def is_idle(self, session: Session, heads: Heads) -> bool:
         """Whether this process's components have nothing to do until a timer or a held lane wakes.
 
         Unread events, running jobs and messages that await a retry all count as work, and so do the
         timers of Sagacity's own short waits. The answer comes from the store, so it covers every
         process that runs those components.
         """
-        heads = session.heads()
         if feeds.subscribers_to_feed(session, self._registry, heads):
             return False
         now = self._store.now()
@@ -237,7 +231,4 @@ class Scheduler:
                 return False
         if session.has_pauses(self._names):
             return False
-        if heads.backlog and self._recheck == 0 and self._background:
-            return False
-        # If a commit came between the queries above, they may all have missed some work.
-        return session.heads().versions == heads.versions
+        return not (heads.backlog and self._recheck == 0 and self._background)

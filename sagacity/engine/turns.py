@@ -46,7 +46,8 @@ def take_turn(
     """
     message, state, code = entry.message, actor.state, around.code
     span = telemetry.start_turn(message) if telemetry.tracing else None
-    turn = Turn(message, work.now, state, entry.value, span and span.trace, around.copy_of_state)
+    trace = span and span.trace
+    turn = Turn(message, work.now, state, entry.value, trace, around.copy_of_state, work.workers)
     reported, sequence = len(work.reports), 0 if state is None else state.next_sequence
     failure: BaseException | None = None
     code.running = message

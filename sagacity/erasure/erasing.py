@@ -190,7 +190,7 @@ def _drop_messages(stream: Stream, tx: Transaction) -> None:
     removal = Removal(tx)
     removal.replace_messages(queued, letters)
     tx.write(Changes(rows=[ResolutionRow(each.id, discarded=1) for each in letters]))
-    removal.delete_timers(stream.address)
+    removal.delete_waits(stream.address)
     removal.delete_statuses([stream.address])
 
 

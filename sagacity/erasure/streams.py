@@ -32,8 +32,7 @@ from sagacity.journal.records import (
 )
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
-from sagacity.model import COMMANDS, EVENT, REJECTION, SIGNAL, Address, Message, Target
-from sagacity.workflows.history.signals import ForgetSteps
+from sagacity.model import COMMANDS, EVENT, REJECTION, Address, Message, Target
 
 PART = 500
 """How many commands one transaction cleans up, and how many events a rewrite reads at a time."""
@@ -61,7 +60,7 @@ class Stream:
         self.store, self.registry, self.address = store, registry, address
         self.target = Target(registry.public_name(address.component), address.key)
         self.jobs = registry.stored_name(f"{self.target.domain}/steps")
-        """The stored name of the component that runs the stream's steps, if the stream is a run."""
+        """The stored name of the component `NAME/steps`, if the stream is a run."""
         with store.read() as session:
             components = session.components()
         self.kinds = {row.stored_name: row.kind for row in components}
@@ -222,12 +221,9 @@ class Stream:
         return f"{message.type} to {self.registry.public_name(row.component)}/{row.key} is {where}"
 
     def _concerns(self, message: Message) -> bool:
-        """Whether a message is to or from the stream, or is an attempt of one of its steps."""
+        """Whether a message is to or from the stream."""
         if message.address == self.address:
             return True
-        if message.component == self.jobs:
-            is_attempt = message.kind == SIGNAL and message.type != ForgetSteps.__name__
-            return is_attempt and message.key.rpartition("/")[0] == self.address.key
         if message.kind == EVENT:
             return bool(
                 message.source and message.source.address == self.address and not is_edit(message)

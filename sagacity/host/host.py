@@ -81,6 +81,13 @@ class Host(Waiter, ABC):
     @abstractmethod
     def close(self, timeout: float | None) -> None: ...
 
+    def take_finished(self, address: Address) -> Any:
+        """The last state of an actor that has just finished in this process, or else None."""
+
+    def is_unfinished(self, address: Address) -> bool:
+        """Whether this process knows, with no query, that an actor has not finished."""
+        return False
+
     def look_again(self) -> None:
         """Have the dispatcher poll the store now, as something may have been committed outside its
         batches. Any thread may call this."""
@@ -181,13 +188,15 @@ class Host(Waiter, ABC):
         needs: Callable[[Address], bool],
         address: Address | None = None,
         explain: Callable[[Session], str] | None = None,
+        from_state: Callable[[Any], Any] | None = None,
     ) -> Any:
         """Wait until `check` returns something other than `NOT_YET`, and return that value.
 
         With `block=False`, return a future of the value. The dispatcher calls `check` between
-        batches; with `address`, only when that actor may have finished. `needs` says whether the
-        wait depends on the job in a given lane, to detect deadlocks. `why` is the text for a
-        timeout's error, and `explain` keeps that text up to date.
+        batches; with `address`, only when that actor may have finished. If it has finished in this
+        process, `from_state` is called with its state instead. `needs` says whether the wait
+        depends on the job in a given lane, or on the attempts of a given run, to detect deadlocks.
+        `why` is the text for a timeout's error, and `explain` keeps that text up to date.
         """
         future, job = self.future(timeout, why), in_job.get()
         future.needs, future.is_patient = needs, job is not None
@@ -197,7 +206,7 @@ class Host(Waiter, ABC):
             nonlocal next_explanation
             if (value := check(session)) is not NOT_YET:
                 return value
-            if job is not None and job.report is None and needs(job.address):
+            if job is not None and not job.has_ended and needs(job.address):
                 raise UsageError(f"a step or a projector cannot wait for its own end: {why}")
             if explain and (began := self.clock()) >= next_explanation:
                 future.why = explain(session)
@@ -207,7 +216,9 @@ class Host(Waiter, ABC):
 
         if job is not None:
             job.step_aside()
-        future.on_change = partial(self.watch, Watch(future, look, address))
+            if job.permit is not None or (address is not None and needs(job.address)):
+                address = None  # This wait may be a deadlock, so check it after every batch.
+        future.on_change = partial(self.watch, Watch(future, look, address, from_state))
         future.on_change()
         return future.get() if block else future
 

@@ -2,12 +2,14 @@
 demand."""
 
 import asyncio
+import atexit
 import contextlib
 import math
 import os
 import queue
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -31,6 +33,14 @@ from sagacity.journal.queries import Session
 from sagacity.journal.store import Store
 from sagacity.model import NEVER, SECOND, Address
 from sagacity.observability.telemetry import Telemetry
+
+_begun: "weakref.WeakSet[ThreadHost]" = weakref.WeakSet()
+
+
+@atexit.register  # Registered on import, so that the application's own exit hooks run first.
+def _hand_back_at_exit() -> None:
+    for host in [*_begun]:
+        host.hand_back()
 
 
 class ThreadHost(Host):
@@ -87,6 +97,7 @@ class ThreadHost(Host):
             self.perform(follower.rebuild, True, None)
         self.store.listen(self._heard, self._role)
         self._lone_runners.start()
+        _begun.add(self)
         # Inside an event loop, delay the start: an `async with` is probably about to say which loop
         # recovered async steps must run on.
         self._start_thread(delay=1.0 if asyncio._get_running_loop() else 0)
@@ -265,6 +276,16 @@ class ThreadHost(Host):
         if self._stopped.is_set():
             watch.future.fail(UsageError("the runtime is closed"))
 
+    def take_finished(self, address: Address) -> Any:
+        return self._dispatcher.take_finished(address)
+
+    def is_unfinished(self, address: Address) -> bool:
+        return self._dispatcher.is_unfinished(address)
+
+    def edited(self, address: Address, how: str) -> None:
+        self._dispatcher.take_finished(address)
+        self.look_again()
+
     def evict(self, address: Address) -> None:
         self._dispatcher.evict(address)
         self._wake()
@@ -295,25 +316,36 @@ class ThreadHost(Host):
             if not self.closed.is_set():
                 self._shut_down(self._config.close_timeout if timeout is None else timeout)
 
+    def hand_back(self) -> None:
+        """Leave this process's work to others, as the interpreter exits with the runtime open.
+
+        Otherwise the exit would look like a crash, and count against whatever was running.
+        """
+        dispatcher = self._dispatcher
+        if self.is_open() and dispatcher.has_work_in_hand():
+            dispatcher.stop_working()
+            dispatcher.release()
+            self._wait_until(clock.seconds() + self._config.close_timeout, dispatcher.has_stopped)
+
+    def _wait_until(self, deadline: float, condition: Callable[[], object]) -> None:
+        """Wait until a condition holds between two batches, or until the deadline."""
+        while clock.seconds() < deadline:
+            if self._dispatching.acquire(timeout=0.01):
+                is_met = condition()
+                self._dispatching.release()
+                if is_met:
+                    return
+            self._wake()
+            time.sleep(0.002)
+
     def _shut_down(self, timeout: float) -> None:
         dispatcher, start = self._dispatcher, clock.seconds()
-
-        def wait_until(share: float, condition: Callable[[], object]) -> None:
-            while clock.seconds() < start + share * timeout:
-                if self._dispatching.acquire(timeout=0.01):
-                    is_met = condition()
-                    self._dispatching.release()
-                    if is_met:
-                        return
-                self._wake()
-                time.sleep(0.002)
-
         dispatcher.stop_working()
-        wait_until(0.8, lambda: not dispatcher.has_jobs())
+        self._wait_until(start + 0.8 * timeout, lambda: not dispatcher.has_jobs())
         self._is_closed = True
         self.closed.set()
         dispatcher.stop_accepting()
-        wait_until(0.95, dispatcher.has_stopped)
+        self._wait_until(start + 0.95 * timeout, dispatcher.has_stopped)
         self._stopped.set()
         self._alarms.put(None)
         if not self._has_stopped.wait(max(start + timeout - clock.seconds(), 0.5)):

@@ -14,7 +14,8 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from functools import partial
 from typing import Any
 
-from sagacity.components.protocols import AroundJob, Setup, Worker
+from sagacity.components.attempts import Worker
+from sagacity.components.protocols import AroundJob, Setup
 from sagacity.engine.callers.futures import in_job
 from sagacity.engine.jobs.claims import Claim
 from sagacity.host.host import Host
@@ -123,7 +124,7 @@ class Workers(ABC):
     def _loop(self) -> asyncio.AbstractEventLoop: ...
 
     def start(self, claim: Claim) -> None:
-        if claim.job.is_async:
+        if claim.work.is_async:
             self._spawn(claim, lambda: self._call(claim))
         else:
             self._submit(claim)
@@ -138,10 +139,10 @@ class Workers(ABC):
     def _work(self, claim: Claim) -> Any:
         in_job.set(claim)
         worker = Worker(claim.holds, self._telemetry, self._host, self._host.store)
-        call = partial(claim.job.call, worker)
+        call = partial(claim.work.call, worker)
         if self._around is None:
             return call()
-        if claim.job.is_async:
+        if claim.work.is_async:
             return _around_async(self._around, call)
         value = _around(self._around, call)
         # A job that looked synchronous may return an awaitable, as when a plain decorator wraps an

@@ -7,6 +7,8 @@ a group, which is one `ask_all`, share an id, so a command is known by its id an
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -14,27 +16,30 @@ from typing import Any
 from sagacity.client.dead_letters import letter_rows
 from sagacity.client.events import Selection
 from sagacity.client.reader import Reader
+from sagacity.codec.packing import pack
 from sagacity.components.rejections import NOTIFICATION
 from sagacity.engine.lanes.groups import REFUSED_WITH_GROUP
+from sagacity.errors import SagacityError
 from sagacity.inspection.groups import groups_among
 from sagacity.inspection.letters import QUEUES
 from sagacity.inspection.plain import data_of
 from sagacity.inspection.views import NodeKind, NodeStatus, Trace, TraceNode
-from sagacity.journal.inbox import FOR_LIMIT
 from sagacity.journal.records import DEAD, REJECTED, EventRow, Outcome, readable_message
 from sagacity.journal.reports import Pending
 from sagacity.metadata import unpacked
 from sagacity.model import (
     EVENT,
+    FOR_LIMIT,
     NEVER,
+    POOLS,
     REJECTION,
     SIGNAL,
     TIMER,
-    URGENT,
     Address,
     Message,
     to_datetime,
 )
+from sagacity.workflows.handles.runs import without_code
 
 _KINDS: dict[str, NodeKind] = {
     TIMER: "timer",
@@ -43,7 +48,7 @@ _KINDS: dict[str, NodeKind] = {
     SIGNAL: "delivery",
 }
 _VERDICTS: dict[str, NodeStatus] = {"LetterReplayed": "replayed", "LetterDiscarded": "discarded"}
-_ATTEMPTS = {"StepStarted", "CompensationStarted"}
+_ATTEMPTS = {"StepStarted", "CompensationStarted", "VoidStarted", "AttemptQueued", "AttemptBegan"}
 _ENDINGS = {
     "StepSucceeded",
     "StepFailed",
@@ -101,8 +106,34 @@ def trace(reader: Reader, correlation_id: str, limit: int) -> Trace:
         message = readable_message("", "", pending.body)
         if message.correlation_id == correlation_id:
             tree.add_message(message, "pending", _why(message, pending), message.at)
+    last_events = {Address(row.component, row.key): row for row in rows[:limit]}
+    for address, last in last_events.items():
+        if address.component in workflows and last.is_history and last.type != "RunEnded":
+            with suppress(SagacityError):  # A damaged run still has its events in the trace.
+                for message, why in islice(_attempts(reader, address, correlation_id), limit):
+                    tree.add_message(message, "pending", why, message.at)
     truncated = any(len(each) > limit for each in (timers, queued, letters, rows, outcomes))
     return Trace(correlation_id, tree.nodes(), truncated, count)
+
+
+def _attempts(reader: Reader, run: Address, correlation_id: str) -> Iterator[tuple[Message, str]]:
+    """Yield a message that stands for each running or queued attempt of a run, and its state.
+
+    An attempt that waits for a retry is left out, because its timer stands for it.
+    """
+    with reader.reports() as reports:
+        state = reader.state(without_code(run.component), run.key, session=reports.session)
+    for key in state.busy if state.correlation_id == correlation_id else ():
+        operation = state.operations[key]
+        if operation.queue.startswith(FOR_LIMIT):
+            why = f"waiting for the limit {operation.queue.removeprefix(FOR_LIMIT)}"
+        elif operation.holder or operation.queue in POOLS:
+            why = "running" if operation.holder else "waiting for a worker"
+        else:
+            continue
+        id, payload = f"{run.component}/{run.key}/{operation.ticket}", pack((0, {"step": key}))
+        at = max(operation.since, operation.began_at)
+        yield Message(*run, SIGNAL, id, "Attempt", payload, correlation_id, at), why
 
 
 def _why(message: Message, pending: Pending) -> str:
@@ -110,15 +141,13 @@ def _why(message: Message, pending: Pending) -> str:
     hold, note = pending.hold, pending.note
     if hold == DEAD:
         return "held behind a dead letter"
-    if hold and hold.startswith(FOR_LIMIT):
-        return f"waiting for the limit {hold.removeprefix(FOR_LIMIT)}"
     if hold:
         return f"waiting for code: {note}" if note else "held behind a message that waits for code"
     if pending.owner:
         return "running"
     if pending.attempts:
         return f"to be retried after attempt {pending.attempts}"
-    if message.not_before > URGENT:
+    if message.not_before:
         due = f"due {to_datetime(message.not_before):%Y-%m-%d %H:%M:%S} UTC"
         return f"{due}; {message.note}" if message.note else due
     return "queued"

@@ -19,7 +19,7 @@ are the main transitions:
 
     BEHIND -> READY             the rows ahead of it have been handled
     READY -> RETRYING -> HELD   its handler failed; and then used up its attempts
-    READY -> HELD -> READY      it needs other code or a permit; and that has come
+    READY -> HELD -> READY      it needs other code; and that has come
     HELD -> READY               an operator has replayed or discarded its dead letter
     READY -> CLAIMED            a process has started its job
     CLAIMED -> READY, RETRYING  the process gave the job up; or the job failed
@@ -35,21 +35,19 @@ from enum import Enum
 from typing import Final
 
 from sagacity.journal.records import DEAD, InboxRow
-from sagacity.model import URGENT, Address
+from sagacity.model import NEVER
 
 FOR_CODE: Final = "code:"
 """The prefix of `hold` for a row that some code could not run. That code's fingerprint follows."""
-FOR_LIMIT: Final = "limit:"
-"""The prefix of `hold` for a job that waits for a permit. The limit's name follows."""
 _OVERDUE = "?"
+_VOID = -1
 
 
 class State(Enum):
     """What an inbox row is waiting for."""
 
     READY = "ready"
-    """Any process may run the message once its `due` time has come. Rows run in order of `due`,
-    so `URGENT`, a time long past, puts a row ahead of the others."""
+    """Any process may run the message once its `due` time has come. Rows run in order of `due`."""
     BEHIND = "behind"
     """The message waits for earlier messages of its lane. It has no `due`, so polling skips it."""
     RETRYING = "retrying"
@@ -63,8 +61,7 @@ class State(Enum):
     process sees the record and suspects the message: see `engine/guards/poison.py`."""
     HELD = "held"
     """The message stops its lane until something happens: an operator resolves its dead letter, a
-    process with other code takes it, its `due` time comes if it has one, or a limit grants a
-    permit."""
+    process with other code takes it, or its `due` time comes if it has one."""
 
 
 def state_of(row: InboxRow) -> State:
@@ -73,7 +70,7 @@ def state_of(row: InboxRow) -> State:
     if row.owner and row.owner.startswith(_OVERDUE):
         return State.OVERDUE
     if row.owner:
-        return State.CLAIMED if row.deadline else State.ON_TRIAL
+        return State.CLAIMED if row.deadline > 0 else State.ON_TRIAL
     if row.attempts:
         return State.RETRYING
     return State.BEHIND if row.due is None else State.READY
@@ -91,13 +88,6 @@ def claim_token(row: InboxRow) -> str:
 
 def is_on_trial_in(row: InboxRow, process: str) -> bool:
     return row.owner == process
-
-
-def awaited_limit(row: InboxRow) -> Address | None:
-    """The limit, with its key, from which a held job awaits a permit."""
-    if row.hold and row.hold.startswith(FOR_LIMIT):
-        return Address(row.hold.removeprefix(FOR_LIMIT), row.note or "")
-    return None
 
 
 # Transitions. Each changes a row in memory, which its caller then writes to the store.
@@ -139,20 +129,15 @@ def move_to_front(row: InboxRow, now: int, *, lane_has_run: bool) -> bool:
     return True
 
 
-def lower_priority(row: InboxRow) -> None:
-    """Stop an urgent row from being polled as urgent, but keep it ahead of ordinary rows."""
-    _set(row, due=URGENT + 1)
-
-
 def retry(row: InboxRow, due: int, note: str) -> None:
     """Try the row again at `due`. The caller has counted the failure in `attempts`."""
     _set(row, due=due, note=note)
 
 
-def claim(row: InboxRow, token: str, *, until: int, deadline: int) -> None:
+def claim(row: InboxRow, token: str, *, until: int) -> None:
     """Take or renew the lease on a job. The row keeps a note about an earlier failure."""
     _set(row, due=until, owner=token, note=None if row.hold else row.note)
-    row.deadline = deadline
+    row.deadline = NEVER
 
 
 def make_overdue(row: InboxRow, until: int) -> None:
@@ -187,17 +172,13 @@ def hold_for_code(row: InboxRow, hold: str, note: str, until: int | None = None)
     _set(row, due=until, hold=hold, note=note)
 
 
-def hold_for_permit(row: InboxRow, limit: Address) -> None:
-    _set(row, due=None, hold=FOR_LIMIT + limit.component, note=limit.key)
+def void_grant(row: InboxRow) -> None:
+    """Record that the permit which this message grants has been given back to its limit."""
+    row.deadline = _VOID
 
 
-def keep_permit(row: InboxRow, until: int) -> None:
-    """Keep a lost job's permit in its lane until `until`, when it is given back to its limit.
-
-    The job's function may be running until then. `deadline` marks the permit as used.
-    """
-    _set(row, due=until)
-    row.deadline = until
+def is_void_grant(row: InboxRow) -> bool:
+    return row.deadline == _VOID
 
 
 def discard(row: InboxRow, now: int) -> None:
@@ -205,8 +186,7 @@ def discard(row: InboxRow, now: int) -> None:
 
     The row becomes due now, unless a process has claimed it or has it on trial.
     """
-    row.discarded = 1
-    row.note = row.note if awaited_limit(row) else None
+    row.discarded, row.note = 1, None
     row.due = row.due if row.owner else now
 
 
@@ -223,7 +203,7 @@ PUT_BEHIND_SQL: Final = "due = NULL"
 
 
 def end_hold_sql(now: str) -> str:
-    """The SQL that ends a row's wait for other code, or for a limit that no longer exists."""
+    """The SQL that ends a row's wait for other code."""
     return f"hold = NULL, note = NULL, due = {now}"
 
 

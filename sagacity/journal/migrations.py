@@ -12,6 +12,7 @@ from sagacity.journal.checksums import sealed
 from sagacity.journal.records import InboxRow, LetterRow, TimerRow
 from sagacity.journal.schema import COMMAND_COLUMNS, FORMAT_VERSION, SINCE_FORMAT_2, SINCE_FORMAT_3
 from sagacity.journal.sql import Connection
+from sagacity.journal.step_lanes import return_attempts_to_runs
 
 PATIENCE = 2.0
 """How many seconds a process that opens an old store waits for older processes to close it."""
@@ -75,8 +76,11 @@ def _seal_message(row: Any) -> None:
 
 
 def _to_format_3(sql: Connection) -> None:
-    """Add a table. On PostgreSQL, `postgres/schema.py` also replaces the stored functions."""
-    sql.run(SINCE_FORMAT_3.format(**sql.types).rstrip(";\n"))
+    """Add tables, and give runs their attempts. On PostgreSQL, `postgres/schema.py` also replaces
+    the stored functions."""
+    for statement in SINCE_FORMAT_3.format(**sql.types).split(";")[:-1]:
+        sql.run(statement)
+    return_attempts_to_runs(sql)
 
 
 _MIGRATIONS: dict[int, Callable[[Connection], None]] = {2: _to_format_2, 3: _to_format_3}

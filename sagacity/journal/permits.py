@@ -1,16 +1,20 @@
 """The SQL that keeps a limit's permits.
 
-A job's permit is WAITING in the queue, then GRANTED, then RUNNING once the job begins. It is SPENT
-once the job ends, and is kept while it still counts against the limit's rate. A granted permit that
-is not used in time becomes LAPSED.
+An attempt's permit is WAITING in the queue, then GRANTED, then RUNNING once the attempt's function
+has begun. Its row is deleted when the permit comes back. A granted permit that is not used in time
+becomes LAPSED.
+
+A rate limit also keeps a SPENT row for each start that still counts against the rate. These rows
+are numbered in order, so that the first and the last give their count.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from sagacity.journal.records import GRANTED, LAPSED, RUNNING, SPENT, WAITING, PermitRow
-from sagacity.journal.sql import Values, columns_of, names
+from sagacity.journal.sql import Values, placeholders
 from sagacity.journal.writes import Transaction
 from sagacity.model import Address
 
@@ -18,17 +22,55 @@ _KEY = "component, key, job_component, job_key"
 _OF_KEY = "component = $1 AND key = $2"
 
 
+def _end_of(state: str, column: str, direction: str) -> str:
+    rows = f"SELECT {column} FROM permits WHERE {_OF_KEY} AND state = '{state}'"
+    return f"({rows} ORDER BY place {direction} LIMIT 1)"
+
+
+_USAGE = (
+    f"SELECT count(*), count(CASE WHEN state = '{GRANTED}' THEN 1 END), "
+    f"min(CASE WHEN state = '{GRANTED}' THEN since END), {_end_of(SPENT, 'since', 'ASC')}, "
+    f"coalesce({_end_of(SPENT, 'place', 'ASC')}, 1), "
+    f"coalesce({_end_of(SPENT, 'place', 'DESC')}, 0), "
+    f"coalesce({_end_of(WAITING, 'place', 'DESC')}, 0), {_end_of(LAPSED, 'place', 'ASC')} "
+    f"FROM permits WHERE {_OF_KEY} AND state IN ('{GRANTED}', '{RUNNING}')"
+)
+
+
+class Requester(NamedTuple):
+    """The attempt that a permit is for: its run, and the ticket under which the run asked."""
+
+    component: str
+    key: str
+    ticket: int
+
+    def stored(self) -> tuple[str, str]:
+        """The values of the columns `job_component` and `job_key`."""
+        return self.component, f"{self.key}/{self.ticket}"
+
+
 class Usage(Struct):
     """How much of one key of a limit is being used."""
 
     in_use: int
     """How many permits are granted or running."""
-    counted: int
-    """How many permits count against the rate: those granted, and those begun within its period."""
-    first_start: int | None
-    """When the first job began that is still within the rate's period."""
+    granted: int
+    """How many permits are granted to attempts that are not known to have begun."""
     first_grant: int | None
-    """When the oldest permit was granted whose job has not yet begun."""
+    """When the oldest of the `granted` permits was granted."""
+    first_start: int | None
+    """When the oldest start happened that still counts against the rate."""
+    first_spent: int
+    last_spent: int
+    last_waiting: int
+    """The queue position of the last waiting attempt, or 0 if none waits."""
+    first_lapsed: int | None
+    """None if no permit has lapsed."""
+
+    @property
+    def starts(self) -> int:
+        """How many starts count against the rate."""
+        return self.last_spent - self.first_spent + 1
 
 
 class Permits:
@@ -39,43 +81,39 @@ class Permits:
         self._now = tx.now
         tx.wrote = True
 
-    def add(self, jobs: Sequence[Address]) -> None:
-        """Add jobs to the end of the queue. A job that already has a row keeps it unchanged."""
-        if jobs:
-            last = f"SELECT place FROM permits WHERE {_OF_KEY} AND state = '{WAITING}'"
-            highest = self._sql.fetch(int, f"{last} ORDER BY place DESC LIMIT 1", self._address)
-            rows = [
-                PermitRow(*self._address, *job, self._part, WAITING, queue_position, self._now)
-                for queue_position, job in enumerate(dict.fromkeys(jobs), sum(highest) + 1)
-            ]
-            columns = names(columns_of(PermitRow))
-            insert = f"INSERT INTO permits ({columns}) SELECT {columns} FROM v WHERE true"
-            self._sql.run(f"{insert} ON CONFLICT DO NOTHING", values=Values.of(rows))
+    def add(self, attempts: Sequence[Requester], state: str, after: int) -> None:
+        """Add the permits of attempts that have just asked, at the queue positions past `after`."""
+        self._add([each.stored() for each in attempts], state, after)
 
-    def grant(self, jobs: Sequence[Address]) -> None:
-        self._change(f"UPDATE permits SET state = '{GRANTED}', since = $1", jobs, self._now)
+    def count_starts(self, count: int, after: int) -> None:
+        """Record that `count` attempts have begun. `after` is `Usage.last_spent`."""
+        self._add([("", str(after + 1 + index)) for index in range(count)], SPENT, after)
 
-    def begin(self, jobs: Sequence[Address]) -> None:
-        self._begun(RUNNING, jobs)
+    def _add(self, names: Sequence[tuple[str, str]], state: str, after: int) -> None:
+        rows = [
+            PermitRow(*self._address, *name, self._part, state, place, self._now)
+            for place, name in enumerate(names, after + 1)
+        ]
+        if rows:
+            self._sql.put(rows)
 
-    def end(self, jobs: Sequence[Address]) -> None:
-        self._begun(SPENT, jobs)
+    def grant(self, attempts: Sequence[Requester]) -> None:
+        self._change(f"UPDATE permits SET state = '{GRANTED}', since = $1", attempts, self._now)
 
-    def _begun(self, state: str, jobs: Sequence[Address]) -> None:
-        since = f"CASE WHEN state IN ('{RUNNING}', '{SPENT}') THEN since ELSE $1 END"
-        self._change(f"UPDATE permits SET state = '{state}', since = {since}", jobs, self._now)
+    def begin(self, attempts: Sequence[Requester]) -> None:
+        self._change(f"UPDATE permits SET state = '{RUNNING}'", attempts)
 
-    def drop(self, jobs: Sequence[Address]) -> None:
-        self._change("DELETE FROM permits", jobs)
+    def drop(self, attempts: Sequence[Requester]) -> None:
+        self._change("DELETE FROM permits", attempts)
 
-    def _change(self, statement: str, jobs: Sequence[Address], *params: int) -> None:
-        if jobs:
+    def _change(self, statement: str, attempts: Sequence[Requester], *params: int) -> None:
+        if attempts:
             columns = ", ".join(f"{name} text" for name in _KEY.split(", "))
-            rows = Values(columns, [(*self._address, *job) for job in jobs])
+            rows = Values(columns, [(*self._address, *each.stored()) for each in attempts])
             self._sql.run(f"{statement} WHERE {self._sql.listed('permits', _KEY)}", params, rows)
 
     def expire(self, begun_by: int) -> None:
-        """Delete the spent permits whose jobs began by `begun_by`, and so no longer count.
+        """Forget the starts that happened by `begun_by`, and so no longer count against the rate.
 
         This covers all the limit's keys in the partition, because a key may never be used again.
         """
@@ -89,28 +127,22 @@ class Permits:
         params = *self._address, granted_by
         self._sql.run(f"UPDATE permits SET state = '{LAPSED}' WHERE {unused}", params)
 
-    def usage(self, begun_after: int) -> Usage:
-        is_granted = f"state = '{GRANTED}'"
-        return self._sql.fetch(
-            Usage,
-            f"SELECT count(CASE WHEN state <> '{SPENT}' THEN 1 END), "
-            f"count(CASE WHEN {is_granted} OR since > $3 THEN 1 END), "
-            f"min(CASE WHEN NOT {is_granted} AND since > $3 THEN since END), "
-            f"min(CASE WHEN {is_granted} THEN since END) "
-            f"FROM permits WHERE {_OF_KEY} AND state IN ('{GRANTED}', '{RUNNING}', '{SPENT}')",
-            [*self._address, begun_after],
-        )[0]
+    def usage(self) -> Usage:
+        return self._sql.fetch(Usage, _USAGE, self._address)[0]
 
-    def longest_waiting(self, count: int) -> list[Address]:
-        """Return the first `count` jobs in the queue.
+    def with_lapsed(self) -> list[str]:
+        """The workflows that have let a permit lapse, and have not yet given it back."""
+        sql = f"SELECT DISTINCT job_component FROM permits WHERE {_OF_KEY} AND state = '{LAPSED}'"
+        return self._sql.fetch(str, sql, self._address)
 
-        A component that has let a permit lapse is skipped until it has given that permit back.
-        """
-        absent = f"SELECT job_component FROM permits WHERE {_OF_KEY} AND state = '{LAPSED}'"
-        jobs = self._sql.fetch(
+    def longest_waiting(self, count: int, skipped: Sequence[str]) -> list[Requester]:
+        """Return the first `count` attempts in the queue that are not of a `skipped` workflow."""
+        others = f"AND job_component NOT IN ({placeholders(skipped, 4)})" if skipped else ""
+        names = self._sql.fetch(
             tuple[str, str],
             f"SELECT job_component, job_key FROM permits WHERE {_OF_KEY} AND state = '{WAITING}' "
-            f"AND job_component NOT IN ({absent}) ORDER BY place LIMIT $3",
-            [*self._address, count],
+            f"{others} ORDER BY place LIMIT $3",
+            [*self._address, count, *skipped],
         )
-        return list(map(Address._make, jobs))
+        parts = ((component, *name.rpartition("/")) for component, name in names)
+        return [Requester(component, key, int(ticket)) for component, key, _, ticket in parts]

@@ -10,7 +10,7 @@ from msgspec import Struct
 from sagacity.codec.packing import pack
 from sagacity.codec.shapes import Shape
 from sagacity.journal import checksums, outcomes
-from sagacity.journal.inbox import FOR_CODE, FOR_LIMIT
+from sagacity.journal.inbox import FOR_CODE
 from sagacity.journal.records import (
     DAMAGED,
     DEAD,
@@ -276,10 +276,9 @@ class Session(ABC):
     def held_for_other_code(self, components: Sequence[str], hold: str) -> set[int]:
         """Return the partitions that have a lane which another version of the code could not run.
 
-        `hold` is the hold that this process's code would set. If it is a limit's hold instead,
-        return the partitions that have a lane which waits for that limit.
+        `hold` is the hold that this process's code would set.
         """
-        sql = f"SELECT DISTINCT part FROM inbox WHERE {other_code(components, hold)}"
+        sql = f"SELECT DISTINCT part FROM inbox WHERE {other_code(components)}"
         return set(self.sql.fetch(int, sql, [hold, *components]))
 
     def has_in_hand(self, component: str, parts: int, count: int) -> bool:
@@ -330,8 +329,8 @@ class Session(ABC):
         return {row.part: row for row in rows}
 
     def has_pauses(self, components: Sequence[str]) -> bool:
-        """Whether any of these components has a timer for which `TimerRow.is_pause` is set."""
-        among = f"component IN ({placeholders(components)}) AND is_pause = 1"
+        """Whether any of these components has a pending timer with `TimerRow.is_pause` set."""
+        among = f"component IN ({placeholders(components)}) AND is_pause = 1 AND due + 0 > 0"
         return bool(self.sql.fetch(int, f"SELECT 1 FROM timers WHERE {among} LIMIT 1", components))
 
     def overdue_claims(self, queues: Sequence[Queue], now: int, limit: int) -> list[DueMessage]:
@@ -377,13 +376,11 @@ class Session(ABC):
         return self.sql.fetch(ComponentRow, f"SELECT {select(ComponentRow, 'c')} FROM components c")
 
 
-def other_code(components: Sequence[str], hold: str) -> str:
+def other_code(components: Sequence[str]) -> str:
     """Return the SQL condition for the inbox rows that `Session.held_for_other_code` looks for.
 
     The condition's parameters are `hold` and then the components.
     """
     among = f"component IN ({placeholders(components, 2)})"
-    if hold.startswith(FOR_LIMIT):
-        return f"{among} AND hold = $1"
     # A range lets the index skip the rows that are held as dead letters.
     return f"{among} AND hold > '{FOR_CODE}' AND hold < '{_AFTER_CODE_HOLDS}' AND hold <> $1"

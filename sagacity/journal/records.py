@@ -212,7 +212,7 @@ class InboxRow(Struct, gc=False):
     starts: int = 0
     """How strongly the message is suspected of crashing a process: `engine/guards/poison.py`."""
     deadline: int = 0
-    """When the message's job times out."""
+    """Above 0 once the message is claimed as a job, and -1 if it is a grant that is void."""
 
     @classmethod
     def of(cls, message: Message, part: int, due: int | None) -> "InboxRow":
@@ -268,7 +268,7 @@ class WithdrawalRow(Struct, gc=False):
     root: str
     type: str
     data: bytes
-    """Bytes that a letter's body must contain for the letter to be deleted."""
+    """The packed data that a letter's payload must have for the letter to be deleted."""
 
 
 class ResolutionRow(Struct, gc=False):
@@ -347,8 +347,51 @@ class RevisionRow(Struct, gc=False):
     """A heartbeat, which processes that run this revision change to show that they are alive."""
 
 
+class LeaseRow(Struct, gc=False):
+    """A process's right to hold attempts of the runs in one partition."""
+
+    holder: str
+    part: int
+    due: int
+    """When the lease becomes overdue or, if it is overdue already, when it may be taken over."""
+    term: int
+    """The length of time for which the holder renews the lease."""
+    is_overdue: int = 0
+
+
+class HoldRow(Struct, gc=False):
+    """What a process holds under a lease: the running attempts of one run, or one permit."""
+
+    holder: str
+    component: str
+    key: str
+    ticket: int
+    """The ticket under which the run asked for the permit, or 0 in the row of a run's attempts."""
+    part: int
+    attempts: int = 0
+    limit_name: str | None = None
+    limit_key: str | None = None
+    shift: int = 0
+    """How far the clock has jumped forward since the row was added."""
+
+
+class QueuedRunRow(Struct, gc=False):
+    """A run's place in a queue, with the number of its attempts that wait there."""
+
+    component: str
+    key: str
+    queue: str
+    """What the attempts wait for: one of `POOLS`, `DELAY`, or `FOR_LIMIT` and a limit's name."""
+    part: int
+    place: int
+    """Orders the queue. It is about the time at which the run joined the queue."""
+    attempts: int
+    note: str | None
+    """Why the first of the attempts has to wait, for `status()` to show."""
+
+
 class PermitRow(Struct, gc=False):
-    """One job's permit, or request for a permit, under one key of a limit."""
+    """An attempt's permit, or its request for a permit, under one key of a limit."""
 
     component: str
     key: str
@@ -357,9 +400,9 @@ class PermitRow(Struct, gc=False):
     part: int
     state: str
     place: int
-    """The job's position in the queue of waiting jobs."""
+    """The attempt's position in the queue, or the number of a start."""
     since: int
-    """When the permit was granted or, once the job runs, when the limit learned that it began."""
+    """When the permit was asked for or granted, or when the limit learned of a start."""
 
 
 class ClockRow(Struct, gc=False):
@@ -418,6 +461,9 @@ TABLES: dict[type[Struct], Table] = {
     CommitCountRow: Table("marks", 2),
     EditionRow: Table("editions", 2),
     ProjectorRow: Table("projectors", 1),
+    LeaseRow: Table("leases", 1),
+    HoldRow: Table("holds", 4),
+    QueuedRunRow: Table("queued_runs", 3),
 }
 WHOLE_ROWS = {kind: table for kind, (table, _) in TABLES.items() if kind is not EventRow}
 """The row types that have all the columns of their table, each with the table's name."""
@@ -435,6 +481,7 @@ Row = (
     | CommitCountRow
     | EditionRow
     | ProjectorRow
+    | LeaseRow
 )
 """A row for `Changes.rows`. Writing it replaces any earlier row with the same key, except that a
 resolution or a withdrawal is carried out instead of being stored."""

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from sagacity.codec.packing import pack
 from sagacity.journal import outcomes
-from sagacity.journal.inbox import FOR_CODE, FOR_LIMIT
+from sagacity.journal.inbox import FOR_CODE
 from sagacity.journal.queries import ADDRESSES, EVENT, SAME_ADDRESS, Session
 from sagacity.journal.records import (
     DEAD,
@@ -22,7 +22,7 @@ from sagacity.journal.records import (
     TimerRow,
 )
 from sagacity.journal.sql import Values, placeholders, select, where
-from sagacity.model import NEVER, Address
+from sagacity.model import DELAY, FOR_LIMIT, NEVER, Address
 
 # A run's status does not show that a dead letter holds its lane, so the letter is joined in.
 _WITH_LETTER = (
@@ -291,9 +291,21 @@ class Reports:
             "SELECT component, count(*), "
             f"count(CASE WHEN {for_code} THEN 1 END), count(CASE WHEN {is_failing} THEN 1 END), "
             f"coalesce(max(CASE WHEN {for_code} THEN note END), "
-            f"max(CASE WHEN {is_failing} THEN note END), 'it waits for the limit ' || "
-            f"substr(max(CASE WHEN hold LIKE '{FOR_LIMIT}%' THEN hold END), {len(FOR_LIMIT) + 1})) "
-            "FROM inbox GROUP BY component",
+            f"max(CASE WHEN {is_failing} THEN note END)) FROM inbox GROUP BY component",
+        )
+
+    def attempt_backlogs(self) -> list[Backlog]:
+        """Count each workflow's attempts that are running or queued, as `messages`."""
+        is_failing, is_limited = f"queue = '{DELAY}'", f"queue LIKE '{FOR_LIMIT}%'"
+        rows = "SELECT component, attempts, queue, note FROM queued_runs"
+        rows += " UNION ALL SELECT component, attempts, '', NULL FROM holds"
+        return self._sql.fetch(
+            Backlog,
+            "SELECT component, CAST(sum(attempts) AS BIGINT), 0, "
+            f"CAST(sum(CASE WHEN {is_failing} THEN attempts ELSE 0 END) AS BIGINT), "
+            f"coalesce(max(CASE WHEN {is_failing} THEN note END), 'it waits for the limit ' || "
+            f"substr(max(CASE WHEN {is_limited} THEN queue END), {len(FOR_LIMIT) + 1})) "
+            f"FROM ({rows}) a GROUP BY component",
         )
 
     def work_of(self, components: Sequence[str]) -> list[int]:
@@ -305,13 +317,24 @@ class Reports:
         return [self._sql.fetch(int, sql, components)[0] for sql in counts]
 
     def permit_counts(self) -> list[Count]:
-        """Count each limit's permits in use, as `total`, and its waiting jobs, as `some`."""
+        """Count each limit's permits in use, as `total`, and its waiting attempts, as `some`."""
         return self._sql.fetch(
             Count,
             f"SELECT component, count(CASE WHEN state IN ('{GRANTED}', '{RUNNING}') THEN 1 END), "
             f"count(CASE WHEN state = '{WAITING}' THEN 1 END), NULL "
             "FROM permits GROUP BY component",
         )
+
+    def permits_in_use(self, limit: Address) -> int:
+        """Return how many permits of one key of a limit are granted or running."""
+        test = f"component = $1 AND key = $2 AND state IN ('{GRANTED}', '{RUNNING}')"
+        return self._sql.fetch(int, f"SELECT count(*) FROM permits WHERE {test}", limit)[0]
+
+    def waits_for_permit(self, limit: Address, run: Address, ticket: int) -> bool:
+        """Whether one key of a limit has put a run's request in its queue, and not granted it."""
+        test = "component = $1 AND key = $2 AND job_component = $3 AND job_key = $4"
+        params = *limit, run.component, f"{run.key}/{ticket}"
+        return self._sql.fetch(str, f"SELECT state FROM permits WHERE {test}", params) == [WAITING]
 
     def queued_events(self, component: str) -> int:
         """Return how many events wait in a subscriber's inbox."""

@@ -52,6 +52,21 @@ CREATE INDEX statuses_by_end ON statuses (component, since, key)
 """
 SINCE_FORMAT_3 = """
 CREATE TABLE projectors (component {text} PRIMARY KEY, unhandled {text} NOT NULL, missed {text});
+CREATE TABLE leases (
+    holder {text} PRIMARY KEY, part INTEGER NOT NULL, due BIGINT NOT NULL, term BIGINT NOT NULL,
+    is_overdue INTEGER NOT NULL
+){clustered};
+CREATE TABLE holds (
+    holder {text} NOT NULL, component {text} NOT NULL, key {text} NOT NULL, ticket BIGINT NOT NULL,
+    part INTEGER NOT NULL, attempts BIGINT NOT NULL, limit_name {text}, limit_key {text},
+    shift BIGINT NOT NULL, PRIMARY KEY (holder, component, key, ticket)
+){clustered};
+CREATE TABLE queued_runs (
+    component {text} NOT NULL, key {text} NOT NULL, queue {text} NOT NULL, part INTEGER NOT NULL,
+    place BIGINT NOT NULL, attempts BIGINT NOT NULL, note {text},
+    PRIMARY KEY (key, component, queue)
+);
+CREATE INDEX queued_runs_by_place ON queued_runs (component, queue, place);
 """
 TABLES = (
     """

@@ -43,6 +43,7 @@ def columns_of(row: type[Any]) -> str:
     return ", ".join(f"{name} {_TYPES[kind]}" for name, kind in kinds.items())
 
 
+@functools.cache
 def names(columns: str) -> str:
     """Strip the types from a column declaration: "key text, at int" becomes "key, at"."""
     return ", ".join(column.split()[0] for column in columns.split(","))
@@ -69,6 +70,16 @@ def select(row: Any, table: str, *, paged: bool = False) -> str:
         blob = cells[name]
         cells[name] = f"CASE WHEN length({blob}) > 8192 THEN substr({blob}, 1, 0) ELSE {blob} END"
     return ", ".join(cells.values())
+
+
+@functools.cache
+def _upsert(row: Any, updates: str) -> str:
+    (table, length), columns = TABLES[row], names(columns_of(row))
+    replaced = ", ".join(f"{name} = excluded.{name}" for name in columns.split(", ")[length:])
+    return (
+        f"INSERT INTO {table} ({columns}) SELECT {columns} FROM v WHERE true "
+        f"ON CONFLICT ({key_of(row)}) DO UPDATE SET {updates or replaced}"
+    )
 
 
 def placeholders(values: Sequence[object], first: int = 1) -> str:
@@ -114,16 +125,15 @@ class Connection(ABC):
         if rows:
             self.insert(TABLES[type(rows[0])].name, columns_of(type(rows[0])), map(astuple, rows))
 
-    def put(self, rows: Sequence[Struct]) -> None:
-        """Upsert rows of one type: each replaces any earlier row with the same key."""
+    def put(self, rows: Sequence[Struct], updates: str = "") -> None:
+        """Upsert rows of one type: each replaces any earlier row with the same key.
+
+        If the SET clause `updates` is given, an earlier row is changed only as that clause says.
+        """
         kind: Any = type(rows[0])
-        (table, length), columns = TABLES[kind], names(columns_of(kind))
-        updates = ", ".join(f"{name} = excluded.{name}" for name in columns.split(", ")[length:])
-        self.run(
-            f"INSERT INTO {table} ({columns}) SELECT {columns} FROM v WHERE true "
-            f"ON CONFLICT ({key_of(kind)}) DO UPDATE SET {updates}",
-            values=Values.of([*{astuple(row)[:length]: row for row in rows}.values()]),
-        )
+        length = TABLES[kind].key_length
+        latest = {row[:length]: row for row in map(astuple, rows)}
+        self.run(_upsert(kind, updates), values=Values(columns_of(kind), [*latest.values()]))
 
     def blob(self, sql: str, params: Sequence[Any]) -> bytes:
         """Read one blob that may be large. The result is empty if the row no longer exists."""

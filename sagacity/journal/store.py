@@ -13,6 +13,10 @@ from sagacity.journal.writes import Transaction
 from sagacity.model import Address
 
 
+def partition_of(component: str, key: str, partitions: int) -> int:
+    return zlib.crc32(f"{component}\0{key}".encode()) % partitions
+
+
 class Store(ABC):
     """A database that holds a journal. Addresses are hashed to partitions, each with a lock."""
 
@@ -28,9 +32,7 @@ class Store(ABC):
     """Reads this process's monotonic clock, which is unaffected when the shared clock jumps."""
 
     def partition(self, component: str, key: str) -> int:
-        if self.partitions == 1:
-            return 0
-        return zlib.crc32(f"{component}\0{key}".encode()) % self.partitions
+        return 0 if self.partitions == 1 else partition_of(component, key, self.partitions)
 
     @abstractmethod
     def read(self) -> AbstractContextManager[Session]:

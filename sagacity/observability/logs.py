@@ -142,9 +142,6 @@ class Logs:
             if self._kinds.get(message.component) == "workflow" and (wait := awaited(row)):
                 kind, step = wait
                 self._emit(INFO, "run_waiting", self._about(message), kind=kind, step=step)
-        if turn.result == "limited":
-            step = readable(message.payload)["step"]
-            self._emit(INFO, "run_waiting", self._about(message), kind="limit", step=step)
 
     def _log_problem(self, turn: TurnReport) -> None:
         """Log a turn's failure, rejection or compensation, if it had any."""

@@ -8,9 +8,9 @@ from msgspec import Struct
 from sagacity.codec.packing import readable
 from sagacity.errors import Rejected
 from sagacity.journal.records import EventRow
-from sagacity.model import COMMANDS, Message
+from sagacity.model import COMMANDS, FOR_LIMIT, Message
 
-Result = Literal["accepted", "rejected", "retried", "dead", "waiting", "limited", "postponed"]
+Result = Literal["accepted", "rejected", "retried", "dead", "waiting", "postponed"]
 
 
 class TurnReport(Struct, gc=False):
@@ -38,9 +38,11 @@ class TurnReport(Struct, gc=False):
 
 def awaited(row: EventRow) -> tuple[str, str] | None:
     """If this event begins a wait of a workflow run, return the wait's kind and its step's key."""
-    if row.type not in ("StepStarted", "CompensationStarted", "WaitingFor"):
+    if row.type not in ("StepStarted", "CompensationStarted", "WaitingFor", "AttemptQueued"):
         return None
     data = readable(row.payload)
+    if row.type == "AttemptQueued":
+        return ("limit", data["step"]) if data["queue"].startswith(FOR_LIMIT) else None
     return "retry" if data.get("attempt", 1) > 1 else data.get("kind", "step"), data["step"]
 
 

@@ -10,6 +10,7 @@ from itertools import takewhile
 from typing import Any, ClassVar, TypeVar, overload
 
 from sagacity.codec.packing import pack
+from sagacity.components.attempts import Worker
 from sagacity.components.edits import EDITS, Rewritten, edit_name
 from sagacity.components.fingerprints import fingerprint
 from sagacity.components.handlers import Handler, check_ran, declared, inherited
@@ -23,7 +24,6 @@ from sagacity.components.protocols import (
     Report,
     RunsJobs,
     Setup,
-    Worker,
 )
 from sagacity.components.state import EventSourced
 from sagacity.components.subscriptions import Subscriber, is_edit

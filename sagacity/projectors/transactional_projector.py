@@ -6,7 +6,8 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from sagacity.components.protocols import Behavior, Job, Lookups, Report, Worker
+from sagacity.components.attempts import Worker
+from sagacity.components.protocols import Behavior, Job, Lookups, Report
 from sagacity.components.transactions import JobTransaction
 from sagacity.components.turn import Effects
 from sagacity.errors import Postponed

@@ -36,8 +36,6 @@ class Story:
     def _turn(self, report: TurnReport) -> str:
         message, error = report.message, report.error
         turn = f"{self.name(message.address)} handles {self._input(message)}"
-        if report.result == "limited":
-            return f"{turn} -> asks for a permit"
         if report.result == "accepted":
             events = ", ".join(row.type for row in report.events)
             return f"{turn} -> {events}" if events else turn
@@ -59,8 +57,8 @@ class Story:
             return message.type
         if message.kind == REJECTION:
             return f"the rejection of {_short(repr(value.command))}"
-        if behavior.kind in ("workflow", "steps") and hasattr(value, "ticket"):
-            return f"{message.type}({value.step}, {getattr(value, 'ending', None) or value.phase})"
+        if behavior.kind == "workflow" and hasattr(value, "ending"):
+            return f"{message.type}({value.step}, {value.ending})"
         return _short(repr(value))
 
 

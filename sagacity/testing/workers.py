@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from sagacity.engine.attempts.attempts import AttemptClaim
 from sagacity.engine.jobs.claims import Claim
 from sagacity.host.host import Host
 from sagacity.host.workers import Workers
@@ -50,7 +51,7 @@ class SimulatedWorkers(Workers):
         contextvars.Context().run(self._run, claim)
 
     def _call(self, claim: Claim) -> Any:
-        return self._call_later(claim) if claim.job.is_async else self._call_now(claim)
+        return self._call_later(claim) if claim.work.is_async else self._call_now(claim)
 
     async def _call_later(self, claim: Claim) -> Any:
         await asyncio.sleep((self._stall(claim) - self._world.now) / SECOND)
@@ -78,4 +79,7 @@ class SimulatedWorkers(Workers):
             super()._end(claim, value, error)
 
     def _name(self, claim: Claim) -> str:
-        return f"the job {self._world.story.name(claim.address)}"
+        name = self._world.story.name(claim.address)
+        if isinstance(claim, AttemptClaim):
+            return f"{claim.work.name} of {name}"
+        return f"the job {name}"

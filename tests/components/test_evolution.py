@@ -236,7 +236,7 @@ def test_a_waiting_run_survives_a_new_name_and_a_new_input(store):
     with opened(store, old, background=False) as runtime:
         runtime.start(old, Add(7), id="r")
     with opened(store, new) as runtime:
-        eventually(lambda: runtime.status().components["putting/steps"].waiting_for_code)
+        eventually(lambda: runtime.status().components["putting"].waiting_for_code)
     with opened(store, new, renamed("Add", Put)) as runtime:
         result = runtime.run("r", workflow="putting").result(PATIENCE)
     assert (result.state, result.results) == (SagaState.COMPLETED, {"a": 7})

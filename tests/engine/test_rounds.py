@@ -39,10 +39,10 @@ def test_a_step_that_gets_no_thread_runs_once_there_is_one(sqlite_store):
     assert (fault.calls, script.calls) == (2, ["a"])
 
 
-def test_a_damaged_step_can_be_discarded_and_other_runs_go_on(sqlite_store):
+def test_a_damaged_signal_can_be_discarded_and_other_runs_go_on(sqlite_store):
     flow, script = trip("a"), Script()
     with opened(sqlite_store, flow, script, background=False) as runtime:
-        runtime.start(flow, ROME)
+        runtime.start(flow, ROME).cancel()
     with closing(apsw.Connection(sqlite_store)) as database:
         job = decode_message(database.execute("SELECT body FROM inbox").get)
         database.execute("UPDATE inbox SET body = ?", [encode_message(replace(job, payload=b"?"))])

@@ -311,7 +311,8 @@ def test_one_aggregate_takes_its_commands_once_and_in_order(part):
 
 def test_steps_that_wait_for_a_stalled_worker_are_no_failure_and_go_on():
     machine = RuntimeAgainstModel()
-    machine.open(Plan(faults=[("slow_step", 0)]), Config(workers=1))
+    stalls = Plan(faults=[("slow_step", 0), ("slow_step", 1)])
+    machine.open(stalls, Config(workers=1, late_result_wait=100))
     for _ in range(3):
         machine.start_a_run("in")
     machine.settle()

@@ -193,7 +193,9 @@ def test_an_async_step_sleeps_and_times_out_on_the_virtual_clock():
         assert short.progress().results == {"nap": threading.get_ident()}
         assert long.state is SagaState.RUNNING
         sim.advance(timedelta(minutes=1))
-        assert (long.state, long.progress().error) == (SagaState.FAILED, "nap: it timed out")
+        assert (long.state, long.progress().error) == (SagaState.COMPENSATING, "nap: it timed out")
+        sim.advance(10)
+        assert long.state is SagaState.FAILED
 
 
 @pytest.mark.parametrize("is_async", [False, True])

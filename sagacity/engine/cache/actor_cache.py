@@ -44,6 +44,8 @@ class ActorCache:
         self._config = registry.setup.config
         self._actors: OrderedDict[Address, Actor] = OrderedDict()
         self._epochs = [0] * store.partitions
+        self.grown = 0
+        """How many bytes actors have loaded or recorded since their sizes were last added up."""
         self.stop_loading()
 
     def __len__(self) -> int:
@@ -51,6 +53,11 @@ class ActorCache:
 
     def __contains__(self, address: object) -> bool:
         return address in self._actors
+
+    def is_current(self, address: Address) -> bool:
+        """Whether the actor is in memory, and up to date as far as this process knows."""
+        actor = self._actors.get(address)
+        return actor is not None and actor.epoch == self._epochs[self._store.partition(*address)]
 
     def is_loading(self) -> bool:
         return bool(self._loading)
@@ -125,6 +132,7 @@ class ActorCache:
 
     def _caught_up(self, actor: Actor) -> None:
         if actor.epoch < 0:
+            self.grown += actor.size
             actor.was_overdue = (
                 actor.state.next_sequence - actor.saved >= self._config.snapshot_every
             )
@@ -201,11 +209,13 @@ class ActorCache:
         return actor.state
 
     def evict(self, now: int) -> None:
-        """Drop idle actors, and the least recently used actors beyond `max_actors`.
+        """Drop idle actors, and the least recently used beyond `max_actors` or `max_actor_bytes`.
 
         An actor stays if it is loading, or is protected for a turn that has yet to run.
         """
         actors, config = self._actors, self._config
+        if self.grown > config.max_actor_bytes // 8:
+            self._shrink(now)
         idle_since = now - config.idle_timeout * SECOND
         for _ in range(len(actors)):
             oldest = next(iter(actors.values()))
@@ -217,3 +227,16 @@ class ActorCache:
                 self.drop(oldest.address)
             else:
                 return
+
+    def _shrink(self, now: int) -> None:
+        """Drop the least recently used actors until the rest fit in `max_actor_bytes`.
+
+        No actor counts as more than an eighth of that, so that a few huge actors that take turns do
+        not keep evicting each other.
+        """
+        room, self.grown = self._config.max_actor_bytes, 0
+        largest = room // 8
+        for actor in [*reversed(self._actors.values())]:
+            room -= min(actor.size, largest)
+            if room < 0 and actor.used <= now and actor not in self._loading:
+                self.drop(actor.address)

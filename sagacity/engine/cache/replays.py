@@ -154,7 +154,7 @@ class Replays:
         if page.too_wide >= 0:
             return True
         _run(code, actor, partial(_apply, actor, page, types, stop))
-        each.events += len(types)
+        each.events, actor.size = each.events + len(types), actor.size + len(page.payloads)
         return actor.fault is None and stop < min(self._stop, page.last + 1)
 
 

@@ -39,7 +39,7 @@ def restore(actor: Actor, row: SnapshotRow) -> None:
         actor.next_snapshot = 2 * row.next_sequence
     else:
         actor.behavior.evolver.restore(actor.state, row.next_sequence, payload)
-        actor.saved = row.next_sequence
+        actor.saved, actor.size = row.next_sequence, actor.behavior.actor_bytes + len(payload)
 
 
 class Snapshots:
@@ -90,6 +90,7 @@ class Snapshots:
             error = code.fault_of(actor, lambda: payloads.append(evolver.snapshot(actor.state)))
             if error is None:
                 self._unwritten[actor.address], self.taking = _row(actor, payloads[0]), None
+                actor.size = actor.behavior.actor_bytes + len(payloads[0])
             else:
                 self.refuse(actor, error)
 

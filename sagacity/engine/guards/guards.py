@@ -31,11 +31,12 @@ class Guards:
         new_id: Callable[[], str],
         *,
         careful: bool,
+        background: bool,
     ) -> None:
         config = registry.setup.config
         self._partition, self._batch_size, self._time = store.partition, config.batch_size, time
-        self.revisions = Revisions(store, registry, time)
-        self._poison = PoisonDetector(new_id, config.max_crashes, careful)
+        self.revisions = Revisions(store, registry, time, background)
+        self._poison = PoisonDetector(new_id, config.max_crashes, careful and background)
 
     # Around a batch
 

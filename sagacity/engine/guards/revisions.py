@@ -1,8 +1,9 @@
 """Keeping older code away from the runs of a newer workflow revision, during a rolling deploy.
 
-The older process puts such a run's lane on hold. A newer process that sees a held lane runs it if
-it can, and in any case writes a heartbeat: it changes the `beat` of its revision's row. If no
-heartbeat comes for `claim_time`, the older process runs the lane itself.
+The older process puts such a run's lane on hold. A newer process that sees a held lane runs it,
+and writes a heartbeat: it changes the `beat` of its revision's row. If no heartbeat comes for
+`claim_time`, the older process runs the lane itself. A process that does no background work writes
+no heartbeats, since it would never run the lane.
 """
 
 from collections.abc import Collection
@@ -23,10 +24,12 @@ from sagacity.model import SECOND
 class Revisions:
     """Holds lanes for newer workflow revisions, and writes heartbeats for this process's own."""
 
-    def __init__(self, store: Store, registry: Registry, time: Timekeeper) -> None:
+    def __init__(
+        self, store: Store, registry: Registry, time: Timekeeper, background: bool
+    ) -> None:
         self._time = time
         self._patience = int(registry.setup.config.claim_time * SECOND)
-        newer = [each for each in registry.revisions() if each.number]
+        newer = [each for each in registry.revisions() if each.number and background]
         self._parts = {each: store.partition(each.component, "") for each in newer}
         self._owed: dict[Revision, int] = {}
         """The revisions that need a heartbeat, each with the partition to write it in."""

@@ -1,1 +1,1 @@
-"""Jobs: work that does I/O on a worker, outside the store's lock."""
+"""Jobs, which handle messages on workers, and the worker slots that they share with attempts."""

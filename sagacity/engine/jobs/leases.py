@@ -1,39 +1,27 @@
-"""A job's lease: how it is taken and renewed, when it expires, and what follows.
+"""Leases: how long they last, when they expire, and what follows for a job.
 
-A lease is the stored side of a claim: the first row of the job's lane is CLAIMED for one term,
-which is half of `claim_time`, and the holder keeps renewing it. A process that finds the term has
-run out makes the row OVERDUE, and waits for one more term, because an outage or a clock jump may
-have kept the holder from renewing. The lease expires, and the job is lost, if the row is still
-OVERDUE after a whole term that had no outage and no large clock jump.
+A lease is the stored side of a claim. It is taken for one term, which is half of `claim_time`, and
+its holder keeps renewing it. A process that finds the term has run out makes the lease overdue, and
+waits for one more term, because an outage or a clock jump may have kept the holder from renewing.
+The lease expires if it is still overdue after a whole term that had no outage and no large clock
+jump.
+
+A job's lease is the first row of its lane. Attempts share leases: see `attempts/holds.py`.
 """
 
-from contextlib import suppress
-from typing import NamedTuple, cast
+from typing import cast
 
-from sagacity import limits
 from sagacity.components.protocols import RunsJobs
-from sagacity.components.turn import Turn
 from sagacity.config import Config
 from sagacity.engine.guards.poison import ALONE, IN_CROWD
 from sagacity.engine.guards.timekeeper import Timekeeper
-from sagacity.engine.jobs.claims import Claim
 from sagacity.engine.lanes.lanes import Entry, Lane
-from sagacity.engine.lanes.unit_of_work import UnitOfWork
 from sagacity.journal import inbox
-from sagacity.model import NEVER, SECOND
+from sagacity.model import SECOND
 
 
-class Lease(NamedTuple):
-    """The times of a lease that has just been written, in ticks."""
-
-    until: int
-    """The tick before which no other process can take the job."""
-    renewal: int
-    """The tick at which the lease should be renewed."""
-
-
-class Leases:
-    """Writes this process's leases, and expires the leases that their holders have not renewed."""
+class Terms:
+    """The timing of leases."""
 
     def __init__(self, config: Config, time: Timekeeper) -> None:
         self._time = time
@@ -41,28 +29,32 @@ class Leases:
         self.tick = 0
         """The tick at which the current batch began."""
 
-    def write(self, lane: Lane, work: UnitOfWork, claim: Claim, renew_within: int = 0) -> Lease:
-        """Take or renew the lease of a claim."""
-        row, deadline = lane.entries[0].row_to_write(), self.stored_deadline(claim, work)
-        inbox.claim(row, claim.token, until=work.now + self.term, deadline=deadline)
-        pause = min(self.term // 3, renew_within or NEVER)
-        return Lease(until=self.tick + 2 * self.term, renewal=self.tick + pause)
+    def of_new_lease(self) -> tuple[int, int]:
+        """For a lease that the current batch writes, return the tick before which no other process
+        can take it over, and the tick at which to renew it."""
+        return self.tick + 2 * self.term, self.tick + self.term // 3
 
-    def stored_deadline(self, claim: Claim, work: UnitOfWork) -> int:
-        """The time at which a job times out, on the store's clock."""
-        return limits.later(work.now, claim.deadline - self.tick)
+    def grace(self, term: int, *, is_overdue: bool) -> int:
+        """How much longer to wait for a lease whose time has run out, or 0 if it has expired."""
+        return max(self._time.steady_since + term - self.tick, 0) if is_overdue else term
 
-    def expire(self, lane: Lane, work: UnitOfWork) -> None:
-        """Handle a lease that was not renewed in time: mark it overdue, or if it has been overdue
-        for a whole term with no outage or clock jump, give its job up as lost."""
-        row = lane.entries[0].row_to_write()
-        wait = self._time.steady_since + self.term - self.tick
-        if inbox.state_of(row) is not inbox.State.OVERDUE:
-            inbox.make_overdue(row, work.now + self.term)
-        elif wait > 0:
-            inbox.make_overdue(row, work.now + wait)
+
+def expire(lane: Lane, terms: Terms, now: int) -> None:
+    """Handle a job's lease that was not renewed in time: make it overdue, or else give the job up.
+
+    The job's messages then run again, as suspects of a crash: see `guards/poison.py`.
+    """
+    row = lane.entries[0].row_to_write()
+    if grace := terms.grace(terms.term, is_overdue=inbox.state_of(row) is inbox.State.OVERDUE):
+        inbox.make_overdue(row, now + grace)
+        return
+    for entry in next_job(lane):
+        each = entry.row_to_write()
+        each.starts = max(each.starts + 1, ALONE) if each.starts else IN_CROWD
+        if each is row:
+            inbox.make_ready(each, now)
         else:
-            lose(lane, work, timed_out=work.now >= row.deadline)
+            inbox.put_behind(each)
 
 
 def next_job(lane: Lane) -> list[Entry]:
@@ -72,27 +64,3 @@ def next_job(lane: Lane) -> list[Entry]:
     """
     size = cast(RunsJobs, lane.behavior).job_size
     return lane.runnable()[: 1 if lane.entries[0].crash_count else size]
-
-
-def lose(lane: Lane, work: UnitOfWork, *, timed_out: bool) -> None:
-    """Give a lane's job up as lost: it timed out, its lease expired, or its runtime is closing.
-
-    The job's component may consume the message, as a workflow step does by telling its run.
-    Otherwise the job's messages run again, as suspects of a crash: see `guards/poison.py`.
-    """
-    head, effects = lane.entries[0], None
-    with suppress(Exception):
-        # If `lost` raises, leave the message to run again. Making its next job meets the same
-        # error, and the message is then retried, held or dead-lettered.
-        behavior, deadline = cast(RunsJobs, lane.behavior), head.row_to_write().deadline
-        effects = behavior.lost(Turn(head.message, work.now), timed_out, deadline)
-    if effects is not None:
-        work.accept(lane, head, effects)
-        return
-    for entry in next_job(lane):
-        row = entry.row_to_write()
-        row.starts = max(row.starts + 1, ALONE) if row.starts else IN_CROWD
-        if entry is head:
-            inbox.make_ready(row, work.now)
-        else:
-            inbox.put_behind(row)

@@ -1,50 +1,44 @@
-"""Sharing a process's workers fairly among its components.
+"""Counting a process's worker slots, which its jobs and attempts occupy while they run.
 
-A running job occupies a worker slot. There are `workers` slots for jobs on threads, and
-`async_jobs` slots for async jobs. A free slot goes to the component that holds the fewest thread
-slots. A component with no slot of a kind may always take one, even if all of that kind are taken.
+There is a pool of `workers` slots for work on threads, and a pool of `async_jobs` slots for async
+work. A component with no slot of a pool may always take one, even if the pool is full.
 
-The number of jobs in transactions of the application's database is limited too, so that the
-application keeps most of its connections. Each component may still always run one such job.
+Work in a transaction of the application's database takes a slot of a third pool, as well as a
+thread's slot. That pool is small, so that the application keeps most of its connections.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import Protocol
 
-from sagacity.components.protocols import Job, Setup
+from sagacity.components.attempts import exhausted
+from sagacity.components.protocols import Setup
 from sagacity.engine.lanes.lanes import Lane
-from sagacity.model import NEVER, Address
-
-
-class Occupant(Protocol):
-    """What holds a worker slot: in practice, a job's `Claim`."""
-
-    address: Address
-    job: Job
+from sagacity.errors import WorkersExhausted
+from sagacity.model import ASYNC, NEVER, THREAD, TRANSACTION
+from sagacity.observability.telemetry import Telemetry
 
 
 class WorkerSlots:
-    """Counts the worker slots and threads that each component's jobs hold."""
+    """Counts the worker slots that each component holds, and the threads of its lost attempts."""
 
-    def __init__(self, setup: Setup) -> None:
-        config = setup.config
-        self._most_transactions = setup.database.most_jobs if setup.database else NEVER
-        self._transactions: Counter[str] = Counter()
-        self._sizes = {False: config.workers, True: config.async_jobs}
-        self._free = dict(self._sizes)
-        self._held: Counter[tuple[str, bool]] = Counter()
-        self._threads: Counter[tuple[str, str]] = Counter()
-        """The number of threads in use, by component and job name. A job that is lost, as by a
-        timeout, gives up its worker slot, but keeps its thread until its function returns."""
-        self._with_slot: set[Occupant] = set()
-        self._with_thread: set[Occupant] = set()
+    def __init__(self, setup: Setup, telemetry: Telemetry) -> None:
+        config, self._telemetry = setup.config, telemetry
+        transactions = setup.database.most_jobs if setup.database else NEVER
+        self.sizes = {THREAD: config.workers, ASYNC: config.async_jobs, TRANSACTION: transactions}
+        self.free = dict(self.sizes)
+        self.held: dict[str, dict[str, int]] = {pool: defaultdict(int) for pool in self.sizes}
+        """For each pool, how many slots each component holds."""
+        self._lost: Counter[tuple[str, str]] = Counter()
+        """By component and function, how many lost attempts keep a thread although they have given
+        up their slots. A thread cannot be stopped, so calls that never return pile up here."""
         self.refused: set[str] = set()
         """The components whose next job found no free worker slot, or must wait while a job that is
         suspected of a crash runs alone."""
+        self.has_freed = False
+        """Whether a slot has come free since `refused` was last cleared."""
 
-    def free_threads(self) -> int:
-        return max(self._free[False], 0)
+    def is_empty(self) -> bool:
+        return self.free == self.sizes
 
     def in_order(self, lanes: Iterable[Lane]) -> list[Lane]:
         """Sort lanes for fairness: components that would hold the fewest thread slots go first."""
@@ -52,46 +46,39 @@ class WorkerSlots:
 
         def rank(lane: Lane) -> int:
             counts[name := lane.address.component] += 1
-            return self._held[name, False] + counts[name]
+            return self.held[THREAD][name] + counts[name]
 
         return sorted(lanes, key=rank)
 
-    def has_room(self, component: str, job: Job) -> bool:
-        if (
-            job.is_transactional
-            and self._transactions[component]
-            and self._transactions.total() >= self._most_transactions
-        ):
-            return False
-        return self._free[job.is_async] > 0 or not self._held[component, job.is_async]
+    def room(self, component: str, pool: str) -> int:
+        """How many more slots of a pool the component may take."""
+        room = self.free[pool]
+        if room <= 0:
+            room = 0 if self.held[pool].get(component) else 1
+        return min(room, self.room(component, THREAD)) if pool == TRANSACTION else room
 
-    def stuck(self, component: str, job: Job) -> int:
-        """Return how many threads jobs of this name hold, if that is at least twice `workers`.
+    def take(self, component: str, pool: str) -> None:
+        self.free[pool] -= 1
+        self.held[pool][component] += 1
+        if pool == TRANSACTION:
+            self.take(component, THREAD)
 
-        Otherwise, and for an async job, return 0. Calls that never return pile up in this way.
-        """
-        threads = self._threads[component, job.name]
-        return threads if not job.is_async and threads >= 2 * self._sizes[False] else 0
+    def give(self, component: str, pool: str) -> None:
+        self.free[pool] += 1
+        self.held[pool][component] -= 1
+        self.has_freed = True
+        if pool == TRANSACTION:
+            self.give(component, THREAD)
 
-    def occupy(self, occupant: Occupant) -> None:
-        component, job = occupant.address.component, occupant.job
-        self._with_slot.add(occupant)
-        self._free[job.is_async] -= 1
-        self._held[component, job.is_async] += 1
-        self._transactions[component] += job.is_transactional
-        if not job.is_async:
-            self._with_thread.add(occupant)
-            self._threads[component, job.name] += 1
+    def stuck(self, component: str, name: str) -> int:
+        """How many threads the lost attempts of a function keep, if that is twice `workers` or
+        more. Otherwise 0."""
+        threads = self._lost.get((component, name), 0)
+        return threads if threads >= 2 * self.sizes[THREAD] else 0
 
-    def vacate(self, occupant: Occupant, *, is_stuck: bool) -> None:
-        """Free a job's worker slot. With `is_stuck`, the job's thread still counts as in use."""
-        component, job = occupant.address.component, occupant.job
-        self.refused.clear()
-        if occupant in self._with_slot:
-            self._with_slot.remove(occupant)
-            self._free[job.is_async] += 1
-            self._held[component, job.is_async] -= 1
-            self._transactions[component] -= job.is_transactional
-        if not is_stuck and occupant in self._with_thread:
-            self._with_thread.remove(occupant)
-            self._threads[component, job.name] -= 1
+    def count_lost(self, component: str, name: str, change: int) -> None:
+        """Note that a lost attempt keeps its thread, or with a `change` of -1 has freed it."""
+        self._lost[component, name] += change
+        if change > 0 and self._lost[component, name] == 2 * self.sizes[THREAD]:
+            error = WorkersExhausted(exhausted(name, self._lost[component, name]))
+            self._telemetry.trouble("workers_exhausted", error, component)

@@ -30,6 +30,7 @@ class Actor(pykka.Actor):
         "is_large",
         "key",
         "saved",
+        "size",
         "state",
         "used",
     )
@@ -59,6 +60,8 @@ class Actor(pykka.Actor):
         """When the actor was last used. A time in the future protects the actor from eviction."""
         self.saved = 0
         """The sequence at which a snapshot of the actor was last taken or tried."""
+        self.size = behavior.actor_bytes
+        """Roughly the bytes that the state may hold: its last snapshot, and the events since."""
         self.is_large = False
         self.fault: BaseException | None = None
         """The error that keeps the actor from taking more turns, or None if it is healthy."""

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any, cast
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,9 +15,9 @@ from sagacity.journal.queries import DueMessage, Session
 from sagacity.journal.records import Changes, InboxRow, Outcome, readable_message
 from sagacity.journal.sql import PAGE_BYTES
 from sagacity.model import RECORDED, Address, Message
+from sagacity.observability.reports import TurnReport
 
 _FEWEST_ROWS = 8
-_PARENTS_ROWS = 64
 
 
 class Entry(Struct):
@@ -104,12 +104,9 @@ class Lane(Struct):
         outcomes = self.outcomes or {}
         return next(filter(None, map(outcomes.get, (message.id, *message.former_ids))), None)
 
-    def drop(self, entry: Entry, changes: Changes) -> None:
-        """Consume a message out of order, while the messages ahead of it stay in the lane."""
-        self.entries = [each for each in self.entries if each is not entry]
-        if entry.row and entry.row.id:
-            changes.consumed.append(entry.row.id)
-            self.loaded -= 1
+    def is_emptied(self) -> bool:
+        """Whether the round has consumed every message that the lane has."""
+        return self.done == len(self.entries) and self.beyond is None
 
     def is_backed_up(self) -> bool:
         """Whether the lane's remaining messages must all be stored, to keep their order: the next
@@ -163,6 +160,7 @@ class Lanes(dict[Address, Lane]):
         """Roughly how many stored messages the round should read, over all its lanes."""
         self.changes = Changes()
         """The writes caused by gathering these lanes, such as moved cursors and fired timers."""
+        self.reports: list[TurnReport] = []
         self.asked, known = len(requests), registry.by_stored
         for address, entries in requests.items():
             behavior = known.get(address.component) or registry.get(address.component)
@@ -180,19 +178,20 @@ class Lanes(dict[Address, Lane]):
             lane.polled = lane.polled or []
             lane.polled.append(row.id)
 
-    def add_arrival(self, message: Message) -> None:
-        """Add a message that has no caller, such as an event or a timer.
+    def add_arrival(self, message: Message, value: Any = None) -> None:
+        """Add a message that has no caller, such as an event or a timer. `value` is its payload as
+        an object, if that is at hand.
 
         The message goes ahead of callers' messages, which can return to the mailbox if time runs
         out.
         """
-        lane = self.add(message.address)
+        lane, arrival = self.add(message.address), Entry(message, None, value)
         if lane.entries and lane.entries[-1].reply is not None:
             # Build a new list: the batch keeps the old list as its record of callers' messages.
             index = next(n for n, entry in enumerate(lane.entries) if entry.reply is not None)
-            lane.entries = [*lane.entries[:index], Entry(message), *lane.entries[index:]]
+            lane.entries = [*lane.entries[:index], arrival, *lane.entries[index:]]
         else:
-            lane.entries.append(Entry(message))
+            lane.entries.append(arrival)
 
     def load_stored(self, session: Session) -> None:
         """Read each lane's first messages from the inbox, and put them before its new messages."""
@@ -204,7 +203,7 @@ class Lanes(dict[Address, Lane]):
         for address, lane in self.items():
             limit = _FEWEST_ROWS if lane.polled is None else share
             if isinstance(lane.behavior, RunsJobs):
-                limit = lane.behavior.job_size + lane.behavior.notes
+                limit = lane.behavior.job_size
             by_limit[limit].append(address)
         room = PAGE_BYTES
         for limit, addresses in by_limit.items():
@@ -213,22 +212,6 @@ class Lanes(dict[Address, Lane]):
                 stored[Address(row.component, row.key)].append(row)
             for address in filter(stored.__contains__, addresses):
                 room = _fill(session, self[address], stored[address], limit, room)
-
-    def for_parents(self, session: Session) -> dict[Address, list[Message]]:
-        """Return, by the lane of each job that may start, the stored messages of its workflow run.
-
-        One of those messages, such as a cancellation, may mean that the job should not start.
-        """
-        parents: dict[Address, list[Address]] = defaultdict(list)
-        for address, lane in self.items():
-            is_new = isinstance(lane.behavior, RunsJobs) and (lane.polled or lane.entries)
-            if is_new and (parent := cast(RunsJobs, lane.behavior).parent(address.key)):
-                parents[parent].append(address)
-        found = defaultdict(list)
-        for row in session.lanes(list(parents), _PARENTS_ROWS) if parents else ():
-            for address in parents[Address(row.component, row.key)]:
-                found[address].append(readable_message(row.component, row.key, row.body))
-        return found
 
     def look_up(self, session: Session) -> list[Message]:
         """Do the store look-ups for the lanes' messages, and return the messages of fired timers.

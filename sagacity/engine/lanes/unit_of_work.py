@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import astuple
+from typing import Protocol
 
 from msgspec.structs import replace
 
 from sagacity.codec.packing import Packed
+from sagacity.components.attempts import AttemptEffects, FreeWorkers
 from sagacity.components.letters import describe, letter
 from sagacity.components.refusals import refusal_of
 from sagacity.components.rejections import NOTIFICATION, notification
@@ -17,10 +19,16 @@ from sagacity.engine.lanes.mailbox import Reply
 from sagacity.engine.lanes.timers import set_timer
 from sagacity.errors import Rejected, Undeliverable
 from sagacity.journal.records import ACCEPTED, REJECTED, Changes, EventRow, InboxRow, Outcome
-from sagacity.model import ASK, RECORDED, REJECTION, SIGNAL, TELL, URGENT, Message, Origin
+from sagacity.model import ASK, RECORDED, REJECTION, SIGNAL, TELL, Message, Origin
 from sagacity.observability.reports import ErrorReport, TurnReport
 
 _ROW_BYTES = 128
+
+
+class Workforce(FreeWorkers, Protocol):
+    """Whoever runs the attempts that turns begin."""
+
+    def assign(self, lane: Lane, effects: AttemptEffects, now: int) -> None: ...
 
 
 class UnitOfWork:
@@ -28,6 +36,8 @@ class UnitOfWork:
 
     Nothing in it takes effect until the commit.
     """
+
+    workers: Workforce | None = None
 
     def __init__(
         self, lanes: Lanes, now: int, carry_to: Collection[int], new_id: Callable[[], str]
@@ -38,7 +48,7 @@ class UnitOfWork:
         self.changes = lanes.changes
         self.size = 0
         """Roughly how many bytes of events, messages and timers the round has produced."""
-        self.reports: list[TurnReport] = []
+        self.reports = lanes.reports
         self.carried: list[Message] = []
         """Messages that this round sent, and that the batch's next round can run from memory. If no
         round follows, the dispatcher stores them in the inbox."""
@@ -112,6 +122,8 @@ class UnitOfWork:
             self.send(lane, effects.messages)
         if effects.rows:
             changes.rows += effects.rows
+        if effects.attempts is not None and self.workers is not None:
+            self.workers.assign(lane, effects.attempts, self.now)
         lane.done += 1
 
     def absorb(self, draft: "UnitOfWork") -> None:
@@ -147,8 +159,7 @@ class UnitOfWork:
                 # sent again.
                 self.carried.append(replace(message))
             else:
-                due = URGENT if due == URGENT else max(self.now, due)
-                self.changes.queued.append(InboxRow.of(message, part, due))
+                self.changes.queued.append(InboxRow.of(message, part, max(self.now, due)))
             self.size += len(message.payload) + _ROW_BYTES
 
     def send_receipts(self) -> Changes:

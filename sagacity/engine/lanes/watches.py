@@ -1,20 +1,23 @@
 """Callers that wait for something to appear in the store, which any process may write."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Container
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sagacity.components.registry import Registry
 from sagacity.engine.callers.answers import conflict, failure, stored_receipt
 from sagacity.engine.callers.futures import Future
+from sagacity.engine.lanes.actor import Actor
 from sagacity.engine.lanes.lanes import Entry
+from sagacity.engine.lanes.unit_of_work import UnitOfWork
 from sagacity.errors import StoreUnavailable
 from sagacity.journal.queries import Session
-from sagacity.journal.records import ACCEPTED, DEAD, EventRow, Outcome
-from sagacity.model import ASK, Address
+from sagacity.journal.records import ACCEPTED, DEAD, EventRow, Outcome, ResolutionRow
+from sagacity.model import ASK, SECOND, Address
 
 NOT_YET: Any = object()
+_FINISHED_BYTES = 32 * 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -26,13 +29,19 @@ class Watch:
     """Returns the future's value, or `NOT_YET`. The dispatcher calls it between batches."""
     address: Address | None = None
     """The actor that the caller waits to see finish, or None for any other condition."""
+    from_state: Callable[[Any], Any] | None = None
+    """Does what `check` does, given the state in which that actor has finished."""
 
 
 class Watches:
     """Completes callers' futures from the store: watches, and commands awaiting their outcomes."""
 
-    def __init__(self, registry: Registry) -> None:
-        self._registry = registry
+    def __init__(self, registry: Registry, ticks: Callable[[], int]) -> None:
+        self._registry, self._ticks = registry, ticks
+        self._finished: dict[Address, Any] = {}
+        """The last states of the actors that have just finished in this process, which answer their
+        callers with no query. All are forgotten once anything else has written to the store."""
+        self._finished_since = self._finished_bytes = 0
         self._new: deque[Watch] = deque()
         self._watches: dict[Address | None, dict[Watch, None]] = {}
         self.asks: dict[Address, list[Entry]] = {}
@@ -54,6 +63,7 @@ class Watches:
 
     def touch(self) -> None:
         """Have every watch and waiting command checked again, as any actor may have changed."""
+        self._finished.clear()
         self._changed.update(dict.fromkeys([*self.asks, *self._watches]))
 
     def touch_after_turns(self, addresses: Collection[Address], live: Container[Address]) -> None:
@@ -68,6 +78,36 @@ class Watches:
             if address not in live:
                 self._changed[address] = None
 
+    def note_finished(
+        self, actors: Mapping[Address, Actor | None], rounds: Sequence[UnitOfWork]
+    ) -> None:
+        """Remember the states of the actors that a committed batch has left finished."""
+        finished = self._finished
+        if not (actors or finished):
+            return
+        if not finished:
+            self._finished_since, self._finished_bytes = self._ticks(), 0
+        for address, actor in actors.items():
+            if actor is None:
+                finished.pop(address, None)
+            else:
+                finished[address] = actor.state
+                self._finished_bytes += actor.size
+        # The replay of a dead letter gives a finished actor more to do.
+        if any(type(row) is ResolutionRow for work in rounds for row in work.changes.rows):
+            finished.clear()
+
+    def take_finished(self, address: Address) -> Any:
+        """Return and forget an actor's last state, if it is known. Any thread may call this."""
+        return self._finished.pop(address, None)
+
+    def forget_finished(self) -> None:
+        """Forget the states that no caller has asked for, once they are old or large."""
+        if self._finished and (
+            self._finished_bytes > _FINISHED_BYTES or self._ticks() > self._finished_since + SECOND
+        ):
+            self._finished.clear()
+
     def awaits_background(self) -> bool:
         """Whether any watch waits for something other than one actor's end, such as a projector
         catching up or the runtime becoming idle."""
@@ -78,8 +118,11 @@ class Watches:
     def needs_check(self) -> bool:
         return bool(self._new or self._changed or None in self._watches)
 
-    def check(self, session: Session) -> None:
-        """Complete the futures whose conditions now hold, and drop the watches nobody waits for."""
+    def check(self, session: Session, is_unfinished: Callable[[Address], bool]) -> None:
+        """Complete the futures whose conditions now hold, and drop the watches nobody waits for.
+
+        A watch for an actor that `is_unfinished` needs no query.
+        """
         # Check each new watch once even if nobody waits for it: a caller that polls with a short
         # timeout has already stopped waiting, but will ask again.
         new = [self._new.popleft() for _ in range(len(self._new))]
@@ -89,10 +132,12 @@ class Watches:
         fresh = set(new)
         self._answer(session, [at for at in self._changed if at and at in self.asks])
         for address in [at for at in {None: None, **self._changed} if at in self._watches]:
-            watches = self._watches[address]
+            watches, state = self._watches[address], address and self.take_finished(address)
+            may_be_over = address is None or state is not None or not is_unfinished(address)
             for watch in list(watches):
-                if watch.future.is_wanted() or (watch in fresh and not watch.future.done):
-                    _check(watch, session)
+                is_wanted = watch.future.is_wanted() or (watch in fresh and not watch.future.done)
+                if is_wanted and may_be_over:
+                    _check(watch, session, state)
                 if not watch.future.is_wanted():
                     del watches[watch]
             if not watches:
@@ -174,9 +219,10 @@ def _names(entry: Entry) -> list[tuple[str, str, str]]:
     return [(id, message.component, message.key) for id in (message.id, *message.former_ids)]
 
 
-def _check(watch: Watch, session: Session) -> None:
+def _check(watch: Watch, session: Session, state: Any) -> None:
     try:
-        value = watch.check(session)
+        from_state = watch.from_state if state is not None else None
+        value = from_state(state) if from_state else watch.check(session)
     except StoreUnavailable:
         raise
     except Exception as error:

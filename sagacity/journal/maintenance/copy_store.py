@@ -11,16 +11,17 @@ import apsw
 import msgspec
 
 from sagacity.errors import StoreUnavailable
+from sagacity.journal import leases
 from sagacity.journal.maintenance.renumbering import Renumbering
 from sagacity.journal.opening import open_store
 from sagacity.journal.queries import Session
-from sagacity.journal.records import TABLES, WHOLE_ROWS, ClockRow, EventRow, StoredCursor
+from sagacity.journal.records import TABLES, WHOLE_ROWS, ClockRow, EventRow, LeaseRow, StoredCursor
 from sagacity.journal.sqlite.connection import unavailable
 from sagacity.journal.sqlite.store import SqliteStore
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
 
-_COPIED = {kind: table for kind, table in WHOLE_ROWS.items() if kind is not ClockRow}
+_COPIED = {kind: table for kind, table in WHOLE_ROWS.items() if kind not in (ClockRow, LeaseRow)}
 
 
 @dataclass
@@ -63,6 +64,8 @@ def copy_store(
         copier = _Copier(reading, new, tx)
         # Events are copied first, because the cursors are computed from the new heads.
         counts = {table: copier.copy(kind, advance) for kind, table in _COPIED.items()}
+        terms = [each.term for each in leases.in_use(reading)]
+        leases.make_for_holds(tx, max(terms, default=0))
         # The source's last events may have expired. Keep its head position, so that a reader who
         # saw those events does not miss new events that would reuse their positions.
         if (head := max(reading.heads().positions)) > max(tx.heads.positions):

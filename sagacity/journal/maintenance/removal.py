@@ -107,8 +107,10 @@ class Removal:
     def delete_statuses(self, addresses: Sequence[Address]) -> None:
         self._delete("statuses", ADDRESSES, addresses)
 
-    def delete_timers(self, address: Address) -> None:
-        self._sql.run("DELETE FROM timers WHERE component = $1 AND key = $2", address)
+    def delete_waits(self, address: Address) -> None:
+        """Delete an actor's timers and, if it is a run, its places in queues."""
+        for table in ("timers", "queued_runs"):
+            self._sql.run(f"DELETE FROM {table} WHERE component = $1 AND key = $2", address)
 
     def _delete(self, table: str, key: str, rows: Sequence[Sequence[object]]) -> None:
         if rows:

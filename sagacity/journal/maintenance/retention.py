@@ -38,7 +38,7 @@ class EndedRun(Struct, gc=False):
     last_sequence: int
     last_position: int
     is_busy: int
-    """Whether the run still has a message, a job or a timer."""
+    """Whether the run still has a message, an attempt, a job or a timer."""
 
 
 class Retention:
@@ -52,7 +52,7 @@ class Retention:
     ) -> list[EndedRun]:
         """Return the runs that ended by `until`, earliest first, after the (since, key) `after`.
 
-        `jobs` is the stored name of the component that runs the workflow's steps.
+        `jobs` is the stored name of the workflow's component `NAME/steps`.
         """
         own = "component = s.component AND key = s.key"
         last = f"FROM stored_events WHERE {own} AND sequence >= 0 ORDER BY sequence DESC LIMIT 1"
@@ -63,6 +63,8 @@ class Retention:
             f"coalesce((SELECT position {last}), 0), CASE WHEN "
             f"(SELECT 1 FROM inbox WHERE {own} LIMIT 1) = 1 "
             f"OR (SELECT 1 FROM timers WHERE {own} LIMIT 1) = 1 "
+            f"OR (SELECT 1 FROM queued_runs WHERE {own} LIMIT 1) = 1 "
+            "OR s.key IN (SELECT key FROM holds WHERE component = $1) "
             f"OR (SELECT 1 FROM inbox WHERE {lanes} LIMIT 1) = 1 THEN 1 ELSE 0 END "
             f"FROM statuses s WHERE {HAS_ENDED} AND component = $1 AND (since, key) > ($3, $4) "
             f"AND since <= $5 ORDER BY since, key LIMIT {limit}",

@@ -25,7 +25,10 @@ _GAP = 0.005
 _APPEND_GAP = 0.025
 """The seconds over which guarded appends share one notification. One for each halves their rate."""
 _SWEEP_AFTER_ROWS = 20_000
-_CHURNING = ("inbox", "timers", "partition_heads", "cursors", "permits")
+_CHURNING = (
+    *("inbox", "timers", "partition_heads", "cursors"),
+    *("permits", "leases", "holds", "queued_runs"),
+)
 
 
 class Listener:

@@ -16,7 +16,7 @@ from sagacity.workflows.defining.context import RunContext
 from sagacity.workflows.defining.functions import FunctionBehavior, check_body
 from sagacity.workflows.defining.lists import ListBehavior
 from sagacity.workflows.running.actor import WorkflowBehavior
-from sagacity.workflows.running.attempts import StepBehavior
+from sagacity.workflows.running.transactions import StepCleaner
 from sagacity.workflows.steps.steps import Step
 
 Takes = TypeVar("Takes")
@@ -38,14 +38,14 @@ class Workflow(Startable[Input, Value]):
         return f"workflow {self.name}"
 
     def _behaviors(self, setup: Setup) -> list[Behavior]:
-        """Make one behavior for the runs, one for steps' jobs, and with `keep` one for expiry."""
+        """Make one behavior for the runs, one for `NAME/steps`, and with `keep` one for expiry."""
         identity = Identity(self.name, self.previous_names, self.retry)
         runs: WorkflowBehavior
         if self.body is None:
             runs = ListBehavior(self, identity, self.steps, setup)
         else:
             runs = FunctionBehavior(self, identity, self.body, setup)
-        runs.jobs = StepBehavior(runs, self.retry)
+        runs.jobs = StepCleaner(runs, self.retry)
         sweepers = [] if self.keep is None else [RunSweeper(runs, runs.jobs, self.keep)]
         return [runs, runs.jobs, *sweepers]
 

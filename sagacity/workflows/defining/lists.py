@@ -16,7 +16,7 @@ from sagacity.workflows.steps.calls import Call, Steering
 from sagacity.workflows.steps.signatures import Slot, annotations
 from sagacity.workflows.steps.steps import Step
 
-_WITH_RESULT = events.StepSucceeded, events.StepEndedLate, signals.AttemptEnded
+_WITH_RESULT = events.StepSucceeded, events.StepEndedLate, signals.AttemptEnded, signals.LateSuccess
 """The events and signals whose step result `read_packed` checks by decoding it."""
 
 
@@ -59,7 +59,7 @@ class ListBehavior(WorkflowBehavior):
         self, flow: object, identity: Identity, steps: Sequence[Step[Any]], setup: Setup
     ) -> None:
         self.calls: dict[str, Call] = {}
-        self.fixed_calls, inputs = self.calls, set()
+        inputs = set()
         for step in steps:
             takes, returns = annotations(step.action, step.name, 1)
             result = Slot(returns, f"the result of {step.name}", setup)
@@ -97,6 +97,15 @@ class ListBehavior(WorkflowBehavior):
 
     def read_result(self, step: str, result: Packed) -> Any:
         return self._results[step].read(result)
+
+    def results_for_step(self, run: RunState) -> Mapping[str, Packed]:
+        results = {name: each.result for name, each in run.operations.items() if each.result}
+        assert run.input is not None
+        self.input.check(run.input)
+        for name, result in results.items():
+            if name in self._results:
+                self._results[name].check(result)
+        return results
 
     def read_packed(self, value: object) -> None:
         super().read_packed(value)

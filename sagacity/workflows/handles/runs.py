@@ -8,11 +8,12 @@ from typing import Any, Generic, Literal, TypedDict, Unpack, cast, overload
 
 from sagacity.client.reader import Reader
 from sagacity.codec.packing import Packed, readable
-from sagacity.components.protocols import Behavior, Identity, RunsJobs, Setup
+from sagacity.components.attempts import Permit
+from sagacity.components.protocols import Behavior, GrantsPermits, Identity, Setup
 from sagacity.components.refusals import rejected_of
 from sagacity.components.replies import Refusal
 from sagacity.components.state import Evolver
-from sagacity.engine.callers.futures import Future
+from sagacity.engine.callers.futures import Future, in_job
 from sagacity.engine.lanes.watches import NOT_YET
 from sagacity.errors import (
     Rejected,
@@ -25,8 +26,8 @@ from sagacity.errors import (
 from sagacity.host.host import Host
 from sagacity.journal.queries import Session
 from sagacity.journal.records import EditionRow
-from sagacity.journal.reports import EventFilter
-from sagacity.model import ASK, TELL, Address, Id, Metadata, Seconds, Value
+from sagacity.journal.reports import EventFilter, Reports
+from sagacity.model import ASK, FOR_LIMIT, TELL, Address, Id, Metadata, Seconds, Value
 from sagacity.workflows.history.events import SagaState
 from sagacity.workflows.history.signals import CancelRun, encode_message, encode_signal
 from sagacity.workflows.history.state import RunState
@@ -138,7 +139,7 @@ class Run(Generic[Value]):
     ) -> Future[RunResult[Value]]: ...
     def result(self, timeout: Seconds | None = None, *, block: bool = True) -> Any:
         """Wait until the run has ended, and any replay of its dead letters has too."""
-        address = Address(self._stored, self.id)
+        host, address, job = self._host, Address(self._stored, self.id), in_job.get()
 
         def ended(session: Session) -> RunState | None:
             if not session.has_settled(address, _ENDED):
@@ -147,11 +148,9 @@ class Run(Generic[Value]):
             return None if (run := self._load(session)).to_undo else run
 
         def check(session: Session) -> Any:
-            return self._result(run) if (run := ended(session)) else NOT_YET
-
-        def is_ours(job: Address) -> bool:
-            behavior = self._reader.registry.get(job.component)
-            return isinstance(behavior, RunsJobs) and behavior.parent(job.key) == address
+            if (run := ended(session)) is None and job is not None and job.permit is not None:
+                self._refuse_wait_for_own_limit(session, job.permit)
+            return self._result(run) if run else NOT_YET
 
         def look() -> Any:
             with contextlib.suppress(StoreUnavailable):
@@ -160,12 +159,40 @@ class Run(Generic[Value]):
                 return self._result(run) if run else NOT_YET
             return NOT_YET
 
-        # Read the store once first: for a run that has ended, the dispatcher need not watch.
-        if block and timeout is None:
-            result = self._host.perform(look, True, None)
+        # For a run that has ended, the dispatcher need not watch.
+        host.check()
+        if (finished := host.take_finished(address)) is not None:
+            return host.give(self._result(finished), block)
+        if block and timeout is None and not host.is_unfinished(address):
+            result = host.perform(look, True, None)
             if result is not NOT_YET:
                 return result
-        return self._host.until(check, f"{self!r} has not ended", block, timeout, is_ours, address)
+        why = f"{self!r} has not ended"
+        return host.until(check, why, block, timeout, address.__eq__, address, None, self._result)
+
+    def _refuse_wait_for_own_limit(self, session: Session, permit: Permit) -> None:
+        """Raise if this run, or a run that it awaits, needs the permit of the step that is waiting.
+
+        That is so if the run waits for the same key of the same limit, which is full.
+        """
+        limit, key = self._reader.registry.get(permit.limit), Address(permit.limit, permit.key)
+        most = limit.concurrency if isinstance(limit, GrantsPermits) else None
+        reports = Reports(session)
+        if most is None or reports.permits_in_use(key) < most:
+            return
+        runs = [(self._stored, self.id)]
+        for stored, id in runs:
+            run = self._reader.state(without_code(stored), id, session=session)
+            for each in map(run.operations.get, run.busy):
+                is_asking = each.queue.startswith(FOR_LIMIT)
+                if is_asking and reports.waits_for_permit(key, Address(stored, id), each.ticket):
+                    raise UsageError(
+                        f"this step holds a permit of the limit {limit.name}, and waits for "
+                        f"{self!r}, which needs one too. Use `await run.child(...)` in the body"
+                    )
+                if each.kind == "child" and each.scope is None:
+                    flow, child = (readable(argument.packed) for argument in each.arguments[:2])
+                    runs += [] if (flow, child) in runs else [(flow, child)]
 
     @overload
     def cancel(self, *, block: Literal[True] = True, timeout: Seconds | None = None) -> None: ...
@@ -264,11 +291,10 @@ class Run(Generic[Value]):
 
 
 def read_waits(reader: Reader, stored: str, id: str) -> list[Wait]:
-    jobs = reader.registry.stored_name(f"{reader.registry.public_name(stored)}/steps")
     with reader.reports() as reports:
         run = _load(reader, reports.session, stored, id)
         last = reports.stream(EventFilter(stored, id), backwards=True)
-        return waits(run, reports, stored, jobs, last[0].at if last else 0)
+        return waits(run, reports, stored, last[0].at if last else 0)
 
 
 def _load(reader: Reader, session: Session, stored: str, id: str) -> RunState:

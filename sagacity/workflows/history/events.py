@@ -3,14 +3,15 @@
 An operation is one thing that a run awaits: a step, a command, a child run, a receive, a sleep or a
 gather. In every event, the field `step` is the key of an operation, of whichever kind. In a list
 workflow, that key is the step's name. An attempt is identified by its ticket, which is the sequence
-of the event that recorded its start.
+of the event that recorded its start, or its latest move from one queue to the next.
 """
 
 import enum
 from dataclasses import dataclass
 from typing import Literal
 
-from sagacity.codec.packing import Packed
+from sagacity.codec.packing import OwnRecord, Packed
+from sagacity.components.attempts import Permit
 from sagacity.components.replies import Refusal
 
 
@@ -51,24 +52,22 @@ Ending = Literal["succeeded", "rejected", "raised", "lost", "unknown step", "voi
 
 A "rejected" attempt had no effect: it was refused, or was dropped before it began. An attempt that
 "raised" failed, but may have had an effect. A "lost" attempt was given up on before it finished,
-because it timed out or its process stopped working on it (see `STOPPED`), and may still be running.
-"unknown step" means that nothing ran, because the worker's code lacks the step or does not fit the
-run's history. "voided" means that a transactional step has not committed, and now never can.
+because it timed out, its runtime closed or its process stopped, and may still be running. "voided"
+means that a transactional function has not committed, and now never can. "unknown step" is found
+only in what older releases stored: nothing ran, because the worker's code lacked the step.
 """
 Kind = Literal["step", "command", "child", "message", "timer", "gather"]
 """What a body can await. "command" is an `ask`, "message" a `receive`, and "timer" a `sleep`."""
+TIMED_OUT, CLOSED = "it timed out", "its runtime closed"
 STOPPED = "its process stopped"
-"""The error text of an attempt that was lost before its timeout.
-
-The attempt's process died, closed its runtime, or failed to renew the lease of the attempt's job.
-"""
+"""The error of an attempt whose process died, or failed to renew its lease. Unlike the other errors
+of lost attempts, it counts as a crash that the attempt may have caused."""
 
 
 # The run as a whole
 
 
-@dataclass(frozen=True)
-class RunStarted:
+class RunStarted(OwnRecord, frozen=True):
     """The run began with this input, under this revision number of its workflow."""
 
     input: Packed
@@ -76,10 +75,11 @@ class RunStarted:
     at: int = 0
     correlation_id: str = ""
     metadata: str | None = None
+    hops: int = 0
+    trace: str | None = None
 
 
-@dataclass(frozen=True)
-class RunUpgraded:
+class RunUpgraded(OwnRecord, frozen=True):
     """A newer revision of the workflow advanced the run.
 
     Processes with older code now leave the run alone, while a process with the newer code is alive.
@@ -88,8 +88,7 @@ class RunUpgraded:
     revision: int
 
 
-@dataclass(frozen=True)
-class RunAwaited:
+class RunAwaited(OwnRecord, frozen=True):
     """A parent run or a cron started this run, and must be sent an `Answer` when the run ends.
 
     `component` and `key` are the address of the parent or cron, and the answer carries `token`.
@@ -100,27 +99,23 @@ class RunAwaited:
     token: str
 
 
-@dataclass(frozen=True)
-class RunPatched:
+class RunPatched(OwnRecord, frozen=True):
     """`run.patched(name)` gave the body True, and must give True in every replay of this run."""
 
     name: str
 
 
-@dataclass(frozen=True)
-class RunCancelled:
+class RunCancelled(OwnRecord, frozen=True):
     """The run was cancelled. Its body stops, and undoing begins when no operation is under way."""
 
 
-@dataclass(frozen=True)
-class RunReturned:
+class RunReturned(OwnRecord, frozen=True):
     """The workflow's body returned this value."""
 
     value: Packed
 
 
-@dataclass(frozen=True)
-class RunCompensating:
+class RunCompensating(OwnRecord, frozen=True):
     """The run failed or was cancelled, and began to undo its work."""
 
     error: str
@@ -147,9 +142,12 @@ class RunEnded:
 # Operations that make attempts: a step, a command or a child
 
 
-@dataclass(frozen=True)
-class StepStarted:
-    """The run queued an attempt of a step's action, sent a command, or asked a child to start."""
+class StepStarted(OwnRecord, frozen=True):
+    """The run made an attempt of a step's action, sent a command, or asked a child to start.
+
+    A step's attempt has begun if there is a `holder`, and waits for a worker if there is a `queue`.
+    Otherwise an `AttemptQueued` or an `AttemptBegan` follows.
+    """
 
     step: str
     attempt: int
@@ -159,10 +157,35 @@ class StepStarted:
     """The operation's arguments. Only its first `StepStarted` has them; a retry's has None."""
     has_compensation: bool = True
     is_transactional: bool = False
+    holder: str = ""
+    deadline: int = 0
+    queue: str = ""
 
 
-@dataclass(frozen=True)
-class StepSucceeded:
+class AttemptQueued(OwnRecord, frozen=True):
+    """An attempt of an action or a compensation began to wait: for a time, a permit or a worker."""
+
+    step: str
+    queue: str
+    """One of `POOLS`, `DELAY`, or `FOR_LIMIT` and a limit's name."""
+    until: int | None = None
+    note: str = ""
+    """Why the attempt is delayed."""
+    permit: Permit | None = None
+
+
+class AttemptBegan(OwnRecord, frozen=True):
+    """A worker was free for an attempt of an action or a compensation, which may now be running."""
+
+    step: str
+    at: int
+    holder: str
+    """Names the lease under which a process runs the attempt."""
+    deadline: int
+    permit: Permit | None = None
+
+
+class StepSucceeded(OwnRecord, frozen=True):
     """A step, a command or a child run gave this result."""
 
     step: str
@@ -170,8 +193,7 @@ class StepSucceeded:
     at: int = 0
 
 
-@dataclass(frozen=True)
-class StepFailed:
+class StepFailed(OwnRecord, frozen=True):
     """An attempt of a step's action, of a command or of a child run failed. A retry may follow.
 
     This event shares its name with the exception `sagacity.StepFailed`, which a body catches. An
@@ -188,30 +210,31 @@ class StepFailed:
     refusal: Refusal | None = None
 
 
-@dataclass(frozen=True)
-class StepEndedLate:
+class StepEndedLate(OwnRecord, frozen=True):
     """An attempt that had been given up as lost reported how it really ended."""
 
     step: str
     ticket: int
     ending: Ending
     result: Packed | None
+    is_overtaking: bool = False
+    """Whether the attempt raised after its compensation had begun, which may have missed it."""
 
 
-@dataclass(frozen=True)
-class VoidStarted:
-    """The run queued a job to void a transactional step whose last attempt has failed.
+class VoidStarted(OwnRecord, frozen=True):
+    """The run began to void a transactional action or compensation whose last attempt has failed.
 
     An attempt may have committed although it seemed to fail. Voiding either finds the result that
     an attempt committed, or makes sure that no attempt so far can commit any more.
     """
 
     step: str
+    error: str = ""
+    traceback: str = ""
 
 
-@dataclass(frozen=True)
-class StepVoided:
-    """Voiding found that no attempt of a transactional step had committed, and now none can.
+class StepVoided(OwnRecord, frozen=True):
+    """Voiding found that no attempt of a transactional function had committed, and now none can.
 
     Only a new attempt, after an operator's replay, can still commit.
     """
@@ -219,16 +242,14 @@ class StepVoided:
     step: str
 
 
-@dataclass(frozen=True)
-class StepParked:
+class StepParked(OwnRecord, frozen=True):
     """A step with `on_failure="dead_letter"` failed, and waits for an operator's decision."""
 
     step: str
     error: str
 
 
-@dataclass(frozen=True)
-class StepReplayed:
+class StepReplayed(OwnRecord, frozen=True):
     """An operator replayed the dead letter of a failed step, so its attempts count from 1 again."""
 
     step: str
@@ -237,8 +258,7 @@ class StepReplayed:
 # Operations that wait
 
 
-@dataclass(frozen=True)
-class WaitingFor:
+class WaitingFor(OwnRecord, frozen=True):
     """A `receive` or a `sleep` began. `until` is when it times out or wakes, if ever."""
 
     step: str
@@ -248,15 +268,13 @@ class WaitingFor:
     until: int | None
 
 
-@dataclass(frozen=True)
-class MessageArrived:
+class MessageArrived(OwnRecord, frozen=True):
     """A message reached the run. It stays unread until a `receive` takes it."""
 
     message: Packed
 
 
-@dataclass(frozen=True)
-class MessageRead:
+class MessageRead(OwnRecord, frozen=True):
     """A `receive` took an unread message."""
 
     step: str
@@ -265,16 +283,14 @@ class MessageRead:
     at: int
 
 
-@dataclass(frozen=True)
-class TimeUp:
+class TimeUp(OwnRecord, frozen=True):
     """A `sleep` ended, or a `receive` timed out."""
 
     step: str
     at: int
 
 
-@dataclass(frozen=True)
-class Withdrawn:
+class Withdrawn(OwnRecord, frozen=True):
     """A `receive` or `sleep` was stopped, as the run was cancelled or a gather around it failed."""
 
     step: str
@@ -283,16 +299,14 @@ class Withdrawn:
 # Failing and undoing. A scope is what is being undone: a failed operation or gather, or the run.
 
 
-@dataclass(frozen=True)
-class GatherFailed:
+class GatherFailed(OwnRecord, frozen=True):
     """A branch of a gather did not catch a failure. A gather that succeeds records no event."""
 
     step: str
     error: str
 
 
-@dataclass(frozen=True)
-class Undoing:
+class Undoing(OwnRecord, frozen=True):
     """The run began to undo the failed operation or gather whose key is `scope`.
 
     `steps` has the keys of the operations to compensate, in order. It is empty if none needs that.
@@ -302,53 +316,52 @@ class Undoing:
     steps: list[str]
 
 
-@dataclass(frozen=True)
-class FailureRaised:
+class FailureRaised(OwnRecord, frozen=True):
     """The undoing of a failed operation or gather is over, so its failure is raised in the body."""
 
     step: str
     at: int
 
 
-@dataclass(frozen=True)
-class WaitStarted:
-    """A compensation began to wait for a lost attempt of its action, which may still be running."""
+class WaitStarted(OwnRecord, frozen=True):
+    """Undoing began to wait for an operation's lost attempt, which may still be running."""
 
     step: str
 
 
-@dataclass(frozen=True)
-class WaitEnded:
-    """A compensation's wait is over: every lost attempt has reported, or the time ran out."""
+class WaitEnded(OwnRecord, frozen=True):
+    """The wait for an operation is over: its lost attempts have reported, or the time ran out."""
 
     step: str
 
 
-@dataclass(frozen=True)
-class CompensationStarted:
-    """The run queued an attempt of a compensation, or sent the command that undoes an `ask`."""
+class CompensationStarted(OwnRecord, frozen=True):
+    """The run made an attempt of a compensation, or sent the command that undoes an `ask`.
+
+    The last three fields are as in `StepStarted`.
+    """
 
     step: str
     attempt: int
     at: int = 0
+    holder: str = ""
+    deadline: int = 0
+    queue: str = ""
 
 
-@dataclass(frozen=True)
-class CompensationSucceeded:
+class CompensationSucceeded(OwnRecord, frozen=True):
     """An operation's compensation succeeded."""
 
     step: str
 
 
-@dataclass(frozen=True)
-class CompensationSkipped:
+class CompensationSkipped(OwnRecord, frozen=True):
     """An operation was passed over while undoing, as it had no effect or has no compensation."""
 
     step: str
 
 
-@dataclass(frozen=True)
-class CompensationFailed:
+class CompensationFailed(OwnRecord, frozen=True):
     """An attempt of a compensation failed, or today's code lacks the operation to compensate.
 
     If `exhausted`, the run gives up and files a dead letter. Otherwise the compensation is retried.
@@ -360,15 +373,13 @@ class CompensationFailed:
     attempt: int = 0
 
 
-@dataclass(frozen=True)
-class CompensationReplayed:
-    """An operator replayed a `FailedCompensation` or `LateSuccess`, which queues a compensation."""
+class CompensationReplayed(OwnRecord, frozen=True):
+    """An operator replayed a dead letter that has a compensation run again."""
 
     step: str
 
 
-@dataclass(frozen=True)
-class CompensationDiscarded:
+class CompensationDiscarded(OwnRecord, frozen=True):
     """An operator discarded the dead letter of a failed compensation, leaving the effect as is.
 
     This is recorded only while the run is RUNNING, so that the body stops waiting for the letter.

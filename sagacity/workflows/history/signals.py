@@ -1,4 +1,4 @@
-"""Signals: the library's own messages to a run, and from a run to its jobs and children.
+"""Signals: the library's own messages to a run.
 
 Some signals are filed as dead letters instead, and reach the run when an operator replays them.
 """
@@ -8,49 +8,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from sagacity.codec.codec import codec_of
-from sagacity.codec.packing import Packed
+from sagacity.codec.packing import OwnRecord, Packed
 from sagacity.codec.type_registry import TypeRegistry
 from sagacity.codec.upcasters import Upcaster, current_version, name_of
+from sagacity.components.attempts import HolderLost, WorkerFree
 from sagacity.components.replies import Refusal
 from sagacity.workflows.history.events import Ending, RunAwaited
 
 
-@dataclass(frozen=True)
-class Attempt:
-    """Asks a worker to make one attempt of a step's action or compensation, or to void the step."""
-
-    run_id: str
-    step: str
-    ticket: int
-    """Identifies the attempt: the sequence of the run's event that recorded its start."""
-    attempt: int
-    phase: str
-    """What to run: "action", "void", "compensation" or "late compensation".
-
-    "void" is explained at `events.VoidStarted`. A late compensation follows a `LateSuccess`, and
-    has another idempotency key than the step's first compensation, which may have run already.
-    """
-    replays: int
-    """The run's `RunState.replays`. `ctx.ask` resends a refused command once after each replay."""
-    input: Packed | None
-    """The run's input, for a list workflow. A function workflow's job reads it from the run."""
-    results: dict[str, Packed]
-    """For a list workflow, the results of the steps so far, by name. Empty for a function."""
-    result: Packed | None
-    """The action's result, to pass to the compensation. None if no attempt has reported one."""
-    is_transactional: bool = False
-    voids: int = 0
-    """How many times this transactional step has been voided.
-
-    The number is part of the id of the row that records the step's commit, so that a step which an
-    operator replays after voiding gets a new row, and can commit.
-    """
-    traceback: str = ""
-    """In the "void" phase, the traceback of the failure that made voiding necessary."""
-
-
-@dataclass(frozen=True)
-class AttemptEnded:
+class AttemptEnded(OwnRecord, frozen=True):
     """Tells a run how one of its attempts ended."""
 
     step: str
@@ -61,6 +27,30 @@ class AttemptEnded:
     traceback: str = ""
     deadline: int = 0
     refusal: Refusal | None = None
+    is_hopeless: bool = False
+    """Whether another attempt would fail in the same way."""
+
+
+@dataclass(frozen=True)
+class AttemptPutBack:
+    """Tells a run that an attempt which it recorded as begun did nothing, and must begin anew."""
+
+    step: str
+    ticket: int
+    holder: str
+    is_recorded: bool = True
+    """False if the run may never have recorded the attempt, so that `ticket` may be another's."""
+    until: int = 0
+    why: str = ""
+    """Why the attempt has to wait before it begins anew, if it has to."""
+
+
+@dataclass(frozen=True)
+class AttemptDue:
+    """The message of the timer that ends an attempt's delay."""
+
+    step: str
+    ticket: int
 
 
 @dataclass(frozen=True)
@@ -73,10 +63,7 @@ class ForgetSteps:
 
 @dataclass(frozen=True)
 class CancelRun:
-    """Asks a run to cancel itself.
-
-    Sent to the lane of an attempt instead, it has just that attempt dropped, unless it has begun.
-    """
+    """Asks a run to cancel itself."""
 
     parent: RunAwaited | None = None
     """Set by a parent that cancels its child. A run whose `awaiter` differs ignores the signal."""
@@ -104,7 +91,7 @@ class Alarm:
 
 @dataclass(frozen=True)
 class WaitOver:
-    """The message of the timer that ends a compensation's wait for a lost attempt."""
+    """The message of the timer that ends the wait for a scope's lost attempts, before undoing."""
 
     step: str = ""
 
@@ -147,9 +134,21 @@ class LateSuccess:
     result: Packed
 
 
-_KINDS = Attempt, AttemptEnded, ForgetSteps, CancelRun, RunMessage, Alarm, WaitOver, GivenUp
-_LETTERS = FailedStep, FailedCompensation, LateSuccess
-SIGNALS = TypeRegistry("a run", [(kind.__name__, kind) for kind in _KINDS + _LETTERS])
+@dataclass(frozen=True)
+class LateError:
+    """The dead letter of a lost attempt that raised an error after its compensation had begun.
+
+    The attempt may have had an effect which that compensation missed. Replaying the letter runs the
+    compensation again.
+    """
+
+    step: str
+
+
+_OF_ATTEMPTS = AttemptEnded, AttemptPutBack, AttemptDue, WorkerFree, HolderLost, ForgetSteps
+_OTHERS = CancelRun, RunMessage, Alarm, WaitOver, GivenUp
+_LETTERS = FailedStep, FailedCompensation, LateSuccess, LateError
+SIGNALS = TypeRegistry("a run", [(k.__name__, k) for k in _OF_ATTEMPTS + _OTHERS + _LETTERS])
 
 
 def encode_signal(signal: object) -> tuple[str, bytes, Any]:

@@ -11,9 +11,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from sagacity.codec.packing import Packed
+from sagacity.components.attempts import Permit
 from sagacity.components.handlers import applies
 from sagacity.components.replies import Refusal
 from sagacity.components.state import EventSourced
+from sagacity.model import DELAY
 from sagacity.workflows.history import events
 from sagacity.workflows.history.events import STOPPED, Kind, SagaState
 
@@ -31,10 +33,22 @@ class OperationState:
     since: int = 0
     """When the operation began. Its compensation, or an operator's replay, sets this anew."""
     until: int | None = None
-    """When a sleep wakes, or a receive times out."""
+    """When a sleep wakes, a receive times out, or the delay of an attempt ends."""
 
     ticket: int | None = None
-    """Identifies the attempt or wait in progress: the sequence of the event that started it."""
+    """Identifies the attempt or wait in progress: the sequence of the event that started it, or
+    that last moved it."""
+    holder: str = ""
+    """If a worker may be running the attempt, the name of the lease that covers it."""
+    began_at: int = 0
+    times_out: int = 0
+    queue: str = ""
+    """If the attempt has not begun, the queue that it waits in."""
+    permit: Permit | None = None
+    note: str = ""
+    """Why the attempt was last delayed."""
+    delays: int = 0
+    """How many times the attempt has been delayed."""
     attempts: int = 0
     """How many attempts the action has had or, once it is queued for undoing, the compensation.
 
@@ -61,19 +75,19 @@ class OperationState:
     A transactional step has no tickets here, because its lost attempts are voided instead.
     """
     deadline: int = 0
-    """When the latest lost attempt's timeout runs out, or 0. The compensation waits until then."""
+    """When the last of the lost attempts' timeouts runs out, or 0. Undoing waits until then."""
     late_result: Packed | None = None
     """The result of an attempt that succeeded after it was given up as lost."""
-    succeeded_late_at: int = 0
-    """The sequence of the event that recorded `late_result`."""
+    ended_late_at: int = 0
+    """The sequence of the last event that showed that a lost attempt may have had an effect."""
     is_waiting: bool = False
-    """Whether the compensation is waiting for a lost attempt to end."""
-    has_waited: bool = False
-    """Whether the compensation has begun to wait for a lost attempt. It waits only once."""
+    """Whether undoing is waiting for a lost attempt of this operation to end."""
 
     is_transactional: bool = False
     is_voiding: bool = False
-    """Whether the job in progress is voiding this transactional step: see `VoidStarted`."""
+    """Whether the attempt in progress is voiding the action or compensation: see `VoidStarted`."""
+    void_cause: tuple[str, str] = ("", "")
+    """The error and the traceback of the failure that made voiding necessary."""
     voids: int = 0
 
     has_failed: bool = False
@@ -82,10 +96,12 @@ class OperationState:
     """Whether an effect may have been left in place when the failure was raised in the body."""
     scope: str | None = None
     """The key of this operation's queue in `RunState.to_undo`. None until it is first queued."""
+    times_queued: int = 0
+    """How many times its key is in that queue. Two of its dead letters may be replayed at once."""
     is_passed: bool = False
     """Whether undoing has reached this operation: its compensation began, or was passed over."""
     is_overtaken: bool = False
-    """Whether a lost attempt reported success after undoing had reached this operation."""
+    """Whether a lost attempt succeeded or raised after undoing had reached this operation."""
     is_undone_late: bool = False
     """Whether a compensation began after `is_overtaken` was set. It gets a new idempotency key."""
     is_given_up: bool = False
@@ -95,14 +111,27 @@ class OperationState:
     undone_at: int | None = None
     """The ticket of the first attempt of the compensation that succeeded, if any has."""
 
+    @property
+    def phase(self) -> str:
+        """Which function the attempt in progress is of: "action", "compensation", "late
+        compensation", or "void". A late compensation has its own idempotency key."""
+        return "void" if self.is_voiding else self.function
+
+    @property
+    def function(self) -> str:
+        """The `phase`, or while voiding the phase that is being voided."""
+        if self.scope is None:
+            return "action"
+        return "late compensation" if self.is_undone_late else "compensation"
+
     def needs_undoing(self) -> bool:
         """Whether the action succeeded or may have had an effect, and has not been compensated.
 
-        After a successful compensation this is True only if a lost attempt reported success after
-        that compensation began, as the compensation may have missed that attempt's effect.
+        After a successful compensation this is True only if a lost attempt succeeded or raised
+        after that compensation began, as the compensation may have missed that attempt's effect.
         """
         if self.undone_at is not None:
-            return self.undone_at < self.succeeded_late_at
+            return self.undone_at < self.ended_late_at
         return self.result is not None or bool(self.doubts)
 
 
@@ -115,6 +144,14 @@ def gathers_around(key: str) -> Iterator[str]:
 def is_within(key: str, scope: str) -> bool:
     """Whether an operation is the scope itself, or lies in one of the scope's branches."""
     return scope in (WHOLE_RUN, key) or key.startswith(f"{scope}.")
+
+
+def _remove(groups: dict[Any, dict[Any, Any]], group: object, member: object) -> None:
+    """Remove a member from a group, if it is there, and the group if that leaves it empty."""
+    if (members := groups.get(group)) is not None:
+        members.pop(member, None)
+        if not members:
+            del groups[group]
 
 
 class RunState(EventSourced):
@@ -133,9 +170,11 @@ class RunState(EventSourced):
     started_at: int = 0
     correlation_id: str = ""
     metadata: str | None = None
+    hops: int = 0
+    trace: str | None = None
     cancelled: bool = False
     replays: int = 0
-    """How many `FailedStep`, `FailedCompensation` and `LateSuccess` letters have been replayed."""
+    """How many dead letters of its steps and compensations have been replayed."""
     revision: int = 0
     """The revision number of the newest workflow definition that started or advanced this run."""
     awaiter: events.RunAwaited | None = None
@@ -151,8 +190,11 @@ class RunState(EventSourced):
     The keys are in the order in which they became busy, and a retried action moves to the end. An
     operation that only waits for an operator's decision is not busy.
     """
-    receiving: dict[str, None] = {}
-    """The keys of the `receive` operations that are waiting for a message."""
+    queues: dict[str, dict[int, str]] = {}
+    """By queue, the keys of the operations whose attempts wait there, by ticket and in order."""
+    receiving: dict[bytes, dict[str, None]] = {}
+    """The keys of the `receive` operations that are waiting for a message, oldest first. They are
+    grouped by their first argument, which names the classes that they take."""
     parked: dict[str, str] = {}
     """The error of each step that waits for an operator as a `FailedStep` dead letter, by key."""
     members: dict[str, list[str]] = {}
@@ -164,6 +206,12 @@ class RunState(EventSourced):
     failed_gathers: set[str] = set()
     to_undo: dict[str, list[str]] = {}
     """For each scope, the keys of the operations still to undo. The last in the list is next."""
+    to_undo_again: dict[str, list[str]] = {}
+    """For each scope, the keys that an operator has queued behind `to_undo`, in that order."""
+    to_await: dict[str, dict[str, None]] = {}
+    """For each scope, the keys in `to_undo` with lost attempts that have yet to be waited for."""
+    awaited: dict[str, dict[str, None]] = {}
+    """For each scope, the keys of the operations whose lost attempts are being waited for."""
     compensation_errors: dict[str, str] = {}
     """The error of each compensation that has failed for good, by its operation's key."""
 
@@ -216,7 +264,7 @@ class RunState(EventSourced):
 
     def _add(self, key: str, operation: OperationState) -> None:
         self.operations[key] = operation
-        for gather in gathers_around(key):
+        for gather in gathers_around(key) if "/" in key else ():
             self.members.setdefault(gather, []).append(key)
 
     def _set_busy(self, key: str, is_busy: bool) -> None:
@@ -226,7 +274,7 @@ class RunState(EventSourced):
             self.busy[key] = None
         else:
             del self.busy[key]
-        for gather in gathers_around(key):
+        for gather in gathers_around(key) if "/" in key else ():
             self.busy_members[gather] = self.busy_members.get(gather, 0) + (1 if is_busy else -1)
 
     def _become(self, state: SagaState) -> None:
@@ -237,10 +285,23 @@ class RunState(EventSourced):
     def _rest(self, key: str) -> OperationState:
         """Note that an operation has no attempt or wait in progress any more."""
         operation = self.operations[key]
-        operation.ticket, operation.is_voiding = None, False
+        self._move(operation, None)
+        operation.is_voiding = False
         self._set_busy(key, False)
-        self.receiving.pop(key, None)
+        if operation.kind == "message":
+            _remove(self.receiving, operation.arguments[0].packed, key)
         return operation
+
+    def _move(self, operation: OperationState, ticket: int | None) -> None:
+        """Give an operation a new ticket, or none. Its attempt leaves its queue or its holder."""
+        if operation.queue:
+            _remove(self.queues, operation.queue, operation.ticket)
+            operation.queue, operation.until = "", None
+        operation.ticket, operation.holder, operation.permit = ticket, "", None
+
+    def _enqueue(self, key: str, operation: OperationState, queue: str) -> None:
+        operation.queue = queue
+        self.queues.setdefault(queue, {})[self.next_sequence] = key
 
     def _end(self, key: str) -> OperationState:
         """Mark the action's attempt as over, and keep this event's sequence as `ended_by`."""
@@ -258,7 +319,7 @@ class RunState(EventSourced):
         self._become(SagaState.RUNNING)
         self.input, self.revision = event.input, event.revision
         self.started_at, self.correlation_id = event.at, event.correlation_id
-        self.metadata = event.metadata
+        self.metadata, self.hops, self.trace = event.metadata, event.hops, event.trace
 
     @applies
     def _upgraded(self, event: events.RunUpgraded) -> None:
@@ -305,11 +366,31 @@ class RunState(EventSourced):
             self._add(event.step, operation)
         self._attempt(event)
 
+    @applies
+    def _queued(self, event: events.AttemptQueued) -> None:
+        self._move(operation := self.operations[event.step], self.next_sequence)
+        self._enqueue(event.step, operation, event.queue)
+        operation.until, operation.permit = event.until, event.permit
+        if event.queue == DELAY:
+            operation.note, operation.delays = event.note, operation.delays + 1
+
+    @applies
+    def _began(self, event: events.AttemptBegan) -> None:
+        self._move(operation := self.operations[event.step], self.next_sequence)
+        operation.holder, operation.permit = event.holder, event.permit
+        operation.began_at, operation.times_out = event.at, event.deadline
+
     def _attempt(self, event: events.StepStarted | events.CompensationStarted) -> OperationState:
         operation = self.operations[event.step]
         operation.ticket, operation.attempts = self.next_sequence, event.attempt
+        operation.note, operation.delays = "", 0
         if event.attempt == 1:
             operation.since, operation.crashes = event.at, 0
+        if event.holder:
+            operation.holder, operation.began_at = event.holder, event.at
+            operation.times_out = event.deadline
+        elif event.queue:
+            self._enqueue(event.step, operation, event.queue)
         self._set_busy(event.step, True)
         return operation
 
@@ -328,7 +409,7 @@ class RunState(EventSourced):
             operation.doubts += (ticket,)
         if event.ending == "lost":
             operation.unended += () if operation.is_transactional else (ticket,)
-            operation.deadline = event.deadline
+            operation.deadline = max(operation.deadline, event.deadline)
             operation.crashes += event.error == STOPPED
         if event.ending == "unknown step":
             operation.attempts -= 1
@@ -339,20 +420,25 @@ class RunState(EventSourced):
         operation.unended = tuple(each for each in operation.unended if each != event.ticket)
         if event.ending in ("rejected", "unknown step"):
             operation.doubts = tuple(each for each in operation.doubts if each != event.ticket)
-        if event.result is not None:
-            operation.late_result, operation.succeeded_late_at = event.result, self.next_sequence
+        if event.result is not None or event.is_overtaking:
+            operation.late_result = event.result or operation.late_result
+            operation.ended_late_at = self.next_sequence
             operation.is_overtaken |= operation.is_passed
 
     @applies
     def _voiding(self, event: events.VoidStarted) -> None:
         operation = self.operations[event.step]
-        operation.ticket, operation.is_voiding = self.next_sequence, True
+        self._move(operation, self.next_sequence)
+        if not operation.is_voiding:
+            operation.is_voiding, operation.void_cause = True, (event.error, event.traceback)
         self._set_busy(event.step, True)
 
     @applies
     def _voided(self, event: events.StepVoided) -> None:
-        operation = self._end(event.step)
-        operation.doubts, operation.voids = (), operation.voids + 1
+        operation = self.operations[event.step]
+        operation.voids += 1
+        if operation.scope is None:
+            self._end(event.step).doubts = ()
 
     @applies
     def _parked(self, event: events.StepParked) -> None:
@@ -372,7 +458,7 @@ class RunState(EventSourced):
         self._add(event.step, operation)
         self._set_busy(event.step, True)
         if event.kind == "message":
-            self.receiving[event.step] = None
+            self.receiving.setdefault(event.arguments[0].packed, {})[event.step] = None
 
     @applies
     def _arrived(self, event: events.MessageArrived) -> None:
@@ -427,18 +513,30 @@ class RunState(EventSourced):
 
     def _queue(self, key: str, scope: str) -> None:
         operation = self.operations[key]
-        operation.scope, operation.ticket, operation.attempts = scope, None, 0
+        self._move(operation, None)
+        operation.scope, operation.attempts = scope, 0
+        operation.times_queued += 1
         self.to_undo.setdefault(scope, []).append(key)
+        if operation.unended:
+            self.to_await.setdefault(scope, {})[key] = None
         self._set_busy(key, True)
 
     @applies
     def _waiting(self, event: events.WaitStarted) -> None:
         operation = self.operations[event.step]
-        operation.is_waiting = operation.has_waited = True
+        operation.is_waiting, scope = True, operation.scope or WHOLE_RUN
+        _remove(self.to_await, scope, event.step)
+        self.awaited.setdefault(scope, {})[event.step] = None
 
     @applies
     def _waited(self, event: events.WaitEnded) -> None:
-        self.operations[event.step].is_waiting = False
+        self._stop_waiting(event.step)
+
+    def _stop_waiting(self, key: str) -> None:
+        operation = self.operations[key]
+        operation.is_waiting, scope = False, operation.scope or WHOLE_RUN
+        _remove(self.to_await, scope, key)
+        _remove(self.awaited, scope, key)
 
     @applies
     def _compensation_started(self, event: events.CompensationStarted) -> None:
@@ -458,7 +556,8 @@ class RunState(EventSourced):
     @applies
     def _not_undone(self, event: events.CompensationFailed) -> None:
         operation = self.operations[event.step]
-        operation.ticket = None
+        self._move(operation, None)
+        operation.is_voiding = False
         operation.crashes += event.error == STOPPED
         if event.exhausted:
             self.compensation_errors[event.step] = event.error
@@ -470,10 +569,14 @@ class RunState(EventSourced):
         keys = self.to_undo[scope := operation.scope or WHOLE_RUN]
         del keys[-1]
         if not keys:
+            keys += reversed(self.to_undo_again.pop(scope, ()))
+        if not keys:
             del self.to_undo[scope]
-        operation.ticket, operation.attempts = None, 0
-        operation.is_waiting, operation.is_passed = False, True
-        if not (operation.is_overtaken and key in keys):
+        self._move(operation, None)
+        self._stop_waiting(key)
+        operation.attempts, operation.is_voiding, operation.is_passed = 0, False, True
+        operation.times_queued -= 1
+        if not operation.times_queued:
             self._set_busy(key, False)
 
     @applies
@@ -482,7 +585,10 @@ class RunState(EventSourced):
         if event.step not in self.busy:
             is_running = self.state is SagaState.RUNNING
             operation.scope = (operation.scope or event.step) if is_running else WHOLE_RUN
-        self.to_undo.setdefault(operation.scope or WHOLE_RUN, []).insert(0, event.step)
+        scope = operation.scope or WHOLE_RUN
+        queue = self.to_undo_again if scope in self.to_undo else self.to_undo
+        queue.setdefault(scope, []).append(event.step)
+        operation.times_queued, operation.is_given_up = operation.times_queued + 1, False
         self._set_busy(event.step, True)
         self.replays += 1
 

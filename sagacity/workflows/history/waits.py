@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import islice
 from typing import Literal
 
 from sagacity.codec.packing import readable
-from sagacity.journal import inbox
-from sagacity.journal.records import DEAD, InboxRow
+from sagacity.journal.records import DEAD
 from sagacity.journal.reports import LetterFilter, Reports
-from sagacity.model import SECOND, Address, to_datetime
+from sagacity.model import FOR_LIMIT, SECOND, Address, to_datetime
 from sagacity.workflows.history.events import SagaState
 from sagacity.workflows.history.state import OperationState, RunState
 
@@ -71,32 +71,26 @@ def longest_wait(run: RunState) -> tuple[Awaited | None, int | None]:
     keys = next(iter(run.to_undo.values()), None)
     key = keys[-1] if keys else next(iter(run.busy), None)
     if key is None:
-        dead = (run.operations[key].since for key in (*run.parked, *run.compensation_errors))
+        firsts = (key for keys in (run.parked, run.compensation_errors) for key in islice(keys, 1))
+        dead = (run.operations[key].since for key in firsts)
         return "dead letter", min(dead, default=0) or None
     # The time is rounded to seconds, so that quick steps do not each rewrite the run's status row.
     return _kind(operation := run.operations[key]), operation.since // SECOND * SECOND or None
 
 
-def waits(run: RunState, reports: Reports, flow: str, jobs: str, began: int) -> list[Wait]:
+def waits(run: RunState, reports: Reports, flow: str, began: int) -> list[Wait]:
     """List all that a run is waiting for, oldest first.
 
     If the run's own lane is held, by a dead letter or for other code, only that wait is listed.
-    `flow` and `jobs` are the stored names of the workflow and of the component that runs its
-    attempts. `began` is the time to show for a wait whose start was not recorded, such as a wait in
-    events of version 0.1.0.
+    `flow` is the stored name of the workflow. `began` is the time to show for a wait whose start
+    was not recorded, such as a wait in events of version 0.1.0.
     """
     for head in reports.session.lanes([Address(flow, run.root)], 1):
         for letter in reports.holding(Address(flow, run.root)) if head.hold == DEAD else ():
             return [Wait("dead letter", "", to_datetime(letter.first_failed), None, letter.error)]
         if head.hold:
             return [Wait("code", "", to_datetime(began), None, head.note)]
-    active = list(_active(run))
-    lanes = [Address(jobs, f"{run.root}/{each.ticket}") for _, each in active]
-    rows = {row.key: row for row in reports.session.lanes(lanes, 1)} if lanes else {}
-    found = [
-        _wait(key, each, rows.get(lane.key), began)
-        for (key, each), lane in zip(active, lanes, strict=True)
-    ]
+    found = [_wait(key, each, began) for key, each in _active(run)]
     parked = {key: error for key, error in run.parked.items() if not run.is_abandoned(key)}
     dead = parked | run.compensation_errors
     if dead and not reports.letters(LetterFilter(domain=flow, root=run.root), None, None, "", 1):
@@ -107,8 +101,8 @@ def waits(run: RunState, reports: Reports, flow: str, jobs: str, began: int) -> 
     return sorted(found, key=lambda wait: (wait.since, wait.step))
 
 
-def _wait(key: str, operation: OperationState, row: InboxRow | None, began: int) -> Wait:
-    """Describe the wait of one operation. `row` is the inbox row of its job, if it has one."""
+def _wait(key: str, operation: OperationState, began: int) -> Wait:
+    """Describe the wait of one operation."""
     kind, until, detail = _kind(operation), operation.until, None
     given = [readable(each.packed) for each in operation.arguments[:2]] if kind != "step" else []
     if kind == "message":
@@ -117,13 +111,11 @@ def _wait(key: str, operation: OperationState, row: InboxRow | None, began: int)
         detail = "/".join(given)
     elif operation.is_waiting:
         kind, detail = "step", "an attempt that was lost may still be running"
-    elif row and (limit := inbox.awaited_limit(row)):
-        kind, detail = "limit", limit.component
-    elif row and row.hold:
-        kind, detail = "dead letter" if row.hold == DEAD else "code", row.note
-    elif row and inbox.claim_token(row):
+    elif operation.queue.startswith(FOR_LIMIT):
+        kind, detail = "limit", operation.queue.removeprefix(FOR_LIMIT)
+    elif operation.holder:
         kind = "step"
-    elif row:
-        until, detail = row.due if kind == "retry" else None, row.note
+    elif operation.queue:
+        until, detail = until if kind == "retry" else None, operation.note or None
     due = None if until is None else to_datetime(until)
     return Wait(kind, key, to_datetime(operation.since or began), due, detail)

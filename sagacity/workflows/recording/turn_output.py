@@ -1,37 +1,51 @@
-"""Collects the events, messages and timers that one turn of a run produces."""
+"""Collects the events, messages, timers and attempts that one turn of a run produces."""
+
+from collections.abc import Collection
 
 from sagacity import limits
 from sagacity.codec.packing import Packed, pack
-from sagacity.components.protocols import Behavior
+from sagacity.components.attempts import Attempt, AttemptEffects, Permit, Queued, to_limit
 from sagacity.components.turn import Effects, Parked, Turn
 from sagacity.journal.records import Row, WithdrawalRow
-from sagacity.model import NOTE, SECOND, SEND, SIGNAL, TIMER, URGENT, Address, Message, Origin
-from sagacity.supervisor import Retry
+from sagacity.model import SEND, SIGNAL, TIMER, Address, Message, Origin
 from sagacity.workflows.history import signals
 from sagacity.workflows.history.events import RunAwaited
 from sagacity.workflows.history.state import OperationState, RunState
-from sagacity.workflows.steps.calls import Call
-from sagacity.workflows.steps.signatures import is_async
+from sagacity.workflows.steps.calls import Call, FlowInTurn
 
 
 class TurnOutput:
     """Builds the effects of one turn of a run. Nothing is stored until the turn commits."""
 
-    def __init__(self, flow: Behavior, jobs: Behavior, turn: Turn) -> None:
-        self._flow, self._jobs, self._turn = flow, jobs, turn
+    urgent_queue = ""
+    """A queue to whose front the run is to go, because an attempt waits there with a permit."""
+
+    def __init__(self, flow: FlowInTurn, turn: Turn) -> None:
+        self._flow, self._turn = flow, turn
         self._run: RunState = turn.state
-        self._own = Address(flow.stored, self._run.root)
         self._events: list[tuple[str, bytes]] = []
         self.messages: list[Message | Parked] = []
         self._timers: list[tuple[str, Message | None]] = []
         self.rows: list[Row] = []
+        self.attempts: list[Attempt] = []
+        self.withdrawn: list[int] = []
 
-    def effects(self) -> Effects:
-        return Effects(self._events, self.messages, self._timers, self.rows)
+    @property
+    def _own(self) -> Address:
+        return Address(self._flow.stored, self._run.root)
+
+    def effects(self, listed: Collection[str]) -> Effects:
+        """`listed` names the queues in which the store had the run before this turn."""
+        run, queues = self._run, []
+        for name in dict.fromkeys([*listed, *run.queues]) if listed else run.queues:
+            waiting = run.queues.get(name, {})
+            note = run.operations[next(iter(waiting.values()))].note if waiting else ""
+            queues.append(Queued(name, len(waiting), note or None, name == self.urgent_queue))
+        attempts = AttemptEffects(self.attempts, queues, self.withdrawn)
+        return Effects(self._events, self.messages, self._timers, self.rows, attempts)
 
     def record(self, event: object) -> None:
         """Add an event to the run's history, and apply it to the run's state at once."""
-        assert self._flow.evolver is not None
         self._events.append(self._flow.evolver.record_trusted(self._run, event))
 
     def _message(self, to: Address, kind: str, type: str, payload: bytes) -> Message:
@@ -49,35 +63,15 @@ class TurnOutput:
         message.hops -= 1
         return message
 
-    def _lane(self, ticket: int) -> Address:
-        """The address of a job's lane. Each attempt has its own lane, named `RUN_ID/TICKET`."""
-        return Address(self._jobs.stored, f"{self._run.root}/{ticket}")
-
-    def attempt(self, attempt: signals.Attempt, call: Call, retry: Retry | None, why: str) -> None:
-        """Queue the job of an attempt.
-
-        With a `retry` policy, the job first waits for the policy's delay. `why` is the previous
-        attempt's error, which `status()` shows meanwhile.
-        """
-        job = self._signal(attempt, self._lane(attempt.ticket))
-        job.id, job.revision = self._id(attempt.ticket), self._run.revision
-        is_action, step = attempt.phase == "action", call.step
-        if retry is not None:
-            delay = retry.delay_after(max(attempt.attempt - 1, 1), job.id)
-            job.not_before = limits.later(self._turn.now, delay * SECOND)
-        elif step and is_async(step.action if is_action else step.compensate):
-            job.not_before = URGENT
-        if why:
-            what = attempt.step if is_action else f"undoing {attempt.step}"
-            job.note = f"attempt {attempt.attempt - 1} at {what} failed: {why}"
-        self.messages.append(job)
+    def tell_limit(self, type: str, permit: Permit) -> None:
+        self.messages.append(to_limit(type, permit, self._own, self._turn.now))
 
     def ask(self, key: str, ticket: int, call: Call, command: Packed) -> None:
         """Send a command, or start a child run, and have the `Answer` sent back to this run."""
         assert call.target is not None
         to = Address(call.target.stored, call.key)
         message = self._message(to, SEND, command.packed_type, command.packed)
-        message.cause = self._id(ticket)
+        message.cause = self.id_of(ticket)
         message.revision = call.target.revision.number if call.target.revision else 0
         message.origin = Origin(
             issuer=self._flow.name,
@@ -89,20 +83,16 @@ class TurnOutput:
         )
         self.messages.append(message)
 
-    def _id(self, ticket: int) -> str:
+    def id_of(self, ticket: int) -> str:
+        """The id of an attempt, which names the event that recorded it."""
         return f"{self._flow.stored}/{self._run.root}/{ticket}"
 
     def forget_steps(self) -> None:
         """Queue the job that deletes the rows which record this run's transactional steps."""
-        job = self._signal(signals.ForgetSteps(), self._lane(self._run.next_sequence))
+        lane = Address(self._flow.jobs.stored, f"{self._run.root}/{self._run.next_sequence}")
+        job = self._signal(signals.ForgetSteps(), lane)
         job.metadata = job.trace = None
         self.messages.append(job)
-
-    def withdraw(self, ticket: int) -> None:
-        """Ask that an attempt's job be dropped, if it has not started yet."""
-        note = self._signal(signals.CancelRun(), self._lane(ticket), NOTE)
-        note.not_before = URGENT
-        self.messages.append(note)
 
     def withdraw_letter(self, key: str) -> None:
         """Delete a step's `FailedStep` dead letter, because the body no longer awaits the step."""
@@ -123,6 +113,9 @@ class TurnOutput:
         a text that says why the run waits, `due` moves with the jump, so the wait keeps its length.
         """
         timer = self._signal(signal, self._own, TIMER)
+        if isinstance(signal, signals.AttemptDue):
+            # The event that delayed the attempt stands for this message, which needs no outcome.
+            timer.kind, timer.id = SIGNAL, self.id_of(signal.ticket)
         timer.timer, timer.not_before, timer.note = name, due, pause
         self._timers.append((name, timer))
 

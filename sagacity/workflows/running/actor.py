@@ -1,24 +1,26 @@
 """The behavior through which the engine runs a workflow. Each run is an event-sourced actor."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from sagacity.codec.packing import Packed
+from sagacity.components.attempts import GRANTED, WorkerFree, permit_in
 from sagacity.components.protocols import (
     Behavior,
     Components,
     Identity,
+    MakesAttempts,
     Revision,
     Setup,
-    TakesTurns,
 )
 from sagacity.components.replies import ANSWER
 from sagacity.components.state import Evolver
 from sagacity.components.turn import Effects, Turn
 from sagacity.errors import DefinitionError, Rejected, Undeliverable, UnstorableValue
 from sagacity.journal.records import REMOVED, StatusRow
-from sagacity.model import COMMANDS, REJECTION, Message
+from sagacity.model import COMMANDS, DELAY, NEVER, PERMIT, REJECTION, SECOND, SIGNAL, Message
 from sagacity.supervisor import Retry
 from sagacity.workflows.history import events
 from sagacity.workflows.history.events import SagaState
@@ -26,15 +28,22 @@ from sagacity.workflows.history.signals import SIGNALS, AttemptEnded, CancelRun,
 from sagacity.workflows.history.state import RunState
 from sagacity.workflows.history.waits import longest_wait
 from sagacity.workflows.recording.turn_output import TurnOutput
+from sagacity.workflows.running.attempts import StepAttempt
 from sagacity.workflows.running.progress import Progress
 from sagacity.workflows.steps.calls import Call, Program
 from sagacity.workflows.steps.signatures import Slot, Slots
+from sagacity.workflows.steps.steps import StepContext
 
 _OWN_COMMANDS = CancelRun.__name__, RunMessage.__name__
 """The commands that every run takes. Any other command to a run is its input, and starts it."""
+_ENDS_OF_QUEUEING = WorkerFree.__name__, GRANTED
+"""The signals whose spans are left out from between a run's start and its steps' spans."""
+_SHORT_HISTORY = 100
+_FAR_OFF = 5 * SECOND
+_NO_RESULTS: Mapping[str, Packed] = {}
 
 
-class WorkflowBehavior(TakesTurns):
+class WorkflowBehavior(MakesAttempts):
     """Handles the messages of a workflow's runs.
 
     A subclass supplies the `Program`, which is the user's code: a list of steps or an async
@@ -46,16 +55,17 @@ class WorkflowBehavior(TakesTurns):
     evolver: Evolver
     revision: Revision
     jobs: Behavior
-    """The component that runs the attempts of this workflow's steps."""
-    fixed_calls: dict[str, Call] | None = None
-    """A list workflow's steps, by name. None for a function, whose steps show only as it runs."""
+    """The workflow's component `NAME/steps`."""
+    interrupting = (CancelRun.__name__,)
+    actor_bytes = 8 * 1024
 
     def __init__(
         self, flow: object, identity: Identity, setup: Setup, takes: Any, gives: Any
     ) -> None:
         super().__init__(flow, identity, setup)
         self.evolver = Evolver(RunState)
-        self.is_finished = lambda run: run.state.is_terminal
+        self.is_finished = lambda run: run.state.is_terminal and not run.to_undo
+        self.is_dormant = _is_dormant
         self.job_retry: Retry = identity.retry or setup.job_retry
         self.slots = Slots(setup)
         self.input, self.output = Slot(takes, "input", setup), Slot(gives, "value", setup)
@@ -105,6 +115,55 @@ class WorkflowBehavior(TakesTurns):
         """
         raise LookupError(step)
 
+    def read_results(self, results: Mapping[str, Packed]) -> dict[str, Any]:
+        """Decode the results of the steps that this code knows."""
+        found = {}
+        for step, result in results.items():
+            with suppress(LookupError):
+                found[step] = self.read_result(step, result)
+        return found
+
+    def results_for_step(self, run: RunState) -> Mapping[str, Packed]:
+        """The results that a step's context is to give. Raise if the step cannot read its context.
+
+        Only a list workflow overrides this. A function's body has read the run's input already.
+        """
+        return _NO_RESULTS
+
+    def new_context(self, turn: Turn, key: str) -> StepContext[Any]:
+        run, cause = turn.state, turn.message
+        lane = f"{run.root}/{run.operations[key].ticket}"
+        # This message is never sent. It is the cause of the step's commands, spans and news.
+        message = Message(
+            self.jobs.stored,
+            lane,
+            SIGNAL,
+            f"{self.stored}/{lane}",
+            "Attempt",
+            REMOVED,
+            run.correlation_id or cause.correlation_id,
+            turn.now,
+            cause.id,
+            cause.hops,
+            cause.trace if cause.type in _ENDS_OF_QUEUEING else turn.trace or cause.trace,
+            revision=run.revision,
+            metadata=run.metadata,
+        )
+        return StepContext(self, run, key, message, self.results_for_step(run))
+
+    def new_attempt(self, turn: Turn, key: str, call: Call | None, pool: str) -> StepAttempt:
+        operation = turn.state.operations[key]
+        if operation.attempts > 1 or turn.state.replays:
+            self.setup.shapes.refresh()  # Lets `ctx.ask` learn of renamed command classes.
+        return StepAttempt(self, self.new_context(turn, key), operation, call, pool)
+
+    def join_run(self, message: Message, state: RunState) -> None:
+        message.correlation_id, message.metadata = state.correlation_id, state.metadata
+        message.hops, message.trace = state.hops, state.trace
+        if message.kind != PERMIT and (key := next(iter(state.busy), None)) is not None:
+            # A trace finds the cause of the turn's events by this id, which names an earlier event.
+            message.id = f"{self.stored}/{state.root}/{state.operations[key].ticket or 0}"
+
     def revision_for(self, message: Message, state: RunState | None) -> int:
         if state is None or state.state is SagaState.PENDING:
             return message.revision
@@ -140,8 +199,8 @@ class WorkflowBehavior(TakesTurns):
         return self._take(turn, is_discarded=False)
 
     def discarded(self, turn: Turn) -> Effects:
-        is_signal = turn.message.type in (*SIGNALS.by_name, ANSWER.name)
-        is_whole = is_signal and turn.message.payload != REMOVED
+        is_signal = turn.message.type in (*SIGNALS.by_name, ANSWER.name, GRANTED)
+        is_whole = is_signal and (turn.message.payload != REMOVED or turn.message.kind == PERMIT)
         return self._take(turn, is_discarded=True) if is_whole else Effects()
 
     def if_removed(self, message: Message, is_expired: bool) -> Exception | None:
@@ -162,26 +221,40 @@ class WorkflowBehavior(TakesTurns):
 
     def _take(self, turn: Turn, *, is_discarded: bool) -> Effects:
         """Run one turn, and write the run's status row if its state or its listed wait changed."""
-        message, run, out = turn.message, turn.state, TurnOutput(self, self.jobs, turn)
-        before = self._status(run)
+        message, run, out = turn.message, turn.state, TurnOutput(self, turn)
+        before, listed = longest_wait(run), [*run.queues]
+        state, was_empty = run.state, not run.next_sequence
         progress = Progress(self, self.program(run), turn, out)
         if _is_start(message):
             progress.begin(Packed(message.type, message.payload))
-        elif is_discarded:
-            progress.give_up(_signal(message))
-        elif isinstance(signal := _signal(message), RunMessage):
-            progress.take_in(signal)
         else:
-            progress.hear(signal)
-        if (status := self._status(run)) != before:
-            status.since = turn.now if run.state.is_terminal else status.since
-            out.rows.append(status)
-        return out.effects()
+            signal = turn.value if message.kind == SIGNAL and turn.value else _signal(message)
+            if type(signal) is WorkerFree and signal.queue in listed:
+                listed.remove(signal.queue)
+            if is_discarded:
+                progress.give_up(signal)
+            elif type(signal) is RunMessage:
+                progress.take_in(signal)
+            else:
+                progress.hear(signal)
+        progress.finish()
+        awaits, since = wait = longest_wait(run)
+        if wait != before or run.state is not state or (was_empty and run.next_sequence):
+            since = turn.now if run.state.is_terminal else since
+            out.rows.append(StatusRow(run.root, self.stored, run.state.value, awaits, since))
+        return out.effects(listed)
 
-    def _status(self, run: RunState) -> StatusRow:
-        state = run.state.value if run.next_sequence else ""
-        awaits, since = longest_wait(run)
-        return StatusRow(run.root, self.stored, state, awaits, since)
+
+def _is_dormant(run: RunState, now: int) -> bool:
+    """Whether a run has a short history, and waits only for messages and for far-off times."""
+    if run.next_sequence > _SHORT_HISTORY:
+        return False
+    for key in run.busy:
+        operation = run.operations[key]
+        is_waiting = operation.kind in ("message", "timer") or operation.queue == DELAY
+        if not is_waiting or (operation.until or NEVER) < now + _FAR_OFF:
+            return False
+    return True
 
 
 def _is_start(message: Message) -> bool:
@@ -191,6 +264,8 @@ def _is_start(message: Message) -> bool:
 def _signal(message: Message) -> Any:
     if message.kind == REJECTION:
         raise Undeliverable("a saga's command was refused, and a run has no @rejected handler")
+    if message.kind == PERMIT:
+        return permit_in(message)
     if message.type == ANSWER.name:
         return ANSWER.decode(message.payload)
     return SIGNALS.decode(message.type, message.payload)

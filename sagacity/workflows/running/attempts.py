@@ -1,276 +1,185 @@
-"""Runs each attempt of a step as a job, and tells the run how the attempt ended."""
+"""One call of a step's function on a worker, and the news of it that the run gets."""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, cast
 
-from msgspec.structs import replace
-
 from sagacity.codec.packing import Packed
+from sagacity.components.attempts import News, Worker
 from sagacity.components.handlers import check_ran
 from sagacity.components.letters import describe
-from sagacity.components.protocols import Identity, Job, Lookups, Report, RunsJobs, Worker
+from sagacity.components.protocols import Behavior
 from sagacity.components.refusals import refusal_of
-from sagacity.components.replies import Refusal
-from sagacity.components.turn import Effects, Turn
-from sagacity.errors import Postponed, Rejected, UnknownShape
-from sagacity.journal.records import REMOVED
-from sagacity.model import Address, Message
-from sagacity.supervisor import Retry
-from sagacity.workflows.history.events import STOPPED, Ending
-from sagacity.workflows.history.signals import (
-    SIGNALS,
-    Attempt,
-    AttemptEnded,
-    CancelRun,
-    ForgetSteps,
-    encode_signal,
+from sagacity.errors import (
+    CommandIdConflict,
+    DefinitionError,
+    LimitExceeded,
+    Postponed,
+    Rejected,
+    UnstorableValue,
 )
-from sagacity.workflows.history.state import RunState
-from sagacity.workflows.running.actor import WorkflowBehavior
-from sagacity.workflows.running.transactions import TransactionalAttempt, forgetting
+from sagacity.model import ASYNC, SECOND, SIGNAL, TRANSACTION, Message
+from sagacity.workflows.history.events import CLOSED, TIMED_OUT, Ending
+from sagacity.workflows.history.signals import AttemptEnded, AttemptPutBack, encode_signal
+from sagacity.workflows.history.state import OperationState
+from sagacity.workflows.running.transactions import TransactionalAttempt
 from sagacity.workflows.steps.calls import Call
-from sagacity.workflows.steps.signatures import Slot, is_async
-from sagacity.workflows.steps.steps import StepContext, stable_key
+from sagacity.workflows.steps.steps import StepContext
+
+_HOPELESS = LimitExceeded, UnstorableValue, CommandIdConflict, DefinitionError
+"""The errors that another attempt would meet again."""
+_NOTHING = Packed("", b"")
+"""Stands for the result of a compensation, which is not stored."""
 
 
-class StepBehavior(RunsJobs):
-    """The component `NAME/steps`, which runs the jobs that the runs of workflow `NAME` ask for."""
+class StepAttempt:
+    """An `Attempt` of an action or a compensation, or of voiding either.
 
-    kind = "steps"
-    notes = 3
+    It copies all that it needs from the run, because the worker must not read the run's state.
+    """
 
-    def __init__(self, flow: WorkflowBehavior, retry: Retry | None) -> None:
-        previous = [f"{name}/steps" for name in flow.previous_names]
-        super().__init__(None, Identity(f"{flow.name}/steps", previous, retry), flow.setup)
-        self._flow, self.revision = flow, flow.revision
+    _transaction: TransactionalAttempt | None = None
 
-    def decode(self, message: Message) -> Any:
-        return SIGNALS.decode(message.type, message.payload)
+    def __init__(
+        self,
+        flow: Behavior,
+        context: StepContext[Any],
+        operation: OperationState,
+        call: Call | None,
+        pool: str,
+    ) -> None:
+        self._flow, self._context, self._call = flow, context, call
+        self.pool, self.is_async, self.permit = pool, pool == ASYNC, operation.permit
+        self.timeout = None if operation.is_voiding else operation.times_out - operation.began_at
+        self.ticket, self._holder = operation.ticket or 0, operation.holder
+        self._is_action, self._is_voiding = operation.scope is None, operation.is_voiding
+        self._last_note = operation.note
+        self._undone = None if self._is_action else operation.result or operation.late_result
+        if call is None or call.step is None or self._is_voiding:
+            self.name = "voiding"
+        else:
+            self.name = call.step.name if self._is_action else call.step.undo_name
+            if self._undone is not None and call.result is not None:
+                call.result.check(self._undone)
+        if pool == TRANSACTION:
+            self._transaction = TransactionalAttempt(flow, context, operation)
 
-    def parent(self, key: str) -> Address:
-        return Address(self._flow.stored, key.rpartition("/")[0])
+    def call(self, worker: Worker) -> Any:
+        context = self._context
+        context._worker = worker
+        if self._is_voiding:
+            assert self._transaction is not None
+            return self._transaction.commit(worker, 0, None)
+        if self.is_async:
+            return self._call_async(worker) if worker.telemetry.tracing else self._apply()
+        if not worker.telemetry.tracing and self._transaction is None:
+            return self._apply()
+        with worker.telemetry.job(context._message, self._step_name()):
+            return self._apply() if self._transaction is None else self._commit(worker)
 
-    def subject(self, message: Message) -> Address:
-        return self.parent(message.key)
+    async def _call_async(self, worker: Worker) -> Any:
+        with worker.telemetry.job(self._context._message, self._step_name()):
+            return await self._apply()
 
-    def job(self, messages: Sequence[Message], lookups: Lookups) -> Job:
-        """Make the job that calls a step's function, or its compensation, with decoded arguments.
+    def _step_name(self) -> str:
+        return cast(Any, self._call).step.name  # type: ignore[no-any-return]
 
-        Transactional steps need two more jobs, which call no user code: see `_void` and
-        `forgetting`.
-        """
-        (message,) = messages
-        if message.type == ForgetSteps.__name__:
-            return forgetting(self.setup, self.parent(message.key))
-        attempt: Attempt = self.decode(message)
-        is_action = attempt.phase == "action"
-        if attempt.phase == "void":
-            return self._void(message, attempt, lookups)
-        asked, input = self._find(attempt, lookups)
-        step = asked and asked.step
-        if not (asked and asked.result and step and (is_action or step.compensate)):
-            return self._unrun(self._ended(message, attempt, "unknown step", error="no such step"))
-        function: Any = step.action if is_action else step.compensate
-        if attempt.attempt > 1 or attempt.replays:
-            self.setup.shapes.refresh()  # Lets `ctx.ask` learn of renamed command classes.
-        context, slot = self._context(attempt, message, input), asked.result
-        arguments = [
-            context,
-            *([] if is_action else [attempt.result and slot.read(attempt.result)]),
-        ]
-        arguments += [each.read(each.packed) for each in asked.inputs]
-        shapes = self._flow.slots.new_shapes(asked.slots)
+    def _apply(self) -> Any:
+        """Call the user's function, with copies of its arguments that are this attempt's own."""
+        call: Any = self._call
+        arguments = [each.read(each.packed) for each in call.inputs]
+        if self._is_action:
+            return call.step.action(self._context, *arguments)
+        result = self._undone and call.result.read(self._undone)
+        return call.step.compensate(self._context, result, *arguments)
 
-        transaction = None
-        if step.transactional or attempt.is_transactional:
-            transaction = TransactionalAttempt(self._flow, message, attempt, lookups)
+    def _commit(self, worker: Worker) -> Packed:
+        assert self._transaction is not None
 
         def act(handle: Any) -> Packed:
-            context._transaction = handle
-            return _packed(function(*arguments), attempt, slot)
+            self._context._transaction = handle
+            return self._packed(self._apply())
 
-        def call(worker: Worker) -> Any:
-            context._worker = worker
-            with worker.telemetry.job(message, step.name):
-                if transaction is None:
-                    return function(*arguments)
-                if (result := transaction.commit(worker, step.timeout, act)) is None:
-                    raise Rejected("its run has ruled this attempt out", "void")
-                return result
+        if (result := self._transaction.commit(worker, (self.timeout or 0) / SECOND, act)) is None:
+            raise Rejected("its run has ruled this attempt out", "void")
+        return result
 
-        async def call_async(worker: Worker) -> Any:
-            context._worker = worker
-            with worker.telemetry.job(message, step.name):
-                return await function(*arguments)
+    def _packed(self, value: Any) -> Packed:
+        """Encode what the function returned."""
+        check_ran(value, f"a function of step {self._context._key}")
+        return cast(Any, self._call).result.pack(value) if self._is_action else _NOTHING
 
-        def report(value: Any, error: BaseException | None) -> Report:
-            if isinstance(error, Postponed):
-                return Report(0, error=error)
-            if error is not None:
-                return Report(1, self._failed(context, attempt, error))
+    def ended(self, value: Any, error: BaseException | None) -> News:
+        if error is not None:
             try:
-                result = value if transaction else _packed(value, attempt, slot)
-            except Exception as unstorable:  # The step ran, so its effect may need undoing.
-                return Report(1, self._ended_by_error(message, attempt, "raised", unstorable))
-            ended = self._ended(message, attempt, "succeeded", result if is_action else None)
-            return Report(
-                1, replace(ended, rows=shapes + (transaction.rows if transaction else []))
-            )
-
-        is_on_loop, limit = is_async(function) and transaction is None, step.limit
+                return self._failed(error)
+            except Exception:  # The error's own code has failed, so report only its class.
+                return self._failed(RuntimeError(f"it raised a {type(error).__name__}"))
+        if self._transaction is not None:
+            ending: Ending = "voided" if value is None else "succeeded"
+            news = self._ended(ending, value if self._is_action else None)
+            news.rows = self._transaction.rows
+            return news
         try:
-            allowance = (
-                Address(self.registry.of(limit.limit).stored, limit.key_for(context))
-                if limit
-                else None
-            )
-        except Exception as error:
-            return self._unrun(self._ended_by_error(message, attempt, "rejected", error))
-        return Job(
-            call=call_async if is_on_loop else call,
-            report=report,
-            is_async=is_on_loop,
-            timeout=step.timeout,
-            name=step.name if attempt.phase == "action" else f"the compensation of {step.name}",
-            limit=allowance,
-            unstarted=lambda: Report(
-                0, self._ended(message, attempt, "rejected", error="it never began")
-            ),
-            is_transactional=transaction is not None,
-        )
+            result = self._packed(value)
+        except Exception as unstorable:  # The step ran, so its effect may need undoing.
+            return self._ended_by_error("raised", unstorable, is_hopeless=True)
+        return self._ended("succeeded", result if self._is_action else None)
 
-    def _void(self, message: Message, attempt: Attempt, lookups: Lookups) -> Job:
-        """Make the job that finds a transactional step's result, or rules out its commit."""
-        transaction = TransactionalAttempt(self._flow, message, attempt, lookups)
-
-        def report(result: Packed | None, error: BaseException | None) -> Report:
-            if error is not None:
-                return Report(0, error=Postponed(str(error)))
-            ending: Ending = "voided" if result is None else "succeeded"
-            ended = self._ended(message, attempt, ending, result, traceback=attempt.traceback)
-            return Report(1, replace(ended, rows=transaction.rows))
-
-        return Job(
-            lambda worker: transaction.commit(worker, 0, None), report, is_transactional=True
-        )
-
-    def _unrun(self, ending: Effects) -> Job:
-        """Make a job that calls no user code, and only reports `ending` to the run."""
-        return Job(lambda _: None, lambda *_: Report(1, ending))
-
-    def _find(self, attempt: Attempt, lookups: Lookups) -> tuple[Call | None, Packed | None]:
-        """Return the deployed code's `Call` for the attempt's step, and the run's input.
-
-        The call is None if this process's code lacks the step. It is also None if the code does not
-        fit the run's history, except for a compensation, which may run all the same.
-        """
-        flow, is_action = self._flow, attempt.phase == "action"
-        if (calls := flow.fixed_calls) is not None:
-            fits = attempt.input and not (is_action and attempt.results.keys() - calls.keys())
-            return calls.get(attempt.step) if fits else None, attempt.input
-        run: RunState = lookups.state(Address(flow.stored, attempt.run_id), attempt.ticket + 1)
-        program = flow.program(run)
-        try:
-            program.check()
-        except UnknownShape:
-            raise
-        except BaseException:  # The run's own turn raises this error if it tries to go forward.
-            return None if is_action else program.call(attempt.step), run.input
-        return program.call(attempt.step), run.input
-
-    def _context(self, attempt: Attempt, message: Message, input: Any) -> StepContext[Any]:
-        flow, results = self._flow, {}
-        for step, result in attempt.results.items():
-            with suppress(LookupError):
-                results[step] = flow.read_result(step, result)
-        context: StepContext[Any] = StepContext(
-            _input=lambda: flow.input.read(input),
-            results=results,
-            run_id=attempt.run_id,
-            attempt=attempt.attempt,
-            idempotency_key=stable_key(flow.stored, attempt.run_id, attempt.step, attempt.phase),
-            action_key=stable_key(flow.stored, attempt.run_id, attempt.step, "action"),
-            _behavior=self,
-            _message=message,
-            _replays=attempt.replays,
-        )
-        if attempt.input:
-            # Only a list workflow's attempt carries the input. Decode it before the step starts, so
-            # that an input of an unknown type makes the job wait for code that knows it.
-            _ = context.input
-        return context
-
-    def _failed(self, context: StepContext[Any], attempt: Attempt, error: BaseException) -> Effects:
-        """Tell the run that a step's function raised, and whether it may have had an effect."""
-        message = context._message
-        if isinstance(error, asyncio.CancelledError) and not context._worker.host.is_open():
+    def _failed(self, error: BaseException) -> News:
+        """Tell the run that the function raised, and whether it may have had an effect."""
+        context = self._context
+        if isinstance(error, Postponed) or self._is_voiding:
+            why = str(error) if isinstance(error, Postponed) else describe(error)[0]
+            news = self._news(AttemptPutBack(context._key, self.ticket, self._holder, why=why))
+            news.postponed_by = None if why == self._last_note else error
+            return news
+        worker = context._worker
+        if isinstance(error, asyncio.CancelledError) and worker and not worker.host.is_open():
             # Closing the runtime cancelled this async step. I/O that it began may still take
             # effect, so report it as lost, which makes the run wait before undoing it.
-            return self._ended(message, attempt, "lost", error=STOPPED)
-        refusal = refusal_of(cast(Rejected, error)) if context._had_no_effect(error) else None
-        ending: Ending = "rejected" if refusal else "raised"
-        return self._ended_by_error(message, attempt, ending, error, refusal)
+            return self.lost(timed_out=False, deadline=0)
+        ending: Ending = "rejected" if context._had_no_effect(error) else "raised"
+        return self._ended_by_error(ending, error, is_hopeless=isinstance(error, _HOPELESS))
 
-    def lost(self, turn: Turn, timed_out: bool, deadline: int) -> Effects | None:
-        if turn.message.type != Attempt.__name__:
-            return None
-        why, attempt = "it timed out" if timed_out else STOPPED, self.decode(turn.message)
-        return self._ended(turn.message, attempt, "lost", error=why, deadline=deadline)
-
-    def withdrawn(self, turn: Turn, news: Sequence[Message]) -> Effects | None:
-        if all(message.type != CancelRun.__name__ for message in news):
-            return None
-        if (attempt := self.decode(turn.message)).phase != "action":
-            return None
-        return self._ended(turn.message, attempt, "rejected", error="cancelled")
-
-    def discarded(self, turn: Turn) -> Effects:
-        if turn.message.type != Attempt.__name__ or turn.message.payload == REMOVED:
-            return Effects()
-        return self._ended(turn.message, self.decode(turn.message), "rejected", error="discarded")
-
-    def _ended_by_error(
-        self,
-        job: Message,
-        attempt: Attempt,
-        ending: Ending,
-        error: BaseException,
-        refusal: Refusal | None = None,
-    ) -> Effects:
+    def _ended_by_error(self, ending: Ending, error: BaseException, *, is_hopeless: bool) -> News:
         text, traceback = describe(error)
-        return self._ended(job, attempt, ending, error=text, traceback=traceback, refusal=refusal)
-
-    def _ended(
-        self,
-        job: Message,
-        attempt: Attempt,
-        ending: Ending,
-        result: Packed | None = None,
-        error: str = "",
-        traceback: str = "",
-        deadline: int = 0,
-        refusal: Refusal | None = None,
-    ) -> Effects:
-        """The effects that send the run an `AttemptEnded` signal for this attempt."""
         ended = AttemptEnded(
-            attempt.step, attempt.ticket, ending, result, error, traceback, deadline, refusal
+            step=self._context._key,
+            ticket=self.ticket,
+            ending=ending,
+            error=text,
+            traceback=traceback,
+            refusal=refusal_of(cast(Rejected, error)) if ending == "rejected" else None,
+            is_hopeless=is_hopeless,
         )
-        type, payload, _ = encode_signal(ended)
-        signal = replace(
-            job,
-            component=self._flow.stored,
-            key=attempt.run_id,
-            type=type,
-            payload=payload,
-            not_before=0,
-            note=None,
+        return self._news(ended)
+
+    def _ended(self, ending: Ending, result: Packed | None) -> News:
+        return self._news(AttemptEnded(self._context._key, self.ticket, ending, result))
+
+    def lost(self, *, timed_out: bool, deadline: int) -> News:
+        key, error = self._context._key, TIMED_OUT if timed_out else CLOSED
+        return self._news(AttemptEnded(key, self.ticket, "lost", error=error, deadline=deadline))
+
+    def put_back(self, *, is_recorded: bool) -> News:
+        key = self._context._key
+        return self._news(AttemptPutBack(key, self.ticket, self._holder, is_recorded))
+
+    def _news(self, signal: object) -> News:
+        own, (type, payload, _) = self._context._message, encode_signal(signal)
+        message = Message(
+            self._flow.stored,
+            self._context.run_id,
+            SIGNAL,
+            own.id,
+            type,
+            payload,
+            own.correlation_id,
+            own.at,
+            own.cause,
+            own.hops,
+            own.trace,
+            revision=own.revision,
+            metadata=own.metadata,
         )
-        return Effects(messages=[signal])
-
-
-def _packed(value: Any, attempt: Attempt, slot: Slot) -> Packed:
-    """Encode what a step's function returned. A compensation's return value is not stored."""
-    check_ran(value, f"a function of step {attempt.step}")
-    return slot.pack(value) if attempt.phase == "action" else Packed("", b"")
+        return News(message, signal)

@@ -10,15 +10,15 @@ from contextlib import suppress
 from typing import Any
 
 from sagacity.codec.packing import Packed
+from sagacity.components.attempts import HolderLost, Permit, WorkerFree, lease_of
 from sagacity.components.letters import describe
 from sagacity.components.refusals import refusal_of
 from sagacity.components.replies import Answer, reply
 from sagacity.components.turn import Turn
 from sagacity.errors import Rejected, StepFailed, Undeliverable
-from sagacity.model import SEND, TELL, Address
-from sagacity.supervisor import FOR_JOBS
+from sagacity.model import FOR_LIMIT, SEND, TELL, Address
 from sagacity.workflows.history import events, signals
-from sagacity.workflows.history.events import SagaState
+from sagacity.workflows.history.events import STOPPED, TIMED_OUT, SagaState
 from sagacity.workflows.history.state import WHOLE_RUN, OperationState, RunState
 from sagacity.workflows.recording.attempt_starter import AttemptStarter
 from sagacity.workflows.recording.turn_output import TurnOutput
@@ -36,15 +36,30 @@ class Progress:
     run.
     """
 
+    _again: str | None = None
+    """The key of the step that is to be attempted again, if any."""
+
     def __init__(self, flow: FlowInTurn, program: Program, turn: Turn, out: TurnOutput) -> None:
         self._flow, self._program, self._turn = flow, program, turn
         self._out, self._record = out, out.record
         self._run: RunState = turn.state
-        self._again: str | None = None
-        """The key of the step that this turn is to attempt again, if any."""
-        max_crashes = flow.setup.config.max_crashes
-        self._attempts = AttemptStarter(program, turn, out, flow.job_retry, max_crashes)
-        self._undoer = Undoer(flow, program, turn, out, self._attempts)
+        self._attempts = AttemptStarter(flow, program, turn, out)
+
+    @property
+    def _undoer(self) -> Undoer:
+        return Undoer(self._flow, self._program, self._turn, self._out, self._attempts)
+
+    def finish(self) -> None:
+        """End the turn by beginning the queued attempts for which workers are free."""
+        attempts = self._attempts
+        while attempts.unrun or self._run.queues:
+            unrun, attempts.unrun = attempts.unrun, []
+            for ended in unrun:
+                self.hear(ended)
+            if not attempts.unrun:
+                attempts.begin_queued()
+            if not attempts.unrun:
+                return
 
     # Signals
 
@@ -66,6 +81,8 @@ class Progress:
                 at=self._turn.now,
                 correlation_id=message.correlation_id,
                 metadata=message.metadata,
+                hops=message.hops,
+                trace=self._turn.trace or message.trace,
             )
             self._record(started)
             if awaiter is not None:
@@ -101,41 +118,93 @@ class Progress:
         self._record(events.MessageArrived(sent.message))
         if run.receiving:
             self._program.check()
-            if any(self._reads(key) for key in [*run.receiving]):
+            # Receives that take the same classes are alike, so try only the oldest of each.
+            oldest = [next(iter(keys)) for keys in run.receiving.values()]
+            oldest.sort(key=lambda key: run.operations[key].ticket or 0)
+            if any(map(self._reads, oldest)):
                 self._advance()
 
     def hear(self, signal: Any) -> None:
         """Handle any message other than a start or a user's message, and then advance the run.
 
-        The signal is a cancel, the end of an attempt, the answer of a command or a child run, a
-        timer, or an operator's decision on a dead letter. A signal that no longer applies, such as
-        the timeout of a `receive` that already has its message, is ignored.
+        The signal is a cancel, news of an attempt, a worker or a permit, the answer of a command or
+        a child run, a timer, or an operator's decision on a dead letter. A signal that no longer
+        applies, such as the timeout of a `receive` that already has its message, is ignored.
+        """
+        match signal:
+            case signals.AttemptEnded():
+                self._attempt_ended(signal)
+            case WorkerFree():
+                self._review_queue(signal.queue)
+            case Permit():
+                waiting = self._run.queues.get(FOR_LIMIT + signal.limit, {})
+                if (key := waiting.get(signal.ticket)) is not None:
+                    self._attempts.move_on(key, signal)
+            case Answer():
+                self._attempt_ended(_as_ending(signal))
+            case HolderLost():
+                self._holder_lost(signal)
+            case signals.CancelRun():
+                if signal.parent in (None, self._run.awaiter):
+                    self._cancel()
+                    self._advance()
+            case _:
+                self._hear_of_operation(signal)
+
+    def _attempt_ended(self, ended: signals.AttemptEnded) -> None:
+        key = ended.step
+        if (operation := self._run.operations.get(key)) is None:
+            return
+        if ended.ticket in operation.unended:
+            self._undoer.ended_late(key, operation, ended)
+        elif ended.ticket != operation.ticket:
+            return
+        elif operation.scope is None:
+            self._action_ended(key, operation, ended)
+        else:
+            self._undoer.compensation_ended(key, operation, ended)
+        self._advance(key)
+
+    def _holder_lost(self, lost: HolderLost) -> None:
+        """End each attempt that was running under a lease which another process has taken over."""
+        now, operations, lease = self._turn.now, self._run.operations, lease_of(lost.holder)
+        held = ((key, operations[key]) for key in self._run.busy)
+        for key, each in [(key, each) for key, each in held if lease_of(each.holder) == lease]:
+            # The attempt cannot have more than its whole timeout left, however the clock has moved.
+            deadline = min(each.times_out + lost.shift, now + each.times_out - each.began_at)
+            error = TIMED_OUT if now >= deadline else STOPPED
+            self._attempt_ended(
+                signals.AttemptEnded(key, each.ticket or 0, "lost", error=error, deadline=deadline)
+            )
+
+    def _review_queue(self, queue: str) -> None:
+        """Check whether the attempts that wait for a limit still need it under today's code.
+
+        Attempts that wait for a worker need no check here, as `finish` begins them.
         """
         run = self._run
-        if isinstance(signal, Answer):
-            signal = _as_ending(signal)
-        if isinstance(signal, signals.CancelRun):
-            if signal.parent in (None, run.awaiter):
-                self._cancel()
-                self._advance()
-            return
+        for key in [*run.queues.get(queue, {}).values()] if queue.startswith(FOR_LIMIT) else ():
+            self._attempts.move_on(key, run.operations[key].permit)
+
+    def _hear_of_operation(self, signal: Any) -> None:
+        run = self._run
         # A `WaitOver` stored by version 0.1.0 names no step, because only one step could wait then.
         key = signal.step or next((k for k, each in run.operations.items() if each.is_waiting), "")
         if (operation := run.operations.get(key)) is None:
             return
         match signal:
-            case signals.AttemptEnded() if signal.ticket in operation.unended:
-                self._undoer.ended_late(key, operation, signal)
-            case signals.AttemptEnded() if signal.ticket != operation.ticket:
-                return
-            case signals.AttemptEnded() if operation.scope is None:
-                self._action_ended(key, operation, signal)
-            case signals.AttemptEnded():
-                self._undoer.compensation_ended(key, operation, signal)
+            case signals.AttemptDue() if signal.ticket == operation.ticket:
+                self._attempts.queue(key)
+            case signals.AttemptPutBack() if _is_current(signal, operation):
+                self._attempts.put_back(key, signal)
+            case signals.AttemptPutBack(is_recorded=True) if signal.ticket in operation.unended:
+                never_began = signals.AttemptEnded(key, signal.ticket, "rejected")
+                self._undoer.ended_late(key, operation, never_began)
             case signals.Alarm() if operation.ticket is not None:
                 self._record(events.TimeUp(key, self._turn.now))
-            case signals.WaitOver() if operation.is_waiting:
-                self._record(events.WaitEnded(key))
+            case signals.WaitOver() if (operation.scope or WHOLE_RUN) in run.awaited:
+                for each in [*run.awaited[operation.scope or WHOLE_RUN]]:
+                    self._record(events.WaitEnded(each))
             case signals.FailedStep() if key in run.parked and not run.is_abandoned(key):
                 self._record(events.StepReplayed(key))
                 self._again = key
@@ -145,7 +214,7 @@ class Progress:
                 self._record(events.CompensationDiscarded(key))
             case signals.GivenUp() if key in run.parked and not run.is_abandoned(key):
                 self._undoer.fail_step(key, operation, run.parked[key])
-            case signals.LateSuccess():
+            case signals.LateSuccess() | signals.LateError():
                 self._record(events.CompensationReplayed(key))
             case _:
                 return
@@ -163,7 +232,7 @@ class Progress:
             if self._run.state is SagaState.RUNNING:
                 self._cancel()
                 self._advance()
-        elif not isinstance(signal, signals.LateSuccess):
+        elif not isinstance(signal, signals.LateSuccess | signals.LateError):
             # The run failed to handle this signal, so cancel the run. Still record the signal,
             # which may report an effect that has to be undone.
             self._cancel()
@@ -181,7 +250,7 @@ class Progress:
         """Record how an attempt of a step, a command or a child run ended, when going forward.
 
         A failed attempt is retried if that is allowed. Otherwise a transactional step is first
-        checked for a commit (see `_void`). Then, unless the run no longer wants the result, the
+        checked for a commit (see `void`). Then, unless the run no longer wants the result, the
         failure becomes a dead letter if `on_failure=` says so, or else undoing begins.
         """
         if ended.result is not None:
@@ -206,49 +275,25 @@ class Progress:
                     self._attempts.retry_reason = "" if is_unknown else ended.error
                     return
             if operation.is_transactional:
-                self._void(key, operation, ended.traceback)
+                self._attempts.void(key, ended.error, ended.traceback)
                 return
         if self._run.is_abandoned(key):
             return
         step, error = self._call(key).step, f"{key}: {operation.error}"
         if step and step.on_failure == "dead_letter":
-            self._out.park(signals.FailedStep(key), error, ended.traceback, operation)
+            traceback = operation.void_cause[1] if ended.ending == "voided" else ended.traceback
+            self._out.park(signals.FailedStep(key), error, traceback, operation)
             self._record(events.StepParked(key, error))
         else:
             self._undoer.fail_step(key, operation, error)
 
     def _is_repeatable(self, key: str, ended: signals.AttemptEnded) -> bool:
         """Whether to try a step again, now that an attempt of it has failed."""
-        if ended.ending in ("unknown step", "rejected", "voided"):
+        if ended.is_hopeless or ended.ending in ("unknown step", "rejected", "voided"):
             return ended.ending == "unknown step"
         step = self._call(key).step
         is_safe = ended.ending == "lost" and self._run.operations[key].is_transactional
         return bool(step and (step.idempotent or is_safe)) and self._attempts.may_retry(key)
-
-    def _void(self, key: str, operation: OperationState, traceback: str) -> None:
-        """Queue the job that finds out whether a failed transactional step has committed.
-
-        Whatever error an attempt reported, that attempt or an earlier one may have committed. The
-        job finds the committed result, or else "voids" the step, so that none of those attempts can
-        commit later.
-        """
-        ticket, pause = self._run.next_sequence, FOR_JOBS if operation.is_voiding else None
-        self._record(events.VoidStarted(key))
-        attempt = signals.Attempt(
-            run_id=self._run.root,
-            step=key,
-            ticket=ticket,
-            attempt=1,
-            phase="void",
-            replays=0,
-            input=None,
-            results={},
-            result=None,
-            is_transactional=True,
-            voids=operation.voids,
-            traceback=traceback,
-        )
-        self._out.attempt(attempt, Call("step", key), pause, "")
 
     # Going forward
 
@@ -262,12 +307,14 @@ class Progress:
             return
         if self._flow.revision.number > run.revision:
             self._record(events.RunUpgraded(self._flow.revision.number))
-        if key is not None:
+        may_be_undoing = run.failed_gathers or run.to_undo
+        if key is not None and (may_be_undoing or run.operations[key].result is None):
             self._undoer.close_scopes(key)
         if run.state is SagaState.RUNNING and not run.cancelled:
             self._program.check()
             if self._again is not None:
-                self._try_again(self._again)
+                again, self._again = self._again, None
+                self._try_again(again)
             self._program.go_on(self)
         elif run.state is SagaState.RUNNING and not run.busy:
             self._undoer.fail_run("cancelled")
@@ -373,6 +420,12 @@ class Progress:
             self._attempts.start(
                 events.StepStarted(key, operation.attempts + 1, now), self._call(key)
             )
+
+
+def _is_current(signal: signals.AttemptPutBack, operation: OperationState) -> bool:
+    """Whether a signal is about the attempt that the operation has recorded as begun."""
+    is_same = signal.ticket == operation.ticket and signal.holder == operation.holder
+    return is_same and not operation.queue
 
 
 def _as_ending(answer: Answer) -> signals.AttemptEnded:

@@ -6,18 +6,21 @@ whether a step has committed, it "voids" the step, by trying to add the row with
 the row is there already, with the result, or the empty row keeps every attempt from committing.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sagacity.codec.packing import Packed
+from sagacity.components.attempts import Worker
 from sagacity.components.letters import describe
-from sagacity.components.protocols import Behavior, Job, Lookups, Report, Setup, Worker
+from sagacity.components.protocols import Behavior, Identity, Job, Lookups, Report, RunsJobs
 from sagacity.components.transactions import JobTransaction
-from sagacity.errors import Postponed
+from sagacity.errors import Postponed, StoreUnavailable
 from sagacity.journal.application.tables import Tables
 from sagacity.model import Address, Message, SourceEvent
-from sagacity.workflows.history.signals import Attempt
-from sagacity.workflows.steps.steps import stable_key
+from sagacity.supervisor import Retry
+from sagacity.workflows.history.signals import SIGNALS
+from sagacity.workflows.history.state import OperationState
+from sagacity.workflows.steps.steps import StepContext, stable_key
 
 
 class TransactionalAttempt:
@@ -27,21 +30,15 @@ class TransactionalAttempt:
     """
 
     def __init__(
-        self, flow: Behavior, message: Message, attempt: Attempt, lookups: Lookups
+        self, flow: Behavior, context: StepContext[Any], operation: OperationState
     ) -> None:
-        name, lane = flow.stored, message.address
-        remedy = f"reconcile them, and run `sagacity accept-restore {flow.name}`"
-        self._job = JobTransaction(flow.setup, name, lane, lookups.commit_counts(name), remedy)
-        self._run, self._config = Address(name, attempt.run_id), flow.setup.config
-        self._event = SourceEvent(*self._run, attempt.ticket, message.at)
+        self._flow, self._run = flow, Address(flow.stored, context.run_id)
+        self._event = SourceEvent(*self._run, operation.ticket or 0, operation.began_at)
+        self.rows: list[Any] = []
+        """The commit count to store with the attempt's news."""
         # Voiding competes with the step's own attempts for one row, so both use the same id. The id
         # includes `voids`, so that a voided step that an operator replays gets a new row.
-        phase = "action" if attempt.phase == "void" else attempt.phase
-        self._id = stable_key(*self._run, attempt.step, phase, attempt.voids)
-
-    @property
-    def rows(self) -> list[Any]:
-        return self._job.rows
+        self._id = stable_key(*self._run, context._key, operation.function, operation.voids)
 
     def commit(
         self, worker: Worker, timeout: float, act: Callable[[Any], Packed] | None
@@ -52,8 +49,15 @@ class TransactionalAttempt:
         to run the step. With `act=None` the row is added with no result, which voids the step: no
         attempt can commit it after that.
         """
-        job = self._job
-        with job.open(worker, timeout + self._config.late_result_wait) as tables:
+        flow = self._flow
+        try:
+            with worker.store.read() as session:
+                counts = session.commit_counts(flow.stored)
+        except StoreUnavailable as error:
+            raise Postponed(str(error)) from error
+        remedy = f"reconcile them, and run `sagacity accept-restore {flow.name}`"
+        job = JobTransaction(flow.setup, flow.stored, self._run, counts, remedy)
+        with job.open(worker, timeout + flow.setup.config.late_result_wait) as tables:
             is_first = tables.take_step(self._id, self._run)
             job.check(is_locked=False)
             if not is_first:
@@ -67,24 +71,42 @@ class TransactionalAttempt:
                 tables.set_result(self._id, result)
             job.lock()
             job.finish(self._event)
+        self.rows = job.rows
         return result
 
 
-def forgetting(setup: Setup, run: Address) -> Job:
-    """Make the job that deletes an ended run's bookkeeping rows from the application's database.
+class StepCleaner(RunsJobs):
+    """The component `NAME/steps`, under which `status()` counts the attempts of workflow `NAME`.
 
-    Those rows kept each transactional step from committing twice. A delayed attempt still cannot
-    commit once they are gone: after adding its row, it finds that it has lost its claim on the job.
+    Its only job deletes an ended run's bookkeeping rows from the application's database. Those rows
+    kept each transactional step from committing twice. A delayed attempt still cannot commit once
+    they are gone: after adding its row, it finds that it has lost its claim.
     """
 
-    def call(worker: Worker) -> None:
-        if setup.database is None:
-            raise Postponed("this process has no database=")
-        with setup.database.transaction() as transaction:
-            (tables := Tables(transaction)).limit_idling(setup.config.handler_timeout)
-            tables.forget_steps(run)
+    kind = "steps"
 
-    def report(_: None, error: BaseException | None) -> Report:
-        return Report(1) if error is None else Report(0, error=Postponed(describe(error)[0]))
+    def __init__(self, flow: Behavior, retry: Retry | None) -> None:
+        previous = [f"{name}/steps" for name in flow.previous_names]
+        super().__init__(None, Identity(f"{flow.name}/steps", previous, retry), flow.setup)
+        self._flow = flow
 
-    return Job(call, report, is_transactional=True)
+    def decode(self, message: Message) -> Any:
+        return SIGNALS.decode(message.type, message.payload)
+
+    def subject(self, message: Message) -> Address:
+        return Address(self._flow.stored, message.key.rpartition("/")[0])
+
+    def job(self, messages: Sequence[Message], lookups: Lookups) -> Job:
+        setup, run = self.setup, self.subject(messages[0])
+
+        def call(worker: Worker) -> None:
+            if setup.database is None:
+                raise Postponed("this process has no database=")
+            with setup.database.transaction() as transaction:
+                (tables := Tables(transaction)).limit_idling(setup.config.handler_timeout)
+                tables.forget_steps(run)
+
+        def report(_: None, error: BaseException | None) -> Report:
+            return Report(1) if error is None else Report(0, error=Postponed(describe(error)[0]))
+
+        return Job(call, report, is_transactional=True)

@@ -11,11 +11,14 @@ from msgspec import Struct
 
 from sagacity.codec.packing import Packed, readable
 from sagacity.codec.sameness import difference
-from sagacity.components.protocols import Behavior, Revision, Setup
+from sagacity.components.attempts import Attempt
+from sagacity.components.protocols import Behavior, Components, Revision, Setup
+from sagacity.components.state import Evolver
+from sagacity.components.turn import Turn
 from sagacity.supervisor import Retry
 from sagacity.workflows.history.events import Kind
 from sagacity.workflows.steps.signatures import Slot, Slots
-from sagacity.workflows.steps.steps import Step
+from sagacity.workflows.steps.steps import Step, StepContext
 
 
 class Argument(Struct, frozen=True, gc=False):
@@ -84,12 +87,22 @@ class FlowInTurn(Protocol):
     """The parts of a workflow's behavior that a turn of one of its runs needs."""
 
     name: str
+    stored: str
     setup: Setup
+    registry: Components
+    evolver: Evolver
+    jobs: Behavior
     revision: Revision
     slots: Slots
     input: Slot
     output: Slot
     job_retry: Retry
+
+    def new_context(self, turn: Turn, key: str) -> StepContext[Any]:
+        """Make the context of an operation's current attempt."""
+
+    def new_attempt(self, turn: Turn, key: str, call: Call | None, pool: str) -> Attempt:
+        """Make the attempt that an operation has just recorded as begun."""
 
 
 class Steering(Protocol):

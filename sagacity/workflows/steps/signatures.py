@@ -40,6 +40,11 @@ class Slot:
     def pack(self, value: object) -> Packed:
         return Packed(self.codec.name, self.codec.encode(value)[0])
 
+    def check(self, value: Packed) -> None:
+        """Raise if a stored value cannot be decoded. That is quick if this code wrote the value."""
+        if not self.codec.wrote(value.packed):
+            self._read(value)
+
     def _read(self, value: Packed) -> Any:
         return self.types.decode(value.packed_type, value.packed, self.codec)
 

@@ -5,19 +5,22 @@ import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, Literal, TypedDict, TypeVar, overload
+from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar, overload
 
 from sagacity import limits
 from sagacity.client.groups import Member, listed, send_group
-from sagacity.components.protocols import Behavior, Worker
+from sagacity.codec.packing import Packed
+from sagacity.components.attempts import Worker
+from sagacity.components.protocols import Components, Setup
 from sagacity.engine.callers.answers import Receipt
 from sagacity.engine.callers.futures import Future
 from sagacity.errors import DefinitionError, Rejected, UsageError
 from sagacity.metadata import unpacked
-from sagacity.model import ASK, Id, Input, Message, Seconds, to_seconds
+from sagacity.model import ASK, ASYNC, THREAD, TRANSACTION, Id, Input, Message, Seconds, to_seconds
 from sagacity.supervisor import Retry
+from sagacity.workflows.history.state import RunState
 from sagacity.workflows.scheduling.limits import KeyedLimit, Limit
-from sagacity.workflows.steps.signatures import is_async
+from sagacity.workflows.steps.signatures import Slot, is_async
 
 T = TypeVar("T")
 Commands = Iterable[tuple[type, Id, object]]
@@ -28,34 +31,60 @@ def stable_key(*parts: object) -> str:
     return hashlib.blake2b("\0".join(map(str, parts)).encode(), digest_size=16).hexdigest()
 
 
-@dataclass(kw_only=True)
+class FlowInStep(Protocol):
+    """The parts of a workflow's behavior that its steps' contexts need."""
+
+    stored: str
+    setup: Setup
+    registry: Components
+    input: Slot
+
+    def read_results(self, results: Mapping[str, Packed]) -> dict[str, Any]: ...
+
+
 class StepContext(Generic[Input]):
     """The first argument of a step's function (its action) and of its compensation.
 
     It gives the run's id and input, idempotency keys, the runtime's services, and `ask`.
     """
 
-    _input: Callable[[], Input]
-    results: Mapping[str, Any]
-    """The results of a list workflow's steps so far, by name. Empty in a function workflow."""
-    run_id: str
-    attempt: int
-    idempotency_key: str
-    """A key for outside services to detect repeats by. It is the same on every attempt, but differs
-    between the step and its compensation."""
-    action_key: str
-    """The `idempotency_key` of the step's own function. A compensation that is given no result can
-    use it to find what to undo."""
-    _behavior: Behavior
-    _message: Message
-    _replays: int
     _worker: Worker = None  # type: ignore[assignment]
     _transaction: Any = None
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        flow: FlowInStep,
+        run: RunState,
+        key: str,
+        message: Message,
+        results: Mapping[str, Packed],
+    ) -> None:
+        operation = run.operations[key]
+        self.run_id: str = run.root
+        self.attempt: int = operation.attempts
+        self._behavior, self._key, self._function = flow, key, operation.function
+        self._message, self._replays = message, run.replays
+        self._input, self._results = run.input, results
         self._asked: dict[tuple[str, str, str], int] = {}
         """How many commands this attempt has sent, by component, root and class name."""
         self._answers: list[Future[Any]] = []
+
+    @property
+    def idempotency_key(self) -> str:
+        """A key for outside services to detect repeats by. It is the same on every attempt, but
+        differs between the step and its compensation."""
+        return stable_key(self._behavior.stored, self.run_id, self._key, self._function)
+
+    @property
+    def action_key(self) -> str:
+        """The `idempotency_key` of the step's own function. A compensation that is given no result
+        can use it to find what to undo."""
+        return stable_key(self._behavior.stored, self.run_id, self._key, "action")
+
+    @cached_property
+    def results(self) -> Mapping[str, Any]:
+        """The results of a list workflow's steps so far, by name. Empty in a function workflow."""
+        return self._behavior.read_results(self._results)
 
     def _had_no_effect(self, error: BaseException) -> bool:
         """Whether the error that a step raised shows that the step had no effect.
@@ -71,7 +100,9 @@ class StepContext(Generic[Input]):
     @cached_property
     def input(self) -> Input:
         """The run's input."""
-        return self._input()
+        assert self._input is not None
+        value: Input = self._behavior.input.read(self._input)
+        return value
 
     @property
     def correlation_id(self) -> str:
@@ -220,6 +251,17 @@ class Step(Generic[Input]):
     on_failure: str
     limit: KeyedLimit | None
     transactional: bool
+    pool: str
+    """The pool of worker slots that the action needs."""
+    undo_pool: str
+
+    @property
+    def undo_name(self) -> str:
+        return f"the compensation of {self.name}"
+
+
+def _pool_of(function: object, transactional: bool) -> str:
+    return TRANSACTION if transactional else ASYNC if function and is_async(function) else THREAD
 
 
 class StepOptions(TypedDict, total=False):
@@ -268,4 +310,6 @@ def step(
         on_failure=on_failure,
         limit=keyed,
         transactional=transactional,
+        pool=_pool_of(action, transactional),
+        undo_pool=_pool_of(compensate, transactional),
     )

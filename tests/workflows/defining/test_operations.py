@@ -226,16 +226,30 @@ def test_old_code_finishes_no_run_that_new_code_has_started(schedule):
 
 
 def test_old_code_waits_while_newer_is_alive_and_goes_on_after_a_rollback(store):
-    old, new, script = trip("a"), trip("ab"), Script()
-    with opened(store, old, script, claim_time=0.8) as runtime:
-        with opened(store, new, script, background=False, claim_time=0.8) as newer:
+    old, new, script = trip("a"), trip("ab"), Script(a=[gate := Gate()])
+    opened(store, old, script).close()
+    with opened(store, new, script, claim_time=0.8, workers=1) as newer:
+        newer.start(new, ROME, id="busy")
+        gate.wait_until_reached()
+        with opened(store, old, script, claim_time=0.8) as runtime:
             newer.start(new, ROME, id="t")
-            status = eventually(lambda: runtime.status().components["trip/steps"].reason)
+            status = eventually(lambda: runtime.status().components["trip"].reason)
             with pytest.raises(WaitTimeout):
                 runtime.run("t").result(2)
-            assert ("a newer definition" in status, script.calls) == (True, [])
+            assert ("a newer definition" in status, script.calls) == (True, ["a"])
 
-        assert runtime.run("t").result(PATIENCE).results == {"a": "A"}
+            newer.close(0.2)
+            assert runtime.run("t").result(PATIENCE).results == {"a": "A"}
+            gate.open()
+
+
+def test_newer_code_that_runs_no_steps_does_not_keep_the_workers_from_its_runs(store):
+    old, new, script = trip("a"), trip("ab"), Script()
+    with (
+        opened(store, old, script, claim_time=0.4),
+        opened(store, new, script, background=False, claim_time=0.4) as web,
+    ):
+        assert web.start(new, ROME).result(PATIENCE).results == {"a": "A"}
 
 
 def test_a_run_that_newer_code_has_advanced_stays_with_it(sqlite_store):

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 from hypothesis import given
 
-from sagacity import Limit, Rejected, Runtime, SagaState, StepContext, StepFailed
+from sagacity import Config, Limit, Rejected, Runtime, SagaState, StepContext, StepFailed
 from sagacity.domains.bank import Account, Deposit
 from sagacity.testing import Simulation, schedules
 from tests.logbook import PATIENCE
@@ -216,7 +216,9 @@ def test_cost_grows_with_the_length_of_a_run_and_no_faster(body):
             counted[event] += "sagacity/workflows" in frame.f_code.co_filename
 
         with Simulation(
-            [definition := flow(lambda run: body(run, count))], services=[Script()]
+            [definition := flow(lambda run: body(run, count))],
+            services=[Script()],
+            config=Config(workers=8),
         ) as sim:
             sys.setprofile(note)
             try:

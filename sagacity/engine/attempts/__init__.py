@@ -1,0 +1,1 @@
+"""Running the attempts of workflow runs: their claims, leases, queues and permits."""

@@ -1,0 +1,476 @@
+"""The attempts that this process is running, from the turn that begins each to the turn it causes.
+
+1. A run's turn asks how many workers are free, records that an attempt begins, and returns the
+   attempt among its effects. The attempt gets a claim and a worker slot.
+2. The batch writes the run's hold and commits. Only then does a worker get the claim.
+3. The worker leaves the attempt's news with the claim. The next batch that has the run's partition
+   adds the news to the run's lane, and frees the slot just before the run's turn. So one commit
+   ends a step and begins the next, on the same slot.
+
+An attempt that times out, or whose runtime closes, is given up as lost. Its run is told so, and is
+told again if the attempt's function ends after all.
+"""
+
+from collections import deque
+from collections.abc import Callable, Collection
+from typing import Any, cast
+
+from msgspec.structs import replace
+
+from sagacity import limits
+from sagacity.components.attempts import (
+    BEGUN,
+    RETURNED,
+    USED,
+    Attempt,
+    AttemptEffects,
+    News,
+    WorkerFree,
+    to_limit,
+)
+from sagacity.components.protocols import GrantsPermits, MakesAttempts
+from sagacity.components.registry import Registry
+from sagacity.engine.attempts.holds import Holds, Lease, Takeovers
+from sagacity.engine.attempts.queues import RunQueues
+from sagacity.engine.guards.timekeeper import Timekeeper
+from sagacity.engine.jobs.claims import Claim
+from sagacity.engine.jobs.leases import Terms
+from sagacity.engine.jobs.slots import WorkerSlots
+from sagacity.engine.lanes.lanes import Lane, Lanes
+from sagacity.journal import inbox, leases, run_queues
+from sagacity.journal.queries import Session
+from sagacity.journal.records import InboxRow
+from sagacity.journal.store import Store
+from sagacity.journal.writes import Transaction
+from sagacity.model import NEVER, PERMIT, POOLS, SECOND, Address
+from sagacity.observability.reports import ErrorReport
+
+_LONG_AGO = 1
+_SLICE = SECOND
+"""For how long a run keeps its worker from one step to the next, while other runs wait for one."""
+
+
+class AttemptClaim(Claim):
+    """A claim on one attempt, which a lease of this process covers."""
+
+    work: Attempt
+    news: News | None = None
+    is_counted = True
+    """Whether the run's hold counts the attempt: until the run is told that it is lost or over."""
+    is_recorded = True
+    """False if the batch that began the attempt failed, so that no worker ever gets the claim."""
+    loss: News | None = None
+    """The news that the attempt is lost, until that has committed."""
+    keeps_thread = has_told_limit = False
+    begin_by = NEVER
+    """The tick after which the function must not be called, as its permit could lapse."""
+    check_at = NEVER
+    """The tick at which to tell the attempt's limit that the function has begun."""
+
+    def __init__(self, owner: "Attempts", address: Address, lease: Lease, attempt: Attempt) -> None:
+        self.address, self.lease, self.work = address, lease, attempt
+        self.ticks, self.announce = owner.ticks, owner.announce
+        if attempt.timeout is not None:
+            self.deadline = min(owner.terms.tick + attempt.timeout, NEVER)
+
+    def holds(self) -> bool:
+        tick = self.ticks()
+        is_valid = not self.lost and tick < self.lease.until and tick < self.deadline
+        return is_valid and (self.has_begun or tick < self.begin_by)
+
+    def end(self, value: Any, error: BaseException | None) -> None:
+        work, self.has_ended = self.work, True
+        self.news = work.ended(value, error) if self.has_begun else work.put_back(is_recorded=True)
+        self.announce(self)
+
+
+class Attempts:
+    """Runs one process's share of all attempts. A run's turn sees this object as `FreeWorkers`."""
+
+    def __init__(
+        self,
+        store: Store,
+        registry: Registry,
+        slots: WorkerSlots,
+        terms: Terms,
+        time: Timekeeper,
+        new_id: Callable[[], str],
+    ) -> None:
+        self._registry, self._slots, self._partition = registry, slots, store.partition
+        self.terms, self._time, self.ticks = terms, time, time.ticks
+        self._holds = Holds(store, terms, new_id)
+        self._takeovers = Takeovers(store, terms, time, self._holds)
+        self._queues = RunQueues(store, registry, slots)
+        kinds = MakesAttempts, GrantsPermits
+        self.is_needed = any(isinstance(each, kinds) for each in registry.running)
+
+        self.claims: dict[AttemptClaim, None] = {}
+        """The attempts whose start has committed, and whose end has not."""
+        self._announced: deque[AttemptClaim] = deque()
+        self.announce = self._announced.append
+        self._pending: dict[AttemptClaim, None] = {}
+        """The claims that a batch must attend to, as an ordered set."""
+        self._next_check = NEVER
+        """No claim has a `deadline` or a `check_at` before this tick."""
+        self._is_releasing = False
+        self._may_have_queues = self.is_needed
+        """Whether another process may have put runs in the queues since the last look."""
+        self._next_review, self._last_review = 0 if self.is_needed else NEVER, -NEVER
+        """When to look at other processes' leases and at stranded runs, and when that was done."""
+
+        # The state of the current batch
+        self._begun: list[AttemptClaim] = []
+        self._withdrawn: set[tuple[Address, int]] = set()
+        self._attended: list[AttemptClaim] = []
+        self._delivered: list[AttemptClaim] = []
+        self._ended: dict[Address, list[AttemptClaim]] = {}
+        """By run, the claims whose slots are kept until the run's turn."""
+        self._may_begin = False
+
+        # The state of the current lane
+        self.holder = self._workflow = ""
+        self._is_open = self._is_in_line = False
+        self._promised: Collection[str] = ()
+
+    # Before the lock
+
+    def noticed_commit(self) -> None:
+        """Note that something other than this dispatcher's batches has written to the store."""
+        if self.is_needed:
+            self._may_have_queues = True
+            soon = self._last_review + min(self.terms.term // 2, SECOND)
+            self._next_review = min(self._next_review, soon)
+
+    def must_look(self, tick: int) -> bool:
+        return self._may_have_queues or tick >= self._next_review
+
+    def look(self, session: Session, now: int, tick: int) -> None:
+        """Find the work that other processes have left: queued runs, and leases that ran out."""
+        if self._may_have_queues:
+            self._queues.look(session)
+            self._may_have_queues = False
+        if tick >= self._next_review:
+            self._takeovers.look(session, now)
+            is_waiting = self._queues.workflows and self._queues.look_for_stranded(session, now)
+            self._last_review = tick
+            self._next_review = tick + self.terms.term if is_waiting else NEVER
+            self._expect_takeover(tick)
+
+    def _expect_takeover(self, tick: int) -> None:
+        # Leases that are being renewed are not worth more than a look or two in each term.
+        due = max(self._time.tick_of(self._takeovers.due), tick + self.terms.term // 10)
+        self._next_review = min(self._next_review, due)
+
+    def wanted_parts(self, tick: int, *, takes_work: bool) -> set[int]:
+        """The partitions in which a batch has something to do for attempts."""
+        pending = self._pending
+        while self._announced:
+            if (claim := self._announced.popleft()).news is None:
+                claim.vacate(self._slots)  # The attempt has stepped aside.
+            elif claim in self.claims:
+                pending[claim] = None
+        if tick >= self._next_check:
+            self._next_check = NEVER
+            for claim in self.claims:
+                if self._check_time(claim) <= tick:
+                    pending[claim] = None
+                else:
+                    self._expect(claim)
+        parts = {claim.lease.part for claim in pending}
+        if self.claims and any(tick >= lease.renewal for lease in self._holds.in_use()):
+            parts.update(lease.part for lease in self._holds.in_use())
+        return parts | self._takeovers.parts if takes_work else parts
+
+    def parts_of_queued_runs(self, *, expects_room: bool) -> set[int]:
+        """The partitions of the runs that could get a worker now or, with `expects_room`, once the
+        next batch has freed some."""
+        return self._queues.parts(only_with_room=not expects_room)
+
+    def _check_time(self, claim: AttemptClaim) -> int:
+        if claim.lost:
+            return claim.check_at
+        return 0 if self._is_releasing else min(claim.deadline, claim.check_at)
+
+    def _expect(self, claim: AttemptClaim) -> None:
+        self._next_check = min(self._next_check, self._check_time(claim))
+
+    def next_time(self, *, takes_work: bool) -> int:
+        """The tick at which attempts next need a batch, or a look at the store."""
+        if self._announced or self._pending:
+            return 0
+        if takes_work and (self._may_have_queues or self._takeovers.parts):
+            return 0
+        due = self._next_review if takes_work else NEVER
+        if self.claims:
+            due = min(due, self._next_check, *(lease.renewal for lease in self._holds.in_use()))
+        return due
+
+    def can_take_runs(self, parts: Collection[int]) -> bool:
+        """Whether the current batch could give a worker to a queued run in one of `parts`."""
+        return self._may_begin and not self._queues.parts(only_with_room=True).isdisjoint(parts)
+
+    def extend_deadlines(self, span: int) -> None:
+        for claim in self.claims:
+            if not claim.lost and claim.deadline < NEVER:
+                claim.deadline += span
+
+    # Under the lock
+
+    def begin_batch(
+        self, tx: Transaction, lanes: Lanes, *, takes_work: bool, may_begin: bool
+    ) -> bool:
+        """Renew leases, take over expired leases, and add the attempts' news to the first round.
+
+        Without `takes_work`, the news is only stored. Return whether any message was stored.
+        """
+        self._may_begin = may_begin
+        for lease in self._holds.begin_batch(tx) if self.claims else ():
+            self._give_up_all(lease)
+        is_taking_over = takes_work and not self._takeovers.parts.isdisjoint(tx.parts)
+        if is_taking_over:
+            self._takeovers.run(tx)
+            self._expect_takeover(self.terms.tick)
+        for claim in self._pending:
+            if claim.lease.part in tx.parts:
+                self._attend(claim, tx, lanes, is_carried=takes_work)
+        return is_taking_over
+
+    def _give_up_all(self, lease: Lease) -> None:
+        """Give up the attempts under a lease that was taken over. Their runs have been told."""
+        for claim in self.claims:
+            if claim.lease is lease:
+                claim.is_counted, claim.permit, claim.check_at = False, None, NEVER
+                self._give_up(claim)
+
+    def _give_up(self, claim: AttemptClaim) -> None:
+        if not claim.lost:
+            claim.lost, claim.keeps_thread = True, not (claim.work.is_async or claim.has_ended)
+            claim.vacate(self._slots)
+            if claim.keeps_thread:
+                self._slots.count_lost(claim.address.component, claim.work.name, 1)
+
+    def _attend(
+        self, claim: AttemptClaim, tx: Transaction, lanes: Lanes, *, is_carried: bool
+    ) -> None:
+        """Pass on what there is to tell about one attempt: its loss, its end, or its beginning."""
+        news, tick, now = claim.news, self.terms.tick, tx.now
+        self._attended.append(claim)
+        if news is None and not claim.lost and (tick >= claim.deadline or self._is_releasing):
+            self._give_up(claim)
+            deadline = limits.later(now, claim.deadline - tick)
+            claim.loss = claim.work.lost(timed_out=tick >= claim.deadline, deadline=deadline)
+        if claim.loss is not None:
+            self._deliver(claim, claim.loss, tx, lanes, is_carried)
+        if news is not None:
+            self._deliver(claim, news, tx, lanes, is_carried)
+            self._delivered.append(claim)
+            self._ended.setdefault(claim.address, []).append(claim)
+        if claim.permit is not None:
+            self._tell_limit(claim, tx, lanes, is_carried, has_ended=news is not None)
+
+    def _deliver(
+        self, claim: AttemptClaim, news: News, tx: Transaction, lanes: Lanes, is_carried: bool
+    ) -> None:
+        self._holds.of(claim.address, claim.lease).attempts -= claim.is_counted
+        claim.is_counted, news.message.at = False, tx.now
+        if is_carried:
+            # A turn may change its message, and the news must be sent again if the batch fails.
+            lanes.add_arrival(replace(news.message), news.signal)
+        else:
+            lanes.changes.queued.append(InboxRow.of(news.message, claim.lease.part, tx.now))
+        if news.rows:
+            lanes.changes.rows += news.rows
+        if news.postponed_by is not None:
+            lanes.reports.append(ErrorReport(news.message, "postponed", error=news.postponed_by))
+
+    def _tell_limit(
+        self, claim: AttemptClaim, tx: Transaction, lanes: Lanes, is_carried: bool, has_ended: bool
+    ) -> None:
+        """Tell a limit that an attempt has begun or ended.
+
+        If the attempt's start may not have been recorded, its run decides about the permit.
+        """
+        assert claim.permit is not None
+        is_news = claim.has_begun and not claim.has_told_limit
+        if has_ended:
+            self._holds.drop_permit(claim.address, claim.lease, claim.permit)
+        if not (is_news or (has_ended and claim.is_recorded)):
+            claim.check_at = NEVER if claim.has_told_limit else self.terms.tick + self._pause(claim)
+            return
+        type = (USED if is_news else RETURNED) if has_ended else BEGUN
+        claim.has_told_limit, claim.check_at = claim.has_begun, NEVER
+        message = to_limit(type, claim.permit, claim.address, tx.now)
+        part = self._partition(message.component, message.key)
+        if is_carried and part in tx.parts and message.component in self._registry.by_stored:
+            lanes.add_arrival(message)
+        else:
+            lanes.changes.queued.append(InboxRow.of(message, part, tx.now))
+
+    def _pause(self, claim: AttemptClaim) -> int:
+        """How long to wait before telling a limit that an attempt has begun.
+
+        Under a rate limit that is soon, since the permit's window starts only then.
+        """
+        assert claim.permit is not None
+        limit = self._registry.get(claim.permit.limit)
+        window = limit.per if isinstance(limit, GrantsPermits) and limit.rate else NEVER
+        return min(self.terms.term // 3, window // 10)
+
+    def take_runs(self, tx: Transaction, lanes: Lanes) -> None:
+        if self._may_begin:
+            self._queues.take_runs(tx, lanes)
+
+    # Around a run's turns
+
+    def enter(self, lane: Lane) -> None:
+        """Prepare for the turns of a run's lane: free the slots that were kept for the run, and
+        work out what the turns may take."""
+        address, behavior = lane.address, cast(MakesAttempts, lane.behavior)
+        lease, actor = self._holds.leases[lane.part], lane.actor
+        self.holder, self._workflow = lease.holder, address.component
+        self._promised = self._queues.free_promised(address) if self._queues.promised else ()
+        self._is_open, self._is_in_line = self._may_begin, False
+        if ended := self._ended.pop(address, None):
+            for claim in ended:
+                claim.vacate(self._slots)
+            hold = lease.holds.get(address)
+            self._is_in_line = hold is not None and self.terms.tick - hold.since < _SLICE
+        for entry in lane.entries:
+            message = entry.message
+            if message.type in behavior.interrupting and entry is not lane.entries[0]:
+                self._is_open = False
+            if not message.correlation_id and actor is not None and actor.state is not None:
+                behavior.join_run(message, actor.state)
+            if message.kind == PERMIT:
+                self._is_in_line = True
+                if entry.row is not None and inbox.is_void_grant(entry.row):
+                    message.at = _LONG_AGO
+            elif message.type == WorkerFree.__name__:
+                self._is_in_line = True
+
+    def room(self, pool: str) -> int:
+        if not self._is_open:
+            return 0
+        room = self._queues.room(self._workflow, pool, is_in_line=self._is_in_line)
+        if not room and pool in self._promised:
+            return min(self._slots.room(self._workflow, pool), 1)
+        return room
+
+    def stuck(self, name: str) -> int:
+        return self._slots.stuck(self._workflow, name)
+
+    def assign(self, lane: Lane, effects: AttemptEffects, now: int) -> None:
+        """Take on the attempts that a turn has begun, and note the queues that its run waits in."""
+        if effects.begun:
+            address, lease = lane.address, self._holds.leases[lane.part]
+            self._holds.of(address, lease).attempts += len(effects.begun)
+            self._promised = ()
+            for attempt in effects.begun:
+                self._begun.append(claim := AttemptClaim(self, address, lease, attempt))
+                self._slots.take(address.component, attempt.pool)
+                if (permit := attempt.permit) is not None:
+                    claim.permit, claim.begin_by = permit, self.terms.tick + self.terms.term
+                    claim.check_at = self.terms.tick + self._pause(claim)
+                    self._holds.add_permit(address, lease, permit)
+        if effects.queues:
+            self._queues.note(lane, effects.queues, now)
+        if effects.withdrawn:
+            self._withdrawn.update((lane.address, ticket) for ticket in effects.withdrawn)
+
+    def end_round(self, tx: Transaction) -> None:
+        """Free the slots that were kept for runs which got no turn, and write the queues."""
+        self._vacate_ended()
+        self._queues.end_round(tx)
+
+    def _vacate_ended(self) -> None:
+        while self._ended:
+            for claim in self._ended.popitem()[1]:
+                claim.vacate(self._slots)
+
+    def end_batch(self, tx: Transaction) -> None:
+        self._holds.write(tx)
+
+    # After the commit
+
+    def commit(self, start: Callable[[Claim], None]) -> None:
+        """Apply a committed batch's changes to the claims, and call `start` for each new claim."""
+        self._holds.commit()
+        claims, pending = self.claims, self._pending
+        for claim in self._delivered:
+            del claims[claim]
+            claim.lease.permits -= claim.permit is not None
+            if claim.keeps_thread:
+                self._slots.count_lost(claim.address.component, claim.work.name, -1)
+        for claim in self._attended:
+            del pending[claim]
+            if claim in claims:
+                claim.loss = None
+                self._expect(claim)
+                if claim.news is not None:  # It came during the batch.
+                    pending[claim] = None
+        begun, self._begun, self._attended, self._delivered = self._begun, [], [], []
+        for claim in begun:
+            claims[claim] = None
+            claim.lease.permits += claim.permit is not None
+            self._expect(claim)
+        if self._withdrawn:
+            for claim in begun:
+                if (claim.address, claim.work.ticket) in self._withdrawn:
+                    claim.begin_by = 0
+            self._withdrawn.clear()
+        unstarted = iter(begun)
+        try:
+            for claim in unstarted:
+                start(claim)
+        except Exception:  # No thread could be started, for example.
+            for each in (claim, *unstarted):
+                each.end(None, None)
+            raise
+
+    def abort(self) -> None:
+        """Discard a failed batch's changes. Its news is sent again, and its attempts never start.
+
+        The commit may have happened, so their runs may have recorded those attempts. Each run is
+        told that its attempt has to begin anew.
+        """
+        self._vacate_ended()
+        self._queues.abort()
+        self._holds.abort()
+        self._withdrawn.clear()
+        for claim in self._attended:
+            claim.has_told_limit = False
+        for claim in self._begun:
+            claim.is_recorded, claim.news = False, claim.work.put_back(is_recorded=False)
+            claim.vacate(self._slots)
+            claim.lease.permits += claim.permit is not None
+            self.claims[claim] = self._pending[claim] = None
+        self._begun, self._attended, self._delivered = [], [], []
+        self._may_have_queues = self.is_needed
+        self._next_review = 0 if self.is_needed else NEVER
+
+    # For the dispatcher
+
+    def release(self) -> None:
+        """Have the next batches give up all unfinished attempts as lost, as the runtime closes.
+
+        Other processes then need not wait for the leases to expire. Any thread may call this.
+        """
+        self._is_releasing, self._next_check = True, 0
+
+    def are_released(self) -> bool:
+        return not self._pending and all(c.lost and c.news is None for c in self.claims)
+
+    def is_running(self, run: Address) -> bool:
+        """Whether this process has an attempt of a run that is neither lost nor over."""
+        return run in self._holds.leases[self._partition(*run)].holds
+
+    def is_idle(self, session: Session, *, takes_work: bool) -> bool:
+        """Whether no process has an attempt of these workflows, and none waits for a worker."""
+        if not (workflows := self._queues.workflows):
+            return True
+        if takes_work and (self._next_review == 0 or self._queues.has_stranded()):
+            return False
+        queues = [(name, pool) for name in workflows for pool in POOLS]
+        return not (
+            leases.any_held(session, workflows) or run_queues.first_runs(session, queues, 1)
+        )

@@ -1,0 +1,203 @@
+"""The queues of runs whose attempts wait for a worker, and the sharing of workers among them.
+
+A run that finds no free worker joins its workflow's stored queue for that pool. Any process that
+has a free worker takes the run that has waited longest, and gives it a turn. So processes share a
+backlog, and the backlog need not be in memory. Within a process, a free worker goes to the
+component that holds the fewest.
+
+A run whose attempts wait for a permit is listed under that limit's name. A process looks there only
+if its own code lacks the limit: the run then asks this code whether it still needs a permit.
+"""
+
+from collections.abc import Collection, Sequence
+
+from sagacity.components.attempts import Queued, WorkerFree, signal_to
+from sagacity.components.protocols import GrantsPermits, MakesAttempts
+from sagacity.components.registry import Registry
+from sagacity.engine.jobs.slots import WorkerSlots
+from sagacity.engine.lanes.lanes import Lane, Lanes
+from sagacity.journal import run_queues
+from sagacity.journal.queries import Session
+from sagacity.journal.records import Queue, QueuedRunRow
+from sagacity.journal.run_queues import QueuedRun
+from sagacity.journal.store import Store
+from sagacity.journal.writes import Transaction
+from sagacity.model import FOR_LIMIT, NEVER, POOLS, SECOND, THREAD, Address
+
+_FRONT = 0
+_SAMPLE = 64
+"""How many runs of a queue are read to learn which partitions to lock."""
+
+
+class RunQueues:
+    """Writes runs' places in queues, and takes runs out of the queues as workers come free."""
+
+    def __init__(self, store: Store, registry: Registry, slots: WorkerSlots) -> None:
+        self._slots, self._registry, self._partitions = slots, registry, store.partitions
+        self._config, self._opened_at = registry.setup.config, store.now()
+        self.workflows = [b.stored for b in registry.running if isinstance(b, MakesAttempts)]
+        self.waiting: dict[str, dict[str, set[int]]] = {pool: {} for pool in POOLS}
+        """For each pool, the workflows that are known to have runs in its queue, each with the
+        partitions of its first runs."""
+        self.promised: dict[Address, list[str]] = {}
+        """The pools in which a slot is kept for each run that the current round has taken."""
+        self._stranded: list[QueuedRun] = []
+        """Runs that wait for a permit from a limit that may no longer exist."""
+        self._rows: dict[tuple[str, str, str], QueuedRunRow] = {}
+        self._place = 0
+
+    # What is waiting
+
+    def look(self, session: Session) -> None:
+        """Find out which queues have runs."""
+        queues = [(name, pool) for name in self.workflows for pool in POOLS]
+        self.waiting = {pool: {} for pool in POOLS}
+        most = 1 if self._partitions == 1 else _SAMPLE
+        for run in run_queues.first_runs(session, queues, most):
+            self.waiting[run.queue].setdefault(run.component, set()).add(run.part)
+
+    def look_for_stranded(self, session: Session, now: int) -> bool:
+        """Find runs that wait for a limit which this code lacks. Return whether there are any.
+
+        A run is taken at once if it began to wait before this process opened the store. Otherwise
+        newer code has probably added the limit, so it is taken only once nobody attends to it.
+        """
+        limits = {row.stored_name for row in session.components() if row.kind == GrantsPermits.kind}
+        unknown = sorted(limits - self._registry.by_stored.keys())
+        queues = [(name, FOR_LIMIT + limit) for name in self.workflows for limit in unknown]
+        if not (runs := run_queues.first_runs(session, queues, self._config.batch_size)):
+            self._stranded = []
+            return False
+        overdue, parts = now - self._config.claim_time * SECOND, range(self._partitions)
+        unattended = {
+            FOR_LIMIT + first.component
+            for first in session.earliest([Queue(name, part) for name in unknown for part in parts])
+            if min(first.message or NEVER, first.timer or NEVER) <= overdue
+        }
+        self._stranded = [r for r in runs if r.queue in unattended or r.place <= self._opened_at]
+        return True
+
+    def has_stranded(self) -> bool:
+        return bool(self._stranded)
+
+    def parts(self, *, only_with_room: bool) -> set[int]:
+        """The partitions of the runs that are next in line."""
+        found = {run.part for run in self._stranded} if self._stranded else set()
+        for pool, workflows in self.waiting.items():
+            for name, parts in workflows.items():
+                if not only_with_room or self._has_room(name, pool):
+                    found |= parts
+        return found
+
+    # Sharing the workers
+
+    def _has_room(self, name: str, pool: str) -> bool:
+        """Whether the workflow's next run can get a slot. A slot is left for each refused job whose
+        component holds fewer threads."""
+        slots = self._slots
+        room = slots.room(name, pool)
+        if pool == THREAD and slots.refused:
+            held = slots.held[THREAD]
+            room -= sum(held[other] < held[name] for other in slots.refused)
+        return room > 0
+
+    def room(self, name: str, pool: str, *, is_in_line: bool) -> int:
+        """How many slots of a pool a turn of one of a workflow's runs may take.
+
+        While the workflow has runs in the pool's queue, only a run that `is_in_line` gets any.
+        While other components wait, the workflow takes no more than an equal share.
+        """
+        slots, waiting = self._slots, self.waiting[pool]
+        room = slots.room(name, pool)
+        if not (waiting or slots.refused):
+            return room
+        if name in waiting and not is_in_line:
+            return 0
+        rivals = len(waiting) - (name in waiting) + (len(slots.refused) if pool == THREAD else 0)
+        if not rivals:
+            return room
+        share = -(-slots.sizes[pool] // (rivals + 1))
+        return min(room, max(share - slots.held[pool].get(name, 0), 0))
+
+    def take_runs(self, tx: Transaction, lanes: Lanes) -> None:
+        """Take as many runs out of their queues as there are free slots, and add them to a round.
+
+        Each run's slot is kept for it until its turn.
+        """
+        taken = [run for run in self._stranded if run.part in tx.parts]
+        if taken:
+            self._stranded = [run for run in self._stranded if run.part not in tx.parts]
+        for pool, workflows in self.waiting.items():
+            if workflows and (names := [n for n in workflows if self._has_room(n, pool)]):
+                taken += self._take_for(tx, pool, names)
+        for run in taken:
+            signal, address = WorkerFree(run.queue), Address(run.component, run.key)
+            lanes.add_arrival(signal_to(address, signal, tx.now), signal)
+        if taken:
+            run_queues.write(tx, [(run.component, run.key, run.queue) for run in taken], ())
+
+    def _take_for(self, tx: Transaction, pool: str, names: list[str]) -> list[QueuedRun]:
+        slots, held = self._slots, self._slots.held[pool]
+        # Read more than can be taken, to learn whether any run is left. A power of two keeps the
+        # number of distinct statements small.
+        most = 1 << min(max(slots.free[pool], 1), self._config.batch_size).bit_length()
+        most = most if len(tx.parts) == self._partitions else max(most, _SAMPLE)
+        fronts: dict[str, list[QueuedRun]] = {name: [] for name in names}
+        for run in reversed(run_queues.first_runs(tx.session, [(n, pool) for n in names], most)):
+            fronts[run.component].append(run)
+        left = {n: {r.part for r in runs if r.part not in tx.parts} for n, runs in fronts.items()}
+        lines = {n: [r for r in runs if r.part in tx.parts] for n, runs in fronts.items()}
+        taken, contenders = [], [name for name in names if lines[name]]
+        while contenders:
+            name = min(contenders, key=held.__getitem__)
+            if lines[name] and self._has_room(name, pool):
+                taken.append(run := lines[name].pop())
+                slots.take(name, pool)
+                self.promised.setdefault(Address(name, run.key), []).append(pool)
+            else:
+                contenders.remove(name)
+        for name, runs in fronts.items():
+            may_have_more = len(runs) == most
+            parts = left[name] | {r.part for r in (runs if may_have_more else lines[name])}
+            if parts:
+                self.waiting[pool][name] = parts
+            else:
+                del self.waiting[pool][name]
+        return taken
+
+    def free_promised(self, run: Address) -> Collection[str]:
+        """Free the slots that were kept for a run, and return their pools."""
+        pools = self.promised.pop(run, ())
+        for pool in pools:
+            self._slots.give(run.component, pool)
+        return pools
+
+    # Writing
+
+    def note(self, lane: Lane, queues: Sequence[Queued], now: int) -> None:
+        """Take note of the queues in which a turn has left its run."""
+        component, key = lane.address
+        for each in queues:
+            self._place = max(self._place + 1, now)
+            place, name = _FRONT if each.is_urgent else self._place, (component, key, each.queue)
+            if (earlier := self._rows.get(name)) is not None:
+                place = min(place, earlier.place)
+            self._rows[name] = QueuedRunRow(*name, lane.part, place, each.attempts, each.note)
+            if each.attempts and each.queue in self.waiting:
+                self.waiting[each.queue].setdefault(component, set()).add(lane.part)
+
+    def end_round(self, tx: Transaction) -> None:
+        """Write what the round's turns have changed in the queues."""
+        self.free_all_promised()
+        if rows := self._rows:
+            self._rows = {}
+            gone = [name for name, row in rows.items() if not row.attempts]
+            run_queues.write(tx, gone, [row for row in rows.values() if row.attempts])
+
+    def free_all_promised(self) -> None:
+        while self.promised:
+            self.free_promised(next(iter(self.promised)))
+
+    def abort(self) -> None:
+        self.free_all_promised()
+        self._rows = {}

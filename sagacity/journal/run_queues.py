@@ -1,0 +1,48 @@
+"""The SQL of the queues in which runs wait while they have attempts that cannot begin yet."""
+
+from collections.abc import Collection, Sequence
+
+from msgspec import Struct
+
+from sagacity.journal.queries import ADDRESSES, Session
+from sagacity.journal.records import QueuedRunRow
+from sagacity.journal.sql import Values, select
+from sagacity.journal.writes import Transaction
+
+_QUEUES = "component text, queue text"
+_SAME_QUEUE = "t.component = v.component AND t.queue = v.queue"
+
+
+class QueuedRun(Struct, gc=False):
+    """A run that waits in one of its workflow's queues."""
+
+    component: str
+    key: str
+    queue: str
+    part: int
+    place: int
+
+
+def first_runs(session: Session, queues: Collection[tuple[str, str]], most: int) -> list[QueuedRun]:
+    """Return up to `most` runs from the front of each (workflow, queue), longest waiting first."""
+    rows = session.sql.first_rows(QueuedRunRow, _SAME_QUEUE, "t.place", most)
+    sql = f"SELECT {select(QueuedRun, 'i')} FROM {rows} ORDER BY i.place, i.key"
+    return session.sql.fetch(QueuedRun, sql, values=Values(_QUEUES, list(queues)))
+
+
+def write(
+    tx: Transaction, gone: Sequence[tuple[str, str, str]], rows: Sequence[QueuedRunRow]
+) -> None:
+    """Take each (workflow, run, queue) in `gone` out of its queue, and then add or update `rows`.
+
+    A run that is in a queue already never moves back in it.
+    """
+    tx.wrote = True
+    if gone:
+        tx.delete("queued_runs", f"{ADDRESSES}, queue text", gone)
+    if rows:
+        is_earlier = "excluded.place < queued_runs.place"
+        place = f"CASE WHEN {is_earlier} THEN excluded.place ELSE queued_runs.place END"
+        tx.session.sql.put(
+            rows, f"attempts = excluded.attempts, note = excluded.note, place = {place}"
+        )
