@@ -352,4 +352,5 @@ class Message(Struct, array_like=True, gc=False):
     @property
     def address(self) -> Address:
         """The actor that the message is for."""
-        return Address(self.component, self.key)
+        # This skips the named tuple's constructor, a Python function that takes twice as long.
+        return tuple.__new__(Address, (self.component, self.key))

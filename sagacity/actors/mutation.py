@@ -90,7 +90,13 @@ class Views:
 def is_reassigned(before: dict[str, Any], after: dict[str, Any]) -> bool:
     """Whether an attribute was added, removed or set to another object, given two `__dict__`s."""
     # Compare by identity. Equality would miss 5.00 replacing 5, a change that a replay would lose.
-    return len(before) != len(after) or any(map(operator.is_not, before.values(), after.values()))
+    try:
+        for name in before:
+            if before[name] is not after[name]:
+                return True
+    except KeyError:
+        return True
+    return len(before) != len(after)
 
 
 class _View:

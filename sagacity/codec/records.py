@@ -213,10 +213,10 @@ class Record(Node):
         return [(n, f.node.copy if f.node.is_mutable else None) for n, f in self.fields.items()]
 
     def copied_fields(self, value: Any) -> dict[str, Any]:
-        return {
-            name: copy(getattr(value, name)) if copy else getattr(value, name)
-            for name, copy in self._copiers
-        }
+        values = {}
+        for name, copy in self._copiers:
+            values[name] = copy(getattr(value, name)) if copy else getattr(value, name)
+        return values
 
     def copy(self, value: Any) -> Any:
         return self.build(self.copied_fields(value))

@@ -26,6 +26,9 @@ from sagacity.model import (
     to_seconds,
 )
 
+_SEVERAL = frozenset({list, tuple, GeneratorType})
+"""The types in which a handler returns several outputs."""
+
 
 def listed(result: Any) -> Iterable[Any]:
     """Return a handler's result as a sequence of outputs.
@@ -35,7 +38,7 @@ def listed(result: Any) -> Iterable[Any]:
     """
     if result is None:
         return ()
-    if type(result) not in (list, tuple, GeneratorType):
+    if type(result) not in _SEVERAL:
         return (result,)
     outputs = list(islice(result, limits.OUTPUTS_PER_TURN + 1))
     if len(outputs) > limits.OUTPUTS_PER_TURN:

@@ -165,8 +165,9 @@ class Lanes(dict[Address, Lane]):
         """The writes caused by gathering these lanes, such as moved cursors and fired timers."""
         self.asked, known = len(requests), registry.by_stored
         for address, entries in requests.items():
-            behavior = known.get(address.component) or registry.get(address.component)
-            self[address] = Lane(address, behavior, partition(*address), entries)
+            component = address.component
+            behavior = known.get(component) or registry.get(component)
+            self[address] = Lane(address, behavior, partition(component, address.key), entries)
 
     def add(self, address: Address) -> Lane:
         if address not in self:
@@ -238,16 +239,17 @@ class Lanes(dict[Address, Lane]):
         """
         commands, timers = [], []
         joining: dict[Address, list[Message]] = defaultdict(list)
-        for (component, key), lane in self.items():
+        for lane in self.values():
             for entry in lane.entries:
                 message, reply = entry.message, entry.reply
                 if reply is not None and reply.joins_stream:
-                    joining[Address(component, key)].append(message)
+                    joining[lane.address].append(message)
                 if reply is not None and reply.is_new:
                     continue
                 if message.kind in RECORDED:
-                    commands.append((message.id, component, key))
-                    commands += [(id, component, key) for id in message.former_ids]
+                    commands.append((message.id, message.component, message.key))
+                    for id in message.former_ids:
+                        commands.append((id, message.component, message.key))
                 if message.timer is not None:
                     timers.append(message)
         for outcome in session.outcomes(commands) if commands else ():

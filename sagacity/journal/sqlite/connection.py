@@ -8,7 +8,7 @@ JSON value.
 import functools
 import typing
 from collections.abc import Iterable, Sequence
-from itertools import chain, compress, count
+from itertools import compress, count
 from typing import Any
 
 import apsw
@@ -145,7 +145,9 @@ class SqliteConnection(Connection):
         self.execute(*_bound("", sql, params, values))
 
     def insert(self, table: str, columns: str, rows: Iterable[Sequence[Any]]) -> None:
-        cells = list(chain.from_iterable(rows))
+        cells: list[Any] = []
+        for row in rows:
+            cells += row
         while cells:
             sql, taken = _insertion(table, columns, len(cells))
             self.execute(sql, cells[:taken])
