@@ -1,9 +1,10 @@
 """Checks and sends the commands of an `ask_all`."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from sagacity import limits
 from sagacity.components.protocols import Behavior
@@ -15,9 +16,10 @@ from sagacity.host.host import Host
 from sagacity.model import ASK, Address, Id, Message, Metadata, Seconds
 
 T = TypeVar("T")
+_ITEM_TYPES = tuple, list
 
 
-class Member(NamedTuple):
+class Member(Struct):
     """One command of a group, and the aggregate that it is for."""
 
     behavior: Behavior
@@ -32,8 +34,9 @@ def listed(commands: Iterable[T], form: str) -> list[T]:
         raise ValueError("ask_all needs at least one command")
     if len(items) > limits.GROUP_COMMANDS:
         raise LimitExceeded(f"ask_all takes at most {limits.GROUP_COMMANDS:,} commands")
+    width = form.count(",") + 1
     for item in items:
-        if not (isinstance(item, tuple | list) and len(item) == form.count(",") + 1):
+        if not (isinstance(item, _ITEM_TYPES) and len(item) == width):
             raise TypeError(f"ask_all takes a list of {form}, not of {type(item).__name__}")
     return items
 
@@ -55,41 +58,36 @@ def send_group(
     reply = Reply(host, timeout)
     reply.resend_id = id = limits.optional_id(command_id, "command_id") or host.new_id()
     correlation = limits.optional_id(correlation_id, "correlation_id") or host.new_id()
-    targets = [Address(member.behavior.stored, member.key) for member in members]
-    own = [None if cause else getattr(member.command, "command_id", None) for member in members]
-    reply.is_new = command_id is None and all(each is None for each in own)
-    ids, sequences = _ids(id, targets, own), _expected(expected_sequence, len(members))
-    entries, now = [], host.store.now()
-    for index, (behavior, key, command) in enumerate(members):
+    sequences = None if expected_sequence is None else _expected(expected_sequence, len(members))
+    entries, targets, now, has_own_ids = [], [], host.store.now(), False
+    counts: dict[Address, int] = {}
+    for member in members:
+        behavior, command = member.behavior, member.command
         type, payload, value = behavior.encode(command)
-        message = Message(behavior.stored, key, ASK, ids[index], type, payload, correlation, now)
-        message.expected_sequence = sequences[index]
+        message = Message(behavior.stored, member.key, ASK, id, type, payload, correlation, now)
+        address = message.address
+        # An id belongs to one root, so the group's id serves the first command of each root. A
+        # resent group thus finds its first outcomes, even if its roots come in another order.
+        count = counts[address] = counts.get(address, 0) + 1
+        if cause is None and (own := getattr(command, "command_id", None)) is not None:
+            message.id, has_own_ids = limits.checked_id(own, "command_id"), True
+        elif count > 1:
+            message.id = f"{id}#{count}"
+        if sequences:
+            message.expected_sequence = sequences[len(entries)]
         host.annotate(message, reply, metadata, cause)
         entries.append(Entry(message, Reply(host), value))
+        targets.append(address)
+    if has_own_ids and len({(e.message.address, e.message.id) for e in entries}) < len(entries):
+        raise ValueError("two commands of the group have the same root and the same command_id")
+    reply.is_new = command_id is None and not has_own_ids
     group = Group(entries[0].message, reply, members=entries, targets=targets)
     if host.hold_back is None or not host.hold_back(group, may_run):
         host.send(group, may_run=may_run)
     return reply
 
 
-def _ids(group_id: str, targets: Sequence[Address], own: Sequence[Any]) -> list[str]:
-    """Each command's id. An id belongs to one root, so the group's id serves each of its roots.
-
-    A resent group thus finds its first outcomes, even if its roots come in another order.
-    """
-    ids, counts = [], Counter[Address]()
-    for address, given in zip(targets, own, strict=True):
-        counts[address] += 1
-        derived = group_id if counts[address] == 1 else f"{group_id}#{counts[address]}"
-        ids.append(derived if given is None else limits.checked_id(given, "command_id"))
-    if len(set(zip(targets, ids, strict=True))) < len(ids):
-        raise ValueError("two commands of the group have the same root and the same command_id")
-    return ids
-
-
-def _expected(given: Sequence[int | None] | None, count: int) -> list[int | None]:
-    if given is None:
-        return [None] * count
+def _expected(given: Sequence[int | None], count: int) -> list[int | None]:
     if not isinstance(given, Sequence) or len(given) != count:
         raise TypeError("expected_sequence= of ask_all takes a number or None for each command")
     return [None if each is None else limits.checked_sequence(each) for each in given]

@@ -35,8 +35,9 @@ class Draft(Struct):
     has_failed: bool = False
     """Whether `error` is a failure, after which `work` must not be written."""
 
-    def receipts(self, entries: Sequence[Entry]) -> list[Receipt]:
-        return [cast(Receipt, self.work.answers[entry.reply]) for entry in entries]
+    def receipts(self) -> list[Receipt]:
+        """Each command's receipt, if all were accepted."""
+        return cast("list[Receipt]", [*self.work.answers.values()])
 
 
 class Drafter:
@@ -68,9 +69,8 @@ class Drafter:
         lanes = Lanes(self._registry, self._partition, {}, 0)
         heads = {}
         for address, actor in actors.items():
-            lanes[address] = Lane(
-                address, actor.behavior, self._partition(*address), [], actor=actor
-            )
+            part = self._partition(address.component, address.key)
+            lanes[address] = Lane(address, actor.behavior, part, [], actor=actor)
             heads[address] = actor.state.next_sequence
         work = UnitOfWork(lanes, now, carry_to, self._new_id)
         for index, entry in enumerate(entries):

@@ -134,7 +134,7 @@ class GroupTurns:
             actor.state, actor.is_large = copies[address].state, copies[address].is_large
             if self._policy.turn_ended:
                 self._policy.turn_ended(self._lanes[address], last[address].message)
-        return draft.receipts(entries)
+        return draft.receipts()
 
     def _wait(self, group: Group, lane: Lane, row: InboxRow | None) -> BaseException | None:
         """Let a group wait for a lane's next message, or return the error that ends its wait."""

@@ -249,9 +249,17 @@ class LoneCommands:
     ) -> Miss | None:
         work, guards = draft.work, []
         for index, address in enumerate(command.targets):
-            seen, id = known[address], command.members[index].message.id
-            sequence, part = seen.state.next_sequence, draft.lanes[address].part
-            guards.append(Guard(*address, sequence, seen.actor.edition, id, work.now, part))
+            seen, message = known[address], command.members[index].message
+            guard = Guard(
+                message.component,
+                message.key,
+                seen.state.next_sequence,
+                seen.actor.edition,
+                message.id,
+                work.now,
+                draft.lanes[address].part,
+            )
+            guards.append(guard)
         if self._policy.turn_ended:
             self._policy.lone_turns_ended(draft.lanes, work.reports)
         try:
@@ -294,7 +302,7 @@ def _answer(command: LoneCommand, draft: Draft, actors: dict[Address, Actor]) ->
         if type(group) is Group:
             group.name_command(draft.error, draft.index, actors[targets[draft.index]].behavior.name)
         return draft.error
-    receipts = draft.receipts(command.members)
+    receipts = draft.receipts()
     for index, receipt in enumerate(receipts):
         if receipt.next_sequence == (state := actors[targets[index]].state).next_sequence:
             receipts[index] = replace(receipt, _state=state)

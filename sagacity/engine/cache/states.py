@@ -23,7 +23,7 @@ from sagacity.engine.callers.answers import Receipt
 from sagacity.engine.callers.futures import in_turn
 from sagacity.engine.lanes.actor import Actor
 from sagacity.engine.lanes.user_code import UserCode
-from sagacity.interrupts import ignore_errors
+from sagacity.interrupts import is_from_signal
 from sagacity.journal import checksums
 from sagacity.journal.appends import MOST_NEWS, News, news_of
 from sagacity.journal.store import Store
@@ -89,9 +89,12 @@ class States:
 
     def remember(self, address: Address, actor: Actor, state: Any) -> Known:
         """Keep a committed state, or only its size if it is large. The state must never change."""
-        size = NEVER
-        with ignore_errors():  # A state that cannot be measured counts as large.
+        try:
             size = len(image(state.__dict__))
+        except Exception as error:
+            if is_from_signal(error):
+                raise
+            size = NEVER  # A state that cannot be measured counts as large.
         known = kept = Known(actor, state, size, self._store.ticks(), _BYTES_EACH)
         if size > LARGE_BYTES:
             kept = replace(known, state=None)

@@ -85,7 +85,10 @@ class GroupQueue:
         return self._admissions.setdefault(id(entry), Future()) if is_full else None
 
     def remove(self, entry: Entry) -> None:
-        self._keep([each for each in self.entries if each is not entry])
+        if len(self.entries) == 1 and self.entries[0] is entry:  # The usual case for a lone group.
+            self.entries, self.addresses, self.weight, self.may_advance = [], set(), 0, False
+        else:
+            self._keep([each for each in self.entries if each is not entry])
 
     def withdraw(self, entry: Entry) -> Future[None] | None:
         """Remove an entry if it still waits for room, and return the future of its admission."""
