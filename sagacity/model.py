@@ -269,20 +269,22 @@ class Status:
     """The open runs, by workflow and then by the thing that each run has awaited longest."""
 
 
-_GENERATED_TAG = "5a9a"
+ASK_TAG: Final = "5a9a"
+GROUP_TAG: Final = "5a9b"
+_TAGS = ASK_TAG, GROUP_TAG
 
 
-def with_generated_tag(id: str) -> str:
-    """Tag a new id to show that Sagacity generated it for an ask.
+def with_generated_tag(id: str, tag: str = ASK_TAG) -> str:
+    """Tag a new id to show that Sagacity generated it for an ask, or for a group.
 
-    If such an ask begins a correlation, its outcome is stored where no index on ids finds it. The
-    tag tells a lookup to search there too: see `journal/outcomes.py`.
+    If such a call begins a correlation, its outcomes are stored where no index on ids finds them.
+    The tag tells a lookup to search there too: see `journal/outcomes.py`.
     """
-    return f"{id[:13]}{_GENERATED_TAG}{id[17:]}"
+    return f"{id[:13]}{tag}{id[17:]}"
 
 
 def has_generated_tag(id: str) -> bool:
-    return id[13:17] == _GENERATED_TAG
+    return id[13:17] in _TAGS
 
 
 # The kinds of message. The kind decides who is told of a refusal, and whether an outcome is stored.

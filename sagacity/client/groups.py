@@ -8,15 +8,27 @@ from msgspec import Struct
 
 from sagacity import limits
 from sagacity.components.protocols import Behavior
-from sagacity.engine.lanes.groups import Group
+from sagacity.engine.lanes.groups import Group, MemberReply
 from sagacity.engine.lanes.lanes import Entry
 from sagacity.engine.lanes.mailbox import Reply
 from sagacity.errors import LimitExceeded
 from sagacity.host.host import Host
-from sagacity.model import ASK, Address, Id, Message, Metadata, Seconds
+from sagacity.model import (
+    ASK,
+    GROUP_TAG,
+    Address,
+    Id,
+    Message,
+    Metadata,
+    Seconds,
+    with_generated_tag,
+)
 
 T = TypeVar("T")
 _ITEM_TYPES = tuple, list
+_LARGEST_TAGGED = 8
+"""The largest group whose generated id is also its correlation id, as an ask's is. That makes the
+commit quicker, but finding each command of a resent group then reads past the earlier commands."""
 
 
 class Member(Struct):
@@ -56,8 +68,12 @@ def send_group(
     """Send a group, and return a future of its receipts. See `Host.submit` for `may_run`."""
     host.check()
     reply = Reply(host, timeout)
-    reply.resend_id = id = limits.optional_id(command_id, "command_id") or host.new_id()
-    correlation = limits.optional_id(correlation_id, "correlation_id") or host.new_id()
+    if command_id is None and correlation_id is None and len(members) <= _LARGEST_TAGGED:
+        id = correlation = with_generated_tag(host.new_id(), GROUP_TAG)
+    else:
+        id = limits.optional_id(command_id, "command_id") or host.new_id()
+        correlation = limits.optional_id(correlation_id, "correlation_id") or host.new_id()
+    reply.resend_id = id
     sequences = None if expected_sequence is None else _expected(expected_sequence, len(members))
     entries, targets, now, has_own_ids = [], [], host.store.now(), False
     counts: dict[Address, int] = {}
@@ -76,7 +92,7 @@ def send_group(
         if sequences:
             message.expected_sequence = sequences[len(entries)]
         host.annotate(message, reply, metadata, cause)
-        entries.append(Entry(message, Reply(host), value))
+        entries.append(Entry(message, MemberReply(reply), value))
         targets.append(address)
     if has_own_ids and len({(e.message.address, e.message.id) for e in entries}) < len(entries):
         raise ValueError("two commands of the group have the same root and the same command_id")

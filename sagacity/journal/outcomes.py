@@ -4,10 +4,10 @@ An accepted command is stored in the row of its first event, because that row al
 the outcome's fields. Every other outcome is a row of the table `outcomes`.
 
 The index `events_by_command` finds a command in an event's row by the command's id, but omits
-commands whose id is also their correlation id. Such a command is stored with its event only if it
-is an ask whose id Sagacity generated. A correlation thus has at most one of these commands, at its
-start, where the correlation index finds it. Generated ids carry a tag, so that this extra look-up
-is skipped for all other ids.
+commands whose id is also their correlation id. Such a command is stored with its event only if
+Sagacity generated its id, for an ask or for a small group. These commands are thus at the start of
+their correlation, where the correlation index finds them, and their commit writes one index fewer.
+Generated ids carry a tag, so that this extra look-up is skipped for all other ids.
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from msgspec.structs import astuple
 from sagacity.journal import checksums
 from sagacity.journal.records import ACCEPTED, Changes, EventRow, JournalRow, Outcome
 from sagacity.journal.sql import Connection, Values, select
-from sagacity.model import has_generated_tag
+from sagacity.model import ASK_TAG, has_generated_tag
 
 Name = tuple[str, str, str]
 """A command's id, component and key."""
@@ -83,12 +83,14 @@ def named(sql: Connection, wanted: Sequence[Name]) -> tuple[str, Values]:
     # the event. BETWEEN, unlike =, keeps the correlation id in the ordering.
     began = f"t.correlation_id BETWEEN v.tagged_id AND v.tagged_id AND {HAS_COMMAND}"
     began += " AND t.causation_id = t.correlation_id"
+    # An ask's id has one such command, so the search ends there even if it is another stream's.
+    is_ours = "t.component || '' = v.component AND t.key || '' = v.key"
+    began += f" AND (substr(v.tagged_id, 14, 4) = '{ASK_TAG}' OR {is_ours})"
     first = sql.first_rows(JournalRow, began, "t.correlation_id, t.position", 1, name="t")
     query = (
         f"SELECT {_IN_TABLE} FROM {sql.joined(Outcome, f't.id = v.id AND {address}')} "
         f"UNION ALL SELECT {_IN_EVENT} FROM {sql.joined(JournalRow, by_id)} "
-        f"UNION ALL SELECT {_IN_EVENT} FROM {first} WHERE t.component || '' = v.component "
-        "AND t.key || '' = v.key"
+        f"UNION ALL SELECT {_IN_EVENT} FROM {first} WHERE {is_ours}"
     )
     rows = [
         (id, component, key, id if has_generated_tag(id) else None) for id, component, key in wanted

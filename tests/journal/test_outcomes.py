@@ -66,6 +66,41 @@ def test_finding_a_command_reads_neither_its_stream_nor_its_correlation(tmp_path
         assert len(steps) < 10
 
 
+@pytest.mark.parametrize("roots", ["ab", "aba", "abcdefghi"])
+def test_a_group_is_found_again_by_its_generated_id(store, tmp_path, roots):
+    def send(runtime, roots, **options):
+        return runtime.ask_all([(runtime.ref(Log, root), Write("x")) for root in roots], **options)
+
+    with running(store, Log) as runtime:
+        first = send(runtime, roots)
+    with closing(open_store(store)) as opened, opened.read() as session:
+        assert session.sql.fetch(str, "SELECT key FROM outcomes") == []
+    copy_store(str(store), copied := str(tmp_path / "copied.db"))
+
+    for location in (store, copied):
+        with running(location, Log) as runtime:
+            id = first[0].command_id
+            assert send(runtime, roots, command_id=id) == first
+            assert runtime.ref(Log, "b").ask(Write("x"), command_id=id) == first[1]
+            with pytest.raises(CommandIdConflict):
+                send(runtime, "bz", command_id=id)
+            assert len(list(runtime.events())) == len(roots)
+
+
+def test_finding_a_groups_commands_does_not_read_the_rest_of_its_correlation(tmp_path):
+    with running(path := tmp_path / "store.db", Log) as runtime:
+        refs = [runtime.ref(Log, root) for root in "ab"]
+        id = runtime.ask_all([(ref, Write("x")) for ref in refs])[0].command_id
+        for asked in [refs[0].ask(Write("x"), block=False, correlation_id=id) for _ in range(900)]:
+            asked.get()
+
+    with closing(open_store(path)) as opened, opened.read() as session:
+        steps = []
+        session.sql.driver.set_progress_handler(lambda: bool(steps.append(1)), 100)
+        assert len(session.outcomes([(id, "log", root) for root in "ab"])) == 2
+        assert len(steps) < 10
+
+
 def test_an_id_that_was_read_from_a_future_is_looked_up_like_any_other(store):
     with running(store, Log) as slow, running(store, Log) as quick:
         with slow._host._dispatching:

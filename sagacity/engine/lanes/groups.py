@@ -7,6 +7,9 @@ waiting is in one queue, in order of arrival, so two groups can never wait for e
 
 from collections.abc import Callable, Container, Iterator
 from operator import attrgetter
+from typing import Any
+
+from msgspec import Struct
 
 from sagacity.engine.callers.answers import Receipt
 from sagacity.engine.callers.futures import Future
@@ -21,6 +24,17 @@ Answer = list[Receipt] | BaseException
 _AT_ONCE = 1
 """A time long past. As a group's `waits_until`, it has the next batch try the group again."""
 _NOTE = "From the group's command "
+
+
+class MemberReply(Struct, eq=False):
+    """Stands for the `Reply` of one command in a group, whose caller waits only for the group."""
+
+    of_group: Any
+
+    @property
+    def is_new(self) -> bool:
+        is_new: bool = self.of_group.is_new
+        return is_new
 
 
 class Group(Entry, kw_only=True, eq=False):

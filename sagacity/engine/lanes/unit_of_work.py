@@ -119,6 +119,7 @@ class UnitOfWork:
         changes, more = self.changes, draft.changes
         changes.events += more.events
         changes.outcomes += more.outcomes
+        changes.new_ids |= more.new_ids
         changes.queued += more.queued
         changes.letters += more.letters
         changes.timers |= more.timers
