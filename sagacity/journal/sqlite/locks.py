@@ -6,6 +6,7 @@ believes that it is the last one open, and deletes the write-ahead log while it 
 open-file-description locks, which this module takes, survive such a close.
 """
 
+import ctypes
 import os
 import sqlite3
 import struct
@@ -19,6 +20,7 @@ from sagacity.errors import StoreUnavailable
 _IN_USE = {"": (0x40000002, 510), "-shm": (128, 1)}
 # SQLite locks nothing in its log file, so its first two bytes are free for a writers' queue.
 _QUEUE, _WRITER = 0, 1
+_AT_EMPTY_PATH, _STATX_NLINK, _NLINK_WORD = 0x1000, 0x4, 4
 
 if sys.platform == "linux":
     import fcntl
@@ -28,6 +30,8 @@ if sys.platform == "linux":
         return partial(fcntl.fcntl, file, fcntl.F_OFD_SETLKW, request)
 
     _READ, _WRITE, _FREE = fcntl.F_RDLCK, fcntl.F_WRLCK, fcntl.F_UNLCK
+    # `PyDLL` keeps the GIL during a call, so two threads never fill one answer at the same time.
+    _statx = getattr(ctypes.PyDLL(None), "statx", None)
 else:
 
     def _locker(file: int, kind: int, start: int, length: int = 1) -> Callable[[], object]:
@@ -35,6 +39,25 @@ else:
         return lambda: None
 
     _READ = _WRITE = _FREE = 0
+    _statx = None
+
+
+def _link_test(file: int) -> Callable[[], bool]:
+    """Return a function that tells whether an open file still has a name.
+
+    It asks `statx` for the number of links alone if it can, and avoids `fstat`. Once a file's times
+    have been read, Linux writes its inode again at the next sync, which slows small commits.
+    """
+    # A `struct statx` as 32-bit words. The first is the mask of the fields that were filled in.
+    answer = (ctypes.c_uint32 * 64)()
+
+    def has_name() -> bool:
+        is_filled = _statx and _statx(file, b"", _AT_EMPTY_PATH, _STATX_NLINK, answer) == 0
+        if is_filled and answer[0] & _STATX_NLINK:
+            return bool(answer[_NLINK_WORD])
+        return os.fstat(file).st_nlink > 0
+
+    return has_name
 
 
 class FileLocks:
@@ -46,11 +69,10 @@ class FileLocks:
         """The connection from `bar_other_writers`. Closing it drops the process's POSIX locks, as
         closing the lock files does, so it is closed together with them."""
         self._log = os.open(f"{path}-wal", os.O_RDWR)
-        link = b"/proc/%d/fd/%d" % (os.getpid(), self._log)
-        self._log_link = link if os.path.realpath(link) == os.fsencode(f"{path}-wal") else None
         self._in_use = [os.open(path + suffix, os.O_RDONLY) for suffix in _IN_USE]
         for file, span in zip(self._in_use, _IN_USE.values(), strict=True):
             _locker(file, _READ, *span)()
+        self._has_file, self._has_log = _link_test(self._in_use[0]), _link_test(self._log)
         self._join_queue = _locker(self._log, _WRITE, _QUEUE)
         self._leave_queue = _locker(self._log, _FREE, _QUEUE)
         self._become_writer = _locker(self._log, _WRITE, _WRITER)
@@ -68,21 +90,11 @@ class FileLocks:
 
     def check_linked(self) -> None:
         """Raise `StoreUnavailable` if the database file or its write-ahead log was deleted."""
-        if not (self._has_log() and os.fstat(self._in_use[0]).st_nlink):
+        if not (self._has_log() and self._has_file()):
             raise StoreUnavailable(
                 f"store {self._path}: the file or its -wal file was deleted while in use, "
                 "so a commit would not survive a crash"
             )
-
-    def _has_log(self) -> bool:
-        """Whether the -wal file still exists.
-
-        This reads the file's name from /proc if it can, and avoids `fstat`. Once a file's times
-        have been read, Linux writes its inode again at the next sync, which slows small commits.
-        """
-        if self._log_link and os.readlink(self._log_link).endswith(b"-wal"):
-            return True
-        return os.fstat(self._log).st_nlink > 0
 
     def unlock(self) -> None:
         for file in self._in_use:
