@@ -75,7 +75,8 @@ def send_group(
         correlation = limits.optional_id(correlation_id, "correlation_id") or host.new_id()
     reply.resend_id = id
     sequences = None if expected_sequence is None else _expected(expected_sequence, len(members))
-    entries, targets, now, has_own_ids = [], [], host.store.now(), False
+    targets, now, has_own_ids = [], host.store.now(), False
+    entries: list[Entry] = []
     counts: dict[Address, int] = {}
     for member in members:
         behavior, command = member.behavior, member.command

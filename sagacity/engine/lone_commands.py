@@ -22,7 +22,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import force_setattr
 
 from sagacity import limits
 from sagacity.components.protocols import Behavior
@@ -305,5 +305,5 @@ def _answer(command: LoneCommand, draft: Draft, actors: dict[Address, Actor]) ->
     receipts = draft.receipts()
     for index, receipt in enumerate(receipts):
         if receipt.next_sequence == (state := actors[targets[index]].state).next_sequence:
-            receipts[index] = replace(receipt, _state=state)
+            force_setattr(receipt, "_state", state)  # The caller has not seen the receipt yet.
     return receipts if type(group) is Group else receipts[0]

@@ -102,7 +102,10 @@ class Lane(Struct):
 
     def outcome_of(self, message: Message) -> Outcome | None:
         outcomes = self.outcomes or {}
-        return next(filter(None, map(outcomes.get, (message.id, *message.former_ids))), None)
+        for id in (message.id, *message.former_ids):
+            if id in outcomes:
+                return outcomes[id]
+        return None
 
     def drop(self, entry: Entry, changes: Changes) -> None:
         """Consume a message out of order, while the messages ahead of it stay in the lane."""

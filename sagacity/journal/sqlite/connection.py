@@ -93,7 +93,10 @@ def _insertion(table: str, columns: str, cells: int) -> tuple[str, int]:
     if rows > _ROWS_STEP:
         rows = min(rows, _MOST_CELLS // width) // _ROWS_STEP * _ROWS_STEP
     row = f"({','.join('?' * width)})"
-    return f"INSERT INTO {table} ({names(columns)}) VALUES {','.join([row] * rows)}", rows * width
+    # Without OR FAIL, SQLite copies each page before changing it, to be able to undo this statement
+    # alone. That is never needed, because every caller rolls back after an error.
+    start = f"INSERT OR FAIL INTO {table} ({names(columns)})"
+    return f"{start} VALUES {','.join([row] * rows)}", rows * width
 
 
 def _as_json(values: Values) -> str:
