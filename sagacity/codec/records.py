@@ -219,7 +219,14 @@ class Record(Node):
         return values
 
     def copy(self, value: Any) -> Any:
-        return self.build(self.copied_fields(value))
+        if type(self) is not Record:  # A subclass may have its own way to build a value.
+            return self.build(self.copied_fields(value))
+        # A dataclass is filled directly. Commands and events are copied, so the saving shows.
+        duplicate = _new(self.cls)
+        for name, copy in self._copiers:
+            each = getattr(value, name)
+            _set(duplicate, name, copy(each) if copy else each)
+        return duplicate
 
 
 class Built(Record):
