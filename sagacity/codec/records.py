@@ -213,13 +213,20 @@ class Record(Node):
         return [(n, f.node.copy if f.node.is_mutable else None) for n, f in self.fields.items()]
 
     def copied_fields(self, value: Any) -> dict[str, Any]:
-        return {
-            name: copy(getattr(value, name)) if copy else getattr(value, name)
-            for name, copy in self._copiers
-        }
+        values = {}
+        for name, copy in self._copiers:
+            values[name] = copy(getattr(value, name)) if copy else getattr(value, name)
+        return values
 
     def copy(self, value: Any) -> Any:
-        return self.build(self.copied_fields(value))
+        if type(self) is not Record:  # A subclass may have its own way to build a value.
+            return self.build(self.copied_fields(value))
+        # A dataclass is filled directly. Commands and events are copied, so the saving shows.
+        duplicate = _new(self.cls)
+        for name, copy in self._copiers:
+            each = getattr(value, name)
+            _set(duplicate, name, copy(each) if copy else each)
+        return duplicate
 
 
 class Built(Record):

@@ -102,7 +102,10 @@ class Lane(Struct):
 
     def outcome_of(self, message: Message) -> Outcome | None:
         outcomes = self.outcomes or {}
-        return next(filter(None, map(outcomes.get, (message.id, *message.former_ids))), None)
+        for id in (message.id, *message.former_ids):
+            if id in outcomes:
+                return outcomes[id]
+        return None
 
     def is_emptied(self) -> bool:
         """Whether the round has consumed every message that the lane has."""
@@ -163,8 +166,9 @@ class Lanes(dict[Address, Lane]):
         self.reports: list[TurnReport] = []
         self.asked, known = len(requests), registry.by_stored
         for address, entries in requests.items():
-            behavior = known.get(address.component) or registry.get(address.component)
-            self[address] = Lane(address, behavior, partition(*address), entries)
+            component = address.component
+            behavior = known.get(component) or registry.get(component)
+            self[address] = Lane(address, behavior, partition(component, address.key), entries)
 
     def add(self, address: Address) -> Lane:
         if address not in self:
@@ -221,16 +225,17 @@ class Lanes(dict[Address, Lane]):
         """
         commands, timers = [], []
         joining: dict[Address, list[Message]] = defaultdict(list)
-        for (component, key), lane in self.items():
+        for lane in self.values():
             for entry in lane.entries:
                 message, reply = entry.message, entry.reply
                 if reply is not None and reply.joins_stream:
-                    joining[Address(component, key)].append(message)
+                    joining[lane.address].append(message)
                 if reply is not None and reply.is_new:
                     continue
                 if message.kind in RECORDED:
-                    commands.append((message.id, component, key))
-                    commands += [(id, component, key) for id in message.former_ids]
+                    commands.append((message.id, message.component, message.key))
+                    for id in message.former_ids:
+                        commands.append((id, message.component, message.key))
                 if message.timer is not None:
                     timers.append(message)
         for outcome in session.outcomes(commands) if commands else ():

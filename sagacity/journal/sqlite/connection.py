@@ -8,7 +8,7 @@ JSON value.
 import functools
 import typing
 from collections.abc import Iterable, Sequence
-from itertools import chain, compress, count
+from itertools import compress, count
 from typing import Any
 
 import apsw
@@ -93,7 +93,10 @@ def _insertion(table: str, columns: str, cells: int) -> tuple[str, int]:
     if rows > _ROWS_STEP:
         rows = min(rows, _MOST_CELLS // width) // _ROWS_STEP * _ROWS_STEP
     row = f"({','.join('?' * width)})"
-    return f"INSERT INTO {table} ({names(columns)}) VALUES {','.join([row] * rows)}", rows * width
+    # Without OR FAIL, SQLite copies each page before changing it, to be able to undo this statement
+    # alone. That is never needed, because every caller rolls back after an error.
+    start = f"INSERT OR FAIL INTO {table} ({names(columns)})"
+    return f"{start} VALUES {','.join([row] * rows)}", rows * width
 
 
 def _as_json(values: Values) -> str:
@@ -145,7 +148,9 @@ class SqliteConnection(Connection):
         self.execute(*_bound("", sql, params, values))
 
     def insert(self, table: str, columns: str, rows: Iterable[Sequence[Any]]) -> None:
-        cells = list(chain.from_iterable(rows))
+        cells: list[Any] = []
+        for row in rows:
+            cells += row
         while cells:
             sql, taken = _insertion(table, columns, len(cells))
             self.execute(sql, cells[:taken])
