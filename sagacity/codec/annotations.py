@@ -207,7 +207,7 @@ class _Builder:
         elif issubclass(cls, dict) and hasattr(cls, "__optional_keys__"):
             record, defaults = Keyed(cls, _optional_keys(cls)), dict.fromkeys(_hints(cls))
         elif issubclass(cls, msgspec.Struct):
-            record = Built(cls)
+            record = Built(cls, is_frozen=issubclass(cls, OwnRecord))
             record.is_native = issubclass(cls, OwnRecord)
             defaults = {f.name: _default(f, msgspec.NODEFAULT) for f in msgspec.structs.fields(cls)}
         elif hasattr(cls, "__attrs_attrs__"):

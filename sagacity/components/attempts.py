@@ -6,7 +6,7 @@ message for another turn of the run.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, Final, NamedTuple, Protocol
+from typing import Any, Final, Protocol
 
 from msgspec import Struct
 
@@ -18,7 +18,7 @@ from sagacity.model import PERMIT, SIGNAL, Address, Message, SourceEvent
 from sagacity.observability.telemetry import Telemetry
 
 
-class Worker(NamedTuple):
+class Worker(Struct, frozen=True):
     """What a job or an attempt is given when it runs."""
 
     holds: Callable[[], bool]

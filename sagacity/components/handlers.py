@@ -135,12 +135,18 @@ def _leaves(annotation: Any) -> list[Any]:
     return found
 
 
+PLAIN = frozenset({int, str, bool, float, bytes, type(None), list, dict, tuple})
+"""Common types of result, which are quick to tell from awaitables."""
+
+
 def check_ran(result: object, name: str) -> None:
     """Raise if a function returned an awaitable or a generator instead of running its body.
 
     When an ordinary decorator wraps an async or generator function, the wrapper looks like a plain
     function, so the mistake can be seen only in what a call returns.
     """
+    if type(result) in PLAIN:
+        return
     if inspect.isawaitable(result) or inspect.isgenerator(result) or inspect.isasyncgen(result):
         getattr(result, "close", lambda: None)()
         raise DefinitionError(f"{name} is async or yields, so its body has not run")

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from sagacity.codec.annotations import node_of
-from sagacity.codec.codec import Codec
+from sagacity.codec.codec import Codec, encode_trusted
 from sagacity.codec.packing import split_payloads, unpack
 from sagacity.codec.sameness import difference, field_names
 from sagacity.codec.shapes import Shapes
@@ -98,7 +98,7 @@ class Layout:
             raise DefinitionError(
                 f"{cls.__name__}.{name} needs a default: its value before the first event"
             )
-        if name not in self.mutable:
+        if name not in self.mutable or default is None:
             self.constants[name] = default
         elif type(default) in (list, dict, set) and not default:
             self.factories.append((name, type(default)))
@@ -153,6 +153,11 @@ class Evolver:
         ]
         ids = [codec.shape for codec in self.events.by_name.values()]
         self.fingerprint = fingerprint(layout.fingerprint, ids, *changes)
+        self._by_class = {
+            kind: (codec.name, codec.shape, layout.appliers[kind])
+            for kind, codec in self.events.by_class.items()
+            if kind in layout.appliers
+        }
         self._size = len(layout.fields) + 2
         self._quick: dict[int, tuple[str, Any, Any] | None] = {}
         """The fast path of replay, by the id of the shape that an event was stored with: the
@@ -194,12 +199,17 @@ class Evolver:
             )
         return codec.name, payload
 
-    def record_trusted(self, state: EventSourced, event: object) -> tuple[str, bytes]:
-        """Do what `record` does, without its checks, for one of Sagacity's own immutable events."""
-        codec = self.events.by_class[type(event)]
-        self.layout.appliers[type(event)](state, event)
+    def record_trusted(
+        self, state: EventSourced, events: list[tuple[str, bytes]], event: object
+    ) -> None:
+        """Do what `record` does, without its checks, for one of Sagacity's own immutable events.
+
+        The event's type name and payload are added to `events`.
+        """
+        name, shape, apply = self._by_class[type(event)]
+        apply(state, event)
         state.next_sequence += 1
-        return codec.name, codec.encode_trusted(event)
+        events.append((name, encode_trusted((shape, event))))
 
     def replay(self, state: EventSourced, types: list[str], payloads: bytes) -> None:
         """Apply stored events to `state`, given their type names and their joined payloads."""

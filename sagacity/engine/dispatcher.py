@@ -124,6 +124,7 @@ class Dispatcher:
         """Each partition's version and last event position, when this process last read them."""
         self._to_evict: deque[Address] = deque()
         self._batch: Batch | None = None
+        self._next_chores = 0
         self._last_run = self._next_poll = 0
         """When `run_once` was last called, and when to poll the store next. Both are in ticks, the
         readings of the process's monotonic clock."""
@@ -209,7 +210,8 @@ class Dispatcher:
         # A group that waits for a stored message causes no batch, but joins any.
         if any(group.waits_until <= now for group in batch.groups):
             addresses += {address: None for group in batch.groups for address in group.targets}
-        self._cache.load(addresses, batch.code)
+        if addresses or self._cache.is_loading():
+            self._cache.load(addresses, batch.code)
         claimed = {claim.part for claim in self._claims.pending()} if self._claims else set()
         if claimed:  # A job may have ended and freed a worker, so look for stored jobs to start.
             scheduler.wake()
@@ -398,7 +400,8 @@ class Dispatcher:
         without_actor = []
         for share in self._policy.arrange(listed[: lanes.asked], listed[lanes.asked :]):
             without_actor += [lane for lane in share if lane.actor is None]
-            round.run(share)
+            if share:
+                round.run(share)
         if without_actor:
             self._run_without_actors(without_actor, work, reads)
         if groups:
@@ -527,9 +530,11 @@ class Dispatcher:
             self._policy.begin_slice()
             self._snapshots.take(batch.code, self._policy.allows_turn)
         self._cache.evict(self._store.now())
-        self.states.forget_idle()
         self._watches.forget_finished()
-        self._telemetry.count_pending()
+        if self._last_run >= self._next_chores:
+            self._next_chores = self._last_run + int(self._config.poll_interval * SECOND)
+            self.states.forget_idle()
+            self._telemetry.count_pending()
         if self._appends and self._last_run >= self._scheduler.rest_until:
             # After a single lone command, subscribers are fed at once. After several, pause the
             # feeding briefly, unless a subscriber is behind, so that many events share one batch.

@@ -239,9 +239,7 @@ class LoneCommands:
         if draft.error is None:
             for address, actor in actors.items():
                 self._remember(address, known[address].actor, actor.state)
-        self._telemetry.committed_alone(
-            BatchReport(work.reports, now, writing, perf_counter(), began)
-        )
+        self._telemetry.committed(BatchReport(work.reports, now, writing, perf_counter(), began))
         return False
 
     def _append(

@@ -176,8 +176,11 @@ class Host(Waiter, ABC):
 
     def give(self, value: object, block: bool) -> Any:
         """Return `value`, or with `block=False` a completed future that holds `value`."""
-        (future := Future[Any](self)).set(value)
-        return value if block else future
+        if block:
+            return value
+        future: Future[Any] = Future(self)
+        future.set(value)
+        return future
 
     def until(
         self,

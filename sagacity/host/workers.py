@@ -15,6 +15,7 @@ from functools import partial
 from typing import Any
 
 from sagacity.components.attempts import Worker
+from sagacity.components.handlers import PLAIN
 from sagacity.components.protocols import AroundJob, Setup
 from sagacity.engine.callers.futures import in_job
 from sagacity.engine.jobs.claims import Claim
@@ -139,9 +140,9 @@ class Workers(ABC):
     def _work(self, claim: Claim) -> Any:
         in_job.set(claim)
         worker = Worker(claim.holds, self._telemetry, self._host, self._host.store)
-        call = partial(claim.work.call, worker)
         if self._around is None:
-            return call()
+            return claim.work.call(worker)
+        call = partial(claim.work.call, worker)
         if claim.work.is_async:
             return _around_async(self._around, call)
         value = _around(self._around, call)
@@ -159,7 +160,7 @@ class Workers(ABC):
         except BaseException as error:
             self._end(claim, None, error)
         else:
-            if inspect.isawaitable(value):
+            if type(value) not in PLAIN and inspect.isawaitable(value):
                 self._spawn(claim, lambda: value)
             else:
                 self._end(claim, value, None)
@@ -245,7 +246,7 @@ class ThreadWorkers(Workers):
         self._host_loop = loop
 
     def _submit(self, claim: Claim) -> None:
-        self._pool.submit(lambda: self._run(claim))
+        self._pool.submit(partial(self._run, claim))
 
     def _loop(self) -> asyncio.AbstractEventLoop:
         if self._host_loop is not None and not self._host_loop.is_closed():

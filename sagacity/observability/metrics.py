@@ -130,10 +130,9 @@ class Metrics:
         for batch in batches:
             for turn in batch.turns:
                 message = turn.message
-                is_command = turn.result == "accepted" and message.kind in COMMANDS
-                if not is_command:
+                if turn.result != "accepted" or message.kind == EVENT:
                     self._count_other_turn(turn, batch)
-                if is_command or turn.ends_command():
+                if message.kind in COMMANDS and (turn.result == "accepted" or turn.ends_command()):
                     key = message.component, message.type
                     commands[key] = commands.get(key, 0) + 1
                 for row in turn.events:
@@ -145,7 +144,7 @@ class Metrics:
         self._events.add(events.items())
 
     def _count_other_turn(self, turn: TurnReport, batch: BatchReport) -> None:
-        """Update the metrics for any turn other than an accepted command."""
+        """Update the metrics for a turn that handled an event, or that was not accepted."""
         message = turn.message
         if turn.result == "accepted":
             if message.kind == EVENT and (latency := self._saga.get(message.component)):

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from sagacity.observability.traces import Traces
 
 _FOLDER = "PROMETHEUS_MULTIPROC_DIR"
-_MOST_PENDING = 256
+_MOST_PENDING, _FEW_TURNS = 256, 8
 _LOGS_ONLY = ObservabilityConfig(metrics=MetricsConfig(enabled=False))
 
 
@@ -182,24 +182,22 @@ class Telemetry:
             if span is not None:
                 self._safely(traces.leave, span, failure)
 
-    def committed(self, batch: BatchReport) -> None:
-        for observer in (self._logs, self._metrics, self._traces):
-            if observer is not None:
-                self._safely(observer.committed, batch)
+    def committed(self, commit: BatchReport) -> None:
+        """Report the commit of a batch or a lone command.
 
-    def committed_alone(self, commit: BatchReport) -> None:
-        """Report a lone command's commit. Its metrics wait for `count_pending`, as counting many
-        commits at once is several times cheaper than counting each on its caller's thread."""
+        The metrics of a small commit wait for `count_pending`, as counting many commits at once is
+        several times cheaper than counting each.
+        """
         self._safely(self._logs.committed, commit)
         if self._traces:
             self._safely(self._traces.committed, commit)
         if self._metrics:
             self._metrics.pending.append(commit)
-            if len(self._metrics.pending) > _MOST_PENDING:
+            if len(commit.turns) > _FEW_TURNS or len(self._metrics.pending) > _MOST_PENDING:
                 self.count_pending()
 
     def count_pending(self) -> None:
-        """Bring the metrics up to date. The dispatcher calls this often, and each scrape does."""
+        """Bring the metrics up to date. Each scrape calls this, and so does the dispatcher."""
         if self._metrics and self._metrics.pending:
             self._safely(self._metrics.count_pending)
 

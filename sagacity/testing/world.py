@@ -76,9 +76,6 @@ class _Quiet(Telemetry):
     def committed(self, batch: BatchReport) -> None:
         pass
 
-    def committed_alone(self, commit: BatchReport) -> None:
-        pass
-
     def trouble(self, event: str, error: BaseException, component: str | None = None) -> None:
         if event in ("snapshot_refused", "projector_stalled", "workers_exhausted"):
             self._world.story.add(f"{event.replace('_', ' ')} in {component}: {error!r}")

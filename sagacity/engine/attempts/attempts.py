@@ -13,7 +13,7 @@ told again if the attempt's function ends after all.
 
 from collections import deque
 from collections.abc import Callable, Collection
-from typing import Any, cast
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -45,7 +45,7 @@ from sagacity.journal.writes import Transaction
 from sagacity.model import NEVER, PERMIT, POOLS, SECOND, Address
 from sagacity.observability.reports import ErrorReport
 
-_LONG_AGO = 1
+_LONG_AGO, _WORKER_FREE = 1, WorkerFree.__name__
 _SLICE = SECOND
 """For how long a run keeps its worker from one step to the next, while other runs wait for one."""
 
@@ -325,7 +325,8 @@ class Attempts:
     def enter(self, lane: Lane) -> None:
         """Prepare for the turns of a run's lane: free the slots that were kept for the run, and
         work out what the turns may take."""
-        address, behavior = lane.address, cast(MakesAttempts, lane.behavior)
+        behavior: MakesAttempts = lane.behavior  # type: ignore[assignment]
+        address = lane.address
         lease, actor = self._holds.leases[lane.part], lane.actor
         self.holder, self._workflow = lease.holder, address.component
         self._promised = self._queues.free_promised(address) if self._queues.promised else ()
@@ -345,7 +346,7 @@ class Attempts:
                 self._is_in_line = True
                 if entry.row is not None and inbox.is_void_grant(entry.row):
                     message.at = _LONG_AGO
-            elif message.type == WorkerFree.__name__:
+            elif message.type == _WORKER_FREE:
                 self._is_in_line = True
 
     def room(self, pool: str) -> int:
@@ -357,7 +358,7 @@ class Attempts:
         return room
 
     def stuck(self, name: str) -> int:
-        return self._slots.stuck(self._workflow, name)
+        return self._slots.stuck(self._workflow, name) if self._slots.lost else 0
 
     def assign(self, lane: Lane, effects: AttemptEffects, now: int) -> None:
         """Take on the attempts that a turn has begun, and note the queues that its run waits in."""
@@ -401,6 +402,7 @@ class Attempts:
             claim.lease.permits -= claim.permit is not None
             if claim.keeps_thread:
                 self._slots.count_lost(claim.address.component, claim.work.name, -1)
+            del claim.work  # It refers back to the claim, and a cycle slows garbage collection.
         for claim in self._attended:
             del pending[claim]
             if claim in claims:
@@ -412,7 +414,8 @@ class Attempts:
         for claim in begun:
             claims[claim] = None
             claim.lease.permits += claim.permit is not None
-            self._expect(claim)
+            if claim.deadline < self._next_check or claim.permit or self._is_releasing:
+                self._expect(claim)
         if self._withdrawn:
             for claim in begun:
                 if (claim.address, claim.work.ticket) in self._withdrawn:

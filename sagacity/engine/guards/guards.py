@@ -8,12 +8,12 @@ from sagacity.engine.guards.revisions import Revisions
 from sagacity.engine.guards.timekeeper import Timekeeper
 from sagacity.engine.lanes.actor import Actor
 from sagacity.engine.lanes.lanes import Entry, Lane
-from sagacity.engine.lanes.unit_of_work import UnitOfWork
 from sagacity.errors import StoreUnavailable
 from sagacity.journal import inbox
-from sagacity.journal.queries import Session
+from sagacity.journal.records import DAMAGED
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction, TurnId
+from sagacity.limits import HOPS
 from sagacity.model import Address
 
 
@@ -36,6 +36,7 @@ class Guards:
         config = registry.setup.config
         self._partition, self._batch_size, self._time = store.partition, config.batch_size, time
         self.revisions = Revisions(store, registry, time, background)
+        self.leaves_to_newer_code = self.revisions.defers
         self._poison = PoisonDetector(new_id, config.max_crashes, careful and background)
 
     # Around a batch
@@ -126,7 +127,8 @@ class Guards:
         is stored and waits only while `PoisonDetector.stores_callers` is set.
         """
         if entry.reply is None:
-            return self._poison.admit(lane, now)
+            is_usual = entry.row is None and not self._poison.batches_left
+            return is_usual or self._poison.admit(lane, now)
         if self._poison.stores_callers and not is_repeat:
             inbox.make_ready(entry.row_to_write(), now)
             return False
@@ -134,16 +136,11 @@ class Guards:
 
     def screen(self, entry: Entry) -> Entry:
         """Set the entry's `error` if its message must fail instead of reaching its handler."""
-        if entry.reply is None or entry.message.hops or self._poison.blamed:
+        message = entry.message
+        if entry.row or self._poison.blamed or message.hops > HOPS or message.type == DAMAGED:
             self._poison.screen(entry)
         return entry
 
     def waits_for_actor(self, lane: Lane, now: int) -> None:
         """Take note that a lane's next message cannot run until an actor has loaded."""
         self._poison.extend_trial(lane, now)
-
-    def leaves_to_newer_code(
-        self, session: Session, lane: Lane, entry: Entry, work: UnitOfWork
-    ) -> bool:
-        """Hold the lane, and return True, if a newer revision of its workflow should run it."""
-        return self.revisions.defers(session, lane, entry, work)

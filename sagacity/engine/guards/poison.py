@@ -40,7 +40,7 @@ class PoisonDetector:
     def __init__(self, new_id: Callable[[], str], max_crashes: int, careful: bool) -> None:
         self._new_id, self._process = new_id, new_id()
         self._max_crashes = max_crashes
-        self._batches_left = _CAREFUL_BATCHES if careful else 0
+        self.batches_left = _CAREFUL_BATCHES if careful else 0
         """The number of further batches in which every stored message is put on trial."""
         self._escaped = ""
         """The text of the last exception that ended a batch and did not come from the store."""
@@ -85,7 +85,7 @@ class PoisonDetector:
 
     def suspect_all(self, error: BaseException) -> None:
         """Treat an exception that ended a batch as a crash, and go on as a new process would."""
-        self._process, self._batches_left = self._new_id(), _CAREFUL_BATCHES
+        self._process, self.batches_left = self._new_id(), _CAREFUL_BATCHES
         self._escaped, self.stores_callers = describe(error)[0], True
 
     def committed(self) -> None:
@@ -96,16 +96,16 @@ class PoisonDetector:
     def relax(self) -> None:
         """Stop putting every stored message on trial, because no work is due. Suspects are still
         tried when they come up."""
-        self._batches_left = 0
+        self.batches_left = 0
 
     def is_careful(self) -> bool:
         """Whether an event must be stored, so that it can be put on trial, before a subscriber's
         `key=` code runs on it."""
-        return self._batches_left > 0 or self._has_new_blame
+        return self.batches_left > 0 or self._has_new_blame
 
     def is_wary(self) -> bool:
         """Whether a batch must stop after one round, so that a crash points to few messages."""
-        return bool(self._batches_left or self.on_trial or self._has_new_blame)
+        return bool(self.batches_left or self.on_trial or self._has_new_blame)
 
     def has_lone_suspect(self) -> bool:
         return bool(self._suspects) and any(each.crash_count >= ALONE for each in self._suspects)
@@ -116,7 +116,7 @@ class PoisonDetector:
 
     def begin_batch(self, is_locked: Callable[[Address], bool]) -> list[Address]:
         """Return the lanes on trial. The batch runs each lane whose partition it has locked."""
-        self._batches_left = max(self._batches_left - 1, 0)
+        self.batches_left = max(self.batches_left - 1, 0)
         # This batch runs a suspect alone. Keep callers' messages from running beside it: if one of
         # them killed the process, the suspect would be blamed.
         self.stores_callers |= self.has_lone_suspect()
@@ -135,7 +135,7 @@ class PoisonDetector:
             return True
         if not entry.is_due(now):
             return False
-        if not (self._batches_left or entry.crash_count):
+        if not (self.batches_left or entry.crash_count):
             return True
         self._begin_trial(lane, entry, now)
         return False

@@ -28,7 +28,7 @@ class WorkerSlots:
         self.free = dict(self.sizes)
         self.held: dict[str, dict[str, int]] = {pool: defaultdict(int) for pool in self.sizes}
         """For each pool, how many slots each component holds."""
-        self._lost: Counter[tuple[str, str]] = Counter()
+        self.lost: Counter[tuple[str, str]] = Counter()
         """By component and function, how many lost attempts keep a thread although they have given
         up their slots. A thread cannot be stopped, so calls that never return pile up here."""
         self.refused: set[str] = set()
@@ -73,12 +73,14 @@ class WorkerSlots:
     def stuck(self, component: str, name: str) -> int:
         """How many threads the lost attempts of a function keep, if that is twice `workers` or
         more. Otherwise 0."""
-        threads = self._lost.get((component, name), 0)
+        threads = self.lost.get((component, name), 0)
         return threads if threads >= 2 * self.sizes[THREAD] else 0
 
     def count_lost(self, component: str, name: str, change: int) -> None:
         """Note that a lost attempt keeps its thread, or with a `change` of -1 has freed it."""
-        self._lost[component, name] += change
-        if change > 0 and self._lost[component, name] == 2 * self.sizes[THREAD]:
-            error = WorkersExhausted(exhausted(name, self._lost[component, name]))
+        self.lost[component, name] += change
+        if not self.lost[component, name]:
+            del self.lost[component, name]
+        if change > 0 and self.lost[component, name] == 2 * self.sizes[THREAD]:
+            error = WorkersExhausted(exhausted(name, self.lost[component, name]))
             self._telemetry.trouble("workers_exhausted", error, component)

@@ -4,9 +4,11 @@ import inspect
 import math
 from collections.abc import Awaitable, Callable, Generator
 from datetime import datetime
-from functools import partial, wraps
+from functools import wraps
+from types import FunctionType
 from typing import Any, Generic, Protocol, TypeVarTuple, Unpack, cast, is_typeddict, overload
 
+from msgspec.structs import replace
 from typing_extensions import TypeForm, TypeVar
 
 from sagacity import limits
@@ -31,8 +33,8 @@ from sagacity.model import (
     to_seconds,
 )
 from sagacity.workflows.running.execution import Execution, Gather, never_awaited
-from sagacity.workflows.steps.calls import Argument, Call
-from sagacity.workflows.steps.signatures import Slot, Slots, check_call, name_of_function
+from sagacity.workflows.steps.calls import Call
+from sagacity.workflows.steps.signatures import Argument, Slot, Slots, check_call, name_of_function
 from sagacity.workflows.steps.steps import StepContext, StepOptions, stable_key, step
 
 A = TypeVar("A")
@@ -53,8 +55,10 @@ class FlowInBody(Protocol):
     slots: Slots
     input: Slot
     output: Slot
+    step_calls: dict[Any, Call]
 
-    def is_made_by_body(self, action: partial[Any]) -> bool: ...
+    def is_made_by_body(self, action: object) -> bool: ...
+    def keep_step_call(self, key: tuple[Any, ...], call: Call) -> None: ...
 
 
 class Operation(Generic[T]):
@@ -66,7 +70,7 @@ class Operation(Generic[T]):
         self._made_in[self] = self._name = name
 
     def _take(self) -> None:
-        """Mark this object as awaited or gathered, so that it is not reported as never awaited."""
+        """Mark this object as gathered, so that it is not reported as never awaited."""
         self._made_in.pop(self, None)
 
     def __await__(self) -> Generator[Any, Any, T]:
@@ -76,7 +80,7 @@ class Operation(Generic[T]):
             execution.stop(never_awaited(unawaited[earliest]))
         if self._is_awaited:
             execution.stop(DefinitionError(f"{self._name} is awaited twice; keep its result"))
-        self._take()
+        self._made_in.pop(self, None)
         self._is_awaited = True
         result: T = yield self._request
         return result
@@ -100,9 +104,8 @@ def _defines(method: Method) -> Method:
 
     @wraps(method)
     def define(self: "RunContext", /, *arguments: Any, **options: Any) -> Any:
-        if self._execution.is_over():
+        if not self._execution.may_ask():
             return _Never()
-        self._execution.branch()
         try:
             return method(self, *arguments, **options)
         except (TypeError, ValueError) as error:
@@ -178,10 +181,28 @@ class RunContext:
         If awaiting the step raises the action's own `Rejected`, or `StepFailed`, the step has had
         no effect or has been undone, unless the `StepFailed` is `in_doubt`.
         """
+        flow, key = self._flow, (action, len(arguments), compensate, name, *options.items())
+        try:
+            defined = flow.step_calls[key]
+        except (KeyError, TypeError):
+            defined = self._define_step(action, len(arguments), compensate, name, options)
+            flow.keep_step_call(key, defined)
+        given = [*map(Slot.argument, defined.slots, arguments)]
+        call = replace(defined, arguments=given, inputs=given)
+        if type(action) is not FunctionType and flow.is_made_by_body(action):
+            bound = flow.slots.of_bound(action)
+            call.arguments = given + [slot.argument(value) for slot, value in bound]
+            call.slots = [*call.slots, *(slot for slot, _ in bound)]
+        return Operation(self._execution, call, call.name)
+
+    def _define_step(
+        self, action: Any, count: int, compensate: Any, name: Any, options: dict[str, Any]
+    ) -> Call:
+        """Check a step's functions and options. Return its call, with no arguments yet."""
         name = _checked_name(name_of_function(action) if name is None else name)
-        parameters, result = self._flow.slots.of_action(action, len(arguments))
+        parameters, result = self._flow.slots.of_action(action, count)
         if compensate is not None:
-            check_call(compensate, ("ctx", "result", *["..."] * len(arguments)))
+            check_call(compensate, ("ctx", "result", *["..."] * count))
         for unknown in options.keys() - StepOptions.__annotations__.keys():
             raise DefinitionError(
                 f"run.step has no option {unknown}=; give the action's arguments by position"
@@ -191,22 +212,8 @@ class RunContext:
             require_database(self._flow.setup, f"step {name}")
         if defined.limit:
             self._flow.registry.of(defined.limit.limit)
-        given = inputs = [*map(_argument, parameters, arguments)]
-        if isinstance(action, partial) and self._flow.is_made_by_body(action):
-            bound = self._flow.slots.of_bound(action)
-            given = inputs + [_argument(slot, value) for slot, value in bound]
-            parameters = [*parameters, *(slot for slot, _ in bound)]
-        call = Call(
-            kind="step",
-            name=name,
-            arguments=given,
-            read=result.read,
-            slots=[*parameters, result],
-            step=defined,
-            result=result,
-            inputs=inputs,
-        )
-        return Operation(self._execution, call, name)
+        slots = [*parameters, result]
+        return Call("step", name, read=result.read, slots=slots, step=defined, result=result)
 
     @_defines
     def ask(
@@ -346,10 +353,6 @@ def _micros(span: Seconds) -> int:
     if math.isnan(seconds := to_seconds(span)):
         raise DefinitionError("a span of time is a timedelta or seconds, not NaN")
     return limits.later(0, seconds * SECOND)
-
-
-def _argument(slot: Slot, value: object) -> Argument:
-    return Argument(slot.pack(value), slot.read)
 
 
 def _plain(value: object) -> Argument:

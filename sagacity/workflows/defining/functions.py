@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import cached_property, partial
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from sagacity.codec.packing import Packed
@@ -21,6 +21,7 @@ from sagacity.workflows.history.signals import RunMessage, encode_message
 from sagacity.workflows.history.state import RunState
 from sagacity.workflows.running.actor import WorkflowBehavior
 from sagacity.workflows.running.execution import Execution
+from sagacity.workflows.steps.calls import Call
 
 _SHAPE = (
     "write `async def {}(run: RunContext, input: ...) -> ...:`, with None for no input or value"
@@ -41,6 +42,9 @@ class FunctionBehavior(WorkflowBehavior):
             )
         super().__init__(flow, identity, setup, hints[names[1]], hints["return"])
         self._body, self._references = body, list(_references(inspect.unwrap(body)))
+        self._referenced = set(map(id, self._references))
+        self.step_calls: dict[Any, Call] = {}
+        """The steps whose definitions have been checked, by their functions and options."""
         helpers = [each for each in self._references if _takes_run(each)]
         self.revision = Revision(source_digest(inspect.unwrap(body), *helpers))
         upcasters = (each.function for each in setup.upcasters)
@@ -48,15 +52,31 @@ class FunctionBehavior(WorkflowBehavior):
         modules = [each for each in self._references if isinstance(each, type | FunctionType)]
         self.fingerprint = fingerprint(self.revision.digest, shapes, *upcasters, _names(modules))
 
-    def is_made_by_body(self, action: partial[Any]) -> bool:
-        """Guess whether the body built this `partial` itself, and did not use an existing one.
+    def keep_step_call(self, key: tuple[Any, ...], call: Call) -> None:
+        """Add to `step_calls`, unless the step has a function that one run may have made."""
+        assert call.step is not None
+        limit_key = call.step.limit and call.step.limit.key
+        if all(map(self._is_lasting, (call.step.action, call.step.compensate, limit_key))):
+            if len(self.step_calls) > 4096:
+                self.step_calls.clear()
+            with suppress(TypeError):  # An option cannot be hashed.
+                self.step_calls[key] = call
+
+    def _is_lasting(self, function: object) -> bool:
+        """Whether a function, or the object that it is a method of, is the same for every run."""
+        owner = function.__self__ if isinstance(function, MethodType) else function
+        is_global = isinstance(owner, FunctionType) and "<locals>" not in owner.__qualname__
+        return is_global or not callable(function) or id(owner) in self._referenced
+
+    def is_made_by_body(self, action: object) -> bool:
+        """Guess whether an action is a `partial` that the body built itself.
 
         The guess is yes if the body refers to `functools.partial`, and not to this object. Values
         that the body binds may differ at a replay, so they are recorded and compared like the
         step's arguments.
         """
-        named = set(map(id, self._references))
-        return id(partial) in named and id(action) not in named
+        named = self._referenced
+        return isinstance(action, partial) and id(partial) in named and id(action) not in named
 
     def new_program(self, run: RunState) -> Execution:
         def begin(execution: Execution) -> Any:

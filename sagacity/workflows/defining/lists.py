@@ -80,6 +80,7 @@ class ListBehavior(WorkflowBehavior):
             raise DefinitionError(f"the steps of {identity.name} disagree on its input: {declared}")
         super().__init__(flow, identity, setup, declared.pop() if declared else Any, None)
         self._results = {name: call.result for name, call in self.calls.items() if call.result}
+        self.result_readers = {name: slot.read for name, slot in self._results.items()}
         slots = self.input, *self._results.values()
         self.types, shapes = [slot.types for slot in slots], [slot.codec.shape for slot in slots]
         self.revision = Revision(fingerprint(list(self.calls)))
@@ -95,9 +96,6 @@ class ListBehavior(WorkflowBehavior):
     def new_program(self, run: RunState) -> ListProgram:
         return ListProgram(self.calls, run)
 
-    def read_result(self, step: str, result: Packed) -> Any:
-        return self._results[step].read(result)
-
     def results_for_step(self, run: RunState) -> Mapping[str, Packed]:
         results = {name: each.result for name, each in run.operations.items() if each.result}
         assert run.input is not None
@@ -110,4 +108,4 @@ class ListBehavior(WorkflowBehavior):
     def read_packed(self, value: object) -> None:
         super().read_packed(value)
         if isinstance(value, _WITH_RESULT) and value.result and value.step in self._results:
-            self.read_result(value.step, value.result)
+            self._results[value.step].read(value.result)

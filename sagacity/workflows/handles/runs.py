@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from typing import Any, Generic, Literal, TypedDict, Unpack, cast, overload
 
 from sagacity.client.reader import Reader
@@ -273,8 +273,9 @@ class Run(Generic[Value]):
 
     def _result(self, run: RunState) -> RunResult[Value]:
         flow: Any = self._reader.registry.get(self._stored)
+        readers = flow.result_readers if flow.revision else {}
         results = {
-            key: _read(partial(flow.read_result, key) if flow.revision else None, each.result)
+            key: _read(readers.get(key), each.result)
             for key, each in run.operations.items()
             if each.result is not None and each.kind == "step"
         }
@@ -319,6 +320,8 @@ def removed(workflow: str, row: EditionRow) -> RunRemoved:
 
 def _read(read: Callable[[Packed], Any] | None, value: Packed) -> Any:
     if read is not None:
-        with contextlib.suppress(LookupError, UnknownShape):
+        try:
             return read(value)
+        except UnknownShape:
+            pass
     return readable(value.packed)

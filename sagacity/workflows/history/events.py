@@ -30,10 +30,9 @@ class SagaState(enum.StrEnum):
     The run becomes FAILED once all of those compensations have been replayed and have succeeded.
     """
 
-    @property
-    def is_terminal(self) -> bool:
+    def __init__(self, value: str) -> None:
+        self.is_terminal = value in ("completed", "failed", "compensation_failed")
         """Whether the run has ended."""
-        return self in (SagaState.COMPLETED, SagaState.FAILED, SagaState.COMPENSATION_FAILED)
 
     def can_become(self, other: "SagaState") -> bool:
         """Whether a run can go straight from this state to the other."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sagacity.codec.codec import codec_of
+from sagacity.codec.codec import codec_of, encode_trusted
 from sagacity.codec.packing import OwnRecord, Packed
 from sagacity.codec.type_registry import TypeRegistry
 from sagacity.codec.upcasters import Upcaster, current_version, name_of
@@ -154,7 +154,7 @@ SIGNALS = TypeRegistry("a run", [(k.__name__, k) for k in _OF_ATTEMPTS + _OTHERS
 def encode_signal(signal: object) -> tuple[str, bytes, Any]:
     """Return a signal's stored type name, its payload, and the signal itself."""
     codec = SIGNALS.by_class[type(signal)]
-    return codec.name, codec.encode_trusted(signal), signal
+    return codec.name, encode_trusted((codec.shape, signal)), signal
 
 
 def encode_message(message: object, upcasters: Sequence[Upcaster]) -> tuple[str, bytes, Any]:

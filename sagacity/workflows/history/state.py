@@ -7,8 +7,9 @@ the whole run.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from sagacity.codec.packing import Packed
 from sagacity.components.attempts import Permit
@@ -23,8 +24,7 @@ WHOLE_RUN = ""
 """The name of the scope that covers the whole run. Other scopes are named by an operation's key."""
 
 
-@dataclass(slots=True)
-class OperationState:
+class OperationState(Struct, gc=False):
     """What a run's events say about one operation: its attempts, its result and its undoing."""
 
     kind: Kind
@@ -157,10 +157,12 @@ def _remove(groups: dict[Any, dict[Any, Any]], group: object, member: object) ->
 class RunState(EventSourced):
     """The state of one run of a workflow: its input, its operations, and what is left to undo."""
 
-    __slots__ = ("program",)
+    __slots__ = ("listed", "program")
     if TYPE_CHECKING:
         program: Any
         """The workflow's code, replayed up to this state. It is a cache, and is never stored."""
+        listed: tuple[int, Any]
+        """A cache of the wait that the run's status row shows, with the sequence that it is for."""
 
     state: SagaState = SagaState.PENDING
     input: Packed | None = None
@@ -357,12 +359,8 @@ class RunState(EventSourced):
     @applies
     def _attempting(self, event: events.StepStarted) -> None:
         if event.step not in self.operations:
-            operation = OperationState(
-                kind=event.kind,
-                arguments=event.arguments or [],
-                has_compensation=event.has_compensation,
-                is_transactional=event.is_transactional,
-            )
+            operation = OperationState(event.kind, event.arguments or [], event.has_compensation)
+            operation.is_transactional = event.is_transactional
             self._add(event.step, operation)
         self._attempt(event)
 

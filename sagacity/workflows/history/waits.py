@@ -68,8 +68,7 @@ def longest_wait(run: RunState) -> tuple[Awaited | None, int | None]:
     if run.state.is_terminal or run.state is SagaState.PENDING:
         return None, None
     # In a queue of operations to undo, only the last key's compensation is in progress.
-    keys = next(iter(run.to_undo.values()), None)
-    key = keys[-1] if keys else next(iter(run.busy), None)
+    key = next(iter(run.to_undo.values()))[-1] if run.to_undo else next(iter(run.busy), None)
     if key is None:
         firsts = (key for keys in (run.parked, run.compensation_errors) for key in islice(keys, 1))
         dead = (run.operations[key].since for key in firsts)

@@ -1,6 +1,7 @@
 """Collects the events, messages, timers and attempts that one turn of a run produces."""
 
 from collections.abc import Collection
+from functools import partial
 
 from sagacity import limits
 from sagacity.codec.packing import Packed, pack
@@ -24,6 +25,8 @@ class TurnOutput:
         self._flow, self._turn = flow, turn
         self._run: RunState = turn.state
         self._events: list[tuple[str, bytes]] = []
+        self.record = partial(flow.evolver.record_trusted, turn.state, self._events)
+        """Adds an event to the run's history, and applies it to the run's state at once."""
         self.messages: list[Message | Parked] = []
         self._timers: list[tuple[str, Message | None]] = []
         self.rows: list[Row] = []
@@ -43,10 +46,6 @@ class TurnOutput:
             queues.append(Queued(name, len(waiting), note or None, name == self.urgent_queue))
         attempts = AttemptEffects(self.attempts, queues, self.withdrawn)
         return Effects(self._events, self.messages, self._timers, self.rows, attempts)
-
-    def record(self, event: object) -> None:
-        """Add an event to the run's history, and apply it to the run's state at once."""
-        self._events.append(self._flow.evolver.record_trusted(self._run, event))
 
     def _message(self, to: Address, kind: str, type: str, payload: bytes) -> Message:
         index = self._run.next_sequence, len(self.messages), type

@@ -1,7 +1,7 @@
 """The behavior through which the engine runs a workflow. Each run is an event-sourced actor."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -56,6 +56,8 @@ class WorkflowBehavior(MakesAttempts):
     revision: Revision
     jobs: Behavior
     """The workflow's component `NAME/steps`."""
+    result_readers: Mapping[str, Callable[[Packed], Any]] = {}
+    """What decodes each step's result. Empty for a function, whose types show only as it runs."""
     interrupting = (CancelRun.__name__,)
     actor_bytes = 8 * 1024
 
@@ -86,9 +88,10 @@ class WorkflowBehavior(MakesAttempts):
 
         The program is cached on the state, so that the body is not replayed anew for each turn.
         """
-        if not hasattr(run, "program"):
-            run.program = self.new_program(run)
-        program: Program = run.program
+        try:
+            program: Program = run.program
+        except AttributeError:
+            program = run.program = self.new_program(run)
         program.catch_up()
         return program
 
@@ -108,20 +111,10 @@ class WorkflowBehavior(MakesAttempts):
         program.catch_up()
         program.check()
 
-    def read_result(self, step: str, result: Packed) -> Any:
-        """Decode a step's result, or raise `LookupError` if the result's type is not known here.
-
-        Only a list workflow overrides this. A function's result types show only as its body runs.
-        """
-        raise LookupError(step)
-
     def read_results(self, results: Mapping[str, Packed]) -> dict[str, Any]:
         """Decode the results of the steps that this code knows."""
-        found = {}
-        for step, result in results.items():
-            with suppress(LookupError):
-                found[step] = self.read_result(step, result)
-        return found
+        readers = self.result_readers
+        return {step: readers[step](each) for step, each in results.items() if step in readers}
 
     def results_for_step(self, run: RunState) -> Mapping[str, Packed]:
         """The results that a step's context is to give. Raise if the step cannot read its context.
@@ -167,7 +160,7 @@ class WorkflowBehavior(MakesAttempts):
     def revision_for(self, message: Message, state: RunState | None) -> int:
         if state is None or state.state is SagaState.PENDING:
             return message.revision
-        return 0 if _is_start(message) else state.revision
+        return 0 if message.kind != SIGNAL and _is_start(message) else state.revision
 
     def encode(self, value: object) -> tuple[str, bytes, Any]:
         codec = self.input.codec
@@ -195,13 +188,10 @@ class WorkflowBehavior(MakesAttempts):
         elif isinstance(value, events.RunReturned):
             self.output.read(value.value)
 
-    def turn(self, turn: Turn) -> Effects:
-        return self._take(turn, is_discarded=False)
-
     def discarded(self, turn: Turn) -> Effects:
         is_signal = turn.message.type in (*SIGNALS.by_name, ANSWER.name, GRANTED)
         is_whole = is_signal and (turn.message.payload != REMOVED or turn.message.kind == PERMIT)
-        return self._take(turn, is_discarded=True) if is_whole else Effects()
+        return self.turn(turn, is_discarded=True) if is_whole else Effects()
 
     def if_removed(self, message: Message, is_expired: bool) -> Exception | None:
         run = f"the run {message.key!r} of {self.name}"
@@ -219,18 +209,19 @@ class WorkflowBehavior(MakesAttempts):
                 return Undeliverable(f"{signal.step} succeeded after {run} had expired")
         return None
 
-    def _take(self, turn: Turn, *, is_discarded: bool) -> Effects:
+    def turn(self, turn: Turn, *, is_discarded: bool = False) -> Effects:
         """Run one turn, and write the run's status row if its state or its listed wait changed."""
         message, run, out = turn.message, turn.state, TurnOutput(self, turn)
-        before, listed = longest_wait(run), [*run.queues]
-        state, was_empty = run.state, not run.next_sequence
+        state, sequence, queues = run.state, run.next_sequence, [*run.queues]
+        listed_at, before = getattr(run, "listed", (-1, None))
+        before = before if listed_at == sequence else longest_wait(run)
         progress = Progress(self, self.program(run), turn, out)
-        if _is_start(message):
+        if message.kind != SIGNAL and _is_start(message):
             progress.begin(Packed(message.type, message.payload))
         else:
             signal = turn.value if message.kind == SIGNAL and turn.value else _signal(message)
-            if type(signal) is WorkerFree and signal.queue in listed:
-                listed.remove(signal.queue)
+            if type(signal) is WorkerFree and signal.queue in queues:
+                queues.remove(signal.queue)
             if is_discarded:
                 progress.give_up(signal)
             elif type(signal) is RunMessage:
@@ -239,10 +230,11 @@ class WorkflowBehavior(MakesAttempts):
                 progress.hear(signal)
         progress.finish()
         awaits, since = wait = longest_wait(run)
-        if wait != before or run.state is not state or (was_empty and run.next_sequence):
+        run.listed = run.next_sequence, wait
+        if wait != before or run.state is not state or (run.next_sequence and not sequence):
             since = turn.now if run.state.is_terminal else since
             out.rows.append(StatusRow(run.root, self.stored, run.state.value, awaits, since))
-        return out.effects(listed)
+        return out.effects(queues)
 
 
 def _is_dormant(run: RunState, now: int) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from sagacity.codec.packing import Packed
 from sagacity.components.attempts import News, Worker
-from sagacity.components.handlers import check_ran
+from sagacity.components.handlers import PLAIN, check_ran
 from sagacity.components.letters import describe
 from sagacity.components.protocols import Behavior
 from sagacity.components.refusals import refusal_of
@@ -47,7 +47,8 @@ class StepAttempt:
         call: Call | None,
         pool: str,
     ) -> None:
-        self._flow, self._context, self._call = flow, context, call
+        self._flow, self._context = flow, context
+        self._call: Any = call
         self.pool, self.is_async, self.permit = pool, pool == ASYNC, operation.permit
         self.timeout = None if operation.is_voiding else operation.times_out - operation.began_at
         self.ticket, self._holder = operation.ticket or 0, operation.holder
@@ -73,19 +74,16 @@ class StepAttempt:
             return self._call_async(worker) if worker.telemetry.tracing else self._apply()
         if not worker.telemetry.tracing and self._transaction is None:
             return self._apply()
-        with worker.telemetry.job(context._message, self._step_name()):
+        with worker.telemetry.job(context._message, self._call.step.name):
             return self._apply() if self._transaction is None else self._commit(worker)
 
     async def _call_async(self, worker: Worker) -> Any:
-        with worker.telemetry.job(self._context._message, self._step_name()):
+        with worker.telemetry.job(self._context._message, self._call.step.name):
             return await self._apply()
-
-    def _step_name(self) -> str:
-        return cast(Any, self._call).step.name  # type: ignore[no-any-return]
 
     def _apply(self) -> Any:
         """Call the user's function, with copies of its arguments that are this attempt's own."""
-        call: Any = self._call
+        call = self._call
         arguments = [each.read(each.packed) for each in call.inputs]
         if self._is_action:
             return call.step.action(self._context, *arguments)
@@ -105,8 +103,9 @@ class StepAttempt:
 
     def _packed(self, value: Any) -> Packed:
         """Encode what the function returned."""
-        check_ran(value, f"a function of step {self._context._key}")
-        return cast(Any, self._call).result.pack(value) if self._is_action else _NOTHING
+        if type(value) not in PLAIN:
+            check_ran(value, f"a function of step {self._context._key}")
+        return self._call.result.pack(value) if self._is_action else _NOTHING
 
     def ended(self, value: Any, error: BaseException | None) -> News:
         if error is not None:
@@ -116,14 +115,16 @@ class StepAttempt:
                 return self._failed(RuntimeError(f"it raised a {type(error).__name__}"))
         if self._transaction is not None:
             ending: Ending = "voided" if value is None else "succeeded"
-            news = self._ended(ending, value if self._is_action else None)
+            result = value if self._is_action else None
+            news = self._news(AttemptEnded(self._context._key, self.ticket, ending, result))
             news.rows = self._transaction.rows
             return news
         try:
             result = self._packed(value)
         except Exception as unstorable:  # The step ran, so its effect may need undoing.
             return self._ended_by_error("raised", unstorable, is_hopeless=True)
-        return self._ended("succeeded", result if self._is_action else None)
+        kept = result if self._is_action else None
+        return self._news(AttemptEnded(self._context._key, self.ticket, "succeeded", kept))
 
     def _failed(self, error: BaseException) -> News:
         """Tell the run that the function raised, and whether it may have had an effect."""
@@ -153,9 +154,6 @@ class StepAttempt:
             is_hopeless=is_hopeless,
         )
         return self._news(ended)
-
-    def _ended(self, ending: Ending, result: Packed | None) -> News:
-        return self._news(AttemptEnded(self._context._key, self.ticket, ending, result))
 
     def lost(self, *, timed_out: bool, deadline: int) -> News:
         key, error = self._context._key, TIMED_OUT if timed_out else CLOSED

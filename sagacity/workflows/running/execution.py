@@ -11,11 +11,13 @@ import contextvars
 import decimal
 import sys
 import threading
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
+
+from msgspec import Struct
 
 from sagacity import limits
 from sagacity.codec.packing import Packed
@@ -52,8 +54,7 @@ class Gather:
     failure: BaseException | None = None
 
 
-@dataclass(eq=False)
-class Branch:
+class Branch(Struct, eq=False):
     """One coroutine of a run: the body itself, or a branch of a gather."""
 
     coroutine: Generator[Any, Any, Any]
@@ -66,8 +67,8 @@ class Branch:
     """The prefix, such as `gather.2/`, of the keys that name this branch's work in the history."""
     gather: Gather | None = None
     index: int = 0
-    counts: dict[str, int] = field(default_factory=dict)
-    unawaited: dict[object, str] = field(default_factory=dict)
+    counts: dict[str, int] = {}
+    unawaited: dict[object, str] = {}
     """The names of the awaitables, from `run.step` and the like, that are yet to be awaited."""
 
     def next_key(self, name: str) -> str:
@@ -85,15 +86,14 @@ class _Stopped(BaseException):
     """Unwinds a body that has misused its run. `Execution.check` then raises the real error."""
 
 
-class _NoLoop:
+class _NoLoop(Struct):
     """Stands in for the event loop while a body runs, and stops the body if it uses asyncio.
 
     The `Execution` keeps the error and raises it later, so that no `except` in the body can hide
     it.
     """
 
-    def __init__(self, execution: "Execution") -> None:
-        self._execution = execution
+    _execution: "Execution"
 
     def __getattr__(self, name: str) -> NoReturn:
         self._execution.stop(DefinitionError(_ASYNCIO))
@@ -121,7 +121,7 @@ class Execution:
         """The suspended branches, by the key of the call or failed gather that each awaits."""
         self._gathers: dict[str, Gather] = {}
         """The failed gathers whose failure has yet to be raised in the body, by key."""
-        self._ready: deque[tuple[Branch, Any, BaseException | None]] = deque()
+        self._ready: list[tuple[Branch, Any, BaseException | None]] = []
         """The branches to resume, each with the value to send or the error to throw into it."""
         self._given = 0
         """How many of the results and failures listed in `run.settled` the body has been given."""
@@ -141,7 +141,9 @@ class Execution:
     # Called by the run's turn
 
     def catch_up(self) -> None:
-        if self.run.state is not SagaState.PENDING:
+        run = self.run
+        is_behind = self._given < len(run.settled) or self._matched < len(run.operations)
+        if is_behind or not (self._has_begun or run.state is SagaState.PENDING):
             self._advance(is_replaying=True)
 
     def call(self, key: str) -> Call | None:
@@ -165,9 +167,12 @@ class Execution:
         return isinstance(self._error, Mismatch)
 
     def go_on(self, run: Steering) -> None:
+        settled = self.run.settled
         while True:
-            self._advance(is_replaying=False)
-            self.check()
+            if self._given < len(settled) or not self._has_begun:
+                self._advance(is_replaying=False)
+            if self._error is not None:
+                raise self._error
             while self._new_patches:
                 run.patch(self._new_patches.pop(0))
             if not self._asked:
@@ -196,14 +201,17 @@ class Execution:
 
     # Called by the body, through its `RunContext`
 
-    def is_over(self) -> bool:
-        """Whether the body was stopped or closed, but caught that exception and is running on.
+    def may_ask(self) -> bool:
+        """Whether the body may ask for an operation. Raise if the caller is not in the body.
 
-        A bare `except` allows that. The answer is False while the body is still handling the
-        `GeneratorExit` of a close, as in a `finally` block.
+        A body may not if it was stopped or closed, but caught that exception and is running on, as
+        a bare `except` allows. That does not include the handling of a close's `GeneratorExit`, as
+        in a `finally` block.
         """
         is_stopped = self._is_closed or (self._error is not None and self._running is not None)
-        return is_stopped and not isinstance(sys.exception(), GeneratorExit)
+        if is_stopped and not isinstance(sys.exception(), GeneratorExit):
+            return False
+        return self.branch() is not None
 
     def branch(self) -> Branch:
         """The branch that is executing on this thread. Raise if the caller is not in the body."""
@@ -236,8 +244,7 @@ class Execution:
         `check` to raise.
         """
         run = self.run
-        is_current = self._given == len(run.settled) and self._matched == len(run.operations)
-        if self._error is not None or (self._has_begun and is_current):
+        if self._error is not None:
             return
         outer, hooks = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
         self._is_replaying = is_replaying
@@ -251,8 +258,7 @@ class Execution:
             while self._given < len(run.settled):
                 self._give(run.settled[self._given])
                 self._given += 1
-            self._match()
-            if self._matched < len(run.operations):
+            if self._matched < len(run.operations) and not self._match():
                 raise self._mismatch(next(key for key in run.operations if not self.call(key)))
         except _Stopped as stopped:  # Keep this traceback, which shows the body's faulty line.
             assert self._error is not None
@@ -281,10 +287,11 @@ class Execution:
                 "it inside `async with contextlib.aclosing(...)`"
             )
 
-    def _match(self) -> None:
-        """Pair the body's calls with the history by key. Raise if a kind or an argument differs."""
+    def _match(self) -> bool:
+        """Pair the body's calls with the history by key, and return whether that leaves no recorded
+        operation unpaired. Raise if a kind or an argument differs."""
         if self._matched == len(self.run.operations):
-            return
+            return True
         for key in [key for key in self._asked if key in self.run.operations]:
             call, operation = self._asked[key], self.run.operations[key]
             is_alike = call.kind == operation.kind and len(call.arguments) == len(
@@ -295,6 +302,7 @@ class Execution:
                 raise self._mismatch(key)
             del self._asked[key]
             self._matched += 1
+        return self._matched == len(self.run.operations)
 
     def _mismatch(self, key: str) -> Mismatch:
         """The error for recorded work that the body now asks for differently, or not at all."""
@@ -313,9 +321,10 @@ class Execution:
 
     def _give(self, key: str) -> None:
         """Resume the branch that awaits the call `key`, with the recorded result or failure."""
-        self._match()
+        if self._asked:
+            self._match()
         operation = self.run.operations[key]
-        if key not in self._waiting or self.call(key) is None:
+        if key not in self._waiting or key in self._asked or key not in self._calls:
             raise self._mismatch(key)
         self.now = operation.settled_at or self.now
         branch = self._waiting.pop(key)
@@ -330,12 +339,11 @@ class Execution:
             result = operation.result
             self._resume(branch, result and self._calls[key].read(result), None)
 
-    def _resume(self, branch: Branch, value: Any, error: BaseException | None) -> None:
+    def _resume(self, first: Branch, first_value: Any, first_error: BaseException | None) -> None:
         """Run a branch to its next `await`, and then every branch that this makes ready."""
-        self._ready.append((branch, value, error))
-        while self._ready:
-            branch, value, error = self._ready.popleft()
-            if branch.is_frozen():
+        self._ready = [(first, first_value, first_error)]
+        for branch, value, error in self._ready:  # The loop adds to this list.
+            if branch.gather is not None and branch.is_frozen():
                 branch.coroutine.close()  # Its gather failed while the branch was queued here.
                 continue
             self._running, self._branches[branch] = (threading.get_ident(), branch), None
@@ -351,12 +359,14 @@ class Execution:
                 self.check()
                 self._raised(branch, failure)
             else:
-                self.check()
+                if self._error is not None:
+                    raise self._error
                 self._take(branch, asked)
+        self._ready.clear()
 
     def _take(self, branch: Branch, asked: object) -> None:
         """Handle what a branch has yielded: note a call, or make the branches of a gather."""
-        if isinstance(asked, Call):
+        if type(asked) is Call:
             key = branch.next_key(asked.name)
             self._calls[key] = self._asked[key] = asked
             self._waiting[key] = branch

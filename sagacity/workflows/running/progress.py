@@ -7,6 +7,7 @@ is the same for both kinds of program: attempts, retries and waits are handled h
 """
 
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
 from sagacity.codec.packing import Packed
@@ -27,6 +28,7 @@ from sagacity.workflows.undoing.undoer import Undoer
 
 OTHER_INPUT = "other_input"
 """The `Rejected` code for a caller who starts an existing run again with a different input."""
+_PACKED = attrgetter("packed")
 
 
 class Progress:
@@ -319,14 +321,15 @@ class Progress:
         elif run.state is SagaState.RUNNING and not run.busy:
             self._undoer.fail_run("cancelled")
         if run.state is not SagaState.RUNNING:
-            self._undoer.compensate(WHOLE_RUN)
+            if run.to_undo:
+                self._undoer.compensate(WHOLE_RUN)
             end = SagaState.COMPENSATION_FAILED if run.compensation_errors else SagaState.FAILED
             if not run.to_undo and run.state.can_become(end):
                 self._end(end)
 
     def start(self, key: str, call: Call) -> None:
         self._out.rows += self._flow.slots.new_shapes(call.slots)
-        now, arguments = self._turn.now, [each.packed for each in call.arguments]
+        now, arguments = self._turn.now, [*map(_PACKED, call.arguments)]
         if call.kind == "gather":
             self._record(events.GatherFailed(key, call.error))
             self._undoer.withdraw(key)
@@ -368,11 +371,11 @@ class Progress:
         if its failed compensations are replayed and succeed.
         """
         run, is_first = self._run, not self._run.state.is_terminal
-        for unread in run.unread():
+        for unread in run.unread() if run.messages else ():
             why = f"the run ended without reading this {unread.packed_type}"
             self._out.park(signals.RunMessage(unread), why, kind=TELL)
         self._record(events.RunEnded(state, None if state is SagaState.COMPLETED else run.error))
-        if any(each.is_transactional for each in run.operations.values()):
+        if any(map(attrgetter("is_transactional"), run.operations.values())):
             self._out.forget_steps()
         if is_first and run.awaiter is not None:
             self._answer(run.awaiter)

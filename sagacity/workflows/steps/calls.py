@@ -10,33 +10,14 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from sagacity.codec.packing import Packed, readable
-from sagacity.codec.sameness import difference
 from sagacity.components.attempts import Attempt
 from sagacity.components.protocols import Behavior, Components, Revision, Setup
 from sagacity.components.state import Evolver
 from sagacity.components.turn import Turn
 from sagacity.supervisor import Retry
 from sagacity.workflows.history.events import Kind
-from sagacity.workflows.steps.signatures import Slot, Slots
+from sagacity.workflows.steps.signatures import Argument, Slot, Slots
 from sagacity.workflows.steps.steps import Step, StepContext
-
-
-class Argument(Struct, frozen=True, gc=False):
-    """One encoded argument of a `Call`, with the function that decodes it."""
-
-    packed: Packed
-    read: Callable[[Packed], Any]
-
-    def matches(self, stored: Packed) -> bool:
-        """Whether this argument equals the one that the run recorded.
-
-        Different bytes are decoded and compared, because a set's order or an upcaster can give
-        other bytes for the same value.
-        """
-        if stored == self.packed:
-            return True
-        recorded, given = self.read(stored), self.read(self.packed)
-        return bool(recorded == given) or difference(recorded, given) is None
 
 
 class Call(Struct):

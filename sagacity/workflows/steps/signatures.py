@@ -10,13 +10,34 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
+from msgspec import Struct
+
 from sagacity.codec.packing import Packed, unpack_payload
+from sagacity.codec.sameness import difference
 from sagacity.codec.shapes import Shape
 from sagacity.codec.type_registry import TypeRegistry
 from sagacity.codec.upcasters import check_reach, name_of
 from sagacity.components.handlers import hints_of
 from sagacity.components.protocols import Setup
 from sagacity.errors import DefinitionError, UnstorableValue
+
+
+class Argument(Struct, frozen=True, gc=False):
+    """One encoded argument of a `Call`, with the function that decodes it."""
+
+    packed: Packed
+    read: Callable[[Packed], Any]
+
+    def matches(self, stored: Packed) -> bool:
+        """Whether this argument equals the one that the run recorded.
+
+        Different bytes are decoded and compared, because a set's order or an upcaster can give
+        other bytes for the same value.
+        """
+        if stored == self.packed:
+            return True
+        recorded, given = self.read(stored), self.read(self.packed)
+        return bool(recorded == given) or difference(recorded, given) is None
 
 
 class Slot:
@@ -40,12 +61,17 @@ class Slot:
     def pack(self, value: object) -> Packed:
         return Packed(self.codec.name, self.codec.encode(value)[0])
 
+    def argument(self, value: object) -> Argument:
+        return Argument(Packed(self.codec.name, self.codec.encode(value)[0]), self.read)
+
     def check(self, value: Packed) -> None:
         """Raise if a stored value cannot be decoded. That is quick if this code wrote the value."""
         if not self.codec.wrote(value.packed):
             self._read(value)
 
     def _read(self, value: Packed) -> Any:
+        if value.packed.startswith(self.codec.prefix):
+            return self.codec.decode(value.packed)
         return self.types.decode(value.packed_type, value.packed, self.codec)
 
 
