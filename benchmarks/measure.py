@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -147,6 +148,18 @@ def in_flight(
         collect(0)
         finish()
         return Measured(len(picks), clock() - started, latencies)
+
+    return load
+
+
+def in_rounds(run: Callable[[Sequence[int]], object], size: int) -> Callable[..., Measured]:
+    """Give `run` the first `size` picks at once, however long that takes."""
+
+    def load(picks: Iterable[int]) -> Measured:
+        taken = list(islice(picks, size))
+        started = time.perf_counter()
+        run(taken)
+        return Measured(len(taken), time.perf_counter() - started)
 
     return load
 

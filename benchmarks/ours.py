@@ -7,7 +7,7 @@ import shutil
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import datetime
@@ -22,14 +22,9 @@ from sagacity import (
     AggregateRef,
     Config,
     EventRouter,
-    RunContext,
     Runtime,
-    SagaState,
-    StepContext,
     applies,
     handles,
-    step,
-    workflow,
 )
 from sagacity.config import LoggingConfig, ObservabilityConfig
 from sagacity.domains.bank import Account, Deposit, OpenAccount, SendMoney, Transfer, Withdrawn
@@ -222,59 +217,6 @@ def transfers(task: Task) -> Measured:
 def after_transfers(task: Task) -> list[int]:
     sent = measure.tally(task)
     return [task.count * 2 - sent[n] + sent[(n + 1) % len(sent)] for n in range(len(sent))]
-
-
-def _adding(amount: int) -> Callable[[StepContext[int]], int]:
-    def add(context: StepContext[int]) -> int:
-        return context.input + amount
-
-    return add
-
-
-four_steps = workflow("four", [step(f"step-{n}", _adding(n)) for n in range(4)])
-
-
-def workflows(task: Task) -> Measured:
-    with Runtime([four_steps], store=location(task)) as runtime:
-
-        def load(picks: Any) -> Measured:
-            started = time.perf_counter()
-            runs = [runtime.start(four_steps, pick, block=False) for pick in picks]
-            results = [run.get().result() for run in runs]
-            seconds = time.perf_counter() - started
-            expect("a state", {result.state for result in results}, {SagaState.COMPLETED})
-            expect(
-                "a result", [sum(r.results.values()) for r in results], [4 * p + 6 for p in picks]
-            )
-            return Measured(len(picks), seconds)
-
-        return warmed(task, load)
-
-
-def add(context: StepContext, value: int, amount: int) -> int:
-    return value + amount
-
-
-@workflow("four-functions")
-async def four_functions(run: RunContext, value: int) -> int:
-    return sum([await run.step(add, value, amount) for amount in range(4)])
-
-
-def function_workflows(task: Task, *, in_flight: bool = True) -> Measured:
-    with Runtime([four_functions], store=location(task)) as runtime:
-
-        def run(pick: int) -> None:
-            expect("a value", runtime.start(four_functions, pick).result().value, 4 * pick + 6)
-
-        def load(picks: Any) -> Measured:
-            started = time.perf_counter()
-            runs = [runtime.start(four_functions, pick, block=False) for pick in picks]
-            values = [run.get().result().value for run in runs]
-            seconds = time.perf_counter() - started
-            expect("a value", values, [4 * pick + 6 for pick in picks])
-            return Measured(len(picks), seconds)
-
-        return warmed(task, load if in_flight else measure.in_threads(run, 1))
 
 
 def replay(task: Task) -> Measured:

@@ -1,26 +1,30 @@
 """DBOS. A SQLite file is put in WAL mode first, which is as durable and faster."""
 
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
 from dbos import DBOS
 
 from benchmarks import measure
-from benchmarks.measure import Measured, Task, expect, warmed
+from benchmarks.measure import Task, expect
+from benchmarks.slices import Server
 
 
 @DBOS.step()
-def add(value: int, amount: int) -> int:
-    return value + amount
+def add(customer: str, amount: int) -> int:
+    return amount + 1
 
 
 @DBOS.workflow()
-def four_steps(value: int) -> int:
-    return sum(add(value, amount) for amount in range(4))
+def four_steps(first: int) -> int:
+    return sum(add("customer", first + n) for n in range(4))
 
 
-def workflows(task: Task, threads: int) -> Measured:
+@contextmanager
+def workflows(task: Task, threads: int) -> Iterator[Server]:
+    """Each thread calls the workflow directly, and DBOS gives each run a random id."""
     path = task.folder / "dbos.db"
     with closing(sqlite3.connect(path)) as connection:
         connection.execute("PRAGMA journal_mode = WAL")
@@ -37,8 +41,11 @@ def workflows(task: Task, threads: int) -> Measured:
     DBOS.launch()
 
     def run(pick: int) -> None:
-        expect("a result", four_steps(pick), 4 * pick + 6)
+        expect("a result", four_steps(pick), 4 * pick + 10)
 
-    measured = warmed(task, measure.in_threads(run, threads))
+    def count_stored() -> int:
+        return len(DBOS.list_workflows(status="SUCCESS", load_input=False, load_output=False))
+
+    in_threads = measure.in_rounds(measure.in_threads(run, threads), min(100, task.accounts))
+    yield Server(measure.on_main_thread(run) if threads == 1 else in_threads, count_stored)
     DBOS.destroy()
-    return measured

@@ -101,11 +101,41 @@ def _postings(key: str, store: str, *, on_postgres: bool) -> list[Work]:
     ]
 
 
+def _workflows(key: str, store: str, *, on_postgres: bool) -> list[Work]:
+    """The works about runs of four steps, on one kind of store."""
+
+    def work(suffix: str, title: str, ours: list[Side], peers: list[Side], **more: Any) -> Work:
+        options = {"on_postgres": on_postgres, "is_sliced": True, **more}
+        return Work(f"{key}workflow{suffix}", f"{title}, {store}", 10, ours, peers, **options)
+
+    def way(name: str, kind: str = "plain", **options: Any) -> Side:
+        return Side(name, "workflows.runs", {"kind": kind, **options})
+
+    plain, limited = way("Sagacity"), way("Sagacity, under a limit", "limited")
+    ways = [
+        way("with async steps", "async"),
+        way("with pydantic values", "pydantic"),
+        way("with run.ask for each step", "asks"),
+        way("with the steps in a gather", "gather"),
+        way("with a child run for each step", "children"),
+        way("as a list of steps", "list"),
+        replace(way("in 2 processes"), processes=2),
+    ]
+    lone = way("Sagacity", in_flight=False)
+    return [
+        work("s", "Workflows in flight", [plain, limited], _dbos(1, 4)),
+        work("", "Workflows one at a time", [lone], _dbos(1), accounts=100),
+        work("s-ways", "Other workflows in flight", ways, [plain]),
+    ]
+
+
 WORKS = [
     *_requests("", "SQLite", on_postgres=False),
     *_requests("postgres-", "PostgreSQL", on_postgres=True),
     *_postings("", "SQLite", on_postgres=False),
     *_postings("postgres-", "PostgreSQL", on_postgres=True),
+    *_workflows("", "SQLite", on_postgres=False),
+    *_workflows("postgres-", "PostgreSQL", on_postgres=True),
     Work(
         "deposits",
         "Deposits, 1,000 in flight",
@@ -156,20 +186,6 @@ WORKS = [
             they("transfers", ", accounts follow themselves", direct=True),
         ],
     ),
-    Work(
-        "workflows",
-        "Four-step workflows in flight",
-        1_000,
-        [we("function_workflows", "Sagacity, functions"), we("workflows", "Sagacity, lists")],
-        _dbos(1, 4),
-    ),
-    Work(
-        "workflow",
-        "Four-step workflows, one at a time",
-        400,
-        [we("function_workflows", in_flight=False)],
-        _dbos(1),
-    ),
     Work("replay", "Replay of 100,000 events", 100_000, [we("replay")], [they("replay")]),
     Work(
         "costs",
@@ -199,22 +215,6 @@ WORKS = [
         6_000,
         [we("orders")],
         _by_threads(1, 4, function="orders"),
-        on_postgres=True,
-    ),
-    Work(
-        "postgres-workflows",
-        "Workflows in flight, PostgreSQL",
-        500,
-        [we("function_workflows")],
-        _dbos(1, 4),
-        on_postgres=True,
-    ),
-    Work(
-        "postgres-workflow",
-        "Workflows one at a time, PostgreSQL",
-        150,
-        [we("function_workflows", in_flight=False)],
-        _dbos(1),
         on_postgres=True,
     ),
     Work(

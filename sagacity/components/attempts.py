@@ -99,6 +99,8 @@ class AttemptEffects(Struct, gc=False):
     withdrawn: Sequence[int]
     """The tickets of attempts that are no longer wanted. If one was begun by an earlier turn of the
     same batch, its function is not called."""
+    has_asked: bool
+    """Whether the turn has asked a limit for a permit."""
 
 
 class FreeWorkers(Protocol):

@@ -301,7 +301,7 @@ class Dispatcher:
     def _lock(self, batch: Batch, wanted: set[int]) -> AbstractContextManager[Transaction]:
         """Lock the free partitions among `wanted`. A group needs all of its partitions at once."""
         if not batch.groups:
-            return self._store.transaction(wanted)
+            return self._store.transaction(wanted, (), self._attempts.expected_events())
         partition = self._store.partition
         needed = {partition(*address) for group in batch.groups for address in group.targets}
         return self._store.transaction(wanted | needed, needed)
@@ -358,8 +358,11 @@ class Dispatcher:
     def _run_round(self, batch: Batch, tx: Transaction, lanes: Lanes, gather: bool) -> UnitOfWork:
         """Run one round over `lanes`. With `gather`, add the store's due work to them first."""
         guards, session = self._guards, tx.session
-        if gather and batch.runs_stored_work and self._scheduler.due <= tx.now:
+        is_gathering = gather and batch.runs_stored_work and self._scheduler.due <= tx.now
+        if is_gathering:
             self._scheduler.gather(tx, lanes, self._jobs, batch.code, guards.is_careful())
+        if batch.has_callers or tx.heads.backlog or (is_gathering and self._registry.subscribers):
+            tx.drop_spare_positions()  # These messages may have been sent since the lock was taken.
         batch.touched += lanes
         work = UnitOfWork(lanes, tx.now, tx.parts if batch.runs_stored_work else (), self._new_id)
         work.workers = self._attempts
@@ -643,11 +646,16 @@ class Dispatcher:
         self._cache.clear()
         self.states.clear()
 
-    def watch(self, watch: Watch) -> None:
-        """Register a caller's wait for a condition in the store. Any thread may call this."""
+    def watch(self, watch: Watch) -> bool:
+        """Register a caller's wait for a condition in the store. Any thread may call this.
+
+        Return whether the condition may hold already, so that `run_once` is needed now.
+        """
         self._watches.add(watch)
-        if watch.address is None or not self.is_unfinished(watch.address):
-            self.look_again()
+        if watch.address is not None and self.is_unfinished(watch.address):
+            return False
+        self.look_again()
+        return True
 
     def is_unfinished(self, address: Address) -> bool:
         """Whether this process knows, with no query, that an actor had not finished when it last
@@ -686,6 +694,10 @@ class Dispatcher:
 
     def has_jobs(self) -> bool:
         return bool(self._claims or self._attempts.claims)
+
+    def has_one_attempt(self) -> bool:
+        """Whether one attempt is all that this process is running. Any thread may call this."""
+        return len(self._attempts.claims) == 1 and not self._claims and self._mailbox.is_empty()
 
     def has_work_in_hand(self) -> bool:
         """Whether the store may record that this process is running something. Any thread may call

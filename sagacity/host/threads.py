@@ -57,7 +57,7 @@ class ThreadHost(Host):
         super().__init__(store, id_maker(store.now), telemetry, followers)
         self._config = config = registry.setup.config
         self._pid = os.getpid()
-        self._workers = ThreadWorkers(self, telemetry, registry.setup, self._wake)
+        self._workers = ThreadWorkers(self, telemetry, registry.setup, self._wake, self._commit)
         self._readers = Pool("sagacity-reader", 4 + len(followers))
         with store.read() as session:
             clocks = session.clocks()
@@ -81,6 +81,8 @@ class ThreadHost(Host):
         """The lock that a thread holds while it runs the dispatcher."""
         self._alarms: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._is_woken = False
+        self._thread = self._rests_until = 0
+        """The id of the dispatcher's thread, and the tick until which that thread sleeps."""
         self._waiting_jobs = threading.Semaphore(16 * config.workers)
         self._closing = threading.Lock()
         self._is_closed = False  # Mirrors the event `closed`, and is quicker to test.
@@ -122,10 +124,31 @@ class ThreadHost(Host):
             yield watchdog.Watched(command.code, command.thread, time_out)
 
     def _take_over(self, batch: Batch, running: Any, error: Exception) -> None:
-        """Roll a batch back if it is still stuck, and give the dispatcher a new thread."""
+        """Roll a batch back if it is still stuck, and replace the dispatcher's thread if that
+        is the thread which is stuck."""
         if self._dispatcher.time_out(batch, running, error):
             self._dispatching.release()
-            self._start_thread()
+            if batch.thread == self._thread:
+                self._start_thread()
+            self._wake()
+
+    def _commit(self) -> None:
+        """Have the work that a worker thread has just ended committed.
+
+        If that is all there is to do, the worker runs the batch itself. It can then go on with the
+        run's next step, which saves two switches between threads for each step.
+        """
+        dispatcher = self._dispatcher
+        if not (dispatcher.has_one_attempt() and self._dispatching.acquire(blocking=False)):
+            self._wake()
+            return
+        with contextlib.suppress(Abandoned):  # The watchdog has then released the lock.
+            if not self._stopped.is_set():
+                dispatcher.run_once()
+            is_needed = self._stopped.is_set() or dispatcher.next_time() < self._rests_until
+            self._dispatching.release()
+            if is_needed:
+                self._wake()
 
     def _heard(self, role: str | None) -> None:
         """Poll the store because another process has committed, unless that is needless.
@@ -152,6 +175,7 @@ class ThreadHost(Host):
 
     def _serve(self, delay: float) -> None:
         """Run batches until the runtime closes, and then close the store."""
+        self._thread = threading.get_ident()
         if delay:
             self._sleep(delay)
         with contextlib.suppress(Abandoned):
@@ -171,7 +195,8 @@ class ThreadHost(Host):
         self._dispatching.acquire()
         self._is_woken = False
         self._dispatcher.run_once()
-        pause = (self._dispatcher.next_time() - self.store.ticks()) / SECOND
+        self._rests_until = self._dispatcher.next_time()
+        pause = (self._rests_until - self.store.ticks()) / SECOND
         self._dispatching.release()
         if pause > 0 or not self._alarms.empty():
             self._sleep(min(max(pause, 0), self._config.poll_interval))
@@ -271,8 +296,8 @@ class ThreadHost(Host):
                 entry.reply.get()
 
     def watch(self, watch: Watch) -> None:
-        self._dispatcher.watch(watch)
-        self._wake()
+        if self._dispatcher.watch(watch):
+            self._wake()
         if self._stopped.is_set():
             watch.future.fail(UsageError("the runtime is closed"))
 

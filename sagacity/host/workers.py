@@ -234,9 +234,18 @@ class ThreadWorkers(Workers):
     """A real runtime's workers: threads, and the application's event loop or a private loop."""
 
     def __init__(
-        self, host: Host, telemetry: Telemetry, setup: Setup, ended: Callable[[], None]
+        self,
+        host: Host,
+        telemetry: Telemetry,
+        setup: Setup,
+        ended: Callable[[], None],
+        commit: Callable[[], None],
     ) -> None:
+        """A worker thread calls `commit` in place of `ended`, and may run a batch in that call."""
         super().__init__(host, telemetry, setup, ended)
+        self._commit = commit
+        self._committing: dict[int, list[Claim]] = {}
+        """For each worker thread that is in `commit`, the claim that it is to run next, if any."""
         self._pool = Pool("sagacity-worker", NEVER)  # `WorkerSlots` bounds its size.
         self._lock = threading.Lock()
         self._own_loop: asyncio.AbstractEventLoop | None = None
@@ -246,7 +255,27 @@ class ThreadWorkers(Workers):
         self._host_loop = loop
 
     def _submit(self, claim: Claim) -> None:
-        self._pool.submit(partial(self._run, claim))
+        own = self._committing.get(threading.get_ident()) if self._committing else None
+        if own == []:
+            own.append(claim)
+        else:
+            self._pool.submit(partial(self._run_all, claim))
+
+    def _run_all(self, claim: Claim) -> None:
+        """Run a claim, and then each claim that this thread's own batches leave to it."""
+        thread, claims = threading.get_ident(), [claim]
+        while claims:
+            contextvars.Context().run(self._run, claims.pop())
+            self._committing[thread] = claims
+            try:
+                self._commit()
+            finally:
+                del self._committing[thread]
+
+    def _end(self, claim: Claim, value: Any, error: BaseException | None) -> None:
+        claim.end(value, error)
+        if asyncio._get_running_loop() is not None:
+            self._ended()
 
     def _loop(self) -> asyncio.AbstractEventLoop:
         if self._host_loop is not None and not self._host_loop.is_closed():

@@ -78,6 +78,8 @@ def _seal_message(row: Any) -> None:
 def _to_format_3(sql: Connection) -> None:
     """Add tables, and give runs their attempts. On PostgreSQL, `postgres/schema.py` also replaces
     the stored functions."""
+    for index in ("permits_by_state", "permits_by_expiry"):
+        sql.run(f"DROP INDEX IF EXISTS {index}")
     for statement in SINCE_FORMAT_3.format(**sql.types).split(";")[:-1]:
         sql.run(statement)
     return_attempts_to_runs(sql)

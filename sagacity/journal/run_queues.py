@@ -10,7 +10,7 @@ from sagacity.journal.sql import Values, select
 from sagacity.journal.writes import Transaction
 
 _QUEUES = "component text, queue text"
-_SAME_QUEUE = "t.component = v.component AND t.queue = v.queue"
+_SAME_QUEUE = "t.component = v.component AND t.queue = v.queue AND t.attempts > 0"
 
 
 class QueuedRun(Struct, gc=False):

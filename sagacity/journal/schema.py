@@ -31,8 +31,6 @@ CREATE TABLE permits (
     job_key {text} NOT NULL, part INTEGER NOT NULL, state {text} NOT NULL, place BIGINT NOT NULL,
     since BIGINT NOT NULL, PRIMARY KEY (component, key, job_component, job_key)
 );
-CREATE INDEX permits_by_state ON permits (component, key, state, place);
-CREATE INDEX permits_by_expiry ON permits (component, part, state, since);
 CREATE TABLE clocks (
     part INTEGER PRIMARY KEY, back BIGINT NOT NULL, forward BIGINT NOT NULL, newest BIGINT NOT NULL
 );
@@ -50,6 +48,8 @@ CREATE TABLE editions (
 CREATE INDEX statuses_by_end ON statuses (component, since, key)
     WHERE status IN ('completed', 'failed');
 """
+# The indexes of `queued_runs` and `permits` cannot serve a look-up by key. PostgreSQL might else
+# prefer them to the primary key, and read a whole queue for each row.
 SINCE_FORMAT_3 = """
 CREATE TABLE projectors (component {text} PRIMARY KEY, unhandled {text} NOT NULL, missed {text});
 CREATE TABLE leases (
@@ -66,7 +66,9 @@ CREATE TABLE queued_runs (
     place BIGINT NOT NULL, attempts BIGINT NOT NULL, note {text},
     PRIMARY KEY (key, component, queue)
 );
-CREATE INDEX queued_runs_by_place ON queued_runs (component, queue, place);
+CREATE INDEX queued_runs_by_place ON queued_runs (component, queue, place) WHERE attempts > 0;
+CREATE INDEX permits_in_order ON permits (state, component, key, place);
+CREATE INDEX starts_by_age ON permits (component, part, since) WHERE state = 'spent';
 """
 TABLES = (
     """

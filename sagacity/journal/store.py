@@ -56,12 +56,16 @@ class Store(ABC):
 
     @abstractmethod
     def transaction(
-        self, wanted: Collection[int] | None = None, needed: Collection[int] = ()
+        self, wanted: Collection[int] | None = None, needed: Collection[int] = (), spare: int = 0
     ) -> AbstractContextManager[Transaction]:
         """Begin a transaction that locks those `wanted` partitions that are free or soon become so.
 
         The transaction may get none of them. If `wanted` is None, it waits for every partition.
         It waits a little for the partitions `needed`, so as to get all of them together.
+
+        A store may reserve `spare` positions as it takes the locks, to save a round trip. An event
+        must have a higher position than its causes, so call `drop_spare_positions` before writing
+        an event whose cause may have committed, in another partition, since the locks were taken.
 
         Leaving the block commits durably, if anything was written. An exception rolls back, except
         that an exception from the commit itself leaves it unknown whether the commit happened.

@@ -49,7 +49,7 @@ class FaultyStore(Store):
 
     @contextmanager
     def transaction(
-        self, wanted: Collection[int] | None = None, needed: Collection[int] = ()
+        self, wanted: Collection[int] | None = None, needed: Collection[int] = (), spare: int = 0
     ) -> Iterator[Transaction]:
         strikes = self._world.choices.strikes
         self._world.disturb()

@@ -12,7 +12,7 @@ told again if the attempt's function ends after all.
 """
 
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -130,7 +130,9 @@ class Attempts:
         # The state of the current lane
         self.holder = self._workflow = ""
         self._is_open = self._is_in_line = False
-        self._promised: Collection[str] = ()
+        self._promised: Sequence[str] = ()
+        self._last_pool = ""
+        """The pool of a slot that was freed for the lane's turns, and that none has taken."""
 
     # Before the lock
 
@@ -177,6 +179,7 @@ class Attempts:
                 else:
                     self._expect(claim)
         parts = {claim.lease.part for claim in pending}
+        parts.update(self._partition(c.permit.limit, c.permit.key) for c in pending if c.permit)
         if self.claims and any(tick >= lease.renewal for lease in self._holds.in_use()):
             parts.update(lease.part for lease in self._holds.in_use())
         return parts | self._takeovers.parts if takes_work else parts
@@ -208,6 +211,10 @@ class Attempts:
     def can_take_runs(self, parts: Collection[int]) -> bool:
         """Whether the current batch could give a worker to a queued run in one of `parts`."""
         return self._may_begin and not self._queues.parts(only_with_room=True).isdisjoint(parts)
+
+    def expected_events(self) -> int:
+        """About how many events the next batch will record for attempts that have ended."""
+        return 3 * len(self._pending)
 
     def extend_deadlines(self, span: int) -> None:
         for claim in self.claims:
@@ -329,13 +336,15 @@ class Attempts:
         address = lane.address
         lease, actor = self._holds.leases[lane.part], lane.actor
         self.holder, self._workflow = lease.holder, address.component
-        self._promised = self._queues.free_promised(address) if self._queues.promised else ()
+        self._promised = self._queues.free_promised(address)
         self._is_open, self._is_in_line = self._may_begin, False
+        self._last_pool = self._promised[0] if self._promised else ""
         if ended := self._ended.pop(address, None):
             for claim in ended:
                 claim.vacate(self._slots)
             hold = lease.holds.get(address)
             self._is_in_line = hold is not None and self.terms.tick - hold.since < _SLICE
+            self._last_pool = claim.work.pool if self._is_in_line else self._last_pool
         for entry in lane.entries:
             message = entry.message
             if message.type in behavior.interrupting and entry is not lane.entries[0]:
@@ -365,7 +374,7 @@ class Attempts:
         if effects.begun:
             address, lease = lane.address, self._holds.leases[lane.part]
             self._holds.of(address, lease).attempts += len(effects.begun)
-            self._promised = ()
+            self._promised, self._last_pool = (), ""
             for attempt in effects.begun:
                 self._begun.append(claim := AttemptClaim(self, address, lease, attempt))
                 self._slots.take(address.component, attempt.pool)
@@ -375,6 +384,8 @@ class Attempts:
                     self._holds.add_permit(address, lease, permit)
         if effects.queues:
             self._queues.note(lane, effects.queues, now)
+        if effects.has_asked and self._last_pool and self._is_open:
+            self._queues.keep_slot(lane.address, self._last_pool)
         if effects.withdrawn:
             self._withdrawn.update((lane.address, ticket) for ticket in effects.withdrawn)
 
@@ -389,6 +400,7 @@ class Attempts:
                 claim.vacate(self._slots)
 
     def end_batch(self, tx: Transaction) -> None:
+        self._queues.end_batch(tx)
         self._holds.write(tx)
 
     # After the commit

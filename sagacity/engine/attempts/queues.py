@@ -9,7 +9,7 @@ A run whose attempts wait for a permit is listed under that limit's name. A proc
 if its own code lacks the limit: the run then asks this code whether it still needs a permit.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from sagacity.components.attempts import Queued, WorkerFree, signal_to
 from sagacity.components.protocols import GrantsPermits, MakesAttempts
@@ -41,9 +41,14 @@ class RunQueues:
         partitions of its first runs."""
         self.promised: dict[Address, list[str]] = {}
         """The pools in which a slot is kept for each run that the current round has taken."""
+        self._kept: dict[Address, str] = {}
+        """The pool in which a slot is kept, until the batch ends, for each run that has just asked
+        for a permit. A limit that is not full grants the permit two rounds later."""
         self._stranded: list[QueuedRun] = []
         """Runs that wait for a permit from a limit that may no longer exist."""
         self._rows: dict[tuple[str, str, str], QueuedRunRow] = {}
+        """The changes to the queues that the current batch has yet to write."""
+        self._is_for_workers = False
         self._place = 0
 
     # What is waiting
@@ -165,9 +170,17 @@ class RunQueues:
                 del self.waiting[pool][name]
         return taken
 
-    def free_promised(self, run: Address) -> Collection[str]:
+    def keep_slot(self, run: Address, pool: str) -> None:
+        if run not in self._kept and self._slots.room(run.component, pool):
+            self._kept[run] = pool
+            self._slots.take(run.component, pool)
+
+    def free_promised(self, run: Address) -> Sequence[str]:
         """Free the slots that were kept for a run, and return their pools."""
-        pools = self.promised.pop(run, ())
+        if not (self.promised or self._kept):
+            return ()
+        pools = self.promised.pop(run, [])
+        pools += [self._kept.pop(run)] if run in self._kept else []
         for pool in pools:
             self._slots.give(run.component, pool)
         return pools
@@ -183,21 +196,33 @@ class RunQueues:
             if (earlier := self._rows.get(name)) is not None:
                 place = min(place, earlier.place)
             self._rows[name] = QueuedRunRow(*name, lane.part, place, each.attempts, each.note)
-            if each.attempts and each.queue in self.waiting:
-                self.waiting[each.queue].setdefault(component, set()).add(lane.part)
+            if each.queue in self.waiting:
+                self._is_for_workers = True
+                if each.attempts:
+                    self.waiting[each.queue].setdefault(component, set()).add(lane.part)
 
     def end_round(self, tx: Transaction) -> None:
-        """Write what the round's turns have changed in the queues."""
-        self.free_all_promised()
-        if rows := self._rows:
-            self._rows = {}
-            gone = [name for name, row in rows.items() if not row.attempts]
-            run_queues.write(tx, gone, [row for row in rows.values() if row.attempts])
-
-    def free_all_promised(self) -> None:
+        """Free the slots of the runs that got no turn. If the round has changed a pool's queue,
+        write the changes now, since the next round reads that queue."""
         while self.promised:
             self.free_promised(next(iter(self.promised)))
+        if self._is_for_workers:
+            self._write(tx)
+
+    def end_batch(self, tx: Transaction) -> None:
+        self._free_all()
+        if self._rows:
+            self._write(tx)
+
+    def _write(self, tx: Transaction) -> None:
+        rows, self._rows, self._is_for_workers = self._rows, {}, False
+        gone = [name for name, row in rows.items() if not row.attempts]
+        run_queues.write(tx, gone, [row for row in rows.values() if row.attempts])
+
+    def _free_all(self) -> None:
+        for run in [*self.promised, *self._kept]:
+            self.free_promised(run)
 
     def abort(self) -> None:
-        self.free_all_promised()
-        self._rows = {}
+        self._free_all()
+        self._rows, self._is_for_workers = {}, False

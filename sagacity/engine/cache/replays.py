@@ -33,6 +33,7 @@ class _Progress:
     actor: Actor
     uses_snapshots: bool
     needs_snapshot: bool
+    may_need_snapshot: bool
     count: int = 128
     """The most events to read in the next page."""
     widest: int = _USUAL_BYTES
@@ -56,7 +57,10 @@ class Replays:
         return bool(self._queue)
 
     def add(self, actor: Actor, *, snapshots: bool = True) -> None:
-        self._queue.append(_Progress(actor, snapshots, snapshots and not actor.state.next_sequence))
+        is_cold = snapshots and not actor.state.next_sequence
+        # Most runs are new or short, so a run's first page decides whether to look for a snapshot.
+        is_run = actor.behavior.makes_attempts
+        self._queue.append(_Progress(actor, snapshots, is_cold and not is_run, is_cold and is_run))
 
     def advance(self, read: Read, code: UserCode, *, small_only: bool = False) -> list[Actor]:
         """Replay one page of events for each of the next actors in the queue.
@@ -145,6 +149,11 @@ class Replays:
             return actor.edition > 0 and actor.fault is None
         if actor.edition < 0:
             return False
+        if each.may_need_snapshot:
+            each.may_need_snapshot = False
+            each.needs_snapshot = page.last + 1 >= actor.behavior.setup.config.snapshot_every
+            if each.needs_snapshot:
+                return True
         stop, count = min(self._span(each).stop, page.last + 1), each.count
         if page.too_wide > actor.state.next_sequence:
             each.count = page.too_wide - actor.state.next_sequence

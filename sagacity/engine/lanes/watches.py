@@ -17,7 +17,7 @@ from sagacity.journal.records import ACCEPTED, DEAD, EventRow, Outcome, Resoluti
 from sagacity.model import ASK, SECOND, Address
 
 NOT_YET: Any = object()
-_FINISHED_BYTES = 32 * 1024 * 1024
+_FINISHED_BYTES, _FINISHED_FOR = 32 * 1024 * 1024, 5 * SECOND
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,9 @@ class Watches:
         self._finished: dict[Address, Any] = {}
         """The last states of the actors that have just finished in this process, which answer their
         callers with no query. All are forgotten once anything else has written to the store."""
-        self._finished_since = self._finished_bytes = 0
+        self._finishes: deque[tuple[int, int, Collection[Address]]] = deque()
+        """For each batch that added to `_finished`: its tick, the states' size, and the actors."""
+        self._finished_bytes = 0
         self._new: deque[Watch] = deque()
         self._watches: dict[Address | None, dict[Watch, None]] = {}
         self.asks: dict[Address, list[Entry]] = {}
@@ -85,14 +87,15 @@ class Watches:
         finished = self._finished
         if not (actors or finished):
             return
-        if not finished:
-            self._finished_since, self._finished_bytes = self._ticks(), 0
+        size = 0
         for address, actor in actors.items():
             if actor is None:
                 finished.pop(address, None)
             else:
-                finished[address] = actor.state
-                self._finished_bytes += actor.size
+                finished[address], size = actor.state, size + actor.size
+        if size:
+            self._finishes.append((self._ticks(), size, [*actors]))
+            self._finished_bytes += size
         # The replay of a dead letter gives a finished actor more to do.
         if any(type(row) is ResolutionRow for work in rounds for row in work.changes.rows):
             finished.clear()
@@ -103,10 +106,16 @@ class Watches:
 
     def forget_finished(self) -> None:
         """Forget the states that no caller has asked for, once they are old or large."""
-        if self._finished and (
-            self._finished_bytes > _FINISHED_BYTES or self._ticks() > self._finished_since + SECOND
+        finishes = self._finishes
+        while finishes and (
+            not self._finished
+            or self._finished_bytes > _FINISHED_BYTES
+            or self._ticks() > finishes[0][0] + _FINISHED_FOR
         ):
-            self._finished.clear()
+            _, size, addresses = finishes.popleft()
+            self._finished_bytes -= size
+            for address in addresses:
+                self.take_finished(address)
 
     def awaits_background(self) -> bool:
         """Whether any watch waits for something other than one actor's end, such as a projector

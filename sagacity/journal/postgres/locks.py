@@ -7,11 +7,13 @@ to less than all the partitions, so that partitions pass from process to process
 
 import secrets
 from collections.abc import Collection
+from typing import NamedTuple
 
 from sagacity import clock
 from sagacity.errors import StoreUnavailable
 from sagacity.journal import schema
 from sagacity.journal.postgres.connection import PostgresConnection
+from sagacity.journal.postgres.queries import reserving
 from sagacity.journal.postgres.statements import statement
 from sagacity.journal.postgres.url import Target
 from sagacity.journal.postgres.wire import LockTimeout, Statement
@@ -47,8 +49,14 @@ _EVICT = (
 )
 
 
-Locked = tuple[list[int], Heads]
-"""The partitions that were locked, and the heads of all partitions at that moment."""
+class Locked(NamedTuple):
+    """What a transaction has as it begins."""
+
+    parts: list[int]
+    heads: Heads
+    """The heads of all partitions, just after `parts` were locked."""
+    positions: list[int]
+    """The positions that were then reserved."""
 
 
 class Locks:
@@ -79,7 +87,7 @@ class Locks:
             )
 
     def take(
-        self, sql: PostgresConnection, wanted: Collection[int], needed: Collection[int]
+        self, sql: PostgresConnection, wanted: Collection[int], needed: Collection[int], spare: int
     ) -> Locked:
         """Begin a transaction and lock some `wanted` partitions, or none if they all stay busy."""
         now = clock.seconds()
@@ -92,10 +100,11 @@ class Locks:
         locked = self._queue(sql, [*awaited], _PATIENCE, free) if awaited else None
         if needed and not locked:
             self._check_wait(min(since[part] for part in needed))
-        parts, heads = locked or self._begin(sql, free)
-        if order and not parts:
+        locked = locked or self._begin(sql, free, spare=spare)
+        if order and not locked.parts:
             sql.end()
-            parts, heads = self._queue(sql, order[:1], _PATIENCE, free) or self._begin(sql, free)
+            locked = self._queue(sql, order[:1], _PATIENCE, free) or self._begin(sql, free)
+        parts = locked.parts
         if order and not parts:
             self._check_wait(since[order[0]])
         self._wanted_since = {part: at for part, at in since.items() if part not in parts}
@@ -103,7 +112,7 @@ class Locks:
         # previous batch goes last, and so is the first to be left to a peer next time.
         served = [part for part in order if part in parts]
         self._rotation = [part for part in self._rotation if part not in parts] + served
-        return parts, heads
+        return locked
 
     def _queue(
         self, sql: PostgresConnection, parts: list[int], patience: float, *then: Statement
@@ -129,13 +138,14 @@ class Locks:
         sql.fetch(bool, _EVICT, [int(self._lease * 1000)])
         return None
 
-    def _begin(self, sql: PostgresConnection, *locking: Statement) -> Locked:
-        *answers, rows = sql.begin(*locking, _HEADS)
+    def _begin(self, sql: PostgresConnection, *locking: Statement, spare: int = 0) -> Locked:
+        *answers, rows = sql.begin(*locking, *([reserving(spare)] if spare else ()), _HEADS)
+        reserved = answers.pop()[0][0] if spare else []
         versions, positions, backlog, writers, formats = map(list, zip(*rows, strict=True))
         schema.check_version(formats[0], self._location)
         self._count_peers(versions, writers)
         parts = sorted({part for answer in answers for (part,) in answer})
-        return parts, Heads(versions[:], positions, backlog[0])
+        return Locked(parts, Heads(versions[:], positions, backlog[0]), reserved)
 
     def _count_peers(self, versions: list[int], writers: list[int]) -> None:
         """Note which other processes have committed recently, going by the partitions' writers."""

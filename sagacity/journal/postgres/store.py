@@ -123,7 +123,7 @@ class PostgresStore(Store):
 
     @contextmanager
     def transaction(
-        self, wanted: Collection[int] | None = None, needed: Collection[int] = ()
+        self, wanted: Collection[int] | None = None, needed: Collection[int] = (), spare: int = 0
     ) -> Iterator[Transaction]:
         """Begin a transaction as `Store.transaction` describes.
 
@@ -132,11 +132,13 @@ class PostgresStore(Store):
         """
         with self._connection() as sql:
             locks = self._locks
-            parts, heads = (
-                locks.take_all(sql) if wanted is None else locks.take(sql, wanted, needed)
-            )
+            if wanted is None:
+                locked = locks.take_all(sql)
+            else:
+                locked = locks.take(sql, wanted, needed, spare)
             session = PostgresSession(sql, self._target)
-            transaction = PostgresTransaction(session, parts, heads, self.now())
+            transaction = PostgresTransaction(session, locked.parts, locked.heads, self.now())
+            transaction.spare = locked.positions
             transaction.writer = self._locks.writer
             yield transaction
             if transaction.wrote:

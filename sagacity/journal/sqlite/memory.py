@@ -85,7 +85,7 @@ class MemoryStore(Store):
 
     @contextmanager
     def transaction(
-        self, wanted: Collection[int] | None = None, needed: Collection[int] = ()
+        self, wanted: Collection[int] | None = None, needed: Collection[int] = (), spare: int = 0
     ) -> Iterator[Transaction]:
         if wanted is None and self.locked:
             raise StoreUnavailable("another transaction holds a partition")

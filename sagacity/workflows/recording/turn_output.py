@@ -5,7 +5,7 @@ from functools import partial
 
 from sagacity import limits
 from sagacity.codec.packing import Packed, pack
-from sagacity.components.attempts import Attempt, AttemptEffects, Permit, Queued, to_limit
+from sagacity.components.attempts import ASKED, Attempt, AttemptEffects, Permit, Queued, to_limit
 from sagacity.components.turn import Effects, Parked, Turn
 from sagacity.journal.records import Row, WithdrawalRow
 from sagacity.model import SEND, SIGNAL, TIMER, Address, Message, Origin
@@ -20,6 +20,7 @@ class TurnOutput:
 
     urgent_queue = ""
     """A queue to whose front the run is to go, because an attempt waits there with a permit."""
+    _has_asked = False
 
     def __init__(self, flow: FlowInTurn, turn: Turn) -> None:
         self._flow, self._turn = flow, turn
@@ -44,7 +45,7 @@ class TurnOutput:
             waiting = run.queues.get(name, {})
             note = run.operations[next(iter(waiting.values()))].note if waiting else ""
             queues.append(Queued(name, len(waiting), note or None, name == self.urgent_queue))
-        attempts = AttemptEffects(self.attempts, queues, self.withdrawn)
+        attempts = AttemptEffects(self.attempts, queues, self.withdrawn, self._has_asked)
         return Effects(self._events, self.messages, self._timers, self.rows, attempts)
 
     def _message(self, to: Address, kind: str, type: str, payload: bytes) -> Message:
@@ -63,6 +64,7 @@ class TurnOutput:
         return message
 
     def tell_limit(self, type: str, permit: Permit) -> None:
+        self._has_asked |= type == ASKED
         self.messages.append(to_limit(type, permit, self._own, self._turn.now))
 
     def ask(self, key: str, ticket: int, call: Call, command: Packed) -> None:
