@@ -208,7 +208,7 @@ class Dispatcher:
         batch.groups = self._mailbox.ready_groups()[: self._config.batch_size]
         addresses = self._mailbox.addresses()
         # A group that waits for a stored message causes no batch, but joins any.
-        if any(group.waits_until <= now for group in batch.groups):
+        if batch.groups and any(group.waits_until <= now for group in batch.groups):
             addresses += {address: None for group in batch.groups for address in group.targets}
         if addresses or self._cache.is_loading():
             self._cache.load(addresses, batch.code)
@@ -251,7 +251,7 @@ class Dispatcher:
 
     def _may_begin(self, runs_stored_work: bool, tick: int) -> bool:
         """Whether attempts may begin in this process."""
-        return runs_stored_work and not self._jobs.is_isolating(tick)
+        return runs_stored_work and not (self._jobs.isolated and self._jobs.is_isolating(tick))
 
     def _offer_freed_slots(self) -> None:
         """Look for the jobs that were refused a worker again, if a worker has come free since."""
@@ -508,9 +508,11 @@ class Dispatcher:
         report = batch.report(tx.now, time.perf_counter())
         self._heads = tx.heads
         self._guards.committed(tx, had_turns=bool(report.turns))
-        if self._claims or self._watches.awaits_background():
+        if self._claims:
             self._scheduler.wake()
-        self._claims.commit(self._start_job)
+            self._claims.commit(self._start_job)
+        elif self._watches.awaits_background():
+            self._scheduler.wake()
         if self._attempts.is_needed:
             self._attempts.commit(self._start_job)
             self._offer_freed_slots()

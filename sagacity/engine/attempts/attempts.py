@@ -12,7 +12,7 @@ told again if the attempt's function ends after all.
 """
 
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Sequence, Set
 from typing import Any
 
 from msgspec.structs import replace
@@ -178,13 +178,16 @@ class Attempts:
                     pending[claim] = None
                 else:
                     self._expect(claim)
-        parts = {claim.lease.part for claim in pending}
-        parts.update(self._partition(c.permit.limit, c.permit.key) for c in pending if c.permit)
-        if self.claims and any(tick >= lease.renewal for lease in self._holds.in_use()):
-            parts.update(lease.part for lease in self._holds.in_use())
+        parts = set()
+        for claim in pending:
+            parts.add(claim.lease.part)
+            if claim.permit is not None:
+                parts.add(self._partition(claim.permit.limit, claim.permit.key))
+        if tick >= self._holds.renewal:
+            parts.update(lease.part for lease in self._holds.in_use)
         return parts | self._takeovers.parts if takes_work else parts
 
-    def parts_of_queued_runs(self, *, expects_room: bool) -> set[int]:
+    def parts_of_queued_runs(self, *, expects_room: bool) -> Set[int]:
         """The partitions of the runs that could get a worker now or, with `expects_room`, once the
         next batch has freed some."""
         return self._queues.parts(only_with_room=not expects_room)
@@ -205,7 +208,7 @@ class Attempts:
             return 0
         due = self._next_review if takes_work else NEVER
         if self.claims:
-            due = min(due, self._next_check, *(lease.renewal for lease in self._holds.in_use()))
+            due = min(due, self._next_check, self._holds.renewal)
         return due
 
     def can_take_runs(self, parts: Collection[int]) -> bool:
@@ -391,7 +394,8 @@ class Attempts:
 
     def end_round(self, tx: Transaction) -> None:
         """Free the slots that were kept for runs which got no turn, and write the queues."""
-        self._vacate_ended()
+        if self._ended:
+            self._vacate_ended()
         self._queues.end_round(tx)
 
     def _vacate_ended(self) -> None:
@@ -407,7 +411,6 @@ class Attempts:
 
     def commit(self, start: Callable[[Claim], None]) -> None:
         """Apply a committed batch's changes to the claims, and call `start` for each new claim."""
-        self._holds.commit()
         claims, pending = self.claims, self._pending
         for claim in self._delivered:
             del claims[claim]
@@ -428,6 +431,7 @@ class Attempts:
             claim.lease.permits += claim.permit is not None
             if claim.deadline < self._next_check or claim.permit or self._is_releasing:
                 self._expect(claim)
+        self._holds.commit()
         if self._withdrawn:
             for claim in begun:
                 if (claim.address, claim.work.ticket) in self._withdrawn:
@@ -450,7 +454,6 @@ class Attempts:
         """
         self._vacate_ended()
         self._queues.abort()
-        self._holds.abort()
         self._withdrawn.clear()
         for claim in self._attended:
             claim.has_told_limit = False
@@ -459,6 +462,7 @@ class Attempts:
             claim.vacate(self._slots)
             claim.lease.permits += claim.permit is not None
             self.claims[claim] = self._pending[claim] = None
+        self._holds.abort()
         self._begun, self._attended, self._delivered = [], [], []
         self._may_have_queues = self.is_needed
         self._next_review = 0 if self.is_needed else NEVER

@@ -8,6 +8,7 @@ lease expires. Whoever finds an expired lease needs no workflow's code to take i
 """
 
 from collections.abc import Callable
+from operator import attrgetter
 
 from sagacity.components.attempts import USED, HolderLost, Permit, signal_to, to_limit
 from sagacity.engine.guards.timekeeper import Timekeeper
@@ -19,7 +20,7 @@ from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
 from sagacity.model import NEVER, SECOND, Address, Message
 
-_UNKNOWN = -1
+_UNKNOWN, _RENEWAL = -1, attrgetter("renewal")
 
 
 class Lease:
@@ -58,6 +59,10 @@ class Holds:
     def __init__(self, store: Store, terms: Terms, new_id: Callable[[], str]) -> None:
         self._terms, self._new_id = terms, new_id
         self.leases = [self._new_lease(part) for part in range(store.partitions)]
+        self.in_use: list[Lease] = []
+        """The leases under which something was held when the last batch ended."""
+        self.renewal = NEVER
+        """The tick at which to renew the first of those leases."""
         self.changed: dict[Hold, None] = {}
         """The holds whose counts the current batch may have changed, as an ordered set."""
         self._new_permits: list[HoldRow] = []
@@ -83,9 +88,6 @@ class Holds:
     def drop_permit(self, run: Address, lease: Lease, permit: Permit) -> None:
         self._old_permits.append((lease.id, *run, permit.ticket))
 
-    def in_use(self) -> list[Lease]:
-        return [lease for lease in self.leases if lease.holds or lease.permits]
-
     def _is_due(self, lease: Lease, now: int) -> bool:
         """Whether to renew a lease. That is done a little early, so that leases share batches."""
         tick = self._terms.tick
@@ -98,7 +100,7 @@ class Holds:
         Return the leases that another process has taken over instead. Each is replaced by a lease
         with a new id, which the `HolderLost` signals for the old id do not concern.
         """
-        due = [e for e in self.in_use() if e.part in tx.parts and self._is_due(e, tx.now)]
+        due = [e for e in self.in_use if e.part in tx.parts and self._is_due(e, tx.now)]
         if not due:
             return due
         kept, lost = leases.existing(tx.session, [lease.id for lease in due]), []
@@ -121,7 +123,7 @@ class Holds:
                 rows.append(HoldRow(lease.id, *hold.address, 0, lease.part, hold.attempts))
             else:
                 gone.append((lease.id, *hold.address, 0))
-        for part in {row.part for row in rows}:
+        for part in {row.part for row in rows} if rows else ():
             if self._is_due(lease := self.leases[part], tx.now):
                 self._renewed[lease] = tx.now - self._terms.tick
                 if not lease.renewal:
@@ -152,6 +154,8 @@ class Holds:
 
     def _forget_batch(self) -> None:
         self.changed, self._renewed, self._new_permits, self._old_permits = {}, {}, [], []
+        self.in_use = [lease for lease in self.leases if lease.holds or lease.permits]
+        self.renewal = min(map(_RENEWAL, self.in_use), default=NEVER)
 
 
 class Takeovers:

@@ -9,7 +9,7 @@ A run whose attempts wait for a permit is listed under that limit's name. A proc
 if its own code lacks the limit: the run then asks this code whether it still needs a permit.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from sagacity.components.attempts import Queued, WorkerFree, signal_to
 from sagacity.components.protocols import GrantsPermits, MakesAttempts
@@ -24,7 +24,7 @@ from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
 from sagacity.model import FOR_LIMIT, NEVER, POOLS, SECOND, THREAD, Address
 
-_FRONT = 0
+_FRONT, _NONE = 0, frozenset[int]()
 _SAMPLE = 64
 """How many runs of a queue are read to learn which partitions to lock."""
 
@@ -85,9 +85,11 @@ class RunQueues:
     def has_stranded(self) -> bool:
         return bool(self._stranded)
 
-    def parts(self, *, only_with_room: bool) -> set[int]:
+    def parts(self, *, only_with_room: bool) -> Set[int]:
         """The partitions of the runs that are next in line."""
-        found = {run.part for run in self._stranded} if self._stranded else set()
+        if not (self._stranded or any(self.waiting.values())):
+            return _NONE
+        found = {run.part for run in self._stranded}
         for pool, workflows in self.waiting.items():
             for name, parts in workflows.items():
                 if not only_with_room or self._has_room(name, pool):
@@ -129,6 +131,8 @@ class RunQueues:
 
         Each run's slot is kept for it until its turn.
         """
+        if not (self._stranded or any(self.waiting.values())):
+            return
         taken = [run for run in self._stranded if run.part in tx.parts]
         if taken:
             self._stranded = [run for run in self._stranded if run.part not in tx.parts]
@@ -210,7 +214,8 @@ class RunQueues:
             self._write(tx)
 
     def end_batch(self, tx: Transaction) -> None:
-        self._free_all()
+        if self._kept:
+            self._free_all()
         if self._rows:
             self._write(tx)
 

@@ -171,10 +171,10 @@ class Lanes(dict[Address, Lane]):
             self[address] = Lane(address, behavior, partition(component, address.key), entries)
 
     def add(self, address: Address) -> Lane:
-        if address not in self:
+        if (lane := self.get(address)) is None:
             behavior = self.registry.by_stored[address.component]
-            self[address] = Lane(address, behavior, self.partition(*address), [])
-        return self[address]
+            lane = self[address] = Lane(address, behavior, self.partition(*address), [])
+        return lane
 
     def add_due(self, rows: Iterable[DueMessage]) -> None:
         for row in rows:

@@ -75,9 +75,9 @@ class Operation(Generic[T]):
 
     def __await__(self) -> Generator[Any, Any, T]:
         execution = self._execution
-        earliest = next(iter(unawaited := execution.branch().unawaited), self)
-        if earliest is not self and self in unawaited:
-            execution.stop(never_awaited(unawaited[earliest]))
+        unawaited = execution.branch().unawaited
+        if len(unawaited) > 1 and self in unawaited and next(iter(unawaited)) is not self:
+            execution.stop(never_awaited(next(iter(unawaited.values()))))
         if self._is_awaited:
             execution.stop(DefinitionError(f"{self._name} is awaited twice; keep its result"))
         self._made_in.pop(self, None)

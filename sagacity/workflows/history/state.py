@@ -307,8 +307,9 @@ class RunState(EventSourced):
 
     def _end(self, key: str) -> OperationState:
         """Mark the action's attempt as over, and keep this event's sequence as `ended_by`."""
-        self.operations[key].ended_by = self.next_sequence
-        return self._rest(key)
+        operation = self._rest(key)
+        operation.ended_by = self.next_sequence
+        return operation
 
     def _settle(self, key: str, at: int) -> None:
         """Queue an operation's result or failure for the body, if the body still awaits it."""

@@ -84,7 +84,7 @@ class StepAttempt:
     def _apply(self) -> Any:
         """Call the user's function, with copies of its arguments that are this attempt's own."""
         call = self._call
-        arguments = [each.read(each.packed) for each in call.inputs]
+        arguments = [e.value if e.has_value else e.read(e.packed) for e in call.inputs]
         if self._is_action:
             return call.step.action(self._context, *arguments)
         result = self._undone and call.result.read(self._undone)

@@ -21,12 +21,17 @@ from sagacity.components.handlers import hints_of
 from sagacity.components.protocols import Setup
 from sagacity.errors import DefinitionError, UnstorableValue
 
+_SMALL = 256
+
 
 class Argument(Struct, frozen=True, gc=False):
     """One encoded argument of a `Call`, with the function that decodes it."""
 
     packed: Packed
     read: Callable[[Packed], Any]
+    has_value: bool = False
+    value: Any = None
+    """What `read` would give, if that is small and cannot be changed, so attempts can share it."""
 
     def matches(self, stored: Packed) -> bool:
         """Whether this argument equals the one that the run recorded.
@@ -53,6 +58,7 @@ class Slot:
         name = name_of(annotation) if is_class or dataclasses.is_dataclass(origin) else role
         self.types = TypeRegistry(role, [(name, annotation)], setup.upcasters, setup.shapes)
         self.codec = self.types.by_name[name]
+        self._is_immutable = not self.codec.node.is_mutable
         self.read = self._read
         """Decodes a stored value. Binding the method once saves memory in waiting runs."""
         if name == role:
@@ -62,7 +68,10 @@ class Slot:
         return Packed(self.codec.name, self.codec.encode(value)[0])
 
     def argument(self, value: object) -> Argument:
-        return Argument(Packed(self.codec.name, self.codec.encode(value)[0]), self.read)
+        payload, copy = self.codec.encode(value)
+        is_shared = self._is_immutable and len(payload) < _SMALL
+        packed = Packed(self.codec.name, payload)
+        return Argument(packed, self.read, is_shared, copy if is_shared else None)
 
     def check(self, value: Packed) -> None:
         """Raise if a stored value cannot be decoded. That is quick if this code wrote the value."""
@@ -163,10 +172,10 @@ class Slots:
         parameters = [self.of(hints[each], f"{each} of {name}") for each in names[1:]]
         return parameters, self.of(hints["return"], f"the result of {name}")
 
-    def new_shapes(self, slots: Iterable[Slot]) -> list[Shape]:
+    def new_shapes(self, slots: Sequence[Slot]) -> list[Shape]:
         """The descriptions of these slots' types that the store lacks, as rows to write."""
-        found = []
-        for slot in slots:
+        found: list[Shape] = []
+        for slot in () if self._described.issuperset(slots) else slots:
             if slot not in self._described:
                 found += (new := self._setup.shapes.lacking(slot.types.new_shapes(False)))
                 self._described.update([] if new else [slot])
