@@ -85,6 +85,7 @@ class Queued(Struct, gc=False):
 
     queue: str
     attempts: int
+    revision: int
     note: str | None = None
     is_urgent: bool = False
     """Whether the run goes to the front, as it holds a permit that others may be waiting for."""

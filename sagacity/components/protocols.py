@@ -219,6 +219,10 @@ class Behavior:
         """Return the other names that a command class may have in older or newer code."""
         return []
 
+    def may_reopen(self, state: Any) -> bool:
+        """Whether the replay of a dead letter could give a finished actor more to do."""
+        return True
+
     def revision_for(self, message: Message, state: Any) -> int:
         """Return the number of the workflow revision that should handle this message.
 

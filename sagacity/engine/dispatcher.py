@@ -114,7 +114,9 @@ class Dispatcher:
         self._slots, self._terms = WorkerSlots(registry.setup, telemetry), Terms(config, self._time)
         self._jobs = Jobs(self._slots, self._terms, self._time, self._guards, new_id)
         self._claims = self._jobs.claims
-        self._attempts = Attempts(store, registry, self._slots, self._terms, self._time, new_id)
+        self._attempts = Attempts(
+            store, registry, self._slots, self._terms, self._time, self._guards.revisions, new_id
+        )
         self._watches = Watches(registry, store.ticks)
         self.take_finished = self._watches.take_finished
         self._mailbox = Mailbox(config, store.partition, self._watches.asks)
@@ -482,7 +484,8 @@ class Dispatcher:
                 self._cache.drop(lane.address)
             elif behavior.is_finished and behavior.is_finished(state):
                 self._cache.drop(lane.address)
-                batch.finished[lane.address] = actor if lane.is_emptied() else None
+                is_final = lane.is_emptied() and not behavior.may_reopen(state)
+                batch.finished[lane.address] = actor if is_final else None
             elif behavior.is_dormant and behavior.is_dormant(state, now) and lane.is_emptied():
                 self._cache.drop(lane.address)
             elif state.next_sequence - actor.saved >= every:
@@ -507,7 +510,7 @@ class Dispatcher:
         """After a commit, start the claimed jobs, report the turns, and reply to the callers."""
         report = batch.report(tx.now, time.perf_counter())
         self._heads = tx.heads
-        self._guards.committed(tx, had_turns=bool(report.turns))
+        self._guards.committed(tx, is_working=bool(report.turns or self._attempts.claims))
         if self._claims:
             self._scheduler.wake()
             self._claims.commit(self._start_job)
@@ -518,9 +521,10 @@ class Dispatcher:
             self._offer_freed_slots()
         if report.turns:
             self._telemetry.committed(report)
+        if batch.finished:
+            self._watches.note_finished(batch.finished)
         batch.reply(self._mailbox, self._watches)
         self._watches.touch_after_turns(batch.touched, self._cache)
-        self._watches.note_finished(batch.finished, batch.rounds)
 
     def _tidy(self, batch: Batch) -> None:
         """Do the work between batches, which needs no lock: prompt in-memory projectors, answer

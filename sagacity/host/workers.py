@@ -177,10 +177,15 @@ class Workers(ABC):
             finally:
                 del self._on_loop[claim]
 
+        def forget(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
+            if self._on_loop.pop(claim, None):  # The task was cancelled before `run` began.
+                self._end(claim, None, asyncio.CancelledError())
+
         def spawn() -> None:
             task = asyncio.ensure_future(run())
             self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            task.add_done_callback(forget)
             if claim.deadline < NEVER:
                 self._cancel_when_useless(claim, task)
 

@@ -388,6 +388,8 @@ class QueuedRunRow(Struct, gc=False):
     attempts: int
     note: str | None
     """Why the first of the attempts has to wait, for `status()` to show."""
+    revision: int
+    """The number of the workflow revision that the run belongs to."""
 
 
 class PermitRow(Struct, gc=False):

@@ -9,7 +9,7 @@ from sagacity.journal.records import QueuedRunRow
 from sagacity.journal.sql import Values, select
 from sagacity.journal.writes import Transaction
 
-_QUEUES = "component text, queue text"
+_QUEUES = "component text, queue text, revision int"
 _SAME_QUEUE = "t.component = v.component AND t.queue = v.queue AND t.attempts > 0"
 
 
@@ -23,9 +23,15 @@ class QueuedRun(Struct, gc=False):
     place: int
 
 
-def first_runs(session: Session, queues: Collection[tuple[str, str]], most: int) -> list[QueuedRun]:
-    """Return up to `most` runs from the front of each (workflow, queue), longest waiting first."""
-    rows = session.sql.first_rows(QueuedRunRow, _SAME_QUEUE, "t.place", most)
+def first_runs(
+    session: Session, queues: Collection[tuple[str, str, int]], most: int
+) -> list[QueuedRun]:
+    """Return up to `most` runs from the front of each queue, longest waiting first.
+
+    A queue is given as (workflow, queue, the highest revision number of the runs to return).
+    """
+    match = f"{_SAME_QUEUE} AND t.revision <= v.revision"
+    rows = session.sql.first_rows(QueuedRunRow, match, "t.place", most)
     sql = f"SELECT {select(QueuedRun, 'i')} FROM {rows} ORDER BY i.place, i.key"
     return session.sql.fetch(QueuedRun, sql, values=Values(_QUEUES, list(queues)))
 

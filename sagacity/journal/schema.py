@@ -63,7 +63,7 @@ CREATE TABLE holds (
 ){clustered};
 CREATE TABLE queued_runs (
     component {text} NOT NULL, key {text} NOT NULL, queue {text} NOT NULL, part INTEGER NOT NULL,
-    place BIGINT NOT NULL, attempts BIGINT NOT NULL, note {text},
+    place BIGINT NOT NULL, attempts BIGINT NOT NULL, note {text}, revision BIGINT NOT NULL,
     PRIMARY KEY (key, component, queue)
 );
 CREATE INDEX queued_runs_by_place ON queued_runs (component, queue, place) WHERE attempts > 0;

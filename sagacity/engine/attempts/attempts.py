@@ -32,6 +32,7 @@ from sagacity.components.protocols import GrantsPermits, MakesAttempts
 from sagacity.components.registry import Registry
 from sagacity.engine.attempts.holds import Holds, Lease, Takeovers
 from sagacity.engine.attempts.queues import RunQueues
+from sagacity.engine.guards.revisions import Revisions
 from sagacity.engine.guards.timekeeper import Timekeeper
 from sagacity.engine.jobs.claims import Claim
 from sagacity.engine.jobs.leases import Terms
@@ -42,7 +43,7 @@ from sagacity.journal.queries import Session
 from sagacity.journal.records import InboxRow
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
-from sagacity.model import NEVER, PERMIT, POOLS, SECOND, Address
+from sagacity.model import NEVER, PERMIT, POOLS, SECOND, THREAD, TRANSACTION, Address
 from sagacity.observability.reports import ErrorReport
 
 _LONG_AGO, _WORKER_FREE = 1, WorkerFree.__name__
@@ -94,13 +95,14 @@ class Attempts:
         slots: WorkerSlots,
         terms: Terms,
         time: Timekeeper,
+        revisions: Revisions,
         new_id: Callable[[], str],
     ) -> None:
         self._registry, self._slots, self._partition = registry, slots, store.partition
         self.terms, self._time, self.ticks = terms, time, time.ticks
         self._holds = Holds(store, terms, new_id)
         self._takeovers = Takeovers(store, terms, time, self._holds)
-        self._queues = RunQueues(store, registry, slots)
+        self._queues, self._revisions = RunQueues(store, registry, slots, revisions), revisions
         kinds = MakesAttempts, GrantsPermits
         self.is_needed = any(isinstance(each, kinds) for each in registry.running)
 
@@ -144,10 +146,13 @@ class Attempts:
             self._next_review = min(self._next_review, soon)
 
     def must_look(self, tick: int) -> bool:
-        return self._may_have_queues or tick >= self._next_review
+        return self._may_have_queues or tick >= min(self._next_review, self._revisions.next_doubt)
 
     def look(self, session: Session, now: int, tick: int) -> None:
         """Find the work that other processes have left: queued runs, and leases that ran out."""
+        if tick >= self._revisions.next_doubt:
+            self._revisions.doubt(tick)
+            self._may_have_queues = True
         if self._may_have_queues:
             self._queues.look(session)
             self._may_have_queues = False
@@ -206,7 +211,7 @@ class Attempts:
             return 0
         if takes_work and (self._may_have_queues or self._takeovers.parts):
             return 0
-        due = self._next_review if takes_work else NEVER
+        due = min(self._next_review, self._revisions.next_doubt) if takes_work else NEVER
         if self.claims:
             due = min(due, self._next_check, self._holds.renewal)
         return due
@@ -365,7 +370,10 @@ class Attempts:
         if not self._is_open:
             return 0
         room = self._queues.room(self._workflow, pool, is_in_line=self._is_in_line)
-        if not room and pool in self._promised:
+        # A slot that was kept for a transaction includes a thread.
+        if not room and (
+            pool in self._promised or (pool == THREAD and TRANSACTION in self._promised)
+        ):
             return min(self._slots.room(self._workflow, pool), 1)
         return room
 
@@ -489,7 +497,7 @@ class Attempts:
             return True
         if takes_work and (self._next_review == 0 or self._queues.has_stranded()):
             return False
-        queues = [(name, pool) for name in workflows for pool in POOLS]
+        queues = [(name, pool, NEVER) for name in workflows for pool in POOLS]
         return not (
             leases.any_held(session, workflows) or run_queues.first_runs(session, queues, 1)
         )

@@ -14,6 +14,7 @@ from collections.abc import Sequence, Set
 from sagacity.components.attempts import Queued, WorkerFree, signal_to
 from sagacity.components.protocols import GrantsPermits, MakesAttempts
 from sagacity.components.registry import Registry
+from sagacity.engine.guards.revisions import Revisions
 from sagacity.engine.jobs.slots import WorkerSlots
 from sagacity.engine.lanes.lanes import Lane, Lanes
 from sagacity.journal import run_queues
@@ -22,17 +23,22 @@ from sagacity.journal.records import Queue, QueuedRunRow
 from sagacity.journal.run_queues import QueuedRun
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
-from sagacity.model import FOR_LIMIT, NEVER, POOLS, SECOND, THREAD, Address
+from sagacity.model import ASYNC, FOR_LIMIT, NEVER, POOLS, SECOND, THREAD, TRANSACTION, Address
 
 _FRONT, _NONE = 0, frozenset[int]()
 _SAMPLE = 64
 """How many runs of a queue are read to learn which partitions to lock."""
+_SHARING = (THREAD, TRANSACTION), (ASYNC,)
+"""The pools, grouped by the workers that their queues compete for."""
 
 
 class RunQueues:
     """Writes runs' places in queues, and takes runs out of the queues as workers come free."""
 
-    def __init__(self, store: Store, registry: Registry, slots: WorkerSlots) -> None:
+    def __init__(
+        self, store: Store, registry: Registry, slots: WorkerSlots, revisions: Revisions
+    ) -> None:
+        self._highest = revisions.highest_to_take
         self._slots, self._registry, self._partitions = slots, registry, store.partitions
         self._config, self._opened_at = registry.setup.config, store.now()
         self.workflows = [b.stored for b in registry.running if isinstance(b, MakesAttempts)]
@@ -55,7 +61,7 @@ class RunQueues:
 
     def look(self, session: Session) -> None:
         """Find out which queues have runs."""
-        queues = [(name, pool) for name in self.workflows for pool in POOLS]
+        queues = [(name, pool, self._highest(name)) for name in self.workflows for pool in POOLS]
         self.waiting = {pool: {} for pool in POOLS}
         most = 1 if self._partitions == 1 else _SAMPLE
         for run in run_queues.first_runs(session, queues, most):
@@ -69,7 +75,7 @@ class RunQueues:
         """
         limits = {row.stored_name for row in session.components() if row.kind == GrantsPermits.kind}
         unknown = sorted(limits - self._registry.by_stored.keys())
-        queues = [(name, FOR_LIMIT + limit) for name in self.workflows for limit in unknown]
+        queues = [(name, FOR_LIMIT + each, NEVER) for name in self.workflows for each in unknown]
         if not (runs := run_queues.first_runs(session, queues, self._config.batch_size)):
             self._stranded = []
             return False
@@ -103,7 +109,7 @@ class RunQueues:
         component holds fewer threads."""
         slots = self._slots
         room = slots.room(name, pool)
-        if pool == THREAD and slots.refused:
+        if pool != ASYNC and slots.refused:
             held = slots.held[THREAD]
             room -= sum(held[other] < held[name] for other in slots.refused)
         return room > 0
@@ -136,39 +142,45 @@ class RunQueues:
         taken = [run for run in self._stranded if run.part in tx.parts]
         if taken:
             self._stranded = [run for run in self._stranded if run.part not in tx.parts]
-        for pool, workflows in self.waiting.items():
-            if workflows and (names := [n for n in workflows if self._has_room(n, pool)]):
-                taken += self._take_for(tx, pool, names)
+        for pools in _SHARING:
+            if queues := [(n, p) for p in pools for n in self.waiting[p] if self._has_room(n, p)]:
+                taken += self._take_from(tx, queues, pools[0])
         for run in taken:
             signal, address = WorkerFree(run.queue), Address(run.component, run.key)
             lanes.add_arrival(signal_to(address, signal, tx.now), signal)
         if taken:
             run_queues.write(tx, [(run.component, run.key, run.queue) for run in taken], ())
 
-    def _take_for(self, tx: Transaction, pool: str, names: list[str]) -> list[QueuedRun]:
-        slots, held = self._slots, self._slots.held[pool]
+    def _take_from(
+        self, tx: Transaction, queues: list[tuple[str, str]], shared: str
+    ) -> list[QueuedRun]:
+        """Take runs from queues, each a (workflow, pool), that all need slots of the pool `shared`.
+
+        The workflow that holds the fewest slots goes first, with its run that has waited longest.
+        """
+        slots, held = self._slots, self._slots.held[shared]
         # Read more than can be taken, to learn whether any run is left. A power of two keeps the
         # number of distinct statements small.
-        most = 1 << min(max(slots.free[pool], 1), self._config.batch_size).bit_length()
+        most = 1 << min(max(slots.free[shared], 1), self._config.batch_size).bit_length()
         most = most if len(tx.parts) == self._partitions else max(most, _SAMPLE)
-        fronts: dict[str, list[QueuedRun]] = {name: [] for name in names}
-        for run in reversed(run_queues.first_runs(tx.session, [(n, pool) for n in names], most)):
-            fronts[run.component].append(run)
-        left = {n: {r.part for r in runs if r.part not in tx.parts} for n, runs in fronts.items()}
-        lines = {n: [r for r in runs if r.part in tx.parts] for n, runs in fronts.items()}
-        taken, contenders = [], [name for name in names if lines[name]]
+        fronts: dict[tuple[str, str], list[QueuedRun]] = {queue: [] for queue in queues}
+        wanted = [(name, pool, self._highest(name)) for name, pool in queues]
+        for run in reversed(run_queues.first_runs(tx.session, wanted, most)):
+            fronts[run.component, run.queue].append(run)
+        left = {q: {r.part for r in runs if r.part not in tx.parts} for q, runs in fronts.items()}
+        lines = {q: [r for r in runs if r.part in tx.parts] for q, runs in fronts.items()}
+        taken, contenders = [], [queue for queue in queues if lines[queue]]
         while contenders:
-            name = min(contenders, key=held.__getitem__)
-            if lines[name] and self._has_room(name, pool):
-                taken.append(run := lines[name].pop())
+            name, pool = queue = min(contenders, key=lambda q: (held[q[0]], lines[q][-1].place))
+            if has_room := self._has_room(name, pool):
+                taken.append(run := lines[queue].pop())
                 slots.take(name, pool)
                 self.promised.setdefault(Address(name, run.key), []).append(pool)
-            else:
-                contenders.remove(name)
-        for name, runs in fronts.items():
-            may_have_more = len(runs) == most
-            parts = left[name] | {r.part for r in (runs if may_have_more else lines[name])}
-            if parts:
+            if not (has_room and lines[queue]):
+                contenders.remove(queue)
+        for queue, runs in fronts.items():
+            (name, pool), may_have_more = queue, len(runs) == most
+            if parts := left[queue] | {r.part for r in (runs if may_have_more else lines[queue])}:
                 self.waiting[pool][name] = parts
             else:
                 del self.waiting[pool][name]
@@ -199,7 +211,9 @@ class RunQueues:
             place, name = _FRONT if each.is_urgent else self._place, (component, key, each.queue)
             if (earlier := self._rows.get(name)) is not None:
                 place = min(place, earlier.place)
-            self._rows[name] = QueuedRunRow(*name, lane.part, place, each.attempts, each.note)
+            self._rows[name] = QueuedRunRow(
+                *name, lane.part, place, each.attempts, each.note, each.revision
+            )
             if each.queue in self.waiting:
                 self._is_for_workers = True
                 if each.attempts:

@@ -82,11 +82,11 @@ class Guards:
     def end_round(self, now: int) -> None:
         self._poison.end_round(now)
 
-    def committed(self, tx: Transaction, *, had_turns: bool) -> None:
+    def committed(self, tx: Transaction, *, is_working: bool) -> None:
         self._poison.committed()
         if self._time.to_move:
             self._time.moved(tx.parts)
-        if self.revisions and had_turns:
+        if self.revisions and is_working:
             self.revisions.show_life()
 
     def batch_failed(self, error: BaseException) -> None:

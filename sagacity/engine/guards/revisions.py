@@ -2,8 +2,9 @@
 
 The older process puts such a run's lane on hold. A newer process that sees a held lane runs it,
 and writes a heartbeat: it changes the `beat` of its revision's row. If no heartbeat comes for
-`claim_time`, the older process runs the lane itself. A process that does no background work writes
-no heartbeats, since it would never run the lane.
+`claim_time`, the older process runs the lane itself. Until then it also leaves the newer runs that
+wait for a worker in their queues. A process that does no background work writes no heartbeats,
+since it would never run the lane.
 """
 
 from collections.abc import Collection
@@ -18,7 +19,7 @@ from sagacity.journal.queries import Session
 from sagacity.journal.records import Changes, RevisionRow
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
-from sagacity.model import SECOND
+from sagacity.model import NEVER, SECOND
 
 
 class Revisions:
@@ -37,6 +38,10 @@ class Revisions:
         self._heard: dict[tuple[str, int], tuple[list[int], int]] = {}
         """By component and revision number: the last heartbeats seen from that revision and later
         ones, and the tick at which they were first seen."""
+        self._deferring: dict[str, tuple[int, int]] = {}
+        """For each workflow whose newer code may be alive: this process's revision number, and the
+        tick at which to doubt that."""
+        self.next_doubt = NEVER
 
     def __bool__(self) -> bool:
         """Whether this process has heartbeats to write: some revision that it runs is not the first
@@ -59,7 +64,21 @@ class Revisions:
         if wait > 0:
             note = "a newer definition of the workflow has this run, and its process may be alive"
             inbox.hold_for_code(entry.row_to_write(), work.hold_for_code, note, work.now + wait)
+            self._deferring[revision.component] = revision.number, self._time.ticks() + wait
+            self.next_doubt = min(self.next_doubt, self._time.ticks() + wait)
         return wait > 0
+
+    def highest_to_take(self, workflow: str) -> int:
+        """The highest revision number whose runs this process should take out of a queue."""
+        return self._deferring[workflow][0] if workflow in self._deferring else NEVER
+
+    def doubt(self, tick: int) -> None:
+        """Stop leaving queued runs to the newer code whose last known heartbeat is too old.
+
+        The next such run that is taken goes through `defers`, which reads the heartbeats again.
+        """
+        self._deferring = {name: each for name, each in self._deferring.items() if each[1] > tick}
+        self.next_doubt = min((until for _, until in self._deferring.values()), default=NEVER)
 
     def owe_beats(self) -> None:
         """Schedule a heartbeat for each of this process's revisions."""

@@ -1,7 +1,7 @@
 """Callers that wait for something to appear in the store, which any process may write."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Container, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +10,9 @@ from sagacity.engine.callers.answers import conflict, failure, stored_receipt
 from sagacity.engine.callers.futures import Future
 from sagacity.engine.lanes.actor import Actor
 from sagacity.engine.lanes.lanes import Entry
-from sagacity.engine.lanes.unit_of_work import UnitOfWork
 from sagacity.errors import StoreUnavailable
 from sagacity.journal.queries import Session
-from sagacity.journal.records import ACCEPTED, DEAD, EventRow, Outcome, ResolutionRow
+from sagacity.journal.records import ACCEPTED, DEAD, EventRow, Outcome
 from sagacity.model import ASK, SECOND, Address
 
 NOT_YET: Any = object()
@@ -80,14 +79,9 @@ class Watches:
             if address not in live:
                 self._changed[address] = None
 
-    def note_finished(
-        self, actors: Mapping[Address, Actor | None], rounds: Sequence[UnitOfWork]
-    ) -> None:
+    def note_finished(self, actors: Mapping[Address, Actor | None]) -> None:
         """Remember the states of the actors that a committed batch has left finished."""
-        finished = self._finished
-        if not (actors or finished):
-            return
-        size = 0
+        finished, size = self._finished, 0
         for address, actor in actors.items():
             if actor is None:
                 finished.pop(address, None)
@@ -96,9 +90,6 @@ class Watches:
         if size:
             self._finishes.append((self._ticks(), size, [*actors]))
             self._finished_bytes += size
-        # The replay of a dead letter gives a finished actor more to do.
-        if any(type(row) is ResolutionRow for work in rounds for row in work.changes.rows):
-            finished.clear()
 
     def take_finished(self, address: Address) -> Any:
         """Return and forget an actor's last state, if it is known. Any thread may call this."""

@@ -216,6 +216,8 @@ class RunState(EventSourced):
     """For each scope, the keys of the operations whose lost attempts are being waited for."""
     compensation_errors: dict[str, str] = {}
     """The error of each compensation that has failed for good, by its operation's key."""
+    has_lost_attempts: bool = False
+    """Whether an attempt of a step was given up as lost, and so may report after the run ends."""
 
     def is_abandoned(self, key: str) -> bool:
         """Whether the body has been stopped from awaiting this operation's result or failure.
@@ -407,6 +409,7 @@ class RunState(EventSourced):
         if event.ending in ("raised", "lost"):
             operation.doubts += (ticket,)
         if event.ending == "lost":
+            self.has_lost_attempts = True
             operation.unended += () if operation.is_transactional else (ticket,)
             operation.deadline = max(operation.deadline, event.deadline)
             operation.crashes += event.error == STOPPED

@@ -215,7 +215,7 @@ class AttemptStarter:
             return room(pool) > self._threads
         if pool == ASYNC:
             return room(pool) > self._tasks
-        return room(pool) > self._transactions and room(THREAD) > self._threads - self._transactions
+        return room(pool) > self._transactions and room(THREAD) > self._threads
 
     def _hand_over(self, key: str, call: Call | None, pool: str) -> None:
         if pool == ASYNC:

@@ -44,7 +44,8 @@ class TurnOutput:
         for name in dict.fromkeys([*listed, *run.queues]) if listed else run.queues:
             waiting = run.queues.get(name, {})
             note = run.operations[next(iter(waiting.values()))].note if waiting else ""
-            queues.append(Queued(name, len(waiting), note or None, name == self.urgent_queue))
+            is_urgent = name == self.urgent_queue
+            queues.append(Queued(name, len(waiting), run.revision, note or None, is_urgent))
         attempts = AttemptEffects(self.attempts, queues, self.withdrawn, self._has_asked)
         return Effects(self._events, self.messages, self._timers, self.rows, attempts)
 

@@ -157,6 +157,9 @@ class WorkflowBehavior(MakesAttempts):
             # A trace finds the cause of the turn's events by this id, which names an earlier event.
             message.id = f"{self.stored}/{state.root}/{state.operations[key].ticket or 0}"
 
+    def may_reopen(self, state: RunState) -> bool:
+        return state.has_lost_attempts or bool(state.compensation_errors)
+
     def revision_for(self, message: Message, state: RunState | None) -> int:
         if state is None or state.state is SagaState.PENDING:
             return message.revision

@@ -129,7 +129,7 @@ class StepAttempt:
     def _failed(self, error: BaseException) -> News:
         """Tell the run that the function raised, and whether it may have had an effect."""
         context = self._context
-        if isinstance(error, Postponed) or self._is_voiding:
+        if self._is_voiding or (isinstance(error, Postponed) and self._transaction is not None):
             why = str(error) if isinstance(error, Postponed) else describe(error)[0]
             news = self._news(AttemptPutBack(context._key, self.ticket, self._holder, why=why))
             news.postponed_by = None if why == self._last_note else error

@@ -238,6 +238,7 @@ class Progress:
             # The run failed to handle this signal, so cancel the run. Still record the signal,
             # which may report an effect that has to be undone.
             self._cancel()
+            self.finish()  # This ends the queued attempts, so that the signal begins none.
             self.hear(signal)
             self._advance()
 

@@ -1,0 +1,100 @@
+"""Runs that wait for a worker get one in their order, and from a process with the right code."""
+
+import asyncio
+import threading
+
+from sagacity import Config, Limit, RunContext, Runtime, SagaState, StepContext, workflow
+from sagacity.integrations.sqlalchemy import Database, metadata
+from sagacity.journal import inbox
+from sagacity.testing import Simulation
+from tests.integrations.conftest import memory_engine
+
+provider = Limit("provider", concurrency=5)
+
+
+def note(ctx: StepContext) -> None:
+    ctx.resolve("order").append(ctx.run_id)
+
+
+async def note_slowly(ctx: StepContext) -> None:
+    note(ctx)
+    await asyncio.sleep(12)
+
+
+@workflow("calling")
+async def calling(run: RunContext, is_limited: bool) -> None:
+    await run.step(note_slowly, limit=provider if is_limited else None)
+
+
+@workflow("writing")
+async def writing(run: RunContext, is_transactional: bool) -> None:
+    await run.step(note, transactional=is_transactional)
+
+
+IDS = ["early0", "early1", "special", *(f"later{number}" for number in range(30))]
+
+
+def test_a_step_with_a_permit_is_not_overtaken_for_ever_by_later_steps_that_are_slow():
+    order = []
+    options = {"config": Config(async_jobs=2), "services": {"order": order}}
+    with Simulation([calling, provider], **options) as sim:
+        for id in IDS:
+            sim.start(calling, id == "special", id=id)
+        sim.drain()
+    assert order.index("special") < 8
+
+
+def test_a_transactional_step_is_not_overtaken_by_later_plain_steps():
+    order = []
+    with memory_engine() as engine:
+        metadata.create_all(engine)
+        options = {"config": Config(workers=2), "services": {"order": order}}
+        with Simulation([writing], database=Database(engine), **options) as sim:
+            for id in IDS:
+                sim.start(writing, id == "special", id=id, block=False)
+            sim.drain()
+    assert order.index("special") < 8
+
+
+def wait_at_gate(ctx: StepContext) -> None:
+    assert ctx.resolve(threading.Event).wait(20)
+
+
+@workflow("job")
+async def old(run: RunContext, _: int) -> None:
+    await run.step(wait_at_gate, timeout=25)
+
+
+@workflow("job")
+async def new(run: RunContext, _: int) -> None:
+    await run.step(wait_at_gate)
+    await run.sleep(0)
+
+
+def test_older_code_leaves_the_queued_runs_of_newer_code_in_their_queue(store, monkeypatch):
+    held, has_held, hold = [], threading.Event(), inbox.hold_for_code
+
+    def counting(row, *args):
+        held.append(row.key)
+        has_held.set()
+        hold(row, *args)
+
+    monkeypatch.setattr(inbox, "hold_for_code", counting)
+    gate, config = threading.Event(), Config(workers=2, poll_interval=0.05)
+    options = {"store": store, "config": config, "services": [gate]}
+    with Runtime([old], **options), Runtime([new], **options) as newer:
+        runs = [newer.start(new, number) for number in range(30)]
+        assert has_held.wait(20)
+        gate.set()
+        assert {run.result(timeout=30).state for run in runs} == {SagaState.COMPLETED}
+    assert len(set(held)) < 10
+
+
+def test_older_code_takes_the_queued_runs_of_newer_code_that_has_gone(store):
+    gate, config = threading.Event(), Config(workers=1, poll_interval=0.05, claim_time=1)
+    gate.set()
+    options = {"store": store, "config": config, "services": [gate]}
+    with Runtime([old], **options) as older:
+        with Runtime([new], background=False, **options) as newer:
+            ids = [newer.start(new, number).id for number in range(10)]
+        assert {older.run(id).result(timeout=20).state for id in ids} == {SagaState.COMPLETED}
