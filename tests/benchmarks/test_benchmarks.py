@@ -19,11 +19,13 @@ ROOT = Path(__file__).parents[2]
 # These benchmarks need a process of their own: one takes over standard error, and the other leaves
 # DBOS's threads behind.
 OWN_PROCESS = ("ours.deposits_logged", "peer_dbos.workflows")
-SIDES = {
-    f"{work.key}: {side.name}": (work, side)
-    for work in WORKS
+DISTINCT = {
+    (side.function, repr(side.options), work.on_postgres, work.history): (work, side)
+    for work in reversed(WORKS)
     for side in (*work.ours, *work.peers[:2], *work.others)
+    if work.key != "postgres-workflows-ways"
 }
+SIDES = {f"{work.key}: {side.name}": (work, side) for work, side in DISTINCT.values()}
 
 
 def run(*arguments):
@@ -47,11 +49,13 @@ def test_a_side_does_its_work_and_ends_in_the_right_state(work, side, tmp_path, 
     folder = tmp_path / f"t{abs(hash(side.name + work.key))}"
     folder.mkdir()
     task = Task(20, min(work.accounts, 20), folder, min(work.history, 100), tmp_path, url)
-    if work.is_sliced:
-        return serve_a_slice(side, task, request)
-    trial = in_new_process if side.function in OWN_PROCESS else call
-
-    assert trial(side.function, task, **side.options)["rate"] > 0
+    if not work.is_sliced:
+        trial = in_new_process if side.function in OWN_PROCESS else call
+        assert trial(side.function, task, **side.options)["rate"] > 0
+    elif side.function in OWN_PROCESS:
+        assert slices.compare([side], replace(task, count=1), seconds=0.02)[side.name]["rate"] > 0
+    else:
+        serve_a_slice(side, task, request)
 
 
 def test_a_comparison_writes_json_and_a_chart(tmp_path):

@@ -176,7 +176,7 @@ class RunContext:
         name: Any = None,
         **options: Any,
     ) -> Operation[Any]:
-        """Call `action(ctx, *arguments)` as a job. `compensate(ctx, result, *arguments)` undoes it.
+        """Call `action(ctx, *arguments)` durably. `compensate(ctx, result, *arguments)` undoes it.
 
         If awaiting the step raises the action's own `Rejected`, or `StepFailed`, the step has had
         no effect or has been undone, unless the `StepFailed` is `in_doubt`.
