@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.measure import expect, in_flight, resident_bytes
-from benchmarks.ours import four_steps
+from benchmarks.workflows import listed
 from sagacity import Config, Runtime
 
 KEEP = 5.0
@@ -21,7 +21,7 @@ KEEP = 5.0
 
 def soak(runs: int, store: Path, keep: float = KEEP) -> dict[str, float]:
     """Four-step runs, 1,000 in flight. The file is not compacted."""
-    flow, holds = replace(four_steps, keep=keep), defaultdict(list)
+    flow, holds = replace(listed, keep=keep), defaultdict(list)
     with Runtime([flow], store=store, config=Config(keep_commands=keep)) as runtime:
         intact = runtime._store.transaction
 

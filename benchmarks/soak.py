@@ -9,7 +9,8 @@ import time
 from pathlib import Path
 
 from benchmarks.measure import expect, in_flight, resident_bytes
-from benchmarks.ours import ONE, accounts, four_steps, open_all
+from benchmarks.ours import ONE, accounts, open_all
+from benchmarks.workflows import listed
 from sagacity import Runtime
 from sagacity.domains.bank import Account, SendMoney, Transfer
 
@@ -22,7 +23,7 @@ def main() -> None:
     choose, rounds = random.Random(1).randrange, itertools.count(1)
     with (
         tempfile.TemporaryDirectory(dir=options.dir) as folder,
-        Runtime([Account, Transfer, four_steps], store=Path(folder, "store.db")) as runtime,
+        Runtime([Account, Transfer, listed], store=Path(folder, "store.db")) as runtime,
     ):
         refs = accounts(runtime, 1_000)
         open_all(refs, 10**6)
@@ -36,7 +37,7 @@ def main() -> None:
         for tenth in range(1, 11):
             done = 0
             while not done or time.monotonic() < started + options.seconds * tenth / 10:
-                runs = [runtime.start(four_steps, n, block=False) for n in range(20)]
+                runs = [runtime.start(listed, n, block=False) for n in range(20)]
                 in_flight(send)(range(1_000))
                 for run in runs:
                     run.get().result()

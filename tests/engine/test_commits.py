@@ -122,7 +122,7 @@ def test_a_long_outage_gives_an_id_that_is_safe_to_resend(store):
 def test_a_store_that_cannot_be_locked_is_unavailable_and_nothing_is_stored(store):
     Log = logbook()
     with running(store, Log, outage_wait=0.03) as runtime:
-        runtime._store.transaction = lambda wanted=None: outage()()
+        runtime._store.transaction = lambda *_: outage()()
         runtime._store.append = lambda *_: Fault(error=NotAppended())()
         with pytest.raises(StoreUnavailable, match="the store is down"):
             runtime.ref(Log, "a").ask(Write("x"))

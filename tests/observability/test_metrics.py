@@ -227,8 +227,9 @@ def test_workers_add_up_counters_agree_on_depth_and_rest_when_idle(store, tmp_pa
             worker = workers.enter_context(subprocess.Popen(command, env=environment, **pipes))
             url = worker.stdout.readline().strip()
             port = urlsplit(url).port
-        found = samples(get(url).text)
-        assert (found[NOTES], found[DEPTH]) == (2, 2)
+        # A worker adds its small commits to the counters once in each `poll_interval`.
+        eventually(lambda: samples(get(url).text)[NOTES] == 2)
+        assert samples(get(url).text)[DEPTH] == 2
         with open_runtime(store, [], background=False) as operator:
             operator.dead_letters.discard(domain="hand")
         eventually(lambda: files.get_sample_value("sagacity_dlq_depth", {"domain": "hand"}) == 0)

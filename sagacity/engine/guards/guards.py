@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
+from sagacity import limits
 from sagacity.components.registry import Registry
 from sagacity.engine.guards.poison import PoisonDetector
 from sagacity.engine.guards.revisions import Revisions
@@ -13,7 +14,6 @@ from sagacity.journal import inbox
 from sagacity.journal.records import DAMAGED
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction, TurnId
-from sagacity.limits import HOPS
 from sagacity.model import Address
 
 
@@ -137,7 +137,12 @@ class Guards:
     def screen(self, entry: Entry) -> Entry:
         """Set the entry's `error` if its message must fail instead of reaching its handler."""
         message = entry.message
-        if entry.row or self._poison.blamed or message.hops > HOPS or message.type == DAMAGED:
+        if (
+            entry.row
+            or self._poison.blamed
+            or message.hops > limits.HOPS
+            or message.type == DAMAGED
+        ):
             self._poison.screen(entry)
         return entry
 
