@@ -20,6 +20,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
+from itertools import starmap
 from typing import Any
 
 from sagacity.components.protocols import GrantsPermits, RunsJobs
@@ -226,7 +227,8 @@ class Dispatcher:
         if store.partitions == 1 and has_work and not must_poll:
             return {0}
 
-        parts = {store.partition(*each) for each in (*addresses, *self._guards.awaited_lanes())}
+        addresses += self._guards.awaited_lanes()
+        parts = set(starmap(store.partition, addresses[:1] if store.partitions == 1 else addresses))
         if must_poll or scheduler.due <= now:
             with store.read() as session:
                 parts |= self._poll(session, now)

@@ -148,7 +148,8 @@ class Host(Waiter, ABC):
             reply.joins_stream = True
         if behavior.revision:
             message.revision = behavior.revision.number
-        self.annotate(message, reply, metadata, cause)
+        if metadata is not None or cause is not None or self._telemetry.tracing or in_job.get():
+            self.annotate(message, reply, metadata, cause)
         entry = Entry(message, reply, value)
         if self.hold_back is None or not self.hold_back(entry, block):
             self.send(entry, may_run=may_run or (block and timeout is None))

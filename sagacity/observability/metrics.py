@@ -130,9 +130,9 @@ class Metrics:
         for batch in batches:
             for turn in batch.turns:
                 message = turn.message
-                if turn.result != "accepted" or message.kind == EVENT:
+                if (is_other := turn.result != "accepted") or message.kind == EVENT:
                     self._count_other_turn(turn, batch)
-                if message.kind in COMMANDS and (turn.result == "accepted" or turn.ends_command()):
+                if message.kind in COMMANDS and (not is_other or turn.ends_command()):
                     key = message.component, message.type
                     commands[key] = commands.get(key, 0) + 1
                 for row in turn.events:

@@ -170,11 +170,12 @@ def test_work_goes_on_after_the_server_drops_every_connection(store, engine):
             assert {run.result(PATIENCE).state for run in runs} == {SagaState.COMPLETED}
             assert len(column(operator, bookings)) == 40 * (round + 1)
 
+        most = engine.pool.size() + 1  # The relay has a connection of its own.
         with operator.connect() as connection:
             eventually(
                 lambda: (
                     connection.rollback()
-                    or connection.scalar(sa.text(f"SELECT count(*) {others}")) <= 5
+                    or connection.scalar(sa.text(f"SELECT count(*) {others}")) <= most
                 )
             )
 

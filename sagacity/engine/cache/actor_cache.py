@@ -7,6 +7,7 @@ longer is loaded between batches, one time slice at a time. Its lane waits, and 
 from collections import OrderedDict
 from collections.abc import Iterable
 from contextlib import nullcontext
+from itertools import filterfalse
 from typing import Any
 
 from sagacity.components.protocols import TakesTurns
@@ -109,7 +110,7 @@ class ActorCache:
 
     def load(self, addresses: list[Address], code: UserCode) -> None:
         """Start loading these actors, and advance all loads for one time slice. No lock is held."""
-        cold = [address for address in addresses if address not in self._actors]
+        cold = list(filterfalse(self._actors.__contains__, addresses))
         for component, key in cold[: self._config.batch_size]:
             if isinstance(behavior := self._registry.get(component), TakesTurns):
                 self._actors[Address(component, key)] = actor = started(behavior, key, code)

@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
+from itertools import filterfalse
 from typing import Any, Protocol
 
 from sagacity.config import Config
@@ -101,16 +102,13 @@ class Mailbox:
 
         Otherwise return a future that completes when the message is admitted or withdrawn.
         """
-        message = entry.message
-        address = message.address
+        address = entry.message.address
         with self._lock:
             if self._closed:
                 raise UsageError("the runtime is closed")
             queue = self.groups
-            if (
-                self.depth + self._in_batch_depth + len(self._reserved) + len(queue.entries)
-                >= _CROWD
-            ):
+            crowd = self.depth + self._in_batch_depth
+            if crowd >= _CROWD or crowd + len(self._reserved) + len(queue.entries) >= _CROWD:
                 self.crowded_for = 4 * _CROWD
             elif self.crowded_for:
                 self.crowded_for -= 1
@@ -170,7 +168,7 @@ class Mailbox:
     def addresses(self) -> list[Address]:
         """The actors whose messages a batch could take."""
         with self._lock:
-            return [address for address in self._lanes if address not in self._reserved]
+            return list(filterfalse(self._reserved.__contains__, self._lanes))
 
     # Lone commands
 

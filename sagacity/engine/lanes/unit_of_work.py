@@ -193,6 +193,8 @@ class UnitOfWork:
         left, kept = lane.entries[lane.done :], len(lane.entries)
         if left and not lane.is_backed_up() and left[0].reply and left[0].message.kind == ASK:
             (self.interrupted if lane.done else self.unvisited)[lane.address] = left
+            if not lane.loaded:
+                return
             kept, left = lane.done, []
         for entry in filter(lambda entry: entry.reply, left):
             if entry.message.kind == TELL and entry.message.id not in (lane.outcomes or ()):
