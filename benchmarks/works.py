@@ -104,9 +104,11 @@ def _postings(key: str, store: str, *, on_postgres: bool) -> list[Work]:
 def _workflows(key: str, store: str, *, on_postgres: bool) -> list[Work]:
     """The works about runs of four steps, on one kind of store."""
 
-    def work(suffix: str, title: str, ours: list[Side], peers: list[Side], **more: Any) -> Work:
+    def work(
+        suffix: str, title: str, ours: list[Side], peers: list[Side], slices: int = 10, **more: Any
+    ) -> Work:
         options = {"on_postgres": on_postgres, "is_sliced": True, **more}
-        return Work(f"{key}workflow{suffix}", f"{title}, {store}", 10, ours, peers, **options)
+        return Work(f"{key}workflow{suffix}", f"{title}, {store}", slices, ours, peers, **options)
 
     def way(name: str, kind: str = "plain", **options: Any) -> Side:
         return Side(name, "workflows.runs", {"kind": kind, **options})
@@ -125,7 +127,7 @@ def _workflows(key: str, store: str, *, on_postgres: bool) -> list[Work]:
     return [
         work("s", "Workflows in flight", [plain, limited], _dbos(1, 4)),
         work("", "Workflows one at a time", [lone], _dbos(1), accounts=100),
-        work("s-ways", "Other workflows in flight", ways, [plain]),
+        work("s-ways", "Other workflows in flight", ways, [plain], slices=3),
     ]
 
 

@@ -168,7 +168,7 @@ class WorkflowBehavior(MakesAttempts):
     def encode(self, value: object) -> tuple[str, bytes, Any]:
         codec = self.input.codec
         try:
-            return codec.name, codec.encode(value)[0], None
+            return codec.name, codec.encode(value, wants_copy=False)[0], None
         except UnstorableValue as error:
             if codec.annotation is not Any:
                 raise

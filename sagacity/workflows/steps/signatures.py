@@ -65,10 +65,10 @@ class Slot:
             check_reach(setup.upcasters, self.types.nested)
 
     def pack(self, value: object) -> Packed:
-        return Packed(self.codec.name, self.codec.encode(value)[0])
+        return Packed(self.codec.name, self.codec.encode(value, wants_copy=False)[0])
 
     def argument(self, value: object) -> Argument:
-        payload, copy = self.codec.encode(value)
+        payload, copy = self.codec.encode(value, wants_copy=self._is_immutable)
         is_shared = self._is_immutable and len(payload) < _SMALL
         packed = Packed(self.codec.name, payload)
         return Argument(packed, self.read, is_shared, copy if is_shared else None)
