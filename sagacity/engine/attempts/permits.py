@@ -113,7 +113,8 @@ def grant(tx: Transaction, lane: Lane, work: UnitOfWork, time: Timekeeper) -> No
         timer = permit_message(_TIMER, lane.address, lane.address, 0, now)
         timer.not_before, timer.note = min(wakes), "its attempts wait"
         set_timer(work.changes, lane, _TIMER, timer)
-    elif usage.last_waiting or heard[_TIMER]:
+    elif usage.last_waiting or heard[_TIMER] or heard[RETURNED]:
+        # RETURNED may have come from the last attempt that waited, whose row is gone already.
         set_timer(work.changes, lane, _TIMER, None)
 
 
