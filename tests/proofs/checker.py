@@ -53,7 +53,7 @@ def check(store, folder):
         assert [event.sequence for event in stream] == list(range(len(stream)))
     answers = dict(line for file in folder.glob("answers-*") for line in lines(file))
     assert {id for id, story in stories.items() if story} <= {*answers, "opening"}
-    ends = {at: stream[-1].data["state"] for at, stream in streams.items() if at[0] in STEPS}
+    ends = {at: _end_of(stream) for at, stream in streams.items() if at[0] in STEPS}
 
     _check_money(answers, streams, stories, ends)
     _check_outside(folder, ends)
@@ -72,6 +72,14 @@ def check(store, folder):
     ticks = [datetime.fromisoformat(id.partition("/")[2]) for flow, id in streams if flow == "beat"]
     assert {(later - tick).total_seconds() for tick, later in pairwise(sorted(ticks))} == {1}
     return Counter([*kinds.values(), *(f"{flow} {end}" for (flow, _), end in ends.items())])
+
+
+def _end_of(stream):
+    """A run's final state. Events may follow its end: an attempt whose process was frozen reports
+    late, and is then undone again."""
+    ends = [event.data["state"] for event in stream if event.type == "RunEnded"]
+    assert ends, f"{stream[0].key} has not ended"
+    return ends[-1]
 
 
 def _check_money(answers, streams, stories, ends):

@@ -38,10 +38,11 @@ from sagacity import (
 from sagacity.domains import bank
 from sagacity.domains.bank import Account, Deposit, Deposited, MoneySent, SendMoney, Withdraw
 from sagacity.integrations.sqlalchemy import Database
-from tests.logbook import eventually
+from tests.logbook import break_commits, eventually
 
 ACCOUNTS = [f"account-{number}" for number in range(12)]
 OPENING, PRICE, IN_FLIGHT = Decimal(100_000), Decimal(3), 8
+CLAIM_TIME = 1
 TABLES = "CREATE TABLE totals (cents); CREATE TABLE bookings (run); CREATE TABLE gifts (id UNIQUE)"
 
 
@@ -153,7 +154,7 @@ def database_of(folder):
 
 
 def open_runtime(store, folder, engine, **options):
-    config = Config(claim_time=1, late_result_wait=1, outage_wait=600, snapshot_every=20)
+    config = Config(claim_time=CLAIM_TIME, late_result_wait=1, outage_wait=600, snapshot_every=20)
     given = {"services": {"folder": folder}, "database": Database(engine), "config": config}
 
     def try_to_open():
@@ -197,6 +198,24 @@ def _judge(run: Run, is_good):
     return "judged"
 
 
+def disturb_commits(runtime, outage):
+    """Fail every commit while the file `outage` exists. Also make one commit in a hundred report
+    an error although it has succeeded, and note each of those in the file `doubts`."""
+    chance = random.Random()
+
+    def refuse():
+        if outage.exists():
+            raise StoreUnavailable("the store is down")
+
+    def doubt():
+        if chance.random() < 0.01:
+            note(outage.with_name("doubts"), os.getpid())
+            raise StoreUnavailable("the answer to a commit was lost")
+
+    break_commits(runtime, refuse)
+    break_commits(runtime, doubt, after=True)
+
+
 def clerk(store, folder, name, namespace):
     """Do tasks in order, from the first that has no answer, until the file `stop` appears."""
     if namespace and ctypes.CDLL(None).setns(os.open(f"/run/netns/{namespace}", os.O_RDONLY), 0):
@@ -204,6 +223,7 @@ def clerk(store, folder, name, namespace):
     answers, flying, engine = folder / f"answers-{name}", deque(), database_of(folder)
     first = len(answers.read_bytes().splitlines())
     with open_runtime(store, folder, engine) as runtime:
+        disturb_commits(runtime, folder / f"outage-{name}")
         note(folder / "opened", os.getpid())
         for number in count(first):
             is_last = (folder / "stop").exists() and number >= first + IN_FLIGHT

@@ -1,5 +1,8 @@
 """Three clerks work on one store, with fsync on, while they are killed.
 
+They are also frozen and cut off from the store until their leases are taken over, and some of their
+commits succeed but report an error.
+
 `make proof-kills` makes it 1,000 kills on each store. Their links to PostgreSQL then fail too.
 """
 
@@ -41,13 +44,31 @@ def site(request, tmp_path):
         yield server.store(schema="market"), [(url.format(link.server), link) for link in links]
 
 
+def freeze_one_and_cut_off_another(folder, clerks, chance):
+    """Stop one clerk, and fail another's commits, for longer than it takes to lose a lease."""
+    frozen, cut_off = chance.sample(range(3), 2)
+    pids = {str(each.pid) for each in clerks}
+    eventually(lambda: pids <= set((folder / "opened").read_text().split()))
+    time.sleep(chance.uniform(0.05, 0.2))
+    (outage := folder / f"outage-{'abc'[cut_off]}").touch()
+    os.kill(clerks[frozen].pid, signal.SIGSTOP)
+    time.sleep(2.5 * market.CLAIM_TIME)
+    os.kill(clerks[frozen].pid, signal.SIGCONT)
+    outage.unlink()
+    # A step that was frozen may now take effect after its compensation. If its clerk were killed
+    # before it had reported that, nothing could undo the effect.
+    answers = folder / f"answers-{'abc'[frozen]}"
+    before = len(checker.lines(answers))
+    eventually(lambda: len(checker.lines(answers)) > before + market.IN_FLIGHT)
+
+
 def torment(folder, routes):
-    """Kill the clerks repeatedly and disturb their links. Return the number of link faults."""
+    """Kill the clerks repeatedly, and disturb them in other ways. Count those other faults."""
     forks, chance, broken, faults = (
         multiprocessing.get_context("forkserver"),
         random.Random(23),
         {},
-        0,
+        Counter(),
     )
     forks.set_forkserver_preload([market.__name__, "sagacity.journal.postgres.store"])
 
@@ -74,9 +95,13 @@ def torment(folder, routes):
             for link in [link for link, until in broken.items() if until <= kill]:
                 link.mend()
                 del broken[link]
+            if kill % 25 == 2 and not broken:
+                freeze_one_and_cut_off_another(folder, clerks, chance)
+                faults["freezes and outages"] += 1
             if (link := chance.choice(routes)[1]) and not broken and chance.random() < 0.2:
                 chance.choice([link.cut, link.delay])()
-                broken[link], faults = kill + chance.randint(1, 12), faults + 1
+                broken[link] = kill + chance.randint(1, 12)
+                faults["faults of links"] += 1
         for link in broken:
             link.mend()
         (folder / "stop").touch()
@@ -92,7 +117,7 @@ def torment(folder, routes):
 @pytest.mark.timeout(120 + 2 * KILLS)
 def test_all_that_was_acknowledged_takes_effect_once(site, tmp_path):
     (store, routes), engine = site, market.database_of(tmp_path)
-    for name in ("opened", "answers-a", "answers-b", "answers-c"):
+    for name in ("opened", "doubts", "answers-a", "answers-b", "answers-c"):
         (tmp_path / name).touch()
     with closing(sqlite3.connect(tmp_path / "application.db")) as database:
         database.executescript(f"PRAGMA journal_mode = WAL; {market.TABLES}")
@@ -103,6 +128,7 @@ def test_all_that_was_acknowledged_takes_effect_once(site, tmp_path):
             runtime.ref(Account, root).ask(opening, correlation_id="opening")
 
     faults = torment(tmp_path, routes)
+    faults["doubtful commits"] = len(checker.lines(tmp_path / "doubts"))
 
     letters = Counter()
     with market.open_runtime(store, tmp_path, engine) as runtime:
@@ -130,4 +156,4 @@ def test_all_that_was_acknowledged_takes_effect_once(site, tmp_path):
     # The checker must notice the planted double charge.
     with pytest.raises(AssertionError, match="charge-once"):
         checker.check(store, tmp_path)
-    print(f"{KILLS} kills and {faults} faults of links: {dict(ends)}; letters: {dict(letters)}")
+    print(f"{KILLS} kills and {dict(faults)}: {dict(ends)}; letters: {dict(letters)}")
