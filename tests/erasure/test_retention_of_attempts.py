@@ -50,3 +50,12 @@ def test_a_failed_run_stays_while_a_function_that_timed_out_holds_a_permit():
         sim.dead_letters.discard(letter.id)
         sim.advance(10)
         assert (ids(sim), leftovers(sim)) == ([], {})
+
+
+def test_a_step_that_succeeds_after_its_run_has_expired_becomes_a_dead_letter():
+    flow = workflow("flow", [step("a", lambda ctx: "done")], keep=1)
+    with Simulation([flow], Plan(faults=[("very_slow_step", 0)])) as sim:
+        assert sim.start(flow, None, id="slow").result().state is SagaState.FAILED
+        sim.advance(3600)
+        [letter] = sim.dead_letters.list()
+        assert "a succeeded after the run 'slow' of flow had expired" in letter.error
