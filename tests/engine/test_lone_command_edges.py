@@ -440,13 +440,14 @@ def test_a_message_that_waits_for_a_lone_turn_causes_no_stream_of_commits(sqlite
     Log, Copy = logbook(), logbook("copy", gate=(gate := Gate()))
     with running(sqlite_store, Log, Copy, copier(Log, Copy), poll_interval=3600) as runtime:
         runtime.drain(PATIENCE)
-        runtime.ref(Copy, "a").ask(Write("gate"), block=False)
+        held = runtime.ref(Copy, "a").ask(Write("gate"), block=False)
         gate.wait_until_reached()
         break_commits(runtime, commits := Fault(0))
         runtime.ref(Log, "a").ask(Write("x"))
         time.sleep(0.5)  # Long enough for fifty commits, if each wait were the shortest.
         count = commits.calls
         gate.open()
+        held.get(timeout=PATIENCE)
     assert count < 15
 
 

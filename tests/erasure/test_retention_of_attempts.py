@@ -56,6 +56,6 @@ def test_a_step_that_succeeds_after_its_run_has_expired_becomes_a_dead_letter():
     flow = workflow("flow", [step("a", lambda ctx: "done")], keep=1)
     with Simulation([flow], Plan(faults=[("very_slow_step", 0)])) as sim:
         assert sim.start(flow, None, id="slow").result().state is SagaState.FAILED
-        sim.advance(3600)
+        sim.advance(60)
         [letter] = sim.dead_letters.list()
         assert "a succeeded after the run 'slow' of flow had expired" in letter.error

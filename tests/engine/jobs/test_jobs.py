@@ -54,7 +54,7 @@ def test_a_frozen_holder_is_taken_over_and_its_late_result_changes_nothing(store
 def test_a_step_that_hangs_past_its_timeout_gives_up_its_worker(store):
     flow, gate = trip("a", a={"timeout": 0.2, "compensate": None}), Gate()
     script = Script(a=[gate])
-    with opened(store, flow, script, workers=1) as runtime:
+    with opened(store, flow, script, workers=1, late_result_wait=0.1) as runtime:
         hung = runtime.start(flow, ROME)
         gate.wait_until_reached()
         runtime.start(flow, ROME)
