@@ -1,4 +1,4 @@
-"""The examples of 0.1.0's manual still run, after the changelog's upgrade steps.
+"""The examples of each released manual still run, after the changelog's upgrade steps.
 
 Run this with `make proof-manual`.
 """
@@ -9,8 +9,17 @@ import pytest
 
 from tests.test_docs import BLOCK, DATABASE, ROOT, run
 
-RELEASE = "d8b7e17"
-STEPS = {"docs/store-format.md": [("is now `stored_events`", "FROM events", "FROM stored_events")]}
+RELEASES = {"0.1.0": "d8b7e17", "0.2.0": "0b0f0a3"}
+WAIT_FOR_LOST_ATTEMPT = (
+    "In a test, advance the clock that much further",
+    "sim.advance(timedelta(minutes=1))",
+    "sim.advance(timedelta(minutes=1, seconds=15))",
+)
+STEPS = {
+    "0.1.0:docs/store-format.md": [("is now `stored_events`", "FROM events", "FROM stored_events")],
+    "0.1.0:docs/testing.md": [WAIT_FOR_LOST_ATTEMPT],
+    "0.2.0:docs/testing.md": [WAIT_FOR_LOST_ATTEMPT],
+}
 """The upgrade steps for each page: a phrase of the changelog, the old text, and its replacement."""
 
 
@@ -18,8 +27,12 @@ def git(*arguments):
     return subprocess.check_output(["git", *arguments], cwd=ROOT, text=True)
 
 
-NAMES = git("ls-tree", "-r", "--name-only", RELEASE, "README.md", "docs").split()
-PAGES = {name: git("show", f"{RELEASE}:{name}") for name in NAMES if name.endswith(".md")}
+PAGES = {
+    f"{release}:{name}": git("show", f"{commit}:{name}")
+    for release, commit in RELEASES.items()
+    for name in git("ls-tree", "-r", "--name-only", commit, "README.md", "docs").split()
+    if name.endswith(".md")
+}
 
 
 @pytest.mark.parametrize("name", [name for name, text in PAGES.items() if BLOCK.search(text)])
