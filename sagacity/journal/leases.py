@@ -20,7 +20,7 @@ def in_use(session: Session) -> list[LeaseRow]:
 
 
 def existing(session: Session, holders: Sequence[str]) -> set[str]:
-    """Return those of `holders` whose lease no other process has taken over."""
+    """Return the ids in `holders` whose leases no other process has taken over."""
     sql = f"SELECT t.holder FROM {session.sql.joined(LeaseRow, 't.holder = v.holder')}"
     return set(session.sql.fetch(str, sql, values=Values("holder text", list(zip(holders)))))
 

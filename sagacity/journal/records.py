@@ -381,7 +381,8 @@ class QueuedRunRow(Struct, gc=False):
     component: str
     key: str
     queue: str
-    """What the attempts wait for: one of `POOLS`, `DELAY`, or `FOR_LIMIT` and a limit's name."""
+    """Names what the attempts wait for: a worker (a name in `POOLS`), a time (`DELAY`), or a permit
+    (`FOR_LIMIT` followed by the limit's name)."""
     part: int
     place: int
     """Orders the queue. It is about the time at which the run joined the queue."""

@@ -7,6 +7,7 @@ from msgspec import Struct
 from sagacity.codec.packing import pack
 from sagacity.journal import outcomes
 from sagacity.journal.inbox import FOR_CODE
+from sagacity.journal.permits import Requester
 from sagacity.journal.queries import ADDRESSES, EVENT, SAME_ADDRESS, Session
 from sagacity.journal.records import (
     DEAD,
@@ -333,7 +334,7 @@ class Reports:
     def waits_for_permit(self, limit: Address, run: Address, ticket: int) -> bool:
         """Whether one key of a limit has put a run's request in its queue, and not granted it."""
         test = "component = $1 AND key = $2 AND job_component = $3 AND job_key = $4"
-        params = *limit, run.component, f"{run.key}/{ticket}"
+        params = *limit, *Requester(*run, ticket).stored()
         return self._sql.fetch(str, f"SELECT state FROM permits WHERE {test}", params) == [WAITING]
 
     def queued_events(self, component: str) -> int:

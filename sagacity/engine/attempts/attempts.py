@@ -118,7 +118,7 @@ class Attempts:
         self._may_have_queues = self.is_needed
         """Whether another process may have put runs in the queues since the last look."""
         self._next_review, self._last_review = 0 if self.is_needed else NEVER, -NEVER
-        """When to look at other processes' leases and at stranded runs, and when that was done."""
+        """The ticks of the next and the last look at other processes' leases and stranded runs."""
 
         # The state of the current batch
         self._begun: list[AttemptClaim] = []

@@ -57,7 +57,7 @@ class RunQueues:
         self._is_for_workers = False
         self._place = 0
 
-    # What is waiting
+    # Finding the queues that have runs
 
     def look(self, session: Session) -> None:
         """Find out which queues have runs."""
@@ -102,7 +102,7 @@ class RunQueues:
                     found |= parts
         return found
 
-    # Sharing the workers
+    # Sharing workers among the queued runs
 
     def _has_room(self, name: str, pool: str) -> bool:
         """Whether the workflow's next run can get a slot. A slot is left for each refused job whose
@@ -201,7 +201,7 @@ class RunQueues:
             self._slots.give(run.component, pool)
         return pools
 
-    # Writing
+    # Storing runs' places in the queues
 
     def note(self, lane: Lane, queues: Sequence[Queued], now: int) -> None:
         """Take note of the queues in which a turn has left its run."""

@@ -50,7 +50,7 @@ _EVICT = (
 
 
 class Locked(NamedTuple):
-    """What a transaction has as it begins."""
+    """The partitions that a new transaction has locked, and what it read with the locks."""
 
     parts: list[int]
     heads: Heads

@@ -166,7 +166,8 @@ class AttemptQueued(OwnRecord, frozen=True):
 
     step: str
     queue: str
-    """One of `POOLS`, `DELAY`, or `FOR_LIMIT` and a limit's name."""
+    """Names what the attempt waits for: a worker (a name in `POOLS`), a time (`DELAY`), or a permit
+    (`FOR_LIMIT` followed by the limit's name)."""
     until: int | None = None
     note: str = ""
     """Why the attempt is delayed."""
@@ -337,7 +338,7 @@ class WaitEnded(OwnRecord, frozen=True):
 class CompensationStarted(OwnRecord, frozen=True):
     """The run made an attempt of a compensation, or sent the command that undoes an `ask`.
 
-    The last three fields are as in `StepStarted`.
+    `holder`, `deadline` and `queue` mean the same as in `StepStarted`.
     """
 
     step: str

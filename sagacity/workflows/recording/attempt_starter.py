@@ -165,9 +165,7 @@ class AttemptStarter:
             return self._program.call(key)
         self._program.check()
         if (call := self._program.call(key)) is None:
-            raise Undeliverable(
-                f"the run has reached the step {key!r}, which {self._flow.name} lacks"
-            )
+            raise missing_step(self._flow, key)
         return call
 
     def _is_fresh(self, permit: Permit) -> bool:
@@ -247,6 +245,11 @@ class AttemptStarter:
     def _end_unrun(self, key: str, error: str, traceback: str = "") -> None:
         ticket = self._run.operations[key].ticket or 0
         self.unrun.append(signals.AttemptEnded(key, ticket, "rejected", None, error, traceback))
+
+
+def missing_step(flow: FlowInTurn, key: str) -> Undeliverable:
+    """The error for a run that has reached a step which the deployed code lacks."""
+    return Undeliverable(f"the run has reached the step {key!r}, which {flow.name} lacks")
 
 
 def _timer_of(operation: OperationState) -> str:

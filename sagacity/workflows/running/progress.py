@@ -16,12 +16,12 @@ from sagacity.components.letters import describe
 from sagacity.components.refusals import refusal_of
 from sagacity.components.replies import Answer, reply
 from sagacity.components.turn import Turn
-from sagacity.errors import Rejected, StepFailed, Undeliverable
+from sagacity.errors import Rejected, StepFailed
 from sagacity.model import FOR_LIMIT, SEND, TELL, Address
 from sagacity.workflows.history import events, signals
 from sagacity.workflows.history.events import STOPPED, TIMED_OUT, SagaState
 from sagacity.workflows.history.state import WHOLE_RUN, OperationState, RunState
-from sagacity.workflows.recording.attempt_starter import AttemptStarter
+from sagacity.workflows.recording.attempt_starter import AttemptStarter, missing_step
 from sagacity.workflows.recording.turn_output import TurnOutput
 from sagacity.workflows.steps.calls import Call, FlowInTurn, Program
 from sagacity.workflows.undoing.undoer import Undoer
@@ -409,9 +409,7 @@ class Progress:
         """The deployed code's `Call` for work that the run has recorded. Raise if there is none."""
         if (call := self._program.call(key)) is None:
             self._program.check()
-            raise Undeliverable(
-                f"the run has reached the step {key!r}, which {self._flow.name} lacks"
-            )
+            raise missing_step(self._flow, key)
         return call
 
     def _try_again(self, key: str) -> None:
