@@ -1,13 +1,29 @@
 """The exceptions that Sagacity raises."""
 
+from contextlib import suppress
+from typing import Any, Self
+
 import pykka
+
+_SET_BY_PYTHON = "__traceback__", "__context__", "__cause__", "__suppress_context__", "__notes__"
 
 
 class SagacityError(Exception):
     """The base of every Sagacity error."""
 
 
-class Rejected(SagacityError):
+class _Raisable(SagacityError):
+    """An error whose subclasses may be frozen. The check waits for an instance, because a decorator
+    freezes a class only after `__init_subclass__` has run."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        make_raisable(cls)
+        if issubclass(cls, OSError):  # Its `__new__` would take a reason for an error number.
+            return super().__new__(cls)
+        return super().__new__(cls, *args, **kwargs)
+
+
+class Rejected(_Raisable):
     """Refuses a command for a business reason. It is stored as the outcome, and never retried."""
 
     # Defaults, for a subclass whose own `__init__` does not call this class's.
@@ -18,9 +34,28 @@ class Rejected(SagacityError):
 
     def __init__(self, reason: str, code: str | None = None) -> None:
         super().__init__(reason)
-        self.reason = reason
-        if code is not None:
-            self.code = code
+        given = {"args": (reason,), "reason": reason} | ({} if code is None else {"code": code})
+        for name, value in given.items():
+            # A subclass may be frozen, or may compute the attribute in a read-only property.
+            with suppress(AttributeError):
+                object.__setattr__(self, name, value)
+
+
+def make_raisable(cls: Any) -> None:
+    """Let a frozen exception class take the attributes that Python sets as an error travels.
+
+    `contextlib` assigns an error's `__traceback__`, for example. A frozen dataclass refuses that,
+    and its `FrozenInstanceError` would then replace the error. The class's fields stay frozen.
+    """
+    guarded = cls.__setattr__
+    if guarded is BaseException.__setattr__ or hasattr(guarded, "is_raisable"):
+        return
+
+    def set_attribute(error: BaseException, name: str, value: object) -> None:
+        (object.__setattr__ if name in _SET_BY_PYTHON else guarded)(error, name, value)
+
+    vars(set_attribute)["is_raisable"] = True
+    cls.__setattr__ = set_attribute
 
 
 class SequenceMismatch(Rejected):

@@ -11,6 +11,7 @@ from sagacity.components.fingerprints import fingerprint
 from sagacity.components.handlers import Handler, annotations_of, declared, inherited
 from sagacity.components.outputs import effects_of, listed
 from sagacity.components.protocols import Behavior, Identity, Setup, TakesTurns
+from sagacity.components.refusals import as_refusal
 from sagacity.components.rejections import read_rejection
 from sagacity.components.sizes import LARGE_BYTES, image
 from sagacity.components.state import EventSourced, Evolver
@@ -134,6 +135,10 @@ class AggregateBehavior(TakesTurns):
                 context = Context(turn, self.registry.public_name)
                 return listed(handler.function(state, value, context))
             return listed(handler.function(state, value))
+        except ExceptionGroup as group:
+            if (refusal := as_refusal(group)) is None:
+                raise
+            raise refusal from refusal.__cause__
         finally:
             if is_reassigned(before, state.__dict__) or (seen and seen != image(mutable)):
                 raise _changed_state(handler)
@@ -152,7 +157,9 @@ class AggregateBehavior(TakesTurns):
         try:
             outputs = self._decide(handler, turn, value, whole=False)
         except Rejected as error:
-            refusal = None if isinstance(error.__context__, TypeError | ValueError) else error
+            # A view may have raised the error that led to the refusal, or to a group's member.
+            is_suspect = isinstance(error.__context__, TypeError | ValueError | ExceptionGroup)
+            refusal = None if is_suspect else error
         except DefinitionError:
             raise
         except Exception as error:

@@ -6,23 +6,33 @@ from msgspec.structs import replace
 
 from sagacity import limits
 from sagacity.components.protocols import Behavior
+from sagacity.components.refusals import as_refusal, members_of
 from sagacity.components.turn import Parked
-from sagacity.errors import Rejected
 from sagacity.journal.causes import group_of
 from sagacity.journal.records import LetterRow, encode_message
 from sagacity.model import ASK, TELL
+from sagacity.observability.refusal_texts import code_of, text_of
 
 
 def describe(error: BaseException) -> tuple[str, str]:
     """Return an error's one-line summary and its traceback, shortened and escaped for storage."""
-    summary = traceback.TracebackException.from_exception(error)
-    name, text = type(error).__name__, str(summary)
-    if isinstance(error, Rejected):
-        name = f"Rejected ({error.code})"
+    lines = traceback.TracebackException.from_exception(error).format()
     return (
-        limits.storable_text(f"{name}: {text}" if text else name),
-        limits.storable_text("".join(summary.format()), limits.TRACEBACK_CHARACTERS),
+        limits.storable_text(_summary(error)),
+        limits.storable_text("".join(lines), limits.TRACEBACK_CHARACTERS),
     )
+
+
+def _summary(error: BaseException) -> str:
+    """Return an error's class and text. For an exception group, add those of its members."""
+    if (refusal := as_refusal(error)) is not None:
+        name, text = f"Rejected ({code_of(refusal)})", text_of(refusal)
+    else:
+        name = type(error).__name__
+        text = str(traceback.TracebackException(type(error), error, None, limit=0))
+        if isinstance(error, BaseExceptionGroup):
+            text += ": " + "; ".join(dict.fromkeys(map(_summary, members_of(error))))
+    return f"{name}: {text}" if text else name
 
 
 def letter(

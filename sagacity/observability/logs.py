@@ -19,6 +19,7 @@ from sagacity.journal.records import EventRow
 from sagacity.limits import storable_text
 from sagacity.model import COMMANDS, EVENT, REJECTION, Message
 from sagacity.observability.formatter import JsonFormatter
+from sagacity.observability.refusal_texts import code_of, reason_of
 from sagacity.observability.reports import BatchReport, TurnReport, awaited
 
 _LEVELS = {"debug": DEBUG, "info": INFO, "warn": WARNING, "error": ERROR, None: INFO}
@@ -153,9 +154,8 @@ class Logs:
                 self._emit(level, event, self._about(message), **details)
         elif isinstance(error, Rejected):
             if self._wants(WARNING):
-                reason, code = storable_text(str(error.reason)), storable_text(str(error.code), 128)
-                about = self._about(message)
-                self._emit(WARNING, "command_rejected", about, reason=reason, code=code)
+                details = {"reason": reason_of(error), "code": code_of(error)}
+                self._emit(WARNING, "command_rejected", self._about(message), **details)
         elif message.kind == REJECTION:
             if self._wants(WARNING):
                 self._emit(WARNING, "rejection_compensated", self._about(message))

@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 from sagacity.config import ConfigError, TracingConfig
 from sagacity.errors import Rejected
 from sagacity.extras import needs_extra
-from sagacity.limits import storable_text
 from sagacity.model import COMMANDS, EVENT, Address, Message
+from sagacity.observability.refusal_texts import code_of
 from sagacity.observability.reports import BatchReport, TurnReport, awaited
 
 with needs_extra("otlp", "tracing"):
@@ -214,7 +214,7 @@ def _record_error(span: trace.Span, error: BaseException | None) -> None:
     because it may quote a payload.
     """
     if isinstance(error, Rejected):
-        span.set_attribute("sagacity.rejection_code", storable_text(str(error.code), 128))
+        span.set_attribute("sagacity.rejection_code", code_of(error))
     elif error is not None:
         span.set_attribute("error.type", type(error).__name__)
         span.set_status(trace.StatusCode.ERROR)

@@ -23,6 +23,7 @@ from sagacity import (
 )
 from sagacity.components.state import Evolver
 from sagacity.engine.lanes.lanes import Lanes
+from sagacity.engine.lanes.unit_of_work import UnitOfWork
 from sagacity.journal.opening import open_store
 from sagacity.journal.records import InboxRow
 from sagacity.testing import Plan, Simulation
@@ -43,26 +44,16 @@ from tests.logbook import (
 ONCE = Retry(attempts=1)
 
 
-class Unprintable:
-    """An object that cannot be turned into text."""
-
-    def __str__(self):
-        raise ZeroDivisionError("no text")
-
-
-def refuse_unprintably():
-    raise Rejected("no", code=Unprintable())
-
-
-def test_an_error_that_escapes_a_turn_is_traced_to_its_message(store):
-    Log, gate = logbook(bad=refuse_unprintably), Gate()
+def test_an_error_that_escapes_a_turn_is_traced_to_its_message(store, monkeypatch):
+    monkeypatch.setattr(UnitOfWork, "refuse", lambda *_: 1 / 0)
+    Log, gate = logbook(bad=Fault(error=Rejected("no"))), Gate()
     Door = logbook("door", gate=gate)
     with running(store, Log, Door, max_crashes=1) as runtime:
         with gate.holding(runtime.ref(Door, "d")):
             sent = [("a", "before"), ("a", "bad"), ("a", "after"), ("b", "beside")]
             first, bad, *rest = [runtime.ref(Log, r).ask(Write(t), block=False) for r, t in sent]
 
-        with pytest.raises(DeadLettered, match="ZeroDivisionError: no text"):
+        with pytest.raises(DeadLettered, match="ZeroDivisionError"):
             bad.get(timeout=PATIENCE)
         assert [each.next_sequence for each in answers([first, *rest])] == [1, 2, 1]
 
@@ -141,8 +132,8 @@ def test_a_comparison_that_fails_on_a_repeated_id_is_a_conflict():
 
 
 def test_a_step_whose_error_cannot_be_told_is_in_doubt_and_is_undone():
-    class Nameless(Rejected):
-        code = property(lambda _: 1 / 0)
+    class Nameless(Exception):
+        __notes__ = property(lambda _: 1 / 0)
 
     def act(context):
         raise Nameless("no")

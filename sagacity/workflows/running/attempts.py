@@ -1,14 +1,14 @@
 """One call of a step's function on a worker, and the news of it that the run gets."""
 
 import asyncio
-from typing import Any, cast
+from typing import Any
 
 from sagacity.codec.packing import Packed
 from sagacity.components.attempts import News, Worker
 from sagacity.components.handlers import PLAIN, check_ran
 from sagacity.components.letters import describe
 from sagacity.components.protocols import Behavior
-from sagacity.components.refusals import refusal_of
+from sagacity.components.refusals import as_refusal, members_of, refusal_of
 from sagacity.errors import (
     CommandIdConflict,
     DefinitionError,
@@ -140,17 +140,19 @@ class StepAttempt:
             # effect, so report it as lost, which makes the run wait before undoing it.
             return self.lost(timed_out=False, deadline=0)
         ending: Ending = "rejected" if context._had_no_effect(error) else "raised"
-        return self._ended_by_error(ending, error, is_hopeless=isinstance(error, _HOPELESS))
+        is_hopeless = any(isinstance(each, _HOPELESS) for each in members_of(error))
+        return self._ended_by_error(ending, error, is_hopeless=is_hopeless)
 
     def _ended_by_error(self, ending: Ending, error: BaseException, *, is_hopeless: bool) -> News:
         text, traceback = describe(error)
+        refusal = as_refusal(error) if ending == "rejected" else None
         ended = AttemptEnded(
             step=self._context._key,
             ticket=self.ticket,
             ending=ending,
             error=text,
             traceback=traceback,
-            refusal=refusal_of(cast(Rejected, error)) if ending == "rejected" else None,
+            refusal=None if refusal is None else refusal_of(refusal),
             is_hopeless=is_hopeless,
         )
         return self._news(ended)

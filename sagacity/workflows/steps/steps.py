@@ -12,6 +12,7 @@ from sagacity.client.groups import Member, listed, send_group
 from sagacity.codec.packing import Packed
 from sagacity.components.attempts import Worker
 from sagacity.components.protocols import Components, Setup
+from sagacity.components.refusals import as_refusal
 from sagacity.engine.callers.answers import Receipt
 from sagacity.engine.callers.futures import Future
 from sagacity.errors import DefinitionError, Rejected, UsageError
@@ -89,13 +90,13 @@ class StepContext(Generic[Input]):
     def _had_no_effect(self, error: BaseException) -> bool:
         """Whether the error that a step raised shows that the step had no effect.
 
-        A `Rejected` that the step raised itself shows that. A `Rejected` that came from `ask` shows
-        it only if every command of this attempt was refused.
+        A `Rejected` that the step raised itself shows that. A `Rejected` that came from `ask`, or a
+        group of refusals from tasks that ran side by side, shows it only if every command of this
+        attempt was refused.
         """
-        if not isinstance(error, Rejected):
-            return False
-        is_from_ask = any(answer.error is error for answer in self._answers)
-        return not is_from_ask or all(map(_refused, self._answers))
+        if isinstance(error, Rejected) and all(each.error is not error for each in self._answers):
+            return True
+        return as_refusal(error) is not None and all(map(_refused, self._answers))
 
     @cached_property
     def input(self) -> Input:
