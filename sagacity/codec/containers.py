@@ -114,6 +114,8 @@ class Dict(Node):
                 raise Misfit(
                     f"{kind_of(key)} cannot be a key here; use a scalar, an enum or a tuple"
                 ) from None
+        if notes and len(data) < len(value):
+            raise Misfit("two of its keys would be stored as one; make their texts differ")
         return data
 
     def read(self, data: Any, how: Reading) -> Any:

@@ -1,7 +1,7 @@
 """The base class of nodes. A type is a tree of nodes, which convert its values to and from data.
 
 Data means plain values that MessagePack can hold, such as dicts, lists, strings and numbers.
-Writing checks exact types, so that every value is read back unchanged. Reading does not apply the
+Writing checks types strictly, so that every value is read back equal. Reading does not apply the
 user's validation rules again.
 """
 
@@ -14,9 +14,12 @@ Description = Any
 """A type's structure as JSON: a name such as "int", or a list that begins with a kind such as
 "record". docs/store-format.md lists the kinds."""
 
-Notes = list[None]
+Notes = list[str | None]
 """A flag that `Node.write` sets by appending to it. It means that the value may be read back as
 something other than `Node.copy` gives, so the codec must decode the payload to get a copy."""
+
+CLASS_DROPPED = "class dropped"
+"""The note for a value that is stored as a plain `str` or `int`, without its own class."""
 
 
 class Misfit(Exception):

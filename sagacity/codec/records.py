@@ -294,8 +294,9 @@ class Keyed(Record):
             raise Misfit(why).at(f".{name}")
         data = {}
         for name, each in value.items():
+            field = self.fields[name]  # Its name is a plain `str`, which the key may not be.
             try:
-                data[name] = self.fields[name].node.write(each, notes)
+                data[field.name] = field.node.write(each, notes)
             except Misfit as misfit:
                 raise misfit.at(f".{name}") from None
         return data
@@ -308,4 +309,5 @@ class Keyed(Record):
         return {name: values[name] for name in data if name in values}
 
     def copy(self, value: Any) -> Any:
-        return {name: self.fields[name].node.copy(each) for name, each in value.items()}
+        fields = map(self.fields.__getitem__, value)
+        return {field.name: field.node.copy(value[field.name]) for field in fields}

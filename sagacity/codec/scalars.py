@@ -13,7 +13,16 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from sagacity.codec.descriptions import Described, stripped
-from sagacity.codec.nodes import PLAINLY, Description, Misfit, Node, Notes, Reading, kind_of
+from sagacity.codec.nodes import (
+    CLASS_DROPPED,
+    PLAINLY,
+    Description,
+    Misfit,
+    Node,
+    Notes,
+    Reading,
+    kind_of,
+)
 from sagacity.codec.packing import Extended, real
 
 _AS_THEY_ARE = {real(kind) for kind in (type(None), bool, int, float, str, bytes, datetime)}
@@ -37,6 +46,11 @@ class Scalar(Node):
             return value
         notes.append(None)
         if real(type(value)) is self.cls or self._is_mere_stand_in(value):
+            return rebuilt(self.cls, self.cls, value)
+        if self.cls is str and _is_lazy_text(value):
+            value = str(value)
+        if self.cls in (str, int) and issubclass(type(value), self.cls) and type(value) is not bool:
+            notes.append(CLASS_DROPPED)
             return rebuilt(self.cls, self.cls, value)
         return self._widened(value)
 
@@ -82,6 +96,15 @@ class Scalar(Node):
 
     def copy(self, value: Any) -> Any:
         return bytearray(value) if self.holds_changes else value
+
+
+def _is_lazy_text(value: object) -> bool:
+    """Whether a value is one of Django's lazy strings, decided without importing Django.
+
+    The class of a lazy value has the methods of the type that the value will have.
+    """
+    names = {(cls.__module__, cls.__name__) for cls in type(value).__mro__}
+    return ("django.utils.functional", "Promise") in names and hasattr(type(value), "casefold")
 
 
 class Moment(Scalar):

@@ -9,7 +9,16 @@ from functools import cached_property
 from typing import Any
 
 from sagacity.codec.descriptions import TAG, VALUE, Described
-from sagacity.codec.nodes import PLAINLY, Description, Misfit, Node, Notes, Reading, kind_of
+from sagacity.codec.nodes import (
+    CLASS_DROPPED,
+    PLAINLY,
+    Description,
+    Misfit,
+    Node,
+    Notes,
+    Reading,
+    kind_of,
+)
 from sagacity.codec.records import Record
 
 
@@ -52,20 +61,37 @@ class Union(Node):
         return ["union", sorted(members, key=repr)]
 
     def write(self, value: Any, notes: Notes) -> Any:
-        members, misfit = self._by_class.get(type(value)), None
-        if members and len(members) > 1:
-            notes.append(None)  # `copy` chooses a member by class, which is ambiguous here.
+        members = self._by_class.get(type(value))
+        if members and len(members) == 1:
+            member, data = members[0], members[0].write(value, notes)
+        else:
+            member, data = self._closest(value, members, notes)
+        if member not in self._tagged:
+            return data
+        is_record = isinstance(member, Record) and type(data) is dict
+        return {TAG: member.label, **data} if is_record else {TAG: member.label, VALUE: data}
+
+    def _closest(self, value: Any, members: list[Node] | None, notes: Notes) -> tuple[Node, Any]:
+        """Choose a member for a value whose class names several members or none, and write it.
+
+        The first member that keeps the most classes wins. So `list[str] | list[Status]` stores a
+        list of enum members as such, although `list[str]` would take their text.
+        """
+        fitting, misfit = [], None
         for member in members or self.parts:
+            own: Notes = [None]  # `copy` chooses a member by class, which is not enough here.
             try:
-                data = member.write(value, notes)
+                fitting.append((member, member.write(value, own), own))
             except Misfit as error:
                 misfit = error
                 continue
-            if member not in self._tagged:
-                return data
-            is_record = isinstance(member, Record) and type(data) is dict
-            return {TAG: member.label, **data} if is_record else {TAG: member.label, VALUE: data}
-        raise misfit if members and misfit else self.misfit(value)
+            if CLASS_DROPPED not in own:
+                break
+        if not fitting:
+            raise misfit if members and misfit else self.misfit(value)
+        member, data, own = min(fitting, key=lambda each: each[2].count(CLASS_DROPPED))
+        notes += own
+        return member, data
 
     def read(self, data: Any, how: Reading) -> Any:
         is_tagged = (

@@ -170,28 +170,30 @@ lookalikes = st.sampled_from(
 anything = lookalikes | kinds.flatmap(lambda kind: kind.values)
 
 
-def assert_same(sent, back):
+def assert_same(sent, back, may_drop_class=False):
     """Assert equal types and contents, without the codec's own comparison, which is under test."""
-    if type(sent) is int and type(back) in (float, Decimal):
+    is_widened = type(sent) is int and type(back) in (float, Decimal)
+    if is_widened or (may_drop_class and (type(sent), type(back)) in ((Label, str), (Rank, int))):
         assert sent == back
         return
     assert type(sent) is type(back)
     if dataclasses.is_dataclass(sent):
-        assert_same(vars(sent), vars(back))
+        assert_same(vars(sent), vars(back), may_drop_class)
     elif isinstance(sent, pydantic.BaseModel):
         assert_same([vars(sent), sent.model_fields_set], [vars(back), back.model_fields_set])
     elif isinstance(sent, dict):
-        assert_same(list(sent.items()), list(back.items()))
+        assert_same(list(sent.items()), list(back.items()), may_drop_class)
     elif isinstance(sent, set | frozenset):
-        assert_same(sorted(sent, key=repr), sorted(back, key=repr))
+        order = lambda each: repr(int(each) if type(each) is Rank else each)  # noqa: E731
+        assert_same(sorted(sent, key=order), sorted(back, key=order), may_drop_class)
     elif isinstance(sent, list | tuple):
         for pair in zip(sent, back, strict=True):
-            assert_same(*pair)
+            assert_same(*pair, may_drop_class)
     else:
         assert repr(sent) == repr(back)
 
 
-def assert_kept(event):
+def assert_kept(event, may_drop_class=False):
     """Assert that an event is unchanged when it is recorded, decoded alone, and replayed."""
     applied = []
 
@@ -205,7 +207,7 @@ def assert_kept(event):
     evolver.replay(Holder(), [name, name], payload * 2)
     assert len(applied) == 3
     for back in (*applied, Codec(type(event), name).decode(payload)):
-        assert_same(before, back)
+        assert_same(before, back, may_drop_class)
 
 
 @quick(EXAMPLES)
@@ -219,7 +221,7 @@ def test_a_value_of_its_annotated_type_comes_back_the_same(event):
 def test_any_value_in_any_field_comes_back_the_same_or_is_refused_by_name(annotation, value):
     event = record([Kind(annotation, st.none())]).annotation(value)
     try:
-        assert_kept(event)
+        assert_kept(event, may_drop_class=True)
     except REFUSALS as refusal:
         assert "Record.field0" in str(refusal)  # noqa: PT017
 
