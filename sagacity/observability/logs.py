@@ -95,11 +95,14 @@ class Logs:
 
     def _about(self, message: Message) -> Fields:
         noun = "command" if message.kind in COMMANDS else "message"
+        # A refused `tell` is replayed under a new id, and its cause is the id that it had before.
+        has_cause = noun == "command" and message.cause is not None
         return {
             **self._actor(message.component, message.key),
             "correlation_id": message.correlation_id,
             f"{noun}_type": message.type,
             f"{noun}_id": message.id,
+            **({"causation_id": message.cause} if has_cause else {}),
         }
 
     def _failure(self, error: BaseException | None) -> Fields:

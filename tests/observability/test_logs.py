@@ -10,6 +10,7 @@ import pytest
 
 from sagacity import DeadLettered, Rejected
 from sagacity.observability import JsonFormatter
+from tests.logbook import PATIENCE, Fault, Write, logbook, running
 from tests.observability.app import (
     ON_SQLITE_ONLY,
     SECRET,
@@ -158,3 +159,17 @@ def test_a_failed_step_is_named_with_its_attempt_and_its_errors_type(caplog):
         ("a", 2, "OSError"),
     ]
     assert "4111" not in caplog.text
+
+
+def test_a_refused_tell_and_its_replay_can_be_found_by_the_callers_command_id(caplog):
+    caplog.set_level("WARNING", "sagacity")
+    Log = logbook(x=Fault(error=Rejected("no")))
+    with running(":memory:", Log) as runtime:
+        runtime.ref(Log, "a").tell(Write("x"), command_id="evt-1")
+        runtime.drain(PATIENCE)
+        runtime.dead_letters.replay(runtime.dead_letters.list()[0].id)
+        runtime.drain(PATIENCE)
+
+    logged = [(e["event"], e["command_id"], e.get("causation_id")) for e in entries(caplog)]
+    assert logged[:2] == [("command_rejected", "evt-1", None), ("dead_lettered", "evt-1", None)]
+    assert [cause for _, _, cause in logged[2:]] == ["evt-1", "evt-1"]

@@ -277,6 +277,7 @@ class UnitOfWork:
     def park_refused(self, lane: Lane, message: Message, error: BaseException) -> None:
         """Dead-letter a refused message under a new id, as its own id has a final outcome."""
         self.park(lane, replace(message, id=self._new_id(), cause=message.id), error, holds=False)
+        self.reports[-1].message = message  # The logs and spans give the id that the sender knows.
 
     def park(
         self,
