@@ -1,8 +1,24 @@
 """Retiring a removed component drops its cursor and its unfinished work."""
 
+from datetime import datetime
+
+import freezegun
 import pytest
 
-from sagacity import Limit, Projector, Runtime, UsageError, handles, step, workflow
+from sagacity import (
+    Cron,
+    Limit,
+    Projector,
+    Rejected,
+    Retry,
+    RunContext,
+    Runtime,
+    StepFailed,
+    UsageError,
+    handles,
+    step,
+    workflow,
+)
 from tests.cli.conftest import new_shell  # noqa: F401
 from tests.logbook import (
     PATIENCE,
@@ -93,3 +109,69 @@ def test_a_retired_workflow_gives_back_its_permits(store):
 
             assert waiting.result(PATIENCE).state == "completed"
         gate.open()
+
+
+@workflow("child")
+async def child(run: RunContext, _: datetime | None) -> None:
+    await run.receive(str)
+
+
+@workflow("successor")
+async def successor(run: RunContext, _: datetime) -> None: ...
+
+
+def parent_of(request):
+    @workflow("parent")
+    async def parent(run: RunContext, _: None) -> str:
+        try:
+            await request(run)
+        except Rejected as refusal:
+            return f"{refusal.code}: {refusal.reason}"
+        except StepFailed as failure:
+            return f"in doubt is {failure.in_doubt}: {failure.error}"
+        return "done"
+
+    return parent
+
+
+def test_a_cron_goes_on_once_the_workflow_of_its_open_run_is_retired(sqlite_store):
+    for day, flow in enumerate([child, child, successor], 1):
+        with (
+            freezegun.freeze_time(f"2030-01-0{day} 12:00", tick=True),
+            running(sqlite_store, flow, Cron("c", "@daily", flow)) as runtime,
+        ):
+            if flow is successor:
+                assert runtime.retire("child", force=True).open_runs == 1
+            runtime.drain(PATIENCE)
+            ends = [each.data.has_failed for each in runtime.events(domain="c", type="TickEnded")]
+
+    assert ends == [True, False]
+
+
+def test_a_parent_hears_once_that_its_childs_workflow_is_retired(store):
+    parent = parent_of(lambda run: run.child(child, None))
+    with running(store, parent, child) as runtime:
+        runtime.start(parent, None, id="p")
+        runtime.drain(PATIENCE)
+    with running(store) as runtime:
+        for _ in range(2):
+            runtime.retire("child", force=True)
+
+    with running(store, parent, child) as runtime:
+        assert runtime.run("p").result(PATIENCE).value == "in doubt is True: child was retired"
+        runtime.drain(PATIENCE)
+        assert runtime.dead_letters.list() == []
+
+
+@pytest.mark.parametrize("retry", [Retry(attempts=1), Retry(delay=3600, max_delay=3600)])
+def test_a_run_whose_dead_or_queued_command_is_dropped_is_refused(store, retry):
+    Broken = logbook("broken", x=(fault := Fault()))
+    parent = parent_of(lambda run: run.ask(Broken, "a", Write("x")))
+    with Runtime([parent, Broken], store=store, retry=retry) as runtime:
+        runtime.start(parent, None, id="p")
+        eventually(lambda: fault.calls)
+    with running(store) as runtime:
+        runtime.retire("broken", force=True)
+
+    with running(store, parent, Broken) as runtime:
+        assert runtime.run("p").result(PATIENCE).value == "retired: broken was retired"

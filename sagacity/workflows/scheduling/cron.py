@@ -1,5 +1,6 @@
 """`Cron`: an actor that starts runs of a workflow at the ticks, or times, of a schedule."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
@@ -44,6 +45,17 @@ _RECHECK = 60 * SECOND
 If that deploy is rolled back, the older code gets a turn this soon, and restores its own schedule.
 A cron whose schedule has never changed sleeps until its next tick.
 """
+_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+_WEEKDAYS = {"SUN": 0, "MON": 1, "TUE": 2, "WED": 3, "THU": 4, "FRI": 5, "SAT": 6}
+_WEEKDAYS |= {str(day): day for day in range(8)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,6 +173,27 @@ class CronState(EventSourced):
         return takewhile(lambda tick: to_micros(tick) <= now, self.ticks(after))
 
 
+def _spelled_out(expression: str) -> str:
+    """Rewrite what cronsim lacks: a shorthand, and a range of weekdays that passes Saturday."""
+    if (word := expression.strip().lower()) == "@reboot":
+        raise CronSimError("processes share a cron, so it has no start-up; call runtime.start then")
+    if word.startswith("@"):
+        if word not in _SHORTHANDS:
+            raise CronSimError(f"the shorthands are {', '.join(_SHORTHANDS)}")
+        return _SHORTHANDS[word]
+    return re.sub(r"\S+(?=\s*$)", lambda last: ",".join(map(_days, last[0].split(","))), expression)
+
+
+def _days(term: str) -> str:
+    """List the days of a range that wraps, such as `FRI-MON`. Return any other term unchanged."""
+    match = re.fullmatch(r"(\w+)-(\w+)(?:/([1-9][0-9]*))?", term.upper())
+    if not (match and match[1] in _WEEKDAYS and match[2] in _WEEKDAYS):
+        return term
+    first, last = _WEEKDAYS[match[1]], _WEEKDAYS[match[2]]
+    days = range(first, last + 8, int(match[3] or 1))
+    return term if first <= last else ",".join(str(day % 7) for day in days)
+
+
 def _ticks(expression: str, zone: str, after: int) -> Iterator[datetime]:
     # cronsim applies Debian's daylight-saving rules only to expressions of five fields. So it is
     # asked for the minutes alone, and the seconds are added here.
@@ -189,8 +222,8 @@ class CronBehavior(TakesTurns):
                 f"cron {self.name}: {cron.tz!r} is no time zone that this machine knows; give a "
                 'name such as "Europe/Oslo", or install tzdata'
             ) from None
-        self._schedule = cron.expression, zone.key
         try:
+            self._schedule = _spelled_out(cron.expression), zone.key
             next(_ticks(*self._schedule, 0))
         except (CronSimError, StopIteration, AttributeError) as error:
             raise DefinitionError(

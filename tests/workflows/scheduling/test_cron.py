@@ -171,6 +171,10 @@ async def counted(run: RunContext, count: int) -> None:
     [
         (Cron("c", "0 25 * * *", report), "no schedule"),
         (Cron("c", "every day", report), "no schedule"),
+        (Cron("c", None, report), "no schedule"),
+        (Cron("c", "@reboot", report), "no start-up; call runtime.start"),
+        (Cron("c", "@dayly", report), "the shorthands are @hourly, @daily"),
+        (Cron("c", "0 9 * * SAT-SUN/0", report), "day-of-week"),
         (Cron("c", "0 0 30 2 *", report), "no schedule"),
         (Cron("c", "0 3 * * *", report, tz="Mars/Olympus"), "no time zone"),
         (Cron("c", "0 3 * * *", counted), "must be a datetime"),
@@ -180,3 +184,39 @@ async def counted(run: RunContext, count: int) -> None:
 def test_a_bad_cron_is_refused_at_open(cron, cause):
     with pytest.raises(DefinitionError, match=cause):
         running(":memory:", report, counted, cron)
+
+
+@pytest.mark.parametrize(
+    ("expression", "first"),
+    [
+        ("@hourly", "2030-01-01T01"),
+        ("@daily", "2030-01-02T00"),
+        (" @MIDNIGHT\n", "2030-01-02T00"),
+        ("@weekly", "2030-01-06T00"),
+        ("@monthly", "2030-02-01T00"),
+        ("@yearly", "2031-01-01T00"),
+        ("@annually", "2031-01-01T00"),
+    ],
+)
+def test_a_shorthand_means_what_it_does_in_debians_cron(expression, first):
+    with Simulation([report, Cron("c", expression, report)]) as sim:
+        sim.drain()
+        assert sim.status().crons["c"].next_tick.isoformat() == f"{first}:00:00+00:00"
+
+
+@pytest.mark.parametrize(
+    ("weekdays", "expected"),
+    [
+        ("SAT-SUN", "Sat Sun"),
+        ("wed,6-0 ", "Wed Sat Sun"),
+        ("Fri-Mon", "Fri Sat Sun Mon"),
+        ("THU-MON/2", "Thu Sat Mon"),
+        ("7-1", "Sun Mon"),
+        ("SUN-SUN", "Sun"),
+        ("MON-SUN", "Tue Wed Thu Fri Sat Sun Mon"),
+    ],
+)
+def test_a_range_of_weekdays_may_pass_the_end_of_the_week(weekdays, expected):
+    with Simulation([report, Cron("c", f"0 9 * * {weekdays}", report)]) as sim:
+        sim.advance(7 * DAY)
+        assert [f"{run.result().value:%a}" for run in sim.runs()] == expected.split()
