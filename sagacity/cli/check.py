@@ -1,5 +1,6 @@
-"""`sagacity check`: whether new code can read a store, before it is deployed."""
+"""`sagacity check`: whether new code can read a store and resume its runs, before a deploy."""
 
+from collections.abc import Iterable
 from contextlib import closing
 from typing import Annotated
 
@@ -8,6 +9,7 @@ import typer
 from sagacity.cli import apps, options
 from sagacity.cli.options import Format
 from sagacity.cli.printing import say, say_fields, say_json
+from sagacity.inspection.fit import Fit, fit_of_open_runs
 from sagacity.inspection.readability import check_readability
 from sagacity.journal.opening import open_store
 
@@ -21,22 +23,47 @@ def check(
     ] = None,
     output: options.Output = Format.TABLE,
 ) -> None:
-    """List the stored data that the application's code cannot read. This writes nothing."""
+    """List the stored data that the application's code cannot read, and the runs it cannot resume.
+
+    This writes nothing.
+    """
     components = apps.required_components(app, store)
     with (
         closing(open_store(options.required(store), create=False)) as opened,
         opened.snapshot() as session,
     ):
         result = check_readability(session, components, ignore or ())
-    unreadable = sum(each.count for each in result.unreadable)
-    totals = {"events": result.events, "messages": result.messages, "unreadable": unreadable}
-    if output is Format.JSON:
-        for line in (*result.unreadable, totals):
-            say_json(line)
-    else:
         for each in result.unreadable:
             where = f"{each.component}: {each.count:,} of {each.type}, first in {each.first_root}"
-            say(f"{where}: {each.problem}")
-        say_fields({name: f"{count:,}" for name, count in totals.items()})
-    if unreadable:
+            _report(each, f"{where}: {each.problem}", output)
+        runs = report_misfits(fit_of_open_runs(session, components, ignore or ()), output)
+    unreadable = sum(each.count for each in result.unreadable)
+    totals = {"events": result.events, "messages": result.messages, "unreadable": unreadable}
+    report_totals(totals | runs, output)
+    if unreadable or runs["misfits"]:
         raise typer.Exit(1)
+
+
+def report_misfits(fits: Iterable[Fit], output: Format) -> dict[str, int]:
+    """Print each run that the code cannot resume. Return the counts of open runs and of misfits."""
+    totals = {"open": 0, "misfits": 0}
+    for fit in fits:
+        totals["open"] += 1
+        if fit.problem is not None:
+            totals["misfits"] += 1
+            _report(fit, f"{fit.workflow} {fit.id}: {fit.problem}", output)
+    return totals
+
+
+def report_totals(totals: dict[str, int], output: Format) -> None:
+    if output is Format.JSON:
+        say_json(totals)
+    else:
+        say_fields({name: f"{count:,}" for name, count in totals.items()})
+
+
+def _report(finding: object, text: str, output: Format) -> None:
+    if output is Format.JSON:
+        say_json(finding)
+    else:
+        say(text)

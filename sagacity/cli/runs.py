@@ -6,11 +6,12 @@ from typing import Annotated
 import typer
 
 from sagacity.cli import apps, options
+from sagacity.cli.check import report_misfits, report_totals
 from sagacity.cli.dlq import show_letters
-from sagacity.cli.messages import from_json
 from sagacity.cli.options import Failure, Format, checked
 from sagacity.cli.printing import Table, as_json, brief, note, say, say_fields, say_json
 from sagacity.cli.times import clock
+from sagacity.codec.json_input import from_json
 from sagacity.inspection import RunView, StepView
 from sagacity.inspection.fit import fit_of_open_runs
 from sagacity.inspection.readability import reading_registry
@@ -137,7 +138,10 @@ def send(
             raise Failure(f"--app {app} has no function workflow {run.workflow!r}")
         if type not in (classes := flow.message_classes):
             raise Failure(f"the body of {flow.name} names no class {type!r}")
-        _, _, message = flow.encode_sent(from_json(fields, classes[type]))
+        try:
+            _, _, message = flow.encode_sent(from_json(fields, classes[type]))
+        except ValueError as error:
+            raise Failure(f"{fields!r} is no {type} in JSON: {error}") from None
         if (state := run.state) not in (SagaState.PENDING, SagaState.RUNNING):
             raise Failure(f"run {id!r} takes no more messages, as it is {state}")
         run.send(message, command_id=command_id)
@@ -157,18 +161,8 @@ def check(
         closing(open_store(options.required(store), create=False)) as opened,
         opened.snapshot() as session,
     ):
-        totals = {"open": 0, "misfits": 0}
-        for fit in fit_of_open_runs(session, components):
-            totals["open"] += 1
-            totals["misfits"] += fit.problem is not None
-            if fit.problem is not None and output is Format.JSON:
-                say_json(fit)
-            elif fit.problem is not None:
-                say(f"{fit.workflow} {fit.id}: {fit.problem}")
-    if output is Format.JSON:
-        say_json(totals)
-    else:
-        say_fields({name: f"{count:,}" for name, count in totals.items()})
+        totals = report_misfits(fit_of_open_runs(session, components), output)
+    report_totals(totals, output)
     if totals["misfits"]:
         raise typer.Exit(1)
 

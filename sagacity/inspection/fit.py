@@ -1,6 +1,6 @@
 """Checking whether an application's code can resume the unfinished runs. Nothing here writes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 
@@ -28,16 +28,22 @@ class Fit:
     """Why the code cannot resume the run, or None if it can."""
 
 
-def fit_of_open_runs(session: Session, components: Iterable[object]) -> Iterator[Fit]:
-    """Replay each running or compensating run with `components`, and yield the results."""
+def fit_of_open_runs(
+    session: Session, components: Iterable[object], ignored: Collection[str] = ()
+) -> Iterator[Fit]:
+    """Replay each running or compensating run with `components`, and yield the results.
+
+    The runs of the workflows named in `ignored` are left out.
+    """
     registry = reading_registry(components)
     registry.adopt_names(session)
     registry.adopt_shapes(session)
     telemetry = Telemetry(registry.public_name)
+    skipped = {registry.stored_name(name) for name in ignored}
     for state in (SagaState.RUNNING, SagaState.COMPENSATING):
         after = None
         while page := Reports(session).statuses(None, None, state.value, _PAGE, after):
-            for row in page:
+            for row in (each for each in page if each.component not in skipped):
                 problem = _problem(session, registry, telemetry, row)
                 yield Fit(registry.public_name(row.component), row.key, problem)
             after = page[-1].key, page[-1].component

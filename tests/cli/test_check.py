@@ -72,7 +72,7 @@ def test_code_that_can_read_everything_passes_and_leaves_no_trace(sagacity, stor
 
     (totals,) = sagacity.json("check", "--app", f"{__name__}:{app}")
 
-    assert totals == {"events": 6, "messages": 3, "unreadable": 0}
+    assert totals == {"events": 6, "messages": 3, "unreadable": 0, "open": 0, "misfits": 0}
     assert contents(store) == before
 
 

@@ -134,3 +134,14 @@ def test_check_lists_the_open_runs_that_code_would_not_fit(sagacity, store, wait
     assert (misfit["id"], totals["misfits"]) == ("o", 1)
     assert "prepare('a'), where its code now asks for prepare('b')" in misfit["problem"]
     assert before is None or Path(store).read_bytes() == before
+
+
+def test_the_general_check_finds_those_runs_too_unless_their_workflow_is_ignored(sagacity, waiting):
+    check = "check", f"--app={__name__}:CHANGED"
+    misfit, totals = sagacity.json(*check, status=1)
+
+    assert [misfit] == sagacity.json("runs", *check, status=1)[:1]
+    assert (totals["unreadable"], totals["open"], totals["misfits"]) == (0, 1, 1)
+    assert f"order o: {misfit['problem']}" in sagacity(*check, status=1).stdout
+    assert sagacity.json(*check, "--ignore=order")[0]["open"] == 0
+    assert sagacity.json("check", APP)[0]["open"] == 1
