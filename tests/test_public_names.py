@@ -25,7 +25,7 @@ PUBLIC = {
         workflow Cron RunContext RunEnded StepFailed Erased Rewritten RunRemoved RunFailed
     """,
     "sagacity.testing": """
-        Plan Scenario Simulation SimulationFailure schedules
+        Plan Scenario Simulation SimulationFailure schedules step_context
     """,
     "sagacity.inspection": """
         EventView Inspector LetterGroup LetterView Match Page ResolutionView
