@@ -11,6 +11,7 @@ from sagacity.config import Config, ConfigError
 from sagacity.engine.callers.answers import Receipt
 from sagacity.engine.callers.futures import Future
 from sagacity.errors import (
+    Cancelled,
     CommandIdConflict,
     CorruptRecord,
     DeadLettered,
@@ -50,6 +51,7 @@ __all__ = [
     "Aggregate",
     "AggregateRef",
     "Cancel",
+    "Cancelled",
     "CommandIdConflict",
     "Config",
     "ConfigError",

@@ -151,6 +151,13 @@ class StepFailed(SagacityError):
         return f"{self.step}: {self.error}"
 
 
+class Cancelled(BaseException):
+    """Raised in a workflow's body where it waits, if its run is cancelled or its gather fails.
+
+    It is no `Exception`, so `except Exception` does not catch it.
+    """
+
+
 class RunFailed(SagacityError):
     """A run ended without completing, and no refusal was the cause.
 

@@ -234,10 +234,13 @@ class RunSweeper(Sweeper):
         """Map each run that is still in use to the name of what uses it.
 
         That is a subscriber with one of the run's events queued, or "dead letters". The name is
-        empty if the run only has messages, jobs or timers of its own left.
+        empty if the run only has messages, jobs or timers of its own left, or if a parent
+        run may still have it undone.
         """
         retention, name = Retention(tx.session), self._flow.stored
         held = {run.key: "" for run in runs if run.is_busy}
         held |= dict.fromkeys(retention.with_letters(name, [run.key for run in runs]), _LETTERS)
+        completed = [run.key for run in runs if run.status == "completed"]
+        held |= dict.fromkeys(self._flow.awaited_by_parents(tx.session, completed), "")
         queued = retention.in_hand(name, [*self._subscribers(tx)]) if tx.heads.backlog else []
         return held | {run: self.registry.public_name(holder) for holder, run in queued}

@@ -93,7 +93,8 @@ def _awaited_runs(session: Session, stored: str) -> Iterator[tuple[Address, str,
         after = None
         while page := reports.statuses(None, stored, status, _PAGE, after):
             for key in (row.key for row in page):
-                for event in reports.stream(EventFilter(stored, key, type="RunAwaited")):
+                awaited = EventFilter(stored, key, type="RunAwaited")
+                for event in reports.stream(awaited, backwards=True):
                     awaiter, id = readable(event.payload), f"retired {event.position}"
                     cause = Message(stored, key, SIGNAL, id, "", b"", event.correlation_id, at=0)
                     cause.metadata = event.metadata

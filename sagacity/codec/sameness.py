@@ -81,3 +81,9 @@ def field_names(value: Any) -> list[str] | None:
 
 def _zone(value: datetime | time) -> object:
     return value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else value.utcoffset()
+
+
+def is_frozen(cls: Any) -> bool:
+    """Whether a dataclass, a msgspec struct or a pydantic model refuses assignments."""
+    options = getattr(cls, "__dataclass_params__", None) or getattr(cls, "__struct_config__", None)
+    return bool(options.frozen if options else cls.model_config.get("frozen"))

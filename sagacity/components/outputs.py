@@ -95,6 +95,10 @@ def _command(issuer: Behavior, turn: Turn, index: int, output: Send | Start) -> 
         message.source, event = cause.source, (cause.type, cause.payload)
         if issuer.evolver is None:
             reply_to = cause.source.address
+        if cause.type == "RunEnded" and (issuer.evolver is not None or isinstance(output, Send)):
+            # A run has finished, and some state decides what follows, as in a queue of jobs. That
+            # is progress and no loop, so a new chain begins.
+            message.hops = 0
     message.origin = Origin(issuer.name, issuer.kind, reply_to, event)
     if isinstance(output, Send) and output.expected_sequence is not None:
         message.expected_sequence = limits.checked_sequence(output.expected_sequence)

@@ -223,6 +223,10 @@ class Behavior:
         """Whether the replay of a dead letter could give a finished actor more to do."""
         return True
 
+    def awaited_by_parents(self, session: Session, keys: Sequence[str]) -> set[str]:
+        """Return those of the completed runs `keys` that a parent run may still have undone."""
+        return set()
+
     def revision_for(self, message: Message, state: Any) -> int:
         """Return the number of the workflow revision that should handle this message.
 

@@ -87,6 +87,9 @@ class Effects(Struct, gc=False):
     """Each timer's name, and the message that it will deliver. None cancels the timer."""
     rows: Sequence[Row] = ()
     attempts: AttemptEffects | None = None
+    own_metadata: tuple[int, str | None] | None = None
+    """An index into `events`, and the metadata that the events from there on have in place of the
+    message's."""
 
 
 def source_of(source: SourceEvent | None, public_name: Callable[[str], str]) -> Source | None:

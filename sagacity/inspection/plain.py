@@ -12,7 +12,7 @@ import msgspec
 from sagacity.codec.packing import Packed, readable
 from sagacity.codec.sameness import is_model
 from sagacity.journal.records import REMOVED
-from sagacity.workflows.history.state import OperationState
+from sagacity.workflows.history.state import OperationState, Unread
 
 _LARGEST_INT = 10**600  # Python may refuse to format larger integers in decimal.
 
@@ -41,7 +41,7 @@ def plain(value: Any) -> Any:
         return data_of(value.packed)
     if dataclasses.is_dataclass(value):
         return {each.name: plain(getattr(value, each.name)) for each in dataclasses.fields(value)}
-    if kind is OperationState:
+    if kind is OperationState or kind is Unread:
         return plain(msgspec.structs.asdict(value))
     return msgspec.to_builtins(value, str_keys=True, enc_hook=_other)
 

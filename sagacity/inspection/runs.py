@@ -33,7 +33,7 @@ _PAGE = 200
 _UNFINISHED = "running", "compensating", "compensation_failed"
 _ACTION_EVENTS = (
     *("StepStarted", "StepSucceeded", "StepFailed", "StepEndedLate", "StepParked"),
-    *("WaitingFor", "MessageRead", "TimeUp", "Withdrawn"),
+    *("WaitingFor", "MessageRead", "MessageReturned", "TimeUp", "Withdrawn"),
 )
 _COMPENSATION_EVENTS = tuple(
     f"Compensation{what}" for what in ("Started", "Succeeded", "Failed", "Skipped")
@@ -199,11 +199,11 @@ def _settle_dead(
 def _steps(events: Iterable[EventView]) -> tuple[list[StepView], list[Any]]:
     """Build the views of a run's steps from its events. Also return the run's unread messages."""
     steps: dict[tuple[str, str], StepView] = {}
-    unread = {}
+    unread, arrivals = {}, {}
     for event in events:
         data, at = event.data, event.recorded_at
         if event.type == "MessageArrived":
-            unread[event.sequence] = data["message"]
+            unread[event.sequence or 0] = data["message"]
         if event.type not in _ACTION_EVENTS + _COMPENSATION_EVENTS:
             continue
         phase: Any = "action" if event.type in _ACTION_EVENTS else "compensation"
@@ -220,6 +220,9 @@ def _steps(events: Iterable[EventView]) -> tuple[list[StepView], list[Any]]:
                 step.until = data["until"] and to_datetime(data["until"])
             case "MessageRead":
                 step.status, step.result = "succeeded", unread.pop(data["arrival"])
+                arrivals[name] = data["arrival"]
+            case "MessageReturned":
+                step.status, unread[arrivals[name]] = "withdrawn", step.result
             case "TimeUp":
                 step.status = "succeeded" if step.kind == "timer" else "timed out"
             case "Withdrawn":
@@ -237,4 +240,4 @@ def _steps(events: Iterable[EventView]) -> tuple[list[StepView], list[Any]]:
                 step.status, step.error = "dead" if data["exhausted"] else "failed", data["error"]
             case "CompensationSkipped":
                 step.status = "skipped"
-    return list(steps.values()), list(unread.values())
+    return list(steps.values()), [unread[arrival] for arrival in sorted(unread)]

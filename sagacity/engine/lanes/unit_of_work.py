@@ -91,6 +91,10 @@ class UnitOfWork:
             rows.append(row)
             self.size += len(payload) + _ROW_BYTES
             sequence += 1
+        if effects.own_metadata is not None:
+            start, metadata = effects.own_metadata
+            for row in rows[start:]:
+                row.metadata = metadata
         changes.events += rows
         self.reports.append(TurnReport(message, "accepted", rows))
         if entry.reply is not None:

@@ -76,6 +76,15 @@ class Retention:
         sql = "SELECT root FROM letters WHERE domain = $1 AND root IN (SELECT key FROM v)"
         return set(self._sql.fetch(str, sql, [workflow], Values("key text", list(zip(runs)))))
 
+    def second_events(self, workflow: str, type: str, runs: Sequence[str]) -> dict[str, bytes]:
+        """Return the payload of each run's second event, for the runs where it is of this type."""
+        sql = (
+            "SELECT e.key, e.payload FROM v JOIN stored_events e ON e.key = v.key "
+            "AND e.component = $1 AND e.sequence = 1 WHERE e.type = $2"
+        )
+        keys = Values("key text", list(zip(runs)))
+        return dict(self._sql.fetch(tuple[str, bytes], sql, [workflow, type], keys)) if runs else {}
+
     def in_hand(self, workflow: str, subscribers: Sequence[str]) -> list[tuple[str, str]]:
         """Return a (subscriber, run) pair for each run with an event in that subscriber's inbox."""
         event = "FROM stored_events e WHERE e.position = i.position AND e.component = $1"

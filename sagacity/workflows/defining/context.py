@@ -1,10 +1,12 @@
 """`RunContext`: what the body of a function workflow can ask its run to do."""
 
 import inspect
+import logging
 import math
+import sys
 from collections.abc import Awaitable, Callable, Generator
 from datetime import datetime
-from functools import wraps
+from functools import cached_property, wraps
 from types import FunctionType
 from typing import Any, Generic, Protocol, TypeVarTuple, Unpack, cast, is_typeddict, overload
 
@@ -19,7 +21,7 @@ from sagacity.components.protocols import Behavior, Components, Setup
 from sagacity.components.replies import RECEIPT
 from sagacity.components.transactions import require_database
 from sagacity.engine.callers.answers import Receipt
-from sagacity.errors import DefinitionError
+from sagacity.errors import DefinitionError, LimitExceeded
 from sagacity.journal.records import EventRow
 from sagacity.metadata import unpacked
 from sagacity.model import (
@@ -32,7 +34,10 @@ from sagacity.model import (
     to_micros,
     to_seconds,
 )
-from sagacity.workflows.running.execution import Execution, Gather, never_awaited
+from sagacity.workflows.history.signals import UndoRun, encode_signal
+from sagacity.workflows.running.branches import Gather, is_cancel
+from sagacity.workflows.running.closures import Shareable, WithCopies, reassigned
+from sagacity.workflows.running.execution import Execution, never_awaited
 from sagacity.workflows.steps.calls import Call
 from sagacity.workflows.steps.signatures import Argument, Slot, Slots, check_call, name_of_function
 from sagacity.workflows.steps.steps import StepContext, StepOptions, stable_key, step
@@ -44,12 +49,15 @@ D = TypeVar("D")
 T = TypeVar("T")
 Method = TypeVar("Method", bound=Callable[..., Any])
 Arguments = TypeVarTuple("Arguments")
+_UNDO_RUN = Packed(*encode_signal(UndoRun())[:2])
 
 
 class FlowInBody(Protocol):
     """The parts of a workflow's behavior that its own body, or a parent's body, needs."""
 
+    name: str
     stored: str
+    logger: logging.Logger
     setup: Setup
     registry: Components
     slots: Slots
@@ -64,7 +72,9 @@ class FlowInBody(Protocol):
 class Operation(Generic[T]):
     """The awaitable that `run.step` and its siblings return. It does nothing until awaited."""
 
-    def __init__(self, execution: Execution, request: Call | Gather, name: str) -> None:
+    def __init__(
+        self, execution: Execution, request: Call | Gather | LimitExceeded, name: str
+    ) -> None:
         self._execution, self._request, self._is_awaited = execution, request, False
         self._made_in = execution.branch().unawaited
         self._made_in[self] = self._name = name
@@ -75,15 +85,26 @@ class Operation(Generic[T]):
 
     def __await__(self) -> Generator[Any, Any, T]:
         execution = self._execution
-        unawaited = execution.branch().unawaited
+        unawaited = (branch := execution.branch()).unawaited
         if len(unawaited) > 1 and self in unawaited and next(iter(unawaited)) is not self:
             execution.stop(never_awaited(next(iter(unawaited.values()))))
         if self._is_awaited:
             execution.stop(DefinitionError(f"{self._name} is awaited twice; keep its result"))
         self._made_in.pop(self, None)
         self._is_awaited = True
+        if type(self._request) is LimitExceeded:
+            raise self._request
+        if execution.has_stops:
+            branch.handles_cancel = _is_handling_cancel()
         result: T = yield self._request
         return result
+
+
+def _is_handling_cancel() -> bool:
+    error = sys.exception()
+    while error is not None and not is_cancel(error):
+        error = error.__context__
+    return error is not None
 
 
 class _Never:
@@ -99,7 +120,8 @@ class _Never:
 def _defines(method: Method) -> Method:
     """Decorate a `RunContext` method so that a wrong argument stops the body.
 
-    Such a mistake is a bug in the workflow, which the body must not be able to catch.
+    Such a mistake is a bug in the workflow, which the body must not be able to catch. A value past
+    a limit is no such mistake, as it depends on data: awaiting the operation raises the error.
     """
 
     @wraps(method)
@@ -107,16 +129,36 @@ def _defines(method: Method) -> Method:
         if not self._execution.may_ask():
             return _Never()
         try:
-            return method(self, *arguments, **options)
+            operation = method(self, *arguments, **options)
+        except LimitExceeded as error:
+            return Operation(self._execution, error, method.__name__)
         except (TypeError, ValueError) as error:
             mistake = DefinitionError(str(error))
             mistake.__cause__ = error.__cause__
+        else:
+            caller = sys._getframe(1)
+            operation._request.site = id(caller.f_code) + caller.f_lasti
+            return operation
         self._execution.stop(mistake)
 
     return cast(Method, define)
 
 
-class RunContext:
+class _RunLogger(logging.LoggerAdapter[logging.Logger]):
+    """A logger that is silent while its run's body is being replayed or closed."""
+
+    def __init__(self, flow: FlowInBody, execution: Execution) -> None:
+        super().__init__(flow.logger, {"workflow": flow.name, "run_id": execution.run.root})
+        self._execution = execution
+
+    def isEnabledFor(self, level: int) -> bool:
+        return self._execution.is_live and super().isEnabledFor(level)
+
+    def process(self, msg: Any, kwargs: Any) -> tuple[Any, Any]:
+        return msg, {**kwargs, "extra": {**(self.extra or {}), **(kwargs.get("extra") or {})}}
+
+
+class RunContext(Shareable):
     """The first argument of a workflow's body, through which it runs steps, waits and branches."""
 
     def __init__(self, flow: FlowInBody, execution: Execution) -> None:
@@ -137,6 +179,14 @@ class RunContext:
         """The metadata of the call that started the run, or that led to its start."""
         return unpacked(self._execution.run.metadata)
 
+    @cached_property
+    def logger(self) -> logging.LoggerAdapter[logging.Logger]:
+        """The logger of the body's module, which logs a line once and not again at a replay.
+
+        Its records have the attributes `workflow` and `run_id`.
+        """
+        return _RunLogger(self._flow, self._execution)
+
     def new_id(self) -> str:
         """Return a unique id, which is the same at every replay."""
         return stable_key(self._flow.stored, self.id, self._execution.branch().next_key("(id)"))
@@ -156,10 +206,11 @@ class RunContext:
         name: str | None = None,
         **options: Unpack[StepOptions],
     ) -> Operation[T]: ...
+    # The union keeps an async action from matching here too, which would make its result `Any`.
     @overload
     def step(
         self,
-        action: Callable[[StepContext[Any], *Arguments], T],
+        action: Callable[[StepContext[Any], *Arguments], Awaitable[T] | T],
         /,
         *arguments: *Arguments,
         compensate: Callable[[StepContext[Any], T | None, *Arguments], object] | None = None,
@@ -187,6 +238,7 @@ class RunContext:
         except (KeyError, TypeError):
             defined = self._define_step(action, len(arguments), compensate, name, options)
             flow.keep_step_call(key, defined)
+            defined = replace(defined, mistake=self._reassigned(defined.name, action, compensate))
         given = [*map(Slot.argument, defined.slots, arguments)]
         call = replace(defined, arguments=given, inputs=given)
         if type(action) is not FunctionType and flow.is_made_by_body(action):
@@ -194,6 +246,24 @@ class RunContext:
             call.arguments = given + [slot.argument(value) for slot, value in bound]
             call.slots = [*call.slots, *(slot for slot, _ in bound)]
         return Operation(self._execution, call, call.name)
+
+    def _reassigned(self, step: str, *functions: object) -> str:
+        return reassigned(functions, self._execution.frames(), step)
+
+    def _with_copies(self, function: Any) -> Any:
+        """Give a `partial` that the body made its own copies of the storable values that it binds.
+
+        The body may change those values later, and the function may too.
+        """
+        if not self._flow.is_made_by_body(function):
+            return function
+        bound = self._flow.slots.of_bound(function)
+        copies = {id(value): slot.read(slot.pack(value)) for slot, value in bound}
+        arguments = [copies.get(id(each), each) for each in function.args]
+        keywords = {name: copies.get(id(each), each) for name, each in function.keywords.items()}
+        copied = WithCopies(function.func, *arguments, **keywords)
+        copied.copies = [*copies.values()]
+        return copied
 
     def _define_step(
         self, action: Any, count: int, compensate: Any, name: Any, options: dict[str, Any]
@@ -207,7 +277,7 @@ class RunContext:
             raise DefinitionError(
                 f"run.step has no option {unknown}=; give the action's arguments by position"
             )
-        defined = step(name, action, compensate, **options)
+        defined = step(name, self._with_copies(action), self._with_copies(compensate), **options)
         if defined.transactional:
             require_database(self._flow.setup, f"step {name}")
         if defined.limit:
@@ -289,7 +359,8 @@ class RunContext:
     ) -> Operation[T]:
         """Run another workflow, and give its value. `compensate(ctx, value, input)` undoes it.
 
-        `compensate` is only for a child that completed, as a child that fails undoes its own work.
+        A child that fails undoes its own work. So does a completed child that has to be undone,
+        unless there is a `compensate`, which is then called instead.
         If `flow` already has a run with this `id`, the child is refused with the code `run_exists`.
         """
         target: Any = self._component(flow, "workflow")
@@ -302,7 +373,9 @@ class RunContext:
         given = [_plain(target.stored), _plain(key), started]
         call = Call("child", "child", given, target.output.read, target=target, key=key)
         # This `Step` only carries the child's compensation. The lambda is never called.
-        call.step = step("child", lambda _: None, cast(Any, compensate))
+        call.step = step("child", lambda _: None, self._with_copies(compensate))
+        call.undo_command = _UNDO_RUN if compensate is None else None
+        call.mistake = self._reassigned("child", compensate) if compensate else ""
         call.result, call.inputs = target.output, [started]
         return Operation(self._execution, call, f"child({target.name})")
 
@@ -344,7 +417,11 @@ class RunContext:
 
 
 def _checked_name(name: str) -> str:
-    if set(name := limits.checked_id(name, "a step's name")) & set("/#.()"):
+    try:
+        name = limits.checked_id(name, "a step's name")
+    except LimitExceeded as error:
+        raise DefinitionError(error.reason) from None
+    if set(name) & set("/#.()"):
         raise DefinitionError(f"the name of a step cannot hold / # . ( or ), as {name!r} does")
     return name
 

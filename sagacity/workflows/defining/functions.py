@@ -1,6 +1,7 @@
 """The behavior of a workflow that is an async function, and the analysis of that function."""
 
 import inspect
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import is_dataclass
@@ -43,6 +44,8 @@ class FunctionBehavior(WorkflowBehavior):
         super().__init__(flow, identity, setup, hints[names[1]], hints["return"])
         self._body, self._references = body, list(_references(inspect.unwrap(body)))
         self._referenced = set(map(id, self._references))
+        self._rehearsed: dict[int, set[str]] = {}
+        self.logger = logging.getLogger(body.__module__)
         self.step_calls: dict[Any, Call] = {}
         """The steps whose definitions have been checked, by their functions and options."""
         helpers = [each for each in self._references if _takes_run(each)]
@@ -83,7 +86,7 @@ class FunctionBehavior(WorkflowBehavior):
             assert run.input is not None
             return self._body(RunContext(self, execution), self.input.read(run.input))
 
-        return Execution(run, begin, self.output.pack)
+        return Execution(run, begin, self.output.pack, self._rehearsed)
 
     def audit(self, state: RunState, events: int) -> None:
         """In a simulation, replay the body to check that it is deterministic.
@@ -121,6 +124,9 @@ class FunctionBehavior(WorkflowBehavior):
         for cls in found:
             found += cls.__subclasses__() if is_dataclass(cls) or is_model(cls) else []
         return {each.__name__: each for each in found}
+
+    def knows_message(self, type: str) -> bool:
+        return type in self.message_classes or any(type == u.old_name for u in self.setup.upcasters)
 
     def encode_sent(self, value: object) -> tuple[str, bytes, Any]:
         self.message_classes.setdefault(type(value).__name__, type(value))

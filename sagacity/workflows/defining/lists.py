@@ -44,6 +44,12 @@ class ListProgram:
                 f"the run has reached the steps {reached}, which {self._names} does not begin with"
             )
 
+    def clean_up_in(self, scope: str) -> None:
+        return None
+
+    def is_unwinding(self, gather: str) -> bool:
+        return False
+
     def go_on(self, run: Steering) -> None:
         done = len(self._run.settled)
         if done == len(self._names):

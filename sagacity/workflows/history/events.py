@@ -25,9 +25,10 @@ class SagaState(enum.StrEnum):
     FAILED = "failed"
     """The run did not complete. Its work has been undone, except what has no compensation."""
     COMPENSATION_FAILED = "compensation_failed"
-    """Undoing is over, but some compensations failed for good and were filed as dead letters.
+    """Undoing is over, but a compensation failed for good or an attempt is still running. Each is
+    filed as a dead letter.
 
-    The run becomes FAILED once all of those compensations have been replayed and have succeeded.
+    The run becomes FAILED once the attempts have ended, and the compensations have succeeded.
     """
 
     def __init__(self, value: str) -> None:
@@ -40,7 +41,8 @@ class SagaState(enum.StrEnum):
 
 
 _TRANSITIONS = {
-    SagaState.PENDING: (SagaState.RUNNING,),
+    SagaState.PENDING: (SagaState.RUNNING, SagaState.COMPENSATING),
+    SagaState.COMPLETED: (SagaState.COMPENSATING,),
     SagaState.RUNNING: (SagaState.COMPLETED, SagaState.COMPENSATING),
     SagaState.COMPENSATING: (SagaState.FAILED, SagaState.COMPENSATION_FAILED),
     SagaState.COMPENSATION_FAILED: (SagaState.FAILED,),
@@ -96,6 +98,8 @@ class RunAwaited(OwnRecord, frozen=True):
     component: str
     key: str
     token: str
+    is_recall: bool = False
+    """True if the run had completed, and its parent now asks for it to be undone."""
 
 
 class RunPatched(OwnRecord, frozen=True):
@@ -105,7 +109,16 @@ class RunPatched(OwnRecord, frozen=True):
 
 
 class RunCancelled(OwnRecord, frozen=True):
-    """The run was cancelled. Its body stops, and undoing begins when no operation is under way."""
+    """The run was cancelled. Undoing begins once its body has ended and nothing is under way."""
+
+    spared: list[str] | None = None
+    """The keys of the operations in progress that are clean-up, which the cancel does not stop.
+
+    None means that the body is not resumed at all. That is so for a list workflow, for a body that
+    cannot go on, and in what releases before 0.3 stored.
+    """
+    error: str = "cancelled"
+    """The error that the run ends with, if the body is not resumed."""
 
 
 class RunReturned(OwnRecord, frozen=True):
@@ -130,8 +143,8 @@ class RunCompensating(OwnRecord, frozen=True):
 class RunEnded:
     """The event that a run records when it ends, and that a subscriber of the workflow handles.
 
-    `context.source.root` is the run's id. A run that ended as COMPENSATION_FAILED records this
-    event again if it later becomes FAILED.
+    `context.source.root` is the run's id. A run records this event again if it later becomes
+    FAILED: after COMPENSATION_FAILED, or as a completed child whose parent has it undone.
     """
 
     state: SagaState
@@ -208,10 +221,12 @@ class StepFailed(OwnRecord, frozen=True):
     deadline: int = 0
     """For a lost attempt, when its timeout runs out, or 0. A compensation waits until then."""
     refusal: Refusal | None = None
+    is_running: bool = False
+    """Whether the attempt is lost, but its process is alive and will report the attempt's end."""
 
 
 class StepEndedLate(OwnRecord, frozen=True):
-    """An attempt that had been given up as lost reported how it really ended."""
+    """A lost attempt of an action or a compensation reported how it really ended."""
 
     step: str
     ticket: int
@@ -272,6 +287,10 @@ class MessageArrived(OwnRecord, frozen=True):
     """A message reached the run. It stays unread until a `receive` takes it."""
 
     message: Packed
+    at: int = 0
+    """When the message was stored, which decides whether it came before a deadline."""
+    is_unknown: bool = False
+    """Whether the code that took the message in did not know its class."""
 
 
 class MessageRead(OwnRecord, frozen=True):
@@ -281,6 +300,12 @@ class MessageRead(OwnRecord, frozen=True):
     arrival: int
     """The sequence of the `MessageArrived` of the message taken, the oldest unread of its type."""
     at: int
+
+
+class MessageReturned(OwnRecord, frozen=True):
+    """The message that a `receive` took is unread again, because a gather around it was undone."""
+
+    step: str
 
 
 class TimeUp(OwnRecord, frozen=True):
@@ -294,6 +319,7 @@ class Withdrawn(OwnRecord, frozen=True):
     """A `receive` or `sleep` was stopped, as the run was cancelled or a gather around it failed."""
 
     step: str
+    at: int = 0
 
 
 # Failing and undoing. A scope is what is being undone: a failed operation or gather, or the run.
@@ -304,6 +330,8 @@ class GatherFailed(OwnRecord, frozen=True):
 
     step: str
     error: str
+    spared: list[str] | None = None
+    """As in `RunCancelled`, for the gather's other branches."""
 
 
 class Undoing(OwnRecord, frozen=True):
@@ -317,7 +345,10 @@ class Undoing(OwnRecord, frozen=True):
 
 
 class FailureRaised(OwnRecord, frozen=True):
-    """The undoing of a failed operation or gather is over, so its failure is raised in the body."""
+    """The undoing of a failed operation or gather is over, so its failure is raised in the body.
+
+    For an operation that was stopped, `Cancelled` is raised instead.
+    """
 
     step: str
     at: int
@@ -371,6 +402,19 @@ class CompensationFailed(OwnRecord, frozen=True):
     error: str
     exhausted: bool
     attempt: int = 0
+    deadline: int | None = None
+    """If the attempt is lost, when its timeout runs out. The run then waits for the attempt before
+    it decides on a retry."""
+    is_running: bool = False
+    """As in `StepFailed`."""
+
+
+class LeftRunning(OwnRecord, frozen=True):
+    """Undoing is over, but a lost attempt of an operation has not ended or has left an effect."""
+
+    step: str
+    error: str | None
+    """What is left, or None once the attempt has ended and left nothing."""
 
 
 class CompensationReplayed(OwnRecord, frozen=True):

@@ -70,6 +70,11 @@ class CancelRun:
 
 
 @dataclass(frozen=True)
+class UndoRun:
+    """A parent's command to its completed child, to undo all that the child did."""
+
+
+@dataclass(frozen=True)
 class RunMessage:
     """Carries a user's message to a run's `receive`.
 
@@ -84,7 +89,7 @@ class RunMessage:
 
 @dataclass(frozen=True)
 class Alarm:
-    """The message of the timer that ends a `sleep`, or times out a `receive`."""
+    """The message of the timer that ends a `sleep`, or has a `receive` look again or time out."""
 
     step: str
 
@@ -145,9 +150,20 @@ class LateError:
     step: str
 
 
+@dataclass(frozen=True)
+class StillRunning:
+    """The dead letter of an attempt that timed out, and had not ended when its run was undone.
+
+    The run withdraws the letter when the attempt ends. A replay says that the attempt is over,
+    although it never reported, and runs the step's compensation again.
+    """
+
+    step: str
+
+
 _OF_ATTEMPTS = AttemptEnded, AttemptPutBack, AttemptDue, WorkerFree, HolderLost, ForgetSteps
-_OTHERS = CancelRun, RunMessage, Alarm, WaitOver, GivenUp
-_LETTERS = FailedStep, FailedCompensation, LateSuccess, LateError
+_OTHERS = CancelRun, UndoRun, RunMessage, Alarm, WaitOver, GivenUp
+_LETTERS = FailedStep, FailedCompensation, LateSuccess, LateError, StillRunning
 SIGNALS = TypeRegistry("a run", [(k.__name__, k) for k in _OF_ATTEMPTS + _OTHERS + _LETTERS])
 
 

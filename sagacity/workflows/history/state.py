@@ -3,9 +3,11 @@
 An operation is anything that a body awaits: a step, a command, a child, a receive, a sleep or a
 gather. Its key names its branch too: `gather.2/pay#3` is the third `pay` in the third branch of the
 body's first gather. A scope is what is undone as a unit: a failed operation, a failed gather, or
-the whole run.
+the whole run. A cancel or a failed gather stops the operations in its scope, except for clean-up:
+the operations in `finally` blocks and the like.
 """
 
+from bisect import insort
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +24,15 @@ from sagacity.workflows.history.events import STOPPED, Kind, SagaState
 
 WHOLE_RUN = ""
 """The name of the scope that covers the whole run. Other scopes are named by an operation's key."""
+
+
+class Unread(Struct, frozen=True, gc=False, order=True):
+    """A message that no `receive` has taken."""
+
+    arrival: int
+    """The sequence of the message's `MessageArrived`."""
+    at: int
+    message: Packed
 
 
 class OperationState(Struct, gc=False):
@@ -66,14 +77,31 @@ class OperationState(Struct, gc=False):
     refusal: Refusal | None = None
     settled_at: int | None = None
     """When the result or failure became ready. The body resumes with this time as `run.now`."""
+    taken: Unread | None = None
+    """The message of a `receive`, if the undoing of a gather around it must return the message."""
+
+    is_stopped: bool = False
+    """Whether a cancel or a failed gather stopped the operation, so that no attempt may begin."""
+    is_abandoned: bool = False
+    """Whether the operation was stopped, and its branch of the body is never resumed."""
+    unwinds: bool = False
+    """For a failed gather, whether its other branches get `Cancelled` and do their clean-up."""
 
     doubts: tuple[int, ...] = ()
     """The tickets of the action's attempts that raised or were lost, and may have had an effect."""
     unended: tuple[int, ...] = ()
-    """The tickets of the action's lost attempts that have not reported, and may still be running.
+    """The tickets of the lost attempts that have not reported, and may still be running.
 
     A transactional step has no tickets here, because its lost attempts are voided instead.
     """
+    running: tuple[int, ...] = ()
+    """The tickets in `unended` whose processes were alive when the attempts timed out."""
+    lost_undos: tuple[int, ...] = ()
+    """The tickets of the compensation's lost attempts."""
+    undo_error: str = ""
+    """The error of the compensation's latest failed attempt."""
+    is_left_running: bool = False
+    """Whether the run has ended, and a `StillRunning` dead letter names this operation."""
     deadline: int = 0
     """When the last of the lost attempts' timeouts runs out, or 0. Undoing waits until then."""
     late_result: Packed | None = None
@@ -175,6 +203,8 @@ class RunState(EventSourced):
     hops: int = 0
     trace: str | None = None
     cancelled: bool = False
+    halt: str | None = None
+    """Set if the run is cancelled and its body is never resumed: the error to end the run with."""
     replays: int = 0
     """How many dead letters of its steps and compensations have been replayed."""
     revision: int = 0
@@ -182,8 +212,10 @@ class RunState(EventSourced):
     awaiter: events.RunAwaited | None = None
     """The parent run or the cron that must be told when this run ends."""
     patches: set[str] = set()
-    messages: dict[str, list[tuple[int, Packed]]] = {}
-    """The unread messages by type, oldest first, each with the sequence of its arrival."""
+    messages: dict[str, list[Unread]] = {}
+    """The unread messages by type, oldest first."""
+    unknown_types: dict[str, int] = {}
+    """The types in `messages` that the code did not know, each with when its last message came."""
 
     operations: dict[str, OperationState] = {}
     busy: dict[str, None] = {}
@@ -204,7 +236,10 @@ class RunState(EventSourced):
     busy_members: dict[str, int] = {}
     """For each gather, how many of its members are busy."""
     settled: list[str] = []
-    """The keys of the operations whose result or failure the body is given, in that order."""
+    """The keys of the operations whose result or failure the body is given, in that order.
+
+    A scope's name followed by "/" marks where the scope's branches begin to get `Cancelled`.
+    """
     failed_gathers: set[str] = set()
     to_undo: dict[str, list[str]] = {}
     """For each scope, the keys of the operations still to undo. The last in the list is next."""
@@ -219,15 +254,13 @@ class RunState(EventSourced):
     has_lost_attempts: bool = False
     """Whether an attempt of a step was given up as lost, and so may report after the run ends."""
 
-    def is_abandoned(self, key: str) -> bool:
-        """Whether the body has been stopped from awaiting this operation's result or failure.
+    def is_stopped(self, key: str) -> bool:
+        """Whether no further attempt of an operation's action may begin."""
+        return self.operations[key].is_stopped or self.state is not SagaState.RUNNING
 
-        That is so once the run is cancelled, is being undone or has ended, or once a gather around
-        the operation has failed.
-        """
-        if self.cancelled or self.state is not SagaState.RUNNING:
-            return True
-        return bool(self.failed_gathers) and not self.failed_gathers.isdisjoint(gathers_around(key))
+    def is_abandoned(self, key: str) -> bool:
+        """Whether the body is never told how an operation ended."""
+        return self.operations[key].is_abandoned or self.state is not SagaState.RUNNING
 
     def is_busy(self, scope: str) -> bool:
         """Whether an operation, or any member of a gather, is in progress or queued for undoing."""
@@ -240,12 +273,7 @@ class RunState(EventSourced):
     def unread(self) -> list[Packed]:
         """The messages that no `receive` has taken, in the order of their arrival."""
         arrivals = sorted(each for some in self.messages.values() for each in some)
-        return [message for _, message in arrivals]
-
-    def oldest_arrival(self, type: str) -> int:
-        """The sequence of the `MessageArrived` event of the oldest unread message of a type."""
-        arrival, _ = self.messages[type][0]
-        return arrival
+        return [each.message for each in arrivals]
 
     def is_in_doubt(self, scope: str) -> bool:
         """Whether a failed operation, gather or run may have left an effect that was not undone.
@@ -315,9 +343,20 @@ class RunState(EventSourced):
 
     def _settle(self, key: str, at: int) -> None:
         """Queue an operation's result or failure for the body, if the body still awaits it."""
-        if not self.is_abandoned(key):
-            self.operations[key].settled_at = at
+        operation = self.operations[key]
+        if not operation.is_abandoned and self.state is SagaState.RUNNING:
+            operation.settled_at = at
             self.settled.append(key)
+
+    def _stop(self, scope: str, spared: list[str] | None) -> None:
+        """Stop the scope's operations that the body awaits, apart from the `spared` ones."""
+        goes_on = {scope, *(spared or ())}
+        for key in self.within(scope):
+            if (operation := self.operations[key]).settled_at is None and key not in goes_on:
+                operation.is_stopped = True
+                operation.is_abandoned |= spared is None
+        if spared is not None:
+            self.settled.append(f"{scope}/")
 
     @applies
     def _started(self, event: events.RunStarted) -> None:
@@ -340,7 +379,8 @@ class RunState(EventSourced):
 
     @applies
     def _cancelled(self, event: events.RunCancelled) -> None:
-        self.cancelled = True
+        self.cancelled, self.halt = True, event.error if event.spared is None else None
+        self._stop(WHOLE_RUN, event.spared)
 
     @applies
     def _returned(self, event: events.RunReturned) -> None:
@@ -349,7 +389,7 @@ class RunState(EventSourced):
     @applies
     def _compensating(self, event: events.RunCompensating) -> None:
         self._become(SagaState.COMPENSATING)
-        self.error, self.refusal = event.error, event.refusal
+        self.value, self.error, self.refusal = None, event.error, event.refusal
         self._plan_undoing(
             WHOLE_RUN, [*self.operations][::-1] if event.steps is None else event.steps
         )
@@ -358,6 +398,7 @@ class RunState(EventSourced):
     def _ended(self, event: events.RunEnded) -> None:
         self._become(event.state)
         self.messages.clear()
+        self.unknown_types.clear()
 
     @applies
     def _attempting(self, event: events.StepStarted) -> None:
@@ -409,17 +450,37 @@ class RunState(EventSourced):
         if event.ending in ("raised", "lost"):
             operation.doubts += (ticket,)
         if event.ending == "lost":
-            self.has_lost_attempts = True
-            operation.unended += () if operation.is_transactional else (ticket,)
-            operation.deadline = max(operation.deadline, event.deadline)
+            self._lose(operation, ticket, event.deadline, is_running=event.is_running)
             operation.crashes += event.error == STOPPED
         if event.ending == "unknown step":
             operation.attempts -= 1
+
+    def _lose(
+        self, operation: OperationState, ticket: int, deadline: int, *, is_running: bool
+    ) -> None:
+        """Note that an attempt of an action or a compensation was given up as lost."""
+        self.has_lost_attempts = True
+        operation.deadline = max(operation.deadline, deadline)
+        if not operation.is_transactional:
+            operation.unended += (ticket,)
+            operation.running += (ticket,) if is_running else ()
+
+    @applies
+    def _left_running(self, event: events.LeftRunning) -> None:
+        operation = self.operations[event.step]
+        operation.is_left_running = bool(operation.running)
+        if event.error is None:
+            self.compensation_errors.pop(event.step, None)
+        else:
+            self.compensation_errors[event.step] = event.error
 
     @applies
     def _ended_late(self, event: events.StepEndedLate) -> None:
         operation = self.operations[event.step]
         operation.unended = tuple(each for each in operation.unended if each != event.ticket)
+        operation.running = tuple(each for each in operation.running if each != event.ticket)
+        if not operation.unended:
+            _remove(self.to_await, operation.scope or WHOLE_RUN, event.step)
         if event.ending in ("rejected", "unknown step"):
             operation.doubts = tuple(each for each in operation.doubts if each != event.ticket)
         if event.result is not None or event.is_overtaking:
@@ -465,35 +526,55 @@ class RunState(EventSourced):
     @applies
     def _arrived(self, event: events.MessageArrived) -> None:
         unread = self.messages.setdefault(event.message.packed_type, [])
-        unread.append((self.next_sequence, event.message))
+        unread.append(Unread(self.next_sequence, event.at, event.message))
+        if event.is_unknown:
+            self.unknown_types[event.message.packed_type] = event.at
 
     @applies
     def _read(self, event: events.MessageRead) -> None:
-        type = next(type for type in self.messages if self.oldest_arrival(type) == event.arrival)
-        _, message = self.messages[type].pop(0)
-        self._rest(event.step).result = message
+        type = next(t for t, some in self.messages.items() if some[0].arrival == event.arrival)
+        taken, operation = self.messages[type].pop(0), self._rest(event.step)
+        operation.result = taken.message
         if not self.messages[type]:
             del self.messages[type]
+            self.unknown_types.pop(type, None)
+        # A gather that has already failed reads messages only in its clean-up, which stands.
+        if "/" in event.step and self.failed_gathers.isdisjoint(gathers_around(event.step)):
+            operation.taken = taken
         self._settle(event.step, event.at)
 
     @applies
+    def _returned_message(self, event: events.MessageReturned) -> None:
+        operation = self.operations[event.step]
+        taken, operation.taken = operation.taken, None
+        assert taken is not None
+        insort(self.messages.setdefault(taken.message.packed_type, []), taken)
+
+    @applies
     def _time_up(self, event: events.TimeUp) -> None:
-        self._rest(event.step)
+        operation = self._rest(event.step)
+        if (operation.until or 0) > operation.since:
+            self.hops = 0
         self._settle(event.step, event.at)
 
     @applies
     def _raised(self, event: events.FailureRaised) -> None:
         self.operations[event.step].in_doubt = self.is_in_doubt(event.step)
+        if self.parked.pop(event.step, None):
+            self.error = next(iter(self.parked.values()), None)
         self._settle(event.step, event.at)
 
     @applies
     def _withdrawn(self, event: events.Withdrawn) -> None:
         self._rest(event.step)
+        self._settle(event.step, event.at)
 
     @applies
     def _gather_failed(self, event: events.GatherFailed) -> None:
-        self._add(event.step, OperationState("gather", [], error=event.error))
+        unwinds = event.spared is not None
+        self._add(event.step, OperationState("gather", [], error=event.error, unwinds=unwinds))
         self.failed_gathers.add(event.step)
+        self._stop(event.step, event.spared)
 
     @applies
     def _undoing(self, event: events.Undoing) -> None:
@@ -558,8 +639,12 @@ class RunState(EventSourced):
     @applies
     def _not_undone(self, event: events.CompensationFailed) -> None:
         operation = self.operations[event.step]
+        if event.deadline is not None and (ticket := operation.ticket) is not None:
+            self._lose(operation, ticket, event.deadline, is_running=event.is_running)
+            operation.lost_undos += (ticket,)
+            self.to_await.setdefault(operation.scope or WHOLE_RUN, {})[event.step] = None
         self._move(operation, None)
-        operation.is_voiding = False
+        operation.is_voiding, operation.undo_error = False, event.error
         operation.crashes += event.error == STOPPED
         if event.exhausted:
             self.compensation_errors[event.step] = event.error
@@ -584,9 +669,15 @@ class RunState(EventSourced):
     @applies
     def _undoing_again(self, event: events.CompensationReplayed) -> None:
         operation = self.operations[event.step]
+        if operation.is_left_running:
+            # The attempt is over, by the operator's word, and may have had an effect meanwhile.
+            if not set(operation.running) <= set(operation.lost_undos):
+                operation.is_overtaken, operation.ended_late_at = True, self.next_sequence
+            operation.running, operation.is_left_running = (), False
         if event.step not in self.busy:
             is_running = self.state is SagaState.RUNNING
             operation.scope = (operation.scope or event.step) if is_running else WHOLE_RUN
+            operation.attempts = 0
         scope = operation.scope or WHOLE_RUN
         queue = self.to_undo_again if scope in self.to_undo else self.to_undo
         queue.setdefault(scope, []).append(event.step)

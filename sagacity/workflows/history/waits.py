@@ -43,8 +43,8 @@ class Wait:
 
 
 def _kind(operation: OperationState) -> Awaited:
-    is_undone_by_job = operation.scope is not None and operation.kind == "child"
-    if operation.kind == "step" or operation.kind == "gather" or is_undone_by_job:
+    calls_function = operation.holder or operation.queue  # As a child's `compensate=` does.
+    if operation.kind == "step" or operation.kind == "gather" or calls_function:
         return "retry" if operation.attempts > 1 else "step"
     return operation.kind
 
@@ -90,7 +90,7 @@ def waits(run: RunState, reports: Reports, flow: str, began: int) -> list[Wait]:
         if head.hold:
             return [Wait("code", "", to_datetime(began), None, head.note)]
     found = [_wait(key, each, began) for key, each in _active(run)]
-    parked = {key: error for key, error in run.parked.items() if not run.is_abandoned(key)}
+    parked = {key: error for key, error in run.parked.items() if not run.is_stopped(key)}
     dead = parked | run.compensation_errors
     if dead and not reports.letters(LetterFilter(domain=flow, root=run.root), None, None, "", 1):
         dead = {}  # The run's dead letters have all been replayed or discarded.

@@ -49,7 +49,7 @@ class AttemptStarter:
         `unrecorded_error` is the latest attempt's error, if no event has recorded it yet.
         """
         call, operation = self._program.call(key), self._run.operations[key]
-        if call is None or call.step is None:
+        if call is None or call.step is None or call.undo_command is not None:
             return False
         retry = call.step.retry or self._flow.job_retry
         crashes = operation.crashes + (unrecorded_error == STOPPED)
@@ -118,7 +118,7 @@ class AttemptStarter:
     def queue(self, key: str, until: int = 0, note: str = "", *, keeps_permit: bool = True) -> None:
         """Have an attempt wait until a time, if that is still to come, and then move it on."""
         operation = self._run.operations[key]
-        if operation.phase == "action" and self._run.is_abandoned(key):
+        if operation.phase == "action" and self._run.is_stopped(key):
             self._end_unrun(key, "cancelled")
         elif until > self._turn.now:
             self._out.record(events.AttemptQueued(key, DELAY, until=until, note=note))

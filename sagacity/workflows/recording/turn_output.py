@@ -21,6 +21,7 @@ class TurnOutput:
     urgent_queue = ""
     """A queue to whose front the run is to go, because an attempt waits there with a permit."""
     _has_asked = False
+    _own_metadata: tuple[int, str | None] | None = None
 
     def __init__(self, flow: FlowInTurn, turn: Turn) -> None:
         self._flow, self._turn = flow, turn
@@ -47,7 +48,13 @@ class TurnOutput:
             is_urgent = name == self.urgent_queue
             queues.append(Queued(name, len(waiting), run.revision, note or None, is_urgent))
         attempts = AttemptEffects(self.attempts, queues, self.withdrawn, self._has_asked)
-        return Effects(self._events, self.messages, self._timers, self.rows, attempts)
+        return Effects(
+            self._events, self.messages, self._timers, self.rows, attempts, self._own_metadata
+        )
+
+    def begin_own_events(self) -> None:
+        """Give the turn's further events the run's metadata, and not that of a message's sender."""
+        self._own_metadata = len(self._events), self._run.metadata
 
     def _message(self, to: Address, kind: str, type: str, payload: bytes) -> Message:
         index = self._run.next_sequence, len(self.messages), type
@@ -96,9 +103,8 @@ class TurnOutput:
         job.metadata = job.trace = None
         self.messages.append(job)
 
-    def withdraw_letter(self, key: str) -> None:
-        """Delete a step's `FailedStep` dead letter, because the body no longer awaits the step."""
-        letter = signals.FailedStep(key)
+    def withdraw_letter(self, letter: object) -> None:
+        """Delete the run's dead letter that holds this signal, as it needs no operator any more."""
         self.rows.append(WithdrawalRow(*self._own, type(letter).__name__, pack(vars(letter))))
 
     def cancel_child(self, key: str, ticket: int, child: Address) -> None:
@@ -118,6 +124,8 @@ class TurnOutput:
         if isinstance(signal, signals.AttemptDue):
             # The event that delayed the attempt stands for this message, which needs no outcome.
             timer.kind, timer.id = SIGNAL, self.id_of(signal.ticket)
+        elif isinstance(signal, signals.Alarm) and due > self._turn.now:
+            timer.hops = 0  # A run that waits for a time is in no endless loop.
         timer.timer, timer.not_before, timer.note = name, due, pause
         self._timers.append((name, timer))
 

@@ -1,7 +1,7 @@
 """The behavior through which the engine runs a workflow. Each run is an event-sourced actor."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -19,12 +19,14 @@ from sagacity.components.replies import ANSWER
 from sagacity.components.state import Evolver
 from sagacity.components.turn import Effects, Turn
 from sagacity.errors import DefinitionError, Rejected, Undeliverable, UnstorableValue
+from sagacity.journal.queries import Session
 from sagacity.journal.records import REMOVED, StatusRow
 from sagacity.model import COMMANDS, DELAY, NEVER, PERMIT, REJECTION, SECOND, SIGNAL, Message
 from sagacity.supervisor import Retry
 from sagacity.workflows.history import events
 from sagacity.workflows.history.events import SagaState
-from sagacity.workflows.history.signals import SIGNALS, AttemptEnded, CancelRun, RunMessage
+from sagacity.workflows.history.parents import awaited_by_parents
+from sagacity.workflows.history.signals import SIGNALS, AttemptEnded, CancelRun, RunMessage, UndoRun
 from sagacity.workflows.history.state import RunState
 from sagacity.workflows.history.waits import longest_wait
 from sagacity.workflows.recording.turn_output import TurnOutput
@@ -34,7 +36,7 @@ from sagacity.workflows.steps.calls import Call, Program
 from sagacity.workflows.steps.signatures import Slot, Slots
 from sagacity.workflows.steps.steps import StepContext
 
-_OWN_COMMANDS = CancelRun.__name__, RunMessage.__name__
+_OWN_COMMANDS = CancelRun.__name__, RunMessage.__name__, UndoRun.__name__
 """The commands that every run takes. Any other command to a run is its input, and starts it."""
 _ENDS_OF_QUEUEING = WorkerFree.__name__, GRANTED
 """The signals whose spans are left out from between a run's start and its steps' spans."""
@@ -123,6 +125,9 @@ class WorkflowBehavior(MakesAttempts):
         """
         return _NO_RESULTS
 
+    def knows_message(self, type: str) -> bool:
+        return False
+
     def new_context(self, turn: Turn, key: str) -> StepContext[Any]:
         run, cause = turn.state, turn.message
         lane = f"{run.root}/{run.operations[key].ticket}"
@@ -158,7 +163,10 @@ class WorkflowBehavior(MakesAttempts):
             message.id = f"{self.stored}/{state.root}/{state.operations[key].ticket or 0}"
 
     def may_reopen(self, state: RunState) -> bool:
-        return state.has_lost_attempts or bool(state.compensation_errors)
+        return state.has_lost_attempts or bool(state.compensation_errors or state.awaiter)
+
+    def awaited_by_parents(self, session: Session, keys: Sequence[str]) -> set[str]:
+        return awaited_by_parents(session, self.stored, keys)
 
     def revision_for(self, message: Message, state: RunState | None) -> int:
         if state is None or state.state is SagaState.PENDING:
@@ -202,7 +210,7 @@ class WorkflowBehavior(MakesAttempts):
             return None
         if not is_expired:
             return super().if_removed(message, is_expired)
-        if message.type == RunMessage.__name__:
+        if message.type in (RunMessage.__name__, UndoRun.__name__):
             return Rejected(f"{run} has ended, and expired", "run_ended")
         if _is_start(message):
             is_awaited = message.origin is not None and message.origin.token is not None
@@ -229,6 +237,8 @@ class WorkflowBehavior(MakesAttempts):
                 progress.give_up(signal)
             elif type(signal) is RunMessage:
                 progress.take_in(signal)
+            elif type(signal) is UndoRun:
+                progress.recall()
             else:
                 progress.hear(signal)
         progress.finish()

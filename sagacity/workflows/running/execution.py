@@ -4,6 +4,9 @@ The body, and each branch of a gather, is a coroutine. It yields a `Call` for ea
 awaits, such as a step, a command or a sleep. A replay starts nothing: it only finds out which calls
 the body makes. No new operation is started until the body has asked again for every operation that
 the run has recorded.
+
+When the run is cancelled or a gather fails, the branches concerned are stopping: they get
+`Cancelled` where they wait, and at each further call that is not clean-up.
 """
 
 import asyncio
@@ -12,9 +15,10 @@ import decimal
 import sys
 import threading
 from collections import OrderedDict
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from itertools import islice
+from types import FrameType
 from typing import Any, NoReturn
 
 from msgspec import Struct
@@ -25,6 +29,7 @@ from sagacity.components.letters import describe
 from sagacity.components.refusals import rejected_of
 from sagacity.engine.callers.futures import in_turn
 from sagacity.errors import (
+    Cancelled,
     DefinitionError,
     Mismatch,
     Rejected,
@@ -32,8 +37,9 @@ from sagacity.errors import (
     Undeliverable,
     UsageError,
 )
-from sagacity.workflows.history.events import SagaState
-from sagacity.workflows.history.state import OperationState, RunState, is_within
+from sagacity.workflows.history.state import WHOLE_RUN, OperationState, RunState, is_within
+from sagacity.workflows.running.branches import Branch, Gather, is_cancel
+from sagacity.workflows.running.closures import shared_with_body
 from sagacity.workflows.steps.calls import Call, Steering, shown
 
 _ASYNCIO = (
@@ -41,45 +47,13 @@ _ASYNCIO = (
     "`await run.sleep(...)`, branch with `await run.gather(...)`, and do I/O in "
     "`await run.step(...)`"
 )
-
-
-@dataclass(eq=False)
-class Gather:
-    """A `run.gather` in progress. The body sets only `branches`; `Execution` fills in the rest."""
-
-    branches: Sequence[Awaitable[Any]]
-    key: str = ""
-    parent: "Branch | None" = None
-    results: dict[int, Any] = field(default_factory=dict)
-    failure: BaseException | None = None
-
-
-class Branch(Struct, eq=False):
-    """One coroutine of a run: the body itself, or a branch of a gather."""
-
-    coroutine: Generator[Any, Any, Any]
-    context: contextvars.Context
-    """The branch's own context variables, as an asyncio task has.
-
-    Without them, a `with localcontext()` around an `await` would leak into other runs' turns.
-    """
-    path: str = ""
-    """The prefix, such as `gather.2/`, of the keys that name this branch's work in the history."""
-    gather: Gather | None = None
-    index: int = 0
-    counts: dict[str, int] = {}
-    unawaited: dict[object, str] = {}
-    """The names of the awaitables, from `run.step` and the like, that are yet to be awaited."""
-
-    def next_key(self, name: str) -> str:
-        """Count one more use of `name` in this branch, and return its key: `pay`, `pay#2`, ..."""
-        count = self.counts[name] = self.counts.get(name, 0) + 1
-        return self.path + (name if count == 1 else f"{name}#{count}")
-
-    def is_frozen(self) -> bool:
-        """Whether a gather around this branch has failed, so that the branch must not go on."""
-        gather = self.gather
-        return bool(gather and (gather.failure is not None or (gather.parent or self).is_frozen()))
+_SAME = "A body must do the same at every replay: use run.now and run.new_id(), loop over no set"
+_ENDINGS = Rejected, StepFailed, Cancelled
+"""The exceptions that may leave a body. Any other is a bug."""
+_REHEARSALS = 4
+"""For how many operations' keys each place in the code is rehearsed: see `Execution._rehearse`."""
+_MOST_CANCELS = 10_000
+"""How often a branch may swallow `Cancelled` before it is left suspended for good."""
 
 
 class _Stopped(BaseException):
@@ -103,14 +77,20 @@ class Execution:
     """The `Program` of a function workflow: drives the coroutines of one run's body."""
 
     catches_failures = True
+    has_stops = False
+    """Whether the run has been cancelled, or one of its gathers has failed."""
+    _is_cancelled = False
 
     def __init__(
         self,
         run: RunState,
         begin: Callable[["Execution"], Awaitable[Any]],
         pack: Callable[[Any], Packed],
+        rehearsed: dict[int, set[str]],
     ) -> None:
         self.run, self._begin, self._pack = run, begin, pack
+        self._rehearsed = rehearsed
+        """By call site, the keys of the calls that have passed a rehearsal in this process."""
         self.now = 0
         self._calls: dict[str, Call] = {}
         self._asked: OrderedDict[str, Call] = OrderedDict()
@@ -121,6 +101,10 @@ class Execution:
         """The suspended branches, by the key of the call or failed gather that each awaits."""
         self._gathers: dict[str, Gather] = {}
         """The failed gathers whose failure has yet to be raised in the body, by key."""
+        self._unwound: dict[str, None] = {}
+        """The keys in `_gathers` whose branches have all ended, and whose undoing may begin."""
+        self._failed_clean_ups: dict[int, BaseException] = {}
+        """The failures of clean-up operations that were raised in the body, by their `id`."""
         self._ready: list[tuple[Branch, Any, BaseException | None]] = []
         """The branches to resume, each with the value to send or the error to throw into it."""
         self._given = 0
@@ -136,14 +120,14 @@ class Execution:
         """A bug in the body, or a mismatch with the history. Once it is set, `check` raises it."""
         self.value: Packed | None = None
         self._failure: BaseException | None = None
-        """The `Rejected` or `StepFailed` that the body ended with, for which the run is undone."""
+        """The failure or the `Cancelled` that the body ended with, for which the run is undone."""
 
     # Called by the run's turn
 
     def catch_up(self) -> None:
         run = self.run
         is_behind = self._given < len(run.settled) or self._matched < len(run.operations)
-        if is_behind or not (self._has_begun or run.state is SagaState.PENDING):
+        if is_behind or not (self._has_begun or run.input is None):
             self._advance(is_replaying=True)
 
     def call(self, key: str) -> Call | None:
@@ -160,11 +144,22 @@ class Execution:
         """
         self._is_closed = True
         for branch in [*self._branches]:
-            with suppress(Exception, SystemExit, asyncio.CancelledError, _Stopped):
+            with suppress(Exception, SystemExit, asyncio.CancelledError, Cancelled, _Stopped):
                 branch.context.run(branch.coroutine.close)
 
     def is_mismatched(self) -> bool:
         return isinstance(self._error, Mismatch)
+
+    def clean_up_in(self, scope: str) -> list[str]:
+        gather, waiting = self._gathers.get(scope), self._waiting
+        keys = (key for key in self.run.operations if key in waiting)
+        if gather is not None:
+            keys = (key for key in self.run.members.get(scope, ()) if key in waiting)
+        return [key for key in keys if waiting[key].is_cleaning_up(gather)]
+
+    def is_unwinding(self, gather: str) -> bool:
+        failed = self._gathers.get(gather)
+        return self.run.operations[gather].unwinds and (failed is None or failed.alive > 0)
 
     def go_on(self, run: Steering) -> None:
         settled = self.run.settled
@@ -176,7 +171,11 @@ class Execution:
             while self._new_patches:
                 run.patch(self._new_patches.pop(0))
             if not self._asked:
-                break
+                if not self._unwound:
+                    break
+                if (key := self._unwound.popitem()[0]) in self.run.operations:
+                    run.undo_gather(key)
+                continue
             if len(self.run.operations) + len(self._asked) > limits.OPERATIONS:
                 raise Undeliverable(
                     f"a run may have {limits.OPERATIONS:,} operations, and no more; "
@@ -196,8 +195,33 @@ class Execution:
         must not start.
         """
         while self._asked and self._given == len(self.run.settled):
-            run.start(*self._asked.popitem(last=False))
+            key, call = self._asked.popitem(last=False)
+            if call.mistake:
+                raise DefinitionError(call.mistake)
+            keys = self._rehearsed.get(call.site)
+            if keys is None or (len(keys) < _REHEARSALS and key not in keys):
+                self._rehearse({key: call, **self._asked})
+            run.start(key, call)
             self._matched += 1
+
+    def _rehearse(self, calls: dict[str, Call]) -> None:
+        """Replay the body once more, and raise unless it makes these new calls again.
+
+        A body that reads the clock would otherwise work until a restart, when its history could no
+        longer be mended. Each process does this the first few times that it starts a call from a
+        place in the code.
+        """
+        twin = Execution(self.run, self._begin, self._pack, self._rehearsed)
+        try:
+            twin.catch_up()
+            twin.check()
+            for key, call in calls.items():
+                _compare(key, call, twin._asked.get(key))
+        finally:
+            twin.close()
+        for key, call in calls.items():
+            if len(keys := self._rehearsed.setdefault(call.site, set())) < _REHEARSALS:
+                keys.add(key)
 
     # Called by the body, through its `RunContext`
 
@@ -228,6 +252,20 @@ class Execution:
         self._error = error if self._error is None else self._error
         raise _Stopped
 
+    @property
+    def is_live(self) -> bool:
+        """Whether the body is executing this part of its code for the first time."""
+        return not (self._is_replaying or self._is_closed)
+
+    def frames(self) -> Iterator[FrameType]:
+        """Yield the frames of the executing branch, and of the branches that await its gathers."""
+        frame: FrameType | None = sys._getframe()
+        while frame is not None and frame.f_code is not Execution._resume.__code__:
+            yield frame
+            frame = frame.f_back
+        for branch in islice(self.branch().lineage(), 1, None):
+            yield from branch.frames()
+
     def is_patched(self, name: str) -> bool:
         """Answer `run.patched(name)`: False if the run first got here without the patch."""
         if name not in self._patches:
@@ -254,7 +292,7 @@ class Execution:
             if not self._has_begun:
                 self._has_begun, self.now = True, run.started_at
                 (context := contextvars.Context()).run(in_turn.set, True)
-                self._resume(Branch(self._begin(self).__await__(), context), None, None)
+                self._resume([(Branch(self._begin(self).__await__(), context), None, None)])
             while self._given < len(run.settled):
                 self._give(run.settled[self._given])
                 self._given += 1
@@ -264,7 +302,11 @@ class Execution:
             assert self._error is not None
             self._error.with_traceback(stopped.__traceback__)
         except BaseException as error:
-            self._error = error if self._error is None else self._error
+            bug = error
+            if isinstance(error, Rejected):  # The engine would take it for the answer to a command.
+                bug = Undeliverable(describe(error)[0])
+                bug.__cause__ = error
+            self._error = bug if self._error is None else self._error
             if not isinstance(error, Exception | SystemExit | asyncio.CancelledError):
                 raise
         finally:
@@ -293,12 +335,8 @@ class Execution:
         if self._matched == len(self.run.operations):
             return True
         for key in [key for key in self._asked if key in self.run.operations]:
-            call, operation = self._asked[key], self.run.operations[key]
-            is_alike = call.kind == operation.kind and len(call.arguments) == len(
-                operation.arguments
-            )
-            pairs = zip(call.arguments, operation.arguments, strict=False)
-            if not (is_alike and all(argument.matches(stored) for argument, stored in pairs)):
+            operation = self.run.operations[key]
+            if not self._asked[key].matches(operation.kind, operation.arguments):
                 raise self._mismatch(key)
             del self._asked[key]
             self._matched += 1
@@ -314,37 +352,54 @@ class Execution:
         )
         return Mismatch(
             f"the run has recorded {shown(key, self.run.operations[key].arguments)}, where its "
-            f"code now asks for {next(instead, 'nothing')}. A body must do the same at every "
-            "replay: use run.now and run.new_id(), loop over no set, and guard a "
-            "change with run.patched()"
+            f"code now asks for {next(instead, 'nothing')}. {_SAME}, and guard a change with "
+            "run.patched()"
         )
 
     def _give(self, key: str) -> None:
         """Resume the branch that awaits the call `key`, with the recorded result or failure."""
         if self._asked:
             self._match()
+        if key[-1] == "/":
+            self._begin_to_stop(key[:-1])
+            return
         operation = self.run.operations[key]
         if key not in self._waiting or key in self._asked or key not in self._calls:
             raise self._mismatch(key)
         self.now = operation.settled_at or self.now
-        branch = self._waiting.pop(key)
-        if key in self._gathers:
-            failure = self._gathers.pop(key).failure
-            self._resume(
-                branch, None, _failure_of(key, operation) if operation.in_doubt else failure
-            )
-        elif operation.has_failed:
-            self._resume(branch, None, _failure_of(key, operation))
-        else:
-            result = operation.result
-            self._resume(branch, result and self._calls[key].read(result), None)
+        branch, result = self._waiting.pop(key), operation.result
+        is_unusual = operation.has_failed or operation.is_stopped
+        error = self._error_for(key, operation, branch) if is_unusual else None
+        value = self._calls[key].read(result) if error is None and result is not None else None
+        self._resume([(branch, value, error)])
 
-    def _resume(self, first: Branch, first_value: Any, first_error: BaseException | None) -> None:
-        """Run a branch to its next `await`, and then every branch that this makes ready."""
-        self._ready = [(first, first_value, first_error)]
-        for branch, value, error in self._ready:  # The loop adds to this list.
-            if branch.gather is not None and branch.is_frozen():
-                branch.coroutine.close()  # Its gather failed while the branch was queued here.
+    def _error_for(
+        self, key: str, operation: OperationState, branch: Branch
+    ) -> BaseException | None:
+        """The exception that the body gets for an operation that failed or was stopped.
+
+        There is none for a stopped operation that succeeded and has no compensation. Only the body
+        can release what such an operation acquired, so it gets the result, and `Cancelled` later.
+        """
+        gather = self._gathers.pop(key, None)
+        self._unwound.pop(key, None)
+        if gather is not None and gather.failed_clean_up is not None:
+            return gather.failed_clean_up
+        if operation.is_stopped:
+            is_kept = operation.result is not None and not operation.has_compensation
+            return None if is_kept else Cancelled()
+        if gather is not None and not operation.in_doubt:
+            return gather.failure
+        failure = _failure_of(key, operation)
+        if self.has_stops and self._is_stopping(branch):
+            self._failed_clean_ups[id(failure)] = failure
+        return failure
+
+    def _resume(self, ready: list[tuple[Branch, Any, BaseException | None]]) -> None:
+        """Run branches to their next `await`, and then every branch that this makes ready."""
+        self._ready = ready
+        for branch, value, error in ready:  # The loop adds to this list.
+            if self.has_stops and not self._may_resume(branch, error):
                 continue
             self._running, self._branches[branch] = (threading.get_ident(), branch), None
             try:
@@ -355,23 +410,27 @@ class Execution:
             except StopIteration as stop:
                 self.check()
                 self._returned(branch, stop.value)
-            except (Rejected, StepFailed) as failure:
+            except (*_ENDINGS, BaseExceptionGroup) as failure:
                 self.check()
                 self._raised(branch, failure)
             else:
                 if self._error is not None:
                     raise self._error
                 self._take(branch, asked)
-        self._ready.clear()
+        ready.clear()
 
     def _take(self, branch: Branch, asked: object) -> None:
         """Handle what a branch has yielded: note a call, or make the branches of a gather."""
         if type(asked) is Call:
             key = branch.next_key(asked.name)
-            self._calls[key] = self._asked[key] = asked
             self._waiting[key] = branch
+            if self.has_stops:
+                self._ask_unless_stopped(key, asked)
+            else:
+                self._calls[key] = self._asked[key] = asked
         elif isinstance(asked, Gather):
             asked.key, asked.parent = branch.next_key("gather"), branch
+            asked.alive = len(asked.branches)
             for index, each in enumerate(asked.branches):
                 (context := branch.context.copy()).run(_copy_decimal_context)
                 child = Branch(each.__await__(), context, f"{asked.key}.{index}/", asked, index)
@@ -385,27 +444,132 @@ class Execution:
         del self._branches[branch]
         for name in branch.unawaited.values():
             raise never_awaited(name)
-        if (gather := branch.gather) is None or gather.parent is None:
+        if branch.gather is not None:
+            branch.gather.results[branch.index] = value
+        elif not self._is_cancelled:
             self.value = self._pack(value)
             return
-        gather.results[branch.index] = value
-        if len(gather.results) == len(gather.branches):
+        self._ended(branch)
+
+    def _raised(self, branch: Branch, error: BaseException) -> None:
+        """Fail a branch's gather with its uncaught failure, or the run if it is in no gather.
+
+        A group of exceptions counts as a failure if each of its members would.
+        """
+        if isinstance(error, BaseExceptionGroup) and (bugs := error.split(_ENDINGS)[1]):
+            raise bugs
+        del self._branches[branch]
+        gather, is_clean_up = branch.gather, id(error) in self._failed_clean_ups
+        if is_cancel(error):
+            if not self._is_stopping(branch):
+                raise DefinitionError("a body cannot raise Cancelled; raise Rejected") from error
+        elif gather is None:
+            self._failure = error if is_clean_up or not self._is_cancelled else None
+        elif gather.failure is None:
+            self._fail(gather, error)
+        elif is_clean_up and gather.failed_clean_up is None:
+            why = f"{describe(gather.failure)[0]}, and a clean-up failed: {describe(error)[0]}"
+            gather.failed_clean_up = failed = StepFailed(gather.key, why, in_doubt=True)
+            self._failed_clean_ups[id(failed)] = failed
+        self._ended(branch)
+
+    def _ended(self, branch: Branch) -> None:
+        """Go on from a branch that has ended, other than the body with a value."""
+        if (gather := branch.gather) is None or gather.parent is None:
+            self._failure = Cancelled() if self._failure is None else self._failure
+            return
+        gather.alive -= 1
+        if gather.alive:
+            return
+        if gather.failure is not None:
+            self._unwound[gather.key] = None
+        elif len(gather.results) < len(gather.branches):
+            self._ready.append((gather.parent, None, Cancelled()))
+        else:
             results = tuple(gather.results[index] for index in range(len(gather.branches)))
             self._ready.append((gather.parent, results, None))
 
-    def _raised(self, branch: Branch, failure: BaseException) -> None:
-        """Fail a branch's gather with its uncaught failure, or the run if it is in no gather."""
-        del self._branches[branch]
-        if (gather := branch.gather) is None or gather.parent is None:
-            self._failure = failure
-            return
+    # Stopping branches
+
+    def _fail(self, gather: Gather, failure: BaseException) -> None:
+        """Hold back the calls of a gather's branches, and ask for its failure to be recorded."""
+        assert gather.parent is not None
         self._match()
-        for key in [key for key in self._asked if is_within(key, gather.key)]:
-            del self._asked[key], self._calls[key]
-        gather.failure, self._gathers[gather.key] = failure, gather
+        self.has_stops, gather.failure = True, failure
+        gather.held, self._gathers[gather.key] = self._unask(gather.key), gather
         self._waiting[gather.key] = gather.parent
-        call = Call("gather", "gather", error=describe(failure)[0])
-        self._calls[gather.key] = self._asked[gather.key] = call
+        self._ask_unless_stopped(gather.key, Call("gather", "gather", error=describe(failure)[0]))
+
+    def _unask(self, scope: str) -> dict[str, Call]:
+        """Take back the calls in a scope that have not been started, and return them by key."""
+        calls = {key: call for key, call in self._asked.items() if is_within(key, scope)}
+        for key in calls:
+            del self._asked[key], self._calls[key]
+        return calls
+
+    def _begin_to_stop(self, scope: str) -> None:
+        """Decide on the calls in a scope that were not started when its stop was recorded."""
+        if scope == WHOLE_RUN:
+            self.has_stops = self._is_cancelled = True
+            calls = self._unask(scope)
+        elif (gather := self._gathers.get(scope)) is None:
+            raise self._mismatch(scope)
+        else:
+            calls, gather.held = gather.held or {}, None
+        for key, call in calls.items():
+            self._ask_unless_stopped(key, call)
+        self._resume(self._ready)
+
+    def _is_stopping(self, branch: Branch) -> bool:
+        return self._is_cancelled or branch.failed_gather() is not None
+
+    def _may_go_on(self, branch: Branch) -> bool:
+        """Whether a branch may start work: it is not stopping, or it is cleaning up."""
+        return not self._is_stopping(branch) or branch.is_cleaning_up(branch.failed_gather())
+
+    def _ask_unless_stopped(self, key: str, call: Call) -> None:
+        """Note a call that is to be started. In a stopping branch, raise `Cancelled` instead."""
+        branch = self._waiting[key]
+        if (gather := branch.failed_gather()) is not None and gather.held is not None:
+            gather.held[key] = call
+        elif call.kind == "gather" or key in self.run.operations or self._may_go_on(branch):
+            self._calls[key] = self._asked[key] = call
+        else:
+            self._ready.append((self._waiting.pop(key), None, Cancelled()))
+
+    def _may_resume(self, branch: Branch, error: BaseException | None) -> bool:
+        """End a branch that was stopped before it began, or that keeps swallowing `Cancelled`."""
+        if branch not in self._branches:
+            if branch.gather is None or self._may_go_on(branch):
+                return True
+            branch.coroutine.close()
+        elif isinstance(error, Cancelled):
+            branch.cancels += 1
+            branch.unawaited.clear()
+            if branch.cancels <= _MOST_CANCELS:
+                return True
+        else:
+            return True
+        self._ended(branch)
+        return False
+
+
+def _compare(key: str, call: Call, twin: Call | None) -> None:
+    """Raise unless a rehearsal made the same call, with functions that are safe to run later."""
+    arguments = [each.packed for each in call.arguments]
+    if twin is None or not twin.matches(call.kind, arguments):
+        second = twin and shown(key, [each.packed for each in twin.arguments])
+        raise Mismatch(
+            f"the body asks for {shown(key, arguments)}, but for {second or 'another'} when "
+            f"it is run again. {_SAME}"
+        )
+    if call.step is not None and twin.step is not None:
+        functions = call.step.action, call.step.compensate
+        for function, other in zip(
+            functions, (twin.step.action, twin.step.compensate), strict=True
+        ):
+            if mistake := shared_with_body(function, other, call.name):
+                raise DefinitionError(mistake)
 
 
 def _copy_decimal_context() -> None:

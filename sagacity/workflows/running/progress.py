@@ -2,26 +2,28 @@
 
 An operation is one thing that a workflow awaits, such as a step, a command or a sleep. The run's
 program, which is its list of steps or its async function, says which operations to start. The rest
-is the same for both kinds of program: attempts, retries and waits are handled here, and undoing by
-`Undoer`.
+is the same for both kinds of program: attempts and retries are handled here, messages and waits by
+`Receiver`, and undoing by `Undoer`.
 """
 
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
+from sagacity import limits
 from sagacity.codec.packing import Packed
 from sagacity.components.attempts import HolderLost, Permit, WorkerFree, lease_of
 from sagacity.components.letters import describe
-from sagacity.components.refusals import refusal_of
+from sagacity.components.refusals import as_refusal, refusal_of
 from sagacity.components.replies import Answer, reply
 from sagacity.components.turn import Turn
-from sagacity.errors import Rejected, StepFailed
+from sagacity.errors import Cancelled, Rejected, StepFailed, StoreUnavailable
 from sagacity.model import FOR_LIMIT, SEND, TELL, Address
 from sagacity.workflows.history import events, signals
 from sagacity.workflows.history.events import STOPPED, TIMED_OUT, SagaState
 from sagacity.workflows.history.state import WHOLE_RUN, OperationState, RunState
 from sagacity.workflows.recording.attempt_starter import AttemptStarter, missing_step
+from sagacity.workflows.recording.receiver import Receiver
 from sagacity.workflows.recording.turn_output import TurnOutput
 from sagacity.workflows.steps.calls import Call, FlowInTurn, Program
 from sagacity.workflows.undoing.undoer import Undoer
@@ -29,6 +31,8 @@ from sagacity.workflows.undoing.undoer import Undoer
 OTHER_INPUT = "other_input"
 """The `Rejected` code for a caller who starts an existing run again with a different input."""
 _PACKED = attrgetter("packed")
+_UNDONE = Packed("", b"")
+"""The result with which a child tells its parent that it has undone itself."""
 
 
 class Progress:
@@ -40,6 +44,8 @@ class Progress:
 
     _again: str | None = None
     """The key of the step that is to be attempted again, if any."""
+    _is_giving_up = False
+    """Whether an operator has discarded this turn's message, so that the turn must not fail."""
 
     def __init__(self, flow: FlowInTurn, program: Program, turn: Turn, out: TurnOutput) -> None:
         self._flow, self._program, self._turn = flow, program, turn
@@ -50,6 +56,10 @@ class Progress:
     @property
     def _undoer(self) -> Undoer:
         return Undoer(self._flow, self._program, self._turn, self._out, self._attempts)
+
+    @property
+    def _receiver(self) -> Receiver:
+        return Receiver(self._flow, self._program, self._turn, self._out)
 
     def finish(self) -> None:
         """End the turn by beginning the queued attempts for which workers are free."""
@@ -69,7 +79,8 @@ class Progress:
         """Handle a request to start the run.
 
         If the run exists already, a start by a parent run or a cron is refused, and so is a
-        caller's start with a different input. Any other repeated start is ignored.
+        caller's start with a different input. Any other repeated start is ignored, as is the start
+        of a run that was cancelled before it began.
         """
         run, message = self._run, self._turn.message
         origin, awaiter = message.origin, None
@@ -94,7 +105,7 @@ class Progress:
             # A parent run or a cron may await only a run that it started itself. Whoever started
             # this run may cancel or undo it.
             raise Rejected(f"{self._flow.name} has a run {run.root!r} already", "run_exists")
-        elif message.kind != SEND and not self._has_input(input):
+        elif message.kind != SEND and run.input is not None and not self._has_input(input):
             why = f"the run {run.root!r} of {self._flow.name} was started with another input"
             raise Rejected(why, OTHER_INPUT)
 
@@ -107,24 +118,24 @@ class Progress:
         return False
 
     def take_in(self, sent: signals.RunMessage) -> None:
-        """Store a message sent to the run, and hand it to a waiting `receive` of its type, if any.
+        """Store a message sent to the run, and advance the run if a waiting `receive` takes it."""
+        if self._receiver.take_in(sent):
+            self._advance()
 
-        A run that is cancelled, is being undone or has ended refuses the message.
+    def recall(self) -> None:
+        """Handle a parent's request to undo this run, which has completed.
+
+        A run with nothing to undo stays COMPLETED.
         """
-        run = self._run
-        if run.cancelled or run.state not in (SagaState.PENDING, SagaState.RUNNING):
-            raise Rejected(f"the run {run.root!r} has ended, or is being undone", "run_ended")
-        self._out.rows += self._flow.slots.shape_of(
-            sent.message, version=sent.version, description=sent.description, defaults=sent.defaults
-        )
-        self._record(events.MessageArrived(sent.message))
-        if run.receiving:
-            self._program.check()
-            # Receives that take the same classes are alike, so try only the oldest of each.
-            oldest = [next(iter(keys)) for keys in run.receiving.values()]
-            oldest.sort(key=lambda key: run.operations[key].ticket or 0)
-            if any(map(self._reads, oldest)):
-                self._advance()
+        run, origin = self._run, self._turn.message.origin
+        if origin is None or origin.token is None or run.state is SagaState.PENDING:
+            raise Rejected(f"{self._flow.name} has no run {run.root!r}", "no_such_run")
+        self._record(events.RunAwaited(*origin.reply_to, origin.token, is_recall=True))
+        if run.state is SagaState.COMPLETED and (
+            self._undoer.has_work() or run.compensation_errors
+        ):
+            self._undoer.fail_run("its parent run was undone")
+        self._advance()
 
     def hear(self, signal: Any) -> None:
         """Handle any message other than a start or a user's message, and then advance the run.
@@ -153,8 +164,9 @@ class Progress:
             case _:
                 self._hear_of_operation(signal)
 
-    def _attempt_ended(self, ended: signals.AttemptEnded) -> None:
-        key = ended.step
+    def _attempt_ended(self, ended: signals.AttemptEnded, *, is_alive: bool = True) -> None:
+        """Record how an attempt ended. `is_alive` is False if the attempt's process is lost."""
+        key, is_running = ended.step, ended.error == TIMED_OUT and is_alive
         if (operation := self._run.operations.get(key)) is None:
             return
         if ended.ticket in operation.unended:
@@ -162,9 +174,9 @@ class Progress:
         elif ended.ticket != operation.ticket:
             return
         elif operation.scope is None:
-            self._action_ended(key, operation, ended)
+            self._action_ended(key, operation, ended, is_running)
         else:
-            self._undoer.compensation_ended(key, operation, ended)
+            self._undoer.compensation_ended(key, operation, ended, is_running=is_running)
         self._advance(key)
 
     def _holder_lost(self, lost: HolderLost) -> None:
@@ -175,9 +187,10 @@ class Progress:
             # The attempt cannot have more than its whole timeout left, however the clock has moved.
             deadline = min(each.times_out + lost.shift, now + each.times_out - each.began_at)
             error = TIMED_OUT if now >= deadline else STOPPED
-            self._attempt_ended(
-                signals.AttemptEnded(key, each.ticket or 0, "lost", error=error, deadline=deadline)
+            ended = signals.AttemptEnded(
+                key, each.ticket or 0, "lost", error=error, deadline=deadline
             )
+            self._attempt_ended(ended, is_alive=False)
 
     def _review_queue(self, queue: str) -> None:
         """Check whether the attempts that wait for a limit still need it under today's code.
@@ -203,18 +216,20 @@ class Progress:
                 never_began = signals.AttemptEnded(key, signal.ticket, "rejected")
                 self._undoer.ended_late(key, operation, never_began)
             case signals.Alarm() if operation.ticket is not None:
-                self._record(events.TimeUp(key, self._turn.now))
+                self._receiver.alarm(key, operation)
             case signals.WaitOver() if (operation.scope or WHOLE_RUN) in run.awaited:
                 for each in [*run.awaited[operation.scope or WHOLE_RUN]]:
                     self._record(events.WaitEnded(each))
-            case signals.FailedStep() if key in run.parked and not run.is_abandoned(key):
+            case signals.FailedStep() if key in run.parked and not run.is_stopped(key):
                 self._record(events.StepReplayed(key))
                 self._again = key
-            case signals.FailedCompensation() if key in run.compensation_errors:
+            case signals.FailedCompensation() | signals.StillRunning() if (
+                key in run.compensation_errors
+            ):
                 self._record(events.CompensationReplayed(key))
             case signals.GivenUp(is_compensation=True) if key in run.compensation_errors:
                 self._record(events.CompensationDiscarded(key))
-            case signals.GivenUp() if key in run.parked and not run.is_abandoned(key):
+            case signals.GivenUp() if key in run.parked and not run.is_stopped(key):
                 self._undoer.fail_step(key, operation, run.parked[key])
             case signals.LateSuccess() | signals.LateError():
                 self._record(events.CompensationReplayed(key))
@@ -224,6 +239,7 @@ class Progress:
 
     def give_up(self, signal: Any) -> None:
         """React when an operator discards a dead letter of this run. `signal` is its message."""
+        self._is_giving_up = True
         if isinstance(signal, signals.FailedStep | signals.FailedCompensation):
             # Resume the workflow in a separate turn. If its body then raises a bug, that turn
             # becomes a new dead letter, and this discard still succeeds.
@@ -234,7 +250,7 @@ class Progress:
             if self._run.state is SagaState.RUNNING:
                 self._cancel()
                 self._advance()
-        elif not isinstance(signal, signals.LateSuccess | signals.LateError):
+        elif not isinstance(signal, signals.LateSuccess | signals.LateError | signals.StillRunning):
             # The run failed to handle this signal, so cancel the run. Still record the signal,
             # which may report an effect that has to be undone.
             self._cancel()
@@ -243,12 +259,34 @@ class Progress:
             self._advance()
 
     def _cancel(self) -> None:
-        if self._run.state is SagaState.RUNNING and not self._run.cancelled:
+        """Stop the run's operations, so that the body gets `Cancelled` and does its clean-up."""
+        run = self._run
+        self._out.begin_own_events()
+        if run.state is SagaState.PENDING:
             self._record(events.RunCancelled())
-            self._undoer.withdraw(WHOLE_RUN)
+            self._undoer.fail_run("cancelled")
+        elif run.state is SagaState.RUNNING and run.halt is None:
+            try:
+                self._program.check()
+            except StoreUnavailable:
+                raise
+            except Exception:
+                self._halt()
+                return
+            if not run.cancelled:
+                self._record(events.RunCancelled(self._program.clean_up_in(WHOLE_RUN)))
+                self._undoer.withdraw(WHOLE_RUN)
+
+    def _halt(self) -> None:
+        """Cancel a run whose code cannot go on, because of a bug or a mismatch with the history."""
+        error = "cancelled"
+        if self._program.catches_failures and not self._is_giving_up:
+            error += ", with no clean-up, because its code no longer fits"
+        self._record(events.RunCancelled(None, error))
+        self._undoer.withdraw(WHOLE_RUN)
 
     def _action_ended(
-        self, key: str, operation: OperationState, ended: signals.AttemptEnded
+        self, key: str, operation: OperationState, ended: signals.AttemptEnded, is_running: bool
     ) -> None:
         """Record how an attempt of a step, a command or a child run ended, when going forward.
 
@@ -270,9 +308,10 @@ class Progress:
                     attempt=operation.attempts,
                     deadline=ended.deadline,
                     refusal=ended.refusal,
+                    is_running=is_running,
                 )
                 self._record(failed)
-                if not self._run.is_abandoned(key) and self._is_repeatable(key, ended):
+                if not self._run.is_stopped(key) and self._is_repeatable(key, ended):
                     self._again = key
                     is_unknown = ended.ending == "unknown step"
                     self._attempts.retry_reason = "" if is_unknown else ended.error
@@ -280,7 +319,8 @@ class Progress:
             if operation.is_transactional:
                 self._attempts.void(key, ended.error, ended.traceback)
                 return
-        if self._run.is_abandoned(key):
+        if self._run.is_stopped(key):
+            self._undoer.give_up_stopped(key, operation)
             return
         step, error = self._call(key).step, f"{key}: {operation.error}"
         if step and step.on_failure == "dead_letter":
@@ -313,33 +353,44 @@ class Progress:
         may_be_undoing = run.failed_gathers or run.to_undo
         if key is not None and (may_be_undoing or run.operations[key].result is None):
             self._undoer.close_scopes(key)
-        if run.state is SagaState.RUNNING and not run.cancelled:
-            self._program.check()
-            if self._again is not None:
-                again, self._again = self._again, None
-                self._try_again(again)
-            self._program.go_on(self)
-        elif run.state is SagaState.RUNNING and not run.busy:
-            self._undoer.fail_run("cancelled")
+        if run.state is SagaState.RUNNING and run.halt is None:
+            try:
+                self._program.check()
+                if self._again is not None:
+                    again, self._again = self._again, None
+                    self._try_again(again)
+                self._program.go_on(self)
+            except Exception as error:
+                if not self._is_giving_up or isinstance(error, StoreUnavailable):
+                    raise
+                self._halt()
+        if run.halt is not None and run.state is SagaState.RUNNING and not run.busy:
+            self._undoer.fail_run(run.halt)
         if run.state is not SagaState.RUNNING:
             if run.to_undo:
                 self._undoer.compensate(WHOLE_RUN)
+            if not run.to_undo:
+                self._come_to_rest()
+
+    def _come_to_rest(self) -> None:
+        """End a run that has nothing left to undo, and tell a parent that recalled the run."""
+        run = self._run
+        if run.state is SagaState.COMPENSATING or run.state is SagaState.COMPENSATION_FAILED:
+            self._undoer.report_running()
             end = SagaState.COMPENSATION_FAILED if run.compensation_errors else SagaState.FAILED
-            if not run.to_undo and run.state.can_become(end):
+            if run.state.can_become(end):
                 self._end(end)
+        if run.awaiter is not None and run.awaiter.is_recall:
+            self._answer(run.awaiter)
 
     def start(self, key: str, call: Call) -> None:
         self._out.rows += self._flow.slots.new_shapes(call.slots)
         now, arguments = self._turn.now, [*map(_PACKED, call.arguments)]
         if call.kind == "gather":
-            self._record(events.GatherFailed(key, call.error))
+            self._record(events.GatherFailed(key, call.error, self._program.clean_up_in(key)))
             self._undoer.withdraw(key)
-            self._undoer.close_scopes(key)
         elif call.kind in ("message", "timer"):
-            ticket = self._run.next_sequence
-            self._record(events.WaitingFor(key, call.kind, arguments, now, call.until))
-            if not self._reads(key, call) and call.until is not None:
-                self._out.set_timer(str(ticket), signals.Alarm(key), call.until)
+            self._receiver.start(key, call, arguments)
         else:
             started = events.StepStarted(
                 step=key,
@@ -355,14 +406,21 @@ class Progress:
     def patch(self, name: str) -> None:
         self._record(events.RunPatched(name))
 
+    def undo_gather(self, key: str) -> None:
+        self._undoer.close_scopes(key)
+
     def complete(self, value: Packed | None) -> None:
         if value is not None:
             self._record(events.RunReturned(value))
         self._end(SagaState.COMPLETED)
 
     def fail(self, error: BaseException) -> None:
-        refusal = refusal_of(error) if isinstance(error, Rejected) else None
-        text = str(error) if isinstance(error, StepFailed) else describe(error)[0]
+        rejected = as_refusal(error)
+        refusal = None if rejected is None else refusal_of(rejected)
+        text = str(error) if isinstance(error, StepFailed) else describe(rejected or error)[0]
+        if self._run.cancelled:
+            more = "" if isinstance(error, Cancelled) else f", and its clean-up failed: {text}"
+            text, refusal = f"cancelled{more}", None
         self._undoer.fail_run(text, refusal)
 
     def _end(self, state: SagaState) -> None:
@@ -378,32 +436,29 @@ class Progress:
         self._record(events.RunEnded(state, None if state is SagaState.COMPLETED else run.error))
         if any(map(attrgetter("is_transactional"), run.operations.values())):
             self._out.forget_steps()
-        if is_first and run.awaiter is not None:
+        if is_first and run.awaiter is not None and not run.awaiter.is_recall:
             self._answer(run.awaiter)
+        if state is SagaState.COMPLETED and run.operations:
+            self._turn.message.hops = 0  # Finished work is no loop, so its end begins a new chain.
 
     def _answer(self, awaiter: events.RunAwaited) -> None:
         run, to = self._run, Address(awaiter.component, awaiter.key)
-        if run.state is SagaState.COMPLETED:
+        if awaiter.is_recall:
+            left = "; ".join(run.compensation_errors.values())
+            error = left and f"{self._flow.name}/{run.root} is not wholly undone: {left}"
+            answer = Answer(
+                awaiter.token, None if left else _UNDONE, error=limits.storable_text(error)
+            )
+        elif run.state is SagaState.COMPLETED:
             answer = Answer(awaiter.token, run.value or self._flow.output.pack(None))
         else:
             in_doubt = run.is_in_doubt(WHOLE_RUN)
             answer = Answer(
                 awaiter.token, refusal=run.refusal, error=run.error or "", in_doubt=in_doubt
             )
-        self._out.messages.append(reply(self._turn.message, self._turn.now, to, answer))
-
-    def _reads(self, key: str, call: Call | None = None) -> bool:
-        """Give the `receive` at `key` the oldest unread message of its types. Return False if none.
-
-        `call` is given only for a `receive` that has just begun, and so has no timer to cancel.
-        """
-        run, accepts = self._run, (call or self._call(key)).accepts
-        oldest = [run.oldest_arrival(type) for type in run.messages if accepts(type)]
-        if oldest:
-            if call is None and run.operations[key].until is not None:
-                self._out.cancel_timer(str(run.operations[key].ticket))
-            self._record(events.MessageRead(key, min(oldest), self._turn.now))
-        return bool(oldest)
+        message = reply(self._turn.message, self._turn.now, to, answer)
+        message.metadata = run.metadata
+        self._out.messages.append(message)
 
     def _call(self, key: str) -> Call:
         """The deployed code's `Call` for work that the run has recorded. Raise if there is none."""

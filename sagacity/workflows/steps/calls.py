@@ -45,7 +45,7 @@ class Call(Struct):
     """The aggregate that a command goes to, or a child's workflow. `key` is the root or run id."""
     key: str = ""
     undo_command: Packed | None = None
-    """The command that compensates for the command of a `run.ask`."""
+    """The command that compensates for a `run.ask`, or that has a child undo itself."""
 
     until: int | None = None
     """When a sleep wakes, or a receive times out."""
@@ -53,6 +53,16 @@ class Call(Struct):
     """For a receive: tells whether it takes messages of the given type name."""
     error: str = ""
     """For a gather: the error of its failed branch. Only a failed gather becomes a `Call`."""
+
+    site: int = 0
+    """Identifies, within this process, the place in the code that made the call."""
+    mistake: str = ""
+    """Why the call must not be started, although a run that has recorded it may go on."""
+
+    def matches(self, kind: Kind, arguments: Sequence[Packed]) -> bool:
+        """Whether this call is of that kind, and has arguments equal to those."""
+        is_alike = self.kind == kind and len(self.arguments) == len(arguments)
+        return is_alike and all(map(Argument.matches, self.arguments, arguments))
 
     @property
     def has_compensation(self) -> bool:
@@ -79,6 +89,9 @@ class FlowInTurn(Protocol):
     output: Slot
     job_retry: Retry
 
+    def knows_message(self, type: str) -> bool:
+        """Whether this code has a class for messages that are stored under this name."""
+
     def new_context(self, turn: Turn, key: str) -> StepContext[Any]:
         """Make the context of an operation's current attempt."""
 
@@ -95,11 +108,14 @@ class Steering(Protocol):
     def patch(self, name: str) -> None:
         """Record that the run takes the new code at `run.patched(name)`."""
 
+    def undo_gather(self, key: str) -> None:
+        """Undo a failed gather, now that all of its branches have ended."""
+
     def complete(self, value: Packed | None) -> None:
         """End the run successfully."""
 
     def fail(self, error: BaseException) -> None:
-        """Begin to undo the run, because the body raised this failure."""
+        """Begin to undo the run, because the body raised this failure or `Cancelled`."""
 
 
 class Program(Protocol):
@@ -117,6 +133,13 @@ class Program(Protocol):
 
     def check(self) -> None:
         """Raise if the run cannot go forward under this code."""
+
+    def clean_up_in(self, scope: str) -> list[str] | None:
+        """The keys of the scope's operations in progress that are clean-up, or None if the code has
+        no body that could do clean-up."""
+
+    def is_unwinding(self, gather: str) -> bool:
+        """Whether a failed gather has branches that have yet to finish their clean-up."""
 
     def go_on(self, run: Steering) -> None:
         """Start what the code asks for next, or complete or fail the run if the code is done."""

@@ -1,8 +1,8 @@
 """How a scope is undone. A scope is a failed operation, a failed gather, or the whole run.
 
 1. If a gather failed or the run was cancelled, `withdraw` stops the operations still in progress,
-   as far as they can be stopped.
-2. Once no operation of the scope is in progress, an event lists the operations to undo, in reverse
+   as far as they can be stopped. The body gets `Cancelled` where it awaits them, and cleans up.
+2. Once nothing of the scope is in progress, an event lists the operations to undo, in reverse
    order of their ending.
 3. `compensate` waits for the scope's lost attempts, which may still be running. It then runs the
    compensations one at a time, over as many turns as that takes.
@@ -24,6 +24,7 @@ from sagacity.workflows.history.state import (
     is_within,
 )
 from sagacity.workflows.recording.attempt_starter import AttemptStarter
+from sagacity.workflows.recording.receiver import Receiver
 from sagacity.workflows.recording.turn_output import TurnOutput
 from sagacity.workflows.steps.calls import FlowInTurn, Program
 from sagacity.workflows.steps.steps import stable_key
@@ -44,7 +45,7 @@ class Undoer:
         attempts: AttemptStarter,
     ) -> None:
         self._flow, self._program, self._attempts = flow, program, attempts
-        self._out, self._now = out, turn.now
+        self._out, self._turn, self._now = out, turn, turn.now
         self._run: RunState = turn.state
 
     # Beginning to undo
@@ -56,13 +57,19 @@ class Undoer:
         have not begun are dropped. Children are asked to cancel, and report back in a later turn.
         Running actions, sent commands, voiding and all compensations are left to finish.
         """
-        for key in self._run.within(scope):
-            operation = self._run.operations[key]
-            if key in self._run.parked:
-                self._out.withdraw_letter(key)
-            if operation.ticket is None or operation.scope is not None or operation.is_voiding:
+        run = self._run
+        for key in run.within(scope):
+            operation = run.operations[key]
+            if not operation.is_stopped or operation.settled_at is not None:
                 continue
-            if operation.kind == "step":
+            if key in run.parked:
+                self._out.withdraw_letter(signals.FailedStep(key))
+                self.give_up_stopped(key, operation)
+            if operation.has_failed:
+                self.close_scopes(key)
+            elif operation.ticket is None or operation.scope is not None or operation.is_voiding:
+                continue
+            elif operation.kind == "step":
                 if operation.queue:
                     self._attempts.withdraw(key)
                 else:
@@ -71,9 +78,22 @@ class Undoer:
                 flow, id = (readable(each.packed) for each in operation.arguments[:2])
                 self._out.cancel_child(key, operation.ticket, Address(flow, id))
             elif operation.kind != "command":
-                if operation.until is not None:
+                if operation.until is not None or run.unknown_types:
                     self._out.cancel_timer(str(operation.ticket))
-                self._out.record(events.Withdrawn(key))
+                self._out.record(events.Withdrawn(key, self._now))
+
+    def give_up_stopped(self, key: str, operation: OperationState) -> None:
+        """Have `Cancelled` raised in the body, for a stopped operation that has no result.
+
+        If an attempt may still be running, it is waited for and undone first, so that the body's
+        clean-up does not run beside it.
+        """
+        if self._run.is_abandoned(key):
+            return
+        if operation.unended:
+            self.fail_step(key, operation, "")
+        else:
+            self._out.record(events.FailureRaised(key, self._now))
 
     def fail_step(self, key: str, operation: OperationState, error: str) -> None:
         """Begin the undoing that follows when an operation has failed for good.
@@ -89,6 +109,12 @@ class Undoer:
     def fail_run(self, error: str, refusal: Refusal | None = None) -> None:
         """Begin to undo the whole run."""
         self._out.record(events.RunCompensating(error, self._to_undo(WHOLE_RUN), refusal))
+
+    def has_work(self) -> bool:
+        """Whether undoing the whole run would do anything."""
+        if (keys := self._to_undo(WHOLE_RUN)) is None:
+            return any(map(self._may_have_compensation, self._run.operations))
+        return bool(keys)
 
     def _to_undo(self, scope: str) -> list[str] | None:
         """The keys of the scope's operations that need compensating, or that may still be running,
@@ -132,7 +158,10 @@ class Undoer:
                 self._out.record(events.CompensationSkipped(key))
             elif call is None:
                 self._cannot_undo(key, f"{self._flow.name} no longer has this step")
+            elif operation.attempts and not self._attempts.may_retry(key):
+                self._cannot_undo(key, operation.undo_error)  # The last attempt was lost.
             else:
+                self._attempts.retry_reason = operation.undo_error if operation.attempts else ""
                 started = events.CompensationStarted(key, operation.attempts + 1, self._now)
                 self._attempts.start(started, call)
 
@@ -144,12 +173,12 @@ class Undoer:
         return self._run.operations[key].has_compensation or not self._program.catches_failures
 
     def compensation_ended(
-        self, key: str, operation: OperationState, ended: signals.AttemptEnded
+        self, key: str, operation: OperationState, ended: signals.AttemptEnded, *, is_running: bool
     ) -> None:
         """Record how an attempt of a compensation ended. `compensate` starts any retry.
 
-        A transactional compensation is voided before the run gives up on it, as it may have
-        committed after all.
+        A lost attempt is waited for before the run retries or gives up. A transactional
+        compensation is voided instead before the run gives up, as it may have committed after all.
         """
         is_final = ended.ending == "rejected" or ended.is_hopeless or operation.is_voiding
         if ended.ending == "succeeded":
@@ -157,13 +186,22 @@ class Undoer:
         elif ended.ending == "voided":
             self._out.record(events.StepVoided(key))
             self._cannot_undo(key, *operation.void_cause)
+        elif ended.ending == "lost" and not operation.is_transactional:
+            lost = events.CompensationFailed(
+                key,
+                ended.error,
+                exhausted=False,
+                attempt=operation.attempts,
+                deadline=ended.deadline,
+                is_running=is_running,
+            )
+            self._out.record(lost)
         elif is_final or not self._attempts.may_retry(key, ended.error):
             if operation.is_transactional:
                 self._attempts.void(key, ended.error, ended.traceback)
             else:
                 self._cannot_undo(key, ended.error, ended.traceback)
         else:
-            self._attempts.retry_reason = ended.error
             self._out.record(
                 events.CompensationFailed(
                     key, ended.error, exhausted=False, attempt=operation.attempts
@@ -198,18 +236,43 @@ class Undoer:
         self._out.set_timer(_wait_name(scope), signals.WaitOver(keys[0]), due, why)
 
     def _is_async(self, key: str) -> bool:
-        call = self._program.call(key)
-        return call is not None and call.step is not None and call.step.pool == ASYNC
+        step = call.step if (call := self._program.call(key)) else None
+        is_undo = bool(self._run.operations[key].lost_undos)
+        return step is not None and ASYNC in (step.pool, is_undo and step.undo_pool)
 
     def ended_late(self, key: str, operation: OperationState, ended: signals.AttemptEnded) -> None:
         """Record how an attempt that was given up as lost really ended.
 
-        The attempt is filed as a dead letter if it may have left an effect that is not going to be
-        undone. A scope stops waiting once no lost attempt is left to report.
+        A scope stops waiting once no lost attempt is left to report.
         """
         if ended.ending == "lost":
             return
-        is_undoable, scope = self._may_have_compensation(key), operation.scope or WHOLE_RUN
+        scope, was_waiting = operation.scope or WHOLE_RUN, operation.is_waiting
+        if is_undo := ended.ticket in operation.lost_undos:
+            left = None
+            self._out.record(events.StepEndedLate(key, ended.ticket, ended.ending, None))
+        else:
+            left = self._action_ended_late(key, operation, ended)
+        if was_waiting and not operation.unended:
+            self._out.record(events.WaitEnded(key))
+        is_latest = is_undo and operation.attempts and ended.ticket == operation.lost_undos[-1]
+        if is_latest and was_waiting and ended.ending == "succeeded":
+            self._out.record(events.CompensationSucceeded(key))
+        if was_waiting and scope not in self._run.awaited:
+            self._out.cancel_timer(_wait_name(scope))
+        if operation.is_left_running and not operation.running:
+            self._out.withdraw_letter(signals.StillRunning(key))
+            self._out.record(events.LeftRunning(key, left))
+
+    def _action_ended_late(
+        self, key: str, operation: OperationState, ended: signals.AttemptEnded
+    ) -> str | None:
+        """Record the end of an action's lost attempt.
+
+        If the attempt may have left an effect that is not going to be undone, file a dead letter
+        and return its error.
+        """
+        is_undoable, error = self._may_have_compensation(key), None
         is_overtaking = ended.ending == "raised" and operation.is_passed and is_undoable
         late = events.StepEndedLate(key, ended.ticket, ended.ending, ended.result, is_overtaking)
         self._out.record(late)
@@ -220,10 +283,18 @@ class Undoer:
         elif is_overtaking:
             error = f"{key} failed after the run had moved on to undo it: {ended.error}"
             self._out.park(signals.LateError(key), error, ended.traceback, of=operation)
-        if operation.is_waiting and not operation.unended:
-            self._out.record(events.WaitEnded(key))
-            if scope not in self._run.awaited:
-                self._out.cancel_timer(_wait_name(scope))
+        return error if is_undoable else None
+
+    def report_running(self) -> None:
+        """File a dead letter for each operation with an attempt that has outlasted the undoing."""
+        run = self._run
+        for key, operation in run.operations.items() if run.has_lost_attempts else ():
+            if operation.running and key not in run.compensation_errors:
+                is_undo = set(operation.running) <= set(operation.lost_undos)
+                what = f"undoing {key}" if is_undo else key
+                error = f"{what}: an attempt timed out, and is still running"
+                self._out.park(signals.StillRunning(key), error, of=operation)
+                self._out.record(events.LeftRunning(key, error))
 
     # Finishing
 
@@ -242,10 +313,23 @@ class Undoer:
             if operation is None or operation.settled_at is not None or run.is_abandoned(scope):
                 continue
             if operation.kind == "gather" and not (operation.has_failed or run.is_busy(scope)):
+                if self._program.is_unwinding(scope):
+                    continue
                 self._out.record(events.Undoing(scope, self._to_undo(scope) or []))
                 self.compensate(scope)
-            if operation.has_failed and not (run.is_busy(scope) or self._awaits_letter(scope)):
-                self._out.record(events.FailureRaised(scope, self._now))
+            if not operation.has_failed or run.is_busy(scope):
+                continue
+            if operation.is_stopped or not self._awaits_letter(scope):
+                self._raise_failure(scope)
+
+    def _raise_failure(self, scope: str) -> None:
+        """Hand an undone scope's failure to the body, and make its messages unread again."""
+        taken = [key for key in self._run.within(scope) if self._run.operations[key].taken]
+        for key in taken:
+            self._out.record(events.MessageReturned(key))
+        if taken:
+            Receiver(self._flow, self._program, self._turn, self._out).offer()
+        self._out.record(events.FailureRaised(scope, self._now))
 
     def _awaits_letter(self, scope: str) -> bool:
         """Whether a failed compensation in the scope still waits for an operator's decision."""

@@ -222,6 +222,8 @@ def test_only_the_listed_transitions_are_allowed():
     allowed = {(a.name, b.name) for a in SagaState for b in SagaState if a.can_become(b)}
     assert allowed == {
         ("PENDING", "RUNNING"),
+        ("PENDING", "COMPENSATING"),
+        ("COMPLETED", "COMPENSATING"),
         ("RUNNING", "COMPLETED"),
         ("RUNNING", "COMPENSATING"),
         ("COMPENSATING", "FAILED"),

@@ -45,12 +45,12 @@ def test_a_step_that_hung_at_close_is_in_doubt_at_the_next_open(store, idempoten
     assert script.contexts[calls[0]][0].action_key == first.keys("b")[0]
 
 
-def test_an_interrupted_compensation_runs_again(store):
+def test_a_compensation_that_ends_after_its_runtime_closed_counts(store):
     flow, script = trip(), Script()
-    interrupt(store, flow, "undo_b", c=[Rejected("no")])
+    first = interrupt(store, flow, "undo_b", c=[Rejected("no")])
     with opened(store, flow, script) as runtime:
         assert runtime.run("t").result(PATIENCE).state is SagaState.FAILED
-    assert script.undone == [("b", "B"), ("a", "A")]
+    assert first.undone + script.undone == [("b", "B"), ("a", "A")]
 
 
 HUNG = """

@@ -22,8 +22,11 @@ TOO_LATE = "very_slow_step", 1
 """Makes step b end after its run has stopped waiting for it."""
 
 
-@pytest.mark.parametrize(("decision", "undone_again"), [("replay", [("b", None)]), ("discard", [])])
-def test_an_error_after_the_compensation_is_a_dead_letter(decision, undone_again):
+@pytest.mark.parametrize(
+    ("decision", "end", "undone_again"),
+    [("replay", SagaState.FAILED, [("b", None)]), ("discard", SagaState.COMPENSATION_FAILED, [])],
+)
+def test_an_error_after_the_compensation_is_a_dead_letter(decision, end, undone_again):
     definition, script = trip(), Script(b=[OSError("the answer was lost")])
     with simulated(definition, script, TOO_LATE) as sim:
         run = sim.start(definition, ROME)
@@ -35,7 +38,7 @@ def test_an_error_after_the_compensation_is_a_dead_letter(decision, undone_again
 
         getattr(sim.dead_letters, decision)(letter.id)
         sim.drain()
-        assert (run.result().state, letters(sim)) == (SagaState.FAILED, [])
+        assert (run.result().state, letters(sim)) == (end, [])
     assert script.undone[2:] == undone_again
     # Under its first key, a provider would only repeat its answer to the first compensation.
     assert len(set(script.keys("undo_b"))) == 1 + len(undone_again)

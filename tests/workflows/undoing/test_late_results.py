@@ -95,11 +95,11 @@ def test_a_retry_that_overtakes_a_slow_attempt_completes_the_run():
         assert (run.state, sim.dead_letters.list(), script.undone) == (SagaState.COMPLETED, [], [])
 
 
-def test_a_compensation_that_times_out_is_tried_again():
+def test_a_compensation_that_succeeds_soon_after_its_timeout_is_not_tried_again():
     flow, script = trip(a={"retry": Retry(attempts=2)}), Script(b=[Rejected("no")])
     with simulated(flow, script, ("slow_step", 2)) as sim:
         assert sim.start(flow, ROME).result().state is SagaState.FAILED
-    assert [context.attempt for context in script.contexts["undo_a"]] == [2]
+    assert [context.attempt for context in script.contexts["undo_a"]] == [1]
 
 
 @settings(max_examples=25, derandomize=True, deadline=None, database=None)
