@@ -28,6 +28,9 @@ from sagacity.components.registry import Registry
 from sagacity.engine import failed_commits
 from sagacity.engine.attempts import permits
 from sagacity.engine.attempts.attempts import Attempts
+from sagacity.engine.attempts.holds import Holds, Takeovers
+from sagacity.engine.attempts.lookout import Lookout
+from sagacity.engine.attempts.queues import RunQueues
 from sagacity.engine.batch import Batch
 from sagacity.engine.cache.actor_cache import ActorCache
 from sagacity.engine.cache.reads import Reads
@@ -115,9 +118,11 @@ class Dispatcher:
         self._slots, self._terms = WorkerSlots(registry.setup, telemetry), Terms(config, self._time)
         self._jobs = Jobs(self._slots, self._terms, self._time, self._guards, new_id)
         self._claims = self._jobs.claims
-        self._attempts = Attempts(
-            store, registry, self._slots, self._terms, self._time, self._guards.revisions, new_id
-        )
+        holds, revisions = Holds(store, self._terms, new_id), self._guards.revisions
+        self._queues = RunQueues(store, registry, self._slots, revisions)
+        self._attempts = Attempts(store, registry, self._slots, self._terms, holds, self._queues)
+        takeovers = Takeovers(store, self._terms, self._time, holds)
+        self._lookout = Lookout(self._queues, takeovers, revisions, self._terms, self._time)
         self._watches = Watches(registry, store.ticks)
         self.take_finished = self._watches.take_finished
         self._mailbox = Mailbox(config, store.partition, self._watches.asks)
@@ -164,7 +169,7 @@ class Dispatcher:
         now, tick = self._store.now(), self._store.ticks()
         if self._time.has_jumped(now, tick):
             self._scheduler.wake()
-            self._attempts.noticed_commit()
+            self._lookout.noticed_commit()
         self._last_run = tick
         if tick < self._backoff.paused_until:
             return
@@ -243,13 +248,16 @@ class Dispatcher:
 
     def _parts_for_attempts(self, batch: Batch, now: int) -> set[int]:
         """Return the partitions in which attempts have ended, or can begin or be taken over."""
-        attempts, tick = self._attempts, self._last_run
-        if batch.runs_stored_work and attempts.must_look(tick):
+        lookout, tick = self._lookout, self._last_run
+        if batch.runs_stored_work and lookout.must_look(tick):
             with self._store.read() as session:
-                attempts.look(session, now, tick)
-        parts = attempts.wanted_parts(tick, takes_work=batch.runs_stored_work)
+                lookout.look(session, now, tick)
+        parts = self._attempts.wanted_parts(tick)
+        if batch.runs_stored_work:
+            parts |= lookout.overdue_parts
         if self._may_begin(batch.runs_stored_work, tick):
-            parts |= attempts.parts_of_queued_runs(expects_room=bool(parts))
+            # A batch that has work for attempts may free some workers, and so make room.
+            parts |= self._queues.parts(only_with_room=not parts)
         self._offer_freed_slots()
         return parts
 
@@ -295,7 +303,7 @@ class Dispatcher:
                 if version != self._heads.versions[part]:
                     self._cache.invalidate(part)
             self._scheduler.wake()
-            self._attempts.noticed_commit()
+            self._lookout.noticed_commit()
             self._watches.touch()
             self._mailbox.groups.end_waits()
         self._heads = Heads(heads.versions[:], heads.positions[:], heads.backlog)
@@ -333,7 +341,8 @@ class Dispatcher:
         attempts, takes_work = self._attempts, batch.runs_stored_work
         if attempts.is_needed:
             may_begin = self._may_begin(takes_work, tick)
-            if attempts.begin_batch(tx, lanes, takes_work=takes_work, may_begin=may_begin):
+            attempts.begin_batch(tx, lanes, takes_work=takes_work, may_begin=may_begin)
+            if takes_work and self._lookout.overdue_parts and self._lookout.take_over(tx, tick):
                 self._scheduler.wake()
             if not suspects:  # Runs that are on trial have had their place in the queue already.
                 attempts.take_runs(tx, lanes)
@@ -562,6 +571,7 @@ class Dispatcher:
         self._scheduler.forget()
         self._claims.abort()
         self._attempts.abort()
+        self._lookout.forget()
         failed_commits.abandon(batch, self._cache, self._mailbox)
 
     def _failed(self, batch: Batch, error: BaseException) -> None:
@@ -726,7 +736,7 @@ class Dispatcher:
             return False
         heads = session.heads()
         is_idle = self._scheduler.is_idle(session, heads)
-        is_idle = is_idle and self._attempts.is_idle(session, takes_work=self._runs_stored_work)
+        is_idle = is_idle and self._lookout.is_idle(session, takes_work=self._runs_stored_work)
         # If a commit came between those queries, they may all have missed some work.
         return is_idle and session.heads().versions == heads.versions
 
@@ -736,7 +746,7 @@ class Dispatcher:
             self._mailbox.is_ready() or self._guards.awaited_lanes() or self._cache.is_loading()
         )
         if self._attempts.is_needed and self._may_begin(self._runs_stored_work, self._last_run):
-            is_busy = bool(is_busy or self._attempts.parts_of_queued_runs(expects_room=False))
+            is_busy = bool(is_busy or self._queues.parts(only_with_room=True))
         due = 0 if is_busy else self._time.tick_of(self._scheduler.due)
         return max(min(due, self._next_poll, self.next_renewal()), self._backoff.paused_until)
 
@@ -745,8 +755,8 @@ class Dispatcher:
         attention, as for a renewal."""
         if not self._attempts.is_needed:
             return self._claims.next_time()
-        for_attempts = self._attempts.next_time(takes_work=self._runs_stored_work)
-        return min(self._claims.next_time(), for_attempts)
+        for_others = self._lookout.next_time() if self._runs_stored_work else NEVER
+        return min(self._claims.next_time(), self._attempts.next_time(), for_others)
 
     def stop_working(self) -> None:
         """Stop looking for work in the store, and start no job or attempt. Callers' messages are

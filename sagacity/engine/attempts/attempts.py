@@ -12,8 +12,7 @@ told again if the attempt's function ends after all.
 """
 
 from collections import deque
-from collections.abc import Callable, Collection, Sequence, Set
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
 
 from msgspec.structs import replace
 
@@ -22,7 +21,6 @@ from sagacity.components.attempts import (
     BEGUN,
     RETURNED,
     USED,
-    Attempt,
     AttemptEffects,
     News,
     WorkerFree,
@@ -30,59 +28,23 @@ from sagacity.components.attempts import (
 )
 from sagacity.components.protocols import GrantsPermits, MakesAttempts
 from sagacity.components.registry import Registry
-from sagacity.engine.attempts.holds import Holds, Lease, Takeovers
+from sagacity.engine.attempts.claims import AttemptClaim as AttemptClaim
+from sagacity.engine.attempts.holds import Holds, Lease
 from sagacity.engine.attempts.queues import RunQueues
-from sagacity.engine.guards.revisions import Revisions
-from sagacity.engine.guards.timekeeper import Timekeeper
 from sagacity.engine.jobs.claims import Claim
 from sagacity.engine.jobs.leases import Terms
 from sagacity.engine.jobs.slots import WorkerSlots
 from sagacity.engine.lanes.lanes import Lane, Lanes
-from sagacity.journal import inbox, leases, run_queues
-from sagacity.journal.queries import Session
+from sagacity.journal import inbox
 from sagacity.journal.records import InboxRow
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
-from sagacity.model import NEVER, PERMIT, POOLS, SECOND, THREAD, TRANSACTION, Address
+from sagacity.model import NEVER, PERMIT, SECOND, THREAD, TRANSACTION, Address
 from sagacity.observability.reports import ErrorReport
 
 _LONG_AGO, _WORKER_FREE = 1, WorkerFree.__name__
 _SLICE = SECOND
 """For how long a run keeps its worker from one step to the next, while other runs wait for one."""
-
-
-class AttemptClaim(Claim):
-    """A claim on one attempt, which a lease of this process covers."""
-
-    work: Attempt
-    news: News | None = None
-    is_counted = True
-    """Whether the run's hold counts the attempt: until the run is told that it is lost or over."""
-    is_recorded = True
-    """False if the batch that began the attempt failed, so that no worker ever gets the claim."""
-    loss: News | None = None
-    """The news that the attempt is lost, until that has committed."""
-    keeps_thread = has_told_limit = False
-    begin_by = NEVER
-    """The tick after which the function must not be called, as its permit could lapse."""
-    check_at = NEVER
-    """The tick at which to tell the attempt's limit that the function has begun."""
-
-    def __init__(self, owner: "Attempts", address: Address, lease: Lease, attempt: Attempt) -> None:
-        self.address, self.lease, self.work = address, lease, attempt
-        self.ticks, self.announce = owner.ticks, owner.announce
-        if attempt.timeout is not None:
-            self.deadline = min(owner.terms.tick + attempt.timeout, NEVER)
-
-    def holds(self) -> bool:
-        tick = self.ticks()
-        is_valid = not self.lost and tick < self.lease.until and tick < self.deadline
-        return is_valid and (self.has_begun or tick < self.begin_by)
-
-    def end(self, value: Any, error: BaseException | None) -> None:
-        work, self.has_ended = self.work, True
-        self.news = work.ended(value, error) if self.has_begun else work.put_back(is_recorded=True)
-        self.announce(self)
 
 
 class Attempts:
@@ -94,31 +56,23 @@ class Attempts:
         registry: Registry,
         slots: WorkerSlots,
         terms: Terms,
-        time: Timekeeper,
-        revisions: Revisions,
-        new_id: Callable[[], str],
+        holds: Holds,
+        queues: RunQueues,
     ) -> None:
         self._registry, self._slots, self._partition = registry, slots, store.partition
-        self.terms, self._time, self.ticks = terms, time, time.ticks
-        self._holds = Holds(store, terms, new_id)
-        self._takeovers = Takeovers(store, terms, time, self._holds)
-        self._queues, self._revisions = RunQueues(store, registry, slots, revisions), revisions
+        self.terms, self._ticks = terms, store.ticks
+        self._holds, self._queues = holds, queues
         kinds = MakesAttempts, GrantsPermits
         self.is_needed = any(isinstance(each, kinds) for each in registry.running)
 
         self.claims: dict[AttemptClaim, None] = {}
         """The attempts whose start has committed, and whose end has not."""
         self._announced: deque[AttemptClaim] = deque()
-        self.announce = self._announced.append
         self._pending: dict[AttemptClaim, None] = {}
         """The claims that a batch must attend to, as an ordered set."""
         self._next_check = NEVER
         """No claim has a `deadline` or a `check_at` before this tick."""
         self._is_releasing = False
-        self._may_have_queues = self.is_needed
-        """Whether another process may have put runs in the queues since the last look."""
-        self._next_review, self._last_review = 0 if self.is_needed else NEVER, -NEVER
-        """The ticks of the next and the last look at other processes' leases and stranded runs."""
 
         # The state of the current batch
         self._begun: list[AttemptClaim] = []
@@ -138,38 +92,8 @@ class Attempts:
 
     # Before the lock
 
-    def noticed_commit(self) -> None:
-        """Note that something other than this dispatcher's batches has written to the store."""
-        if self.is_needed:
-            self._may_have_queues = True
-            soon = self._last_review + min(self.terms.term // 2, SECOND)
-            self._next_review = min(self._next_review, soon)
-
-    def must_look(self, tick: int) -> bool:
-        return self._may_have_queues or tick >= min(self._next_review, self._revisions.next_doubt)
-
-    def look(self, session: Session, now: int, tick: int) -> None:
-        """Find the work that other processes have left: queued runs, and leases that ran out."""
-        if tick >= self._revisions.next_doubt:
-            self._revisions.doubt(tick)
-            self._may_have_queues = True
-        if self._may_have_queues:
-            self._queues.look(session)
-            self._may_have_queues = False
-        if tick >= self._next_review:
-            self._takeovers.look(session, now)
-            is_waiting = self._queues.workflows and self._queues.look_for_stranded(session, now)
-            self._last_review = tick
-            self._next_review = tick + self.terms.term if is_waiting else NEVER
-            self._expect_takeover(tick)
-
-    def _expect_takeover(self, tick: int) -> None:
-        # Leases that are being renewed are not worth more than a look or two in each term.
-        due = max(self._time.tick_of(self._takeovers.due), tick + self.terms.term // 10)
-        self._next_review = min(self._next_review, due)
-
-    def wanted_parts(self, tick: int, *, takes_work: bool) -> set[int]:
-        """The partitions in which a batch has something to do for attempts."""
+    def wanted_parts(self, tick: int) -> set[int]:
+        """The partitions in which a batch has something to do for this process's attempts."""
         pending = self._pending
         while self._announced:
             if (claim := self._announced.popleft()).news is None:
@@ -190,12 +114,7 @@ class Attempts:
                 parts.add(self._partition(claim.permit.limit, claim.permit.key))
         if tick >= self._holds.renewal:
             parts.update(lease.part for lease in self._holds.in_use)
-        return parts | self._takeovers.parts if takes_work else parts
-
-    def parts_of_queued_runs(self, *, expects_room: bool) -> Set[int]:
-        """The partitions of the runs that could get a worker now or, with `expects_room`, once the
-        next batch has freed some."""
-        return self._queues.parts(only_with_room=not expects_room)
+        return parts
 
     def _check_time(self, claim: AttemptClaim) -> int:
         if claim.lost:
@@ -205,16 +124,11 @@ class Attempts:
     def _expect(self, claim: AttemptClaim) -> None:
         self._next_check = min(self._next_check, self._check_time(claim))
 
-    def next_time(self, *, takes_work: bool) -> int:
-        """The tick at which attempts next need a batch, or a look at the store."""
+    def next_time(self) -> int:
+        """The tick at which this process's attempts next need a batch."""
         if self._announced or self._pending:
             return 0
-        if takes_work and (self._may_have_queues or self._takeovers.parts):
-            return 0
-        due = min(self._next_review, self._revisions.next_doubt) if takes_work else NEVER
-        if self.claims:
-            due = min(due, self._next_check, self._holds.renewal)
-        return due
+        return min(self._next_check, self._holds.renewal) if self.claims else NEVER
 
     def can_take_runs(self, parts: Collection[int]) -> bool:
         """Whether the current batch could give a worker to a queued run in one of `parts`."""
@@ -233,22 +147,17 @@ class Attempts:
 
     def begin_batch(
         self, tx: Transaction, lanes: Lanes, *, takes_work: bool, may_begin: bool
-    ) -> bool:
-        """Renew leases, take over expired leases, and add the attempts' news to the first round.
+    ) -> None:
+        """Renew this process's leases, and add the attempts' news to the first round.
 
-        Without `takes_work`, the news is only stored. Return whether any message was stored.
+        Without `takes_work`, the news is only stored.
         """
         self._may_begin = may_begin
         for lease in self._holds.begin_batch(tx) if self.claims else ():
             self._give_up_all(lease)
-        is_taking_over = takes_work and not self._takeovers.parts.isdisjoint(tx.parts)
-        if is_taking_over:
-            self._takeovers.run(tx)
-            self._expect_takeover(self.terms.tick)
         for claim in self._pending:
             if claim.lease.part in tx.parts:
                 self._attend(claim, tx, lanes, is_carried=takes_work)
-        return is_taking_over
 
     def _give_up_all(self, lease: Lease) -> None:
         """Give up the attempts under a lease that was taken over. Their runs have been told."""
@@ -387,7 +296,15 @@ class Attempts:
             self._holds.of(address, lease).attempts += len(effects.begun)
             self._promised, self._last_pool = (), ""
             for attempt in effects.begun:
-                self._begun.append(claim := AttemptClaim(self, address, lease, attempt))
+                claim = AttemptClaim(
+                    address,
+                    lease,
+                    attempt,
+                    tick=self.terms.tick,
+                    ticks=self._ticks,
+                    announce=self._announced.append,
+                )
+                self._begun.append(claim)
                 self._slots.take(address.component, attempt.pool)
                 if (permit := attempt.permit) is not None:
                     claim.permit, claim.begin_by = permit, self.terms.tick + self.terms.term
@@ -472,8 +389,6 @@ class Attempts:
             self.claims[claim] = self._pending[claim] = None
         self._holds.abort()
         self._begun, self._attended, self._delivered = [], [], []
-        self._may_have_queues = self.is_needed
-        self._next_review = 0 if self.is_needed else NEVER
 
     # For the dispatcher
 
@@ -490,14 +405,3 @@ class Attempts:
     def is_running(self, run: Address) -> bool:
         """Whether this process has an attempt of a run that is neither lost nor over."""
         return run in self._holds.leases[self._partition(*run)].holds
-
-    def is_idle(self, session: Session, *, takes_work: bool) -> bool:
-        """Whether no process has an attempt of these workflows, and none waits for a worker."""
-        if not (workflows := self._queues.workflows):
-            return True
-        if takes_work and (self._next_review == 0 or self._queues.has_stranded()):
-            return False
-        queues = [(name, pool, NEVER) for name in workflows for pool in POOLS]
-        return not (
-            leases.any_held(session, workflows) or run_queues.first_runs(session, queues, 1)
-        )
