@@ -8,12 +8,12 @@ from typing import Any, Generic, Literal, TypedDict, Unpack, cast, overload
 
 from sagacity.client.reader import Reader
 from sagacity.codec.packing import Packed, readable
-from sagacity.components.attempts import Permit
-from sagacity.components.protocols import Behavior, GrantsPermits, Identity, Setup
+from sagacity.components.protocols import Behavior, Identity, Setup
 from sagacity.components.refusals import rejected_of
 from sagacity.components.replies import Refusal
 from sagacity.components.state import Evolver
 from sagacity.engine.callers.futures import Future, in_job
+from sagacity.engine.jobs.claims import Claim
 from sagacity.engine.lanes.watches import NOT_YET
 from sagacity.errors import (
     Rejected,
@@ -32,6 +32,7 @@ from sagacity.workflows.history.events import SagaState
 from sagacity.workflows.history.signals import CancelRun, encode_message, encode_signal
 from sagacity.workflows.history.state import RunState
 from sagacity.workflows.history.waits import Wait, waits
+from sagacity.workflows.scheduling.limits import LimitBehavior
 
 _ENDED = frozenset(state.value for state in SagaState if state.is_terminal)
 
@@ -140,6 +141,7 @@ class Run(Generic[Value]):
     def result(self, timeout: Seconds | None = None, *, block: bool = True) -> Any:
         """Wait until the run has ended, and any replay of its dead letters has too."""
         host, address, job = self._host, Address(self._stored, self.id), in_job.get()
+        wait: Future[Any] | None = None
 
         def ended(session: Session) -> RunState | None:
             if not session.has_settled(address, _ENDED):
@@ -148,8 +150,8 @@ class Run(Generic[Value]):
             return None if (run := self._load(session)).to_undo else run
 
         def check(session: Session) -> Any:
-            if (run := ended(session)) is None and job is not None and job.permit is not None:
-                self._refuse_wait_for_own_limit(session, job.permit)
+            if (run := ended(session)) is None and job is not None and wait is not None:
+                self._refuse_wait_for_own_limit(session, job, wait)
             return self._result(run) if run else NOT_YET
 
         def look() -> Any:
@@ -168,31 +170,43 @@ class Run(Generic[Value]):
             if result is not NOT_YET:
                 return result
         why = f"{self!r} has not ended"
-        return host.until(check, why, block, timeout, address.__eq__, address, None, self._result)
+        wait = host.until(check, why, False, timeout, address.__eq__, address, None, self._result)
+        return wait.get() if block else wait
 
-    def _refuse_wait_for_own_limit(self, session: Session, permit: Permit) -> None:
-        """Raise if this run, or a run that it awaits, needs the permit of the step that is waiting.
+    def _refuse_wait_for_own_limit(self, session: Session, step: Claim, wait: Future[Any]) -> None:
+        """Raise if a step's wait for this run cannot end until the step returns its permit.
 
-        That is so if the run waits for the same key of the same limit, which is full.
+        That is so if this run is queued for the permit's key, and every permit of that key is held
+        by a step that waits in the same way. The waits of other processes' steps cannot be seen, so
+        once the step has timed out it is enough that the key is full.
         """
-        limit, key = self._reader.registry.get(permit.limit), Address(permit.limit, permit.key)
-        most = limit.concurrency if isinstance(limit, GrantsPermits) else None
-        reports = Reports(session)
-        if most is None or reports.permits_in_use(key) < most:
+        if (permit := step.permit) is None:
             return
-        runs = [(self._stored, self.id)]
+        limit, key = self._reader.registry.get(permit.limit), Address(permit.limit, permit.key)
+        if not isinstance(limit, LimitBehavior) or (most := limit.concurrency) is None:
+            return
+        is_full = Reports(session).permits_in_use(key) >= most
+        is_blocked = is_full and self._is_queued_for(session, key)
+        limit.note_wait(wait, step, is_blocked=is_blocked)
+        if is_blocked and (limit.blocked_steps(permit.key) >= most or step.lost):
+            raise UsageError(
+                f"this step holds a permit of the limit {limit.name}, and waits for "
+                f"{self!r}, which needs one too. Use `await run.child(...)` in the body"
+            )
+
+    def _is_queued_for(self, session: Session, key: Address) -> bool:
+        """Whether this run, or a child run that it awaits, waits for a permit of a limit's key."""
+        reports, runs = Reports(session), [(self._stored, self.id)]
         for stored, id in runs:
             run = self._reader.state(without_code(stored), id, session=session)
             for each in map(run.operations.get, run.busy):
                 is_asking = each.queue.startswith(FOR_LIMIT)
                 if is_asking and reports.waits_for_permit(key, Address(stored, id), each.ticket):
-                    raise UsageError(
-                        f"this step holds a permit of the limit {limit.name}, and waits for "
-                        f"{self!r}, which needs one too. Use `await run.child(...)` in the body"
-                    )
+                    return True
                 if each.kind == "child" and each.scope is None:
                     flow, child = (readable(argument.packed) for argument in each.arguments[:2])
                     runs += [] if (flow, child) in runs else [(flow, child)]
+        return False
 
     @overload
     def cancel(self, *, block: Literal[True] = True, timeout: Seconds | None = None) -> None: ...

@@ -5,6 +5,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from sagacity.components.protocols import Behavior, GrantsPermits, Identity, Setup
+from sagacity.engine.callers.futures import Future
+from sagacity.engine.jobs.claims import Claim
 from sagacity.errors import DefinitionError
 from sagacity.limits import checked_id
 from sagacity.model import SECOND, Id, Seconds, to_seconds
@@ -42,10 +44,34 @@ class Limit:
         return KeyedLimit(self, key if callable(key) else checked_id(key, "a limit's key"))
 
     def _behaviors(self, setup: Setup) -> list[Behavior]:
-        behavior = GrantsPermits(self, Identity(self.name), setup)
+        behavior = LimitBehavior(self, Identity(self.name), setup)
         behavior.concurrency, behavior.rate = self.concurrency, self.rate
         behavior.per = round(to_seconds(self.per) * SECOND)
         return [behavior]
+
+
+class LimitBehavior(GrantsPermits):
+    """A limit as one process runs it. It knows which of the process's steps hold a permit and are
+    blocked: they wait for a run that is queued for the same key of the limit."""
+
+    def __init__(self, limit: Limit, identity: Identity, setup: Setup) -> None:
+        super().__init__(limit, identity, setup)
+        self._blocked: dict[Future[Any], Claim] = {}
+        """The blocked waits, each with its step's claim. Only the dispatcher's checks use this."""
+
+    def note_wait(self, wait: Future[Any], step: Claim, *, is_blocked: bool) -> None:
+        self._blocked.pop(wait, None)
+        if is_blocked:
+            self._blocked[wait] = step
+
+    def blocked_steps(self, key: str) -> int:
+        """How many permits of a key are held by blocked steps of this process."""
+        self._blocked = {
+            wait: step
+            for wait, step in self._blocked.items()
+            if wait.is_wanted() and not step.has_ended
+        }
+        return len({s for s in self._blocked.values() if s.permit and s.permit.key == key})
 
 
 @dataclass(frozen=True)
