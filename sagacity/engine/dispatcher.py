@@ -521,7 +521,8 @@ class Dispatcher:
         """After a commit, start the claimed jobs, report the turns, and reply to the callers."""
         report = batch.report(tx.now, time.perf_counter())
         self._heads = tx.heads
-        self._guards.committed(tx, is_working=bool(report.turns or self._attempts.claims))
+        is_working = self._runs_stored_work and bool(report.turns or self._attempts.claims)
+        self._guards.committed(tx, is_working=is_working)
         if self._claims:
             self._scheduler.wake()
             self._claims.commit(self._start_job)

@@ -2,8 +2,6 @@
 
 from collections.abc import Collection, Sequence
 
-from msgspec import Struct
-
 from sagacity.journal.queries import ADDRESSES, Session
 from sagacity.journal.records import QueuedRunRow
 from sagacity.journal.sql import Values, select
@@ -13,27 +11,17 @@ _QUEUES = "component text, queue text, revision int"
 _SAME_QUEUE = "t.component = v.component AND t.queue = v.queue AND t.attempts > 0"
 
 
-class QueuedRun(Struct, gc=False):
-    """A run that waits in one of its workflow's queues."""
-
-    component: str
-    key: str
-    queue: str
-    part: int
-    place: int
-
-
 def first_runs(
     session: Session, queues: Collection[tuple[str, str, int]], most: int
-) -> list[QueuedRun]:
+) -> list[QueuedRunRow]:
     """Return up to `most` runs from the front of each queue, longest waiting first.
 
     A queue is given as (workflow, queue, the highest revision number of the runs to return).
     """
     match = f"{_SAME_QUEUE} AND t.revision <= v.revision"
     rows = session.sql.first_rows(QueuedRunRow, match, "t.place", most)
-    sql = f"SELECT {select(QueuedRun, 'i')} FROM {rows} ORDER BY i.place, i.key"
-    return session.sql.fetch(QueuedRun, sql, values=Values(_QUEUES, list(queues)))
+    sql = f"SELECT {select(QueuedRunRow, 'i')} FROM {rows} ORDER BY i.place, i.key"
+    return session.sql.fetch(QueuedRunRow, sql, values=Values(_QUEUES, list(queues)))
 
 
 def write(
@@ -49,6 +37,5 @@ def write(
     if rows:
         is_earlier = "excluded.place < queued_runs.place"
         place = f"CASE WHEN {is_earlier} THEN excluded.place ELSE queued_runs.place END"
-        tx.session.sql.put(
-            rows, f"attempts = excluded.attempts, note = excluded.note, place = {place}"
-        )
+        latest = "attempts = excluded.attempts, note = excluded.note, revision = excluded.revision"
+        tx.session.sql.put(rows, f"{latest}, place = {place}")

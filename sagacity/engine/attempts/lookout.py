@@ -67,7 +67,9 @@ class Lookout:
             self._takeovers.look(session, now)
             is_waiting = self._queues.workflows and self._queues.look_for_stranded(session, now)
             self._last_review = tick
-            self._next_review = tick + self._term if is_waiting else NEVER
+            # A review finds only a batch of stranded runs, so the next review soon follows.
+            pause = self._term // 10 if self._queues.has_stranded() else self._term
+            self._next_review = tick + pause if is_waiting else NEVER
             self._note_leases(tick)
 
     def take_over(self, tx: Transaction, tick: int) -> bool:
@@ -88,12 +90,15 @@ class Lookout:
         self._next_review = min(self._next_review, due)
 
     def is_idle(self, session: Session, *, takes_work: bool) -> bool:
-        """Whether no process has an attempt of these workflows, and none waits for a worker."""
+        """Whether no process has an attempt of this process's workflows, and no attempt waits for a
+        worker or for a limit that this code lacks. The scheduler knows about the other limits."""
         if not (workflows := self._queues.workflows):
             return True
-        if takes_work and (self._next_review == 0 or self._queues.has_stranded()):
+        if takes_work and self._next_review == 0:
             return False
         queues = [(name, pool, NEVER) for name in workflows for pool in POOLS]
         return not (
-            leases.any_held(session, workflows) or run_queues.first_runs(session, queues, 1)
+            leases.any_held(session, workflows)
+            or run_queues.first_runs(session, queues, 1)
+            or self._queues.for_unknown_limits(session, 1)
         )

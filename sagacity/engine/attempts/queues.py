@@ -20,7 +20,6 @@ from sagacity.engine.lanes.lanes import Lane, Lanes
 from sagacity.journal import run_queues
 from sagacity.journal.queries import Session
 from sagacity.journal.records import Queue, QueuedRunRow
-from sagacity.journal.run_queues import QueuedRun
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
 from sagacity.model import ASYNC, FOR_LIMIT, NEVER, POOLS, SECOND, THREAD, TRANSACTION, Address
@@ -50,7 +49,11 @@ class RunQueues:
         self._kept: dict[Address, str] = {}
         """The pool in which a slot is kept, until the batch ends, for each run that has just asked
         for a permit. A limit that is not full grants the permit two rounds later."""
-        self._stranded: list[QueuedRun] = []
+        self._taken: list[QueuedRunRow] = []
+        """The rows that the current round has taken out of the pools' queues."""
+        self._has_put_off = False
+        """Whether the last round took a run and gave it no turn, so its `WorkerFree` was stored."""
+        self._stranded: list[QueuedRunRow] = []
         """Runs that wait for a permit from a limit that may no longer exist."""
         self._rows: dict[tuple[str, str, str], QueuedRunRow] = {}
         """The changes to the queues that the current batch has yet to write."""
@@ -73,20 +76,27 @@ class RunQueues:
         A run is taken at once if it began to wait before this process opened the store. Otherwise
         newer code has probably added the limit, so it is taken only once nobody attends to it.
         """
+        runs = self.for_unknown_limits(session, self._config.batch_size)
+        self._stranded = []
+        if not runs:
+            return False
+        overdue, parts = now - self._config.claim_time * SECOND, range(self._partitions)
+        limits = sorted({run.queue.removeprefix(FOR_LIMIT) for run in runs})
+        dues: dict[str, int] = {}
+        for first in session.earliest([Queue(name, part) for name in limits for part in parts]):
+            queue = FOR_LIMIT + first.component
+            dues[queue] = min(dues.get(queue, NEVER), first.message or NEVER, first.timer or NEVER)
+        # A limit for which attempts wait has a message or a timer. Otherwise it grants no more.
+        attended = {queue for queue, due in dues.items() if overdue < due < NEVER}
+        self._stranded = [r for r in runs if r.queue not in attended or r.place <= self._opened_at]
+        return True
+
+    def for_unknown_limits(self, session: Session, most: int) -> list[QueuedRunRow]:
+        """Return up to `most` runs from each queue for a limit which this code lacks."""
         limits = {row.stored_name for row in session.components() if row.kind == GrantsPermits.kind}
         unknown = sorted(limits - self._registry.by_stored.keys())
         queues = [(name, FOR_LIMIT + each, NEVER) for name in self.workflows for each in unknown]
-        if not (runs := run_queues.first_runs(session, queues, self._config.batch_size)):
-            self._stranded = []
-            return False
-        overdue, parts = now - self._config.claim_time * SECOND, range(self._partitions)
-        unattended = {
-            FOR_LIMIT + first.component
-            for first in session.earliest([Queue(name, part) for name in unknown for part in parts])
-            if min(first.message or NEVER, first.timer or NEVER) <= overdue
-        }
-        self._stranded = [r for r in runs if r.queue in unattended or r.place <= self._opened_at]
-        return True
+        return run_queues.first_runs(session, queues, most)
 
     def has_stranded(self) -> bool:
         return bool(self._stranded)
@@ -122,6 +132,11 @@ class RunQueues:
         """
         slots, waiting = self._slots, self.waiting[pool]
         room = slots.room(name, pool)
+        if room == 1 and pool == THREAD and (others := self.waiting[TRANSACTION]):
+            # The transactional steps that lack only a thread are in line for the last thread too.
+            waiting = waiting | {
+                n: parts for n, parts in others.items() if slots.room(n, TRANSACTION)
+            }
         if not (waiting or slots.refused):
             return room
         if name in waiting and not is_in_line:
@@ -135,8 +150,12 @@ class RunQueues:
     def take_runs(self, tx: Transaction, lanes: Lanes) -> None:
         """Take as many runs out of their queues as there are free slots, and add them to a round.
 
-        Each run's slot is kept for it until its turn.
+        Each run's slot is kept for it until its turn. If the last round put such a turn off, no run
+        is taken now. Otherwise two runs could take the one free slot from each other for ever.
         """
+        if self._has_put_off:
+            self._has_put_off = False
+            return
         if not (self._stranded or any(self.waiting.values())):
             return
         taken = [run for run in self._stranded if run.part in tx.parts]
@@ -144,7 +163,8 @@ class RunQueues:
             self._stranded = [run for run in self._stranded if run.part not in tx.parts]
         for pools in _SHARING:
             if queues := [(n, p) for p in pools for n in self.waiting[p] if self._has_room(n, p)]:
-                taken += self._take_from(tx, queues, pools[0])
+                self._taken += self._take_from(tx, queues, pools[0])
+        taken += self._taken
         for run in taken:
             signal, address = WorkerFree(run.queue), Address(run.component, run.key)
             lanes.add_arrival(signal_to(address, signal, tx.now), signal)
@@ -153,7 +173,7 @@ class RunQueues:
 
     def _take_from(
         self, tx: Transaction, queues: list[tuple[str, str]], shared: str
-    ) -> list[QueuedRun]:
+    ) -> list[QueuedRunRow]:
         """Take runs from queues, each a (workflow, pool), that all need slots of the pool `shared`.
 
         The workflow that holds the fewest slots goes first, with its run that has waited longest.
@@ -163,7 +183,7 @@ class RunQueues:
         # number of distinct statements small.
         most = 1 << min(max(slots.free[shared], 1), self._config.batch_size).bit_length()
         most = most if len(tx.parts) == self._partitions else max(most, _SAMPLE)
-        fronts: dict[tuple[str, str], list[QueuedRun]] = {queue: [] for queue in queues}
+        fronts: dict[tuple[str, str], list[QueuedRunRow]] = {queue: [] for queue in queues}
         wanted = [(name, pool, self._highest(name)) for name, pool in queues]
         for run in reversed(run_queues.first_runs(tx.session, wanted, most)):
             fronts[run.component, run.queue].append(run)
@@ -223,9 +243,23 @@ class RunQueues:
         """Free the slots of the runs that got no turn. If the round has changed a pool's queue,
         write the changes now, since the next round reads that queue."""
         while self.promised:
+            self._has_put_off = True
             self.free_promised(next(iter(self.promised)))
+        if self._taken:
+            self._put_back_newer()
         if self._is_for_workers:
             self._write(tx)
+
+    def _put_back_newer(self) -> None:
+        """Give the runs that were taken, and then left to newer code, their old places back.
+
+        Otherwise they would go to the back of the queue if the newer code has no worker free.
+        """
+        for run in self._taken:
+            if run.revision > self._highest(run.component):
+                self._rows.setdefault((run.component, run.key, run.queue), run)
+                self._is_for_workers = True
+        self._taken = []
 
     def end_batch(self, tx: Transaction) -> None:
         if self._kept:
@@ -244,4 +278,4 @@ class RunQueues:
 
     def abort(self) -> None:
         self._free_all()
-        self._rows, self._is_for_workers = {}, False
+        self._rows, self._taken, self._is_for_workers = {}, [], False

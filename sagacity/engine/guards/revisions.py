@@ -3,8 +3,8 @@
 The older process puts such a run's lane on hold. A newer process that sees a held lane runs it,
 and writes a heartbeat: it changes the `beat` of its revision's row. If no heartbeat comes for
 `claim_time`, the older process runs the lane itself. Until then it also leaves the newer runs that
-wait for a worker in their queues. A process that does no background work writes no heartbeats,
-since it would never run the lane.
+wait for a worker in their queues. A process that does no background work, or is closing, writes no
+heartbeats, since it would never run the lane.
 """
 
 from collections.abc import Collection

@@ -3,8 +3,8 @@
 import asyncio
 import threading
 
-from sagacity import Retry, RunContext, SagaState, StepContext, step, workflow
-from tests.logbook import PATIENCE, Write, logbook, run_script, running
+from sagacity import Limit, Retry, RunContext, SagaState, StepContext, step, workflow
+from tests.logbook import PATIENCE, Gate, Write, logbook, run_script, running
 from tests.workflows.leftovers import leftovers
 
 LONG = 3600
@@ -88,3 +88,30 @@ def test_a_newer_process_that_runs_no_steps_keeps_no_run_from_the_workers(store)
         running(store, new, claim_time=0.2, background=False) as web,
     ):
         assert web.start(new, None).result(PATIENCE).state is SagaState.COMPLETED
+
+
+def test_a_closed_newer_runtime_whose_step_hangs_keeps_no_run_from_older_code(store):
+    limit, gate = Limit("provider", concurrency=5), Gate()
+    export = workflow("export", [step("a", lambda _: gate(), limit=limit)])
+
+    @workflow("welcome")
+    async def old(run: RunContext, _: None) -> None:
+        await run.receive(int)
+
+    @workflow("welcome")
+    async def new(run: RunContext, _: None) -> None:
+        await run.receive(int)
+        await run.sleep(0)
+
+    with running(store, old, limit, claim_time=0.6) as older:
+        with running(store, new, limit, export, claim_time=0.6, close_timeout=0.1) as newer:
+            newer.start(new, None, id="r")
+            newer.start(export, None)
+            gate.wait_until_reached()
+        # The closed runtime goes on renewing the lease under which the step holds its permit.
+        try:
+            older.run("r").cancel()
+            assert older.run("r").result(PATIENCE / 3).state is SagaState.FAILED
+        finally:
+            gate.open()
+        older.drain(PATIENCE)

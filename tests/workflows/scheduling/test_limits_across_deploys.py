@@ -140,3 +140,15 @@ def test_drain_does_not_wait_for_a_limit_whose_last_waiting_run_was_cancelled():
         sim.drain()
 
         assert (sim.now, waiting.state) == (cancelled_at, SagaState.FAILED)
+
+
+def test_drain_waits_for_all_the_runs_whose_limit_was_rolled_back(store):
+    limit = Limit("provider", rate=1, per=86_400)
+    with running(store, limit, flow := workflow("flow", [step("a", call, limit=limit)])) as canary:
+        for number in range(6):
+            canary.start(flow, number)
+        eventually(lambda: canary.status().limits["provider"].waiting == 5)
+    stable = workflow("flow", [step("a", call)])
+    with running(store, stable, batch_size=2, claim_time=1) as runtime:
+        runtime.drain(PATIENCE)
+        assert runtime.status().runs["flow"] == {"completed": 6}
