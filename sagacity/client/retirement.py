@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from sagacity.codec.packing import readable
+from sagacity.components.attempts import ASKED, GRANTED, permit_message
 from sagacity.components.registry import Registry
 from sagacity.components.replies import Answer, Refusal, reply
 from sagacity.errors import UsageError
+from sagacity.journal.permits import Requester, waiting_for
 from sagacity.journal.queries import Session
 from sagacity.journal.records import Changes, InboxRow, LetterRow, readable_message
 from sagacity.journal.reports import EventFilter, Reports
@@ -69,6 +71,11 @@ def _answer_awaiters(store: Store, tx: Transaction, stored: str, name: str) -> N
     for to, token, cause in _awaited_runs(tx.session, stored):
         answers[to, token] = cause, Answer(token, error=why, in_doubt=True)
     messages = [reply(cause, tx.now, to, answer) for (to, _), (cause, answer) in answers.items()]
+    # A grant that is too old to use makes its run ask again, if its code still has the limit.
+    messages += [
+        permit_message(GRANTED, Address(each.component, each.key), limit, each.ticket, 1)
+        for limit, each in _unanswered_asks(tx, stored)
+    ]
     rows = [InboxRow.of(each, store.partition(*each.address), tx.now) for each in messages]
     tx.write(Changes(queued=rows))
 
@@ -81,6 +88,16 @@ def _unanswered_requests(session: Session, stored: str) -> Iterator[tuple[Addres
             message = readable_message(row.component, row.key, row.body)
             if message.kind in COMMANDS and (origin := message.origin) and origin.token is not None:
                 yield origin.reply_to, origin.token, message
+
+
+def _unanswered_asks(tx: Transaction, limit: str) -> Iterator[tuple[Address, Requester]]:
+    """Yield each attempt that has asked a limit for a permit and has none, with the limit's key."""
+    yield from waiting_for(tx, limit)
+    for row in (row for page in tx.session.rows(InboxRow) for row in page):
+        if row.component == limit:
+            message = readable_message(row.component, row.key, row.body)
+            if message.type == ASKED and (source := message.source):
+                yield message.address, Requester(*source.address, source.sequence)
 
 
 def _awaited_runs(session: Session, stored: str) -> Iterator[tuple[Address, str, Message]]:

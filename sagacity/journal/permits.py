@@ -146,3 +146,14 @@ class Permits:
         )
         parts = ((component, *name.rpartition("/")) for component, name in names)
         return [Requester(component, key, int(ticket)) for component, key, _, ticket in parts]
+
+
+def waiting_for(tx: Transaction, limit: str) -> list[tuple[Address, Requester]]:
+    """Return the attempts that wait for any key of a limit, each with that key's address."""
+    test = f"component = $1 AND state = '{WAITING}'"
+    sql = f"SELECT key, job_component, job_key FROM permits WHERE {test} ORDER BY place"
+    found = []
+    for key, component, name in tx.session.sql.fetch(tuple[str, str, str], sql, [limit]):
+        run, _, ticket = name.rpartition("/")
+        found.append((Address(limit, key), Requester(component, run, int(ticket))))
+    return found

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from sagacity.engine.attempts.attempts import AttemptClaim
+from sagacity.engine.attempts.claims import AttemptClaim
 from sagacity.engine.jobs.claims import Claim
 from sagacity.host.host import Host
 from sagacity.host.workers import Workers

@@ -28,7 +28,7 @@ from sagacity.components.attempts import (
 )
 from sagacity.components.protocols import GrantsPermits, MakesAttempts
 from sagacity.components.registry import Registry
-from sagacity.engine.attempts.claims import AttemptClaim as AttemptClaim
+from sagacity.engine.attempts.claims import AttemptClaim
 from sagacity.engine.attempts.holds import Holds, Lease
 from sagacity.engine.attempts.queues import RunQueues
 from sagacity.engine.jobs.claims import Claim

@@ -180,7 +180,8 @@ def failure(outcome: Outcome) -> SagacityError | None:
     """Return the error for a rejected or dead-lettered command, or None for an accepted one."""
     code, reason = outcome.code or "", outcome.reason or ""
     if outcome.status == DEAD:
-        return DeadLettered(f"{outcome.type} is dead letter {code}: {reason}", code)
+        to = f"{outcome.component}/{outcome.key}"
+        return DeadLettered(f"a message to {to} became dead letter {code}: {reason}", code)
     if outcome.status == REJECTED:
         return rejected_of(Refusal(code, reason, outcome.refusal))
     return None

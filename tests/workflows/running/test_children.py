@@ -127,3 +127,83 @@ def test_a_parent_hears_when_the_start_of_its_child_is_discarded():
         sim.dead_letters.discard(sim.dead_letters.list()[0].id)
 
         assert (run.result().state, letters(sim)) == (SagaState.FAILED, [])
+
+
+@workflow("whole")
+async def whole(run: RunContext, name: str) -> None:
+    await undoable(run, f"own_{name}")
+    await run.child(part, name, id=name)
+
+
+@quick(examples(30))
+@given(schedules(crashes=False, slow_steps=False))
+def test_a_completed_child_and_its_children_undo_themselves(schedule):
+    async def body(run):
+        await undoable(run, "first")
+        await run.child(whole, "a", id="child")
+        await undoable(run, "last")
+        raise Rejected("no")
+
+    with started(flow(body), script := Script(), whole, part, plan=schedule) as (sim, run):
+        assert run.result().state is SagaState.FAILED
+        assert [name for name, _ in script.undone] == ["last", "a", "own_a", "first"]
+        child = sim.run("child").result()
+        assert (child.state, child.error) == (SagaState.FAILED, "its parent run was undone")
+        assert sim.run("a").result().value is None
+
+
+def test_a_completed_child_with_nothing_to_undo_stays_completed():
+    async def body(run):
+        await run.child(doubtful, None, id="child")
+        raise Rejected("no")
+
+    with started(flow(body), None, doubtful) as (sim, run):
+        assert run.result().state is SagaState.FAILED
+        assert sim.run("child").state is SagaState.COMPLETED
+
+
+def test_a_parent_is_not_failed_until_its_completed_child_is_undone():
+    async def body(run):
+        await run.child(part, "a", id="child")
+        raise Rejected("no")
+
+    with started(flow(body), Script(undo_a=[Rejected("not now")]), part) as (sim, run):
+        assert run.result().state is SagaState.COMPENSATION_FAILED
+        assert "part/child is not wholly undone" in run.result().compensation_errors["child"]
+        sim.dead_letters.replay(domain="part")
+        sim.dead_letters.replay(domain="flow")
+
+        assert run.result().state is sim.run("child").state is SagaState.FAILED
+
+
+def test_an_erased_child_is_a_dead_letter_of_its_parent():
+    async def body(run):
+        await run.child(part, "a", id="child")
+        await run.receive(Yes)
+
+    with started(flow(body), None, part) as (sim, run):
+        sim.erase(part, "child", reason="asked", force=True)
+        run.cancel()
+
+        assert run.result().state is SagaState.COMPENSATION_FAILED
+        assert "erased" in sim.dead_letters.list()[0].error
+
+
+@pytest.mark.parametrize("end", ["completes", "is cancelled"])
+def test_a_child_is_kept_until_its_parents_have_ended(end):
+    @workflow("brief", keep=10)
+    async def brief(run: RunContext, depth: int) -> None:
+        await (run.child(brief, depth - 1) if depth else undoable(run, "a"))
+
+    async def body(run):
+        await run.child(brief, 1)
+        await run.receive(Yes)
+
+    with started(flow(body), script := Script(), brief) as (sim, run):
+        sim.advance(600)
+        assert len(sim.runs(workflow=brief)) == 2
+        run.send(Yes()) if end == "completes" else run.cancel()
+        sim.advance(3600)
+
+        assert ("undo_a" in script.calls) == (end == "is cancelled")
+        assert (sim.runs(workflow=brief), letters(sim)) == ([], [])

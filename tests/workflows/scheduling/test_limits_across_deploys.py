@@ -152,3 +152,16 @@ def test_drain_waits_for_all_the_runs_whose_limit_was_rolled_back(store):
     with running(store, stable, batch_size=2, claim_time=1) as runtime:
         runtime.drain(PATIENCE)
         assert runtime.status().runs["flow"] == {"completed": 6}
+
+
+def test_a_run_goes_on_when_its_retired_limit_is_deployed_again(store):
+    limit = Limit("provider", rate=1, per=3600)
+    flow = workflow("flow", [step("a", lambda ctx: None, limit=limit)])
+    with running(store, limit, flow, claim_time=0.2) as runtime:
+        runtime.start(flow, 0).result(PATIENCE)
+        runtime.start(flow, 1, id="waits")
+        eventually(lambda: runtime.status().limits["provider"].waiting)
+    with running(store, workflow("flow", [step("a", lambda ctx: None)]), background=False) as web:
+        web.retire("provider", force=True)
+    with running(store, limit, flow, claim_time=0.2) as runtime:
+        assert runtime.run("waits").result(PATIENCE).state is SagaState.COMPLETED
