@@ -21,6 +21,8 @@ _DISCARD_BY_SIGNAL = {
     "FailedCompensation": "The compensation is never run, so the step's effect stays until you "
     "reverse it by hand. If the run's body is waiting for it, the step now fails there.",
     "LateSuccess": "Nothing runs. The effect of the late step stays until you reverse it by hand.",
+    "LateError": "Nothing runs. Any effect of the late step stays until you reverse it by hand.",
+    "StillRunning": "Nothing runs. The run stays COMPENSATION_FAILED until the attempt ends.",
     "Attempt": "The step or the compensation is not run, and counts as refused.",
 }
 _DISCARD_BY_KIND = {
