@@ -21,6 +21,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 _TAG = "_sagacity_mark"
 _TAGS = "__sagacity_marks__"
 
+_UNRESOLVED: dict[str, Any] = {}
+"""The option with which `inspect.signature` leaves an undefined name as a forward reference."""
+if sys.version_info >= (3, 14):
+    import annotationlib
+
+    _UNRESOLVED["annotation_format"] = annotationlib.Format.FORWARDREF
+
 
 @dataclass(frozen=True, eq=False)
 class _RoleTag:
@@ -98,6 +105,11 @@ def hints_of(subject: Any) -> dict[str, Any]:
         ) from error
 
 
+def signature_of(function: Callable[..., Any], *, follow_wrapped: bool = True) -> inspect.Signature:
+    """Return a function's signature, even if an annotation names something that is not defined."""
+    return inspect.signature(function, follow_wrapped=follow_wrapped, **_UNRESOLVED)
+
+
 def handler_of(function: Callable[..., Any], skip: int, *, does_io: bool = False) -> Handler:
     """Check a handler's signature, and describe it.
 
@@ -109,7 +121,7 @@ def handler_of(function: Callable[..., Any], skip: int, *, does_io: bool = False
         raise DefinitionError(
             f"{name} is async, but a handler does no I/O; put that in a workflow step"
         )
-    parameters = list(inspect.signature(function).parameters.values())
+    parameters = list(signature_of(function).parameters.values())
     if not skip <= len(parameters) <= skip + 2:
         raise DefinitionError(f"{name} must take the message, and may take a Context")
     hints = hints_of(function) if inspect.isfunction(function) else {}
@@ -259,7 +271,7 @@ def _find(cls: type, role: str) -> dict[type, tuple[Handler, Any]]:
 def _subjects(handler: Handler, role: str) -> list[Any]:
     """Return the types that a handler's message parameter is annotated with, one for each member of
     a union. For `@rejected`, return the command types inside `Rejection[...]`."""
-    parameter = list(inspect.signature(handler.function).parameters)[1]
+    parameter = list(signature_of(handler.function).parameters)[1]
     subjects = members(hints_of(handler.function).get(parameter))
     if role == "rejected":
         if any(typing.get_origin(each) is not Rejection for each in subjects):

@@ -15,7 +15,8 @@ from sagacity.codec.sameness import difference, field_names
 from sagacity.codec.shapes import Shapes
 from sagacity.codec.type_registry import TypeRegistry
 from sagacity.codec.upcasters import Upcaster, name_of
-from sagacity.components.fingerprints import fingerprint, remember_source
+from sagacity.components.code.modules import remember_sources
+from sagacity.components.fingerprints import Reach, fingerprint
 from sagacity.components.handlers import annotations_of, check_ran, declared, hints_of
 from sagacity.errors import DefinitionError, Rejected, UnstorableValue
 
@@ -36,7 +37,7 @@ class EventSourced:
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        remember_source(cls)
+        remember_sources(cls)
 
     def __init__(self, root: str = "") -> None:
         layout = layout_of(type(self))
@@ -78,13 +79,6 @@ class Layout:
         self.codec = Codec(state, cls.__name__, limit=_SNAPSHOT_BYTES)
         self.appliers = {kind: each.function for kind, each in declared(cls, "applies").items()}
         self.events = [(name_of(each), each) for each in annotations_of(cls, "applies").values()]
-        code = [base for base in cls.__mro__ if base not in (EventSourced, object)]
-        defaults = [
-            repr(value) for value in self.constants.values() if not isinstance(value, frozenset)
-        ]
-        self.fingerprint = fingerprint(
-            *code, *self.appliers.values(), cls._version, self.codec.shape, defaults
-        )
 
     def _add_default(self, cls: type, name: str) -> None:
         """Record a field's default: as a shared constant, or as a factory if it may be mutable."""
@@ -148,11 +142,14 @@ class Evolver:
         self.cls = cls
         self.layout = layout = layout_of(cls)
         self.events = TypeRegistry(cls.__name__, layout.events, upcasters, shapes)
-        changes = [
-            p for u in upcasters for p in (u.old_name, u.from_version, u.to_version, u.function)
-        ]
-        ids = [codec.shape for codec in self.events.by_name.values()]
-        self.fingerprint = fingerprint(layout.fingerprint, ids, *changes)
+        functions = *layout.appliers.values(), *(each.function for each in upcasters)
+        code = Reach(cls, *functions, layout.constants)
+        versions = [(each.old_name, each.from_version, each.to_version) for each in upcasters]
+        ids = [codec.shape for codec in (layout.codec, *self.events.by_name.values())]
+        self.fingerprint = fingerprint(
+            code.digest, code.settings, repr(cls._version), versions, ids
+        )
+        """Identifies all that decides which state the events give. A snapshot is stored with it."""
         self._by_class = {
             kind: (codec.name, codec.shape, layout.appliers[kind])
             for kind, codec in self.events.by_class.items()

@@ -7,7 +7,7 @@ from typing import Any, Protocol, overload
 from typing_extensions import TypeVar
 
 from sagacity.actors.retention import RunSweeper
-from sagacity.components.fingerprints import remember_source
+from sagacity.components.code.modules import remember_sources
 from sagacity.components.protocols import Behavior, Identity, Setup
 from sagacity.errors import DefinitionError
 from sagacity.model import Input, Seconds, Startable, Value, to_seconds
@@ -99,7 +99,7 @@ def workflow(
 
         def decorate(body: Any) -> Workflow[Any, Any]:
             check_body(body)
-            remember_source(body)
+            remember_sources(body)
             return Workflow(name, (), retry, previous_names, seconds, body)
 
         return decorate

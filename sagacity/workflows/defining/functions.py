@@ -5,15 +5,18 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import cached_property, partial
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType
 from typing import Any
 
 from sagacity.codec.packing import Packed
 from sagacity.codec.sameness import is_model
-from sagacity.components.fingerprints import fingerprint, source_digest
-from sagacity.components.handlers import hints_of, members
+from sagacity.codec.upcasters import name_of
+from sagacity.components.code.objects import closure_of, is_a, members_of, namespace_of
+from sagacity.components.code.outlines import nested_code
+from sagacity.components.fingerprints import Reach, fingerprint
+from sagacity.components.handlers import hints_of, members, signature_of
 from sagacity.components.protocols import Identity, Revision, Setup
-from sagacity.errors import DefinitionError, Mismatch
+from sagacity.errors import DefinitionError, Mismatch, UnknownShape
 from sagacity.model import Message
 from sagacity.workflows.defining.context import RunContext
 from sagacity.workflows.history.events import SagaState
@@ -34,7 +37,7 @@ class FunctionBehavior(WorkflowBehavior):
     def __init__(
         self, flow: object, identity: Identity, body: Callable[..., Any], setup: Setup
     ) -> None:
-        names, hints = list(inspect.signature(body).parameters), hints_of(body)
+        names, hints = list(signature_of(body).parameters), hints_of(body)
         if len(names) != 2 or not {names[1], "return"} <= hints.keys():
             raise DefinitionError(
                 f"workflow {identity.name} must take its run and its input, and annotate the input "
@@ -45,12 +48,11 @@ class FunctionBehavior(WorkflowBehavior):
         self._referenced = set(map(id, self._references))
         self.step_calls: dict[Any, Call] = {}
         """The steps whose definitions have been checked, by their functions and options."""
-        helpers = [each for each in self._references if _takes_run(each)]
-        self.revision = Revision(source_digest(inspect.unwrap(body), *helpers))
+        self._reach = Reach(body)
+        self.revision = Revision(self._reach.digest)
         upcasters = (each.function for each in setup.upcasters)
         shapes = [slot.codec.shape for slot in (self.input, self.output)]
-        modules = [each for each in self._references if isinstance(each, type | FunctionType)]
-        self.fingerprint = fingerprint(self.revision.digest, shapes, *upcasters, _names(modules))
+        self.fingerprint = fingerprint(self.revision.digest, shapes, *upcasters)
 
     def keep_step_call(self, key: tuple[Any, ...], call: Call) -> None:
         """Add to `step_calls`, unless the step has a function that one run may have made."""
@@ -110,20 +112,29 @@ class FunctionBehavior(WorkflowBehavior):
             self._read_sent(unread)
 
     @cached_property
-    def message_classes(self) -> dict[str, type]:
-        """The message classes that the body might receive, by name.
+    def _classes(self) -> dict[str, list[type]]:
+        """The classes that the body might receive, by name, with the likeliest of each name first.
 
-        They are guessed from the classes that the body refers to. `encode_sent` adds each class
-        that this process sends.
+        They are the classes that the body can reach, and the subclasses of the records among them.
+        `encode_sent` adds each class that this process sends.
         """
-        named = (each for reference in self._references for each in members(reference))
-        found = [str, int, *(each for each in named if isinstance(each, type))]
+        found = [str, int, *(cls for each in self._reach.values() for cls in _classes_in(each))]
+        by_name: dict[str, list[type]] = {}
         for cls in found:
-            found += cls.__subclasses__() if is_dataclass(cls) or is_model(cls) else []
-        return {each.__name__: each for each in found}
+            if cls not in (namesakes := by_name.setdefault(name_of(cls), [])):
+                namesakes.append(cls)
+                is_record = is_dataclass(cls) or (is_model(cls) and cls.__name__ != "BaseModel")
+                found += type.__subclasses__(cls) if is_record else []
+        return by_name
+
+    @property
+    def message_classes(self) -> dict[str, type]:
+        """The class that the body most likely receives under each name."""
+        return {name: classes[0] for name, classes in self._classes.copy().items()}
 
     def encode_sent(self, value: object) -> tuple[str, bytes, Any]:
-        self.message_classes.setdefault(type(value).__name__, type(value))
+        if type(value) not in (classes := self._classes.setdefault(name_of(type(value)), [])):
+            classes.append(type(value))
         return encode_message(value, self.setup.upcasters)
 
     def decode(self, message: Message) -> Any:
@@ -133,8 +144,17 @@ class FunctionBehavior(WorkflowBehavior):
 
     def _read_sent(self, sent: Packed) -> Any:
         """Decode a message that was sent to a run, or return None if its class is unknown."""
-        cls = self.message_classes.get(sent.packed_type)
-        return cls and self.slots.of(cls, "a message").read(sent)
+        misfit = None
+        for cls in self._classes.get(sent.packed_type, ()):
+            try:
+                return self.slots.of(cls, "a message").read(sent)
+            except DefinitionError:
+                continue  # The class cannot be stored, so it only shares the message's name.
+            except UnknownShape as error:
+                misfit = misfit or error
+        if misfit is not None:
+            raise misfit
+        return None
 
 
 def check_body(body: object) -> None:
@@ -143,15 +163,14 @@ def check_body(body: object) -> None:
         raise DefinitionError(f"a workflow's body must be async; {_SHAPE.format(name)}")
 
 
-def _names(things: list[Any]) -> list[str]:
-    """List each class or function with the names of its fields or parameters, for the fingerprint.
-
-    A run whose data the code cannot read is tried again when the fingerprint changes. Field names
-    are included because adding a field may be the change that makes the data readable.
-    """
-    return sorted(
-        f"{each.__name__} {list(getattr(each, '__annotations__', ()))}" for each in things
-    )
+def _classes_in(value: object) -> list[type]:
+    """Return a class and the classes nested in it, or the classes of a union."""
+    if is_a(value, type):
+        return [value, *(each for each in members_of(value).values() if is_a(each, type))]
+    if type(value).__module__ in ("types", "typing", "typing_extensions"):
+        with suppress(NameError):  # A `type` statement may name what only a type checker imports.
+            return [each for each in members(value) if is_a(each, type)]
+    return []
 
 
 def _takes_run(thing: object) -> bool:
@@ -159,31 +178,30 @@ def _takes_run(thing: object) -> bool:
 
     The sign is a parameter named `run`, or an annotation that mentions `RunContext`.
     """
-    if not (isinstance(thing, FunctionType) and inspect.iscoroutinefunction(thing)):
+    if not (type(thing) is FunctionType and inspect.iscoroutinefunction(thing)):
         return False
-    hints = map(str, thing.__annotations__.values())
-    return "run" in inspect.signature(thing).parameters or any("RunContext" in h for h in hints)
+    code = getattr(inspect.unwrap(thing), "__code__", thing.__code__)
+    if annotate := getattr(thing, "__annotate__", None):
+        # From Python 3.14, reading the annotations would evaluate them, so read their code.
+        hints = [*annotate.__code__.co_names, *annotate.__code__.co_consts]
+    else:
+        hints = list(thing.__annotations__.values())
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return "run" in parameters or any("RunContext" in str(each) for each in hints)
 
 
 def _references(body: FunctionType) -> Iterator[Any]:
-    """Yield the globals, closure values and module attributes that a workflow's body refers to.
+    """Yield the globals, closure values and module attributes that a workflow's body names itself.
 
-    The search continues into each async helper that takes the run.
+    The search continues into each async helper that takes the run, and no further, because
+    `is_made_by_body` decides from the result what a run records.
     """
     functions = [body]
     for function in functions:
-        names = sorted(set(_names_in(function.__code__)))
+        names = sorted({name for code in nested_code(function.__code__) for name in code.co_names})
         found = [function.__globals__[name] for name in names if name in function.__globals__]
-        for cell in function.__closure__ or ():
-            with suppress(ValueError):  # The variable is not assigned yet.
-                found.append(cell.cell_contents)
-        for module in [each for each in found if isinstance(each, ModuleType)]:
-            found += [vars(module)[name] for name in names if name in vars(module)]
+        found += closure_of(function).values()
+        for namespace in list(filter(None, map(namespace_of, found))):
+            found += [namespace[name] for name in names if name in namespace]
         functions += [each for each in found if _takes_run(each) and each not in functions]
         yield from found
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in (each for each in code.co_consts if isinstance(each, CodeType)):
-        yield from _names_in(inner)

@@ -1,0 +1,1 @@
+"""Finds the code that a component can reach, without running or importing any of that code."""
