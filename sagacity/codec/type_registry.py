@@ -1,5 +1,6 @@
 """Looks up a component's stored types by name, and reads data that other versions of them wrote."""
 
+import builtins
 import typing
 from collections.abc import Sequence
 from functools import partial, reduce
@@ -12,6 +13,7 @@ from sagacity.codec.drift import drift
 from sagacity.codec.nodes import Reading
 from sagacity.codec.packing import unpack_payload
 from sagacity.codec.records import Record, version_of
+from sagacity.codec.renames import Renames, Upcast
 from sagacity.codec.sameness import is_model
 from sagacity.codec.shapes import Shape, Shapes, defaults
 from sagacity.codec.upcasters import Routes, Upcaster, current_version, name_of, unclear_target
@@ -31,7 +33,7 @@ class TypeRegistry:
         upcasters: Sequence[Upcaster] = (),
         shapes: Shapes | None = None,
     ) -> None:
-        self.owner, self._shapes = owner, shapes
+        self.owner, self._shapes, self._upcasters = owner, shapes, upcasters
         self.component = ""
         """The component's stored name, under which the store files the shapes of these types."""
         self.by_class: dict[Any, Codec] = {}
@@ -81,7 +83,7 @@ class TypeRegistry:
         """Decode a payload that was stored under the type name `name`.
 
         If this registry has no type for the name, the payload is read with `codec`, if that is
-        given.
+        given. The classes in it must still have their stored names, or upcasters from those.
         """
         own = self.by_name.get(name)
         if own is not None and own.wrote(payload):
@@ -113,10 +115,27 @@ class TypeRegistry:
             # The record is being read as part of the wider type `otherwise`, such as a union, so
             # it needs a version as any nested record does.
             data.version = data.version or version
-        value = codec.adopt(data, self._reading(codec, id, known, is_upcast=bool(chain)))
+        is_upcast = bool(chain)
+        if otherwise is not None and not is_upcast:
+            renames = Renames(self.owner, self._renaming)
+            data = renames.apply(data, codec.node, self._class_name(name, shape, codec), version)
+            is_upcast = renames.has_upcast
+        value = codec.adopt(data, self._reading(codec, id, known, is_upcast=is_upcast))
         if filled and is_model(type(value)):
             value.__pydantic_fields_set__.difference_update(filled)
         return value
+
+    def _class_name(self, name: str, shape: Shape | None, codec: Codec) -> str:
+        """Return `name` if it is that of an application's class other than the codec's, or ""."""
+        is_role = name == self.owner or " " in name
+        is_standard = hasattr(builtins, name) or (shape is not None and shape.tree == name)
+        return "" if is_role or is_standard or name == codec.name else name
+
+    def _renaming(self, name: str, version: int, cls: type) -> Upcast | None:
+        """Return what converts a stored class's data to `cls`, or None if no upcasters do that."""
+        current = current_version(cls, self._upcasters)
+        chain, *reached = Routes(self.owner, {cls: current}, self._upcasters).route(name, version)
+        return partial(_run_all, chain) if reached == [name_of(cls), current] else None
 
     def _upcast(
         self, data: Any, name: str, id: int, shape: Shape | None, chain: list[Upcaster]
@@ -147,7 +166,7 @@ class TypeRegistry:
 
     def _upcast_nested(self, name: str, version: int, data: Any) -> tuple[int, Any]:
         chain, _, version = self._nested_routes.route(name, version)
-        return version, reduce(lambda each, upcaster: _run(upcaster, each), chain, data)
+        return version, _run_all(chain, data)
 
     def _reading(self, codec: Codec, id: int, shape: Shape | None, *, is_upcast: bool) -> Reading:
         is_old = format_1.wrote(id)
@@ -245,6 +264,10 @@ def _run(upcaster: Upcaster, data: Any) -> Any:
         return upcaster(data)
     except Exception as error:
         raise UnknownShape(f"the upcaster for {upcaster.old_name} raised {error!r}") from error
+
+
+def _run_all(chain: list[Upcaster], data: Any) -> Any:
+    return reduce(lambda each, upcaster: _run(upcaster, each), chain, data)
 
 
 def _fields_with_defaults(shapes: list[Shape]) -> list[str]:
