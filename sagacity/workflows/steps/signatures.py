@@ -17,9 +17,16 @@ from sagacity.codec.sameness import difference
 from sagacity.codec.shapes import Shape
 from sagacity.codec.type_registry import TypeRegistry
 from sagacity.codec.upcasters import check_reach, name_of
-from sagacity.components.handlers import hints_of
+from sagacity.components.handlers import signature_of
 from sagacity.components.protocols import Setup
 from sagacity.errors import DefinitionError, UnstorableValue
+from sagacity.workflows.steps.callables import (
+    first_called,
+    hint_of,
+    is_decorated,
+    layers,
+    parameters_from_context,
+)
 
 _SMALL = 256
 
@@ -123,11 +130,11 @@ class Slots:
 
         Arguments that cannot be stored, such as a network client, are left out.
         """
-        bound = inspect.signature(action.func).bind_partial(*action.args, **action.keywords)
-        hints, found = _hints(action), []
+        bound = signature_of(action.func).bind_partial(*action.args, **action.keywords)
+        found = []
         for name, value in bound.arguments.items():
             with suppress(KeyError, DefinitionError, UnstorableValue):
-                slot = self.of(hints[name], f"{name} of {name_of_function(action)}")
+                slot = self.of(hint_of(action.func, name), f"{name} of {name_of_function(action)}")
                 slot.pack(value)
                 found.append((slot, value))
         return found
@@ -139,12 +146,8 @@ class Slots:
             raise DefinitionError(
                 "write run.step(action, argument), not run.step(action(argument))"
             )
-        plain = inspect.unwrap(unwrapped(action))
-        if not inspect.isfunction(plain := getattr(plain, "__func__", plain)):
+        if (key := _cache_key(action, count)) is None:
             return self._of_action(action, count)
-        # Cache by code object, as a function defined inside the body is a new object in each run.
-        bound = len(getattr(action, "args", ())), inspect.ismethod(action)
-        key = plain.__code__, tuple(map(id, plain.__annotations__.values())), bound, count
         if key not in self._actions:
             if len(self._actions) > 4096:
                 self._actions.clear()
@@ -152,25 +155,45 @@ class Slots:
         return self._actions[key]
 
     def _of_action(self, action: Callable[..., Any], count: int) -> tuple[list[Slot], Slot]:
-        name, signature = name_of_function(action), inspect.signature(action)
+        name = name_of_function(action)
         check_call(action, ("ctx", *["..."] * count))
         if name == "lambda":
             raise DefinitionError(
                 "a step's result is stored by its annotation, which a lambda lacks; write "
                 "`def action(ctx: StepContext, ...) -> ...:`"
             )
-        hints, names = _hints(action), []
-        for parameter, given in signature.bind(*range(count + 1)).arguments.items():
-            names += [parameter] * (len(given) if isinstance(given, tuple) else 1)
-        for missing in (each for each in (*names[1:], "return") if each not in hints):
-            what = "its result" if missing == "return" else missing
-            written = ", ".join(["ctx: StepContext", *(f"{each}: ..." for each in names[1:])])
-            raise DefinitionError(
-                f"step {name} has no annotation for {what}, by which it is stored; "
-                f"write `def {name}({written}) -> ...:`, with None for no result"
-            )
-        parameters = [self.of(hints[each], f"{each} of {name}") for each in names[1:]]
-        return parameters, self.of(hints["return"], f"the result of {name}")
+        given = self._parameters(action, count)
+        for missing in (each for each in (*given, None) if not _is_annotated(action, each)):
+            raise DefinitionError(_lacks_annotation(name, given, missing))
+        parameters = [self._of_parameter(action, each.name) for each in given]
+        return parameters, self.of(hint_of(action, "return"), f"the result of {name}")
+
+    def _of_parameter(self, action: Callable[..., Any], name: str) -> Slot:
+        return self.of(hint_of(action, name), f"{name} of {name_of_function(action)}")
+
+    def _parameters(self, action: Callable[..., Any], count: int) -> list[inspect.Parameter]:
+        """Return the parameter that takes each of a step function's arguments after `ctx`.
+
+        If the function needs more arguments than that, its decorator supplies them. Those are taken
+        to be the ones that could not be stored, such as a session, and then the last ones.
+        """
+        context, *found = parameters_from_context(action)
+        needed = [e for e in found if e.default is e.empty and e.kind is not e.VAR_POSITIONAL]
+        surplus = len(needed) - count
+        for each in reversed(needed):
+            if surplus > 0 and not self._is_storable(action, each.name):
+                found.remove(each)
+                surplus -= 1
+        rest = [each for each in (context, *found) if each.kind is each.VAR_POSITIONAL]
+        if len(found := [*found, *rest * count][:count]) < count:
+            wanted = ", ".join(["ctx", *["..."] * count])
+            raise DefinitionError(f"{name_of_function(action)} must take ({wanted})")
+        return found
+
+    def _is_storable(self, action: Callable[..., Any], name: str) -> bool:
+        with suppress(KeyError, DefinitionError):
+            return bool(self._of_parameter(action, name))
+        return False
 
     def new_shapes(self, slots: Sequence[Slot]) -> list[Shape]:
         """The descriptions of these slots' types that the store lacks, as rows to write."""
@@ -197,25 +220,29 @@ def annotations(function: Callable[..., Any], step: str, count: int) -> tuple[An
     arguments the function must take.
     """
     check_call(function, ("context", "result")[:count], f"a function of step {step}")
-    hints = _hints(function)
-    context = typing.get_args(hints.get(next(iter(inspect.signature(function).parameters))))
-    return context[0] if context else Any, hints.get("return", Any)
+    context, result = (), Any
+    with suppress(KeyError):
+        context = typing.get_args(hint_of(function, parameters_from_context(function)[0].name))
+    with suppress(KeyError):
+        result = hint_of(function, "return")
+    return context[0] if context else Any, result
 
 
 def check_call(function: Callable[..., Any], wanted: Sequence[str], label: str = "") -> None:
     """Raise `DefinitionError` for a generator, or a function that cannot take `wanted`."""
     label = label or name_of_function(function)
     try:
-        inspect.signature(function).bind(*wanted)
+        if is_decorated(function):
+            signature_of(function).bind_partial(*wanted)
+            with suppress(ValueError):  # A wrapper that is written in C has no signature.
+                signature_of(function, follow_wrapped=False).bind(*wanted)
+        else:
+            signature_of(function).bind(*wanted)
     except TypeError:
         raise DefinitionError(f"{label} must take ({', '.join(wanted)})") from None
-    plain = unwrapped(function)
-    if inspect.isgeneratorfunction(plain) or inspect.isasyncgenfunction(plain):
+    called = first_called(function)
+    if inspect.isgeneratorfunction(called) or inspect.isasyncgenfunction(called):
         raise DefinitionError(f"{label} yields, so its body would never run")
-
-
-def _hints(function: Callable[..., Any]) -> dict[str, Any]:
-    return hints_of(plain) if inspect.isroutine(plain := unwrapped(function)) else {}
 
 
 def name_of_function(function: Any) -> str:
@@ -224,12 +251,59 @@ def name_of_function(function: Any) -> str:
 
 
 def is_async(function: Any) -> bool:
+    """Whether calling `function` is sure to give a coroutine without blocking.
+
+    A plain decorator around an async function may itself block, so it is called on a thread. The
+    worker then awaits what it returns.
+    """
     if type(function) is FunctionType and not function.__dict__:  # Faster than `inspect`.
         return bool(function.__code__.co_flags & inspect.CO_COROUTINE)
-    return inspect.iscoroutinefunction(unwrapped(function))
+    return inspect.iscoroutinefunction(first_called(function))
 
 
-def unwrapped(function: Any) -> Any:
-    """The function behind a `functools.partial` or a callable object."""
-    function = getattr(function, "func", function)
-    return function if inspect.isroutine(function) else type(function).__call__
+def _cache_key(action: Callable[..., Any], count: int) -> object:
+    """Return what decides a step function's slots, or None if that is not known.
+
+    The key holds code objects, as a function defined inside the body is a new object in each run.
+    """
+    found = layers(action)
+    if type(plain := found[-1]) is not FunctionType or any(
+        hasattr(each, "__signature__") for each in found
+    ):
+        return None
+    try:
+        hints = tuple(map(id, plain.__annotations__.values()))
+    except NameError:  # From Python 3.14, reading the annotations evaluates them.
+        return None
+    forms = [
+        (len(each.args), *each.keywords)
+        if isinstance(each, partial)
+        else getattr(each, "__code__", type(each))
+        for each in found
+    ]
+    return *forms, hints, count
+
+
+def _is_annotated(action: Callable[..., Any], parameter: inspect.Parameter | None) -> bool:
+    """Whether a parameter has an annotation. None stands for the function's result."""
+    with suppress(KeyError):
+        hint_of(action, parameter.name if parameter else "return")
+        return True
+    return False
+
+
+def _lacks_annotation(
+    step: str, given: list[inspect.Parameter], missing: inspect.Parameter | None
+) -> str:
+    """Return the error message for a parameter with no annotation, or for the result if None."""
+    what = "its result" if missing is None else missing.name
+    if missing is not None and missing.kind is missing.VAR_POSITIONAL:
+        return (
+            f"step {step} has no annotation for *{what}, by which its arguments are stored; if it "
+            "is a decorator's wrapper, give it functools.wraps or functools.update_wrapper"
+        )
+    written = ", ".join(["ctx: StepContext", *(f"{each.name}: ..." for each in given)])
+    return (
+        f"step {step} has no annotation for {what}, by which it is stored; "
+        f"write `def {step}({written}) -> ...:`, with None for no result"
+    )
