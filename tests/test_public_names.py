@@ -16,7 +16,7 @@ ROOT = Path(__file__).parent.parent
 # Users' programs import these names. Removing one is a breaking change, for the changelog.
 PUBLIC = {
     "sagacity": """
-        BY_CORRELATION BY_ROOT Aggregate AggregateRef Cancel CommandIdConflict Config
+        BY_CORRELATION BY_ROOT Aggregate AggregateRef Cancel Cancelled CommandIdConflict Config
         ConfigError Context CorruptRecord DeadLetter DeadLettered DefinitionError EventRouter
         Future Limit LimitExceeded OutcomeUnknown Overloaded ProcessManager Projector Receipt
         Rejected Rejection Retry Run RunResult Runtime Saga SagaState SagacityError Schedule Send

@@ -89,8 +89,8 @@ class Identity:
 class Revision:
     """One version of a workflow's or a cron's definition.
 
-    `digest` is made from a function's source, from the names of a list of steps, or from a
-    schedule.
+    `digest` is made from the code that a function can reach, from the names of a list of steps, or
+    from a schedule.
     """
 
     digest: str

@@ -11,7 +11,7 @@ import msgspec
 from sagacity.codec.annotations import node_of
 from sagacity.codec.codec import Codec, encode_trusted
 from sagacity.codec.packing import split_payloads, unpack
-from sagacity.codec.sameness import difference, field_names
+from sagacity.codec.sameness import difference, field_names, is_frozen
 from sagacity.codec.shapes import Shapes
 from sagacity.codec.type_registry import TypeRegistry
 from sagacity.codec.upcasters import Upcaster, name_of
@@ -253,7 +253,7 @@ def _shares_parts(values: typing.Iterable[Any], seen: set[int]) -> bool:
             parts, mutable = list(value), not isinstance(value, tuple)
         elif (names := field_names(value)) is not None:
             parts = [getattr(value, name) for name in names]
-            mutable = not _is_frozen(type(value))
+            mutable = not is_frozen(type(value))
         else:
             continue
         if mutable and id(value) in seen:
@@ -262,8 +262,3 @@ def _shares_parts(values: typing.Iterable[Any], seen: set[int]) -> bool:
         if _shares_parts(parts, seen):
             return True
     return False
-
-
-def _is_frozen(cls: Any) -> bool:
-    options = getattr(cls, "__dataclass_params__", None) or getattr(cls, "__struct_config__", None)
-    return bool(options.frozen if options else cls.model_config.get("frozen"))

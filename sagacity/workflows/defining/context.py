@@ -6,7 +6,7 @@ import math
 import sys
 from collections.abc import Awaitable, Callable, Generator
 from datetime import datetime
-from functools import cached_property, wraps
+from functools import cached_property, partial, wraps
 from types import FunctionType
 from typing import Any, Generic, Protocol, TypeVarTuple, Unpack, cast, is_typeddict, overload
 
@@ -34,6 +34,7 @@ from sagacity.model import (
     to_micros,
     to_seconds,
 )
+from sagacity.workflows.defining.origins import Origins
 from sagacity.workflows.history.signals import UndoRun, encode_signal
 from sagacity.workflows.running.branches import Gather, is_cancel
 from sagacity.workflows.running.closures import Shareable, WithCopies, reassigned
@@ -58,6 +59,7 @@ class FlowInBody(Protocol):
     name: str
     stored: str
     logger: logging.Logger
+    origins: Origins
     setup: Setup
     registry: Components
     slots: Slots
@@ -269,6 +271,7 @@ class RunContext(Shareable):
         self, action: Any, count: int, compensate: Any, name: Any, options: dict[str, Any]
     ) -> Call:
         """Check a step's functions and options. Return its call, with no arguments yet."""
+        is_named, origins = name is not None, self._flow.origins
         name = _checked_name(name_of_function(action) if name is None else name)
         parameters, result = self._flow.slots.of_action(action, count)
         if compensate is not None:
@@ -283,7 +286,11 @@ class RunContext(Shareable):
         if defined.limit:
             self._flow.registry.of(defined.limit.limit)
         slots = [*parameters, result]
-        return Call("step", name, read=result.read, slots=slots, step=defined, result=result)
+        call = Call("step", name, read=result.read, slots=slots, step=defined, result=result)
+        if not is_named:
+            call.origin = origins.of(action)
+            call.is_namesake = partial(origins.is_namesake, name, call.origin)
+        return call
 
     @_defines
     def ask(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import cached_property, partial
+from itertools import takewhile
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -20,6 +21,7 @@ from sagacity.components.protocols import Identity, Revision, Setup
 from sagacity.errors import DefinitionError, Mismatch, UnknownShape
 from sagacity.model import Message
 from sagacity.workflows.defining.context import RunContext
+from sagacity.workflows.defining.origins import Origins
 from sagacity.workflows.history.events import SagaState
 from sagacity.workflows.history.signals import RunMessage, encode_message
 from sagacity.workflows.history.state import RunState
@@ -53,6 +55,7 @@ class FunctionBehavior(WorkflowBehavior):
         """The steps whose definitions have been checked, by their functions and options."""
         self._reach = Reach(body)
         self.revision = Revision(self._reach.digest)
+        self.origins = Origins(inspect.unwrap(body), self._reach)
         upcasters = (each.function for each in setup.upcasters)
         shapes = [slot.codec.shape for slot in (self.input, self.output)]
         self.fingerprint = fingerprint(self.revision.digest, shapes, *upcasters)
@@ -136,9 +139,13 @@ class FunctionBehavior(WorkflowBehavior):
         return {name: classes[0] for name, classes in self._classes.copy().items()}
 
     def knows_message(self, type: str) -> bool:
-        return type in self.message_classes or any(type == u.old_name for u in self.setup.upcasters)
+        return type in self._classes or any(type == u.old_name for u in self.setup.upcasters)
 
     def encode_sent(self, value: object) -> tuple[str, bytes, Any]:
+        if isinstance(value, str):
+            subclasses = takewhile(lambda cls: cls is not str, type(value).__mro__)
+            # If the body names none of these classes, it can only receive the text.
+            value = value if self._classes.keys() & map(name_of, subclasses) else str.__str__(value)
         if type(value) not in (classes := self._classes.setdefault(name_of(type(value)), [])):
             classes.append(type(value))
         return encode_message(value, self.setup.upcasters)

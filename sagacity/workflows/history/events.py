@@ -172,6 +172,8 @@ class StepStarted(OwnRecord, frozen=True):
     holder: str = ""
     deadline: int = 0
     queue: str = ""
+    origin: int = 0
+    """Tells the step's function from others of its name: see `defining/origins.py`."""
 
 
 class AttemptQueued(OwnRecord, frozen=True):

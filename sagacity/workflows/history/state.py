@@ -41,6 +41,7 @@ class OperationState(Struct, gc=False):
     kind: Kind
     arguments: list[Packed]
     has_compensation: bool = False
+    origin: int = 0
     since: int = 0
     """When the operation began. Its compensation, or an operator's replay, sets this anew."""
     until: int | None = None
@@ -403,7 +404,8 @@ class RunState(EventSourced):
     @applies
     def _attempting(self, event: events.StepStarted) -> None:
         if event.step not in self.operations:
-            operation = OperationState(event.kind, event.arguments or [], event.has_compensation)
+            arguments = event.arguments or []
+            operation = OperationState(event.kind, arguments, event.has_compensation, event.origin)
             operation.is_transactional = event.is_transactional
             self._add(event.step, operation)
         self._attempt(event)

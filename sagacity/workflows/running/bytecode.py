@@ -8,7 +8,10 @@ import dis
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice
 from types import CodeType, FrameType
+
+from sagacity.components.code.outlines import nested_code
 
 _EXIT_OF_ASYNC_WITH = 2
 """The argument of the `GET_AWAITABLE` that awaits `__aexit__`."""
@@ -118,17 +121,10 @@ def assigned_later(code: CodeType, offset: int) -> frozenset[str]:
     """
     read, _, _ = _read(code)
     names = _assigned(read.reachable_from(read.index(offset)))
-    for inner in nested_code(code):
+    for inner in islice(nested_code(code), 1, None):
         names |= _assigned(dis.get_instructions(inner)) & set(inner.co_freevars)
     return frozenset(names & set(code.co_cellvars))
 
 
 def _assigned(instructions: Iterator[dis.Instruction]) -> set[str]:
     return {each.argval for each in instructions if each.opname in ("STORE_DEREF", "DELETE_DEREF")}
-
-
-@lru_cache(maxsize=1024)
-def nested_code(code: CodeType) -> tuple[CodeType, ...]:
-    """The code of the functions that are defined inside a function, at any depth."""
-    inner = [each for each in code.co_consts if isinstance(each, CodeType)]
-    return (*inner, *(deeper for each in inner for deeper in nested_code(each)))

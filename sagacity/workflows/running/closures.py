@@ -8,7 +8,6 @@ module's variable, is the same object in every replay, and is left alone.
 
 import enum
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from datetime import date, time, timedelta, tzinfo
 from functools import partial
 from numbers import Number
@@ -18,7 +17,9 @@ from typing import Any
 from uuid import UUID
 
 from sagacity.codec.sameness import field_names, is_frozen
-from sagacity.workflows.running.bytecode import assigned_later, nested_code
+from sagacity.components.code.objects import closure_of
+from sagacity.components.code.outlines import nested_code
+from sagacity.workflows.running.bytecode import assigned_later
 
 _CONSTANT = (
     *(str, bytes, Number, range, date, time, timedelta, tzinfo, UUID, PurePath),
@@ -55,7 +56,7 @@ def reassigned(functions: Iterable[object], frames: Iterable[FrameType], step: s
 
 
 def _is_inside(inner: CodeType, outer: CodeType) -> bool:
-    return any(each is inner for each in nested_code(outer))
+    return inner is not outer and any(each is inner for each in nested_code(outer))
 
 
 def _closures(function: object, seen: set[int]) -> Iterator[FunctionType]:
@@ -109,10 +110,7 @@ def _parts(value: Any) -> list[tuple[str, object]]:
         code, parts = value.__code__, dict(value.__kwdefaults__ or {})
         defaults, parameters = value.__defaults__ or (), code.co_varnames[: code.co_argcount]
         parts.update(zip(reversed(parameters), reversed(defaults), strict=False))
-        for name, cell in zip(code.co_freevars, value.__closure__ or (), strict=True):
-            with suppress(ValueError):  # The variable is not assigned yet.
-                parts[name] = cell.cell_contents
-        return [*parts.items()]
+        return [*(parts | closure_of(value)).items()]
     if isinstance(value, MethodType):
         return [("self", value.__self__), ("its function", value.__func__)]
     if isinstance(value, partial):

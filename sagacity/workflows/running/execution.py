@@ -335,9 +335,15 @@ class Execution:
         if self._matched == len(self.run.operations):
             return True
         for key in [key for key in self._asked if key in self.run.operations]:
-            operation = self.run.operations[key]
-            if not self._asked[key].matches(operation.kind, operation.arguments):
+            call, operation = self._asked[key], self.run.operations[key]
+            if not call.matches(operation.kind, operation.arguments):
                 raise self._mismatch(key)
+            if operation.origin not in (0, call.origin) and call.is_namesake(operation.origin):
+                raise Mismatch(
+                    f"the run has recorded {key}, where its code now asks for another function "
+                    f"called {call.name}. Guard the change with run.patched(), or pass "
+                    f'name="{call.name}" if the new function is to stand for the old'
+                )
             del self._asked[key]
             self._matched += 1
         return self._matched == len(self.run.operations)

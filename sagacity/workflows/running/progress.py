@@ -400,6 +400,7 @@ class Progress:
                 arguments=arguments or None,
                 has_compensation=call.has_compensation,
                 is_transactional=bool(call.step and call.step.transactional),
+                origin=call.origin,
             )
             self._attempts.start(started, call)
 

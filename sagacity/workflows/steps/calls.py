@@ -54,6 +54,10 @@ class Call(Struct):
     error: str = ""
     """For a gather: the error of its failed branch. Only a failed gather becomes a `Call`."""
 
+    origin: int = 0
+    """For a step that goes by its function's name, a hash that tells apart such functions."""
+    is_namesake: Callable[[int], bool] = lambda _: False
+    """Tells whether a recorded origin is that of another function with the same name."""
     site: int = 0
     """Identifies, within this process, the place in the code that made the call."""
     mistake: str = ""

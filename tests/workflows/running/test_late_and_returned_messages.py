@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
+from django.utils.html import format_html
 
 from sagacity import Rejected, RunContext, SagaState, upcasts, workflow
 from sagacity.testing import Simulation
@@ -166,3 +167,13 @@ def test_only_the_arrival_of_a_message_has_its_senders_metadata():
 
         others = [event.type for event in sim.events() if event.metadata != {"user": "Ann"}]
         assert others == ["MessageArrived"]
+
+
+def test_djangos_safe_string_is_received_as_text():
+    async def body(run):
+        return await run.receive(str)
+
+    with started(flow(body)) as (_, run):
+        run.send(format_html("<p>{}</p>", "Ann"))
+
+        assert run.result().value == "<p>Ann</p>"
