@@ -103,14 +103,19 @@ def show(
 
 
 @app.command()
-def cancel(id: Id, store: options.Store = None, workflow: Workflow = None) -> None:
+def cancel(
+    id: Id,
+    store: options.Store = None,
+    workflow: Workflow = None,
+    force: Annotated[bool, typer.Option("--force", help="Skip the body's clean-up.")] = False,
+) -> None:
     """Stop a run after its current step, and undo what it has done."""
     with options.inspecting(store, workflow) as inspector:
         with options.found():
             run = inspector.runtime.run(id, workflow=workflow)
         if (state := run.state).is_terminal:
             raise Failure(f"run {id!r} has already ended, as {state}")
-        if not cancel_run(inspector, id, workflow):
+        if not cancel_run(inspector, id, workflow, force=force):
             note(f"Run {id!r} is {run.state}, so there is nothing to stop.")
             return
     note(f"Asked run {id!r} to stop. The application acts on this now, or when it next runs.")

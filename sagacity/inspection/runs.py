@@ -206,7 +206,8 @@ def _steps(events: Iterable[EventView]) -> tuple[list[StepView], list[Any]]:
             unread[event.sequence or 0] = data["message"]
         if event.type not in _ACTION_EVENTS + _COMPENSATION_EVENTS:
             continue
-        phase: Any = "action" if event.type in _ACTION_EVENTS else "compensation"
+        is_action = event.type in _ACTION_EVENTS and not data.get("is_undo")
+        phase: Any = "action" if is_action else "compensation"
         if (step := steps.get((name := data["step"], phase))) is None:
             step = steps[name, phase] = StepView(name, phase, "running", at)
             step.kind, step.arguments = data.get("kind", "step"), data.get("arguments") or []

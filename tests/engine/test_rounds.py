@@ -25,7 +25,7 @@ def test_a_step_is_not_run_again_because_a_read_failed_after_its_claim(sqlite_st
         gate.open()
 
     assert fault.calls
-    assert (result.state, script.calls) == (SagaState.FAILED, ["a", "undo_a"])
+    assert (result.state, script.calls) == (SagaState.COMPENSATION_FAILED, ["a", "undo_a"])
 
 
 def test_a_step_that_gets_no_thread_runs_once_there_is_one(sqlite_store):

@@ -40,7 +40,7 @@ def test_a_failed_run_stays_while_a_function_that_timed_out_holds_a_permit():
     flow = workflow("flow", [step("a", lambda ctx: calls.append(ctx.run_id), limit=limit)], keep=1)
     with Simulation([limit, flow], Plan(faults=[("very_slow_step", 0)])) as sim:
         slow, waiting = sim.start(flow, None, id="slow"), sim.start(flow, None, id="waiting")
-        assert slow.result().state is SagaState.FAILED
+        assert slow.result().state is SagaState.COMPENSATION_FAILED
 
         assert waiting.result().state is SagaState.COMPLETED
         assert (ids(sim), calls) == (["slow", "waiting"], ["slow", "waiting"])
@@ -53,9 +53,9 @@ def test_a_failed_run_stays_while_a_function_that_timed_out_holds_a_permit():
 
 
 def test_a_step_that_succeeds_after_its_run_has_expired_becomes_a_dead_letter():
-    flow = workflow("flow", [step("a", lambda ctx: "done")], keep=1)
+    flow = workflow("flow", [step("a", lambda ctx: "done", idempotent=True)], keep=1)
     with Simulation([flow], Plan(faults=[("very_slow_step", 0)])) as sim:
-        assert sim.start(flow, None, id="slow").result().state is SagaState.FAILED
+        assert sim.start(flow, None, id="slow").result().state is SagaState.COMPLETED
         sim.advance(60)
         [letter] = sim.dead_letters.list()
         assert "a succeeded after the run 'slow' of flow had expired" in letter.error

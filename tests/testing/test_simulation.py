@@ -226,7 +226,8 @@ def test_a_step_in_doubt_is_compensated(fault, effects, letters, is_async):
         effects, letters = ["undo None"], 0
     flow = workflow("flow", [step("only", act_async if is_async else act, undo)])
     with Simulation([flow], Plan(faults=[(fault, 0)])) as sim:
-        assert sim.start(flow, None).result(timeout=1).state is SagaState.FAILED
+        end = SagaState.COMPENSATION_FAILED if letters else SagaState.FAILED
+        assert sim.start(flow, None).result(timeout=1).state is end
         sim.drain()
         assert (done, len(sim.dead_letters.list())) == (effects, letters)
 

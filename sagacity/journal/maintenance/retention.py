@@ -76,14 +76,16 @@ class Retention:
         sql = "SELECT root FROM letters WHERE domain = $1 AND root IN (SELECT key FROM v)"
         return set(self._sql.fetch(str, sql, [workflow], Values("key text", list(zip(runs)))))
 
-    def second_events(self, workflow: str, type: str, runs: Sequence[str]) -> dict[str, bytes]:
-        """Return the payload of each run's second event, for the runs where it is of this type."""
+    def events_of_type(
+        self, workflow: str, type: str, runs: Sequence[str]
+    ) -> list[tuple[str, bytes]]:
+        """Return the run and the payload of each event of one type in these runs."""
         sql = (
-            "SELECT e.key, e.payload FROM v JOIN stored_events e ON e.key = v.key "
-            "AND e.component = $1 AND e.sequence = 1 WHERE e.type = $2"
+            "SELECT key, payload FROM stored_events WHERE key IN (SELECT key FROM v) "
+            "AND component = $1 AND sequence >= 0 AND type = $2"
         )
         keys = Values("key text", list(zip(runs)))
-        return dict(self._sql.fetch(tuple[str, bytes], sql, [workflow, type], keys)) if runs else {}
+        return self._sql.fetch(tuple[str, bytes], sql, [workflow, type], keys) if runs else []
 
     def in_hand(self, workflow: str, subscribers: Sequence[str]) -> list[tuple[str, str]]:
         """Return a (subscriber, run) pair for each run with an event in that subscriber's inbox."""

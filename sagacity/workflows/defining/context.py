@@ -36,8 +36,8 @@ from sagacity.model import (
 )
 from sagacity.workflows.defining.origins import Origins
 from sagacity.workflows.history.signals import UndoRun, encode_signal
-from sagacity.workflows.running.branches import Gather, is_cancel
-from sagacity.workflows.running.closures import Shareable, WithCopies, reassigned
+from sagacity.workflows.running.branches import Gather
+from sagacity.workflows.running.closures import Shareable, reassigned
 from sagacity.workflows.running.execution import Execution, never_awaited
 from sagacity.workflows.steps.calls import Call
 from sagacity.workflows.steps.signatures import Argument, Slot, Slots, check_call, name_of_function
@@ -87,7 +87,7 @@ class Operation(Generic[T]):
 
     def __await__(self) -> Generator[Any, Any, T]:
         execution = self._execution
-        unawaited = (branch := execution.branch()).unawaited
+        unawaited = execution.branch().unawaited
         if len(unawaited) > 1 and self in unawaited and next(iter(unawaited)) is not self:
             execution.stop(never_awaited(next(iter(unawaited.values()))))
         if self._is_awaited:
@@ -96,17 +96,8 @@ class Operation(Generic[T]):
         self._is_awaited = True
         if type(self._request) is LimitExceeded:
             raise self._request
-        if execution.has_stops:
-            branch.handles_cancel = _is_handling_cancel()
         result: T = yield self._request
         return result
-
-
-def _is_handling_cancel() -> bool:
-    error = sys.exception()
-    while error is not None and not is_cancel(error):
-        error = error.__context__
-    return error is not None
 
 
 class _Never:
@@ -128,7 +119,14 @@ def _defines(method: Method) -> Method:
 
     @wraps(method)
     def define(self: "RunContext", /, *arguments: Any, **options: Any) -> Any:
-        if not self._execution.may_ask():
+        may_ask = False
+        try:
+            may_ask = self._execution.may_ask()
+        finally:
+            # Python would warn that the branches of a gather were never awaited.
+            for branch in () if may_ask else filter(inspect.iscoroutine, arguments):
+                branch.close()
+        if not may_ask:
             return _Never()
         try:
             operation = method(self, *arguments, **options)
@@ -146,7 +144,7 @@ def _defines(method: Method) -> Method:
     return cast(Method, define)
 
 
-class _RunLogger(logging.LoggerAdapter[logging.Logger]):
+class _RunLogger(logging.LoggerAdapter[logging.Logger], Shareable):
     """A logger that is silent while its run's body is being replayed or closed."""
 
     def __init__(self, flow: FlowInBody, execution: Execution) -> None:
@@ -246,26 +244,12 @@ class RunContext(Shareable):
         if type(action) is not FunctionType and flow.is_made_by_body(action):
             bound = flow.slots.of_bound(action)
             call.arguments = given + [slot.argument(value) for slot, value in bound]
+            call.bound = [value for _, value in bound]
             call.slots = [*call.slots, *(slot for slot, _ in bound)]
         return Operation(self._execution, call, call.name)
 
     def _reassigned(self, step: str, *functions: object) -> str:
         return reassigned(functions, self._execution.frames(), step)
-
-    def _with_copies(self, function: Any) -> Any:
-        """Give a `partial` that the body made its own copies of the storable values that it binds.
-
-        The body may change those values later, and the function may too.
-        """
-        if not self._flow.is_made_by_body(function):
-            return function
-        bound = self._flow.slots.of_bound(function)
-        copies = {id(value): slot.read(slot.pack(value)) for slot, value in bound}
-        arguments = [copies.get(id(each), each) for each in function.args]
-        keywords = {name: copies.get(id(each), each) for name, each in function.keywords.items()}
-        copied = WithCopies(function.func, *arguments, **keywords)
-        copied.copies = [*copies.values()]
-        return copied
 
     def _define_step(
         self, action: Any, count: int, compensate: Any, name: Any, options: dict[str, Any]
@@ -280,7 +264,7 @@ class RunContext(Shareable):
             raise DefinitionError(
                 f"run.step has no option {unknown}=; give the action's arguments by position"
             )
-        defined = step(name, self._with_copies(action), self._with_copies(compensate), **options)
+        defined = step(name, action, compensate, **options)
         if defined.transactional:
             require_database(self._flow.setup, f"step {name}")
         if defined.limit:
@@ -380,7 +364,7 @@ class RunContext(Shareable):
         given = [_plain(target.stored), _plain(key), started]
         call = Call("child", "child", given, target.output.read, target=target, key=key)
         # This `Step` only carries the child's compensation. The lambda is never called.
-        call.step = step("child", lambda _: None, self._with_copies(compensate))
+        call.step = step("child", lambda _: None, cast(Any, compensate))
         call.undo_command = _UNDO_RUN if compensate is None else None
         call.mistake = self._reassigned("child", compensate) if compensate else ""
         call.result, call.inputs = target.output, [started]

@@ -209,16 +209,23 @@ class Run(Generic[Value]):
         return False
 
     @overload
-    def cancel(self, *, block: Literal[True] = True, timeout: Seconds | None = None) -> None: ...
+    def cancel(
+        self, *, force: bool = False, block: Literal[True] = True, timeout: Seconds | None = None
+    ) -> None: ...
     @overload
-    def cancel(self, *, block: Literal[False], timeout: Seconds | None = None) -> Future[None]: ...
-    def cancel(self, *, block: bool = True, timeout: Seconds | None = None) -> Any:
+    def cancel(
+        self, *, force: bool = False, block: Literal[False], timeout: Seconds | None = None
+    ) -> Future[None]: ...
+    def cancel(
+        self, *, force: bool = False, block: bool = True, timeout: Seconds | None = None
+    ) -> Any:
         """Store a request to start no more attempts, and undo. An ended run ignores it.
 
-        This returns once the request is stored. Steps that are running are allowed to end, and then
-        the run's compensations run. Use `result()` to wait for that.
+        This returns once the request is stored. Steps that are running are allowed to end, the body
+        does its clean-up, and then the run's compensations run. Use `result()` to wait for that.
+        With `force`, the body does no further clean-up.
         """
-        return self._submit(TELL, encode_signal(CancelRun()), block, timeout, None)
+        return self._submit(TELL, encode_signal(CancelRun(is_forced=force)), block, timeout, None)
 
     @overload
     def send(

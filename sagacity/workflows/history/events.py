@@ -236,6 +236,8 @@ class StepEndedLate(OwnRecord, frozen=True):
     result: Packed | None
     is_overtaking: bool = False
     """Whether the attempt raised after its compensation had begun, which may have missed it."""
+    is_undo: bool = False
+    """Whether the attempt was of the compensation."""
 
 
 class VoidStarted(OwnRecord, frozen=True):

@@ -6,6 +6,7 @@ from sagacity.codec.packing import readable
 from sagacity.journal.maintenance.retention import Retention
 from sagacity.journal.queries import Session
 from sagacity.journal.reports import Reports
+from sagacity.model import Address
 from sagacity.workflows.history.events import RunAwaited, SagaState
 
 
@@ -14,16 +15,27 @@ def awaited_by_parents(session: Session, workflow: str, keys: Sequence[str]) -> 
 
     A parent may do so until it is FAILED, or has completed and has no such parent of its own.
     """
-    starts = Retention(session).second_events(workflow, RunAwaited.__name__, keys)
-    parents = {key: readable(payload) for key, payload in starts.items()}
-    addresses = {key: (each.get("component"), each.get("key")) for key, each in parents.items()}
-    may_undo = {each: _may_undo(session, *each) for each in set(addresses.values()) if all(each)}
-    return {key for key, address in addresses.items() if may_undo.get(address)}
+    known: dict[Address, bool] = {}
+    parents = _parents(session, workflow, keys)
+    return {key for key, parent in parents.items() if _may_undo(session, parent, known)}
 
 
-def _may_undo(session: Session, workflow: str, key: str) -> bool:
-    for row in Reports(session).statuses(key, workflow, None, 1):
-        if row.status == SagaState.COMPLETED:
-            return bool(awaited_by_parents(session, workflow, [key]))
-        return row.status != SagaState.FAILED
-    return False
+def _parents(session: Session, workflow: str, keys: Sequence[str]) -> dict[str, Address]:
+    """Return the address of the run or the cron that started each run, if one did."""
+    found = Retention(session).events_of_type(workflow, RunAwaited.__name__, keys)
+    awaiters = {key: readable(payload) for key, payload in found}
+    return {k: Address(a["component"], a["key"]) for k, a in awaiters.items() if "key" in a}
+
+
+def _may_undo(session: Session, run: Address, known: dict[Address, bool]) -> bool:
+    """Whether a run may still undo its children. `known` keeps the answers for its ancestors."""
+    chain = []
+    while run not in known:
+        rows = Reports(session).statuses(run.key, run.component, None, 1)
+        status = rows[0].status if rows else SagaState.FAILED
+        known[run] = status not in (SagaState.COMPLETED, SagaState.FAILED)
+        if status == SagaState.COMPLETED:
+            chain.append(run)
+            run = _parents(session, run.component, [run.key]).get(run.key, run)
+    known.update(dict.fromkeys(chain, known[run]))
+    return known[run]

@@ -67,6 +67,8 @@ class CancelRun:
 
     parent: RunAwaited | None = None
     """Set by a parent that cancels its child. A run whose `awaiter` differs ignores the signal."""
+    is_forced: bool = False
+    """Whether to stop the body's clean-up too."""
 
 
 @dataclass(frozen=True)

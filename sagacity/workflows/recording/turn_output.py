@@ -81,6 +81,7 @@ class TurnOutput:
         to = Address(call.target.stored, call.key)
         message = self._message(to, SEND, command.packed_type, command.packed)
         message.cause = self.id_of(ticket)
+        message.hops -= command.packed_type == signals.UndoRun.__name__  # Children are finite.
         message.revision = call.target.revision.number if call.target.revision else 0
         message.origin = Origin(
             issuer=self._flow.name,

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from sagacity.errors import Cancelled, StepFailed
+from sagacity.errors import Cancelled
 from sagacity.workflows.running.bytecode import awaits_clean_up
 from sagacity.workflows.steps.calls import Call
 
@@ -31,8 +31,10 @@ class Gather:
     held: dict[str, Call] | None = None
     """The branches' calls, by key, between the failure and the event that records it. None at any
     other time."""
-    failed_clean_up: StepFailed | None = None
-    """Raised in place of `failure`, if the clean-up of another branch has failed too."""
+    failed_clean_ups: list[str] = field(default_factory=list)
+    """The `failed_clean_ups` of the branches that have ended."""
+    is_in_doubt: bool = False
+    """Whether a clean-up has failed in a branch other than the one that failed the gather."""
 
 
 class Branch(Struct, eq=False):
@@ -53,8 +55,10 @@ class Branch(Struct, eq=False):
     """The names of the awaitables, from `run.step` and the like, that are yet to be awaited."""
     cancels: int = 0
     """How many times `Cancelled` has been raised in the branch."""
-    handles_cancel: bool = False
-    """Whether the branch was handling `Cancelled` when it made its latest call."""
+    failed_clean_ups: list[str] = []
+    """The errors of the clean-up operations that failed in the branch, or in its gathers."""
+    cancels_at_failure: int = -1
+    """What `cancels` was when the latest of those failures was raised in the branch, if it was."""
 
     def next_key(self, name: str) -> str:
         """Count one more use of `name` in this branch, and return its key: `pay`, `pay#2`, ..."""
@@ -73,14 +77,19 @@ class Branch(Struct, eq=False):
         gathers = (each.gather for each in self.lineage())
         return next((each for each in gathers if each and each.failure is not None), None)
 
-    def is_cleaning_up(self, scope: Gather | None) -> bool:
-        """Whether what the branch awaits is clean-up, within a gather or else the whole run."""
-        for branch in self.lineage():
-            if any(awaits_clean_up(each, branch.handles_cancel) for each in branch.frames()):
-                return True
-            if branch.gather is scope:
-                break
-        return False
+    def note_failed_clean_ups(self, errors: list[str], *, is_told: bool) -> None:
+        """Keep errors to report. `is_told` says that the branch gets an exception for them."""
+        if errors:
+            self.failed_clean_ups += errors
+            self.cancels_at_failure = self.cancels if is_told else -1
+
+    def is_cleaning_up(self) -> bool:
+        """Whether this branch, or one that awaits it, is suspended in clean-up."""
+        return any(
+            awaits_clean_up(frame, was_cancelled=branch.cancels > 0)
+            for branch in self.lineage()
+            for frame in branch.frames()
+        )
 
     def frames(self) -> Iterator[FrameType]:
         """Yield the frames of the suspended branch's async functions, the outermost first."""

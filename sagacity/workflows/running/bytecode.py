@@ -7,7 +7,7 @@ with no exception also leaves no trace at run time.
 import dis
 from bisect import bisect_right
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import islice
 from types import CodeType, FrameType
 
@@ -45,44 +45,52 @@ class _Code:
             if not starts_block:
                 yield index
 
-    def clean_up_positions(self) -> tuple[set[object], set[object]]:
-        """The source positions of the awaits in `finally` blocks, and in `except` clauses that
-        raise.
+    def blocks_around(self, index: int, blocks: set[int | None]) -> set[int | None]:
+        return blocks.intersection(self.handlers_around(index))
+
+    @cached_property
+    def blocks(self) -> tuple[set[int | None], set[int | None]]:
+        """The handlers that cover `finally` blocks, and those that cover `except` clauses.
 
         Either kind of block starts with `PUSH_EXC_INFO`, and is covered by a handler of its own.
-        The compiler copies a `finally` block for the path with no exception, and the copy keeps the
-        positions.
         """
         names = [each.opname for each in self.instructions]
         starts = [index for index, name in enumerate(names) if name == "PUSH_EXC_INFO"]
-        tested = {
-            self.handlers.get(i) for i, name in enumerate(names) if name in _TESTS_OF_EXCEPTION
-        }
-        tested |= {self.handlers.get(start) for start in starts if names[start + 1] == "POP_TOP"}
-        blocks = {self.handlers.get(start) for start in starts}
-        raising = {
-            handler
-            for index, name in enumerate(names)
-            if name == "RAISE_VARARGS"
-            for handler in self.handlers_around(index)
-        }
+        tests = [index for index, name in enumerate(names) if name in _TESTS_OF_EXCEPTION]
+        bare = [start for start in starts if names[start + 1] == "POP_TOP"]
+        clauses = set(map(self.handlers.get, tests + bare))
+        return set(map(self.handlers.get, starts)) - clauses, clauses
 
-        def positions_in(handlers: set[int | None]) -> set[object]:
-            return {
-                each.positions
-                for index, each in enumerate(self.instructions)
-                if each.opname == "YIELD_VALUE"
-                and handlers.intersection(self.handlers_around(index))
-            }
+    @cached_property
+    def in_finally(self) -> set[object]:
+        """The source positions of the awaits in `finally` blocks.
 
-        return positions_in(blocks - tested), positions_in(blocks & raising)
+        The compiler copies such a block for the path with no exception, and the copy keeps them.
+        """
+        awaits = (i for i, each in enumerate(self.instructions) if each.opname == "YIELD_VALUE")
+        blocks, _ = self.blocks
+        return {self.instructions[i].positions for i in awaits if self.blocks_around(i, blocks)}
 
-    def reachable_from(self, start: int) -> Iterator[dis.Instruction]:
-        """Yield the instructions that may run from an index on."""
+    def leads_to_reraise(self, start: int) -> bool:
+        """Whether an instruction in an `except` clause may be followed there by `raise`, either
+        bare or with a variable."""
+        _, clauses = self.blocks
+        around = self.blocks_around(start, clauses)
+        for index in self.reachable_from(start, through_handlers=False) if around else ():
+            before, instruction = self.instructions[index - 1 : index + 1]
+            if instruction.opname == "RAISE_VARARGS" and self.blocks_around(index, around):
+                is_variable = before.opname.startswith(("LOAD_FAST", "LOAD_DEREF"))
+                if instruction.arg == 0 or (instruction.arg == 1 and is_variable):
+                    return True
+        return False
+
+    def reachable_from(self, start: int, *, through_handlers: bool) -> Iterator[int]:
+        """Yield the indexes of the instructions that may run from an index on."""
         seen, indexes = {start}, [start]
         for index in indexes:
-            yield (instruction := self.instructions[index])
-            following = {self.handlers.get(index, index)}
+            yield index
+            instruction = self.instructions[index]
+            following = {self.handlers.get(index, index)} if through_handlers else set()
             if instruction.opname not in _NO_NEXT and index + 1 < len(self.instructions):
                 following.add(index + 1)
             if instruction.opcode in dis.hasjrel:
@@ -91,25 +99,23 @@ class _Code:
             seen |= following
 
 
-@lru_cache(maxsize=256)
-def _read(code: CodeType) -> tuple[_Code, set[object], set[object]]:
-    return (read := _Code(code)), *read.clean_up_positions()
+_read = lru_cache(maxsize=256)(_Code)
 
 
-def awaits_clean_up(frame: FrameType, handles_cancel: bool) -> bool:
+def awaits_clean_up(frame: FrameType, *, was_cancelled: bool) -> bool:
     """Whether a suspended frame waits in a `finally` block or in the exit of an `async with`.
 
-    While `Cancelled` is being handled, an `except` clause that has a `raise` counts too.
+    After `Cancelled`, so does a wait in an `except` clause that goes on to raise its error again.
     """
-    code, in_finally, in_raising_clause = _read(frame.f_code)
-    earlier = code.instructions[code.index(frame.f_lasti) :: -1]
+    code = _read(frame.f_code)
+    earlier = code.instructions[(index := code.index(frame.f_lasti)) :: -1]
     if (waits := next((each for each in earlier if each.opname == "YIELD_VALUE"), None)) is None:
         return False
     begins = next(each for each in earlier if each.opname in ("GET_AWAITABLE", "GET_ANEXT"))
     return (
         begins.arg == _EXIT_OF_ASYNC_WITH
-        or waits.positions in in_finally
-        or (handles_cancel and waits.positions in in_raising_clause)
+        or waits.positions in code.in_finally
+        or (was_cancelled and code.leads_to_reraise(index))
     )
 
 
@@ -119,8 +125,9 @@ def assigned_later(code: CodeType, offset: int) -> frozenset[str]:
 
     The function itself may assign them, or a function inside it through `nonlocal`.
     """
-    read, _, _ = _read(code)
-    names = _assigned(read.reachable_from(read.index(offset)))
+    read = _read(code)
+    later = read.reachable_from(read.index(offset), through_handlers=True)
+    names = _assigned(read.instructions[index] for index in later)
     for inner in islice(nested_code(code), 1, None):
         names |= _assigned(dis.get_instructions(inner)) & set(inner.co_freevars)
     return frozenset(names & set(code.co_cellvars))

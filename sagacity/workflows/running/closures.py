@@ -6,36 +6,20 @@ wrong value by the time of the compensation. What belongs to the application, su
 module's variable, is the same object in every replay, and is left alone.
 """
 
-import enum
 from collections.abc import Iterable, Iterator
-from datetime import date, time, timedelta, tzinfo
 from functools import partial
-from numbers import Number
-from pathlib import PurePath
-from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any
-from uuid import UUID
 
 from sagacity.codec.sameness import field_names, is_frozen
 from sagacity.components.code.objects import closure_of
-from sagacity.components.code.outlines import nested_code
 from sagacity.workflows.running.bytecode import assigned_later
 
-_CONSTANT = (
-    *(str, bytes, Number, range, date, time, timedelta, tzinfo, UUID, PurePath),
-    *(enum.Enum, type, ModuleType, type(None)),
-)
 _REMEDY = "pass it as an argument, as in run.step(action, {}), and return what the body needs"
 
 
 class Shareable:
     """The base of the library's objects that a step's function may close over."""
-
-
-class WithCopies(partial[Any]):
-    """A `partial` whose bound values in `copies` are the step's own, as its arguments are."""
-
-    copies: list[object]
 
 
 def reassigned(functions: Iterable[object], frames: Iterable[FrameType], step: str) -> str:
@@ -45,8 +29,7 @@ def reassigned(functions: Iterable[object], frames: Iterable[FrameType], step: s
     """
     closures = [each.__code__ for function in functions for each in _closures(function, set())]
     for frame in frames if closures else ():
-        inside = [each for each in closures if _is_inside(each, frame.f_code)]
-        used = {name for each in inside for name in each.co_freevars}
+        used = {name for each in closures for name in _free_in(frame.f_code, each)}
         for name in sorted(used & assigned_later(frame.f_code, frame.f_lasti)) if used else ():
             return (
                 f"a function of step {step} closes over `{name}`, which may be assigned again "
@@ -55,8 +38,14 @@ def reassigned(functions: Iterable[object], frames: Iterable[FrameType], step: s
     return ""
 
 
-def _is_inside(inner: CodeType, outer: CodeType) -> bool:
-    return inner is not outer and any(each is inner for each in nested_code(outer))
+def _free_in(outer: CodeType, function: CodeType) -> set[str]:
+    """The variables that a function takes from the code in which it is defined, at any depth."""
+    for inner in (each for each in outer.co_consts if isinstance(each, CodeType)):
+        if inner is function:
+            return set(function.co_freevars)
+        if names := _free_in(inner, function):
+            return names.intersection(inner.co_freevars)
+    return set()
 
 
 def _closures(function: object, seen: set[int]) -> Iterator[FunctionType]:
@@ -70,15 +59,19 @@ def _closures(function: object, seen: set[int]) -> Iterator[FunctionType]:
                 yield from _closures(value, seen)
 
 
-def shared_with_body(function: object, rehearsed: object, step: str) -> str:
-    """Describe a changeable value that the body made, and that a step's function holds.
+def shared_with_body(
+    functions: Iterable[object], twins: Iterable[object], recorded: Iterable[object], step: str
+) -> str:
+    """Describe a changeable value that the body made, and that a step's functions hold.
 
-    `rehearsed` is the same function from a second execution of the body. A value that differs in
-    identity between the two was made by the body. Return "" if there is no such value.
+    `twins` are the same functions from a second execution of the body. A value that differs in
+    identity between the two was made by the body. The values in `recorded` count as the step's
+    arguments. Return "" if there is no such value.
     """
-    pairs, seen = [("self", function, rehearsed)], set()
+    pairs = [("self", *pair) for pair in zip(functions, twins, strict=True)]
+    seen = set(map(id, recorded))
     for name, value, twin in pairs:
-        if value is twin or id(value) in seen or isinstance(value, (*_CONSTANT, Shareable)):
+        if value is twin or id(value) in seen or isinstance(value, type | Shareable):
             continue
         seen.add(id(value))
         if _is_changeable(value):
@@ -86,12 +79,9 @@ def shared_with_body(function: object, rehearsed: object, step: str) -> str:
                 f"a function of step {step} holds `{name}`, a {type(value).__name__} that the "
                 f"body made and that can change; {_REMEDY.format('value')}"
             )
-        twins, is_callable = (
-            dict(_parts(twin)),
-            isinstance(value, FunctionType | partial | MethodType),
-        )
+        twin_parts = dict(_parts(twin))
         for label, part in _parts(value):
-            pairs.append((label if is_callable else name, part, twins.get(label)))
+            pairs.append((label if callable(value) else name, part, twin_parts.get(label)))
     return ""
 
 
@@ -100,6 +90,8 @@ def _is_changeable(value: object) -> bool:
         return False
     if (names := field_names(value)) is not None:
         return bool(names) and not is_frozen(type(value))
+    if type(value).__hash__ not in (None, object.__hash__):
+        return False  # A value that is hashed by what it holds, such as a date, does not change.
     has_attributes = getattr(value, "__dict__", None) and not hasattr(value, "__wrapped__")
     return bool(has_attributes) or hasattr(value, "__setitem__") or isinstance(value, set)
 
@@ -114,9 +106,8 @@ def _parts(value: Any) -> list[tuple[str, object]]:
     if isinstance(value, MethodType):
         return [("self", value.__self__), ("its function", value.__func__)]
     if isinstance(value, partial):
-        copies = set(map(id, getattr(value, "copies", ())))
         bound = {f"argument {n}": each for n, each in enumerate(value.args, 1)} | value.keywords
-        return [("its function", value.func), *(p for p in bound.items() if id(p[1]) not in copies)]
+        return [("its function", value.func), *bound.items()]
     if isinstance(value, tuple):
         return [(str(index), each) for index, each in enumerate(value)]
     names = ["__wrapped__"] if hasattr(value, "__wrapped__") else field_names(value) or ()

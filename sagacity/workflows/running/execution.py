@@ -16,7 +16,7 @@ import sys
 import threading
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import islice
 from types import FrameType
 from typing import Any, NoReturn
@@ -38,8 +38,8 @@ from sagacity.errors import (
     UsageError,
 )
 from sagacity.workflows.history.state import WHOLE_RUN, OperationState, RunState, is_within
+from sagacity.workflows.running import rehearsals
 from sagacity.workflows.running.branches import Branch, Gather, is_cancel
-from sagacity.workflows.running.closures import shared_with_body
 from sagacity.workflows.steps.calls import Call, Steering, shown
 
 _ASYNCIO = (
@@ -47,11 +47,10 @@ _ASYNCIO = (
     "`await run.sleep(...)`, branch with `await run.gather(...)`, and do I/O in "
     "`await run.step(...)`"
 )
-_SAME = "A body must do the same at every replay: use run.now and run.new_id(), loop over no set"
+CLEAN_UP_FAILED = ", and its clean-up failed: "
+"""Joins the error of a cancelled run or a failed gather to the errors of its clean-up."""
 _ENDINGS = Rejected, StepFailed, Cancelled
 """The exceptions that may leave a body. Any other is a bug."""
-_REHEARSALS = 4
-"""For how many operations' keys each place in the code is rehearsed: see `Execution._rehearse`."""
 _MOST_CANCELS = 10_000
 """How often a branch may swallow `Cancelled` before it is left suspended for good."""
 
@@ -77,7 +76,7 @@ class Execution:
     """The `Program` of a function workflow: drives the coroutines of one run's body."""
 
     catches_failures = True
-    has_stops = False
+    _has_stops = False
     """Whether the run has been cancelled, or one of its gathers has failed."""
     _is_cancelled = False
 
@@ -86,11 +85,10 @@ class Execution:
         run: RunState,
         begin: Callable[["Execution"], Awaitable[Any]],
         pack: Callable[[Any], Packed],
-        rehearsed: dict[int, set[str]],
+        rehearsed: rehearsals.Rehearsed,
     ) -> None:
         self.run, self._begin, self._pack = run, begin, pack
         self._rehearsed = rehearsed
-        """By call site, the keys of the calls that have passed a rehearsal in this process."""
         self.now = 0
         self._calls: dict[str, Call] = {}
         self._asked: OrderedDict[str, Call] = OrderedDict()
@@ -103,8 +101,6 @@ class Execution:
         """The failed gathers whose failure has yet to be raised in the body, by key."""
         self._unwound: dict[str, None] = {}
         """The keys in `_gathers` whose branches have all ended, and whose undoing may begin."""
-        self._failed_clean_ups: dict[int, BaseException] = {}
-        """The failures of clean-up operations that were raised in the body, by their `id`."""
         self._ready: list[tuple[Branch, Any, BaseException | None]] = []
         """The branches to resume, each with the value to send or the error to throw into it."""
         self._given = 0
@@ -151,11 +147,8 @@ class Execution:
         return isinstance(self._error, Mismatch)
 
     def clean_up_in(self, scope: str) -> list[str]:
-        gather, waiting = self._gathers.get(scope), self._waiting
-        keys = (key for key in self.run.operations if key in waiting)
-        if gather is not None:
-            keys = (key for key in self.run.members.get(scope, ()) if key in waiting)
-        return [key for key in keys if waiting[key].is_cleaning_up(gather)]
+        keys = self.run.operations if scope == WHOLE_RUN else self.run.members.get(scope, ())
+        return [key for key in keys if key in self._waiting and self._waiting[key].is_cleaning_up()]
 
     def is_unwinding(self, gather: str) -> bool:
         failed = self._gathers.get(gather)
@@ -199,29 +192,18 @@ class Execution:
             if call.mistake:
                 raise DefinitionError(call.mistake)
             keys = self._rehearsed.get(call.site)
-            if keys is None or (len(keys) < _REHEARSALS and key not in keys):
+            if keys is None or (len(keys) < rehearsals.KEYS_PER_SITE and key not in keys):
                 self._rehearse({key: call, **self._asked})
             run.start(key, call)
             self._matched += 1
 
     def _rehearse(self, calls: dict[str, Call]) -> None:
-        """Replay the body once more, and raise unless it makes these new calls again.
-
-        A body that reads the clock would otherwise work until a restart, when its history could no
-        longer be mended. Each process does this the first few times that it starts a call from a
-        place in the code.
-        """
+        """Replay the body once more, and raise unless it makes these new calls again."""
         twin = Execution(self.run, self._begin, self._pack, self._rehearsed)
-        try:
+        with closing(twin):
             twin.catch_up()
             twin.check()
-            for key, call in calls.items():
-                _compare(key, call, twin._asked.get(key))
-        finally:
-            twin.close()
-        for key, call in calls.items():
-            if len(keys := self._rehearsed.setdefault(call.site, set())) < _REHEARSALS:
-                keys.add(key)
+            rehearsals.compare(calls, twin._asked, self._rehearsed)
 
     # Called by the body, through its `RunContext`
 
@@ -358,8 +340,8 @@ class Execution:
         )
         return Mismatch(
             f"the run has recorded {shown(key, self.run.operations[key].arguments)}, where its "
-            f"code now asks for {next(instead, 'nothing')}. {_SAME}, and guard a change with "
-            "run.patched()"
+            f"code now asks for {next(instead, 'nothing')}. {rehearsals.SAME}, and guard a "
+            "change with run.patched()"
         )
 
     def _give(self, key: str) -> None:
@@ -389,23 +371,27 @@ class Execution:
         """
         gather = self._gathers.pop(key, None)
         self._unwound.pop(key, None)
-        if gather is not None and gather.failed_clean_up is not None:
-            return gather.failed_clean_up
+        if gather is not None and self._is_stopping(branch):
+            branch.note_failed_clean_ups(gather.failed_clean_ups, is_told=not operation.is_stopped)
         if operation.is_stopped:
+            if operation.kind == "child" and CLEAN_UP_FAILED in (operation.error or ""):
+                branch.note_failed_clean_ups([f"{key}: {operation.error}"], is_told=False)
             is_kept = operation.result is not None and not operation.has_compensation
             return None if is_kept else Cancelled()
+        if gather is not None and gather.is_in_doubt:
+            failed = "; ".join(gather.failed_clean_ups)
+            return StepFailed(key, f"{operation.error}{CLEAN_UP_FAILED}{failed}", in_doubt=True)
         if gather is not None and not operation.in_doubt:
             return gather.failure
-        failure = _failure_of(key, operation)
-        if self.has_stops and self._is_stopping(branch):
-            self._failed_clean_ups[id(failure)] = failure
-        return failure
+        if self._has_stops and self._is_stopping(branch):
+            branch.note_failed_clean_ups([f"{key}: {operation.error}"], is_told=True)
+        return _failure_of(key, operation)
 
     def _resume(self, ready: list[tuple[Branch, Any, BaseException | None]]) -> None:
         """Run branches to their next `await`, and then every branch that this makes ready."""
         self._ready = ready
         for branch, value, error in ready:  # The loop adds to this list.
-            if self.has_stops and not self._may_resume(branch, error):
+            if self._has_stops and not self._may_resume(branch, error):
                 continue
             self._running, self._branches[branch] = (threading.get_ident(), branch), None
             try:
@@ -430,7 +416,7 @@ class Execution:
         if type(asked) is Call:
             key = branch.next_key(asked.name)
             self._waiting[key] = branch
-            if self.has_stops:
+            if self._has_stops:
                 self._ask_unless_stopped(key, asked)
             else:
                 self._calls[key] = self._asked[key] = asked
@@ -465,31 +451,37 @@ class Execution:
         if isinstance(error, BaseExceptionGroup) and (bugs := error.split(_ENDINGS)[1]):
             raise bugs
         del self._branches[branch]
-        gather, is_clean_up = branch.gather, id(error) in self._failed_clean_ups
         if is_cancel(error):
             if not self._is_stopping(branch):
                 raise DefinitionError("a body cannot raise Cancelled; raise Rejected") from error
-        elif gather is None:
-            self._failure = error if is_clean_up or not self._is_cancelled else None
+            if branch.cancels == branch.cancels_at_failure:
+                branch.failed_clean_ups.clear()  # The body caught them, and its cancel went on.
+        elif (gather := branch.gather) is None:
+            self._failure = error
         elif gather.failure is None:
+            gather.failed_clean_ups += branch.failed_clean_ups
+            branch.failed_clean_ups.clear()
             self._fail(gather, error)
-        elif is_clean_up and gather.failed_clean_up is None:
-            why = f"{describe(gather.failure)[0]}, and a clean-up failed: {describe(error)[0]}"
-            gather.failed_clean_up = failed = StepFailed(gather.key, why, in_doubt=True)
-            self._failed_clean_ups[id(failed)] = failed
         self._ended(branch)
 
     def _ended(self, branch: Branch) -> None:
         """Go on from a branch that has ended, other than the body with a value."""
         if (gather := branch.gather) is None or gather.parent is None:
-            self._failure = Cancelled() if self._failure is None else self._failure
+            if self._is_cancelled:
+                failed = "; ".join(branch.failed_clean_ups)
+                self._failure = Cancelled(f"cancelled{failed and CLEAN_UP_FAILED}{failed}")
             return
+        gather.failed_clean_ups += branch.failed_clean_ups
+        gather.is_in_doubt |= bool(branch.failed_clean_ups)
         gather.alive -= 1
         if gather.alive:
             return
         if gather.failure is not None:
             self._unwound[gather.key] = None
-        elif len(gather.results) < len(gather.branches):
+            return
+        if gather.failed_clean_ups:
+            gather.parent.note_failed_clean_ups(gather.failed_clean_ups, is_told=False)
+        if len(gather.results) < len(gather.branches):
             self._ready.append((gather.parent, None, Cancelled()))
         else:
             results = tuple(gather.results[index] for index in range(len(gather.branches)))
@@ -501,7 +493,7 @@ class Execution:
         """Hold back the calls of a gather's branches, and ask for its failure to be recorded."""
         assert gather.parent is not None
         self._match()
-        self.has_stops, gather.failure = True, failure
+        self._has_stops, gather.failure = True, failure
         gather.held, self._gathers[gather.key] = self._unask(gather.key), gather
         self._waiting[gather.key] = gather.parent
         self._ask_unless_stopped(gather.key, Call("gather", "gather", error=describe(failure)[0]))
@@ -516,7 +508,7 @@ class Execution:
     def _begin_to_stop(self, scope: str) -> None:
         """Decide on the calls in a scope that were not started when its stop was recorded."""
         if scope == WHOLE_RUN:
-            self.has_stops = self._is_cancelled = True
+            self._has_stops = self._is_cancelled = True
             calls = self._unask(scope)
         elif (gather := self._gathers.get(scope)) is None:
             raise self._mismatch(scope)
@@ -531,7 +523,7 @@ class Execution:
 
     def _may_go_on(self, branch: Branch) -> bool:
         """Whether a branch may start work: it is not stopping, or it is cleaning up."""
-        return not self._is_stopping(branch) or branch.is_cleaning_up(branch.failed_gather())
+        return not self._is_stopping(branch) or branch.is_cleaning_up()
 
     def _ask_unless_stopped(self, key: str, call: Call) -> None:
         """Note a call that is to be started. In a stopping branch, raise `Cancelled` instead."""
@@ -558,24 +550,6 @@ class Execution:
             return True
         self._ended(branch)
         return False
-
-
-def _compare(key: str, call: Call, twin: Call | None) -> None:
-    """Raise unless a rehearsal made the same call, with functions that are safe to run later."""
-    arguments = [each.packed for each in call.arguments]
-    if twin is None or not twin.matches(call.kind, arguments):
-        second = twin and shown(key, [each.packed for each in twin.arguments])
-        raise Mismatch(
-            f"the body asks for {shown(key, arguments)}, but for {second or 'another'} when "
-            f"it is run again. {_SAME}"
-        )
-    if call.step is not None and twin.step is not None:
-        functions = call.step.action, call.step.compensate
-        for function, other in zip(
-            functions, (twin.step.action, twin.step.compensate), strict=True
-        ):
-            if mistake := shared_with_body(function, other, call.name):
-                raise DefinitionError(mistake)
 
 
 def _copy_decimal_context() -> None:

@@ -31,6 +31,8 @@ from sagacity.workflows.undoing.undoer import Undoer
 OTHER_INPUT = "other_input"
 """The `Rejected` code for a caller who starts an existing run again with a different input."""
 _PACKED = attrgetter("packed")
+_LEFT_AS_IS = signals.LateSuccess, signals.LateError, signals.StillRunning, signals.UndoRun
+"""The dead letters whose discarding changes nothing in the run."""
 _UNDONE = Packed("", b"")
 """The result with which a child tells its parent that it has undone itself."""
 
@@ -131,9 +133,7 @@ class Progress:
         if origin is None or origin.token is None or run.state is SagaState.PENDING:
             raise Rejected(f"{self._flow.name} has no run {run.root!r}", "no_such_run")
         self._record(events.RunAwaited(*origin.reply_to, origin.token, is_recall=True))
-        if run.state is SagaState.COMPLETED and (
-            self._undoer.has_work() or run.compensation_errors
-        ):
+        if run.state is SagaState.COMPLETED and self._undoer.has_work():
             self._undoer.fail_run("its parent run was undone")
         self._advance()
 
@@ -159,7 +159,7 @@ class Progress:
                 self._holder_lost(signal)
             case signals.CancelRun():
                 if signal.parent in (None, self._run.awaiter):
-                    self._cancel()
+                    self._cancel(is_forced=signal.is_forced)
                     self._advance()
             case _:
                 self._hear_of_operation(signal)
@@ -250,7 +250,7 @@ class Progress:
             if self._run.state is SagaState.RUNNING:
                 self._cancel()
                 self._advance()
-        elif not isinstance(signal, signals.LateSuccess | signals.LateError | signals.StillRunning):
+        elif not isinstance(signal, _LEFT_AS_IS):
             # The run failed to handle this signal, so cancel the run. Still record the signal,
             # which may report an effect that has to be undone.
             self._cancel()
@@ -258,7 +258,7 @@ class Progress:
             self.hear(signal)
             self._advance()
 
-    def _cancel(self) -> None:
+    def _cancel(self, *, is_forced: bool = False) -> None:
         """Stop the run's operations, so that the body gets `Cancelled` and does its clean-up."""
         run = self._run
         self._out.begin_own_events()
@@ -271,17 +271,19 @@ class Progress:
             except StoreUnavailable:
                 raise
             except Exception:
-                self._halt()
+                self._halt("" if self._is_giving_up else "its code no longer fits")
                 return
-            if not run.cancelled:
+            if is_forced:
+                self._halt("the cancel was forced")
+            elif not run.cancelled:
                 self._record(events.RunCancelled(self._program.clean_up_in(WHOLE_RUN)))
                 self._undoer.withdraw(WHOLE_RUN)
 
-    def _halt(self) -> None:
-        """Cancel a run whose code cannot go on, because of a bug or a mismatch with the history."""
+    def _halt(self, why: str = "") -> None:
+        """Cancel the run without resuming its body, and so with no clean-up."""
         error = "cancelled"
-        if self._program.catches_failures and not self._is_giving_up:
-            error += ", with no clean-up, because its code no longer fits"
+        if why and self._program.catches_failures:
+            error += f", with no clean-up, because {why}"
         self._record(events.RunCancelled(None, error))
         self._undoer.withdraw(WHOLE_RUN)
 
@@ -418,10 +420,8 @@ class Progress:
     def fail(self, error: BaseException) -> None:
         rejected = as_refusal(error)
         refusal = None if rejected is None else refusal_of(rejected)
-        text = str(error) if isinstance(error, StepFailed) else describe(rejected or error)[0]
-        if self._run.cancelled:
-            more = "" if isinstance(error, Cancelled) else f", and its clean-up failed: {text}"
-            text, refusal = f"cancelled{more}", None
+        is_own = isinstance(error, StepFailed | Cancelled)
+        text = limits.storable_text(str(error)) if is_own else describe(rejected or error)[0]
         self._undoer.fail_run(text, refusal)
 
     def _end(self, state: SagaState) -> None:

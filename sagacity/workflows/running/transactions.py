@@ -16,6 +16,7 @@ from sagacity.components.protocols import Behavior, Identity, Job, Lookups, Repo
 from sagacity.components.transactions import JobTransaction
 from sagacity.errors import Postponed, StoreUnavailable
 from sagacity.journal.application.tables import Tables
+from sagacity.journal.reports import Reports
 from sagacity.model import Address, Message, SourceEvent
 from sagacity.supervisor import Retry
 from sagacity.workflows.history.signals import SIGNALS
@@ -75,6 +76,10 @@ class TransactionalAttempt:
         return result
 
 
+class _StillInUse(Exception):
+    """Rolls back the deletion of a run's rows. The run asks for it again when it next ends."""
+
+
 class StepCleaner(RunsJobs):
     """The component `NAME/steps`, under which `status()` counts the attempts of workflow `NAME`.
 
@@ -105,8 +110,14 @@ class StepCleaner(RunsJobs):
             with setup.database.transaction() as transaction:
                 (tables := Tables(transaction)).limit_idling(setup.config.handler_timeout)
                 tables.forget_steps(run)
+                # The run may be a child that is now being undone, and needs its new rows.
+                with worker.store.read() as session:
+                    if Reports(session).statuses(run.key, run.component, "compensating", 1):
+                        raise _StillInUse
 
         def report(_: None, error: BaseException | None) -> Report:
-            return Report(1) if error is None else Report(0, error=Postponed(describe(error)[0]))
+            if error is None or isinstance(error, _StillInUse):
+                return Report(1)
+            return Report(0, error=Postponed(describe(error)[0]))
 
         return Job(call, report, is_transactional=True)

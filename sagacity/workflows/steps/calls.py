@@ -54,6 +54,8 @@ class Call(Struct):
     error: str = ""
     """For a gather: the error of its failed branch. Only a failed gather becomes a `Call`."""
 
+    bound: Sequence[object] = ()
+    """The values that the body has bound to the action with `partial`, and that are recorded."""
     origin: int = 0
     """For a step that goes by its function's name, a hash that tells apart such functions."""
     is_namesake: Callable[[int], bool] = lambda _: False

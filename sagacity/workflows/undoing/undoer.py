@@ -111,7 +111,10 @@ class Undoer:
         self._out.record(events.RunCompensating(error, self._to_undo(WHOLE_RUN), refusal))
 
     def has_work(self) -> bool:
-        """Whether undoing the whole run would do anything."""
+        """Whether undoing the whole run would do or report anything."""
+        run = self._run
+        if run.compensation_errors or any(each.running for each in run.operations.values()):
+            return True
         if (keys := self._to_undo(WHOLE_RUN)) is None:
             return any(map(self._may_have_compensation, self._run.operations))
         return bool(keys)
@@ -250,7 +253,9 @@ class Undoer:
         scope, was_waiting = operation.scope or WHOLE_RUN, operation.is_waiting
         if is_undo := ended.ticket in operation.lost_undos:
             left = None
-            self._out.record(events.StepEndedLate(key, ended.ticket, ended.ending, None))
+            self._out.record(
+                events.StepEndedLate(key, ended.ticket, ended.ending, None, is_undo=True)
+            )
         else:
             left = self._action_ended_late(key, operation, ended)
         if was_waiting and not operation.unended:

@@ -8,7 +8,7 @@ from functools import partial
 from uuid import uuid4
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, HttpUrl
 
 from sagacity import (
     Aggregate,
@@ -106,9 +106,14 @@ async def model_in_a_default(run):
     await run.step(do, "a", compensate=lambda ctx, result, _, order=order: order.skus.pop())
 
 
+async def list_in_a_partial(run):
+    await run.step(do, "a", compensate=partial(print, []))
+
+
 @pytest.mark.parametrize(
     ("body", "named"),
     [
+        (list_in_a_partial, "`argument 1`, a list"),
         (loop_variable, "`sku`"),
         (gathered_loop_variable, "`n`"),
         (later_result, "`booking`"),
@@ -144,20 +149,52 @@ def test_a_step_may_close_over_what_cannot_change_and_over_the_applications_obje
     assert undone == ["b", ("r", "b", ("B", 5)), "a", ("r", "a", ("A", 5))]
 
 
-def release(skus: list[str], ctx: StepContext, result: str | None, name: str) -> None:
-    note(ctx, " ".join(skus))
+@dataclass
+class Bank:
+    balance: int = 0
 
 
-def test_a_partial_keeps_the_values_that_the_body_bound():
+def refund(bank: Bank, ctx: StepContext, result: str | None, name: str) -> None:
+    bank.balance += 5
+
+
+def count(order: Order, ctx: StepContext) -> int:
+    return len(order.skus)
+
+
+def test_a_partial_may_bind_an_argument_or_an_object_of_the_application():
+    bank = Bank()
+
     @workflow("flow")
     async def definition(run: RunContext, _: None) -> None:
-        skus = ["a"]
-        await run.step(do, "reserve", compensate=partial(release, skus))
-        skus.append("b")
+        await run.step(partial(count, Order(skus=["a"])))
+        await run.step(do, "pay", compensate=partial(refund, bank))
         raise Rejected("no")
 
-    with started(definition, script := Script()):
-        assert script.calls == ["reserve", "a"]
+    with started(definition) as (_, run):
+        assert (run.result().results["count"], bank.balance) == (1, 5)
+
+
+class Hook(BaseModel, frozen=True):
+    url: HttpUrl
+
+
+def test_a_step_may_hold_the_runs_logger_a_frozen_model_and_a_helpers_parameter():
+    seen = []
+
+    async def body(run):
+        hook, log = Hook(url="https://shop.example"), run.logger
+
+        def undo_of(sku):
+            return lambda *_: log.info(hook.url) or seen.append(sku)
+
+        for sku in "ab":
+            if any(sku == each for each in "abc"):
+                await run.step(do, sku, compensate=undo_of(sku))
+        raise Rejected("no")
+
+    with started(flow(body)) as (sim, _):
+        assert (seen, letters(sim)) == (["b", "a"], [])
 
 
 @pytest.mark.parametrize(

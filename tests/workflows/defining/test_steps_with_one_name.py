@@ -71,7 +71,7 @@ def after_deploy(tmp_path, monkeypatch):
 
     yield outcome
     for name in "sms", "mail", "notifying":
-        del sys.modules[name]
+        sys.modules.pop(name, None)
 
 
 @pytest.mark.parametrize("is_used_later", [True, False])

@@ -193,6 +193,15 @@ async def waits_in_a_handler(run):
         raise
 
 
+async def follows_a_raising_clause(run):
+    try:
+        await run.receive(Yes)
+    except Rejected:
+        raise
+    except BaseException:
+        assert await plain(run, "fallback")
+
+
 async def has_a_group(run):
     try:
         await run.receive(Yes)
@@ -200,10 +209,19 @@ async def has_a_group(run):
         await plain(run, "fallback")
 
 
-# These bodies also swallow the `GeneratorExit` that closes them, which Python warns of.
-@pytest.mark.filterwarnings("ignore:Exception ignored.*insists", "ignore:coroutine 'falls_back'")
+# `insists` also swallows the `GeneratorExit` that closes it, which Python warns of.
+@pytest.mark.filterwarnings("ignore:Exception ignored.*insists")
 @pytest.mark.parametrize(
-    "part", [falls_back, passes, returns, insists, waits_in_a_handler, has_a_group]
+    "part",
+    [
+        falls_back,
+        passes,
+        returns,
+        insists,
+        waits_in_a_handler,
+        follows_a_raising_clause,
+        has_a_group,
+    ],
 )
 def test_a_cancelled_body_can_start_nothing_but_clean_up(part):
     async def body(run):
@@ -274,6 +292,93 @@ def test_a_cancelled_run_says_that_its_clean_up_failed():
         run.cancel()
 
         assert "cancelled, and its clean-up failed: gather.0/release: OSError" in run.result().error
+
+
+async def caught_outside(run):
+    try:
+        await in_finally(run, lambda: run.receive(Yes))
+    except StepFailed:
+        await plain(run, "never")
+
+
+async def translated(run):
+    try:
+        await in_finally(run, lambda: run.receive(Yes))
+    except StepFailed as error:
+        raise Rejected("it went wrong") from error
+
+
+@workflow("locking")
+async def locking(run: RunContext, input: None) -> None:
+    await translated(run)
+
+
+async def in_a_child(run):
+    await run.child(locking, None)
+
+
+@pytest.mark.parametrize("part", [caught_outside, translated, in_a_child])
+def test_a_failed_clean_up_is_named_whatever_the_body_makes_of_it(part):
+    with started(flow(part), Script(release=[OSError("no route")]), locking) as (_, run):
+        run.cancel()
+
+        assert "release: OSError: no route" in run.result().error
+
+
+def test_clean_up_may_catch_its_own_failure_and_go_on():
+    async def tidy(run):
+        with suppress(Rejected):
+            await plain(run, "polite")
+        await plain(run, "firm")
+
+    async def body(run):
+        try:
+            await run.receive(Yes)
+        except Cancelled:
+            await tidy(run)
+            raise
+
+    with started(flow(body), script := Script(polite=[Rejected("no")])) as (_, run):
+        run.cancel()
+
+        assert (run.result().error, script.calls) == ("cancelled", ["polite", "firm"])
+
+
+def test_one_failed_clean_up_does_not_stop_another_beside_it():
+    async def later(run):
+        await plain(run, "b", 2)
+        await plain(run, "c")
+
+    async def body(run):
+        try:
+            await run.receive(Yes)
+        finally:
+            await run.gather(plain(run, "a"), later(run))
+
+    with started(flow(body), script := Script(a=[Rejected("no")])) as (_, run):
+        run.cancel()
+
+        assert "gather.0/a" in run.result().error
+        assert script.calls == ["a", "b", "c"]
+
+
+def test_a_forced_cancel_ends_clean_up_that_waits():
+    async def body(run):
+        await undoable(run, "a")
+        try:
+            await run.receive(Yes)
+        finally:
+            await run.receive(No)
+
+    with started(flow(body), script := Script()) as (sim, run):
+        run.cancel()
+        run.cancel()
+        sim.drain()
+        assert run.state is SagaState.RUNNING
+        run.cancel(force=True)
+
+        assert "forced" in run.result().error
+        assert script.calls == ["a", "undo_a"]
 
 
 def test_a_gather_is_in_doubt_if_the_clean_up_of_a_branch_failed():

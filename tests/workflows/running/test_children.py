@@ -3,7 +3,19 @@
 import pytest
 from hypothesis import given
 
-from sagacity import Rejected, RunContext, SagaState, StepContext, StepFailed, workflow
+from sagacity import (
+    EventRouter,
+    Rejected,
+    RunContext,
+    RunEnded,
+    SagaState,
+    Send,
+    StepContext,
+    StepFailed,
+    limits,
+    workflow,
+)
+from sagacity.inspection.fit import fit_of_open_runs
 from sagacity.testing import schedules
 from tests.logbook import Fault
 from tests.testing.search import examples, quick
@@ -207,3 +219,61 @@ def test_a_child_is_kept_until_its_parents_have_ended(end):
 
         assert ("undo_a" in script.calls) == (end == "is cancelled")
         assert (sim.runs(workflow=brief), letters(sim)) == ([], [])
+
+
+def test_a_child_that_got_a_message_before_its_start_is_kept_too():
+    @workflow("brief", keep=10)
+    async def brief(run: RunContext, _: None) -> None:
+        await undoable(run, (await run.receive(Yes)).by)
+
+    async def body(run):
+        await run.child(part, "a")
+        await run.sleep(1)
+        await run.child(brief, None, id="c")
+        await run.receive(No)
+
+    early = EventRouter("early", source=part).on(RunEnded, lambda _: Send(brief, "c", Yes("b")))
+    with started(flow(body), script := Script(), brief, part, early) as (sim, run):
+        sim.advance(600)
+        run.cancel()
+
+        assert run.result().state is SagaState.FAILED
+        assert script.calls == ["a", "b", "undo_b", "undo_a"]
+
+
+def test_a_chain_of_children_is_undone_however_long_it_is(monkeypatch):
+    @workflow("chain")
+    async def chain(run: RunContext, left: int) -> None:
+        await run.sleep(1)
+        await (run.child(chain, left - 1) if left else undoable(run, "a"))
+
+    async def body(run):
+        await run.child(chain, 30)
+        raise Rejected("no")
+
+    monkeypatch.setattr(limits, "HOPS", 20)
+    with started(flow(body), script := Script(), chain) as (sim, run):
+        sim.advance(60)
+
+        assert (run.state, script.calls) == (SagaState.FAILED, ["a", "undo_a"])
+
+
+@pytest.mark.parametrize("added", ["before", "after"])
+def test_the_check_of_runs_names_a_completed_child_that_could_not_be_undone(added):
+    async def body(run):
+        await run.child(parts[-1], "a", id="c")
+        await run.receive(Yes)
+
+    @workflow("part")
+    async def changed(run: RunContext, name: str) -> str:
+        for each in ("new", name) if added == "before" else (name, "new"):
+            await undoable(run, each)
+        return name
+
+    parts = [part]
+    with started(parent := flow(body), None, part) as (sim, _), sim._reader.reports() as reports:
+        parts.append(changed)
+        fits = list(fit_of_open_runs(reports.session, [parent, changed]))
+        parts.pop()
+
+    assert [each.id for each in fits if each.problem] == ["c"] * (added == "before")

@@ -1,10 +1,22 @@
 """A run does not go on, or call itself FAILED, while one of its attempts may still be running."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 
-from sagacity import Rejected, Retry, SagaState, StepContext
+from sagacity import (
+    Config,
+    Rejected,
+    Retry,
+    RunContext,
+    Runtime,
+    SagaState,
+    StepContext,
+    StepFailed,
+    workflow,
+)
+from sagacity.inspection.runs import run_detail
 from tests.logbook import PATIENCE, Gate, eventually
 from tests.workflows.bodies import do, flow, letters, started, undoable
 from tests.workflows.scripted import ROME, Script, opened, trip
@@ -30,8 +42,10 @@ def test_undoing_waits_for_a_compensation_that_has_timed_out(attempts, outcome, 
         await run.step(do, "b", compensate=slowly, timeout=1, retry=retry)
         raise Rejected("no")
 
-    with started(flow(body), script := Script(undo_b=[outcome])) as (_, run):
+    with started(flow(body), script := Script(undo_b=[outcome])) as (sim, run):
         assert (run.result().state, script.calls[2:]) == (end, calls)
+        actions = [each for each in run_detail(sim._reader, run).steps if each.phase == "action"]
+        assert [each.result for each in actions] == ["A", "B"]
     assert script.contexts["undo_b"][0].attempt == 1
 
 
@@ -76,3 +90,25 @@ def test_replaying_the_letter_of_a_hung_step_undoes_the_step_again(store):
         assert (run.result(PATIENCE).state, letters(runtime)) == (SagaState.FAILED, [])
         assert len(set(script.keys("undo_b"))) == 2
         gate.open()
+
+
+def test_a_parent_is_not_failed_while_a_step_of_its_completed_child_still_runs(sqlite_store):
+    def hang(ctx: StepContext) -> None:
+        gate()
+
+    @workflow("child")
+    async def child(run: RunContext, _: None) -> None:
+        with suppress(StepFailed):
+            await run.step(hang, timeout=0.05)
+
+    async def body(run):
+        await run.child(child, None)
+        raise Rejected("no")
+
+    gate, parent, config = Gate(), flow(body), Config(late_result_wait=0.01)
+    with Runtime([parent, child], store=sqlite_store, config=config) as runtime:
+        result = runtime.start(parent, None).result(PATIENCE)
+        gate.open()
+
+    assert result.state is SagaState.COMPENSATION_FAILED
+    assert "still running" in result.compensation_errors["child"]
