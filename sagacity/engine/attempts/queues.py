@@ -3,13 +3,16 @@
 A run that finds no free worker joins its workflow's stored queue for that pool. Any process that
 has a free worker takes the run that has waited longest, and gives it a turn. So processes share a
 backlog, and the backlog need not be in memory. Within a process, a free worker goes to the
-component that holds the fewest.
+component that holds the fewest. A process gives the runs that it queued itself a short head start,
+since it has them in memory and would have to replay another's.
 
 A run whose attempts wait for a permit is listed under that limit's name. A process looks there only
 if its own code lacks the limit: the run then asks this code whether it still needs a permit.
 """
 
+from collections import OrderedDict, defaultdict
 from collections.abc import Sequence, Set
+from itertools import islice
 
 from sagacity.components.attempts import Queued, WorkerFree, signal_to
 from sagacity.components.protocols import GrantsPermits, MakesAttempts
@@ -29,6 +32,46 @@ _SAMPLE = 64
 """How many runs of a queue are read to learn which partitions to lock."""
 _SHARING = (THREAD, TRANSACTION), (ASYNC,)
 """The pools, grouped by the workers that their queues compete for."""
+_HEAD_START = SECOND
+_MOST_OWN = 10_000
+
+
+class _OwnRuns:
+    """The runs that this process has put in one queue, oldest first, as far as it knows.
+
+    Another process may have taken such a run since. Taking it again only gives it an idle turn.
+    """
+
+    def __init__(self) -> None:
+        self._rows: OrderedDict[str, QueuedRunRow] | None = OrderedDict()
+        """None if there were too many to keep. No run has a head start until the queue is empty."""
+
+    def add(self, row: QueuedRunRow) -> None:
+        if self._rows is not None and len(self._rows) < _MOST_OWN:
+            self._rows.setdefault(row.key, row)
+        else:
+            self._rows = None
+
+    def discard(self, key: str) -> None:
+        if self._rows:
+            self._rows.pop(key, None)
+
+    def merged(self, front: list[QueuedRunRow], most: int, highest: int) -> list[QueuedRunRow]:
+        """Return as many runs as the stored `front` of the queue has, in order of taking.
+
+        `front` was read with a limit of `most` runs, of revisions up to `highest`.
+        """
+        own = self._rows
+        if not own or all(run.key in own for run in front):
+            return front
+        runs, last = {run.key: run for run in front}, front[-1].place
+        for run in [*islice(own.values(), 2 * most)] if len(front) == most else ():
+            if run.place < last and run.key not in runs:
+                del own[run.key]  # The run would be in `front` if it were still queued.
+            elif run.place < last + _HEAD_START and run.revision <= highest:
+                runs.setdefault(run.key, run)
+        merged = sorted(runs.values(), key=lambda run: run.place - _HEAD_START * (run.key in own))
+        return merged[: len(front)]
 
 
 class RunQueues:
@@ -59,6 +102,7 @@ class RunQueues:
         """The changes to the queues that the current batch has yet to write."""
         self._is_for_workers = False
         self._place = 0
+        self._own: defaultdict[tuple[str, str], _OwnRuns] = defaultdict(_OwnRuns)
 
     # Finding the queues that have runs
 
@@ -185,8 +229,11 @@ class RunQueues:
         most = most if len(tx.parts) == self._partitions else max(most, _SAMPLE)
         fronts: dict[tuple[str, str], list[QueuedRunRow]] = {queue: [] for queue in queues}
         wanted = [(name, pool, self._highest(name)) for name, pool in queues]
-        for run in reversed(run_queues.first_runs(tx.session, wanted, most)):
+        for run in run_queues.first_runs(tx.session, wanted, most):
             fronts[run.component, run.queue].append(run)
+        for name, pool, highest in wanted:
+            own, front = self._own[name, pool], fronts[name, pool]
+            fronts[name, pool] = own.merged(front, most, highest)[::-1]
         left = {q: {r.part for r in runs if r.part not in tx.parts} for q, runs in fronts.items()}
         lines = {q: [r for r in runs if r.part in tx.parts] for q, runs in fronts.items()}
         taken, contenders = [], [queue for queue in queues if lines[queue]]
@@ -194,6 +241,7 @@ class RunQueues:
             name, pool = queue = min(contenders, key=lambda q: (held[q[0]], lines[q][-1].place))
             if has_room := self._has_room(name, pool):
                 taken.append(run := lines[queue].pop())
+                self._own[queue].discard(run.key)
                 slots.take(name, pool)
                 self.promised.setdefault(Address(name, run.key), []).append(pool)
             if not (has_room and lines[queue]):
@@ -203,7 +251,7 @@ class RunQueues:
             if parts := left[queue] | {r.part for r in (runs if may_have_more else lines[queue])}:
                 self.waiting[pool][name] = parts
             else:
-                del self.waiting[pool][name]
+                del self.waiting[pool][name], self._own[queue]
         return taken
 
     def keep_slot(self, run: Address, pool: str) -> None:
@@ -231,13 +279,16 @@ class RunQueues:
             place, name = _FRONT if each.is_urgent else self._place, (component, key, each.queue)
             if (earlier := self._rows.get(name)) is not None:
                 place = min(place, earlier.place)
-            self._rows[name] = QueuedRunRow(
+            self._rows[name] = row = QueuedRunRow(
                 *name, lane.part, place, each.attempts, each.note, each.revision
             )
             if each.queue in self.waiting:
                 self._is_for_workers = True
                 if each.attempts:
                     self.waiting[each.queue].setdefault(component, set()).add(lane.part)
+                    self._own[component, each.queue].add(row)
+                else:
+                    self._own[component, each.queue].discard(key)
 
     def end_round(self, tx: Transaction) -> None:
         """Free the slots of the runs that got no turn. If the round has changed a pool's queue,
@@ -278,4 +329,5 @@ class RunQueues:
 
     def abort(self) -> None:
         self._free_all()
+        self._own.clear()
         self._rows, self._taken, self._is_for_workers = {}, [], False

@@ -2,12 +2,16 @@
 
 import asyncio
 import threading
+import time
 
-from sagacity import Config, Limit, RunContext, Runtime, SagaState, StepContext, workflow
+import pytest
+
+from sagacity import Config, Limit, RunContext, Runtime, SagaState, StepContext, step, workflow
 from sagacity.integrations.sqlalchemy import Database, metadata
 from sagacity.journal import inbox
 from sagacity.testing import Plan, Simulation
 from tests.integrations.conftest import memory_engine
+from tests.logbook import PATIENCE, Gate, eventually, running
 from tests.workflows.leftovers import leftovers
 
 provider = Limit("provider", concurrency=5)
@@ -176,3 +180,21 @@ def test_a_queued_run_is_listed_with_the_newest_revision_that_has_touched_it(sto
         newer.run("r").send(1)
         with newer._store.read() as session:
             assert session.sql.fetch(int, "SELECT revision FROM queued_runs") == [1]
+
+
+@pytest.mark.parametrize(("lead", "expected"), [(0, ["own", "other"]), (1.1, ["other", "own"])])
+def test_a_process_gives_the_runs_that_it_queued_a_second_of_head_start(store, lead, expected):
+    def visit(ctx: StepContext) -> None:
+        gate() if ctx.run_id == "first" else order.append(ctx.run_id)
+
+    gate, order, flow = Gate(), [], workflow("visits", [step("visit", visit)])
+    with running(store, flow, background=False) as web, running(store, flow, workers=1) as worker:
+        worker.start(flow, None, id="first")
+        web.start(flow, None, id="other")
+        queued = time.monotonic()
+        eventually(lambda: time.monotonic() >= queued + lead)
+        worker.start(flow, None, id="own")
+        gate.open()
+        worker.drain(PATIENCE)
+
+    assert order == expected
