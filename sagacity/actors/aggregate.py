@@ -61,6 +61,7 @@ class AggregateBehavior(TakesTurns):
         self.types = [self.evolver.events, self.commands]
         shapes = [codec.shape for codec in self.commands.by_name.values()]
         self.fingerprint = fingerprint(self.evolver.fingerprint, shapes)
+        self._event_classes = self.evolver.events.by_class
         self._mutable = self.evolver.layout.mutable
         for handler in (*self.handlers.values(), *self._refusals.values()):
             self._check(handler)
@@ -116,11 +117,14 @@ class AggregateBehavior(TakesTurns):
                 f"{self.commands.owner} has no @rejected handler for Rejection[{command}]"
             )
         decide = self._decide_on_views if turn.is_large else self._decide
-        return effects_of(self, turn, decide(handler, turn, value))
+        outputs = decide(handler, turn, value)
+        if len(outputs) == 1 and type(outputs[0]) in self._event_classes:  # The usual case.
+            return Effects((self.evolver.record(turn.state, outputs[0]),))
+        return effects_of(self, turn, outputs)
 
     def _decide(
         self, handler: Handler, turn: Turn, value: Any, whole: bool = True
-    ) -> Iterable[Any]:
+    ) -> Sequence[Any]:
         """Call a handler and return its outputs. Raise if it changed the state.
 
         With `whole=False`, only the reassignment of a field is detected, and the caller must look
@@ -145,7 +149,7 @@ class AggregateBehavior(TakesTurns):
             if seen:
                 turn.is_large = len(seen) > LARGE_BYTES
 
-    def _decide_on_views(self, handler: Handler, turn: Turn, value: Any) -> Iterable[Any]:
+    def _decide_on_views(self, handler: Handler, turn: Turn, value: Any) -> Sequence[Any]:
         """Call a handler on large state, with views in place of its collections: see `mutation.py`.
 
         A view does not behave like the real collection in every way. If that may have affected the

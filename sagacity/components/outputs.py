@@ -1,6 +1,6 @@
 """Converts what a handler returned into the effects of its turn: events, messages and timers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from types import GeneratorType
 from typing import Any
@@ -30,7 +30,7 @@ _SEVERAL = frozenset({list, tuple, GeneratorType})
 """The types in which a handler returns several outputs."""
 
 
-def listed(result: Any) -> Iterable[Any]:
+def listed(result: Any) -> Sequence[Any]:
     """Return a handler's result as a sequence of outputs.
 
     If the handler is a generator, its body runs here. So call this before checking that the handler

@@ -22,7 +22,17 @@ from sagacity.journal.queries import Session
 from sagacity.journal.records import Cursor
 from sagacity.journal.store import Store
 from sagacity.metadata import packed
-from sagacity.model import ASK, NEVER, Address, Id, Message, Metadata, Seconds, with_generated_tag
+from sagacity.model import (
+    ASK,
+    ASK_TAG,
+    NEVER,
+    Address,
+    Id,
+    Message,
+    Metadata,
+    Seconds,
+    with_generated_tag,
+)
 from sagacity.observability.telemetry import Telemetry
 
 
@@ -30,6 +40,12 @@ def id_maker(now: Callable[[], int]) -> Callable[[], str]:
     """Unique ids that sort by time, so that indexes on them grow at one end."""
     counter = itertools.count(secrets.randbits(75))
     return lambda: (now() << 76 | next(counter)).to_bytes(16).hex()
+
+
+def ask_id_maker() -> Callable[[int], str]:
+    """Ids as `with_generated_tag` makes them for asks, given the time, at half the cost."""
+    counter = itertools.count(int(ASK_TAG, 16) << 60 | secrets.randbits(59))
+    return lambda now: (now << 76 | next(counter)).to_bytes(16).hex()
 
 
 class Host(Waiter, ABC):
@@ -47,6 +63,7 @@ class Host(Waiter, ABC):
     ) -> None:
         super().__init__()
         self.store, self._now, self.new_id = store, store.now, new_id
+        self._new_ask_id: Callable[[int], str] = lambda _: with_generated_tag(new_id())
         self._telemetry, self._followers = telemetry, followers
         self.closed = threading.Event()
         self.hold_back: Callable[[Entry, bool], bool] | None = None
@@ -129,9 +146,9 @@ class Host(Waiter, ABC):
         the handler may run on the caller's thread.
         """
         self.check()
-        reply = Reply(self, timeout)
+        reply, now = Reply(self, timeout), self._now()
         if command_id is None:
-            id = generated = with_generated_tag(self.new_id()) if kind == ASK else self.new_id()
+            id = generated = self._new_ask_id(now) if kind == ASK else self.new_id()
             reply.is_new = True
         else:
             id = limits.checked_id(command_id, "command_id")
@@ -139,7 +156,7 @@ class Host(Waiter, ABC):
         if correlation_id is not None:
             generated = limits.checked_id(correlation_id, "correlation_id")
         (type, payload, value), reply.resend_id = encoded, id
-        message = Message(behavior.stored, key, kind, id, type, payload, generated, self._now())
+        message = Message(behavior.stored, key, kind, id, type, payload, generated, now)
         if expected_sequence is not None:
             message.expected_sequence = limits.checked_sequence(expected_sequence)
         if former_ids:

@@ -19,7 +19,7 @@ from sagacity.components.fingerprints import fingerprint
 from sagacity.components.protocols import Follower
 from sagacity.components.registry import Registry
 from sagacity.engine.batch import Batch
-from sagacity.engine.callers.futures import Future, in_job, refuse_in_turn
+from sagacity.engine.callers.futures import Future, in_job, in_turn, refuse_in_turn
 from sagacity.engine.dispatcher import Dispatcher
 from sagacity.engine.lanes.batch_policy import BatchPolicy
 from sagacity.engine.lanes.lanes import Entry
@@ -27,7 +27,7 @@ from sagacity.engine.lanes.user_code import Abandoned
 from sagacity.engine.lanes.watches import Watch
 from sagacity.errors import UsageError
 from sagacity.host import watchdog
-from sagacity.host.host import Host, id_maker
+from sagacity.host.host import Host, ask_id_maker, id_maker
 from sagacity.host.workers import Pool, ThreadWorkers
 from sagacity.journal.queries import Session
 from sagacity.journal.store import Store
@@ -55,6 +55,7 @@ class ThreadHost(Host):
         background: bool,
     ) -> None:
         super().__init__(store, id_maker(store.now), telemetry, followers)
+        self._new_ask_id = ask_id_maker()
         self._config = config = registry.setup.config
         self._pid = os.getpid()
         self._workers = ThreadWorkers(self, telemetry, registry.setup, self._wake, self._commit)
@@ -216,7 +217,8 @@ class ThreadHost(Host):
             self._alarms.get(timeout=seconds)
 
     def check(self) -> None:
-        refuse_in_turn()
+        if in_turn.get():
+            refuse_in_turn()
         if os.getpid() != self._pid:
             raise UsageError(
                 "this runtime was opened before the process forked; open one in each process, "

@@ -49,11 +49,11 @@ def rows_of(changes: Changes) -> tuple[list[tuple[Any, ...]], list[Outcome]]:
 
     This gives each event and each outcome its checksum.
     """
-    rows, apart = [], []
+    rows, apart, new_ids = [], [], changes.new_ids
     by_event: dict[tuple[str, str, int | None], Outcome] = {}
     for each in changes.outcomes:
         is_findable = each.id != each.correlation_id or (
-            each.id in changes.new_ids and has_generated_tag(each.id)
+            each.id in new_ids and has_generated_tag(each.id)
         )
         if is_findable and each.next_sequence > each.first_sequence:
             each.metadata = None  # The event's row has the same metadata.

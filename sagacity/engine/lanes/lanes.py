@@ -166,9 +166,9 @@ class Lanes(dict[Address, Lane]):
         self.reports: list[TurnReport] = []
         self.asked, known = len(requests), registry.by_stored
         for address, entries in requests.items():
-            component = address.component
+            component, key = address
             behavior = known.get(component) or registry.get(component)
-            self[address] = Lane(address, behavior, partition(component, address.key), entries)
+            self[address] = Lane(address, behavior, partition(component, key), entries)
 
     def add(self, address: Address) -> Lane:
         if (lane := self.get(address)) is None:
