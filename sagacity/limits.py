@@ -6,6 +6,9 @@ from sagacity.errors import LimitExceeded
 from sagacity.model import NEVER
 
 PAYLOAD_BYTES = 1024 * 1024
+RUN_VALUE_BYTES = 16 * PAYLOAD_BYTES
+"""The size of a run's input or value, and of a step's argument or result."""
+PRIORITY = 10_000
 NESTING = 64
 ID_BYTES = 512
 OUTPUTS_PER_TURN = 10_000

@@ -97,11 +97,20 @@ class Start:
     flow: object
     input: object
     id: Id | None = None
+    limit: object = None
+    priority: int = 0
 
     # Lets a type checker match the input's type to the workflow, without making `Start` generic.
     if TYPE_CHECKING:
 
-        def __init__(self, flow: Startable[Input, Any], input: Input, id: Id | None = None): ...
+        def __init__(
+            self,
+            flow: Startable[Input, Any],
+            input: Input,
+            id: Id | None = None,
+            limit: object = None,
+            priority: int = 0,
+        ): ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -324,6 +333,20 @@ class Origin(Struct, array_like=True, gc=False):
     wants_receipt: bool = False
 
 
+class RunTerms(Struct, array_like=True, gc=False):
+    """How a run is to be started, or how its request for a permit is to be ranked."""
+
+    deadline: int | None = None
+    limit: str = ""
+    """The stored name of the limit from which the run needs a permit, for the key `key`."""
+    key: str = ""
+    priority: int = 0
+    is_repeat: bool = False
+    """Whether the request is for a permit that was granted before, and could not be used."""
+    reused: bytes = b""
+    """For a fork, the results to reuse: see `workflows/handles/forks.py`."""
+
+
 class Message(Struct, array_like=True, gc=False):
     """The input of one turn or job.
 
@@ -358,6 +381,7 @@ class Message(Struct, array_like=True, gc=False):
     edition: int = 0
     """If the event that this message delivers was rewritten while the message was queued, the
     edition of the event's stream after that rewrite. Otherwise 0."""
+    terms: RunTerms | None = None
 
     @property
     def address(self) -> Address:

@@ -29,7 +29,7 @@ from sagacity.journal.application.database import OutboxRow, SendersTransaction
 from sagacity.journal.queries import Session
 from sagacity.journal.records import encode_message
 from sagacity.metadata import packed
-from sagacity.model import TELL, Address, ComponentStatus, Id, Message, Metadata
+from sagacity.model import TELL, Address, ComponentStatus, Id, Message, Metadata, RunTerms
 from sagacity.observability.telemetry import Telemetry
 
 NAME = "sagacity.outbox"
@@ -64,6 +64,7 @@ class OutboxClient:
         expected_sequence: int | None = None,
         metadata: Metadata | None = None,
         timeout: object = None,
+        terms: RunTerms | None = None,
     ) -> None:
         """Write a message to the outbox, in the transaction of `within`."""
         self._host.check()
@@ -76,7 +77,7 @@ class OutboxClient:
         message = Message(behavior.stored, key, TELL, id, type, payload, correlation, now)
         if expected_sequence is not None:
             message.expected_sequence = limits.checked_sequence(expected_sequence)
-        message.metadata = packed(metadata)
+        message.metadata, message.terms = packed(metadata), terms
         message.revision = behavior.revision.number if behavior.revision else 0
         message.trace = self._telemetry.caller_trace() if self._telemetry.tracing else None
         row = OutboxRow(behavior.stored, key, encode_message(message))

@@ -32,6 +32,7 @@ class TypeRegistry:
         annotations: Sequence[tuple[str, Any]],
         upcasters: Sequence[Upcaster] = (),
         shapes: Shapes | None = None,
+        limit: int | None = None,
     ) -> None:
         self.owner, self._shapes, self._upcasters = owner, shapes, upcasters
         self.component = ""
@@ -42,7 +43,7 @@ class TypeRegistry:
             cls = typing.get_origin(annotation) or annotation
             if name in self.by_name:
                 raise DefinitionError(f"{owner} has two classes named {name}; rename one")
-            codec = codec_of(annotation, name, current_version(cls, upcasters))
+            codec = codec_of(annotation, name, current_version(cls, upcasters), limit)
             self.by_class[cls] = self.by_name[name] = codec
         self._classes = {codec.name: cls for cls, codec in self.by_class.items()}
         self._versions = {cls: each.version for cls, each in self.by_class.items()}

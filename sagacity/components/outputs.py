@@ -8,6 +8,7 @@ from typing import Any
 from sagacity import limits
 from sagacity.components.handlers import check_ran
 from sagacity.components.protocols import Behavior, Subscribes
+from sagacity.components.terms import terms_of
 from sagacity.components.turn import Effects, Turn, derived_id
 from sagacity.errors import DefinitionError, LimitExceeded
 from sagacity.model import (
@@ -100,6 +101,10 @@ def _command(issuer: Behavior, turn: Turn, index: int, output: Send | Start) -> 
             # is progress and no loop, so a new chain begins.
             message.hops = 0
     message.origin = Origin(issuer.name, issuer.kind, reply_to, event)
+    if isinstance(output, Start):
+        message.terms = terms_of(
+            issuer.registry, turn.now, limit=output.limit, priority=output.priority
+        )
     if isinstance(output, Send) and output.expected_sequence is not None:
         message.expected_sequence = limits.checked_sequence(output.expected_sequence)
     return message

@@ -30,6 +30,7 @@ from sagacity.model import (
     Id,
     Message,
     Metadata,
+    RunTerms,
     Seconds,
     with_generated_tag,
 )
@@ -139,6 +140,7 @@ class Host(Waiter, ABC):
         former_ids: tuple[str, ...] = (),
         joins_stream: bool = False,
         may_run: bool = False,
+        terms: RunTerms | None = None,
     ) -> Any:
         """Send a caller's message. Return its answer, or with `block=False` a future of the answer.
 
@@ -165,6 +167,8 @@ class Host(Waiter, ABC):
             reply.joins_stream = True
         if behavior.revision:
             message.revision = behavior.revision.number
+        if terms is not None:
+            message.terms = terms
         if metadata is not None or cause is not None or self._telemetry.tracing or in_job.get():
             self.annotate(message, reply, metadata, cause)
         entry = Entry(message, reply, value)

@@ -20,6 +20,8 @@ from sagacity.model import Address
 
 _KEY = "component, key, job_component, job_key"
 _OF_KEY = "component = $1 AND key = $2"
+_BAND = 1 << 48
+"""The number of queue positions for each priority. A higher priority has lower positions."""
 
 
 def _end_of(state: str, column: str, direction: str) -> str:
@@ -63,7 +65,7 @@ class Usage(Struct):
     first_spent: int
     last_spent: int
     last_waiting: int
-    """The queue position of the last waiting attempt, or 0 if none waits."""
+    """The queue position of the last waiting attempt. It is 0 only if none waits."""
     first_lapsed: int | None
     """None if no permit has lapsed."""
 
@@ -84,6 +86,18 @@ class Permits:
     def add(self, attempts: Sequence[Requester], state: str, after: int) -> None:
         """Add the permits of attempts that have just asked, at the queue positions past `after`."""
         self._add([each.stored() for each in attempts], state, after)
+
+    def enqueue(self, attempts: Sequence[Requester], priority: int, *, is_repeat: bool) -> None:
+        """Queue attempts behind the others of their priority, or with `is_repeat` ahead of them."""
+        start = -priority * _BAND
+        if is_repeat:
+            for each in attempts:
+                self.add([each], WAITING, start)
+            return
+        of_priority = f"{_OF_KEY} AND state = '{WAITING}' AND place > $3 AND place < $4"
+        sql = f"SELECT place FROM permits WHERE {of_priority} ORDER BY place DESC LIMIT 1"
+        last = self._sql.fetch(int, sql, [*self._address, start, start + _BAND])
+        self.add(attempts, WAITING, max([start + 1, *last]))
 
     def count_starts(self, count: int, after: int) -> None:
         """Record that `count` attempts have begun. `after` is `Usage.last_spent`."""

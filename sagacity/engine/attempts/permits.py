@@ -9,6 +9,9 @@ pass between a run and the limit:
     RETURNED  from that process once the function has returned, or from a run that needs no permit
     USED      BEGUN and RETURNED at once: for a quick function, or for a lease that is taken over
 
+A run that was started with `limit=` has a permit of its own. It sends BEGUN as it leaves PENDING,
+and RETURNED as it ends. Requests are granted by priority, and then in the order of their coming.
+
 So a permit is held until its function has returned or its process is lost, whatever its run does.
 
 A rate limit allows `rate` attempts to start in any period of length `per`. The limit does not know
@@ -19,6 +22,7 @@ An attempt that has not begun within `claim_time` of the grant must ask again. A
 the limit takes the permit back, so a workflow that no process runs cannot keep a permit forever.
 """
 
+from collections import defaultdict
 from typing import cast
 
 from sagacity.components.attempts import (
@@ -69,7 +73,7 @@ def grant(tx: Transaction, lane: Lane, work: UnitOfWork, time: Timekeeper) -> No
     """Process a limit's messages, and grant permits to the attempts that have waited longest."""
     limit, permits = cast(GrantsPermits, lane.behavior), Permits(tx, lane.address, lane.part)
     config, now, per = limit.setup.config, work.now, limit.per if limit.rate else 0
-    heard = _consume(lane)
+    heard, ranks = _consume(lane)
     returned = {*heard[RETURNED], *heard[USED]}
     permits.begin([each for each in heard[BEGUN] if each not in returned])
     permits.drop([*heard[RETURNED], *heard[USED]])
@@ -88,21 +92,27 @@ def grant(tx: Transaction, lane: Lane, work: UnitOfWork, time: Timekeeper) -> No
     free_permits = (limit.concurrency or NEVER) - usage.in_use
     room = min(free_permits, (limit.rate or NEVER) - usage.starts - usage.granted)
     count = max(min(room, config.batch_size), 0)
-    earlier = []
-    if usage.last_waiting:
+    earlier, asked = [], [each for each in heard[ASKED] if each not in returned]
+    if asked and (usage.last_waiting or ranks or len(asked) > count):
+        by_rank = defaultdict(list)
+        for each in asked:
+            by_rank[ranks.get(each, (0, False))].append(each)
+        for (priority, is_repeat), attempts in by_rank.items():
+            permits.enqueue(attempts, priority, is_repeat=is_repeat)
+        at_once, has_queue = [], True
+    else:
+        at_once, has_queue = asked, bool(usage.last_waiting)
+    if has_queue:
         earlier = permits.longest_waiting(count + 1, _absent(tx, permits, usage, patience // 2))
-    asked = [each for each in heard[ASKED] if each not in returned]
-    at_once = asked[: max(count - len(earlier), 0)]
     permits.grant(earlier[:count])
     permits.add(at_once, records.GRANTED, 0)
-    permits.add(asked[len(at_once) :], records.WAITING, usage.last_waiting)
     grants = [
         permit_message(GRANTED, Address(component, key), lane.address, ticket, now)
         for component, key, ticket in (*earlier[:count], *at_once)
     ]
     work.send(lane, grants)
 
-    if len(earlier) + len(asked) > count:
+    if len(earlier) > count:
         # While attempts wait, wake up regularly even if no permit is expected to come free, so that
         # a deploy that changes the limit takes effect soon.
         wakes = [now + (patience if count or usage.granted else max(_SLEEP, patience))]
@@ -111,21 +121,30 @@ def grant(tx: Transaction, lane: Lane, work: UnitOfWork, time: Timekeeper) -> No
         if count < free_permits and usage.first_start:
             wakes.append(usage.first_start + per)
         timer = permit_message(_TIMER, lane.address, lane.address, 0, now)
-        timer.not_before, timer.note = min(wakes), "its attempts wait"
+        # `drain` waits for a timer that has a note. It must not wait for runs to return permits.
+        is_full = free_permits <= 0 and not usage.granted
+        timer.not_before, timer.note = min(wakes), None if is_full else "its attempts wait"
         set_timer(work.changes, lane, _TIMER, timer)
     elif usage.last_waiting or heard[_TIMER] or heard[RETURNED]:
         # RETURNED may have come from the last attempt that waited, whose row is gone already.
         set_timer(work.changes, lane, _TIMER, None)
 
 
-def _consume(lane: Lane) -> dict[str, list[Requester]]:
-    """Consume a limit's messages, and return their senders by the type of the message."""
+def _consume(lane: Lane) -> tuple[dict[str, list[Requester]], dict[Requester, tuple[int, bool]]]:
+    """Consume a limit's messages, and return their senders by the type of the message.
+
+    Also return the priority of each request that has terms, and whether the request is a repeat.
+    """
     heard: dict[str, list[Requester]] = {t: [] for t in (ASKED, BEGUN, USED, RETURNED, _TIMER)}
+    ranks = {}
     for entry in lane.runnable():
-        if (source := entry.message.source) and entry.message.type in heard:
-            heard[entry.message.type].append(Requester(*source.address, source.sequence))
+        message = entry.message
+        if (source := message.source) and message.type in heard:
+            heard[message.type].append(sender := Requester(*source.address, source.sequence))
+            if message.terms is not None:
+                ranks[sender] = message.terms.priority, message.terms.is_repeat
         lane.done += 1
-    return heard
+    return heard, ranks
 
 
 def _absent(tx: Transaction, permits: Permits, usage: Usage, patience: int) -> list[str]:

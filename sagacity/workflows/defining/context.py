@@ -8,7 +8,17 @@ from collections.abc import Awaitable, Callable, Generator
 from datetime import datetime
 from functools import cached_property, partial, wraps
 from types import FunctionType
-from typing import Any, Generic, Protocol, TypeVarTuple, Unpack, cast, is_typeddict, overload
+from typing import (
+    Any,
+    Generic,
+    NoReturn,
+    Protocol,
+    TypeVarTuple,
+    Unpack,
+    cast,
+    is_typeddict,
+    overload,
+)
 
 from msgspec.structs import replace
 from typing_extensions import TypeForm, TypeVar
@@ -18,7 +28,9 @@ from sagacity.actors.aggregate import Aggregate
 from sagacity.codec.packing import Packed, pack, readable
 from sagacity.components.handlers import members
 from sagacity.components.protocols import Behavior, Components, Setup
+from sagacity.components.refusals import as_refusal, refusal_of
 from sagacity.components.replies import RECEIPT
+from sagacity.components.terms import Deadline, terms_of
 from sagacity.components.transactions import require_database
 from sagacity.engine.callers.answers import Receipt
 from sagacity.errors import DefinitionError, LimitExceeded
@@ -35,12 +47,23 @@ from sagacity.model import (
     to_seconds,
 )
 from sagacity.workflows.defining.origins import Origins
+from sagacity.workflows.history.events import Replied
 from sagacity.workflows.history.signals import UndoRun, encode_signal
+from sagacity.workflows.running.body import Body, Continuing, never_awaited
 from sagacity.workflows.running.branches import Gather
 from sagacity.workflows.running.closures import Shareable, reassigned
-from sagacity.workflows.running.execution import Execution, never_awaited
+from sagacity.workflows.running.execution import Execution
+from sagacity.workflows.scheduling.limits import KeyedLimit, Limit
+from sagacity.workflows.steps.callables import hint_of
 from sagacity.workflows.steps.calls import Call
-from sagacity.workflows.steps.signatures import Argument, Slot, Slots, check_call, name_of_function
+from sagacity.workflows.steps.signatures import (
+    Argument,
+    Slot,
+    Slots,
+    check_call,
+    is_async,
+    name_of_function,
+)
 from sagacity.workflows.steps.steps import StepContext, StepOptions, stable_key, step
 
 A = TypeVar("A")
@@ -74,11 +97,9 @@ class FlowInBody(Protocol):
 class Operation(Generic[T]):
     """The awaitable that `run.step` and its siblings return. It does nothing until awaited."""
 
-    def __init__(
-        self, execution: Execution, request: Call | Gather | LimitExceeded, name: str
-    ) -> None:
-        self._execution, self._request, self._is_awaited = execution, request, False
-        self._made_in = execution.branch().unawaited
+    def __init__(self, body: Body, request: Call | Gather | LimitExceeded, name: str) -> None:
+        self._body, self._request, self._is_awaited = body, request, False
+        self._made_in = body.branch().unawaited
         self._made_in[self] = self._name = name
 
     def _take(self) -> None:
@@ -86,12 +107,12 @@ class Operation(Generic[T]):
         self._made_in.pop(self, None)
 
     def __await__(self) -> Generator[Any, Any, T]:
-        execution = self._execution
-        unawaited = execution.branch().unawaited
+        body = self._body
+        unawaited = body.branch().unawaited
         if len(unawaited) > 1 and self in unawaited and next(iter(unawaited)) is not self:
-            execution.stop(never_awaited(next(iter(unawaited.values()))))
+            body.stop(never_awaited(next(iter(unawaited.values()))))
         if self._is_awaited:
-            execution.stop(DefinitionError(f"{self._name} is awaited twice; keep its result"))
+            body.stop(DefinitionError(f"{self._name} is awaited twice; keep its result"))
         self._made_in.pop(self, None)
         self._is_awaited = True
         if type(self._request) is LimitExceeded:
@@ -121,7 +142,7 @@ def _defines(method: Method) -> Method:
     def define(self: "RunContext", /, *arguments: Any, **options: Any) -> Any:
         may_ask = False
         try:
-            may_ask = self._execution.may_ask()
+            may_ask = self._body.may_ask()
         finally:
             # Python would warn that the branches of a gather were never awaited.
             for branch in () if may_ask else filter(inspect.iscoroutine, arguments):
@@ -131,7 +152,7 @@ def _defines(method: Method) -> Method:
         try:
             operation = method(self, *arguments, **options)
         except LimitExceeded as error:
-            return Operation(self._execution, error, method.__name__)
+            return Operation(self._body, error, method.__name__)
         except (TypeError, ValueError) as error:
             mistake = DefinitionError(str(error))
             mistake.__cause__ = error.__cause__
@@ -139,7 +160,7 @@ def _defines(method: Method) -> Method:
             caller = sys._getframe(1)
             operation._request.site = id(caller.f_code) + caller.f_lasti
             return operation
-        self._execution.stop(mistake)
+        self._body.stop(mistake)
 
     return cast(Method, define)
 
@@ -162,7 +183,7 @@ class RunContext(Shareable):
     """The first argument of a workflow's body, through which it runs steps, waits and branches."""
 
     def __init__(self, flow: FlowInBody, execution: Execution) -> None:
-        self._flow, self._execution = flow, execution
+        self._flow, self._execution, self._body = flow, execution, execution.body
         self.id = execution.run.root
 
     @property
@@ -171,7 +192,7 @@ class RunContext(Shareable):
 
         Before the first result, it is when the run started. It is the same at every replay.
         """
-        self._execution.branch()
+        self._body.branch()
         return to_datetime(self._execution.now)
 
     @property
@@ -189,11 +210,11 @@ class RunContext(Shareable):
 
     def new_id(self) -> str:
         """Return a unique id, which is the same at every replay."""
-        return stable_key(self._flow.stored, self.id, self._execution.branch().next_key("(id)"))
+        return stable_key(self._flow.stored, self.id, self._body.branch().next_key("(id)"))
 
     def patched(self, name: str) -> bool:
         """Guard a change to the body: False for a run that passed this point before the change."""
-        self._execution.branch()
+        self._body.branch()
         return self._execution.is_patched(limits.checked_id(name, "a patch's name"))
 
     @overload
@@ -246,10 +267,10 @@ class RunContext(Shareable):
             call.arguments = given + [slot.argument(value) for slot, value in bound]
             call.bound = [value for _, value in bound]
             call.slots = [*call.slots, *(slot for slot, _ in bound)]
-        return Operation(self._execution, call, call.name)
+        return Operation(self._body, call, call.name)
 
     def _reassigned(self, step: str, *functions: object) -> str:
-        return reassigned(functions, self._execution.frames(), step)
+        return reassigned(functions, self._body.frames(), step)
 
     def _define_step(
         self, action: Any, count: int, compensate: Any, name: Any, options: dict[str, Any]
@@ -295,7 +316,7 @@ class RunContext(Shareable):
         given = [_plain(target.stored), _plain(key), Argument(sent, read)]
         call = Call("command", "ask", given, lambda stored: _receipt(target, key, stored))
         call.target, call.key, call.undo_command = target, key, undo
-        return Operation(self._execution, call, f"ask({type(command).__name__})")
+        return Operation(self._body, call, f"ask({type(command).__name__})")
 
     @overload
     def receive(self, kind: TypeForm[T], *, timeout: None = None) -> Operation[T]: ...
@@ -304,6 +325,9 @@ class RunContext(Shareable):
     @_defines
     def receive(self, kind: Any, *, timeout: Seconds | None = None) -> Operation[Any]:
         """Wait for the oldest unread message of a class or a union. Give None at the timeout."""
+        return Operation(self._body, self._receiving("receive", kind, timeout), "receive")
+
+    def _receiving(self, name: str, kind: Any, timeout: Seconds | None) -> Call:
         classes = members(kind)
         if not all(isinstance(each, type) and each not in (Any, object) for each in classes):
             raise DefinitionError("run.receive takes a class, or a union such as Yes | No")
@@ -323,10 +347,65 @@ class RunContext(Shareable):
             return (slot_for(message.packed_type) or slots[0]).read(message)
 
         names = Argument(_plain(sorted(each.__name__ for each in classes)).packed, read_names)
-        call = Call("message", "receive", [names, _plain(span and span / SECOND)], read)
+        call = Call("message", name, [names, _plain(span and span / SECOND)], read)
         call.accepts = lambda name: slot_for(name) is not None
         call.until = None if span is None else limits.later(self._execution.now, span)
-        return Operation(self._execution, call, "receive")
+        return call
+
+    @overload
+    async def answer(
+        self, kind: TypeForm[T], decide: Callable[[T], object], *, timeout: None = None
+    ) -> T: ...
+    @overload
+    async def answer(
+        self, kind: TypeForm[T], decide: Callable[[T], object], *, timeout: Seconds
+    ) -> T | None: ...
+    async def answer(
+        self, kind: Any, decide: Callable[[Any], object], *, timeout: Seconds | None = None
+    ) -> Any:
+        """Receive a message, and give its sender the value of `decide(message)`.
+
+        If `decide` raises `Rejected`, the sender gets that, and the wait goes on.
+        """
+        receive, slot = await self._define_answer(kind, decide, timeout)
+        while (message := await Operation[Any](self._body, receive, "answer")) is not None:
+            to = self._body.branch().last_key("answer")
+            try:
+                reply = Replied("", to, value=slot.pack(decide(message)))
+            except Exception as error:
+                if (refusal := as_refusal(error)) is None:
+                    raise
+                reply = Replied("", to, refusal=refusal_of(refusal))
+            call = Call("reply", "reply", slots=[slot], reply=reply, site=receive.site)
+            await Operation(self._body, call, "reply")
+            if reply.refusal is None:
+                break
+        return message
+
+    async def _define_answer(
+        self, kind: Any, decide: Callable[[Any], object], timeout: Seconds | None
+    ) -> tuple[Call, Slot]:
+        """Check the arguments of `answer`. Return its receive, and the slot of its replies."""
+        if not self._body.may_ask():
+            await _Never()
+        try:
+            check_call(decide, ("message",))
+            if is_async(decide):
+                raise DefinitionError("the function of run.answer cannot be async")
+            try:
+                returns = hint_of(decide, "return")
+            except KeyError:
+                returns = Any
+            slot = self._flow.slots.of(returns, f"the reply of {name_of_function(decide)}")
+            self._flow.slots.replies[slot.codec.name] = slot
+            return self._receiving("answer", kind, timeout), slot
+        except (TypeError, ValueError) as error:
+            self._body.stop(DefinitionError(str(error)))
+
+    def continue_as_new(self, input: object) -> NoReturn:
+        """End this execution of the body, and begin it again with `input` and an empty history."""
+        self._body.branch()
+        raise Continuing(self._flow.input.pack(input))
 
     @_defines
     def sleep(self, until: Seconds | datetime) -> Operation[None]:
@@ -337,7 +416,7 @@ class RunContext(Shareable):
         else:
             due = limits.later(self._execution.now, span := _micros(until))
             given = _plain(span / SECOND)
-        return Operation(self._execution, Call("timer", "sleep", [given], until=due), "sleep")
+        return Operation(self._body, Call("timer", "sleep", [given], until=due), "sleep")
 
     @_defines
     def child(
@@ -347,6 +426,9 @@ class RunContext(Shareable):
         *,
         id: Id | None = None,
         compensate: Callable[[StepContext[Any], T, A], object] | None = None,
+        deadline: Deadline = None,
+        limit: Limit | KeyedLimit | None = None,
+        priority: int = 0,
     ) -> Operation[T]:
         """Run another workflow, and give its value. `compensate(ctx, value, input)` undoes it.
 
@@ -355,7 +437,7 @@ class RunContext(Shareable):
         If `flow` already has a run with this `id`, the child is refused with the code `run_exists`.
         """
         target: Any = self._component(flow, "workflow")
-        count = self._execution.branch().next_key("(child)")
+        count = self._body.branch().next_key("(child)")
         own = f"{self.id[:100]}/{stable_key(self._flow.stored, self.id, count)[:16]}"
         key = limits.checked_id(own if id is None else id, "a run id")
         started = Argument(_packed(target, input), target.input.read)
@@ -367,8 +449,10 @@ class RunContext(Shareable):
         call.step = step("child", lambda _: None, cast(Any, compensate))
         call.undo_command = _UNDO_RUN if compensate is None else None
         call.mistake = self._reassigned("child", compensate) if compensate else ""
+        now, registry = self._execution.now, self._flow.registry
+        call.terms = terms_of(registry, now, deadline=deadline, limit=limit, priority=priority)
         call.result, call.inputs = target.output, [started]
-        return Operation(self._execution, call, f"child({target.name})")
+        return Operation(self._body, call, f"child({target.name})")
 
     @overload
     def gather(self, a: Awaitable[A], b: Awaitable[B], /) -> Operation[tuple[A, B]]: ...
@@ -390,15 +474,37 @@ class RunContext(Shareable):
         branches are stopped and undone before the gather raises that failure. If something could
         not be undone, the gather raises a `StepFailed` that is `in_doubt` instead.
         """
-        for each in branches:
+        return self._branching(Gather(branches))
+
+    @overload
+    def first(self, a: Awaitable[A], b: Awaitable[B], /) -> Operation[A | B]: ...
+    @overload
+    def first(
+        self, a: Awaitable[A], b: Awaitable[B], c: Awaitable[C], /
+    ) -> Operation[A | B | C]: ...
+    @overload
+    def first(self, *branches: Awaitable[T]) -> Operation[T]: ...
+    @_defines
+    def first(self, *branches: Awaitable[Any]) -> Operation[Any]:
+        """Run branches side by side, and give the result of the branch that ends first.
+
+        If that branch fails, raise its failure. The other branches are cancelled and undone while
+        the body goes on.
+        """
+        if not branches:
+            raise DefinitionError("run.first needs a branch")
+        return self._branching(Gather(branches, is_race=True))
+
+    def _branching(self, gather: Gather) -> Operation[Any]:
+        for each in gather.branches:
             if isinstance(each, Operation):
                 each._take()
             elif not inspect.iscoroutine(each):
                 raise DefinitionError(
-                    f"run.gather takes operations and calls of async functions, not a "
-                    f"{type(each).__name__}; for a list, write run.gather(*branches)"
+                    f"run.{gather.name} takes operations and calls of async functions, not a "
+                    f"{type(each).__name__}; for a list, write run.{gather.name}(*branches)"
                 )
-        return Operation(self._execution, Gather(branches), "gather")
+        return Operation(self._body, gather, gather.name)
 
     def _component(self, definition: object, kind: str) -> Behavior:
         behavior = self._flow.registry.of(definition)

@@ -10,7 +10,7 @@ from itertools import takewhile
 from types import FunctionType, MethodType
 from typing import Any
 
-from sagacity.codec.packing import Packed
+from sagacity.codec.packing import Packed, readable
 from sagacity.codec.sameness import is_model
 from sagacity.codec.upcasters import name_of
 from sagacity.components.code.objects import closure_of, is_a, members_of, namespace_of
@@ -22,7 +22,7 @@ from sagacity.errors import DefinitionError, Mismatch, UnknownShape
 from sagacity.model import Message
 from sagacity.workflows.defining.context import RunContext
 from sagacity.workflows.defining.origins import Origins
-from sagacity.workflows.history.events import SagaState
+from sagacity.workflows.history.events import Replied, SagaState
 from sagacity.workflows.history.signals import RunMessage, encode_message
 from sagacity.workflows.history.state import RunState
 from sagacity.workflows.running.actor import WorkflowBehavior
@@ -111,11 +111,11 @@ class FunctionBehavior(WorkflowBehavior):
         if execution.is_mismatched() or not (run.cancelled or run.state is SagaState.PENDING):
             execution.check()
         returned = run.value and self.output.read(run.value)
-        replayed = execution.value and self.output.read(execution.value)
-        if run.value is not None and run.value != execution.value and returned != replayed:
+        replayed = execution.body.value and self.output.read(execution.body.value)
+        if run.value is not None and run.value != execution.body.value and returned != replayed:
             raise Mismatch(f"the run returned {returned!r}, but replays as {replayed!r}")
         for unread in run.unread():
-            self._read_sent(unread)
+            self._read_sent(unread.message)
 
     @cached_property
     def _classes(self) -> dict[str, list[type]]:
@@ -141,14 +141,24 @@ class FunctionBehavior(WorkflowBehavior):
     def knows_message(self, type: str) -> bool:
         return type in self._classes or any(type == u.old_name for u in self.setup.upcasters)
 
-    def encode_sent(self, value: object) -> tuple[str, bytes, Any]:
+    def encode_sent(self, value: object, ask_id: str = "") -> tuple[str, bytes, Any]:
+        if ask_id and type(value) not in self._classes.get(name_of(type(value)), ()):
+            raise TypeError(f"the body of {self.name} names no class {type(value).__name__}")
         if isinstance(value, str):
             subclasses = takewhile(lambda cls: cls is not str, type(value).__mro__)
             # If the body names none of these classes, it can only receive the text.
             value = value if self._classes.keys() & map(name_of, subclasses) else str.__str__(value)
         if type(value) not in (classes := self._classes.setdefault(name_of(type(value)), [])):
             classes.append(type(value))
-        return encode_message(value, self.setup.upcasters)
+        return encode_message(value, self.setup.upcasters, ask_id)
+
+    def read_reply(self, reply: Replied) -> Any:
+        """Decode the value of a reply to `Run.ask`, by its class if the body names that."""
+        assert reply.value is not None
+        slot = self.slots.replies.get(reply.value.packed_type)
+        for cls in () if slot else self._classes.get(reply.value.packed_type, ())[:1]:
+            slot = self.slots.of(cls, "a reply")
+        return readable(reply.value.packed) if slot is None else slot.read(reply.value)
 
     def decode(self, message: Message) -> Any:
         value = super().decode(message)

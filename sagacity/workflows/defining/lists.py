@@ -50,12 +50,15 @@ class ListProgram:
     def is_unwinding(self, gather: str) -> bool:
         return False
 
+    def failed_clean_ups(self, gather: str) -> Sequence[str]:
+        return ()
+
     def go_on(self, run: Steering) -> None:
-        done = len(self._run.settled)
+        # A step that a fork reuses ends at once.
+        while len(self._names) > (done := len(self._run.settled)) == len(self._run.operations):
+            run.start(self._names[done], self._calls[self._names[done]])
         if done == len(self._names):
             run.complete(None)
-        elif done == len(self._run.operations):
-            run.start(self._names[done], self._calls[self._names[done]])
 
 
 class ListBehavior(WorkflowBehavior):

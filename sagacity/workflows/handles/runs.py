@@ -1,6 +1,7 @@
 """Workflow runs, as callers see them."""
 
 import contextlib
+import contextvars
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -16,6 +17,7 @@ from sagacity.engine.callers.futures import Future, in_job
 from sagacity.engine.jobs.claims import Claim
 from sagacity.engine.lanes.watches import NOT_YET
 from sagacity.errors import (
+    CommandIdConflict,
     Rejected,
     RunFailed,
     RunRemoved,
@@ -27,11 +29,15 @@ from sagacity.host.host import Host
 from sagacity.journal.queries import Session
 from sagacity.journal.records import EditionRow
 from sagacity.journal.reports import EventFilter, Reports
-from sagacity.model import ASK, FOR_LIMIT, TELL, Address, Id, Metadata, Seconds, Value
-from sagacity.workflows.history.events import SagaState
+from sagacity.limits import checked_id
+from sagacity.metadata import unpacked
+from sagacity.model import ASK, FOR_LIMIT, TELL, Address, Id, Metadata, RunTerms, Seconds, Value
+from sagacity.workflows.history.events import Replied, SagaState
+from sagacity.workflows.history.forks import encode_reusable
 from sagacity.workflows.history.signals import CancelRun, encode_message, encode_signal
 from sagacity.workflows.history.state import RunState
 from sagacity.workflows.history.waits import Wait, waits
+from sagacity.workflows.recording.admission import OTHER_INPUT
 from sagacity.workflows.scheduling.limits import LimitBehavior
 
 _ENDED = frozenset(state.value for state in SagaState if state.is_terminal)
@@ -63,6 +69,8 @@ class RunResult(Generic[Value]):
     compensation_errors: dict[str, str]
     value: Value | None = None
     """What the workflow's function returned, once the run has completed. None for a step list."""
+    is_cancelled: bool = False
+    """Whether the run was cancelled: by a caller, by its parent, or at its deadline."""
     _refusal: Refusal | None = field(default=None, repr=False)
     """The refusal in its stored form, which can be compared and copied as an exception cannot."""
     _name: str = field(default="the run", repr=False, compare=False)
@@ -248,14 +256,101 @@ class Run(Generic[Value]):
 
         A run that has ended, or is being undone, refuses it with the code `run_ended`.
         """
+        return self._submit(*self._encode(message), block, timeout, command_id, metadata)
+
+    def _encode(self, message: object, ask_id: str = "") -> tuple[str, Any]:
+        """Return the kind of message by which to send a value to the run, and the value encoded."""
         registry = self._reader.registry
-        if flow := registry.by_stored.get(self._stored):
-            encoded = flow.encode_sent(message)
-        else:
-            encoded = encode_message(message, registry.setup.upcasters)
+        flow: Any = registry.by_stored.get(self._stored)
         # A process that lacks the workflow's code cannot run the turn, so it only stores the
         # message. If the run then refuses the message, it becomes a dead letter.
-        return self._submit(ASK if flow else TELL, encoded, block, timeout, command_id, metadata)
+        if flow is None:
+            return TELL, encode_message(message, registry.setup.upcasters, ask_id)
+        return ASK, flow.encode_sent(message, ask_id)
+
+    @overload
+    def ask(
+        self, message: object, *, block: Literal[True] = True, **options: Unpack[_SendOptions]
+    ) -> Any: ...
+    @overload
+    def ask(
+        self, message: object, *, block: Literal[False], **options: Unpack[_SendOptions]
+    ) -> Future[Any]: ...
+    def ask(
+        self,
+        message: object,
+        *,
+        block: bool = True,
+        timeout: Seconds | None = None,
+        command_id: Id | None = None,
+        metadata: Metadata | None = None,
+    ) -> Any:
+        """Give the run a message, and wait for the reply of the `run.answer` that takes it.
+
+        A repeated `command_id` gets the same reply. A run that ends without taking the message
+        refuses it with the code `run_ended`.
+        """
+        host, address = self._host, Address(self._stored, self.id)
+        id = host.new_id() if command_id is None else checked_id(command_id, "command_id")
+        sent = self._submit(*self._encode(message, id), False, timeout, id, metadata)
+
+        def check(session: Session) -> Any:
+            run = self._load(session)
+            if (reply := run.replies.get(id)) is not None:
+                return reply
+            if run.state in (SagaState.PENDING, SagaState.RUNNING):
+                return NOT_YET
+            raise Rejected(f"{self!r} has ended without an answer", "run_ended")
+
+        def wait(stored: Future[None]) -> Future[Any]:
+            stored.get()
+            why = f"{self!r} has not answered; ask again with command_id={id!r}"
+            replied: Future[Replied] = host.until(check, why, False, timeout, address.__eq__)
+            answer.timed_out = replied.timed_out  # type: ignore[method-assign]
+            return replied.then(lambda done: self._read_reply(done.get()))
+
+        answer = Future[Any](host)
+        answer.deadline = sent.deadline
+        answer.timed_out = sent.timed_out  # type: ignore[method-assign]
+        answer.follow(sent, lambda done: contextvars.Context().run(wait, done))
+        return answer.get() if block else answer
+
+    def _read_reply(self, reply: Replied) -> Any:
+        if reply.refusal is not None:
+            raise rejected_of(reply.refusal)
+        flow: Any = self._reader.registry.by_stored.get(self._stored)
+        if reply.value is None or flow is None:
+            return reply.value and readable(reply.value.packed)
+        return flow.read_reply(reply)
+
+    def fork(self, at: str | None = None, *, id: Id | None = None) -> "Run[Value]":
+        """Start a new run of this ended run's input, reusing the results before operation `at`.
+
+        Without `at`, it reuses every result. It reuses none from the first that was undone on, and
+        never undoes what it reused.
+        """
+        with self._reader.reports() as reports:
+            run = self._load(reports.session)
+        if not run.state.is_terminal or run.to_undo or run.input is None:
+            raise UsageError(f"{self!r} is {run.state}; only a run that has ended can be forked")
+        key = self._host.new_id() if id is None else checked_id(id, "a run id")
+        if key == self.id:
+            raise ValueError("a fork needs another id than the run that it is made from")
+        registry, encoded = self._reader.registry, (run.input.packed_type, run.input.packed, None)
+        try:
+            self._host.submit(
+                registry.get(self._stored),
+                key,
+                ASK if self._stored in registry.by_stored else TELL,
+                encoded,
+                metadata=unpacked(run.metadata),
+                terms=RunTerms(reused=encode_reusable(run, at)),
+            )
+        except Rejected as refusal:
+            if refusal.code == OTHER_INPUT:
+                raise CommandIdConflict(refusal.reason) from None
+            raise
+        return Run(self._host, self._reader, self._stored, key)
 
     def _submit(
         self,
@@ -307,6 +402,7 @@ class Run(Generic[Value]):
             error=run.error,
             compensation_errors=run.compensation_errors,
             value=value,
+            is_cancelled=run.cancelled is not None,
             _refusal=run.refusal,
             _name=f"the run {self.id!r} of {self.workflow}",
         )
@@ -328,7 +424,7 @@ def _load(reader: Reader, session: Session, stored: str, id: str) -> RunState:
 
 
 def _check_kept(reader: Reader, session: Session, stored: str, id: str) -> None:
-    for row in session.editions([Address(stored, id)]):
+    for row in (each for each in session.editions([Address(stored, id)]) if each.edition < 0):
         raise removed(reader.registry.public_name(stored), row)
 
 

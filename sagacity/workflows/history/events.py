@@ -57,8 +57,9 @@ because it timed out, its runtime closed or its process stopped, and may still b
 means that a transactional function has not committed, and now never can. "unknown step" is found
 only in what older releases stored: nothing ran, because the worker's code lacked the step.
 """
-Kind = Literal["step", "command", "child", "message", "timer", "gather"]
-"""What a body can await. "command" is an `ask`, "message" a `receive`, and "timer" a `sleep`."""
+Kind = Literal["step", "command", "child", "message", "timer", "gather", "reply"]
+"""What a body can await. "command" is an `ask`, "message" a `receive`, "timer" a `sleep`,
+"gather" a `gather` or a `first`, and "reply" the reply of an `answer`."""
 TIMED_OUT, CLOSED = "it timed out", "its runtime closed"
 STOPPED = "its process stopped"
 """The error of an attempt whose process died, or failed to renew its lease. Unlike the other errors
@@ -78,6 +79,44 @@ class RunStarted(OwnRecord, frozen=True):
     metadata: str | None = None
     hops: int = 0
     trace: str | None = None
+    deadline: int | None = None
+    is_held: bool = False
+    """Whether the body waits for a `RunAdmitted`, as a run does that needs a permit."""
+    generation: int = 0
+    """How many times the run has continued as new."""
+    has_transactions: bool = False
+    """Whether an earlier generation had a transactional step."""
+    permit: Permit | None = None
+    """The run's own permit, carried over from the generation before."""
+
+
+class RunQueued(OwnRecord, frozen=True):
+    """The run asked its limit for a permit, and is PENDING until it has one."""
+
+    permit: Permit
+    priority: int = 0
+
+
+class RunAdmitted(OwnRecord, frozen=True):
+    """The body of a held run began. The run keeps the permit, if any, until it ends."""
+
+    at: int
+    permit: Permit | None = None
+
+
+class Reusable(OwnRecord, frozen=True):
+    """A forked run was given the result of an operation of its original."""
+
+    step: str
+    kind: Kind
+    result: Packed | None
+
+
+class Reused(OwnRecord, frozen=True):
+    """An operation of a forked run ended at once, with the result that the original had."""
+
+    step: str
+    at: int
 
 
 class RunUpgraded(OwnRecord, frozen=True):
@@ -118,7 +157,7 @@ class RunCancelled(OwnRecord, frozen=True):
     cannot go on, and in what releases before 0.3 stored.
     """
     error: str = "cancelled"
-    """The error that the run ends with, if the body is not resumed."""
+    """The error that the run ends with, unless its clean-up fails too."""
 
 
 class RunReturned(OwnRecord, frozen=True):
@@ -295,6 +334,8 @@ class MessageArrived(OwnRecord, frozen=True):
     """When the message was stored, which decides whether it came before a deadline."""
     is_unknown: bool = False
     """Whether the code that took the message in did not know its class."""
+    ask_id: str = ""
+    """If the message came from `Run.ask`, the id under which its sender awaits the reply."""
 
 
 class MessageRead(OwnRecord, frozen=True):
@@ -304,6 +345,25 @@ class MessageRead(OwnRecord, frozen=True):
     arrival: int
     """The sequence of the `MessageArrived` of the message taken, the oldest unread of its type."""
     at: int
+    is_answered: bool = False
+    """Whether the operation is an `answer`, so that a `Replied` follows."""
+
+
+class Replied(OwnRecord, frozen=True):
+    """The function of a `run.answer` gave a value for a message, or refused the message."""
+
+    step: str
+    to: str
+    """The key of the operation that took the message."""
+    value: Packed | None = None
+    refusal: Refusal | None = None
+
+
+class ReplyKept(OwnRecord, frozen=True):
+    """A reply to `Run.ask` was carried over from the generation before."""
+
+    ask_id: str
+    reply: Replied
 
 
 class MessageReturned(OwnRecord, frozen=True):
@@ -336,6 +396,21 @@ class GatherFailed(OwnRecord, frozen=True):
     error: str
     spared: list[str] | None = None
     """As in `RunCancelled`, for the gather's other branches."""
+
+
+class RaceDecided(OwnRecord, frozen=True):
+    """A branch of a `run.first` ended. The body goes on while the other branches are undone."""
+
+    step: str
+    winner: int
+    spared: list[str] | None
+    """As in `RunCancelled`, for the other branches."""
+
+
+class RaceEnded(OwnRecord, frozen=True):
+    """The losing branches of a `run.first` have ended, and have been undone."""
+
+    step: str
 
 
 class Undoing(OwnRecord, frozen=True):

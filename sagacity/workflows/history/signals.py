@@ -87,6 +87,12 @@ class RunMessage:
     version: int = 1
     description: str = ""
     defaults: bytes = b""
+    ask_id: str = ""
+
+
+@dataclass(frozen=True)
+class GoOn:
+    """Gives a run a turn: at its deadline, or to begin its body after `continue_as_new`."""
 
 
 @dataclass(frozen=True)
@@ -163,9 +169,17 @@ class StillRunning:
     step: str
 
 
+@dataclass(frozen=True)
+class FailedCleanUp:
+    """The dead letter of clean-up that failed in a losing branch of a `run.first`. The body has
+    gone on, so neither a replay nor a discard does anything."""
+
+    step: str
+
+
 _OF_ATTEMPTS = AttemptEnded, AttemptPutBack, AttemptDue, WorkerFree, HolderLost, ForgetSteps
-_OTHERS = CancelRun, UndoRun, RunMessage, Alarm, WaitOver, GivenUp
-_LETTERS = FailedStep, FailedCompensation, LateSuccess, LateError, StillRunning
+_OTHERS = CancelRun, UndoRun, RunMessage, GoOn, Alarm, WaitOver, GivenUp
+_LETTERS = FailedStep, FailedCompensation, LateSuccess, LateError, StillRunning, FailedCleanUp
 SIGNALS = TypeRegistry("a run", [(k.__name__, k) for k in _OF_ATTEMPTS + _OTHERS + _LETTERS])
 
 
@@ -175,7 +189,9 @@ def encode_signal(signal: object) -> tuple[str, bytes, Any]:
     return codec.name, encode_trusted((codec.shape, signal)), signal
 
 
-def encode_message(message: object, upcasters: Sequence[Upcaster]) -> tuple[str, bytes, Any]:
+def encode_message(
+    message: object, upcasters: Sequence[Upcaster], ask_id: str = ""
+) -> tuple[str, bytes, Any]:
     """Wrap a user's message in a `RunMessage`, and encode that as `encode_signal` does."""
     if isinstance(message, RunMessage):
         return encode_signal(message)
@@ -183,4 +199,6 @@ def encode_message(message: object, upcasters: Sequence[Upcaster]) -> tuple[str,
     codec = codec_of(cls, name_of(cls), current_version(cls, upcasters))
     payload, _ = codec.encode(message)
     packed = Packed(codec.name, payload)
-    return encode_signal(RunMessage(packed, codec.version, codec.description, codec.defaults))
+    return encode_signal(
+        RunMessage(packed, codec.version, codec.description, codec.defaults, ask_id)
+    )

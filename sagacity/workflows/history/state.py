@@ -18,7 +18,7 @@ from sagacity.components.attempts import Permit
 from sagacity.components.handlers import applies
 from sagacity.components.replies import Refusal
 from sagacity.components.state import EventSourced
-from sagacity.model import DELAY
+from sagacity.model import DELAY, FOR_LIMIT
 from sagacity.workflows.history import events
 from sagacity.workflows.history.events import STOPPED, Kind, SagaState
 
@@ -33,6 +33,7 @@ class Unread(Struct, frozen=True, gc=False, order=True):
     """The sequence of the message's `MessageArrived`."""
     at: int
     message: Packed
+    ask_id: str = ""
 
 
 class OperationState(Struct, gc=False):
@@ -80,6 +81,13 @@ class OperationState(Struct, gc=False):
     """When the result or failure became ready. The body resumes with this time as `run.now`."""
     taken: Unread | None = None
     """The message of a `receive`, if the undoing of a gather around it must return the message."""
+
+    ask_id: str = ""
+    """For an `answer`, the id under which the sender of its message awaits the reply."""
+    is_reused: bool = False
+    """Whether a forked run took the result from its original, and so must never undo it."""
+    winner: str = ""
+    """For a race, the prefix of the keys in its winning branch, which is not undone with it."""
 
     is_stopped: bool = False
     """Whether a cancel or a failed gather stopped the operation, so that no attempt may begin."""
@@ -161,7 +169,7 @@ class OperationState(Struct, gc=False):
         """
         if self.undone_at is not None:
             return self.undone_at < self.ended_late_at
-        return self.result is not None or bool(self.doubts)
+        return (self.result is not None and not self.is_reused) or bool(self.doubts)
 
 
 def gathers_around(key: str) -> Iterator[str]:
@@ -203,9 +211,19 @@ class RunState(EventSourced):
     metadata: str | None = None
     hops: int = 0
     trace: str | None = None
-    cancelled: bool = False
-    halt: str | None = None
-    """Set if the run is cancelled and its body is never resumed: the error to end the run with."""
+    has_begun: bool = False
+    """Whether the body has begun. It has not while the run is PENDING, or between generations."""
+    generation: int = 0
+    deadline: int | None = None
+    permit: Permit | None = None
+    """The run's own permit, or its request for that permit."""
+    priority: int = 0
+    has_transactions: bool = False
+    reusable: dict[str, events.Reusable] = {}
+    cancelled: str | None = None
+    """If the run was cancelled, the error that it is to end with."""
+    is_halted: bool = False
+    """Whether the run was cancelled, and its body is never resumed."""
     replays: int = 0
     """How many dead letters of its steps and compensations have been replayed."""
     revision: int = 0
@@ -215,6 +233,8 @@ class RunState(EventSourced):
     patches: set[str] = set()
     messages: dict[str, list[Unread]] = {}
     """The unread messages by type, oldest first."""
+    replies: dict[str, events.Replied] = {}
+    """The replies to `Run.ask`, by the ids under which their senders await them."""
     unknown_types: dict[str, int] = {}
     """The types in `messages` that the code did not know, each with when its last message came."""
 
@@ -242,6 +262,8 @@ class RunState(EventSourced):
     A scope's name followed by "/" marks where the scope's branches begin to get `Cancelled`.
     """
     failed_gathers: set[str] = set()
+    races: dict[str, None] = {}
+    """The keys of the decided races whose losers have yet to end or to be undone."""
     to_undo: dict[str, list[str]] = {}
     """For each scope, the keys of the operations still to undo. The last in the list is next."""
     to_undo_again: dict[str, list[str]] = {}
@@ -265,16 +287,20 @@ class RunState(EventSourced):
 
     def is_busy(self, scope: str) -> bool:
         """Whether an operation, or any member of a gather, is in progress or queued for undoing."""
-        return scope in self.busy or self.busy_members.get(scope, 0) > 0
+        return (scope in self.busy and scope not in self.races) or self.busy_members.get(
+            scope, 0
+        ) > 0
 
     def within(self, scope: str) -> list[str]:
         """The keys of all operations in a scope, including the scope's own key."""
-        return [*self.operations] if scope == WHOLE_RUN else [scope, *self.members.get(scope, ())]
+        if scope == WHOLE_RUN:
+            return [*self.operations]
+        members, winner = self.members.get(scope, ()), self.operations[scope].winner
+        return [scope, *(key for key in members if not (winner and key.startswith(winner)))]
 
-    def unread(self) -> list[Packed]:
+    def unread(self) -> list[Unread]:
         """The messages that no `receive` has taken, in the order of their arrival."""
-        arrivals = sorted(each for some in self.messages.values() for each in some)
-        return [each.message for each in arrivals]
+        return sorted(each for some in self.messages.values() for each in some)
 
     def is_in_doubt(self, scope: str) -> bool:
         """Whether a failed operation, gather or run may have left an effect that was not undone.
@@ -358,13 +384,55 @@ class RunState(EventSourced):
                 operation.is_abandoned |= spared is None
         if spared is not None:
             self.settled.append(f"{scope}/")
+        elif scope == WHOLE_RUN:
+            for race in [*self.races]:
+                self._end_race(race)
+
+    def _end_race(self, key: str) -> None:
+        del self.races[key]
+        self.operations[key].settled_at = 0
+        self._set_busy(key, False)
+
+    def _ask_for_permit(self, permit: Permit | None) -> None:
+        """Replace the run's own request for a permit, and its entry among the queues."""
+        if self.permit is not None:
+            _remove(self.queues, FOR_LIMIT + self.permit.limit, self.permit.ticket)
+        if permit is not None:
+            self.queues.setdefault(FOR_LIMIT + permit.limit, {})[permit.ticket] = WHOLE_RUN
+        self.permit = permit
 
     @applies
     def _started(self, event: events.RunStarted) -> None:
-        self._become(SagaState.RUNNING)
+        if event.generation or not event.is_held:
+            self._become(SagaState.RUNNING)
+        self.has_begun, self.deadline = not event.is_held, event.deadline
+        self.generation, self.has_transactions = event.generation, event.has_transactions
+        self.permit = event.permit
         self.input, self.revision = event.input, event.revision
         self.started_at, self.correlation_id = event.at, event.correlation_id
         self.metadata, self.hops, self.trace = event.metadata, event.hops, event.trace
+
+    @applies
+    def _run_queued(self, event: events.RunQueued) -> None:
+        self._ask_for_permit(event.permit)
+        self.priority = event.priority
+
+    @applies
+    def _admitted(self, event: events.RunAdmitted) -> None:
+        if self.state is SagaState.PENDING:
+            self._become(SagaState.RUNNING)
+        self._ask_for_permit(None)
+        self.has_begun, self.started_at, self.permit = True, event.at, event.permit
+
+    @applies
+    def _reusable(self, event: events.Reusable) -> None:
+        self.reusable[event.step] = event
+
+    @applies
+    def _reused(self, event: events.Reused) -> None:
+        given = self.reusable.pop(event.step)
+        self._add(event.step, OperationState(given.kind, [], result=given.result, is_reused=True))
+        self._settle(event.step, event.at)
 
     @applies
     def _upgraded(self, event: events.RunUpgraded) -> None:
@@ -380,7 +448,7 @@ class RunState(EventSourced):
 
     @applies
     def _cancelled(self, event: events.RunCancelled) -> None:
-        self.cancelled, self.halt = True, event.error if event.spared is None else None
+        self.cancelled, self.is_halted = event.error, event.spared is None
         self._stop(WHOLE_RUN, event.spared)
 
     @applies
@@ -400,6 +468,7 @@ class RunState(EventSourced):
         self._become(event.state)
         self.messages.clear()
         self.unknown_types.clear()
+        self._ask_for_permit(None)
 
     @applies
     def _attempting(self, event: events.StepStarted) -> None:
@@ -407,6 +476,7 @@ class RunState(EventSourced):
             arguments = event.arguments or []
             operation = OperationState(event.kind, arguments, event.has_compensation, event.origin)
             operation.is_transactional = event.is_transactional
+            self.has_transactions |= event.is_transactional
             self._add(event.step, operation)
         self._attempt(event)
 
@@ -528,7 +598,7 @@ class RunState(EventSourced):
     @applies
     def _arrived(self, event: events.MessageArrived) -> None:
         unread = self.messages.setdefault(event.message.packed_type, [])
-        unread.append(Unread(self.next_sequence, event.at, event.message))
+        unread.append(Unread(self.next_sequence, event.at, event.message, event.ask_id))
         if event.is_unknown:
             self.unknown_types[event.message.packed_type] = event.at
 
@@ -536,14 +606,29 @@ class RunState(EventSourced):
     def _read(self, event: events.MessageRead) -> None:
         type = next(t for t, some in self.messages.items() if some[0].arrival == event.arrival)
         taken, operation = self.messages[type].pop(0), self._rest(event.step)
-        operation.result = taken.message
+        operation.result, operation.ask_id = taken.message, taken.ask_id
+        if taken.ask_id and not event.is_answered:
+            self.replies.setdefault(taken.ask_id, events.Replied("", event.step))
         if not self.messages[type]:
             del self.messages[type]
             self.unknown_types.pop(type, None)
-        # A gather that has already failed reads messages only in its clean-up, which stands.
-        if "/" in event.step and self.failed_gathers.isdisjoint(gathers_around(event.step)):
+        if "/" in event.step:
             operation.taken = taken
         self._settle(event.step, event.at)
+
+    @applies
+    def _replied(self, event: events.Replied) -> None:
+        asked = self.operations[event.to]
+        if asked.ask_id:
+            self.replies.setdefault(asked.ask_id, event)
+        if event.refusal is not None:
+            asked.taken = None
+        self._add(event.step, OperationState("reply", []))
+        self._settle(event.step, 0)
+
+    @applies
+    def _reply_kept(self, event: events.ReplyKept) -> None:
+        self.replies[event.ask_id] = event.reply
 
     @applies
     def _returned_message(self, event: events.MessageReturned) -> None:
@@ -577,6 +662,19 @@ class RunState(EventSourced):
         self._add(event.step, OperationState("gather", [], error=event.error, unwinds=unwinds))
         self.failed_gathers.add(event.step)
         self._stop(event.step, event.spared)
+
+    @applies
+    def _race_decided(self, event: events.RaceDecided) -> None:
+        winner = f"{event.step}.{event.winner}/"
+        self._add(event.step, OperationState("gather", [], winner=winner, unwinds=True))
+        self.failed_gathers.add(event.step)
+        self.races[event.step] = None
+        self._set_busy(event.step, True)
+        self._stop(event.step, event.spared)
+
+    @applies
+    def _race_ended(self, event: events.RaceEnded) -> None:
+        self._end_race(event.step)
 
     @applies
     def _undoing(self, event: events.Undoing) -> None:

@@ -46,7 +46,7 @@ def _kind(operation: OperationState) -> Awaited:
     calls_function = operation.holder or operation.queue  # As a child's `compensate=` does.
     if operation.kind == "step" or operation.kind == "gather" or calls_function:
         return "retry" if operation.attempts > 1 else "step"
-    return operation.kind
+    return "message" if operation.kind == "reply" else operation.kind
 
 
 def _active(run: RunState) -> Iterator[tuple[str, OperationState]]:
@@ -90,6 +90,8 @@ def waits(run: RunState, reports: Reports, flow: str, began: int) -> list[Wait]:
         if head.hold:
             return [Wait("code", "", to_datetime(began), None, head.note)]
     found = [_wait(key, each, began) for key, each in _active(run)]
+    if run.state is SagaState.PENDING and run.permit is not None:
+        found.append(Wait("limit", "", to_datetime(run.started_at), None, run.permit.limit))
     parked = {key: error for key, error in run.parked.items() if not run.is_stopped(key)}
     dead = parked | run.compensation_errors
     if dead and not reports.letters(LetterFilter(domain=flow, root=run.root), None, None, "", 1):

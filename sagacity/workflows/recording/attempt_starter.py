@@ -12,7 +12,17 @@ from sagacity.components.attempts import ASKED, RETURNED, FreeWorkers, Permit, e
 from sagacity.components.letters import describe
 from sagacity.components.turn import Turn
 from sagacity.errors import Undeliverable, UnknownShape
-from sagacity.model import ASYNC, DELAY, FOR_LIMIT, NEVER, POOLS, SECOND, THREAD, TRANSACTION
+from sagacity.model import (
+    ASYNC,
+    DELAY,
+    FOR_LIMIT,
+    NEVER,
+    POOLS,
+    SECOND,
+    THREAD,
+    TRANSACTION,
+    RunTerms,
+)
 from sagacity.supervisor import FOR_JOBS, Retry
 from sagacity.workflows.history import events, signals
 from sagacity.workflows.history.events import STOPPED
@@ -142,12 +152,13 @@ class AttemptStarter:
             self._end_unrun(key, f"{self._flow.name} no longer has this step")
             return
         limit = self._flow.registry.of(step.limit.limit).stored if step.limit else None
-        if permit is not None and not (permit.limit == limit and self._is_fresh(permit)):
+        was_granted = permit is not None and permit.limit == limit
+        if permit is not None and not (permit.limit == limit and self.is_fresh(permit)):
             self._give_back(permit)
             permit = None
         name = step.name if is_action else step.undo_name
         if step.limit and limit and permit is None:
-            self._ask_for_permit(key, step.limit, limit)
+            self._ask_for_permit(key, step.limit, limit, is_repeat=was_granted)
         elif permit is not None and not permit.granted_at:
             return
         elif threads := self._workers.stuck(name):
@@ -168,7 +179,7 @@ class AttemptStarter:
             raise missing_step(self._flow, key)
         return call
 
-    def _is_fresh(self, permit: Permit) -> bool:
+    def is_fresh(self, permit: Permit) -> bool:
         """Whether a permit is still awaited, or was granted too recently to have lapsed."""
         oldest = self._turn.now - self._flow.setup.config.claim_time * SECOND
         return not permit.granted_at or permit.granted_at > oldest
@@ -177,7 +188,7 @@ class AttemptStarter:
         if permit is not None:
             self._out.tell_limit(RETURNED, permit)
 
-    def _ask_for_permit(self, key: str, keyed: KeyedLimit, limit: str) -> None:
+    def _ask_for_permit(self, key: str, keyed: KeyedLimit, limit: str, *, is_repeat: bool) -> None:
         context = self._flow.new_context(self._turn, key)
         try:
             limit_key = keyed.key_for(context)
@@ -186,9 +197,12 @@ class AttemptStarter:
         except Exception as error:
             self._end_unrun(key, *describe(error))
             return
+        if (own := self._run.permit) is not None and (own.limit, own.key) == (limit, limit_key):
+            self._end_unrun(key, f"its run holds a permit of {keyed.limit.name}; use two limits")
+            return
         permit = Permit(limit, limit_key, self._run.next_sequence)
         self._out.record(events.AttemptQueued(key, FOR_LIMIT + limit, permit=permit))
-        self._out.tell_limit(ASKED, permit)
+        self._out.tell_limit(ASKED, permit, RunTerms(is_repeat=True) if is_repeat else None)
 
     def _begin_or_queue(
         self, key: str, call: Call | None, pool: str, permit: Permit | None

@@ -43,7 +43,8 @@ class Receiver:
         )
         type, at = sent.message.packed_type, self._turn.message.at
         is_first_unknown = not run.unknown_types
-        self._out.record(events.MessageArrived(sent.message, at, not flow.knows_message(type)))
+        is_unknown = not flow.knows_message(type)
+        self._out.record(events.MessageArrived(sent.message, at, is_unknown, sent.ask_id))
         self._out.begin_own_events()
         if not run.receiving:
             return False
@@ -122,5 +123,6 @@ class Receiver:
         if arrivals:
             if new is None and (operation.until is not None or run.unknown_types):
                 self._out.cancel_timer(str(operation.ticket))
-            self._out.record(events.MessageRead(key, min(arrivals), self._turn.now))
+            is_answered = call.name == "answer"
+            self._out.record(events.MessageRead(key, min(arrivals), self._turn.now, is_answered))
         return bool(arrivals)

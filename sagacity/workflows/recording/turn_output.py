@@ -8,7 +8,7 @@ from sagacity.codec.packing import Packed, pack
 from sagacity.components.attempts import ASKED, Attempt, AttemptEffects, Permit, Queued, to_limit
 from sagacity.components.turn import Effects, Parked, Turn
 from sagacity.journal.records import Row, WithdrawalRow
-from sagacity.model import SEND, SIGNAL, TIMER, Address, Message, Origin
+from sagacity.model import SEND, SIGNAL, TIMER, Address, Message, Origin, RunTerms
 from sagacity.workflows.history import signals
 from sagacity.workflows.history.events import RunAwaited
 from sagacity.workflows.history.state import OperationState, RunState
@@ -20,7 +20,7 @@ class TurnOutput:
 
     urgent_queue = ""
     """A queue to whose front the run is to go, because an attempt waits there with a permit."""
-    _has_asked = False
+    _has_asked = _restarts = False
     _own_metadata: tuple[int, str | None] | None = None
 
     def __init__(self, flow: FlowInTurn, turn: Turn) -> None:
@@ -44,12 +44,19 @@ class TurnOutput:
         run, queues = self._run, []
         for name in dict.fromkeys([*listed, *run.queues]) if listed else run.queues:
             waiting = run.queues.get(name, {})
-            note = run.operations[next(iter(waiting.values()))].note if waiting else ""
+            first = run.operations.get(next(iter(waiting.values()), ""))
+            note = first and first.note
             is_urgent = name == self.urgent_queue
             queues.append(Queued(name, len(waiting), run.revision, note or None, is_urgent))
         attempts = AttemptEffects(self.attempts, queues, self.withdrawn, self._has_asked)
         return Effects(
-            self._events, self.messages, self._timers, self.rows, attempts, self._own_metadata
+            self._events,
+            self.messages,
+            self._timers,
+            self.rows,
+            attempts,
+            self._own_metadata,
+            self._restarts,
         )
 
     def begin_own_events(self) -> None:
@@ -57,7 +64,8 @@ class TurnOutput:
         self._own_metadata = len(self._events), self._run.metadata
 
     def _message(self, to: Address, kind: str, type: str, payload: bytes) -> Message:
-        index = self._run.next_sequence, len(self.messages), type
+        index: tuple[object, ...] = self._run.next_sequence, len(self.messages), type
+        index = (*index, self._run.generation) if self._run.generation else index
         message = self._turn.output(index, to, kind, type, payload)
         message.correlation_id = self._run.correlation_id or message.correlation_id
         message.metadata = self._run.metadata
@@ -71,16 +79,24 @@ class TurnOutput:
         message.hops -= 1
         return message
 
-    def tell_limit(self, type: str, permit: Permit) -> None:
+    def tell_limit(self, type: str, permit: Permit, terms: RunTerms | None = None) -> None:
         self._has_asked |= type == ASKED
-        self.messages.append(to_limit(type, permit, self._own, self._turn.now))
+        message = to_limit(type, permit, self._own, self._turn.now)
+        message.terms = terms
+        self.messages.append(message)
+
+    def restart(self) -> None:
+        """Empty the run's history and state. The events that follow have sequences from 0."""
+        self._events.clear()
+        self._own_metadata, self._restarts = (0, self._run.metadata), True
+        RunState.__init__(self._run, self._run.root)
 
     def ask(self, key: str, ticket: int, call: Call, command: Packed) -> None:
         """Send a command, or start a child run, and have the `Answer` sent back to this run."""
         assert call.target is not None
         to = Address(call.target.stored, call.key)
         message = self._message(to, SEND, command.packed_type, command.packed)
-        message.cause = self.id_of(ticket)
+        message.cause, message.terms = self.id_of(ticket), call.terms
         message.hops -= command.packed_type == signals.UndoRun.__name__  # Children are finite.
         message.revision = call.target.revision.number if call.target.revision else 0
         message.origin = Origin(

@@ -24,7 +24,6 @@ from sagacity.journal.records import REMOVED, StatusRow
 from sagacity.model import COMMANDS, DELAY, NEVER, PERMIT, REJECTION, SECOND, SIGNAL, Message
 from sagacity.supervisor import Retry
 from sagacity.workflows.history import events
-from sagacity.workflows.history.events import SagaState
 from sagacity.workflows.history.parents import awaited_by_parents
 from sagacity.workflows.history.signals import SIGNALS, AttemptEnded, CancelRun, RunMessage, UndoRun
 from sagacity.workflows.history.state import RunState
@@ -169,7 +168,7 @@ class WorkflowBehavior(MakesAttempts):
         return awaited_by_parents(session, self.stored, keys)
 
     def revision_for(self, message: Message, state: RunState | None) -> int:
-        if state is None or state.state is SagaState.PENDING:
+        if state is None or state.input is None:
             return message.revision
         return 0 if message.kind != SIGNAL and _is_start(message) else state.revision
 
@@ -185,7 +184,7 @@ class WorkflowBehavior(MakesAttempts):
                 f"as StepContext[{type(value).__name__}]"
             ) from error
 
-    def encode_sent(self, value: object) -> tuple[str, bytes, Any]:
+    def encode_sent(self, value: object, ask_id: str = "") -> tuple[str, bytes, Any]:
         raise TypeError(f"{self.name} is a list of steps, which receives no messages")
 
     def decode(self, message: Message) -> Any:

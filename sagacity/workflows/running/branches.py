@@ -17,24 +17,32 @@ from sagacity.workflows.steps.calls import Call
 
 @dataclass(eq=False)
 class Gather:
-    """A `run.gather` in progress. The body sets only `branches`; `Execution` fills in the rest."""
+    """A `run.gather` or a `run.first` in progress. `Body` fills in all but the first two fields."""
 
     branches: Sequence[Awaitable[Any]]
+    is_race: bool = False
     key: str = ""
     site: int = 0
     parent: "Branch | None" = None
     results: dict[int, Any] = field(default_factory=dict)
     alive: int = 0
     """How many of the branches have not ended."""
+    is_stopping: bool = False
+    """Whether a branch has failed the gather or has won the race, so that the others must stop."""
+    winner: int = 0
     failure: BaseException | None = None
     """The first failure that a branch did not catch."""
     held: dict[str, Call] | None = None
-    """The branches' calls, by key, between the failure and the event that records it. None at any
-    other time."""
+    """The branches' calls, by key, between the start of stopping and the event that records it.
+    None at any other time."""
     failed_clean_ups: list[str] = field(default_factory=list)
     """The `failed_clean_ups` of the branches that have ended."""
     is_in_doubt: bool = False
     """Whether a clean-up has failed in a branch other than the one that failed the gather."""
+
+    @property
+    def name(self) -> str:
+        return "first" if self.is_race else "gather"
 
 
 class Branch(Struct, eq=False):
@@ -65,6 +73,11 @@ class Branch(Struct, eq=False):
         count = self.counts[name] = self.counts.get(name, 0) + 1
         return self.path + (name if count == 1 else f"{name}#{count}")
 
+    def last_key(self, name: str) -> str:
+        """The key that `next_key` last gave for `name`."""
+        self.counts[name] -= 1
+        return self.next_key(name)
+
     def lineage(self) -> Iterator["Branch"]:
         """Yield this branch, then the branch that awaits its gather, and so on up to the body."""
         branch: Branch | None = self
@@ -72,10 +85,10 @@ class Branch(Struct, eq=False):
             yield branch
             branch = branch.gather.parent if branch.gather else None
 
-    def failed_gather(self) -> Gather | None:
-        """The innermost gather around this branch that has failed, if any has."""
+    def stopping_gather(self) -> Gather | None:
+        """The innermost gather around this branch that is stopping, if any is."""
         gathers = (each.gather for each in self.lineage())
-        return next((each for each in gathers if each and each.failure is not None), None)
+        return next((each for each in gathers if each and each.is_stopping), None)
 
     def note_failed_clean_ups(self, errors: list[str], *, is_told: bool) -> None:
         """Keep errors to report. `is_told` says that the branch gets an exception for them."""

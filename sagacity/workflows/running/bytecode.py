@@ -119,6 +119,11 @@ def awaits_clean_up(frame: FrameType, *, was_cancelled: bool) -> bool:
     )
 
 
+def has_handlers(code: CodeType) -> bool:
+    """Whether a function has a `try` or a `with` statement."""
+    return any(_read(code).blocks)
+
+
 @lru_cache(maxsize=1024)
 def assigned_later(code: CodeType, offset: int) -> frozenset[str]:
     """The closed-over variables of a function that may be assigned once it has reached `offset`.

@@ -6,32 +6,38 @@ is the same for both kinds of program: attempts and retries are handled here, me
 `Receiver`, and undoing by `Undoer`.
 """
 
-from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
+from msgspec.structs import replace
+
 from sagacity import limits
 from sagacity.codec.packing import Packed
-from sagacity.components.attempts import HolderLost, Permit, WorkerFree, lease_of
+from sagacity.components.attempts import RETURNED, HolderLost, Permit, WorkerFree, lease_of
 from sagacity.components.letters import describe
 from sagacity.components.refusals import as_refusal, refusal_of
 from sagacity.components.replies import Answer, reply
 from sagacity.components.turn import Turn
 from sagacity.errors import Cancelled, Rejected, StepFailed, StoreUnavailable
-from sagacity.model import FOR_LIMIT, SEND, TELL, Address
+from sagacity.model import FOR_LIMIT, TELL, Address
 from sagacity.workflows.history import events, signals
 from sagacity.workflows.history.events import STOPPED, TIMED_OUT, SagaState
 from sagacity.workflows.history.state import WHOLE_RUN, OperationState, RunState
+from sagacity.workflows.recording.admission import DEADLINE_TIMER, Admission
 from sagacity.workflows.recording.attempt_starter import AttemptStarter, missing_step
 from sagacity.workflows.recording.receiver import Receiver
 from sagacity.workflows.recording.turn_output import TurnOutput
 from sagacity.workflows.steps.calls import Call, FlowInTurn, Program
 from sagacity.workflows.undoing.undoer import Undoer
 
-OTHER_INPUT = "other_input"
-"""The `Rejected` code for a caller who starts an existing run again with a different input."""
-_PACKED = attrgetter("packed")
-_LEFT_AS_IS = signals.LateSuccess, signals.LateError, signals.StillRunning, signals.UndoRun
+_RECORDED = attrgetter("recorded")
+_LEFT_AS_IS = (
+    signals.LateSuccess,
+    signals.LateError,
+    signals.StillRunning,
+    signals.UndoRun,
+    signals.FailedCleanUp,
+)
 """The dead letters whose discarding changes nothing in the run."""
 _UNDONE = Packed("", b"")
 """The result with which a child tells its parent that it has undone itself."""
@@ -63,6 +69,10 @@ class Progress:
     def _receiver(self) -> Receiver:
         return Receiver(self._flow, self._program, self._turn, self._out)
 
+    @property
+    def _admission(self) -> Admission:
+        return Admission(self._flow, self._turn, self._out, self._attempts)
+
     def finish(self) -> None:
         """End the turn by beginning the queued attempts for which workers are free."""
         attempts = self._attempts
@@ -78,46 +88,9 @@ class Progress:
     # Signals
 
     def begin(self, input: Packed) -> None:
-        """Handle a request to start the run.
-
-        If the run exists already, a start by a parent run or a cron is refused, and so is a
-        caller's start with a different input. Any other repeated start is ignored, as is the start
-        of a run that was cancelled before it began.
-        """
-        run, message = self._run, self._turn.message
-        origin, awaiter = message.origin, None
-        if origin is not None and origin.token is not None:
-            awaiter = events.RunAwaited(*origin.reply_to, origin.token)
-        if run.state is SagaState.PENDING:
-            revision = max(self._flow.revision.number, message.revision)
-            started = events.RunStarted(
-                input=input,
-                revision=revision,
-                at=self._turn.now,
-                correlation_id=message.correlation_id,
-                metadata=message.metadata,
-                hops=message.hops,
-                trace=self._turn.trace or message.trace,
-            )
-            self._record(started)
-            if awaiter is not None:
-                self._record(awaiter)
+        """Handle a request to start the run."""
+        if self._admission.start(input):
             self._advance()
-        elif awaiter is not None:
-            # A parent run or a cron may await only a run that it started itself. Whoever started
-            # this run may cancel or undo it.
-            raise Rejected(f"{self._flow.name} has a run {run.root!r} already", "run_exists")
-        elif message.kind != SEND and run.input is not None and not self._has_input(input):
-            why = f"the run {run.root!r} of {self._flow.name} was started with another input"
-            raise Rejected(why, OTHER_INPUT)
-
-    def _has_input(self, input: Packed) -> bool:
-        """Whether the run was started with an input equal to this one."""
-        first, read = self._run.input, self._flow.input.read
-        # If the deployed code cannot decode the stored input, count the inputs as different.
-        with suppress(Exception):
-            return first == input or (first is not None and read(first) == read(input))
-        return False
 
     def take_in(self, sent: signals.RunMessage) -> None:
         """Store a message sent to the run, and advance the run if a waiting `receive` takes it."""
@@ -151,8 +124,15 @@ class Progress:
                 self._review_queue(signal.queue)
             case Permit():
                 waiting = self._run.queues.get(FOR_LIMIT + signal.limit, {})
-                if (key := waiting.get(signal.ticket)) is not None:
+                if (key := waiting.get(signal.ticket)) == WHOLE_RUN:
+                    self._admission.granted(signal)
+                    self._advance()
+                elif key is not None:
                     self._attempts.move_on(key, signal)
+            case signals.GoOn():
+                self._advance()
+            case signals.FailedCleanUp():
+                pass
             case Answer():
                 self._attempt_ended(_as_ending(signal))
             case HolderLost():
@@ -198,6 +178,10 @@ class Progress:
         Attempts that wait for a worker need no check here, as `finish` begins them.
         """
         run = self._run
+        if run.state is SagaState.PENDING:
+            self._admission.review()
+            self._advance()
+            return
         for key in [*run.queues.get(queue, {}).values()] if queue.startswith(FOR_LIMIT) else ():
             self._attempts.move_on(key, run.operations[key].permit)
 
@@ -258,30 +242,29 @@ class Progress:
             self.hear(signal)
             self._advance()
 
-    def _cancel(self, *, is_forced: bool = False) -> None:
+    def _cancel(self, error: str = "cancelled", *, is_forced: bool = False) -> None:
         """Stop the run's operations, so that the body gets `Cancelled` and does its clean-up."""
         run = self._run
         self._out.begin_own_events()
         if run.state is SagaState.PENDING:
-            self._record(events.RunCancelled())
-            self._undoer.fail_run("cancelled")
-        elif run.state is SagaState.RUNNING and run.halt is None:
+            self._record(events.RunCancelled(None, error))
+            self._undoer.fail_run(error)
+        elif run.state is SagaState.RUNNING and not run.is_halted:
             try:
                 self._program.check()
             except StoreUnavailable:
                 raise
             except Exception:
-                self._halt("" if self._is_giving_up else "its code no longer fits")
+                self._halt(error, "" if self._is_giving_up else "its code no longer fits")
                 return
-            if is_forced:
-                self._halt("the cancel was forced")
+            if is_forced or not run.has_begun:
+                self._halt(error, "the cancel was forced" if is_forced else "")
             elif not run.cancelled:
-                self._record(events.RunCancelled(self._program.clean_up_in(WHOLE_RUN)))
+                self._record(events.RunCancelled(self._program.clean_up_in(WHOLE_RUN), error))
                 self._undoer.withdraw(WHOLE_RUN)
 
-    def _halt(self, why: str = "") -> None:
+    def _halt(self, error: str = "cancelled", why: str = "") -> None:
         """Cancel the run without resuming its body, and so with no clean-up."""
-        error = "cancelled"
         if why and self._program.catches_failures:
             error += f", with no clean-up, because {why}"
         self._record(events.RunCancelled(None, error))
@@ -348,14 +331,19 @@ class Progress:
         `key` names the step, command, wait or child run that this turn's signal was about, if any.
         """
         run = self._run
-        if run.state is SagaState.PENDING:
-            return
+        if run.deadline is not None and run.deadline <= self._turn.now and not run.cancelled:
+            self._cancel("cancelled at its deadline")
+        if not run.has_begun:
+            if run.state is SagaState.PENDING:
+                return
+            if not run.cancelled:
+                self._record(events.RunAdmitted(self._turn.now, run.permit))
         if self._flow.revision.number > run.revision:
             self._record(events.RunUpgraded(self._flow.revision.number))
         may_be_undoing = run.failed_gathers or run.to_undo
         if key is not None and (may_be_undoing or run.operations[key].result is None):
             self._undoer.close_scopes(key)
-        if run.state is SagaState.RUNNING and run.halt is None:
+        if run.state is SagaState.RUNNING and not run.is_halted:
             try:
                 self._program.check()
                 if self._again is not None:
@@ -366,8 +354,8 @@ class Progress:
                 if not self._is_giving_up or isinstance(error, StoreUnavailable):
                     raise
                 self._halt()
-        if run.halt is not None and run.state is SagaState.RUNNING and not run.busy:
-            self._undoer.fail_run(run.halt)
+        if run.is_halted and run.state is SagaState.RUNNING and not run.busy:
+            self._undoer.fail_run(run.cancelled or "")
         if run.state is not SagaState.RUNNING:
             if run.to_undo:
                 self._undoer.compensate(WHOLE_RUN)
@@ -387,10 +375,22 @@ class Progress:
 
     def start(self, key: str, call: Call) -> None:
         self._out.rows += self._flow.slots.new_shapes(call.slots)
-        now, arguments = self._turn.now, [*map(_PACKED, call.arguments)]
-        if call.kind == "gather":
-            self._record(events.GatherFailed(key, call.error, self._program.clean_up_in(key)))
+        now, arguments = self._turn.now, [*map(_RECORDED, call.arguments)]
+        if (
+            self._run.reusable
+            and (given := self._run.reusable.get(key))
+            and given.kind == call.kind
+        ):
+            self._record(events.Reused(key, now))
+        elif call.kind == "gather":
+            spared = self._program.clean_up_in(key)
+            if call.winner is None:
+                self._record(events.GatherFailed(key, call.error, spared))
+            else:
+                self._record(events.RaceDecided(key, call.winner, spared))
             self._undoer.withdraw(key)
+        elif call.reply is not None:
+            self._record(replace(call.reply, step=key))
         elif call.kind in ("message", "timer"):
             self._receiver.start(key, call, arguments)
         else:
@@ -417,11 +417,17 @@ class Progress:
             self._record(events.RunReturned(value))
         self._end(SagaState.COMPLETED)
 
+    def continue_as_new(self, input: Packed) -> None:
+        self._admission.continue_as_new(input)
+        self._flow.release(self._run)
+
     def fail(self, error: BaseException) -> None:
         rejected = as_refusal(error)
         refusal = None if rejected is None else refusal_of(rejected)
         is_own = isinstance(error, StepFailed | Cancelled)
         text = limits.storable_text(str(error)) if is_own else describe(rejected or error)[0]
+        if isinstance(error, Cancelled):
+            text = f"{self._run.cancelled}{text}"
         self._undoer.fail_run(text, refusal)
 
     def _end(self, state: SagaState) -> None:
@@ -431,15 +437,20 @@ class Progress:
         if its failed compensations are replayed and succeed.
         """
         run, is_first = self._run, not self._run.state.is_terminal
-        for unread in run.unread() if run.messages else ():
+        # The sender of an ask is refused instead.
+        for unread in (e.message for e in run.unread() if not e.ask_id) if run.messages else ():
             why = f"the run ended without reading this {unread.packed_type}"
             self._out.park(signals.RunMessage(unread), why, kind=TELL)
+        if run.permit is not None:
+            self._out.tell_limit(RETURNED, run.permit)
+        if run.deadline is not None:
+            self._out.cancel_timer(DEADLINE_TIMER)
         self._record(events.RunEnded(state, None if state is SagaState.COMPLETED else run.error))
-        if any(map(attrgetter("is_transactional"), run.operations.values())):
+        if run.has_transactions:
             self._out.forget_steps()
         if is_first and run.awaiter is not None and not run.awaiter.is_recall:
             self._answer(run.awaiter)
-        if state is SagaState.COMPLETED and run.operations:
+        if state is SagaState.COMPLETED and (run.operations or run.generation):
             self._turn.message.hops = 0  # Finished work is no loop, so its end begins a new chain.
 
     def _answer(self, awaiter: events.RunAwaited) -> None:

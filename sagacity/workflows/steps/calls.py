@@ -14,8 +14,9 @@ from sagacity.components.attempts import Attempt
 from sagacity.components.protocols import Behavior, Components, Revision, Setup
 from sagacity.components.state import Evolver
 from sagacity.components.turn import Turn
+from sagacity.model import RunTerms
 from sagacity.supervisor import Retry
-from sagacity.workflows.history.events import Kind
+from sagacity.workflows.history.events import Kind, Replied
 from sagacity.workflows.steps.signatures import Argument, Slot, Slots
 from sagacity.workflows.steps.steps import Step, StepContext
 
@@ -53,6 +54,12 @@ class Call(Struct):
     """For a receive: tells whether it takes messages of the given type name."""
     error: str = ""
     """For a gather: the error of its failed branch. Only a failed gather becomes a `Call`."""
+    winner: int | None = None
+    """For a race, which becomes a `Call` once it is decided: the index of the winning branch."""
+    terms: RunTerms | None = None
+    """For a child: its deadline, limit and priority."""
+    reply: Replied | None = None
+    """For a reply to `Run.ask`: what to record, apart from the reply's own key."""
 
     bound: Sequence[object] = ()
     """The values that the body has bound to the action with `partial`, and that are recorded."""
@@ -95,6 +102,9 @@ class FlowInTurn(Protocol):
     output: Slot
     job_retry: Retry
 
+    def release(self, state: Any) -> None:
+        """Drop the program that a run's state has cached."""
+
     def knows_message(self, type: str) -> bool:
         """Whether this code has a class for messages that are stored under this name."""
 
@@ -119,6 +129,9 @@ class Steering(Protocol):
 
     def complete(self, value: Packed | None) -> None:
         """End the run successfully."""
+
+    def continue_as_new(self, input: Packed) -> None:
+        """Have the run begin again with another input, and an empty history."""
 
     def fail(self, error: BaseException) -> None:
         """Begin to undo the run, because the body raised this failure or `Cancelled`."""
@@ -146,6 +159,9 @@ class Program(Protocol):
 
     def is_unwinding(self, gather: str) -> bool:
         """Whether a failed gather has branches that have yet to finish their clean-up."""
+
+    def failed_clean_ups(self, gather: str) -> Sequence[str]:
+        """The errors of the clean-up that failed in a stopping gather's branches."""
 
     def go_on(self, run: Steering) -> None:
         """Start what the code asks for next, or complete or fail the run if the code is done."""

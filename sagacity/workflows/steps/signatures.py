@@ -1,7 +1,9 @@
 """Reads the annotations of users' functions to learn how a run's values are to be stored."""
 
 import dataclasses
+import hashlib
 import inspect
+import reprlib
 import typing
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -12,7 +14,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from sagacity.codec.packing import Packed, unpack_payload
+from sagacity import limits
+from sagacity.codec.packing import Packed, pack, unpack_payload
 from sagacity.codec.sameness import difference
 from sagacity.codec.shapes import Shape
 from sagacity.codec.type_registry import TypeRegistry
@@ -29,6 +32,11 @@ from sagacity.workflows.steps.callables import (
 )
 
 _SMALL = 256
+_LARGEST_RECORDED = 4096
+_SUMMARY = "a summary"
+"""The stored type of what is recorded in place of a step's argument that is larger than that."""
+_preview = reprlib.Repr()
+_preview.maxstring = _preview.maxother = 120
 
 
 class Argument(Struct, frozen=True, gc=False):
@@ -39,6 +47,12 @@ class Argument(Struct, frozen=True, gc=False):
     has_value: bool = False
     value: Any = None
     """What `read` would give, if that is small and cannot be changed, so attempts can share it."""
+    summary: Packed | None = None
+    """For a large argument of a step, the digest and the preview that are recorded in its place."""
+
+    @property
+    def recorded(self) -> Packed:
+        return self.summary or self.packed
 
     def matches(self, stored: Packed) -> bool:
         """Whether this argument equals the one that the run recorded.
@@ -48,8 +62,23 @@ class Argument(Struct, frozen=True, gc=False):
         """
         if stored == self.packed:
             return True
+        if stored.packed_type == _SUMMARY:
+            return self._fits(unpack_payload(stored.packed)[1])
         recorded, given = self.read(stored), self.read(self.packed)
         return bool(recorded == given) or difference(recorded, given) is None
+
+    def _fits(self, summary: dict[str, Any]) -> bool:
+        """Whether the argument has the digest of a summary. If its type has changed, any does."""
+        payload = self.packed.packed
+        if not payload.startswith(bytes.fromhex(summary["type"])):
+            return True
+        if summary["is_unordered"]:  # Equal sets may have their items in another order.
+            return bool(summary["bytes"] == len(payload))
+        return bool(summary["digest"] == _digest(payload))
+
+
+def _digest(payload: bytes) -> str:
+    return hashlib.sha256(payload).hexdigest()[:32]
 
 
 class Slot:
@@ -63,7 +92,9 @@ class Slot:
         origin = typing.get_origin(annotation)
         is_class = isinstance(annotation, type) and annotation is not Any
         name = name_of(annotation) if is_class or dataclasses.is_dataclass(origin) else role
-        self.types = TypeRegistry(role, [(name, annotation)], setup.upcasters, setup.shapes)
+        self.types = TypeRegistry(
+            role, [(name, annotation)], setup.upcasters, setup.shapes, limits.RUN_VALUE_BYTES
+        )
         self.codec = self.types.by_name[name]
         self._is_immutable = not self.codec.node.is_mutable
         self.read = self._read
@@ -78,7 +109,19 @@ class Slot:
         payload, copy = self.codec.encode(value, wants_copy=self._is_immutable)
         is_shared = self._is_immutable and len(payload) < _SMALL
         packed = Packed(self.codec.name, payload)
+        if len(payload) > _LARGEST_RECORDED:
+            return Argument(packed, self.read, summary=self._summary(value, payload))
         return Argument(packed, self.read, is_shared, copy if is_shared else None)
+
+    def _summary(self, value: object, payload: bytes) -> Packed:
+        summary = {
+            "preview": limits.storable_text(_preview.repr(value), 400),
+            "bytes": len(payload),
+            "digest": _digest(payload),
+            "type": self.codec.prefix.hex(),
+            "is_unordered": 'set"' in self.codec.description,
+        }
+        return Packed(_SUMMARY, pack((0, summary)))
 
     def check(self, value: Packed) -> None:
         """Raise if a stored value cannot be decoded. That is quick if this code wrote the value."""
@@ -102,6 +145,8 @@ class Slots:
         self.component = ""
         self._slots: dict[object, Slot] = {}
         self._actions: dict[object, tuple[list[Slot], Slot]] = {}
+        self.replies: dict[str, Slot] = {}
+        """The slots of the replies that `run.answer` has given here, by their stored type."""
         self._described: set[Slot] = set()
         """The slots whose types the store already describes, so `new_shapes` skips them."""
 

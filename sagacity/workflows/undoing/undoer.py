@@ -328,13 +328,22 @@ class Undoer:
                 self._raise_failure(scope)
 
     def _raise_failure(self, scope: str) -> None:
-        """Hand an undone scope's failure to the body, and make its messages unread again."""
+        """Hand an undone scope's failure to the body, and make its messages unread again.
+
+        A race has no failure to hand over, as its body has gone on.
+        """
         taken = [key for key in self._run.within(scope) if self._run.operations[key].taken]
         for key in taken:
             self._out.record(events.MessageReturned(key))
         if taken:
             Receiver(self._flow, self._program, self._turn, self._out).offer()
-        self._out.record(events.FailureRaised(scope, self._now))
+        if scope not in self._run.races:
+            self._out.record(events.FailureRaised(scope, self._now))
+            return
+        if failed := self._program.failed_clean_ups(scope):
+            error = f"{scope}: the clean-up of a losing branch failed: {'; '.join(failed)}"
+            self._out.park(signals.FailedCleanUp(scope), error)
+        self._out.record(events.RaceEnded(scope))
 
     def _awaits_letter(self, scope: str) -> bool:
         """Whether a failed compensation in the scope still waits for an operator's decision."""

@@ -257,7 +257,7 @@ def test_the_runs_logger_writes_each_line_once(caplog):
 def test_a_body_can_catch_a_value_past_a_limit(operation):
     async def body(run):
         try:
-            await operation(run, "x" * (limits.PAYLOAD_BYTES + 1))
+            await operation(run, "x" * (limits.RUN_VALUE_BYTES + 1))
         except LimitExceeded as error:
             return error.code
 
@@ -268,7 +268,7 @@ def test_a_body_can_catch_a_value_past_a_limit(operation):
 def test_a_value_that_is_too_large_to_return_is_not_blamed_on_a_message():
     async def body(run):
         await run.receive(Yes)
-        return "x" * (limits.PAYLOAD_BYTES + 1)
+        return "x" * (limits.RUN_VALUE_BYTES + 1)
 
     with started(flow(body)) as (sim, run):
         with pytest.raises(DeadLettered, match="limit"):

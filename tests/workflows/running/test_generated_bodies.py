@@ -1,8 +1,8 @@
 """Generated bodies under generated schedules: a run is whole, or undone, or names what is left.
 
-Each seed gives a body of nested gathers, children, `try`, `finally`, `async with` and messages, a
-schedule with faults, and the moments of some messages and of a cancel. SAGACITY_EXAMPLES sets the
-number of seeds.
+Each seed gives a body of nested gathers, races, children, `try`, `finally`, `async with` and
+messages, a schedule with faults, and the moments of some messages and of a cancel.
+SAGACITY_EXAMPLES sets the number of seeds.
 """
 
 import asyncio
@@ -87,6 +87,8 @@ async def perform(run, part, kept):
             branches = [[] for _ in inner]
             await run.gather(*map(perform, [run] * len(inner), inner, branches))
             kept += [each for branch in branches for each in branch]
+        case "first":
+            kept += await run.first(*(racing(run, each) for each in inner))
         case "try":
             with suppress(Rejected, StepFailed):
                 await perform(run, inner[0], kept)
@@ -110,13 +112,20 @@ async def perform(run, part, kept):
             raise Rejected("no")
 
 
+async def racing(run, part):
+    """A branch of a race. If it wins by failing, what it did stands, as in any other code."""
+    with suppress(Rejected, StepFailed):
+        await perform(run, part, kept := [])
+    return kept
+
+
 @workflow("scripted")
 async def scripted(run: RunContext, script: dict) -> list[str]:
     await perform(run, script, kept := [])
     return kept
 
 
-PARTS = {"sequence": 3, "gather": 3, "try": 1, "finally": 2, "with": 1, "child": 1}
+PARTS = {"sequence": 3, "gather": 3, "first": 2, "try": 1, "finally": 2, "with": 1, "child": 1}
 
 
 def a_script(pick, depth=0):

@@ -62,23 +62,6 @@ def test_a_returned_message_that_nothing_receives_is_a_dead_letter():
         assert (run.result().state, letters(sim)) == (SagaState.FAILED, ["RunMessage"])
 
 
-def test_a_message_that_clean_up_received_stays_read():
-    async def body(run):
-        async def tidy():
-            try:
-                await run.sleep(3600)
-            finally:
-                await run.receive(Yes)
-
-        with suppress(Rejected):
-            await run.gather(tidy(), undoable(run, "a"))
-
-    with started(flow(body), Script(a=[Rejected("no")])) as (sim, run):
-        run.send(Yes())
-
-        assert (run.result().state, letters(sim)) == (SagaState.COMPLETED, [])
-
-
 @workflow("offer")
 async def offer(run: RunContext, seconds: float) -> str:
     return "accepted" if await run.receive(Yes, timeout=seconds) else "expired"

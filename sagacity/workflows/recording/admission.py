@@ -1,0 +1,149 @@
+"""How a run begins: its start, its wait for a permit, and the start of its next generation."""
+
+from contextlib import suppress
+
+from sagacity.codec.packing import Packed
+from sagacity.components.attempts import ASKED, BEGUN, RETURNED, Permit
+from sagacity.components.protocols import GrantsPermits
+from sagacity.components.turn import Turn
+from sagacity.errors import Rejected
+from sagacity.model import SEND, RunTerms
+from sagacity.workflows.history import events, signals
+from sagacity.workflows.history.events import SagaState
+from sagacity.workflows.history.forks import decode_reusable
+from sagacity.workflows.history.state import RunState
+from sagacity.workflows.recording.attempt_starter import AttemptStarter
+from sagacity.workflows.recording.turn_output import TurnOutput
+from sagacity.workflows.steps.calls import FlowInTurn
+
+OTHER_INPUT = "other_input"
+"""The `Rejected` code for a caller who starts an existing run again with a different input."""
+DEADLINE_TIMER = "deadline"
+_NO_TERMS = RunTerms()
+_KEPT_REPLIES = 100
+
+
+class Admission:
+    """Records the events that come before a run's body begins, during one turn."""
+
+    def __init__(
+        self, flow: FlowInTurn, turn: Turn, out: TurnOutput, attempts: AttemptStarter
+    ) -> None:
+        self._flow, self._turn, self._out, self._attempts = flow, turn, out, attempts
+        self._run: RunState = turn.state
+
+    def start(self, input: Packed) -> bool:
+        """Handle a request to start the run. Return whether the run is new.
+
+        If the run exists already, a start by a parent run or a cron is refused, and so is a
+        caller's start with a different input. Any other repeated start is ignored, as is the start
+        of a run that was cancelled before it began.
+        """
+        run, turn, record = self._run, self._turn, self._out.record
+        origin, awaiter = (message := turn.message).origin, None
+        if origin is not None and origin.token is not None:
+            awaiter = events.RunAwaited(*origin.reply_to, origin.token)
+        if run.state is SagaState.PENDING and run.input is None:
+            terms = message.terms or _NO_TERMS
+            started = events.RunStarted(
+                input=input,
+                revision=max(self._flow.revision.number, message.revision),
+                at=turn.now,
+                correlation_id=message.correlation_id,
+                metadata=message.metadata,
+                hops=message.hops,
+                trace=turn.trace or message.trace,
+                deadline=terms.deadline,
+                is_held=bool(terms.limit),
+            )
+            record(started)
+            if awaiter is not None:
+                record(awaiter)
+            if terms is not _NO_TERMS:
+                self._apply(terms)
+            return True
+        if awaiter is not None:
+            # A parent run or a cron may await only a run that it started itself. Whoever started
+            # this run may cancel or undo it.
+            raise Rejected(f"{self._flow.name} has a run {run.root!r} already", "run_exists")
+        if message.kind != SEND and self._has_other_input(input):
+            why = f"the run {run.root!r} of {self._flow.name} was started with another input"
+            raise Rejected(why, OTHER_INPUT)
+        return False
+
+    def _has_other_input(self, input: Packed) -> bool:
+        """Whether the run is known to have been started with an input that differs from this."""
+        first, read = self._run.input, self._flow.input.read
+        if first is None or self._run.generation:
+            return False
+        # If the deployed code cannot decode the stored input, count the inputs as different.
+        with suppress(Exception):
+            return not (first == input or read(first) == read(input))
+        return True
+
+    def _apply(self, terms: RunTerms) -> None:
+        for reusable in decode_reusable(terms.reused) if terms.reused else ():
+            self._out.record(reusable)
+        if terms.deadline is not None:
+            self._out.set_timer(DEADLINE_TIMER, signals.GoOn(), terms.deadline)
+        if terms.limit:
+            self._ask(terms.limit, terms.key, RunTerms(priority=terms.priority))
+
+    # The run's own permit
+
+    def _ask(self, limit: str, key: str, terms: RunTerms) -> None:
+        permit = Permit(limit, key, self._run.next_sequence)
+        self._out.record(events.RunQueued(permit, terms.priority))
+        self._out.tell_limit(ASKED, permit, terms)
+
+    def granted(self, permit: Permit) -> None:
+        """Let the run begin with a permit. If the permit may have lapsed, ask again instead."""
+        if self._attempts.is_fresh(permit):
+            self._out.record(events.RunAdmitted(self._turn.now, permit))
+            self._out.tell_limit(BEGUN, permit)
+        else:
+            self._out.tell_limit(RETURNED, permit)
+            self._ask(
+                permit.limit, permit.key, RunTerms(priority=self._run.priority, is_repeat=True)
+            )
+
+    def review(self) -> None:
+        """Let a queued run begin with no permit, if today's code lacks its limit."""
+        permit = self._run.permit
+        if permit and not isinstance(self._flow.registry.get(permit.limit), GrantsPermits):
+            self._out.tell_limit(RETURNED, permit)
+            self._out.record(events.RunAdmitted(self._turn.now))
+
+    # Generations
+
+    def continue_as_new(self, input: Packed) -> None:
+        """Replace the run's history with the start of its next generation.
+
+        The body begins in a later turn, so that a body which continues at once holds up nothing.
+        """
+        run, record = self._run, self._out.record
+        started = events.RunStarted(
+            input=input,
+            revision=run.revision,
+            at=self._turn.now,
+            correlation_id=run.correlation_id,
+            metadata=run.metadata,
+            hops=run.hops,
+            trace=run.trace,
+            deadline=run.deadline,
+            is_held=True,
+            generation=run.generation + 1,
+            has_transactions=run.has_transactions,
+            permit=run.permit,
+        )
+        carried: list[object] = [run.awaiter] if run.awaiter else []
+        for each in run.unread():
+            is_unknown = each.message.packed_type in run.unknown_types
+            carried.append(events.MessageArrived(each.message, each.at, is_unknown, each.ask_id))
+        # A sender may not have read its reply yet.
+        recent = [*run.replies.items()][-_KEPT_REPLIES:]
+        carried += (events.ReplyKept(id, reply) for id, reply in recent)
+        self._out.restart()
+        for event in (started, *carried):
+            record(event)
+        self._out.tell_itself(signals.GoOn())

@@ -1,0 +1,145 @@
+"""`run.first` gives the result of the branch that ends first, and undoes the others meanwhile."""
+
+from contextlib import suppress
+from datetime import timedelta
+
+import pytest
+from hypothesis import given
+
+from sagacity import Rejected, SagaState
+from sagacity.testing import Simulation, schedules
+from tests.testing.search import examples, quick
+from tests.workflows.bodies import No, Yes, do, flow, letters, started, undoable
+from tests.workflows.running.test_cancelling import in_finally, plain
+from tests.workflows.scripted import Script
+
+
+def begun(body, script):
+    sim = Simulation([definition := flow(body)], services=[script])
+    return sim, sim.start(definition, None, id="r")
+
+
+@quick(examples(25))
+@given(schedules(crashes=False, slow_steps=False))
+def test_the_body_goes_on_with_the_winner_while_the_loser_is_undone(schedule):
+    async def slow(run):
+        await undoable(run, "part")
+        return await undoable(run, "slow", 20)
+
+    async def body(run):
+        won = await run.first(slow(run), undoable(run, "quick", 1))
+        return [won, await plain(run, "next")]
+
+    with started(flow(body), script := Script(), plan=schedule) as (_, run):
+        assert run.result().value in (["QUICK", "NEXT"], ["SLOW", "NEXT"])
+        undone = [name for name, _ in script.undone]
+        won = run.result().value[0].lower()
+        assert sorted({"part", "slow", "quick"}.intersection(script.calls) - {*undone}) == (
+            ["quick"] if won == "quick" else ["part", "slow"]
+        )
+
+
+def test_a_run_ends_only_once_its_losers_are_undone():
+    async def body(run):
+        await run.first(undoable(run, "slow", 20), run.sleep(1))
+        await plain(run, "next")
+
+    sim, run = begun(body, script := Script())
+    with sim:
+        sim.advance(2, settle=False)
+        assert (run.state, script.calls) == (SagaState.RUNNING, ["next"])
+        sim.crash()
+        sim.advance(120)
+
+        assert (run.state, script.calls) == (SagaState.COMPLETED, ["next", "undo_slow"])
+
+
+def test_a_run_does_not_wait_for_a_loser_that_has_nothing_to_undo():
+    async def body(run):
+        return await run.first(plain(run, "slow", 20), run.sleep(1)) or "late"
+
+    sim, run = begun(body, script := Script())
+    with sim:
+        start = sim.now
+        assert (run.result(timeout=5).value, sim.now - start) == ("late", timedelta(seconds=1))
+        sim.drain()
+        assert (script.calls, run.state, letters(sim)) == (["slow"], SagaState.COMPLETED, [])
+
+
+@pytest.mark.parametrize("after", [1, 3])
+def test_a_loser_does_its_clean_up(after):
+    async def body(run):
+        await run.first(in_finally(run, lambda: run.receive(Yes)), run.sleep(after))
+
+    with started(flow(body), script := Script()) as (sim, run):
+        sim.advance(60)
+
+        assert (run.state, script.calls) == (SagaState.COMPLETED, ["take", "release", "confirm"])
+
+
+def test_the_failed_clean_up_of_a_loser_is_a_dead_letter():
+    async def body(run):
+        await run.first(in_finally(run, lambda: run.receive(Yes)), run.receive(No))
+
+    with started(flow(body), Script(release=[OSError("no route")])) as (sim, run):
+        run.send(No())
+
+        assert (run.result().state, letters(sim)) == (SagaState.COMPLETED, ["FailedCleanUp"])
+        sim.dead_letters.replay()
+        sim.drain()
+        assert letters(sim) == []
+
+
+def test_the_failure_of_the_first_branch_is_raised_and_the_run_waits_for_the_others():
+    async def body(run):
+        await undoable(run, "before")
+        await run.first(undoable(run, "slow", 5), undoable(run, "refused"))
+
+    with started(flow(body), script := Script(refused=[Rejected("no")])) as (_, run):
+        assert run.result().refusal.reason == "no"
+        assert script.calls == ["before", "refused", "slow", "undo_slow", "undo_before"]
+
+
+def test_a_losers_message_is_unread_again_and_the_winners_is_not():
+    async def both(run):
+        await run.receive(Yes)
+        await run.receive(Yes)
+
+    async def body(run):
+        await run.first(both(run), run.receive(No))
+        return (await run.receive(Yes)).by
+
+    with started(flow(body)) as (sim, run):
+        run.send(Yes("Cy"))
+        run.send(No())
+
+        assert (run.result().value, letters(sim)) == ("Cy", [])
+
+
+@pytest.mark.parametrize("force", [False, True])
+def test_a_cancel_undoes_the_winner_and_the_losers_of_a_run_that_has_returned(force):
+    async def body(run):
+        await run.first(undoable(run, "slow", 20), undoable(run, "quick", 1))
+
+    sim, run = begun(body, script := Script())
+    with sim:
+        sim.advance(2, settle=False)
+        run.cancel(force=force)
+
+        assert (run.result().state, run.result().is_cancelled) == (SagaState.FAILED, True)
+        assert sorted(name for name, _ in script.undone) == ["quick", "slow"]
+
+
+def test_a_failed_gather_waits_for_the_losers_of_a_race_inside_it():
+    async def racing(run):
+        await run.first(undoable(run, "slow", 20), undoable(run, "quick", 1))
+        raise Rejected("no")
+
+    async def body(run):
+        with suppress(Rejected):
+            await run.gather(racing(run))
+        await run.step(do, "next")
+
+    with started(flow(body), script := Script()) as (_, run):
+        assert run.result().state is SagaState.COMPLETED
+        assert script.calls == ["quick", "slow", "undo_slow", "undo_quick", "next"]
