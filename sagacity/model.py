@@ -241,6 +241,8 @@ class CronStatus:
     next_tick: datetime | None = None
     running: str | None = None
     """The id of the cron's unfinished run, if any. The next run waits for it to end."""
+    is_paused: bool = False
+    """Whether the cron is paused, in which case it has no `next_tick`."""
 
 
 @dataclass(frozen=True)
