@@ -24,6 +24,7 @@ _COMMANDS = {
     "check": "check:check",
     "dlq": "dlq:app",
     "runs": "runs:app",
+    "cron": "cron:app",
     "find": "find:find",
     "erase": "erase:erase",
     "compact": "compact:compact",

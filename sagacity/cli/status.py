@@ -7,6 +7,7 @@ from sagacity.cli.options import Format
 from sagacity.cli.printing import Table, say, say_fields, say_json
 from sagacity.cli.times import clock
 from sagacity.inspection import plain
+from sagacity.model import CronStatus
 
 
 def status(store: options.Store = None, output: options.Output = Format.TABLE) -> None:
@@ -37,11 +38,7 @@ def status(store: options.Store = None, output: options.Output = Format.TABLE) -
                 for name, kinds in sorted(view.waiting.items())
                 for kind, each in sorted(kinds.items())
             },
-            **{
-                f"cron {name}": f"last {_time(each.last_tick)}, next {_time(each.next_tick)}"
-                + (f", once {each.running} has ended" if each.running else "")
-                for name, each in sorted(view.crons.items())
-            },
+            **{f"cron {name}": _ticks(each) for name, each in sorted(view.crons.items())},
         }
     )
     say()
@@ -51,6 +48,14 @@ def status(store: options.Store = None, output: options.Output = Format.TABLE) -
         (name, each.kind, *(getattr(each, count) for count in counts), each.reason)
         for name, each in view.components.items()
     )
+
+
+def _ticks(cron: CronStatus) -> str:
+    last = f"last {_time(cron.last_tick)}"
+    if cron.is_paused:
+        return f"{last}, paused" + (f", but {cron.running} has not ended" if cron.running else "")
+    once = f", once {cron.running} has ended" if cron.running else ""
+    return f"{last}, next {_time(cron.next_tick)}{once}"
 
 
 def _counts(counts: dict[str, int]) -> str:

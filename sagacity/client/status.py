@@ -1,6 +1,7 @@
 """What is waiting in a store, and for how long."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from sagacity.client.outbox import OutboxClient
@@ -13,6 +14,7 @@ from sagacity.journal.reports import Backlog, Reports
 from sagacity.journal.store import Store
 from sagacity.model import (
     SECOND,
+    Address,
     ComponentStatus,
     CronStatus,
     LimitStatus,
@@ -20,6 +22,9 @@ from sagacity.model import (
     Waiting,
     to_datetime,
 )
+
+_MOST_REQUESTS = 1024
+"""How many of a cron's waiting messages are searched for a pause or a resume."""
 
 
 def cursor_lag(reports: Reports, registry: Registry, subscriber: str, partitions: int) -> int:
@@ -88,11 +93,7 @@ def read_status(
         limits |= {
             each.name: LimitStatus(each.total, each.some) for each in reports.permit_counts()
         }
-        crons = {
-            name: CronStatus(**_timer(reports, name))
-            for name, each in found.items()
-            if each.kind == "cron"
-        }
+        crons = {name: _cron(reports, name) for name, each in found.items() if each.kind == "cron"}
         waiting = read_waiting(reports, registry)
     components = {public(stored): each for stored, each in found.items()} | outbox.status()
     return Status(components, letters, runs, limits, crons, waiting)
@@ -105,6 +106,20 @@ def read_waiting(reports: Reports, registry: Registry) -> dict[str, dict[str, Wa
         kinds = waiting.setdefault(registry.public_name(count.name), {})
         kinds[count.label or ""] = Waiting(count.total, since)
     return waiting
+
+
+def _cron(reports: Reports, name: str) -> CronStatus:
+    """A cron's status, counting the pauses and resumes that no process has handled yet."""
+    # A request moves from the inbox to the timer, so reading in this order cannot miss it.
+    actions: dict[str, str] = {}
+    for row in reports.session.lanes([Address(name, "ticks")], _MOST_REQUESTS):
+        if (message := readable_message(row.component, row.key, row.body)).type == "Control":
+            actions.setdefault(message.id, readable(message.payload).get("action"))
+    status = CronStatus(**(timer := _timer(reports, name)))
+    is_paused = bool(timer) and status.next_tick is None
+    for action in actions.values():
+        is_paused = is_paused if action == "trigger" else action == "pause"
+    return replace(status, is_paused=is_paused, next_tick=None if is_paused else status.next_tick)
 
 
 def _timer(reports: Reports, component: str) -> dict[str, Any]:

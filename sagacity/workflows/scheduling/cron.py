@@ -1,11 +1,11 @@
 """`Cron`: an actor that starts runs of a workflow at the ticks, or times, of a schedule."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
 from itertools import islice, pairwise, takewhile
-from typing import Any
+from typing import Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
@@ -91,12 +91,13 @@ class Scheduled:
 
 @dataclass(frozen=True)
 class TicksSkipped:
-    """The event that records missed ticks which got no run, because a later tick was due too."""
+    """The event that records missed ticks which got no run, because a later tick was due too, or
+    because the cron was paused."""
 
     first: datetime
     last: datetime
     count: int
-    """How many ticks were skipped. Counting stops at 99,999."""
+    """How many ticks were skipped. Counting stops at about 100,000."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,38 @@ class TickEnded:
 
 
 @dataclass(frozen=True)
+class Paused:
+    """The event after which the cron starts no run for a tick, until it is `Resumed`."""
+
+
+@dataclass(frozen=True)
+class Resumed:
+    """The event that ends a pause."""
+
+
+@dataclass(frozen=True)
+class Triggered:
+    """The event that records a request for an extra run, whose input is to be the time `at`."""
+
+    at: datetime
+    run_id: str
+
+
+@dataclass(frozen=True)
+class TriggerStarted:
+    """The event that records that the cron started the run of its oldest waiting trigger."""
+
+    run_id: str
+
+
+@dataclass(frozen=True)
+class Control:
+    """A caller's request to a cron. `status()` also reads the requests that wait in the inbox."""
+
+    action: Literal["pause", "resume", "trigger"]
+
+
+@dataclass(frozen=True)
 class Wake:
     """The message that makes a cron check its schedule, sent by its timer and as a runtime opens.
 
@@ -124,10 +157,18 @@ class Wake:
 
     last_tick: datetime | None = None
     next_tick: datetime | None = None
+    """None in the timer of a paused cron."""
     running: str | None = None
 
 
-_WAKE = Codec(Wake, "Wake")
+_WAKE, CONTROL = Codec(Wake, "Wake"), Codec(Control, "Control")
+_CODECS = {each.name: each for each in (_WAKE, CONTROL, ANSWER)}
+_Record = Callable[[object], None]
+
+
+def triggered_id(cron: str, command_id: str) -> str:
+    """Return the id of the run that a trigger starts, given the cron's stored name."""
+    return f"{cron}/triggered/{command_id}"
 
 
 class CronState(EventSourced):
@@ -140,6 +181,9 @@ class CronState(EventSourced):
     last_tick: datetime | None = None
     running: str | None = None
     """The id of the cron's run that has not ended yet, if there is one."""
+    is_paused: bool = False
+    triggers: list[Triggered] = []
+    """The triggers whose runs have not started yet, oldest first."""
 
     @applies
     def _scheduled(self, event: Scheduled) -> None:
@@ -159,6 +203,23 @@ class CronState(EventSourced):
     def _ended(self, event: TickEnded) -> None:
         self.running = None
 
+    @applies
+    def _paused(self, event: Paused) -> None:
+        self.is_paused = True
+
+    @applies
+    def _resumed(self, event: Resumed) -> None:
+        self.is_paused = False
+
+    @applies
+    def _triggered(self, event: Triggered) -> None:
+        self.triggers.append(event)
+
+    @applies
+    def _trigger_started(self, event: TriggerStarted) -> None:
+        del self.triggers[0]
+        self.running = event.run_id
+
     def ticks(self, after: int) -> Iterator[datetime]:
         """Yield the ticks after a time, each from the schedule that was in force at that tick."""
         bounds = pairwise([*(to_micros(each.after) for each in self.schedules), NEVER])
@@ -171,6 +232,18 @@ class CronState(EventSourced):
     def ticks_until(self, after: int, now: int) -> Iterator[datetime]:
         """Yield the ticks later than `after`, up to and including `now`."""
         return takewhile(lambda tick: to_micros(tick) <= now, self.ticks(after))
+
+    def owed_ticks(self, now: int) -> list[datetime]:
+        """List the ticks up to `now` that have been neither started nor skipped.
+
+        If there are too many to list, some before the last two are left out.
+        """
+        ticks = list(islice(self.ticks_until(self.after, now), _MOST_COUNTED))
+        if len(ticks) == _MOST_COUNTED:
+            # Find the last two ticks by looking back from now, over spans that double in length.
+            spans = (list(self.ticks_until(now - (SECOND << power), now)) for power in range(64))
+            ticks[-2:] = next(latest for latest in spans if len(latest) > 1)[-2:]
+        return ticks
 
 
 def _spelled_out(expression: str) -> str:
@@ -204,10 +277,17 @@ def _ticks(expression: str, zone: str, after: int) -> Iterator[datetime]:
     return (tick for tick in ticks if to_micros(tick) > after)
 
 
+def _skip(ticks: list[datetime], record: _Record) -> None:
+    if ticks:
+        record(TicksSkipped(ticks[0], ticks[-1], len(ticks)))
+
+
 class CronBehavior(TakesTurns):
     """Runs a cron as one actor, which wakes on a timer and starts the run of a due tick."""
 
     kind = "cron"
+    key = "ticks"
+    """The key of the cron's only actor."""
     ordered = True
     evolver: Evolver
     revision: Revision
@@ -248,13 +328,13 @@ class CronBehavior(TakesTurns):
 
     def opening(self, id: str, now: int) -> list[Message]:
         payload, _ = _WAKE.encode(Wake())
-        return [Message(self.stored, "ticks", SIGNAL, id, _WAKE.name, payload, id, now)]
+        return [Message(self.stored, self.key, SIGNAL, id, _WAKE.name, payload, id, now)]
 
     def revision_for(self, message: Message, state: CronState | None) -> int:
         return state.revision if state else 0
 
     def decode(self, message: Message) -> Any:
-        return (ANSWER if message.type == ANSWER.name else _WAKE).decode(message.payload)
+        return _CODECS.get(message.type, _WAKE).decode(message.payload)
 
     def turn(self, turn: Turn) -> Effects:
         state: CronState = turn.state
@@ -263,9 +343,9 @@ class CronBehavior(TakesTurns):
         def record(event: object) -> None:
             events.append(self.evolver.record(state, event))
 
-        answer = self.decode(turn.message)
-        if getattr(answer, "token", "") == state.running:
-            record(TickEnded(answer.token, answer.result is None))
+        received = self.decode(turn.message)
+        if getattr(received, "token", "") == state.running:
+            record(TickEnded(received.token, received.result is None))
         last = state.schedules[-1] if state.schedules else None
         if last is None or (last.expression, last.zone) != self._schedule:
             # This code's schedule differs from the recorded one, and normally takes over now. After
@@ -275,38 +355,66 @@ class CronBehavior(TakesTurns):
             after = max(turn.message.at if is_rollback else turn.now, state.after)
             since = max(to_datetime(after), last.after) if last else to_datetime(after)
             record(Scheduled(*self._schedule, since, self.revision.number))
-        if state.running is None and (tick := self._due(state, turn.now, record)):
-            run_id = f"{self.stored}/{to_datetime(to_micros(tick)):%Y-%m-%dT%H:%M:%SZ}"
-            record(TickStarted(tick, run_id))
-            messages.append(self._start(turn, tick, run_id))
+        if isinstance(received, Control):
+            self._obey(received, turn, record)
+        if state.running is None and (input := self._begin_next(turn, record)):
+            messages.append(self._start(turn, input, turn.state.running))
         return Effects(events, messages, [("tick", self._timer(turn, state))])
+
+    def _obey(self, control: Control, turn: Turn, record: _Record) -> None:
+        """Record a caller's request. It counts from when it was sent, however long it waited."""
+        state, sent = turn.state, min(turn.message.at, turn.now)
+        if control.action == "trigger":
+            record(Triggered(to_datetime(sent), triggered_id(self.stored, turn.message.id)))
+        elif control.action == "pause" and not state.is_paused:
+            record(Paused())
+        elif control.action == "resume" and state.is_paused:
+            _skip([] if self._cron.catch_up else state.owed_ticks(sent), record)
+            record(Resumed())
+
+    def _begin_next(self, turn: Turn, record: _Record) -> datetime | None:
+        """Record the start of the run that is due now, if any is, and return the run's input.
+
+        A trigger goes before a tick, so that it does not wait for a long catch-up.
+        """
+        state, message = turn.state, turn.message
+        if state.triggers:
+            trigger: Triggered = state.triggers[0]
+            record(TriggerStarted(trigger.run_id))
+            return trigger.at.astimezone(ZoneInfo(state.schedules[-1].zone))
+        # A pause from before the tick may wait behind a message that is older than the tick. So
+        # such a message leaves the tick to the timer, which fires behind all stored messages.
+        is_outdated = message.timer is None and any(state.ticks_until(message.at, turn.now))
+        if state.is_paused or is_outdated or (tick := self._due(state, turn.now, record)) is None:
+            return None
+        run_id = f"{self.stored}/{to_datetime(to_micros(tick)):%Y-%m-%dT%H:%M:%SZ}"
+        record(TickStarted(tick, run_id))
+        return tick
 
     def _timer(self, turn: Turn, state: CronState) -> Message | None:
         """The timer for the cron's next turn, or None if the schedule has no more ticks."""
-        if (following := next(state.ticks(max(turn.now, state.after)), None)) is None:
+        is_held_up = state.is_paused or state.running is not None
+        after = max(turn.now, state.after) if is_held_up else state.after
+        if (following := next(state.ticks(after), None)) is None:
             return None
-        payload, _ = _WAKE.encode(Wake(state.last_tick, following, state.running))
+        next_tick = None if state.is_paused else following
+        payload, _ = _WAKE.encode(Wake(state.last_tick, next_tick, state.running))
         timer = turn.output("tick", Address(self.stored, state.root), SIGNAL, _WAKE.name, payload)
         timer.timer, timer.hops = "tick", 0
         is_newest = self.revision.number >= state.revision > 0
         timer.not_before = min(to_micros(following), turn.now + _RECHECK if is_newest else NEVER)
         return timer
 
-    def _due(self, state: CronState, now: int, record: Any) -> datetime | None:
+    def _due(self, state: CronState, now: int, record: _Record) -> datetime | None:
         """Return the tick to start a run for now, or None if no tick is due.
 
         With `catch_up` that is the oldest due tick. Otherwise it is the latest, and any earlier due
         ticks are recorded as skipped.
         """
-        most = 1 if self._cron.catch_up else _MOST_COUNTED
-        ticks = list(islice(state.ticks_until(state.after, now), most))
-        if len(ticks) == _MOST_COUNTED:
-            # Too many ticks were missed to list. Find the last two by looking back from now, over
-            # spans that double in length.
-            spans = (list(state.ticks_until(now - (SECOND << power), now)) for power in range(64))
-            ticks[-2:] = next(latest for latest in spans if len(latest) > 1)[-2:]
-        if len(ticks) > 1:
-            record(TicksSkipped(ticks[0], ticks[-2], len(ticks) - 1))
+        if self._cron.catch_up:
+            return next(state.ticks_until(state.after, now), None)
+        ticks = state.owed_ticks(now)
+        _skip(ticks[:-1], record)
         return ticks[-1] if ticks else None
 
     def _start(self, turn: Turn, tick: datetime, run_id: str) -> Message:
