@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from operator import attrgetter
-from typing import Any, Self
+from typing import Self
 
 from msgspec.structs import replace
 
 from sagacity.client.reader import Reader
 from sagacity.engine.callers.answers import stored_event
-from sagacity.engine.callers.futures import Future
-from sagacity.engine.lanes.watches import NOT_YET
+from sagacity.engine.callers.futures import Future, in_job
+from sagacity.engine.lanes.event_waits import AwaitedEvent
+from sagacity.engine.lanes.watches import Watch
 from sagacity.errors import StoreUnavailable, UsageError
 from sagacity.host.host import Host
-from sagacity.journal.queries import Session
 from sagacity.journal.records import Cursor, EventRow
 from sagacity.journal.reports import EventFilter, Reports
 from sagacity.journal.sql import PAGE_BYTES
@@ -39,7 +39,7 @@ class Selection:
     ) -> None:
         reader.check()
         self._reader = reader
-        self._filter = EventFilter(
+        self.filter = EventFilter(
             domain and reader.registry.stored_name(checked_id(domain, "domain")),
             optional_id(root, "root"),
             optional_id(correlation_id, "correlation_id"),
@@ -50,8 +50,8 @@ class Selection:
         self, after: int = 0, before: int = NEVER, *, newest_first: bool = False
     ) -> Iterator[EventRow]:
         """Iterate over the matching events strictly between two positions."""
-        if self._filter.key is None:
-            return self._pages(Reports.events, self._filter, after, before, newest_first)
+        if self.filter.key is None:
+            return self._pages(Reports.events, self.filter, after, before, newest_first)
         return self._of_root(after, before, newest_first)
 
     def settled(self, after: int) -> Iterator[EventRow]:
@@ -68,7 +68,7 @@ class Selection:
     def recent(self, after: int, before: int) -> Iterator[EventRow]:
         """Like `rows`, but always scan by position. For a short range of positions, that is quicker
         than reading a root's whole stream."""
-        return self._pages(Reports.events, self._filter, after, before, False)
+        return self._pages(Reports.events, self.filter, after, before, False)
 
     def between(self, cursor: Cursor, heads: Cursor) -> Iterator[EventRow]:
         """Iterate over the matching events that were committed between two readings of the heads.
@@ -77,7 +77,7 @@ class Selection:
         each partition is read separately.
         """
         parts = [
-            self._pages(Reports.events, replace(self._filter, part=part), seen, head + 1, False)
+            self._pages(Reports.events, replace(self.filter, part=part), seen, head + 1, False)
             for part, (seen, head) in enumerate(zip(cursor, heads, strict=True))
             if seen < head
         ]
@@ -113,8 +113,8 @@ class Selection:
         streams, query = [], partial(Reports.stream, positions=(after, before))
         with self._reader.reports() as reports:
             names = {row.stored_name for row in reports.session.components()}
-            for name in names if self._filter.component is None else [self._filter.component]:
-                stream = replace(self._filter, component=name)
+            for name in names if self.filter.component is None else [self.filter.component]:
+                stream = replace(self.filter, component=name)
                 streams.append(self._pages(query, stream, -1, NEVER, backwards, "sequence"))
                 notices = [at for at in reports.notices(stream) if after < at < before]
                 streams.append(self._at(notices[::-1] if backwards else notices))
@@ -154,7 +154,7 @@ class Events:
                 self._ahead = self._read_page()
                 if self._ahead or not self._follows:
                     break
-                self._next_commit().get()
+                self._next_match().get()
         if not self._ahead:
             raise StopIteration
         return stored_event(self._ahead.pop(), self._registry)
@@ -170,7 +170,7 @@ class Events:
                 self._ahead, self._page = await self._page, None
                 if self._ahead or not self._follows:
                     break
-                await self._next_commit()
+                await self._next_match()
         if not self._ahead:
             raise StopAsyncIteration
         return stored_event(self._ahead.pop(), self._registry)
@@ -204,16 +204,19 @@ class Events:
             self._rows, self._after = rows, max(self._after, self._horizon)
         return page[::-1]
 
-    def _next_commit(self) -> Future[None]:
-        """Return a future that completes once any event past `_after` has been committed."""
+    def _next_match(self) -> Future[None]:
+        """Return a future that completes once a matching event past `_after` has been committed.
 
-        def check(session: Session) -> Any:
-            return None if max(session.heads().positions) > self._after else NOT_YET
-
-        why = "no new event has come"
-        commit: Future[None] = self._host.until(check, why, False, None, lambda _: False)
-        commit.is_patient = True
-        return commit
+        It may also complete when there is no such event.
+        """
+        match: Future[None] = self._host.future(None, "no new event has come")
+        match.needs, match.is_patient = lambda _: False, True
+        if job := in_job.get():
+            job.step_aside()
+        awaited = AwaitedEvent(self._selection.filter, self._after)
+        match.on_change = partial(self._host.watch, Watch(match, lambda _: None, event=awaited))
+        match.on_change()
+        return match
 
     @contextmanager
     def _until_closed(self) -> Iterator[None]:

@@ -9,6 +9,7 @@ from sagacity.components.registry import Registry
 from sagacity.engine.callers.answers import conflict, failure, stored_receipt
 from sagacity.engine.callers.futures import Future
 from sagacity.engine.lanes.actor import Actor
+from sagacity.engine.lanes.event_waits import AwaitedEvent, EventWaits
 from sagacity.engine.lanes.lanes import Entry
 from sagacity.errors import StoreUnavailable
 from sagacity.journal.queries import Session
@@ -30,6 +31,9 @@ class Watch:
     """The actor that the caller waits to see finish, or None for any other condition."""
     from_state: Callable[[Any], Any] | None = None
     """Does what `check` does, given the state in which that actor has finished."""
+    event: AwaitedEvent | None = None
+    """The event that a follower waits for. If this is set, `check` is not called, and the future
+    gets None once such an event may have been committed."""
 
 
 class Watches:
@@ -45,6 +49,7 @@ class Watches:
         self._finished_bytes = 0
         self._new: deque[Watch] = deque()
         self._watches: dict[Address | None, dict[Watch, None]] = {}
+        self._for_events = EventWaits()
         self.asks: dict[Address, list[Entry]] = {}
         """The commands whose callers wait for an outcome from the store. Each command was queued in
         the inbox, became a dead letter, or repeats the id of an earlier command."""
@@ -109,14 +114,18 @@ class Watches:
                 self.take_finished(address)
 
     def awaits_background(self) -> bool:
-        """Whether any watch waits for something other than one actor's end, such as a projector
-        catching up or the runtime becoming idle."""
+        """Whether any watch waits for something other than one actor's end or an event, such as a
+        projector catching up or the runtime becoming idle."""
         return None in self._watches or (
-            bool(self._new) and any(w.address is None for w in self._new.copy())
+            bool(self._new) and any(not (w.address or w.event) for w in self._new.copy())
         )
 
+    def awaits_events(self) -> bool:
+        """Whether any follower waits for an event. Any thread may call this."""
+        return bool(self._new and any(w.event for w in self._new.copy())) or bool(self._for_events)
+
     def needs_check(self) -> bool:
-        return bool(self._new or self._changed or None in self._watches)
+        return bool(self._new or self._changed or None in self._watches or self._for_events)
 
     def check(self, session: Session, is_unfinished: Callable[[Address], bool]) -> None:
         """Complete the futures whose conditions now hold, and drop the watches nobody waits for.
@@ -125,11 +134,16 @@ class Watches:
         """
         # Check each new watch once even if nobody waits for it: a caller that polls with a short
         # timeout has already stopped waiting, but will ask again.
-        new = [self._new.popleft() for _ in range(len(self._new))]
-        for watch in new:
-            self._watches.setdefault(watch.address, {})[watch] = None
-            self._changed[watch.address] = None
-        fresh = set(new)
+        fresh = set()
+        for _ in range(len(self._new)):
+            if (event := self._new[0].event) is not None:
+                # The watch leaves `_new` last, so that `awaits_events` never overlooks it.
+                self._for_events.update(self._new[0].future, event)
+                self._new.popleft()
+            else:
+                fresh.add(watch := self._new.popleft())
+                self._watches.setdefault(watch.address, {})[watch] = None
+                self._changed[watch.address] = None
         self._answer(session, [at for at in self._changed if at and at in self.asks])
         for address in [at for at in {None: None, **self._changed} if at in self._watches]:
             watches, state = self._watches[address], address and self.take_finished(address)
@@ -143,6 +157,8 @@ class Watches:
             if not watches:
                 del self._watches[address]
         self._changed.clear()
+        if self._for_events:
+            self._for_events.check(session)
 
     def _answer(self, session: Session, addresses: list[Address]) -> None:
         """Answer the waiting commands at these addresses whose outcomes are now stored.
@@ -209,6 +225,9 @@ class Watches:
                 self.add(watch)
             else:
                 watch.future.fail(error)
+        for future in self._for_events:
+            if not spares(future):
+                future.fail(error)
         self.touch()
 
 
