@@ -240,6 +240,10 @@ class Behavior:
         This checks that the current code can read what is stored.
         """
 
+    def shown(self, event: object) -> object:
+        """Return one of this component's events as feeds give it, with packed values opened."""
+        return event
+
     def subject(self, message: Message) -> Address:
         """Return the stream under which a dead letter of this message is filed."""
         return Address(self.stored, message.key)

@@ -255,7 +255,8 @@ class ProjectorBehavior(Subscriber):
         context = Context(Turn(message, message.at), self.registry.public_name)
         handled = [(self._by_event.get(type(event)), event)]
         if self.takes_all:
-            handled.append((self._handlers[StoredEvent], _stored(message, event, context)))
+            data = self.registry.get(self.subject(message).component).shown(event)
+            handled.append((self._handlers[StoredEvent], _stored(message, data, context)))
 
         def bound(handler: Handler, value: object) -> Callable[[], Any]:
             return partial(

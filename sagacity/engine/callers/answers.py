@@ -47,7 +47,8 @@ def stored_event(row: EventRow, registry: Registry) -> StoredEvent:
             sequence = NOTIFICATION.decode(row.payload).source_event_sequence
             data = read_rejection(row.payload, registry)
     else:
-        data = _typed(row, registry.get(row.component).events if row.is_history else EDITS)
+        behavior = registry.get(row.component)
+        data = behavior.shown(_typed(row, behavior.events if row.is_history else EDITS))
     return _event(row, registry.public_name(row.component), sequence, data)
 
 

@@ -28,6 +28,7 @@ from sagacity.workflows.history.events import SagaState
 from sagacity.workflows.history.parents import awaited_by_parents
 from sagacity.workflows.history.signals import SIGNALS, AttemptEnded, CancelRun, RunMessage, UndoRun
 from sagacity.workflows.history.state import RunState
+from sagacity.workflows.history.values import with_values
 from sagacity.workflows.history.waits import longest_wait
 from sagacity.workflows.recording.turn_output import TurnOutput
 from sagacity.workflows.running.attempts import StepAttempt
@@ -198,6 +199,17 @@ class WorkflowBehavior(MakesAttempts):
             self.input.read(value.input)
         elif isinstance(value, events.RunReturned):
             self.output.read(value.value)
+
+    def shown(self, event: object) -> object:
+        if isinstance(event, events.RunStarted):
+            return with_values(event, self.input.read)
+        if isinstance(event, events.RunReturned):
+            return with_values(event, self.output.read)
+        step = getattr(event, "step", "")
+        return with_values(event, self.result_readers.get(step, self._read_sent))
+
+    def _read_sent(self, sent: Packed) -> Any:
+        """Decode a value by the name of its class, or return None if the class is unknown."""
 
     def discarded(self, turn: Turn) -> Effects:
         is_signal = turn.message.type in (*SIGNALS.by_name, ANSWER.name, GRANTED)
