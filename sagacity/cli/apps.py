@@ -25,7 +25,7 @@ class _Opening(BaseException):
 
 
 @contextmanager
-def _watching(before: Callable[[list[object], str], None]) -> Iterator[None]:
+def _watching(before: Callable[[list[object], str], list[str] | None]) -> Iterator[None]:
     """Within the block, call `before(components, store)` whenever a runtime is about to open."""
     token = before_open.set(before)
     try:
@@ -92,17 +92,29 @@ def required_components(app: str | None, store: str | None) -> list[object]:
     return components_of(app, store)
 
 
-def runtime_of(app: str, function: Callable[[], object], store: str | None) -> Runtime:
-    """Call an application's function and return its runtime, which must use `store` if given."""
+def runtime_of(
+    app: str, function: Callable[[], object], store: str | None, only: list[str] | None = None
+) -> Runtime:
+    """Call an application's function and return its runtime, which must use `store` if given.
 
-    def check(components: list[object], opened: str) -> None:
+    The component names in `only` replace the `background=` that the function passes.
+    """
+    has_opened = False
+
+    def check(components: list[object], opened: str) -> list[str] | None:
+        nonlocal has_opened
         if store and _resolved(store) != _resolved(opened):
             raise Failure(f"--app {app} opens {opened} and not the store given, {store}")
+        has_opened = True
+        return only
 
     with _blaming(app), _watching(check):
         runtime = function()
     if not isinstance(runtime, Runtime):
         raise Failure(f"--app {app} does not return a Runtime")
+    if only and not has_opened:
+        runtime.close()
+        raise Failure(f"--only cannot apply, because --app {app} gave a runtime that was open")
     return runtime
 
 

@@ -22,6 +22,10 @@ def worker(
     store: options.Store = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="Settings, in YAML.")] = None,
     create: Annotated[bool, typer.Option("--create", help="Create a missing store.")] = False,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Do only this component's work. May be repeated."),
+    ] = None,
 ) -> None:
     """Run an application until SIGTERM or Ctrl-C."""
     if not app:
@@ -32,11 +36,17 @@ def worker(
         signal.signal(each, lambda number, _: stops.append(number))
     if isinstance(found, list):
         _log_unless_set_up()  # Do this first, because work starts as the runtime opens.
-        runtime = Runtime(found, store=options.required(store), config=config, create=create)
+        runtime = Runtime(
+            found,
+            store=options.required(store),
+            config=config,
+            create=create,
+            background=only or True,
+        )
     elif config or create:
         raise Failure(f"--config and --create are for a list of components; {app} sets its own")
     else:
-        runtime = apps.runtime_of(app, found, store)
+        runtime = apps.runtime_of(app, found, store, only)
         _log_unless_set_up()  # Do this last, because the function may set up logging.
     with runtime:
         note(f"Working on {runtime._store.location}. SIGTERM or Ctrl-C stops it.")

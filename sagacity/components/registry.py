@@ -34,7 +34,9 @@ class Registry:
         upcasters = [each for each in components if isinstance(each, Upcaster)]
         self.setup = replace(setup, upcasters=upcasters)
         self.behaviors: list[Behavior] = []
-        self._by_definition: dict[int, Behavior] = {}
+        self._by_definition: dict[int, list[Behavior]] = {}
+        """Each component's behaviors: its own, and then any such as a workflow's `NAME/steps`."""
+        self._left_to_others: list[Behavior] = []
         for component in components:
             if isinstance(component, Upcaster):
                 continue
@@ -44,7 +46,7 @@ class Registry:
                     "Projector class, an EventRouter, a workflow or an upcaster"
                 )
             behaviors = component._behaviors(self.setup)
-            self._by_definition[id(component)] = behaviors[0]
+            self._by_definition[id(component)] = behaviors
             self.behaviors += behaviors
         types = [each for behavior in self.behaviors for each in behavior.types]
         whole = {cls for each in types for cls in each.by_class}
@@ -67,24 +69,53 @@ class Registry:
                 )
         for behavior in self.behaviors:
             behavior.link(self)
-        with_lanes = TakesTurns | RunsJobs | GrantsPermits
-        self.running: list[Behavior] = [b for b in self.behaviors if isinstance(b, with_lanes)]
+        kinds = TakesTurns | RunsJobs | GrantsPermits
+        self.durable: list[Behavior] = [b for b in self.behaviors if isinstance(b, kinds)]
+        """The behaviors that have lanes in the store, which is all but in-memory projectors."""
+        self.durable_subscribers = [each for each in self.durable if isinstance(each, Subscribes)]
+        self.running = [each for each in self.durable if each not in self._left_to_others]
+        """The durable behaviors whose stored work this process does, if it does any."""
+        self.running_names = {each.stored for each in self.running}
         self.subscribers = [each for each in self.running if isinstance(each, Subscribes)]
+
+    def place(self, background: bool | Iterable[object], components: Iterable[object]) -> bool:
+        """Apply `Runtime(background=)`, and return whether this process does any stored work.
+
+        If `background` lists some of the user's `components`, or their names, the rest are left to
+        other processes. Limits never are, because any step may need a permit.
+        """
+        if isinstance(background, str) or hasattr(background, "_behaviors"):
+            raise DefinitionError("background= takes True, False, or a list of components or names")
+        if not isinstance(background, Iterable):
+            return bool(background)
+        parts = filter(None, (self._by_definition.get(id(each)) for each in components))
+        by_name = {behaviors[0].name: behaviors for behaviors in parts}
+        chosen = [each if isinstance(each, str) else self.of(each).name for each in background]
+        for name in chosen:
+            if name not in by_name:
+                known = ", ".join(sorted(by_name)) or "none"
+                raise DefinitionError(f"{name!r} is not among the components, which are: {known}")
+        others = [each for name in by_name if name not in chosen for each in by_name[name]]
+        # With an empty list, the process is the same as one with `background=False`.
+        self._left_to_others = [b for b in others if chosen and not isinstance(b, GrantsPermits)]
+        self._index()
+        return bool(chosen)
 
     def of(self, definition: object) -> Behavior:
         """Return the behavior of a component, given the class or object that the user passed."""
-        behavior = self._by_definition.get(id(definition))
-        if behavior is None:
+        behaviors = self._by_definition.get(id(definition))
+        if behaviors is None:
             label = getattr(definition, "__name__", repr(definition))
             raise DefinitionError(f"{label} is not among the components; add it to Runtime([...])")
-        return behavior
+        return behaviors[0]
 
     def get(self, stored: str) -> Behavior:
         """Return the behavior with a stored name, or an inert placeholder if its code is absent."""
         return self.by_stored.get(stored) or Behavior(None, Identity(stored), self.setup)
 
     def revisions(self) -> list[Revision]:
-        return list(dict.fromkeys(each.revision for each in self.running if each.revision))
+        """Return the revisions of the running behaviors, for which this process shows life."""
+        return _revisions_of(self.running)
 
     def public_name(self, stored: str) -> str:
         """Return the current name of the component that is stored under `stored`."""
@@ -102,7 +133,7 @@ class Registry:
         """
         known = {row.name: row for row in session.components()}
         rows = dict(known)
-        for behavior in self.running:
+        for behavior in self.durable:
             behavior.stored = stored = self._first_name(behavior, known)
             if behavior.name not in known:
                 earlier = [row for row in known.values() if row.stored_name == stored]
@@ -145,7 +176,7 @@ class Registry:
         shapes.learn(session.shapes())
         from_format_1 = known - {shape.component for shape in shapes.all}
         new: dict[tuple[str, str, int], Shape] = {}
-        for behavior in self.running:
+        for behavior in self.durable:
             for types in behavior.types:
                 types.component = behavior.stored
                 for shape in types.new_shapes(behavior.stored in from_format_1):
@@ -157,12 +188,13 @@ class Registry:
     def adopt_revisions(self, session: Session, now: int, background: bool) -> list[RevisionRow]:
         """Give each workflow's definition its revision number, and return the rows to write."""
         known, new = session.revisions(), []
-        for each in self.revisions():
+        alive = self.revisions() if background else []
+        for each in _revisions_of(self.durable):
             numbers = {row.digest: row.place for row in known if row.component == each.component}
             each.number = numbers.get(each.digest, len(numbers))
             # Write a later revision's row each time that a process which runs steps opens. The
             # row's time is a heartbeat, which tells older code that newer code is running.
-            if each.digest not in numbers or (each.number and background):
+            if each.digest not in numbers or (each.number and each in alive):
                 new.append(RevisionRow(each.component, each.digest, each.number, now))
         return new
 
@@ -177,7 +209,8 @@ class Registry:
         """
         with store.read() as session:
             rows = self._adopt(session, 0, background)
-            is_news = rows or {each.stored for each in self.subscribers} - session.cursors().keys()
+            subscribers = {each.stored for each in self.durable_subscribers}
+            is_news = rows or subscribers - session.cursors().keys()
             is_news = is_news or self._declarations(session)
         id, now = f"opened/{store.now()}", store.now()
         opening = [m for each in self.running if background for m in each.opening(id, now)]
@@ -192,15 +225,19 @@ class Registry:
             self.setup.shapes.fetch = partial(_shapes_of, store)
 
     def _declarations(self, session: Session) -> list[Row]:
-        return [row for each in self.subscribers for row in each.declarations(session)]
+        return [row for each in self.durable_subscribers for row in each.declarations(session)]
 
     def _enrol(self, tx: Transaction, store: Store, background: bool) -> None:
         tx.write(Changes(rows=self._adopt(tx.session, tx.now, background)))
         tx.write(Changes(rows=self._declarations(tx.session)))
         cursors = tx.session.cursors()
-        for behavior in self.subscribers:
+        for behavior in self.durable_subscribers:
             if behavior.stored not in cursors:
                 behavior.join(tx, store)
+
+
+def _revisions_of(behaviors: Iterable[Behavior]) -> list[Revision]:
+    return list(dict.fromkeys(each.revision for each in behaviors if each.revision))
 
 
 def _shapes_of(store: Store, known: int) -> list[Shape]:

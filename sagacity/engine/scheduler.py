@@ -96,7 +96,7 @@ class Scheduler:
         if 0 < self._feeds_due - now <= self._poll_interval:
             self.due = min(self.due, self._feeds_due)
             return []
-        return feeds.subscribers_to_feed(session, self._registry, heads)
+        return feeds.subscribers_to_feed(session, self._registry.subscribers, heads)
 
     def finds_held(self, session: Session, heads: Heads) -> bool:
         """Look for lanes on hold that this process may be able to run, and return whether any
@@ -220,15 +220,16 @@ class Scheduler:
 
         Unread events, running jobs and messages that await a retry all count as work, and so do the
         timers of Sagacity's own short waits. The answer comes from the store, so it covers every
-        process that runs those components.
+        process that runs those components, and also the components that this process leaves to
+        others.
         """
-        if feeds.subscribers_to_feed(session, self._registry, heads):
+        if feeds.subscribers_to_feed(session, self._registry.durable_subscribers, heads):
             return False
-        now = self._store.now()
-        queues = [Queue(name, part) for name in self._names for part in range(len(heads.versions))]
+        now, names = self._store.now(), [each.stored for each in self._registry.durable]
+        queues = [Queue(name, part) for name in names for part in range(len(heads.versions))]
         for first in session.earliest(queues):
             if first.message is not None or (first.timer is not None and first.timer <= now):
                 return False
-        if session.has_pauses(self._names):
+        if session.has_pauses(names):
             return False
         return not (heads.backlog and self._recheck == 0 and self._background)

@@ -2,12 +2,16 @@
 
 import json
 import logging
+import os
 import signal
 from pathlib import Path
 
+import pytest
+
 from sagacity import Projector, Runtime, SagaState, StepContext, handles, step, workflow
 from tests.inspection.shop import Pad, Print, Write, Written, open_shop
-from tests.logbook import eventually
+from tests.logbook import Write as WriteLine
+from tests.logbook import eventually, logbook
 
 
 def hold(ctx: StepContext[str]) -> None:
@@ -65,3 +69,24 @@ def test_a_worker_made_by_a_function_logs_its_failures(new_shell, sqlite_store, 
     assert json.loads(worker.lines.get(timeout=60))["event"] == "dead_lettered"
     worker.send_signal(signal.SIGINT)
     assert worker.wait(60) == 0
+
+
+First, Second = logbook("first"), logbook("second")
+LOGS = [First, Second]
+
+
+def open_logs():
+    return Runtime(LOGS, store=os.environ["SAGACITY_STORE"], background=False)
+
+
+@pytest.mark.parametrize("app", ["LOGS", "open_logs"])
+def test_a_worker_does_the_work_of_only_the_named_components(new_shell, sqlite_store, app):
+    sagacity, app = new_shell(sqlite_store), f"--app=tests.cli.test_worker:{app}"
+    with Runtime(LOGS, store=sqlite_store, background=False) as client:
+        for log in LOGS:
+            client.ref(log, "a").tell(WriteLine("x"))
+        worker = sagacity.start("worker", app, "--only=second")
+        eventually(lambda: client.ref(Second, "a").state().lines)
+        worker.terminate()
+        assert worker.wait(60) == 0
+        assert client.ref(First, "a").state().lines == []

@@ -9,10 +9,9 @@ like any other message.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from sagacity.components.protocols import RunsJobs, Subscribes
-from sagacity.components.registry import Registry
 from sagacity.components.subscriptions import delivery
 from sagacity.engine.lanes.lanes import Lane, Lanes
 from sagacity.engine.lanes.user_code import UserCode
@@ -37,12 +36,12 @@ Pages = Callable[[tuple[int, ...], tuple[str, ...], int], Page]
 
 
 def subscribers_to_feed(
-    session: Session, registry: Registry, heads: Heads
+    session: Session, subscribers: Sequence[Subscribes], heads: Heads
 ) -> list[tuple[Subscribes, Cursor]]:
     """The subscribers that have unread events and room for more, each with its cursor."""
-    cursors = session.cursors() if registry.subscribers else {}
+    cursors = session.cursors() if subscribers else {}
     found = []
-    for behavior in registry.subscribers:
+    for behavior in subscribers:
         cursor = cursors.get(behavior.stored)  # A retired subscriber has no cursor.
         is_behind = cursor and is_before(cursor, heads.positions)
         if cursor and is_behind and not (heads.backlog and _is_full(session, behavior, heads)):
