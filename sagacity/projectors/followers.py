@@ -27,7 +27,7 @@ def followers_of(
     return [
         ProjectorFollower(each, store, telemetry)
         for each in projectors
-        if each not in registry.running
+        if each not in registry.durable
     ]
 
 

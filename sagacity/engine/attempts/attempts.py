@@ -63,7 +63,7 @@ class Attempts:
         self.terms, self._ticks = terms, store.ticks
         self._holds, self._queues = holds, queues
         kinds = MakesAttempts, GrantsPermits
-        self.is_needed = any(isinstance(each, kinds) for each in registry.running)
+        self.is_needed = any(isinstance(each, kinds) for each in registry.durable)
 
         self.claims: dict[AttemptClaim, None] = {}
         """The attempts whose start has committed, and whose end has not."""
@@ -254,7 +254,8 @@ class Attempts:
         lease, actor = self._holds.leases[lane.part], lane.actor
         self.holder, self._workflow = lease.holder, address.component
         self._promised = self._queues.free_promised(address)
-        self._is_open, self._is_in_line = self._may_begin, False
+        self._is_open = self._may_begin and address.component in self._registry.running_names
+        self._is_in_line = False
         self._last_pool = self._promised[0] if self._promised else ""
         if ended := self._ended.pop(address, None):
             for claim in ended:

@@ -92,7 +92,7 @@ class Lookout:
     def is_idle(self, session: Session, *, takes_work: bool) -> bool:
         """Whether no process has an attempt of this process's workflows, and no attempt waits for a
         worker or for a limit that this code lacks. The scheduler knows about the other limits."""
-        if not (workflows := self._queues.workflows):
+        if not (workflows := self._queues.all_workflows):
             return True
         if takes_work and self._next_review == 0:
             return False

@@ -83,7 +83,9 @@ class RunQueues:
         self._highest = revisions.highest_to_take
         self._slots, self._registry, self._partitions = slots, registry, store.partitions
         self._config, self._opened_at = registry.setup.config, store.now()
-        self.workflows = [b.stored for b in registry.running if isinstance(b, MakesAttempts)]
+        self.all_workflows = [b.stored for b in registry.durable if isinstance(b, MakesAttempts)]
+        self.workflows = [name for name in self.all_workflows if name in registry.running_names]
+        """The workflows whose attempts this process may run."""
         self.waiting: dict[str, dict[str, set[int]]] = {pool: {} for pool in POOLS}
         """For each pool, the workflows that are known to have runs in its queue, each with the
         partitions of its first runs."""
@@ -284,7 +286,7 @@ class RunQueues:
             )
             if each.queue in self.waiting:
                 self._is_for_workers = True
-                if each.attempts:
+                if each.attempts and component in self._registry.running_names:
                     self.waiting[each.queue].setdefault(component, set()).add(lane.part)
                     self._own[component, each.queue].add(row)
                 else:

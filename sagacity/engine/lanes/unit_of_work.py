@@ -158,7 +158,7 @@ class UnitOfWork:
                 self._file(sender, message, Undeliverable(message.error), holds=False)
                 continue
             part, due = self.partition(message.component, message.key), message.not_before
-            is_ours = message.component in self._registry.by_stored
+            is_ours = message.component in self._registry.running_names
             if is_ours and part in self.carry_to and due <= self.now:
                 # Carry a copy: its turn may change the message, and a job's report may have to be
                 # sent again.
