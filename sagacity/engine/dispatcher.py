@@ -155,7 +155,7 @@ class Dispatcher:
         """The number of recent lone commands' commits. `_tidy` uses it to decide whether to pause
         the feeding of subscribers, and then resets it."""
         self._to_snapshot: deque[tuple[Actor, Any]] = deque()
-        self._has_followers = len(registry.running) < len(registry.behaviors)
+        self._has_followers = len(registry.durable) < len(registry.behaviors)
         self.send = self._mailbox.put
         """Queues a caller's message for a batch. Any thread may call this."""
 
@@ -282,18 +282,25 @@ class Dispatcher:
             time.look_back(session, now)
         if self._runs_stored_work and scheduler.finds_held(session, self._heads):
             revisions.owe_beats()
-        parts = set()
+        parts = {self._store.partition(*address) for address in self._asked_lanes()}
         if not self._runs_stored_work:
             scheduler.sleep()
-            parts = {self._store.partition(*address) for address in self._watches.asks}
         elif scheduler.due <= now:
-            parts = scheduler.survey(session, self._heads, now, self._slots.refused)
+            parts |= scheduler.survey(session, self._heads, now, self._slots.refused)
         # After a jump of the store's clock, lock the partitions whose stored waits need shifting.
         # For a small jump, do so only if the store has pending work: a clock that a test has frozen
         # seems to jump all the time, and would cause constant writes.
         if time.is_large_jump or self._heads.backlog or scheduler.due < NEVER:
             parts |= time.to_move
         return {*parts, *revisions.parts()}
+
+    def _asked_lanes(self) -> list[Address]:
+        """The lanes in which callers wait for stored commands that the scheduler will not find."""
+        polled = self._registry.running_names if self._runs_stored_work else ()
+        known = self._registry.by_stored
+        return [
+            at for at in self._watches.asks if at.component in known and at.component not in polled
+        ]
 
     def _notice(self, heads: Heads) -> None:
         """If anything but this dispatcher's batches has committed, mark the cached actors of those
@@ -330,10 +337,10 @@ class Dispatcher:
         batch.requests = self._mailbox.take(parts, self._config.batch_size)
         lanes = Lanes(self._registry, partition, batch.requests, size)
         # Add the lanes that polling would not find: those of jobs whose claims need attention, and
-        # those of messages that are being tested as the cause of a crash (`suspects`). A process
-        # that runs no stored work also adds the stored commands that its callers wait for.
+        # those of messages that are being tested as the cause of a crash (`suspects`). Also add
+        # the stored commands that callers wait for, if this process leaves their work to others.
         claimed = self._jobs.begin_batch(tx.parts, may_claim=batch.runs_stored_work)
-        asked = () if self._runs_stored_work else self._watches.asks
+        asked = self._asked_lanes()
         grouped = [address for group in batch.groups for address in group.targets]
         for address in (*claimed, *suspects, *asked, *grouped):
             if partition(*address) in tx.parts:
@@ -640,7 +647,7 @@ class Dispatcher:
         wait, tick = self._scheduler.time_for(changes, now), self._store.ticks()
         if self._watches.awaits_background():
             wait = 0
-        elif self._has_followers and changes.events:
+        elif changes.events and (self._has_followers or self._watches.awaits_events()):
             wait = min(wait, self._scheduler.rest_until - tick)
         # Wake the host only if the next poll moves more than 1 ms earlier. Without that margin,
         # each lone command during a pause in feeding would wake it to schedule the same poll.
@@ -709,7 +716,8 @@ class Dispatcher:
     def has_waiters(self) -> bool:
         """Whether this process must hear promptly of new events: it has an in-memory projector, or
         a caller waits for a condition other than one actor's end. Any thread may call this."""
-        return self._has_followers or self._watches.awaits_background()
+        watches = self._watches
+        return self._has_followers or watches.awaits_background() or watches.awaits_events()
 
     def has_jobs(self) -> bool:
         return bool(self._claims or self._attempts.claims)
