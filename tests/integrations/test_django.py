@@ -167,3 +167,4 @@ def test_manage_py_is_the_command_line(project):
     assert "unreadable" in project.manage("sagacity check")
     assert "no run 'x'" in project.manage("sagacity runs show x", status=1)
     assert "worker" in project.manage("sagacity --help")
+    assert "not among the components" in project.manage("sagacity worker --only x", status=1)
