@@ -27,6 +27,8 @@ class Worker(Struct, frozen=True):
     host: Any
     """The engine's `Host`, through which a job sends commands."""
     store: Store
+    claim: Any
+    """The engine's `Claim`, by which an attempt emits items, sends heartbeats and is stopped."""
 
 
 class Permit(OwnRecord, frozen=True):
@@ -57,6 +59,8 @@ class Attempt(Protocol):
     ticket: int
     pool: str
     is_async: bool
+    is_cancellable: bool
+    """Whether to cancel the attempt's asyncio task as soon as the attempt is withdrawn or lost."""
     name: str
     """What error messages call the attempt's function."""
     timeout: int | None
@@ -141,6 +145,8 @@ class HolderLost(OwnRecord, frozen=True):
     holder: str
     shift: int
     """How far the clock may have jumped forward since those attempts' deadlines were recorded."""
+    beating: tuple[int, ...] = ()
+    """The tickets of the attempts whose heartbeats may have moved their deadlines until now."""
 
 
 _CODECS = {kind: Codec(kind, kind.__name__) for kind in (WorkerFree, HolderLost)}

@@ -185,7 +185,9 @@ class Progress:
         held = ((key, operations[key]) for key in self._run.busy)
         for key, each in [(key, each) for key, each in held if lease_of(each.holder) == lease]:
             # The attempt cannot have more than its whole timeout left, however the clock has moved.
-            deadline = min(each.times_out + lost.shift, now + each.times_out - each.began_at)
+            deadline = limits.later(now, each.times_out - each.began_at)
+            if each.ticket not in lost.beating:
+                deadline = min(deadline, each.times_out + lost.shift)
             error = TIMED_OUT if now >= deadline else STOPPED
             ended = signals.AttemptEnded(
                 key, each.ticket or 0, "lost", error=error, deadline=deadline
