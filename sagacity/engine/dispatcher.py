@@ -28,6 +28,7 @@ from sagacity.components.registry import Registry
 from sagacity.engine import failed_commits
 from sagacity.engine.attempts import permits
 from sagacity.engine.attempts.attempts import Attempts
+from sagacity.engine.attempts.emitted import EmittedItems
 from sagacity.engine.attempts.holds import Holds, Takeovers
 from sagacity.engine.attempts.lookout import Lookout
 from sagacity.engine.attempts.queues import RunQueues
@@ -41,6 +42,7 @@ from sagacity.engine.drafts import Drafter
 from sagacity.engine.group_turns import GroupTurns
 from sagacity.engine.guards.guards import Guards
 from sagacity.engine.guards.timekeeper import Timekeeper
+from sagacity.engine.item_readers import ItemReaders, ItemWait
 from sagacity.engine.jobs.claims import Claim
 from sagacity.engine.jobs.jobs import Jobs
 from sagacity.engine.jobs.leases import Terms
@@ -86,7 +88,7 @@ class Dispatcher:
     last positions so that in-memory projectors can catch up, and `wake` when it needs `run_once` to
     be called early. Without `background` it runs only the messages of this process's callers. With
     both `background` and `careful`, it begins by looking for a stored message that crashed an
-    earlier process.
+    earlier process. Emitted items are stored, and read, at most once in `item_pace` ticks.
     """
 
     def __init__(
@@ -103,6 +105,7 @@ class Dispatcher:
         wake: Callable[[], None],
         background: bool = True,
         careful: bool = True,
+        item_pace: int = SECOND // 100,
     ) -> None:
         self._store, self._registry, self._telemetry = store, registry, telemetry
         self._policy, self._new_id = policy, new_id
@@ -120,7 +123,10 @@ class Dispatcher:
         self._claims = self._jobs.claims
         holds, revisions = Holds(store, self._terms, new_id), self._guards.revisions
         self._queues = RunQueues(store, registry, self._slots, revisions)
-        self._attempts = Attempts(store, registry, self._slots, self._terms, holds, self._queues)
+        self._emitted, self._item_readers = EmittedItems(item_pace, wake), ItemReaders(item_pace)
+        self._attempts = Attempts(
+            store, registry, self._slots, self._terms, holds, self._queues, self._emitted, wake
+        )
         takeovers = Takeovers(store, self._terms, self._time, holds)
         self._lookout = Lookout(self._queues, takeovers, revisions, self._terms, self._time)
         self._watches = Watches(registry, store.ticks)
@@ -252,6 +258,9 @@ class Dispatcher:
         if batch.runs_stored_work and lookout.must_look(tick):
             with self._store.read() as session:
                 lookout.look(session, now, tick)
+        if tick >= self._attempts.stops.next_look:
+            with self._store.read() as session:
+                self._attempts.stops.look(session)
         parts = self._attempts.wanted_parts(tick)
         if batch.runs_stored_work:
             parts |= lookout.overdue_parts
@@ -304,6 +313,8 @@ class Dispatcher:
                     self._cache.invalidate(part)
             self._scheduler.wake()
             self._lookout.noticed_commit()
+            self._attempts.stops.noticed_commit(self._last_run)
+            self._item_readers.noticed_commit()
             self._watches.touch()
             self._mailbox.groups.end_waits()
         self._heads = Heads(heads.versions[:], heads.positions[:], heads.backlog)
@@ -528,6 +539,10 @@ class Dispatcher:
             self._claims.commit(self._start_job)
         elif self._watches.awaits_background():
             self._scheduler.wake()
+        if self._emitted.waiting:
+            self._item_readers.touch(self._emitted.commit())
+        if self._item_readers.waits:
+            self._item_readers.touch(batch.touched)
         if self._attempts.is_needed:
             self._attempts.commit(self._start_job)
             self._offer_freed_slots()
@@ -545,6 +560,9 @@ class Dispatcher:
         if self._watches.needs_check():
             with self._store.read() as session:
                 self._watches.check(session, self.is_unfinished)
+        if self._last_run >= self._item_readers.next_time():
+            with self._store.read() as session:
+                self._item_readers.read(session, self._last_run)
         self._mailbox.admit_waiting()
         self._mailbox.ready_groups()
         if self._snapshots:
@@ -665,11 +683,13 @@ class Dispatcher:
         self._cache.clear()
         self.states.clear()
 
-    def watch(self, watch: Watch) -> bool:
+    def watch(self, watch: Watch | ItemWait) -> bool:
         """Register a caller's wait for a condition in the store. Any thread may call this.
 
         Return whether the condition may hold already, so that `run_once` is needed now.
         """
+        if isinstance(watch, ItemWait):
+            return self._item_readers.add(watch)
         self._watches.add(watch)
         if watch.address is not None and self.is_unfinished(watch.address):
             return False
@@ -749,6 +769,7 @@ class Dispatcher:
         if self._attempts.is_needed and self._may_begin(self._runs_stored_work, self._last_run):
             is_busy = bool(is_busy or self._queues.parts(only_with_room=True))
         due = 0 if is_busy else self._time.tick_of(self._scheduler.due)
+        due = min(due, self._item_readers.next_time())
         return max(min(due, self._next_poll, self.next_renewal()), self._backoff.paused_until)
 
     def next_renewal(self) -> int:
@@ -810,3 +831,4 @@ class Dispatcher:
             reply.fail(reply.unknown(str(error)) if reply.in_doubt else error)
         self._mailbox.admit_waiting()
         self._watches.give_up(error, spares)
+        self._item_readers.give_up(error, spares)

@@ -179,7 +179,8 @@ def _end_run(stream: Stream, tx: Transaction, audit: Audit, telemetry: Telemetry
 
 
 def _drop_messages(stream: Stream, tx: Transaction) -> None:
-    """Empty and discard the stream's messages and dead letters, and delete its timers and status.
+    """Empty and discard the stream's messages and dead letters. Delete its timers, its status and,
+    if it is a run, the items that its steps emitted.
 
     Inbox rows are flagged as discarded and not deleted, because only a round that runs a lane may
     remove the lane's rows.
@@ -197,6 +198,7 @@ def _drop_messages(stream: Stream, tx: Transaction) -> None:
     tx.write(Changes(rows=[ResolutionRow(each.id, discarded=1) for each in letters]))
     removal.delete_waits(stream.address)
     removal.delete_statuses([stream.address])
+    removal.delete_items([stream.address])
 
 
 def _emptied(stream: Stream, message: Message) -> Message:

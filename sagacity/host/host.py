@@ -14,6 +14,7 @@ from sagacity import limits
 from sagacity.components.protocols import Behavior, Follower
 from sagacity.engine.cache.states import States
 from sagacity.engine.callers.futures import Future, Waiter, in_job
+from sagacity.engine.item_readers import ItemWait
 from sagacity.engine.lanes.lanes import Entry
 from sagacity.engine.lanes.mailbox import Reply
 from sagacity.engine.lanes.watches import NOT_YET, Watch
@@ -81,7 +82,7 @@ class Host(Waiter, ABC):
         message itself, as a lone command."""
 
     @abstractmethod
-    def watch(self, watch: Watch) -> None: ...
+    def watch(self, watch: Watch | ItemWait) -> None: ...
 
     @abstractmethod
     def evict(self, address: Address) -> None: ...

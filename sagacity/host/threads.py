@@ -21,6 +21,7 @@ from sagacity.components.registry import Registry
 from sagacity.engine.batch import Batch
 from sagacity.engine.callers.futures import Future, in_job, in_turn, refuse_in_turn
 from sagacity.engine.dispatcher import Dispatcher
+from sagacity.engine.item_readers import ItemWait
 from sagacity.engine.lanes.batch_policy import BatchPolicy
 from sagacity.engine.lanes.lanes import Entry
 from sagacity.engine.lanes.user_code import Abandoned
@@ -297,7 +298,7 @@ class ThreadHost(Host):
             if withdraw():
                 entry.reply.get()
 
-    def watch(self, watch: Watch) -> None:
+    def watch(self, watch: Watch | ItemWait) -> None:
         if self._dispatcher.watch(watch):
             self._wake()
         if self._stopped.is_set():

@@ -139,7 +139,7 @@ class Workers(ABC):
 
     def _work(self, claim: Claim) -> Any:
         in_job.set(claim)
-        worker = Worker(claim.holds, self._telemetry, self._host, self._host.store)
+        worker = Worker(claim.holds, self._telemetry, self._host, self._host.store, claim)
         if self._around is None:
             return claim.work.call(worker)
         call = partial(claim.work.call, worker)
@@ -188,6 +188,8 @@ class Workers(ABC):
             task.add_done_callback(forget)
             if claim.deadline < NEVER:
                 self._cancel_when_useless(claim, task)
+            if claim.is_cancellable:
+                _cancel_when_stopped(claim, task)
 
         self._on_loop[claim] = loop = self._loop()
         loop.call_soon_threadsafe(spawn, context=contextvars.Context())
@@ -208,6 +210,24 @@ class Workers(ABC):
         for task in self._tasks.copy():
             if not task.get_loop().is_closed():
                 task.get_loop().call_soon_threadsafe(task.cancel)
+
+
+def _cancel_when_stopped(claim: Claim, task: asyncio.Task[None]) -> None:
+    """Have an attempt's task cancelled, once, as soon as the attempt is stopped."""
+
+    def cancel() -> None:
+        if claim.on_stop is not None and not task.done():
+            claim.on_stop, claim.has_seen_stop = None, True
+            task.cancel()
+
+    def cancel_from_any_thread() -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            task.get_loop().call_soon_threadsafe(cancel)
+
+    claim.on_stop = cancel_from_any_thread
+    task.add_done_callback(lambda _: setattr(claim, "on_stop", None))
+    if claim.is_stopped:
+        cancel()
 
 
 def _around(around: AroundJob, call: Callable[[], Any]) -> Any:

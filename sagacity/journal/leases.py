@@ -1,12 +1,12 @@
 """The SQL of processes' leases, and of the attempts and permits that are held under them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from sagacity.journal.queries import Session
+from sagacity.journal.queries import ADDRESSES, Session
 from sagacity.journal.records import HoldRow, LeaseRow
 from sagacity.journal.sql import Values, placeholders, select
 from sagacity.journal.writes import Transaction
-from sagacity.model import SECOND
+from sagacity.model import SECOND, Address
 
 _HAS_HOLDS = "(SELECT 1 FROM holds h WHERE h.holder = leases.holder LIMIT 1) IS NOT NULL"
 _KEPT_IDLE = 3_600 * SECOND
@@ -55,7 +55,37 @@ def write_holds(
     if gone:
         tx.delete("holds", "holder text, component text, key text, ticket int", gone)
     if rows:
-        tx.session.sql.put(rows, "attempts = excluded.attempts")
+        tx.session.sql.put(rows, "attempts = excluded.attempts, beating = excluded.beating")
+
+
+def holds_of(session: Session, runs: Sequence[Address]) -> list[HoldRow]:
+    """Return the holds of these runs' attempts, under any lease."""
+    test = "ticket = 0 AND (component, key) IN (SELECT component, key FROM v)"
+    sql = f"SELECT {select(HoldRow, 'h')} FROM holds h WHERE {test}"
+    return session.sql.fetch(HoldRow, sql, values=Values(ADDRESSES, runs))
+
+
+def write_stopped(tx: Transaction, rows: Sequence[HoldRow]) -> None:
+    if rows:
+        tx.wrote = True
+        tx.session.sql.put(rows, "stopped = excluded.stopped")
+
+
+def with_stopped(session: Session, holders: Sequence[str]) -> list[HoldRow]:
+    """Return the holds under these leases in which an attempt is withdrawn."""
+    holds = session.sql.joined(HoldRow, "t.holder = v.holder")
+    sql = f"SELECT {select(HoldRow, 't')} FROM {holds} WHERE t.stopped IS NOT NULL"
+    values = Values("holder text", list(zip(holders)))
+    return session.sql.fetch(HoldRow, sql, values=values) if holders else []
+
+
+def as_text(tickets: Iterable[int]) -> str | None:
+    """Return tickets in the form of a hold's `stopped` and `beating`."""
+    return " ".join(map(str, sorted(tickets))) or None
+
+
+def tickets_in(text: str | None) -> set[int]:
+    return set(map(int, (text or "").split()))
 
 
 def make_for_holds(tx: Transaction, term: int) -> None:

@@ -373,6 +373,32 @@ class HoldRow(Struct, gc=False):
     limit_key: str | None = None
     shift: int = 0
     """How far the clock has jumped forward since the row was added."""
+    stopped: str | None = None
+    """The tickets of the attempts that the run has withdrawn, separated by spaces."""
+    beating: str | None = None
+    """The tickets of the attempts whose heartbeats move their deadlines, separated by spaces."""
+
+
+class ItemRow(Struct, gc=False):
+    """A value that an attempt has emitted to its run's stream."""
+
+    component: str
+    key: str
+    position: int
+    ticket: int
+    step: str
+    attempt: int
+    value: bytes
+
+
+class ItemHeadRow(Struct, gc=False):
+    """The position of a run's last item, and the version that its commit gave the partition."""
+
+    component: str
+    key: str
+    part: int
+    version: int
+    position: int
 
 
 class QueuedRunRow(Struct, gc=False):
@@ -467,6 +493,8 @@ TABLES: dict[type[Struct], Table] = {
     LeaseRow: Table("leases", 1),
     HoldRow: Table("holds", 4),
     QueuedRunRow: Table("queued_runs", 3),
+    ItemRow: Table("items", 3),
+    ItemHeadRow: Table("item_heads", 2),
 }
 WHOLE_ROWS = {kind: table for kind, (table, _) in TABLES.items() if kind is not EventRow}
 """The row types that have all the columns of their table, each with the table's name."""

@@ -59,8 +59,19 @@ CREATE TABLE leases (
 CREATE TABLE holds (
     holder {text} NOT NULL, component {text} NOT NULL, key {text} NOT NULL, ticket BIGINT NOT NULL,
     part INTEGER NOT NULL, attempts BIGINT NOT NULL, limit_name {text}, limit_key {text},
-    shift BIGINT NOT NULL, PRIMARY KEY (holder, component, key, ticket)
+    shift BIGINT NOT NULL, stopped {text}, beating {text},
+    PRIMARY KEY (holder, component, key, ticket)
 ){clustered};
+CREATE TABLE items (
+    component {text} NOT NULL, key {text} NOT NULL, position BIGINT NOT NULL,
+    ticket BIGINT NOT NULL, step {text} NOT NULL, attempt BIGINT NOT NULL, value {blob} NOT NULL,
+    PRIMARY KEY (component, key, position)
+);
+CREATE TABLE item_heads (
+    component {text} NOT NULL, key {text} NOT NULL, part INTEGER NOT NULL, version BIGINT NOT NULL,
+    position BIGINT NOT NULL, PRIMARY KEY (component, key)
+){clustered};
+CREATE INDEX item_heads_by_version ON item_heads (part, version);
 CREATE TABLE queued_runs (
     component {text} NOT NULL, key {text} NOT NULL, queue {text} NOT NULL, part INTEGER NOT NULL,
     place BIGINT NOT NULL, attempts BIGINT NOT NULL, note {text}, revision BIGINT NOT NULL,

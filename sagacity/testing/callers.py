@@ -5,6 +5,7 @@ from collections import Counter
 from msgspec.structs import replace
 
 from sagacity.engine.callers.futures import refuse_in_turn
+from sagacity.engine.item_readers import ItemWait
 from sagacity.engine.lanes.groups import Group
 from sagacity.engine.lanes.lanes import Entry
 from sagacity.engine.lanes.watches import Watch
@@ -27,7 +28,7 @@ class Callers(SimulatedHost):
         self._route: dict[Address, int] = {}
         """The process that has the unanswered calls to each address."""
         self._calls: Counter[Address] = Counter()
-        self._watches: list[Watch] = []
+        self._watches: list[Watch | ItemWait] = []
         # A new process runs its first batches carefully, to find a poison message. Most real
         # processes are long past that stage, so only a quarter of the simulations start in it.
         careful = world.choices.trait(4, "newly started") == 3
@@ -72,7 +73,7 @@ class Callers(SimulatedHost):
     def _routes(self, addresses: list[Address]) -> set[int]:
         return {self._route[address] for address in addresses if address in self._route}
 
-    def watch(self, watch: Watch) -> None:
+    def watch(self, watch: Watch | ItemWait) -> None:
         self._watches = [each for each in self._watches if not each.future.done] + [watch]
         self._processes[0].watch(watch)
 

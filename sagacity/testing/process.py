@@ -8,6 +8,7 @@ from typing import Any
 from sagacity.engine.cache.states import States
 from sagacity.engine.callers.futures import Future, refuse_in_turn
 from sagacity.engine.dispatcher import Dispatcher
+from sagacity.engine.item_readers import ItemWait
 from sagacity.engine.lanes.lanes import Entry
 from sagacity.engine.lanes.watches import Watch
 from sagacity.host.host import Host
@@ -90,6 +91,7 @@ class Process(SimulatedHost):
             follow=self._follow,
             wake=lambda: None,
             careful=careful,
+            item_pace=0,
         )
 
     def run_once(self) -> None:
@@ -138,7 +140,7 @@ class Process(SimulatedHost):
 
         self.offload(run)
 
-    def watch(self, watch: Watch) -> None:
+    def watch(self, watch: Watch | ItemWait) -> None:
         self.dispatcher.watch(watch)
 
     def close(self, timeout: float | None) -> None:

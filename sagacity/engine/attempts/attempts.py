@@ -29,8 +29,10 @@ from sagacity.components.attempts import (
 from sagacity.components.protocols import GrantsPermits, MakesAttempts
 from sagacity.components.registry import Registry
 from sagacity.engine.attempts.claims import AttemptClaim
+from sagacity.engine.attempts.emitted import EmittedItems
 from sagacity.engine.attempts.holds import Holds, Lease
 from sagacity.engine.attempts.queues import RunQueues
+from sagacity.engine.attempts.stops import Stops
 from sagacity.engine.jobs.claims import Claim
 from sagacity.engine.jobs.leases import Terms
 from sagacity.engine.jobs.slots import WorkerSlots
@@ -58,7 +60,10 @@ class Attempts:
         terms: Terms,
         holds: Holds,
         queues: RunQueues,
+        emitted: EmittedItems,
+        wake: Callable[[], None],
     ) -> None:
+        self.emitted, self._wake = emitted, wake
         self._registry, self._slots, self._partition = registry, slots, store.partition
         self.terms, self._ticks = terms, store.ticks
         self._holds, self._queues = holds, queues
@@ -67,7 +72,9 @@ class Attempts:
 
         self.claims: dict[AttemptClaim, None] = {}
         """The attempts whose start has committed, and whose end has not."""
+        self.stops = Stops(holds, self.claims)
         self._announced: deque[AttemptClaim] = deque()
+        self._first_heartbeats: deque[AttemptClaim] = deque()
         self._pending: dict[AttemptClaim, None] = {}
         """The claims that a batch must attend to, as an ordered set."""
         self._next_check = NEVER
@@ -76,7 +83,6 @@ class Attempts:
 
         # The state of the current batch
         self._begun: list[AttemptClaim] = []
-        self._withdrawn: set[tuple[Address, int]] = set()
         self._attended: list[AttemptClaim] = []
         self._delivered: list[AttemptClaim] = []
         self._ended: dict[Address, list[AttemptClaim]] = {}
@@ -90,6 +96,11 @@ class Attempts:
         self._last_pool = ""
         """The pool of a slot that was freed for the lane's turns, and that none has taken."""
 
+    def note_heartbeat(self, claim: AttemptClaim) -> None:
+        """Have the run's hold record that an attempt sends heartbeats. Any thread may call this."""
+        self._first_heartbeats.append(claim)
+        self._wake()
+
     # Before the lock
 
     def wanted_parts(self, tick: int) -> set[int]:
@@ -100,6 +111,9 @@ class Attempts:
                 claim.vacate(self._slots)  # The attempt has stepped aside.
             elif claim in self.claims:
                 pending[claim] = None
+        while self._first_heartbeats:
+            if (claim := self._first_heartbeats.popleft()) in self.claims:
+                pending[claim] = None
         if tick >= self._next_check:
             self._next_check = NEVER
             for claim in self.claims:
@@ -107,7 +121,7 @@ class Attempts:
                     pending[claim] = None
                 else:
                     self._expect(claim)
-        parts = set()
+        parts = self.emitted.parts() if tick >= self.emitted.next_time() else set()
         for claim in pending:
             parts.add(claim.lease.part)
             if claim.permit is not None:
@@ -126,9 +140,12 @@ class Attempts:
 
     def next_time(self) -> int:
         """The tick at which this process's attempts next need a batch."""
-        if self._announced or self._pending:
+        if self._announced or self._pending or self._first_heartbeats:
             return 0
-        return min(self._next_check, self._holds.renewal) if self.claims else NEVER
+        if not self.claims:
+            return self.emitted.next_time()
+        soonest = min(self._next_check, self._holds.renewal, self.stops.next_look)
+        return min(soonest, self.emitted.next_time())
 
     def can_take_runs(self, parts: Collection[int]) -> bool:
         """Whether the current batch could give a worker to a queued run in one of `parts`."""
@@ -158,6 +175,8 @@ class Attempts:
         for claim in self._pending:
             if claim.lease.part in tx.parts:
                 self._attend(claim, tx, lanes, is_carried=takes_work)
+        if self.emitted.waiting:
+            self.emitted.write(tx, self.terms.tick)
 
     def _give_up_all(self, lease: Lease) -> None:
         """Give up the attempts under a lease that was taken over. Their runs have been told."""
@@ -170,6 +189,7 @@ class Attempts:
         if not claim.lost:
             claim.lost, claim.keeps_thread = True, not (claim.work.is_async or claim.has_ended)
             claim.vacate(self._slots)
+            claim.stop()
             if claim.keeps_thread:
                 self._slots.count_lost(claim.address.component, claim.work.name, 1)
 
@@ -179,10 +199,13 @@ class Attempts:
         """Pass on what there is to tell about one attempt: its loss, its end, or its beginning."""
         news, tick, now = claim.news, self.terms.tick, tx.now
         self._attended.append(claim)
-        if news is None and not claim.lost and (tick >= claim.deadline or self._is_releasing):
+        timed_out = tick >= claim.deadline
+        if news is None and not claim.lost and (timed_out or self._is_releasing):
             self._give_up(claim)
             deadline = limits.later(now, claim.deadline - tick)
-            claim.loss = claim.work.lost(timed_out=tick >= claim.deadline, deadline=deadline)
+            claim.loss = claim.work.lost(timed_out=timed_out, deadline=deadline)
+        elif news is None and claim.is_beating and claim.is_counted:
+            self._holds.of(claim.address, claim.lease).add_beating(claim.work.ticket)
         if claim.loss is not None:
             self._deliver(claim, claim.loss, tx, lanes, is_carried)
         if news is not None:
@@ -195,7 +218,10 @@ class Attempts:
     def _deliver(
         self, claim: AttemptClaim, news: News, tx: Transaction, lanes: Lanes, is_carried: bool
     ) -> None:
-        self._holds.of(claim.address, claim.lease).attempts -= claim.is_counted
+        hold = self._holds.of(claim.address, claim.lease)
+        hold.attempts -= claim.is_counted
+        if claim.is_beating:
+            hold.beating -= {claim.work.ticket}
         claim.is_counted, news.message.at = False, tx.now
         if is_carried:
             # A turn may change its message, and the news must be sent again if the batch fails.
@@ -303,6 +329,7 @@ class Attempts:
                     tick=self.terms.tick,
                     ticks=self._ticks,
                     announce=self._announced.append,
+                    owner=self,
                 )
                 self._begun.append(claim)
                 self._slots.take(address.component, attempt.pool)
@@ -315,7 +342,7 @@ class Attempts:
         if effects.has_asked and self._last_pool and self._is_open:
             self._queues.keep_slot(lane.address, self._last_pool)
         if effects.withdrawn:
-            self._withdrawn.update((lane.address, ticket) for ticket in effects.withdrawn)
+            self.stops.withdrawn[lane.address].update(effects.withdrawn)
 
     def end_round(self, tx: Transaction) -> None:
         """Free the slots that were kept for runs which got no turn, and write the queues."""
@@ -331,6 +358,8 @@ class Attempts:
     def end_batch(self, tx: Transaction) -> None:
         self._queues.end_batch(tx)
         self._holds.write(tx)
+        if self.stops.withdrawn:
+            self.stops.write(tx, self._begun)
 
     # After the commit
 
@@ -357,11 +386,8 @@ class Attempts:
             if claim.deadline < self._next_check or claim.permit or self._is_releasing:
                 self._expect(claim)
         self._holds.commit()
-        if self._withdrawn:
-            for claim in begun:
-                if (claim.address, claim.work.ticket) in self._withdrawn:
-                    claim.begin_by = 0
-            self._withdrawn.clear()
+        if self.stops.withdrawn:
+            self.stops.commit(begun)
         unstarted = iter(begun)
         try:
             for claim in unstarted:
@@ -379,7 +405,8 @@ class Attempts:
         """
         self._vacate_ended()
         self._queues.abort()
-        self._withdrawn.clear()
+        self.stops.withdrawn.clear()
+        self.emitted.abort()
         for claim in self._attended:
             claim.has_told_limit = False
         for claim in self._begun:

@@ -21,6 +21,7 @@ from sagacity.journal.writes import Transaction
 from sagacity.model import NEVER, SECOND, Address, Message
 
 _UNKNOWN, _RENEWAL = -1, attrgetter("renewal")
+_NO_TICKETS = frozenset[int]()
 
 
 class Lease:
@@ -42,7 +43,7 @@ class Lease:
 class Hold:
     """Counts the attempts of one run that are running in this process, and are not lost."""
 
-    __slots__ = "address", "attempts", "lease", "since", "stored"
+    __slots__ = "address", "attempts", "beating", "lease", "since", "stored"
 
     def __init__(self, address: Address, lease: Lease, since: int) -> None:
         self.address, self.lease = address, lease
@@ -51,6 +52,11 @@ class Hold:
         self.attempts = 0
         self.stored = 0
         """The number of attempts in the stored row, 0 if there is no row, or `_UNKNOWN`."""
+        self.beating: frozenset[int] = _NO_TICKETS
+        """The tickets of the attempts that have sent a heartbeat."""
+
+    def add_beating(self, ticket: int) -> None:
+        self.beating, self.stored = self.beating | {ticket}, _UNKNOWN
 
 
 class Holds:
@@ -120,7 +126,9 @@ class Holds:
             if hold.attempts == hold.stored or lease is not self.leases[lease.part]:
                 continue
             if hold.attempts:
-                rows.append(HoldRow(lease.id, *hold.address, 0, lease.part, hold.attempts))
+                rows.append(row := HoldRow(lease.id, *hold.address, 0, lease.part, hold.attempts))
+                if hold.beating:
+                    row.beating = leases.as_text(hold.beating)
             else:
                 gone.append((lease.id, *hold.address, 0))
         for part in {row.part for row in rows} if rows else ():
@@ -202,5 +210,6 @@ def _notice(hold: HoldRow, now: int) -> Message:
     """The message that tells a run or a limit that the process behind a hold is lost."""
     run = Address(hold.component, hold.key)
     if hold.limit_name is None:
-        return signal_to(run, HolderLost(hold.holder, hold.shift), now)
+        beating = tuple(sorted(leases.tickets_in(hold.beating)))
+        return signal_to(run, HolderLost(hold.holder, hold.shift, beating), now)
     return to_limit(USED, Permit(hold.limit_name, hold.limit_key or "", hold.ticket), run, now)

@@ -39,6 +39,11 @@ class Claim:
     permit: Permit | None = None
     has_slot = True
     has_begun = has_ended = lost = False
+    is_cancellable = is_stopped = has_seen_stop = False
+    """Only an attempt is ever stopped. It has seen that once its function has read
+    `ctx.is_cancelled` as true, or its task has been cancelled for that reason."""
+    on_stop: Callable[[], object] | None = None
+    """Cancels the work's asyncio task. Any thread may call it."""
 
     def holds(self) -> bool:
         """Whether the claim is still valid: it is not lost, expired or timed out."""

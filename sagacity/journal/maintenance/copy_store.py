@@ -15,7 +15,16 @@ from sagacity.journal import leases
 from sagacity.journal.maintenance.renumbering import Renumbering
 from sagacity.journal.opening import open_store
 from sagacity.journal.queries import Session
-from sagacity.journal.records import TABLES, WHOLE_ROWS, ClockRow, EventRow, LeaseRow, StoredCursor
+from sagacity.journal.records import (
+    TABLES,
+    WHOLE_ROWS,
+    ClockRow,
+    EventRow,
+    ItemHeadRow,
+    ItemRow,
+    LeaseRow,
+    StoredCursor,
+)
 from sagacity.journal.sqlite.connection import unavailable
 from sagacity.journal.sqlite.store import SqliteStore
 from sagacity.journal.store import Store
@@ -130,7 +139,9 @@ class _Copier:
         heads = self._tx.heads.positions
         if hasattr(row, "part"):
             row.part = self._target.partition(row.component, row.key)
-        if hasattr(row, "position"):
+        if isinstance(row, ItemHeadRow):
+            row.version = 0  # The target's partitions count their versions anew.
+        if hasattr(row, "position") and not isinstance(row, ItemRow | ItemHeadRow):
             row.position = self._renumbering.moved.get(row.position, row.position)
         if isinstance(row, EventRow):
             heads[row.part] = max(heads[row.part], row.position)

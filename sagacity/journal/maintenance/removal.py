@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sagacity.journal import checksums
+from sagacity.journal import checksums, items
 from sagacity.journal.outcomes import HAS_COMMAND
 from sagacity.journal.queries import ADDRESSES, IN_SPAN, SAME_ADDRESS, SPANS
 from sagacity.journal.records import EventRow, InboxRow, JournalRow, LetterRow, Outcome
@@ -106,6 +106,9 @@ class Removal:
 
     def delete_statuses(self, addresses: Sequence[Address]) -> None:
         self._delete("statuses", ADDRESSES, addresses)
+
+    def delete_items(self, runs: Sequence[Address]) -> None:
+        items.forget_runs(self._tx, runs)
 
     def delete_waits(self, address: Address) -> None:
         """Delete an actor's timers and, if it is a run, its places in queues."""

@@ -27,7 +27,7 @@ _APPEND_GAP = 0.025
 _SWEEP_AFTER_ROWS = 20_000
 _CHURNING = (
     *("inbox", "timers", "partition_heads", "cursors"),
-    *("permits", "leases", "holds", "queued_runs"),
+    *("permits", "leases", "holds", "queued_runs", "item_heads"),
 )
 
 

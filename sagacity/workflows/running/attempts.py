@@ -31,6 +31,14 @@ _NOTHING = Packed("", b"")
 """Stands for the result of a compensation, which is not stored."""
 
 
+class Stopped(Exception):
+    """Takes the place of the result of a function that knew it was cancelled, since that result may
+    be of unfinished work."""
+
+    def __init__(self) -> None:
+        super().__init__("it was cancelled")
+
+
 class StepAttempt:
     """An `Attempt` of an action or a compensation, or of voiding either.
 
@@ -38,6 +46,7 @@ class StepAttempt:
     """
 
     _transaction: TransactionalAttempt | None = None
+    is_cancellable = False
 
     def __init__(
         self,
@@ -59,6 +68,7 @@ class StepAttempt:
             self.name = "voiding"
         else:
             self.name = call.step.name if self._is_action else call.step.undo_name
+            self.is_cancellable = self._is_action and call.step.cancellable
             if self._undone is not None and call.result is not None:
                 call.result.check(self._undone)
         if pool == TRANSACTION:
@@ -95,7 +105,10 @@ class StepAttempt:
 
         def act(handle: Any) -> Packed:
             self._context._transaction = handle
-            return self._packed(self._apply())
+            value = self._apply()
+            if worker.claim.has_seen_stop:
+                raise Stopped  # This rolls the transaction back.
+            return self._packed(value)
 
         if (result := self._transaction.commit(worker, (self.timeout or 0) / SECOND, act)) is None:
             raise Rejected("its run has ruled this attempt out", "void")
@@ -119,6 +132,8 @@ class StepAttempt:
             news = self._news(AttemptEnded(self._context._key, self.ticket, ending, result))
             news.rows = self._transaction.rows
             return news
+        if self._context._worker.claim.has_seen_stop:
+            return self._failed(Stopped())
         try:
             result = self._packed(value)
         except Exception as unstorable:  # The step ran, so its effect may need undoing.

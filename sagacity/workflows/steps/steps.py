@@ -11,6 +11,7 @@ from sagacity import limits
 from sagacity.client.groups import Member, listed, send_group
 from sagacity.codec.packing import Packed
 from sagacity.components.attempts import Worker
+from sagacity.components.items import encode_value
 from sagacity.components.protocols import Components, Setup
 from sagacity.components.refusals import as_refusal
 from sagacity.engine.callers.answers import Receipt
@@ -121,6 +122,34 @@ class StepContext(Generic[Input]):
     def metadata(self) -> dict[str, str]:
         """The metadata with which the run was started."""
         return unpacked(self._message.metadata)
+
+    @property
+    def _claim(self) -> Any:
+        if self._worker is None:
+            raise UsageError("only a running step can emit, send a heartbeat or be cancelled")
+        return self._worker.claim
+
+    @property
+    def is_cancelled(self) -> bool:
+        """Whether the attempt should stop: it is no longer wanted, has timed out or is lost.
+
+        Once this has given True, the attempt is in doubt even if its function returns a value.
+        """
+        if (claim := self._claim).is_stopped:
+            claim.has_seen_stop = True
+            return True
+        return False
+
+    def heartbeat(self) -> None:
+        """Have this attempt's timeout count from now. The call is cheap enough for a loop."""
+        self._claim.heartbeat()
+
+    def emit(self, value: object) -> None:
+        """Add plain data to the run's stream, which `Run.stream` reads.
+
+        The item is stored soon, and no later than this attempt's result.
+        """
+        self._claim.emit(self._key, self.attempt, encode_value(value), self._worker)
 
     @overload
     def resolve(self, service: type[T]) -> T: ...
@@ -255,6 +284,7 @@ class Step(Generic[Input]):
     pool: str
     """The pool of worker slots that the action needs."""
     undo_pool: str
+    cancellable: bool
 
     @property
     def undo_name(self) -> str:
@@ -274,6 +304,7 @@ class StepOptions(TypedDict, total=False):
     on_failure: Literal["compensate", "dead_letter"]
     limit: Limit | KeyedLimit | None
     transactional: bool
+    cancellable: bool
 
 
 def step(
@@ -287,6 +318,7 @@ def step(
     on_failure: Literal["compensate", "dead_letter"] = "compensate",
     limit: Limit | KeyedLimit | None = None,
     transactional: bool = False,
+    cancellable: bool = False,
 ) -> Step[Input]:
     """Define a step of a workflow. Only an `idempotent` action is run again when it is in doubt."""
     name = limits.checked_id(name, "a step's name")
@@ -301,6 +333,8 @@ def step(
         raise DefinitionError(f"limit= of step {name} takes a Limit, or its .key(...)")
     if transactional and any(each and is_async(each) for each in (action, compensate)):
         raise DefinitionError(f"step {name} is transactional, so its functions cannot be async")
+    if not isinstance(cancellable, bool):
+        raise DefinitionError(f"cancellable= of step {name} is True or False")
     return Step(
         name=name,
         action=action,
@@ -311,6 +345,7 @@ def step(
         on_failure=on_failure,
         limit=keyed,
         transactional=transactional,
+        cancellable=cancellable,
         pool=_pool_of(action, transactional),
         undo_pool=_pool_of(compensate, transactional),
     )
