@@ -5,6 +5,7 @@ from sagacity.client.refs import AggregateRef
 from sagacity.codec.upcasters import upcasts
 from sagacity.components.edits import Erased, Rewritten
 from sagacity.components.handlers import applies, handles, prepares, rejected
+from sagacity.components.items import Item
 from sagacity.components.keys import BY_CORRELATION, BY_ROOT
 from sagacity.components.turn import Context
 from sagacity.config import Config, ConfigError
@@ -64,6 +65,7 @@ __all__ = [
     "Erased",
     "EventRouter",
     "Future",
+    "Item",
     "Limit",
     "LimitExceeded",
     "OutcomeUnknown",

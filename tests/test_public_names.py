@@ -22,7 +22,7 @@ PUBLIC = {
         Rejected Rejection Retry Run RunResult Runtime Saga SagaState SagacityError Schedule Send
         SequenceMismatch Start Status StepContext StoreUnavailable StoredEvent UnknownShape
         UnstorableValue UsageError WaitTimeout applies handles prepares rejected step upcasts
-        workflow Cron RunContext RunEnded StepFailed Erased Rewritten RunRemoved RunFailed
+        workflow Cron RunContext RunEnded StepFailed Erased Rewritten RunRemoved RunFailed Item
     """,
     "sagacity.testing": """
         Plan Scenario Simulation SimulationFailure schedules step_context

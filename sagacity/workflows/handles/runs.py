@@ -28,6 +28,7 @@ from sagacity.journal.queries import Session
 from sagacity.journal.records import EditionRow
 from sagacity.journal.reports import EventFilter, Reports
 from sagacity.model import ASK, FOR_LIMIT, TELL, Address, Id, Metadata, Seconds, Value
+from sagacity.workflows.handles.streams import ItemStream
 from sagacity.workflows.history.events import SagaState
 from sagacity.workflows.history.signals import CancelRun, encode_message, encode_signal
 from sagacity.workflows.history.state import RunState
@@ -284,6 +285,13 @@ class Run(Generic[Value]):
             sent.remedy = f"cancel {self!r} again"
         stored = sent.then(lambda answer: answer.get() and None)
         return stored.get() if block else stored
+
+    def stream(self, after: int = 0, *, timeout: Seconds | None = None) -> ItemStream:
+        """The items that the run's steps emit, after a position, for `for` or `async for`.
+
+        The stream ends with the run. `timeout` limits each wait for the next item.
+        """
+        return ItemStream(self._host, Address(self._stored, self.id), self.workflow, after, timeout)
 
     def waits(self) -> list[Wait]:
         """What it is waiting for now, and since when."""
