@@ -90,8 +90,6 @@ class Effects(Struct, gc=False):
     own_metadata: tuple[int, str | None] | None = None
     """An index into `events`, and the metadata that the events from there on have in place of the
     message's."""
-    restarts: bool = False
-    """Whether the stream's earlier events are to be deleted, so that `events` are its first."""
 
 
 def source_of(source: SourceEvent | None, public_name: Callable[[str], str]) -> Source | None:

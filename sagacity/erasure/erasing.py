@@ -152,8 +152,9 @@ def _unfinished(stream: Stream, session: Session) -> list[str]:
 def _end_run(stream: Stream, tx: Transaction, audit: Audit, telemetry: Telemetry) -> None:
     """If the run being erased has not ended, send the messages that its end would have sent.
 
-    A waiting parent or cron is told that the run was erased, the permits of its queued attempts are
-    given back, and a job is queued to delete the run's bookkeeping from the application's database.
+    A waiting parent or cron is told that the run was erased, the permits of the run and its queued
+    attempts are given back, and a job is queued to delete the run's bookkeeping from the
+    application's database.
     """
     (component, key), messages = stream.address, []
     cause = Message(component, key, SIGNAL, audit.id, "", b"", audit.id, tx.now)
@@ -164,6 +165,7 @@ def _end_run(stream: Stream, tx: Transaction, audit: Audit, telemetry: Telemetry
                 answer = Answer(parent.token, error="it was erased", in_doubt=True)
                 messages.append(reply(cause, tx.now, Address(parent.component, parent.key), answer))
             permits = [each.permit for each in run.operations.values() if each.queue]
+            permits.append(run.permit)
             messages += [
                 to_limit(RETURNED, each, stream.address, tx.now) for each in permits if each
             ]

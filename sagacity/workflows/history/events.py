@@ -82,12 +82,6 @@ class RunStarted(OwnRecord, frozen=True):
     deadline: int | None = None
     is_held: bool = False
     """Whether the body waits for a `RunAdmitted`, as a run does that needs a permit."""
-    generation: int = 0
-    """How many times the run has continued as new."""
-    has_transactions: bool = False
-    """Whether an earlier generation had a transactional step."""
-    permit: Permit | None = None
-    """The run's own permit, carried over from the generation before."""
 
 
 class RunQueued(OwnRecord, frozen=True):
@@ -357,13 +351,6 @@ class Replied(OwnRecord, frozen=True):
     """The key of the operation that took the message."""
     value: Packed | None = None
     refusal: Refusal | None = None
-
-
-class ReplyKept(OwnRecord, frozen=True):
-    """A reply to `Run.ask` was carried over from the generation before."""
-
-    ask_id: str
-    reply: Replied
 
 
 class MessageReturned(OwnRecord, frozen=True):

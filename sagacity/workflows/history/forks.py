@@ -21,7 +21,6 @@ def encode_reusable(run: RunState, at: str | None) -> bytes:
     for key, each in run.operations.items():
         if key == at or each.undone_at is not None:
             break
-        key = key.removeprefix(f"{run.generation}:")
         has_waited = each.kind in ("timer", "message") and not each.is_stopped
         if each.result is not None or (has_waited and each.settled_at is not None):
             found.append(Reusable(key, each.kind, each.result))

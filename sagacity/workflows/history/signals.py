@@ -92,7 +92,7 @@ class RunMessage:
 
 @dataclass(frozen=True)
 class GoOn:
-    """Gives a run a turn: at its deadline, or to begin its body after `continue_as_new`."""
+    """Gives a run a turn at its deadline."""
 
 
 @dataclass(frozen=True)

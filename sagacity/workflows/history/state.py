@@ -212,8 +212,7 @@ class RunState(EventSourced):
     hops: int = 0
     trace: str | None = None
     has_begun: bool = False
-    """Whether the body has begun. It has not while the run is PENDING, or between generations."""
-    generation: int = 0
+    """Whether the body has begun. It has not while the run is PENDING."""
     deadline: int | None = None
     permit: Permit | None = None
     """The run's own permit, or its request for that permit."""
@@ -403,11 +402,9 @@ class RunState(EventSourced):
 
     @applies
     def _started(self, event: events.RunStarted) -> None:
-        if event.generation or not event.is_held:
+        if not event.is_held:
             self._become(SagaState.RUNNING)
         self.has_begun, self.deadline = not event.is_held, event.deadline
-        self.generation, self.has_transactions = event.generation, event.has_transactions
-        self.permit = event.permit
         self.input, self.revision = event.input, event.revision
         self.started_at, self.correlation_id = event.at, event.correlation_id
         self.metadata, self.hops, self.trace = event.metadata, event.hops, event.trace
@@ -625,10 +622,6 @@ class RunState(EventSourced):
             asked.taken = None
         self._add(event.step, OperationState("reply", []))
         self._settle(event.step, 0)
-
-    @applies
-    def _reply_kept(self, event: events.ReplyKept) -> None:
-        self.replies[event.ask_id] = event.reply
 
     @applies
     def _returned_message(self, event: events.MessageReturned) -> None:

@@ -1,4 +1,4 @@
-"""How a run begins: its start, its wait for a permit, and the start of its next generation."""
+"""How a run begins: its start, and its wait for a permit."""
 
 from contextlib import suppress
 
@@ -20,7 +20,6 @@ OTHER_INPUT = "other_input"
 """The `Rejected` code for a caller who starts an existing run again with a different input."""
 DEADLINE_TIMER = "deadline"
 _NO_TERMS = RunTerms()
-_KEPT_REPLIES = 100
 
 
 class Admission:
@@ -74,7 +73,7 @@ class Admission:
     def _has_other_input(self, input: Packed) -> bool:
         """Whether the run is known to have been started with an input that differs from this."""
         first, read = self._run.input, self._flow.input.read
-        if first is None or self._run.generation:
+        if first is None:
             return False
         # If the deployed code cannot decode the stored input, count the inputs as different.
         with suppress(Exception):
@@ -113,37 +112,3 @@ class Admission:
         if permit and not isinstance(self._flow.registry.get(permit.limit), GrantsPermits):
             self._out.tell_limit(RETURNED, permit)
             self._out.record(events.RunAdmitted(self._turn.now))
-
-    # Generations
-
-    def continue_as_new(self, input: Packed) -> None:
-        """Replace the run's history with the start of its next generation.
-
-        The body begins in a later turn, so that a body which continues at once holds up nothing.
-        """
-        run, record = self._run, self._out.record
-        started = events.RunStarted(
-            input=input,
-            revision=run.revision,
-            at=self._turn.now,
-            correlation_id=run.correlation_id,
-            metadata=run.metadata,
-            hops=run.hops,
-            trace=run.trace,
-            deadline=run.deadline,
-            is_held=True,
-            generation=run.generation + 1,
-            has_transactions=run.has_transactions,
-            permit=run.permit,
-        )
-        carried: list[object] = [run.awaiter] if run.awaiter else []
-        for each in run.unread():
-            is_unknown = each.message.packed_type in run.unknown_types
-            carried.append(events.MessageArrived(each.message, each.at, is_unknown, each.ask_id))
-        # A sender may not have read its reply yet.
-        recent = [*run.replies.items()][-_KEPT_REPLIES:]
-        carried += (events.ReplyKept(id, reply) for id, reply in recent)
-        self._out.restart()
-        for event in (started, *carried):
-            record(event)
-        self._out.tell_itself(signals.GoOn())

@@ -20,7 +20,7 @@ class TurnOutput:
 
     urgent_queue = ""
     """A queue to whose front the run is to go, because an attempt waits there with a permit."""
-    _has_asked = _restarts = False
+    _has_asked = False
     _own_metadata: tuple[int, str | None] | None = None
 
     def __init__(self, flow: FlowInTurn, turn: Turn) -> None:
@@ -56,7 +56,6 @@ class TurnOutput:
             self.rows,
             attempts,
             self._own_metadata,
-            self._restarts,
         )
 
     def begin_own_events(self) -> None:
@@ -65,7 +64,6 @@ class TurnOutput:
 
     def _message(self, to: Address, kind: str, type: str, payload: bytes) -> Message:
         index: tuple[object, ...] = self._run.next_sequence, len(self.messages), type
-        index = (*index, self._run.generation) if self._run.generation else index
         message = self._turn.output(index, to, kind, type, payload)
         message.correlation_id = self._run.correlation_id or message.correlation_id
         message.metadata = self._run.metadata
@@ -84,12 +82,6 @@ class TurnOutput:
         message = to_limit(type, permit, self._own, self._turn.now)
         message.terms = terms
         self.messages.append(message)
-
-    def restart(self) -> None:
-        """Empty the run's history and state. The events that follow have sequences from 0."""
-        self._events.clear()
-        self._own_metadata, self._restarts = (0, self._run.metadata), True
-        RunState.__init__(self._run, self._run.root)
 
     def ask(self, key: str, ticket: int, call: Call, command: Packed) -> None:
         """Send a command, or start a child run, and have the `Answer` sent back to this run."""

@@ -113,7 +113,7 @@ class Execution:
             if len(self.run.operations) + len(body.asked) > limits.OPERATIONS:
                 raise Undeliverable(
                     f"a run may have {limits.OPERATIONS:,} operations, and no more; hand parts of "
-                    "the work to `run.child(...)`, or call `run.continue_as_new(...)`"
+                    "the work to `run.child(...)`"
                 )
             self._start_asked(run)
         if self.run.races and not self._may_leave_losers():
@@ -122,8 +122,6 @@ class Execution:
             run.fail(body.failure)
         elif body.value is not None:
             run.complete(body.value)
-        elif body.next_input is not None:
-            run.continue_as_new(body.next_input)
 
     def _may_leave_losers(self) -> bool:
         """Whether the run may complete although a race's losers have not ended, because they only
@@ -196,7 +194,7 @@ class Execution:
         try:
             if not self._has_begun:
                 self._has_begun, self.now = True, run.started_at
-                self.body.begin(self._begin(self), f"{run.generation}:" if run.generation else "")
+                self.body.begin(self._begin(self))
             while self._given < len(run.settled):
                 self._give(run.settled[self._given])
                 self._given += 1

@@ -419,10 +419,6 @@ class Progress:
             self._record(events.RunReturned(value))
         self._end(SagaState.COMPLETED)
 
-    def continue_as_new(self, input: Packed) -> None:
-        self._admission.continue_as_new(input)
-        self._flow.release(self._run)
-
     def fail(self, error: BaseException) -> None:
         rejected = as_refusal(error)
         refusal = None if rejected is None else refusal_of(rejected)
@@ -452,7 +448,7 @@ class Progress:
             self._out.forget_steps()
         if is_first and run.awaiter is not None and not run.awaiter.is_recall:
             self._answer(run.awaiter)
-        if state is SagaState.COMPLETED and (run.operations or run.generation):
+        if state is SagaState.COMPLETED and run.operations:
             self._turn.message.hops = 0  # Finished work is no loop, so its end begins a new chain.
 
     def _answer(self, awaiter: events.RunAwaited) -> None:
