@@ -122,6 +122,24 @@ def cancel(
 
 
 @app.command()
+def fork(
+    id: Id,
+    store: options.Store = None,
+    workflow: Workflow = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="KEY", help="The first operation to run again.")
+    ] = None,
+    new_id: Annotated[
+        str | None, typer.Option(callback=checked, help="Makes repeating this command harmless.")
+    ] = None,
+) -> None:
+    """Start a new run from an ended run's recorded results."""
+    with options.inspecting(store, workflow) as inspector, options.found():
+        forked = inspector.runtime.run(id, workflow=workflow).fork(at, id=new_id)
+    note(f"Forked run {id!r} as {forked.id!r}.")
+
+
+@app.command()
 def send(
     id: Id,
     type: Annotated[str, typer.Argument(metavar="CLASS", help="The message's class.")],

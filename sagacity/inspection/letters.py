@@ -23,6 +23,7 @@ _DISCARD_BY_SIGNAL = {
     "LateSuccess": "Nothing runs. The effect of the late step stays until you reverse it by hand.",
     "LateError": "Nothing runs. Any effect of the late step stays until you reverse it by hand.",
     "StillRunning": "Nothing runs. The run stays COMPENSATION_FAILED until the attempt ends.",
+    "FailedCleanUp": "Nothing runs. The clean-up that failed is left for you to do by hand.",
     "Attempt": "The step or the compensation is not run, and counts as refused.",
 }
 _DISCARD_BY_KIND = {

@@ -33,7 +33,7 @@ _PAGE = 200
 _UNFINISHED = "running", "compensating", "compensation_failed"
 _ACTION_EVENTS = (
     *("StepStarted", "StepSucceeded", "StepFailed", "StepEndedLate", "StepParked"),
-    *("WaitingFor", "MessageRead", "MessageReturned", "TimeUp", "Withdrawn"),
+    *("WaitingFor", "MessageRead", "MessageReturned", "TimeUp", "Withdrawn", "Reused"),
 )
 _COMPENSATION_EVENTS = tuple(
     f"Compensation{what}" for what in ("Started", "Succeeded", "Failed", "Skipped")
@@ -199,11 +199,13 @@ def _settle_dead(
 def _steps(events: Iterable[EventView]) -> tuple[list[StepView], list[Any]]:
     """Build the views of a run's steps from its events. Also return the run's unread messages."""
     steps: dict[tuple[str, str], StepView] = {}
-    unread, arrivals = {}, {}
+    unread, arrivals, reusable = {}, {}, {}
     for event in events:
         data, at = event.data, event.recorded_at
         if event.type == "MessageArrived":
             unread[event.sequence or 0] = data["message"]
+        elif event.type == "Reusable":
+            reusable[data["step"]] = data
         if event.type not in _ACTION_EVENTS + _COMPENSATION_EVENTS:
             continue
         is_action = event.type in _ACTION_EVENTS and not data.get("is_undo")
@@ -224,6 +226,9 @@ def _steps(events: Iterable[EventView]) -> tuple[list[StepView], list[Any]]:
                 arrivals[name] = data["arrival"]
             case "MessageReturned":
                 step.status, unread[arrivals[name]] = "withdrawn", step.result
+            case "Reused":
+                step.status, step.kind = "succeeded", reusable[name]["kind"]
+                step.result = reusable[name]["result"]
             case "TimeUp":
                 step.status = "succeeded" if step.kind == "timer" else "timed out"
             case "Withdrawn":

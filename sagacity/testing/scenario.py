@@ -51,7 +51,7 @@ class _OpenRegistry(Registry):
 
     def of(self, definition: Any) -> Behavior:
         if id(definition) not in self._by_definition and hasattr(definition, "_behaviors"):
-            behavior = self._by_definition[id(definition)] = definition._behaviors(self.setup)[0]
+            behavior, *_ = self._by_definition[id(definition)] = definition._behaviors(self.setup)
             self.by_stored[behavior.stored] = behavior
             behavior.link(self)
         return super().of(definition)

@@ -106,3 +106,21 @@ def test_a_stuck_run_is_found_shown_and_cancelled(sagacity, shop, fault):
     assert shop.ref(Account, "alice").state().balance == Decimal(100)
     assert "already ended" in sagacity("runs", "cancel", "order-1", status=1).stderr
     assert "no run 'order-2'" in sagacity("runs", "cancel", "order-2", status=1).stderr
+
+
+def test_an_ended_run_is_forked_and_shows_the_steps_that_it_reused(sagacity, shop, fault):
+    run = shop.start(purchase, Order("alice"), id="order-1")
+    shop.drain(10)
+    assert "has ended" in sagacity("runs", "fork", "order-1", status=1).stderr
+    fault.unlink()
+    sagacity("dlq", "replay", shop.dead_letters.list()[0].id)
+    first, second = run.result(10).results
+    assert "no operation" in sagacity("runs", "fork", "order-1", "--at=x", status=1).stderr
+    sagacity("runs", "fork", "order-1", f"--at={second}", "--new-id=again")
+
+    assert shop.run("again").result(10).state is SagaState.COMPLETED
+    (shown,) = sagacity.json("runs", "show", "again")
+    assert [(each["name"], each["status"], each["attempts"]) for each in shown["steps"]] == [
+        (first, "succeeded", 0),
+        (second, "succeeded", 1),
+    ]

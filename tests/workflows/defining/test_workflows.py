@@ -257,7 +257,7 @@ def test_results_are_decoded_copies_on_the_first_run_too():
     assert result.results["quote"] == original == Quote(Decimal("9.50"), [("out", 1)])
 
 
-@pytest.mark.parametrize("value", [object(), ROME, "x" * 2**21], ids=["object", "untyped", "huge"])
+@pytest.mark.parametrize("value", [object(), ROME, "x" * 2**24], ids=["object", "untyped", "huge"])
 def test_a_result_that_cannot_be_stored_leaves_its_step_in_doubt(value):
     undone = []
 
