@@ -34,7 +34,7 @@ from sagacity.components.code.outlines import (
 
 @dataclass(eq=False)
 class Module:
-    """One of the application's modules, which may not have been imported."""
+    """A Python module of the user's application, whether or not this process has imported it."""
 
     package: str
     """The package that the module's relative imports start from."""

@@ -87,7 +87,10 @@ class EmittedItems:
             return {source.part for source in self.waiting}
 
     def write(self, tx: Transaction, tick: int) -> None:
-        """Write the locked partitions' items. Those of erased or expired runs are dropped."""
+        """Store the items that steps have emitted, for the partitions that `tx` has locked.
+
+        The items of a run that was erased or has expired are dropped.
+        """
         with self._lock:
             taken = {key: some[:] for key, some in self.waiting.items() if key.part in tx.parts}
         if not taken:

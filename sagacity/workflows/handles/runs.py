@@ -432,7 +432,7 @@ def _load(reader: Reader, session: Session, stored: str, id: str) -> RunState:
 
 
 def _check_kept(reader: Reader, session: Session, stored: str, id: str) -> None:
-    for row in (each for each in session.editions([Address(stored, id)]) if each.edition < 0):
+    for row in session.editions([Address(stored, id)]):
         raise removed(reader.registry.public_name(stored), row)
 
 

@@ -480,7 +480,8 @@ class LeftRunning(OwnRecord, frozen=True):
 
     step: str
     error: str | None
-    """What is left, or None once the attempt has ended and left nothing."""
+    """Says that the attempt is still running, or that its effect was not undone. None once the
+    attempt has ended and no effect remains."""
 
 
 class CompensationReplayed(OwnRecord, frozen=True):

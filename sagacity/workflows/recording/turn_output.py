@@ -50,12 +50,7 @@ class TurnOutput:
             queues.append(Queued(name, len(waiting), run.revision, note or None, is_urgent))
         attempts = AttemptEffects(self.attempts, queues, self.withdrawn, self._has_asked)
         return Effects(
-            self._events,
-            self.messages,
-            self._timers,
-            self.rows,
-            attempts,
-            self._own_metadata,
+            self._events, self.messages, self._timers, self.rows, attempts, self._own_metadata
         )
 
     def begin_own_events(self) -> None:
@@ -63,7 +58,7 @@ class TurnOutput:
         self._own_metadata = len(self._events), self._run.metadata
 
     def _message(self, to: Address, kind: str, type: str, payload: bytes) -> Message:
-        index: tuple[object, ...] = self._run.next_sequence, len(self.messages), type
+        index = self._run.next_sequence, len(self.messages), type
         message = self._turn.output(index, to, kind, type, payload)
         message.correlation_id = self._run.correlation_id or message.correlation_id
         message.metadata = self._run.metadata
