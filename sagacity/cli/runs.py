@@ -10,7 +10,7 @@ from sagacity.cli.check import report_misfits, report_totals
 from sagacity.cli.dlq import show_letters
 from sagacity.cli.options import Failure, Format, checked
 from sagacity.cli.printing import Table, as_json, brief, note, say, say_fields, say_json
-from sagacity.cli.times import clock
+from sagacity.cli.times import clock, read_time
 from sagacity.codec.json_input import from_json
 from sagacity.inspection import RunView, StepView
 from sagacity.inspection.fit import fit_of_open_runs
@@ -18,6 +18,7 @@ from sagacity.inspection.readability import reading_registry
 from sagacity.inspection.repairs import cancel_run
 from sagacity.journal.opening import open_store
 from sagacity.workflows.defining.functions import FunctionBehavior
+from sagacity.workflows.handles.listings import Period
 from sagacity.workflows.history.events import SagaState
 from sagacity.workflows.history.waits import Wait
 
@@ -27,6 +28,7 @@ _WAIT_HEADINGS = "WAITING FOR", "STEP", "SINCE (UTC)", "UNTIL (UTC)", "DETAIL"
 
 Id = Annotated[str, typer.Argument(callback=checked, metavar="ID")]
 Workflow = Annotated[str | None, typer.Option(callback=checked, help="Only of this workflow.")]
+Time = Annotated[str | None, typer.Option(metavar="TIME", help="A date, or an ISO 8601 time.")]
 
 
 @app.command("list")
@@ -39,13 +41,35 @@ def list_runs(
     waiting: Annotated[
         bool, typer.Option("--waiting", help="Only unfinished runs, the longest wait first.")
     ] = False,
+    metadata: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="Only with this metadata. May be repeated."),
+    ] = None,
+    started_from: Time = None,
+    started_before: Time = None,
+    ended_from: Time = None,
+    ended_before: Time = None,
+    cancelled: Annotated[
+        bool | None, typer.Option("--cancelled/--not-cancelled", help="Only such runs.")
+    ] = None,
     output: options.Output = Format.TABLE,
 ) -> None:
-    """List runs, in order of id."""
+    """List runs, in order of id. Filters by metadata, time or cancel list them in order of time."""
+    if not all("=" in each for each in metadata or ()):
+        raise typer.BadParameter("write NAME=VALUE", param_hint="--metadata")
     with options.inspecting(store, workflow) as inspector:
-        runs = inspector.scan_runs(
-            state=state, workflow=workflow, order="wait" if waiting else "id"
-        )
+        try:
+            runs = inspector.scan_runs(
+                state=state,
+                workflow=workflow,
+                order="wait" if waiting else "id",
+                metadata=dict(each.split("=", 1) for each in metadata or ()),
+                started=_period("--started", started_from, started_before),
+                ended=_period("--ended", ended_from, ended_before),
+                cancelled=cancelled,
+            )
+        except ValueError as error:
+            raise Failure(str(error)) from None
         if output is Format.JSON:
             for run in runs:
                 say_json(run)
@@ -188,6 +212,13 @@ def check(
     report_totals(totals, output)
     if totals["misfits"]:
         raise typer.Exit(1)
+
+
+def _period(option: str, first: str | None, last: str | None) -> Period | None:
+    if first is None and last is None:
+        return None
+    low = None if first is None else read_time(first, f"{option}-from")
+    return low, None if last is None else read_time(last, f"{option}-before")
 
 
 def _wait_row(wait: Wait | None) -> tuple[object, ...]:

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 
 from sagacity.components.attempts import AttemptEffects, FreeWorkers
-from sagacity.journal.records import Row
+from sagacity.journal.records import GenerationRow, Row
 from sagacity.metadata import unpacked
 from sagacity.model import Address, Message, Source, SourceEvent, to_datetime
 
@@ -90,6 +90,8 @@ class Effects(Struct, gc=False):
     own_metadata: tuple[int, str | None] | None = None
     """An index into `events`, and the metadata that the events from there on have in place of the
     message's."""
+    generation: GenerationRow | None = None
+    """Set if a run has continued as new. The same row is among the `rows`."""
 
 
 def source_of(source: SourceEvent | None, public_name: Callable[[str], str]) -> Source | None:

@@ -31,8 +31,9 @@ from sagacity.inspection.views import (
 )
 from sagacity.journal.records import EventRow
 from sagacity.limits import checked_id
-from sagacity.model import NEVER, Id, Seconds, Waiting, to_datetime, to_seconds
+from sagacity.model import NEVER, Id, Metadata, Seconds, Waiting, to_datetime, to_seconds
 from sagacity.runtime import Runtime
+from sagacity.workflows.handles.listings import Period, run_filter
 
 T = TypeVar("T")
 
@@ -59,6 +60,11 @@ class RunFilters(TypedDict, total=False):
     """"id" lists runs by id. "wait" lists only unfinished runs, the longest wait first."""
     waits_for: str | None
     """Selects runs by their kind of wait, as in `status().waiting`. Implies `order="wait"`."""
+    metadata: Metadata | None
+    """This and the next three are as in `Runtime.runs`, and cannot go with `order="wait"`."""
+    started: Period | None
+    ended: Period | None
+    cancelled: bool | None
 
 
 class Inspector:
@@ -185,17 +191,18 @@ class Inspector:
         workflow: str | None = None,
         order: RunOrder = "id",
         waits_for: str | None = None,
+        **others: Any,
     ) -> Iterator[ListedRun]:
         """Iterate over the runs that match, each with the cursor that continues after it."""
-        reader, is_by_wait = self._reader, order == "wait" or waits_for is not None
-        cursor_type: Any = tuple[_Time, str, str] if is_by_wait else tuple[str, str]
-        after = _read_cursor(cursor, cursor_type) if cursor else None
+        filter = run_filter(reader := self._reader, state=state, workflow=workflow, **others)
+        after = _read_cursor(cursor, tuple[_Time, str, str]) if cursor else None
         for part in after or ():
             checked_id(part, "an id in a cursor")
-        if is_by_wait:
-            return runs.waiting_runs(reader, state, workflow, waits_for, after)
-        views = runs.run_views(reader, state=state, workflow=workflow, after=after)
-        return (ListedRun(run, (run.id, run.workflow)) for run in views)
+        if order != "wait" and waits_for is None:
+            return runs.matching_runs(reader, filter, after)
+        if filter.time:
+            raise ValueError("waiting runs can be filtered only by state and workflow")
+        return runs.waiting_runs(reader, state, workflow, waits_for, after)
 
     def run(self, id: Id, *, workflow: str | None = None) -> RunDetail:
         """Return one run in detail. Give `workflow` if several workflows have a run of this id."""

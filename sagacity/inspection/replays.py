@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import islice
+from itertools import takewhile
 from typing import Any, Literal
 
 from sagacity.client.events import Selection
@@ -75,7 +75,9 @@ class Replayer:
         address = Address(self._registry.stored_name(domain), root)
         with self._store.read() as session:
             stop = head = Reports(session).count_until(address, NEVER)
+            first = 0
             for row in session.editions([address]):
+                first = row.first_sequence
                 if row.edition < 0:
                     how = "was erased" if row.edition == ERASED else "has expired"
                     raise LookupError(f"{domain}/{root} {how}")
@@ -85,6 +87,8 @@ class Replayer:
                 stop = Reports(session).count_until(address, to_micros(at))
             elif at is not None and (stop := checked_sequence(at) + 1) > head:
                 raise LookupError(f"{domain}/{root} ends at sequence {head - 1}")
+            if first and stop <= first:
+                raise LookupError(f"{domain}/{root} continued as new at sequence {first}")
             result = Replay(domain, root, stop)
             snapshots = Reports(session).snapshot_summaries([address])
             has_snapshot = bool(snapshots) and (at is None or snapshots[0].next_sequence <= stop)
@@ -103,7 +107,8 @@ class Replayer:
     def history(self, replay: Replay) -> Iterator[EventView]:
         """Return the events that a replay covers."""
         rows = Selection(self._reader, replay.domain, replay.root).rows()
-        events = islice((row for row in rows if row.is_history), replay.events)
+        history = (row for row in rows if row.is_history)
+        events = takewhile(lambda row: (row.sequence or 0) < replay.events, history)
         return (event_view(row, self._reader.registry) for row in events)
 
     def verify(self, domain: str | None = None) -> Iterator[Replay]:
@@ -126,9 +131,9 @@ class Replayer:
                 yield Replay(name, row.key, 0, None, "differs", "it has a snapshot but no events")
 
     def _verify(self, session: Session, streams: list[StreamSize]) -> list[Replay]:
-        snapshots = Reports(session).snapshot_summaries(
-            [Address(row.component, row.key) for row in streams]
-        )
+        addresses = [Address(row.component, row.key) for row in streams]
+        snapshots = Reports(session).snapshot_summaries(addresses)
+        firsts = {(e.component, e.key): e.first_sequence for e in session.editions(addresses)}
         with_snapshot = {(row.component, row.key) for row in snapshots}
         results, replayed = [], []
         for row in streams:
@@ -136,7 +141,8 @@ class Replayer:
             results.append(result)
             if has_snapshot := (row.component, row.key) in with_snapshot:
                 result.snapshot = "unchecked"
-            if missing := max(result.events - row.count, 0):
+            removed = firsts.get((row.component, row.key), 0)
+            if missing := max(result.events - removed - row.count, 0):
                 result.problem = f"it lacks {missing:,} of its {result.events:,} events"
             elif row.component in self._behaviors:
                 actor = started(self._behaviors[row.component], row.key)

@@ -24,7 +24,9 @@ from sagacity.inspection.views import (
 )
 from sagacity.journal.records import DEAD, InboxRow, StatusRow, readable_message
 from sagacity.journal.reports import EventFilter
+from sagacity.journal.run_listings import RunFilter
 from sagacity.model import Address, to_datetime
+from sagacity.workflows.handles.listings import status_rows
 from sagacity.workflows.handles.runs import Run, read_waits
 from sagacity.workflows.history.events import SagaState
 from sagacity.workflows.history.signals import CancelRun
@@ -52,29 +54,13 @@ class ListedRun(NamedTuple):
     cursor: object
 
 
-def run_views(
-    reader: Reader,
-    *,
-    id: str | None = None,
-    state: str | None = None,
-    workflow: str | None = None,
-    after: tuple[str, str] | None = None,
-) -> Iterator[RunView]:
-    """Yield runs in order of id. `after` is the run id and workflow name to continue after."""
-    stored = reader.registry.stored_name
-    component, status = workflow and stored(workflow), state and SagaState(state).value
-    if after:
-        last_id, last_workflow = after
-        after = last_id, stored(last_workflow)
+def matching_runs(
+    reader: Reader, filter: RunFilter, after: tuple[int, str, str] | None
+) -> Iterator[ListedRun]:
+    """Yield the runs that match, in the filter's order. `after` is a run's cursor."""
     audit = _audit(reader)
-    while True:
-        with reader.reports() as reports:
-            page = reports.statuses(id, component, status, _PAGE, after)
-        for row in page:
-            yield from _view(reader, row, audit)
-        if len(page) < _PAGE:
-            return
-        after = page[-1].key, page[-1].component
+    for row in status_rows(reader, filter, after, _PAGE):
+        yield from (ListedRun(view, filter.cursor_after(row)) for view in _view(reader, row, audit))
 
 
 def waiting_runs(
@@ -111,7 +97,7 @@ def _view(reader: Reader, row: StatusRow, audit: Audit) -> Iterator[RunView]:
             wait = next(iter(read_waits(reader, row.component, row.key)), None)
     for first, last in zip(firsts, lasts, strict=False):
         name = reader.registry.public_name(row.component)
-        started, updated = to_datetime(first.at), to_datetime(last.at)
+        started, updated = to_datetime(row.started or first.at), to_datetime(last.at)
         view = RunView(name, row.key, row.status, first.correlation_id, started, updated, wait, [])
         yield replace(view, requested=_requested(view, lane, audit(view))) if lane else view
 
@@ -144,10 +130,13 @@ def _audit(reader: Reader) -> Audit:
 
 
 def run_detail(reader: Reader, run: Run) -> RunDetail:
-    (view,) = run_views(reader, id=run.id, workflow=run.workflow)
+    only = RunFilter(run.id, reader.registry.stored_name(run.workflow))
+    ((view, _),) = matching_runs(reader, only, None)
     progress = run.progress()
     rows = Selection(reader, run.workflow, run.id).rows()
     events = [event_view(row, reader.registry) for row in rows if row.is_history]
+    # A subscriber may be keeping the events of a generation that is over.
+    events = events[max(i for i, e in enumerate(events) if not i or e.type == "RunContinued") :]
     start = next((each for each in events if each.type == "RunStarted"), events[0])
     letters = list(letter_views(reader, None, {"domain": run.workflow, "root": run.id}))
     resolutions = _audit(reader)(view)

@@ -97,17 +97,10 @@ def changed_runs(
     )
 
 
-def delete_items(tx: Transaction, run: Address) -> None:
-    """Delete a run's items, under the lock of its partition. Later items of the run get higher
-    positions than the deleted items had, so its readers can go on."""
-    tx.wrote = True
-    tx.session.sql.run("DELETE FROM items WHERE component = $1 AND key = $2", run)
-
-
 def forget_runs(tx: Transaction, runs: Sequence[Address]) -> None:
     """Delete the items and the last positions of runs that are erased or have expired."""
     with_items = [run for run, each in standings(tx.session, runs).items() if each.last_position]
     for run in with_items:
-        delete_items(tx, run)
+        tx.session.sql.run("DELETE FROM items WHERE component = $1 AND key = $2", run)
     if with_items:
         tx.delete("item_heads", ADDRESSES, with_items)

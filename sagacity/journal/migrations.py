@@ -9,7 +9,8 @@ import msgspec
 from sagacity.errors import StoreUnavailable
 from sagacity.journal.causes import group_of
 from sagacity.journal.checksums import sealed
-from sagacity.journal.records import InboxRow, LetterRow, TimerRow
+from sagacity.journal.records import InboxRow, LetterRow, StatusRow, TimerRow
+from sagacity.journal.run_listings import label_rows
 from sagacity.journal.schema import COMMAND_COLUMNS, FORMAT_VERSION, SINCE_FORMAT_2, SINCE_FORMAT_3
 from sagacity.journal.sql import Connection
 from sagacity.journal.step_lanes import return_attempts_to_runs
@@ -83,6 +84,20 @@ def _to_format_3(sql: Connection) -> None:
     for statement in SINCE_FORMAT_3.format(**sql.types).split(";")[:-1]:
         sql.run(statement)
     return_attempts_to_runs(sql)
+    _index_runs(sql)
+
+
+def _index_runs(sql: Connection) -> None:
+    """Copy what the filters of runs need from each run's events to its status and its labels."""
+    own = "FROM stored_events e WHERE e.key = statuses.key AND e.component = statuses.component"
+    start = f"{own} AND e.type = 'RunStarted' ORDER BY e.sequence LIMIT 1"
+    sql.run(
+        f"UPDATE statuses SET started = coalesce((SELECT e.at {start}), 0), "
+        f"metadata = (SELECT e.metadata {start}), "
+        f"is_cancelled = coalesce((SELECT 1 {own} AND e.type = 'RunCancelled' LIMIT 1), 0)"
+    )
+    for page in sql.pages(StatusRow):
+        sql.add([label for run in page for label in label_rows(run)])
 
 
 _MIGRATIONS: dict[int, Callable[[Connection], None]] = {2: _to_format_2, 3: _to_format_3}

@@ -52,6 +52,10 @@ _SAME_QUEUE = "t.component = v.component AND t.part = v.part"
 HISTORY_SPANS = f"span int, {SPANS}, widest int"
 LAST_SEQUENCE = f"SELECT max(t.sequence) FROM stored_events t WHERE {SAME_ADDRESS}"
 EDITION = f"SELECT t.edition FROM editions t WHERE {SAME_ADDRESS}"
+_FIRST_SEQUENCE = (
+    "coalesce((SELECT e.first_sequence FROM editions e "
+    "WHERE e.component = v.component AND e.key = v.key), 0)"
+)
 HISTORY_ROWS = (
     "SELECT type, length(payload) AS size, "
     "CASE WHEN length(payload) > v.widest THEN sequence END AS too_wide, "
@@ -181,7 +185,7 @@ class Session(ABC):
 
     def correlations(self, addresses: Sequence[Address]) -> list[Correlation]:
         """The correlation id of each stream's first event, or None if it has no event."""
-        first = f"stored_events t WHERE {SAME_ADDRESS} AND t.sequence = 0"
+        first = f"stored_events t WHERE {SAME_ADDRESS} AND t.sequence = ({_FIRST_SEQUENCE})"
         # Without the cast, a value that damage has turned into a blob would fail the whole batch.
         id = f"SELECT CAST(t.correlation_id AS TEXT) FROM {first}"
         sql = f"SELECT v.component, v.key, ({id}) FROM v"
@@ -224,7 +228,7 @@ class Session(ABC):
         return [row.check() for row in self.sql.fetch(Outcome, sql, values=values)]
 
     def editions(self, addresses: Sequence[Address]) -> list[EditionRow]:
-        """Return the edition rows of those streams that were rewritten, erased or expired."""
+        """Return the edition rows of the streams, among these, that have one."""
         sql = f"SELECT {select(EditionRow, 't')} FROM {self.sql.joined(EditionRow, SAME_ADDRESS)}"
         return self.sql.fetch(EditionRow, sql, values=Values(ADDRESSES, addresses))
 
@@ -349,9 +353,9 @@ class Session(ABC):
         return self.sql.fetch(CommitCountRow, sql, [component])
 
     def has_events(self, wanted: Sequence[SourceEvent]) -> bool:
-        """Whether every one of these events is stored, or is of an erased or expired stream."""
+        """Whether every one of these events is stored, or was removed on purpose."""
         event = f"stored_events t WHERE {SAME_ADDRESS} AND t.sequence = v.sequence AND t.at = v.at"
-        test = f"(SELECT 1 FROM {event}) = 1 OR ({EDITION}) < 0"
+        test = f"(SELECT 1 FROM {event}) = 1 OR ({EDITION}) < 0 OR v.sequence < {_FIRST_SEQUENCE}"
         values = Values(f"{ADDRESSES}, sequence int, at int", wanted)
         return len(self.sql.fetch(int, f"SELECT 1 FROM v WHERE {test}", (), values)) == len(wanted)
 

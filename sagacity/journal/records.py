@@ -314,16 +314,45 @@ class StatusRow(Struct, gc=False):
     """The kind of thing for which the instance has been waiting longest."""
     since: int | None = None
     """When that wait began or, for an instance that has finished, when it finished."""
+    started: int = 0
+    """When the run was started, or 0 if it has not been."""
+    is_cancelled: int = 0
+    metadata: str | None = None
+
+
+class LabelRow(Struct, gc=False):
+    """One name and value of a run's metadata, as a digest, by which the run can be found."""
+
+    label: bytes
+    started: int
+    key: str
+    component: str
 
 
 class EditionRow(Struct, gc=False):
-    """How many times a stream was rewritten, or a tombstone if it is `ERASED` or `EXPIRED`."""
+    """How many times a stream was rewritten or a run has continued as new, or a tombstone if it is
+    `ERASED` or `EXPIRED`."""
 
     key: str
     component: str
     edition: int
     status: str | None
     """The final status of a run that has expired."""
+    first_sequence: int = 0
+    """The sequence at which a replay begins: the first of a run's current generation."""
+
+
+class GenerationRow(Struct, gc=False):
+    """A request to make a run's history begin at a generation: see `generations.py`."""
+
+    component: str
+    key: str
+    generation: int
+    first_sequence: int
+    other_subscribers: frozenset[str]
+    """The subscribers that are known not to follow the run's workflow."""
+    own_signals: frozenset[str]
+    """The types of the messages that only Sagacity sends, and never sends twice."""
 
 
 class ComponentRow(Struct, gc=False):
@@ -482,6 +511,7 @@ TABLES: dict[type[Struct], Table] = {
     StoredCursor: Table("cursors", 1),
     SnapshotRow: Table("snapshots", 2),
     StatusRow: Table("statuses", 2),
+    LabelRow: Table("run_labels", 4),
     ComponentRow: Table("components", 1),
     Shape: Table("shapes", 3),
     RevisionRow: Table("revisions", 2),
@@ -505,6 +535,8 @@ Row = (
     | CursorRow
     | SnapshotRow
     | StatusRow
+    | LabelRow
+    | GenerationRow
     | ComponentRow
     | Shape
     | RevisionRow
@@ -515,7 +547,7 @@ Row = (
     | LeaseRow
 )
 """A row for `Changes.rows`. Writing it replaces any earlier row with the same key, except that a
-resolution or a withdrawal is carried out instead of being stored."""
+resolution, a withdrawal or a generation is carried out instead of being stored."""
 
 
 class Changes(Struct):

@@ -7,6 +7,8 @@ FORMAT_VERSION = 3
 HAS_ENDED = "status IN ('completed', 'failed')"
 """Matches a run that completed, or that failed and was wholly undone. The partial index
 `statuses_by_end` has the same condition."""
+IS_OVER = "status IN ('completed', 'failed', 'compensation_failed')"
+"""Matches a run that has ended in any way, as the partial index `statuses_when_over` does."""
 
 COMMAND_COLUMNS = (
     "command_type {text}, command {blob}, command_events BIGINT, command_cause {text}, "
@@ -80,6 +82,18 @@ CREATE TABLE queued_runs (
 CREATE INDEX queued_runs_by_place ON queued_runs (component, queue, place) WHERE attempts > 0;
 CREATE INDEX permits_in_order ON permits (state, component, key, place);
 CREATE INDEX starts_by_age ON permits (component, part, since) WHERE state = 'spent';
+ALTER TABLE editions ADD first_sequence BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE statuses ADD started BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE statuses ADD is_cancelled INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE statuses ADD metadata {text};
+CREATE INDEX statuses_by_start ON statuses (started, key, component);
+CREATE INDEX statuses_cancelled ON statuses (started, key, component) WHERE is_cancelled = 1;
+CREATE INDEX statuses_when_over ON statuses (since, key, component)
+    WHERE status IN ('completed', 'failed', 'compensation_failed');
+CREATE TABLE run_labels (
+    label {blob} NOT NULL, started BIGINT NOT NULL, key {text} NOT NULL, component {text} NOT NULL,
+    PRIMARY KEY (label, started, key, component)
+){clustered};
 """
 TABLES = (
     """

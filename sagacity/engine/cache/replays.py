@@ -15,7 +15,7 @@ from sagacity.engine.lanes.user_code import UserCode
 from sagacity.errors import CorruptRecord
 from sagacity.journal import checksums
 from sagacity.journal.queries import Session, Span
-from sagacity.journal.records import History
+from sagacity.journal.records import EditionRow, History
 from sagacity.model import NEVER, Address
 from sagacity.observability.telemetry import Telemetry
 
@@ -79,9 +79,16 @@ class Replays:
         group = [each for each in group if each.actor not in left_out]
         with read() as session:
             found = {page.span: page for page in session.histories(list(map(self._span, group)))}
-        done = []
+            edited = [
+                group[i].actor for i, p in found.items() if p.edition != group[i].actor.edition
+            ]
+            rows = session.editions([actor.address for actor in edited]) if edited else ()
+        done, editions = [], {(row.component, row.key): row for row in rows}
         for index, each in enumerate(group):
-            has_more = index in found and self._replay(code, each, found.pop(index))
+            if editions and (edition := editions.get(each.actor.address)):
+                has_more = self._start_over(code, each, edition)
+            else:
+                has_more = index in found and self._replay(code, each, found.pop(index))
             # The time of the shared query is counted for the first actor only.
             each.seconds, began = each.seconds + time.perf_counter() - began, time.perf_counter()
             if has_more:
@@ -121,7 +128,7 @@ class Replays:
         while rows:
             row = rows.pop()
             actor = cold[Address(row.component, row.key)]
-            if row.next_sequence > self._stop:
+            if not actor.state.next_sequence < row.next_sequence <= self._stop:
                 continue
             if not row.state and small_only:
                 left_out.add(actor)
@@ -134,19 +141,26 @@ class Replays:
             each.needs_snapshot = False
         return left_out
 
+    def _start_over(self, code: UserCode, each: _Progress, edition: EditionRow) -> bool:
+        """Give an actor its initial state, and return whether its stream has events to replay.
+
+        The events applied so far are outdated, because the stream was rewritten or erased, has
+        expired, or has continued as new.
+        """
+        actor, each.needs_snapshot = each.actor, each.uses_snapshots
+        actor.behavior.release(actor.state)
+        actor.enter_edition(edition.edition, edition.first_sequence)
+        _run(code, actor, actor.on_start)
+        if actor.fault is None:
+            actor.state.next_sequence = edition.first_sequence
+        return actor.edition > 0 and actor.fault is None
+
     def _replay(self, code: UserCode, each: _Progress, page: History) -> bool:
         """Apply one page of events to an actor, and return whether another page must be read.
 
-        Nothing is applied if the stream was edited, or if the page left out an event for its size.
+        Nothing is applied if the page left out an event for its size.
         """
         actor, types = each.actor, page.types.split(",") if page.types else []
-        if page.edition != actor.edition:
-            # The stream was rewritten, erased or has expired, so the events applied so far may be
-            # outdated. Start over from the initial state.
-            actor.behavior.release(actor.state)
-            actor.edition, actor.saved, each.needs_snapshot = page.edition, 0, each.uses_snapshots
-            _run(code, actor, actor.on_start)
-            return actor.edition > 0 and actor.fault is None
         if actor.edition < 0:
             return False
         if each.may_need_snapshot:

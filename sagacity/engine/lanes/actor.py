@@ -55,7 +55,7 @@ class Actor(pykka.Actor):
         date."""
         self.edition = 0
         """The edition of the stream that the state was built from. The edition changes each time
-        the stream is rewritten, and is negative once the stream is erased or expired."""
+        the stream is rewritten or continues as new, and is negative once it is erased or expired."""
         self.used = 0
         """When the actor was last used. A time in the future protects the actor from eviction."""
         self.saved = 0
@@ -78,12 +78,18 @@ class Actor(pykka.Actor):
         if self.behavior.evolver:
             self.state = self.behavior.evolver.cls(self.key)
 
+    def enter_edition(self, edition: int, first_sequence: int) -> None:
+        """Note that the state is built from an edition's events, which begin at a sequence."""
+        self.edition, self.saved, self.size = edition, first_sequence, self.behavior.actor_bytes
+
     def on_receive(self, message: Turn) -> Effects:
         if self.fault is not None:
             raise self.fault
         message.is_large = self.is_large
         effects: Effects = self.behavior.turn(message)
         self.is_large = message.is_large
+        if effects.generation is not None:
+            self.enter_edition(effects.generation.generation, effects.generation.first_sequence)
         return effects
 
     def on_failure(self, exception_type: object, exception_value: Any, traceback: object) -> None:

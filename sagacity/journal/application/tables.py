@@ -176,5 +176,8 @@ class Tables:
         sql = f"UPDATE {_STEPS} SET result_type = {{}}, result = {{}} WHERE id = {{}}"
         self._update_own(sql, result.packed_type, result.packed, id)
 
+    def forget_step(self, id: str) -> None:
+        self._run(f"DELETE FROM {_STEPS} WHERE id = {{}}", id)
+
     def forget_steps(self, run: Address) -> None:
         self._run(f"DELETE FROM {_STEPS} WHERE workflow = {{}} AND run = {{}}", *run)

@@ -2,12 +2,23 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import astuple
+
 from sagacity.journal import checksums, items
 from sagacity.journal.outcomes import HAS_COMMAND
 from sagacity.journal.queries import ADDRESSES, IN_SPAN, SAME_ADDRESS, SPANS
-from sagacity.journal.records import EventRow, InboxRow, JournalRow, LetterRow, Outcome
+from sagacity.journal.records import (
+    EventRow,
+    InboxRow,
+    JournalRow,
+    LabelRow,
+    LetterRow,
+    Outcome,
+    StatusRow,
+)
+from sagacity.journal.run_listings import label_rows
 from sagacity.journal.schema import COMMAND_COLUMNS
-from sagacity.journal.sql import Values, names
+from sagacity.journal.sql import Values, columns_of, names, select
 from sagacity.journal.writes import Transaction
 from sagacity.model import Address
 
@@ -105,6 +116,11 @@ class Removal:
         self._delete("snapshots", ADDRESSES, addresses)
 
     def delete_statuses(self, addresses: Sequence[Address]) -> None:
+        """Delete runs' statuses, and the labels by which their metadata finds them."""
+        rows = f"SELECT {select(StatusRow, 't')} FROM {self._sql.joined(StatusRow, SAME_ADDRESS)}"
+        found = self._sql.fetch(StatusRow, rows, values=Values(ADDRESSES, addresses))
+        labels = [astuple(label) for run in found for label in label_rows(run)]
+        self._delete("run_labels", columns_of(LabelRow), labels)
         self._delete("statuses", ADDRESSES, addresses)
 
     def delete_items(self, runs: Sequence[Address]) -> None:

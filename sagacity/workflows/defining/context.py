@@ -11,6 +11,7 @@ from types import FunctionType
 from typing import (
     Any,
     Generic,
+    NoReturn,
     Protocol,
     TypeVarTuple,
     Unpack,
@@ -48,7 +49,7 @@ from sagacity.model import (
 from sagacity.workflows.defining.origins import Origins
 from sagacity.workflows.history.events import Replied
 from sagacity.workflows.history.signals import UndoRun, encode_signal
-from sagacity.workflows.running.body import Body, never_awaited
+from sagacity.workflows.running.body import Body, Continuing, never_awaited
 from sagacity.workflows.running.branches import Gather
 from sagacity.workflows.running.closures import Shareable, reassigned
 from sagacity.workflows.running.execution import Execution
@@ -400,6 +401,11 @@ class RunContext(Shareable):
             return self._receiving("answer", kind, timeout), slot
         except (TypeError, ValueError) as error:
             self._body.stop(DefinitionError(str(error)))
+
+    def continue_as_new(self, input: object) -> NoReturn:
+        """End this execution of the body, and begin it again with `input` and an empty history."""
+        self._body.branch()
+        raise Continuing(self._flow.input.pack(input))
 
     @_defines
     def sleep(self, until: Seconds | datetime) -> Operation[None]:

@@ -99,7 +99,7 @@ class FunctionBehavior(WorkflowBehavior):
         To keep that cheap, replay only when the history has doubled in length, or the run has
         ended.
         """
-        length = state.next_sequence
+        length = state.next_sequence - state.first_sequence
         has_doubled = length.bit_length() > (length - events).bit_length()
         if events and (has_doubled or state.state.is_terminal):
             self.replay(state)

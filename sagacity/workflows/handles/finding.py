@@ -1,4 +1,4 @@
-"""Finding runs: one by its id, or all that match a filter."""
+"""Finding a run by its id."""
 
 from typing import Any
 
@@ -6,28 +6,15 @@ from sagacity.client.outbox import OutboxClient
 from sagacity.client.reader import Reader
 from sagacity.host.host import Host
 from sagacity.limits import checked_id
-from sagacity.model import NEVER, Address
+from sagacity.model import Address
 from sagacity.workflows.handles.runs import Run, removed
-from sagacity.workflows.history.events import SagaState
-
-
-def list_runs(
-    host: Host, reader: Reader, *, state: SagaState | None, workflow: str | None, limit: int | None
-) -> list[Run[Any]]:
-    if state is not None and state not in list(SagaState):
-        raise ValueError(f"{state!r} is not a SagaState; there are {', '.join(SagaState)}")
-    stored = _stored_name(reader, workflow)
-    with reader.reports() as reports:
-        status, most = state and SagaState(state).value, NEVER if limit is None else limit
-        rows = reports.statuses(None, stored, status, most)
-    return [Run(host, reader, row.component, row.key) for row in rows]
 
 
 def find_run(
     host: Host, reader: Reader, outbox: OutboxClient, id: str, workflow: str | None
 ) -> Run[Any]:
     """The run of that id, even if it has not begun: its start need only have committed."""
-    stored = _stored_name(reader, workflow)
+    stored = reader.registry.stored_name(checked_id(workflow, "workflow")) if workflow else None
     with reader.reports() as reports:
         found = {row.component for row in reports.statuses(id, stored, None, 2)}
     found = found or _workflows_starting(reader, outbox, id, stored)
@@ -61,12 +48,8 @@ def _workflows_starting(
         outbox.deliver(addresses)
         found = in_store()
     with reader.reports() as reports:
-        gone = reports.session.editions(addresses)
+        gone = [row for row in reports.session.editions(addresses) if row.edition < 0]
     found -= {row.component for row in gone}
     if gone and not found:
         raise removed(reader.registry.public_name(gone[0].component), gone[0])
     return found
-
-
-def _stored_name(reader: Reader, workflow: str | None) -> str | None:
-    return reader.registry.stored_name(checked_id(workflow, "workflow")) if workflow else None

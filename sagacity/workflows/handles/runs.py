@@ -38,7 +38,7 @@ from sagacity.workflows.history.forks import encode_reusable
 from sagacity.workflows.history.signals import CancelRun, encode_message, encode_signal
 from sagacity.workflows.history.state import RunState
 from sagacity.workflows.history.waits import Wait, waits
-from sagacity.workflows.recording.admission import OTHER_INPUT
+from sagacity.workflows.recording.admission import KEPT_REPLIES, OTHER_INPUT
 from sagacity.workflows.scheduling.limits import LimitBehavior
 
 _ENDED = frozenset(state.value for state in SagaState if state.is_terminal)
@@ -299,6 +299,12 @@ class Run(Generic[Value]):
             run = self._load(session)
             if (reply := run.replies.get(id)) is not None:
                 return reply
+            if run.generation and _is_forgotten(session, run, (id, *address)):
+                raise Rejected(
+                    f"{self!r} has answered {id!r}, but keeps only the last {KEPT_REPLIES} replies "
+                    "of its earlier generations",
+                    "reply_expired",
+                )
             if run.state in (SagaState.PENDING, SagaState.RUNNING):
                 return NOT_YET
             raise Rejected(f"{self!r} has ended without an answer", "run_ended")
@@ -399,7 +405,7 @@ class Run(Generic[Value]):
         flow: Any = self._reader.registry.get(self._stored)
         readers = flow.result_readers if flow.revision else {}
         results = {
-            key: _read(readers.get(key), each.result)
+            key.removeprefix(run.key_prefix): _read(readers.get(key), each.result)
             for key, each in run.operations.items()
             if each.result is not None and each.kind == "step"
         }
@@ -414,6 +420,13 @@ class Run(Generic[Value]):
             _refusal=run.refusal,
             _name=f"the run {self.id!r} of {self.workflow}",
         )
+
+
+def _is_forgotten(session: Session, run: RunState, ask: tuple[str, str, str]) -> bool:
+    """Whether an earlier generation took an ask, given as (id, component, key), with no reply left."""
+    if any(each.ask_id == ask[0] for each in (*run.unread(), *run.operations.values())):
+        return False
+    return any(each.first_sequence < run.first_sequence for each in session.final_outcomes([ask]))
 
 
 def read_waits(reader: Reader, stored: str, id: str) -> list[Wait]:
@@ -433,7 +446,8 @@ def _load(reader: Reader, session: Session, stored: str, id: str) -> RunState:
 
 def _check_kept(reader: Reader, session: Session, stored: str, id: str) -> None:
     for row in session.editions([Address(stored, id)]):
-        raise removed(reader.registry.public_name(stored), row)
+        if row.edition < 0:
+            raise removed(reader.registry.public_name(stored), row)
 
 
 def removed(workflow: str, row: EditionRow) -> RunRemoved:

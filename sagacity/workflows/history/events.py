@@ -84,6 +84,16 @@ class RunStarted(OwnRecord, frozen=True):
     """Whether the body waits for a `RunAdmitted`, as a run does that needs a permit."""
 
 
+class RunContinued(RunStarted, frozen=True):
+    """The run continued as new. Its history begins again here, and `at` is still its first start."""
+
+    generation: int = 0
+    """How many times the run has continued as new."""
+    permit: Permit | None = None
+    overdue: list[int] = []
+    """The tickets of earlier generations' lost attempts, which may yet report an effect."""
+
+
 class RunQueued(OwnRecord, frozen=True):
     """The run asked its limit for a permit, and is PENDING until it has one."""
 
@@ -351,6 +361,12 @@ class Replied(OwnRecord, frozen=True):
     """The key of the operation that took the message."""
     value: Packed | None = None
     refusal: Refusal | None = None
+
+
+class RepliesKept(OwnRecord, frozen=True):
+    """The latest replies to `Run.ask` were carried over from the generation before."""
+
+    replies: dict[str, Replied]
 
 
 class MessageReturned(OwnRecord, frozen=True):

@@ -60,6 +60,9 @@ class ForgetSteps:
     Sagacity keeps those rows in the application's database, to commit each step only once.
     """
 
+    ids: tuple[str, ...] = ()
+    """If the run has not ended but continued as new, the ids of the only rows to delete."""
+
 
 @dataclass(frozen=True)
 class CancelRun:
@@ -92,7 +95,7 @@ class RunMessage:
 
 @dataclass(frozen=True)
 class GoOn:
-    """Gives a run a turn at its deadline."""
+    """Gives a run a turn: at its deadline, or to begin its body after `continue_as_new`."""
 
 
 @dataclass(frozen=True)
@@ -181,6 +184,9 @@ _OF_ATTEMPTS = AttemptEnded, AttemptPutBack, AttemptDue, WorkerFree, HolderLost,
 _OTHERS = CancelRun, UndoRun, RunMessage, GoOn, Alarm, WaitOver, GivenUp
 _LETTERS = FailedStep, FailedCompensation, LateSuccess, LateError, StillRunning, FailedCleanUp
 SIGNALS = TypeRegistry("a run", [(k.__name__, k) for k in _OF_ATTEMPTS + _OTHERS + _LETTERS])
+OWN_COMMANDS = CancelRun.__name__, RunMessage.__name__, UndoRun.__name__
+"""The commands that every run takes. Any other command to a run is its input, and starts it."""
+OWN_SIGNALS = frozenset(SIGNALS.by_name).difference(OWN_COMMANDS)
 
 
 def encode_signal(signal: object) -> tuple[str, bytes, Any]:

@@ -24,6 +24,8 @@ from sagacity.workflows.history.events import STOPPED, Kind, SagaState
 
 WHOLE_RUN = ""
 """The name of the scope that covers the whole run. Other scopes are named by an operation's key."""
+FUNCTIONS = "action", "compensation", "late compensation"
+"""The values of `OperationState.function`."""
 
 
 class Unread(Struct, frozen=True, gc=False, order=True):
@@ -206,13 +208,21 @@ class RunState(EventSourced):
     value: Packed | None = None
     error: str | None = None
     refusal: Refusal | None = None
+    accepted_at: int = 0
+    """When the run was started."""
     started_at: int = 0
+    """When the body began, which is later for a queued run and in a later generation."""
+    generation: int = 0
+    first_sequence: int = 0
+    """The sequence of the first event of the current generation."""
+    overdue: list[int] = []
+    """See `RunContinued.overdue`."""
     correlation_id: str = ""
     metadata: str | None = None
     hops: int = 0
     trace: str | None = None
     has_begun: bool = False
-    """Whether the body has begun. It has not while the run is PENDING."""
+    """Whether the body has begun. It has not while the run is PENDING, or between generations."""
     deadline: int | None = None
     permit: Permit | None = None
     """The run's own permit, or its request for that permit."""
@@ -275,6 +285,11 @@ class RunState(EventSourced):
     """The error of each compensation that has failed for good, by its operation's key."""
     has_lost_attempts: bool = False
     """Whether an attempt of a step was given up as lost, and so may report after the run ends."""
+
+    @property
+    def key_prefix(self) -> str:
+        """What the keys of the current generation begin with, so that no key is used twice."""
+        return f"{self.generation}." if self.generation else ""
 
     def is_stopped(self, key: str) -> bool:
         """Whether no further attempt of an operation's action may begin."""
@@ -406,8 +421,18 @@ class RunState(EventSourced):
             self._become(SagaState.RUNNING)
         self.has_begun, self.deadline = not event.is_held, event.deadline
         self.input, self.revision = event.input, event.revision
-        self.started_at, self.correlation_id = event.at, event.correlation_id
+        self.accepted_at = self.started_at = event.at
+        self.correlation_id = event.correlation_id
         self.metadata, self.hops, self.trace = event.metadata, event.hops, event.trace
+
+    @applies
+    def _continued(self, event: events.RunContinued) -> None:
+        sequence = self.next_sequence
+        EventSourced.__init__(self, self.root)
+        self.next_sequence = self.first_sequence = sequence
+        self._started(event)
+        self._become(SagaState.RUNNING)
+        self.generation, self.permit, self.overdue = event.generation, event.permit, event.overdue
 
     @applies
     def _run_queued(self, event: events.RunQueued) -> None:
@@ -622,6 +647,10 @@ class RunState(EventSourced):
             asked.taken = None
         self._add(event.step, OperationState("reply", []))
         self._settle(event.step, 0)
+
+    @applies
+    def _replies_kept(self, event: events.RepliesKept) -> None:
+        self.replies.update(event.replies)
 
     @applies
     def _returned_message(self, event: events.MessageReturned) -> None:

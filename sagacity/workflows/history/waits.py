@@ -65,7 +65,7 @@ def longest_wait(run: RunState) -> tuple[Awaited | None, int | None]:
     current attempt or wait began first; else a dead letter. A run that has not begun or has ended
     gives (None, None). The kind is never "limit" or "code", as a run's state does not show those.
     """
-    if run.state.is_terminal or run.state is SagaState.PENDING:
+    if run.state.is_terminal or not (run.has_begun or run.cancelled):
         return None, None
     # In a queue of operations to undo, only the last key's compensation is in progress.
     key = next(iter(run.to_undo.values()))[-1] if run.to_undo else next(iter(run.busy), None)

@@ -1,4 +1,4 @@
-"""How a run begins: its start, and its wait for a permit."""
+"""How a run begins: its start, its wait for a permit, and the start of its next generation."""
 
 from contextlib import suppress
 
@@ -11,15 +11,19 @@ from sagacity.model import SEND, RunTerms
 from sagacity.workflows.history import events, signals
 from sagacity.workflows.history.events import SagaState
 from sagacity.workflows.history.forks import decode_reusable
-from sagacity.workflows.history.state import RunState
+from sagacity.workflows.history.state import FUNCTIONS, RunState
 from sagacity.workflows.recording.attempt_starter import AttemptStarter
 from sagacity.workflows.recording.turn_output import TurnOutput
 from sagacity.workflows.steps.calls import FlowInTurn
+from sagacity.workflows.steps.steps import transaction_id
 
 OTHER_INPUT = "other_input"
 """The `Rejected` code for a caller who starts an existing run again with a different input."""
 DEADLINE_TIMER = "deadline"
 _NO_TERMS = RunTerms()
+KEPT_REPLIES = 100
+"""How many replies to `Run.ask` a run carries over to its next generation."""
+_KEPT_TICKETS = 1_000
 
 
 class Admission:
@@ -73,7 +77,7 @@ class Admission:
     def _has_other_input(self, input: Packed) -> bool:
         """Whether the run is known to have been started with an input that differs from this."""
         first, read = self._run.input, self._flow.input.read
-        if first is None:
+        if first is None or self._run.generation:
             return False
         # If the deployed code cannot decode the stored input, count the inputs as different.
         with suppress(Exception):
@@ -112,3 +116,51 @@ class Admission:
         if permit and not isinstance(self._flow.registry.get(permit.limit), GrantsPermits):
             self._out.tell_limit(RETURNED, permit)
             self._out.record(events.RunAdmitted(self._turn.now))
+
+    # Generations
+
+    def continue_as_new(self, input: Packed) -> None:
+        """Replace the run's history with the start of its next generation.
+
+        The body begins in a later turn, so that a body which continues at once holds up nothing.
+        """
+        run, out = self._run, self._out
+        undone = (each for each in run.operations.values() if each.is_passed)
+        overdue = [t for each in undone for t in each.unended if t not in each.lost_undos]
+        continued = events.RunContinued(
+            input=input,
+            revision=run.revision,
+            at=run.accepted_at,
+            correlation_id=run.correlation_id,
+            metadata=run.metadata,
+            hops=run.hops,
+            trace=run.trace,
+            deadline=run.deadline,
+            is_held=True,
+            generation=run.generation + 1,
+            permit=run.permit,
+            overdue=[*run.overdue, *overdue][-_KEPT_TICKETS:],
+        )
+        carried: list[object] = [run.awaiter] if run.awaiter else []
+        for each in run.unread():
+            is_unknown = each.message.packed_type in run.unknown_types
+            carried.append(events.MessageArrived(each.message, each.at, is_unknown, each.ask_id))
+        if run.replies:  # A sender may not have read its reply yet.
+            carried.append(events.RepliesKept(dict([*run.replies.items()][-KEPT_REPLIES:])))
+        if run.has_transactions:
+            out.forget_steps(self._transaction_ids())
+        out.begin_own_events()
+        for event in (continued, *carried):
+            out.record(event)
+        out.remove_earlier_generations()
+        out.tell_itself(signals.GoOn())
+
+    def _transaction_ids(self) -> tuple[str, ...]:
+        """The id of each row that this generation may have in the application's database."""
+        return tuple(
+            transaction_id(self._flow.stored, self._run.root, key, function, voids)
+            for key, each in self._run.operations.items()
+            if each.is_transactional
+            for function in (FUNCTIONS if each.scope is not None else FUNCTIONS[:1])
+            for voids in range(each.voids + 1)
+        )

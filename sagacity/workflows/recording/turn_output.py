@@ -6,8 +6,9 @@ from functools import partial
 from sagacity import limits
 from sagacity.codec.packing import Packed, pack
 from sagacity.components.attempts import ASKED, Attempt, AttemptEffects, Permit, Queued, to_limit
+from sagacity.components.protocols import Subscribes
 from sagacity.components.turn import Effects, Parked, Turn
-from sagacity.journal.records import Row, WithdrawalRow
+from sagacity.journal.records import GenerationRow, Row, WithdrawalRow
 from sagacity.model import SEND, SIGNAL, TIMER, Address, Message, Origin, RunTerms
 from sagacity.workflows.history import signals
 from sagacity.workflows.history.events import RunAwaited
@@ -22,6 +23,7 @@ class TurnOutput:
     """A queue to whose front the run is to go, because an attempt waits there with a permit."""
     _has_asked = False
     _own_metadata: tuple[int, str | None] | None = None
+    _generation: GenerationRow | None = None
 
     def __init__(self, flow: FlowInTurn, turn: Turn) -> None:
         self._flow, self._turn = flow, turn
@@ -50,7 +52,13 @@ class TurnOutput:
             queues.append(Queued(name, len(waiting), run.revision, note or None, is_urgent))
         attempts = AttemptEffects(self.attempts, queues, self.withdrawn, self._has_asked)
         return Effects(
-            self._events, self.messages, self._timers, self.rows, attempts, self._own_metadata
+            self._events,
+            self.messages,
+            self._timers,
+            self.rows,
+            attempts,
+            self._own_metadata,
+            self._generation,
         )
 
     def begin_own_events(self) -> None:
@@ -100,10 +108,26 @@ class TurnOutput:
         """The id of an attempt, which names the event that recorded it."""
         return f"{self._flow.stored}/{self._run.root}/{ticket}"
 
-    def forget_steps(self) -> None:
-        """Queue the job that deletes the rows which record this run's transactional steps."""
+    def remove_earlier_generations(self) -> None:
+        """Have the commit delete the events that come before the run's current generation."""
+        run, flow = self._run, self._flow
+        subscribers = (each for each in flow.registry.behaviors if isinstance(each, Subscribes))
+        self._generation = GenerationRow(
+            *self._own,
+            generation=run.generation,
+            first_sequence=run.first_sequence,
+            other_subscribers=frozenset(
+                each.stored for each in subscribers if flow.stored not in each.sources
+            ),
+            own_signals=signals.OWN_SIGNALS,
+        )
+        self.rows.append(self._generation)
+
+    def forget_steps(self, ids: tuple[str, ...] = ()) -> None:
+        """Queue the job that deletes the rows which record this run's transactional steps: all of
+        them, or only the rows with `ids`."""
         lane = Address(self._flow.jobs.stored, f"{self._run.root}/{self._run.next_sequence}")
-        job = self._signal(signals.ForgetSteps(), lane)
+        job = self._signal(signals.ForgetSteps(ids), lane)
         job.metadata = job.trace = None
         self.messages.append(job)
 

@@ -21,11 +21,19 @@ from sagacity.components.turn import Effects, Turn
 from sagacity.errors import DefinitionError, Rejected, Undeliverable, UnstorableValue
 from sagacity.journal.queries import Session
 from sagacity.journal.records import REMOVED, StatusRow
+from sagacity.journal.run_listings import label_rows
 from sagacity.model import COMMANDS, DELAY, NEVER, PERMIT, REJECTION, SECOND, SIGNAL, Message
 from sagacity.supervisor import Retry
 from sagacity.workflows.history import events
 from sagacity.workflows.history.parents import awaited_by_parents
-from sagacity.workflows.history.signals import SIGNALS, AttemptEnded, CancelRun, RunMessage, UndoRun
+from sagacity.workflows.history.signals import (
+    OWN_COMMANDS,
+    SIGNALS,
+    AttemptEnded,
+    CancelRun,
+    RunMessage,
+    UndoRun,
+)
 from sagacity.workflows.history.state import RunState
 from sagacity.workflows.history.values import with_values
 from sagacity.workflows.history.waits import longest_wait
@@ -36,8 +44,6 @@ from sagacity.workflows.steps.calls import Call, Program
 from sagacity.workflows.steps.signatures import Slot, Slots
 from sagacity.workflows.steps.steps import StepContext
 
-_OWN_COMMANDS = CancelRun.__name__, RunMessage.__name__, UndoRun.__name__
-"""The commands that every run takes. Any other command to a run is its input, and starts it."""
 _ENDS_OF_QUEUEING = WorkerFree.__name__, GRANTED
 """The signals whose spans are left out from between a run's start and its steps' spans."""
 _SHORT_HISTORY = 100
@@ -74,7 +80,7 @@ class WorkflowBehavior(MakesAttempts):
         self.slots = Slots(setup)
         self.input, self.output = Slot(takes, "input", setup), Slot(gives, "value", setup)
         self.types = [self.input.types, self.output.types]
-        if self.input.codec.name in _OWN_COMMANDS:
+        if self.input.codec.name in OWN_COMMANDS:
             raise DefinitionError(f"rename the input of {self.name}; that name is taken")
 
     def link(self, registry: Components) -> None:
@@ -234,7 +240,8 @@ class WorkflowBehavior(MakesAttempts):
     def turn(self, turn: Turn, *, is_discarded: bool = False) -> Effects:
         """Run one turn, and write the run's status row if its state or its listed wait changed."""
         message, run, out = turn.message, turn.state, TurnOutput(self, turn)
-        state, sequence, queues = run.state, run.next_sequence, [*run.queues]
+        sequence, queues = run.next_sequence, [*run.queues]
+        state, accepted_at, cancelled = run.state, run.accepted_at, run.cancelled
         listed_at, before = getattr(run, "listed", (-1, None))
         before = before if listed_at == sequence else longest_wait(run)
         progress = Progress(self, self.program(run), turn, out)
@@ -255,15 +262,27 @@ class WorkflowBehavior(MakesAttempts):
         progress.finish()
         awaits, since = wait = longest_wait(run)
         run.listed = run.next_sequence, wait
-        if wait != before or run.state is not state or (run.next_sequence and not sequence):
-            since = turn.now if run.state.is_terminal else since
-            out.rows.append(StatusRow(run.root, self.stored, run.state.value, awaits, since))
+        is_new = run.accepted_at != accepted_at or (run.next_sequence and not sequence)
+        if is_new or wait != before or run.state is not state or run.cancelled != cancelled:
+            status = StatusRow(
+                key=run.root,
+                component=self.stored,
+                status=run.state.value,
+                awaits=awaits,
+                since=turn.now if run.state.is_terminal else since,
+                started=run.accepted_at,
+                is_cancelled=int(run.cancelled is not None),
+                metadata=run.metadata,
+            )
+            out.rows.append(status)
+            if is_new and run.metadata:
+                out.rows += label_rows(status)
         return out.effects(queues)
 
 
 def _is_dormant(run: RunState, now: int) -> bool:
     """Whether a run has a short history, and waits only for messages and for far-off times."""
-    if run.next_sequence > _SHORT_HISTORY:
+    if run.next_sequence - run.first_sequence > _SHORT_HISTORY:
         return False
     for key in run.busy:
         operation = run.operations[key]
@@ -274,7 +293,7 @@ def _is_dormant(run: RunState, now: int) -> bool:
 
 
 def _is_start(message: Message) -> bool:
-    return message.kind in COMMANDS and message.type not in _OWN_COMMANDS
+    return message.kind in COMMANDS and message.type not in OWN_COMMANDS
 
 
 def _signal(message: Message) -> Any:

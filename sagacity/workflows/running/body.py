@@ -43,6 +43,10 @@ class Stopped(BaseException):
     """Unwinds a body that has misused its run. `Body.check` then raises the real error."""
 
 
+class Continuing(BaseException):
+    """Unwinds a body that has called `run.continue_as_new`. Its argument is the next input."""
+
+
 class Body:
     """The coroutines of one execution of a run's body, and the calls that they wait on."""
 
@@ -54,6 +58,8 @@ class Body:
     value: Packed | None = None
     failure: BaseException | None = None
     """The failure or the `Cancelled` that the body ended with, for which the run is undone."""
+    next_input: Packed | None = None
+    """The input that the body gave to `run.continue_as_new` as it ended."""
 
     def __init__(self, recorded: Container[str], pack: Callable[[Any], Packed]) -> None:
         self._recorded, self._pack = recorded, pack
@@ -73,10 +79,10 @@ class Body:
         self._running: tuple[int, Branch] | None = None
         """The id of the thread that is executing a branch right now, and that branch."""
 
-    def begin(self, body: Awaitable[Any]) -> None:
-        """Run the body to its first `await`."""
+    def begin(self, body: Awaitable[Any], path: str) -> None:
+        """Run the body to its first `await`. `path` is the prefix of its operations' keys."""
         (context := contextvars.Context()).run(in_turn.set, True)
-        self.resume([(Branch(body.__await__(), context, ""), None, None)])
+        self.resume([(Branch(body.__await__(), context, path), None, None)])
 
     def pause(self) -> None:
         """Note that no branch is executing any more."""
@@ -97,7 +103,9 @@ class Body:
         """
         self.is_closed = True
         for branch in [*self._branches]:
-            with suppress(Exception, SystemExit, asyncio.CancelledError, Cancelled, Stopped):
+            with suppress(
+                Exception, SystemExit, asyncio.CancelledError, Cancelled, Stopped, Continuing
+            ):
                 branch.context.run(branch.coroutine.close)
 
     # Called by the body, through its `RunContext`
@@ -173,6 +181,9 @@ class Body:
             except (*_ENDINGS, BaseExceptionGroup) as failure:
                 self.check()
                 self._raised(branch, failure)
+            except Continuing as continuing:
+                self.check()
+                self._continued(branch, *continuing.args)
             else:
                 if self.error is not None:
                     raise self.error
@@ -211,6 +222,13 @@ class Body:
         elif not self.is_cancelled:
             self.value = self._pack(value)
             return
+        self._ended(branch)
+
+    def _continued(self, branch: Branch, input: Packed) -> None:
+        if branch.gather is not None:
+            raise DefinitionError("call run.continue_as_new in the body itself, not in a branch")
+        del self._branches[branch]
+        self.next_input = input
         self._ended(branch)
 
     def _raised(self, branch: Branch, error: BaseException) -> None:
@@ -289,7 +307,7 @@ class Body:
         if (gather := self.gathers.get(scope)) is None:
             self._has_stops = self.is_cancelled = True
             calls = self._unask(scope)
-            if self.value is not None or self.failure is not None:
+            if any(each is not None for each in (self.value, self.next_input, self.failure)):
                 self.failure = Cancelled()  # The body only waited for a race's losers.
         else:
             calls, gather.held = gather.held or {}, None

@@ -113,7 +113,7 @@ class Execution:
             if len(self.run.operations) + len(body.asked) > limits.OPERATIONS:
                 raise Undeliverable(
                     f"a run may have {limits.OPERATIONS:,} operations, and no more; hand parts of "
-                    "the work to `run.child(...)`"
+                    "the work to `run.child(...)`, or call `run.continue_as_new(...)`"
                 )
             self._start_asked(run)
         if self.run.races and not self._may_leave_losers():
@@ -122,6 +122,8 @@ class Execution:
             run.fail(body.failure)
         elif body.value is not None:
             run.complete(body.value)
+        elif body.next_input is not None and not self.run.busy:
+            run.continue_as_new(body.next_input)
 
     def _may_leave_losers(self) -> bool:
         """Whether the run may complete although a race's losers have not ended, because they only
@@ -194,7 +196,7 @@ class Execution:
         try:
             if not self._has_begun:
                 self._has_begun, self.now = True, run.started_at
-                self.body.begin(self._begin(self))
+                self.body.begin(self._begin(self), run.key_prefix)
             while self._given < len(run.settled):
                 self._give(run.settled[self._given])
                 self._given += 1

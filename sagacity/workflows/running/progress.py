@@ -39,6 +39,7 @@ _LEFT_AS_IS = (
     signals.FailedCleanUp,
 )
 """The dead letters whose discarding changes nothing in the run."""
+_ASK_FOR_UNDOING = signals.LateSuccess, signals.LateError, signals.FailedCompensation
 _UNDONE = Packed("", b"")
 """The result with which a child tells its parent that it has undone itself."""
 
@@ -148,6 +149,9 @@ class Progress:
         """Record how an attempt ended. `is_alive` is False if the attempt's process is lost."""
         key, is_running = ended.step, ended.error == TIMED_OUT and is_alive
         if (operation := self._run.operations.get(key)) is None:
+            if ended.ticket in self._run.overdue and ended.ending in ("succeeded", "raised"):
+                late = signals.LateSuccess(key, ended.result) if ended.result else None
+                self._park_outdated(late or signals.LateError(key), f"{key} {ended.ending} late")
             return
         if ended.ticket in operation.unended:
             self._undoer.ended_late(key, operation, ended)
@@ -158,6 +162,11 @@ class Progress:
         else:
             self._undoer.compensation_ended(key, operation, ended, is_running=is_running)
         self._advance(key)
+
+    def _park_outdated(self, letter: object, what: str) -> None:
+        """File a dead letter about an effect of an earlier generation, which nothing can undo."""
+        why = "the run has continued as new since, so undo any effect by hand, and discard this"
+        self._out.park(letter, f"{what}; {why}")
 
     def _holder_lost(self, lost: HolderLost) -> None:
         """End each attempt that was running under a lease which another process has taken over."""
@@ -192,6 +201,8 @@ class Progress:
         # A `WaitOver` stored by version 0.1.0 names no step, because only one step could wait then.
         key = signal.step or next((k for k, each in run.operations.items() if each.is_waiting), "")
         if (operation := run.operations.get(key)) is None:
+            if run.generation and isinstance(signal, _ASK_FOR_UNDOING) and not self._is_giving_up:
+                self._park_outdated(signal, f"{key} cannot be undone")
             return
         match signal:
             case signals.AttemptDue() if signal.ticket == operation.ticket:
@@ -419,6 +430,10 @@ class Progress:
             self._record(events.RunReturned(value))
         self._end(SagaState.COMPLETED)
 
+    def continue_as_new(self, input: Packed) -> None:
+        self._admission.continue_as_new(input)
+        self._flow.release(self._run)
+
     def fail(self, error: BaseException) -> None:
         rejected = as_refusal(error)
         refusal = None if rejected is None else refusal_of(rejected)
@@ -446,9 +461,11 @@ class Progress:
         self._record(events.RunEnded(state, None if state is SagaState.COMPLETED else run.error))
         if run.has_transactions:
             self._out.forget_steps()
+        if run.generation:
+            self._out.remove_earlier_generations()
         if is_first and run.awaiter is not None and not run.awaiter.is_recall:
             self._answer(run.awaiter)
-        if state is SagaState.COMPLETED and run.operations:
+        if state is SagaState.COMPLETED and (run.operations or run.generation):
             self._turn.message.hops = 0  # Finished work is no loop, so its end begins a new chain.
 
     def _answer(self, awaiter: events.RunAwaited) -> None:

@@ -16,12 +16,13 @@ from sagacity.components.protocols import Behavior, Identity, Job, Lookups, Repo
 from sagacity.components.transactions import JobTransaction
 from sagacity.errors import Postponed, StoreUnavailable
 from sagacity.journal.application.tables import Tables
+from sagacity.journal.records import REMOVED
 from sagacity.journal.reports import Reports
 from sagacity.model import Address, Message, SourceEvent
 from sagacity.supervisor import Retry
 from sagacity.workflows.history.signals import SIGNALS
 from sagacity.workflows.history.state import OperationState
-from sagacity.workflows.steps.steps import StepContext, stable_key
+from sagacity.workflows.steps.steps import StepContext, transaction_id
 
 
 class TransactionalAttempt:
@@ -37,9 +38,7 @@ class TransactionalAttempt:
         self._event = SourceEvent(*self._run, operation.ticket or 0, operation.began_at)
         self.rows: list[Any] = []
         """The commit count to store with the attempt's news."""
-        # Voiding competes with the step's own attempts for one row, so both use the same id. The id
-        # includes `voids`, so that a voided step that an operator replays gets a new row.
-        self._id = stable_key(*self._run, context._key, operation.function, operation.voids)
+        self._id = transaction_id(*self._run, context._key, operation.function, operation.voids)
 
     def commit(
         self, worker: Worker, timeout: float, act: Callable[[Any], Packed] | None
@@ -103,12 +102,17 @@ class StepCleaner(RunsJobs):
 
     def job(self, messages: Sequence[Message], lookups: Lookups) -> Job:
         setup, run = self.setup, self.subject(messages[0])
+        ids = () if messages[0].payload == REMOVED else self.decode(messages[0]).ids
 
         def call(worker: Worker) -> None:
             if setup.database is None:
                 raise Postponed("this process has no database=")
             with setup.database.transaction() as transaction:
                 (tables := Tables(transaction)).limit_idling(setup.config.handler_timeout)
+                for id in ids:
+                    tables.forget_step(id)
+                if ids:
+                    return
                 tables.forget_steps(run)
                 # The run may be a child that is now being undone, and needs its new rows.
                 with worker.store.read() as session:

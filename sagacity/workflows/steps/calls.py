@@ -130,6 +130,9 @@ class Steering(Protocol):
     def complete(self, value: Packed | None) -> None:
         """End the run successfully."""
 
+    def continue_as_new(self, input: Packed) -> None:
+        """Have the run begin again with another input, and an empty history."""
+
     def fail(self, error: BaseException) -> None:
         """Begin to undo the run, because the body raised this failure or `Cancelled`."""
 

@@ -33,6 +33,15 @@ def stable_key(*parts: object) -> str:
     return hashlib.blake2b("\0".join(map(str, parts)).encode(), digest_size=16).hexdigest()
 
 
+def transaction_id(flow: str, run: str, key: str, function: str, voids: int) -> str:
+    """The id of the row that records a transactional function in the application's database.
+
+    Voiding competes with the step's own attempts for one row, so both use the same id. The id
+    includes `voids`, so that a voided step that an operator replays gets a new row.
+    """
+    return stable_key(flow, run, key, function, voids)
+
+
 class FlowInStep(Protocol):
     """The parts of a workflow's behavior that its steps' contexts need."""
 
