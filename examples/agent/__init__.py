@@ -1,0 +1,1 @@
+"""An AI agent's jobs on FastAPI."""
