@@ -169,6 +169,10 @@ class RunFailed(SagacityError):
         self.state, self.error = state, error
 
 
+class RunNotFound(SagacityError, LookupError):
+    """No run has the id that was asked for."""
+
+
 class RunRemoved(SagacityError, LookupError):
     """A run has expired or was erased. For an expired run, `state` is the state it ended in."""
 

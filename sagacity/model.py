@@ -346,7 +346,7 @@ class RunTerms(Struct, array_like=True, gc=False):
     is_repeat: bool = False
     """Whether the request is for a permit that was granted before, and could not be used."""
     reused: bytes = b""
-    """For a fork, the results to reuse: see `workflows/handles/forks.py`."""
+    """For a fork, the results to reuse: see `workflows/history/forks.py`."""
 
 
 class Message(Struct, array_like=True, gc=False):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sagacity.codec.packing import readable
-from sagacity.components.attempts import ASKED, GRANTED, permit_message
+from sagacity.components.attempts import AFTER_RETIREMENT, ASKED, GRANTED, permit_message
 from sagacity.components.registry import Registry
 from sagacity.components.replies import Answer, Refusal, reply
 from sagacity.errors import UsageError
@@ -71,9 +71,11 @@ def _answer_awaiters(store: Store, tx: Transaction, stored: str, name: str) -> N
     for to, token, cause in _awaited_runs(tx.session, stored):
         answers[to, token] = cause, Answer(token, error=why, in_doubt=True)
     messages = [reply(cause, tx.now, to, answer) for (to, _), (cause, answer) in answers.items()]
-    # A grant that is too old to use makes its run ask again, if its code still has the limit.
+    # A grant that is too old to use makes a step ask again, if its code still has the limit.
     messages += [
-        permit_message(GRANTED, Address(each.component, each.key), limit, each.ticket, 1)
+        permit_message(
+            GRANTED, Address(each.component, each.key), limit, each.ticket, AFTER_RETIREMENT
+        )
         for limit, each in _unanswered_asks(tx, stored)
     ]
     rows = [InboxRow.of(each, store.partition(*each.address), tx.now) for each in messages]

@@ -14,7 +14,7 @@ from sagacity.codec.codec import Codec
 from sagacity.codec.packing import OwnRecord
 from sagacity.journal.records import REMOVED, Row
 from sagacity.journal.store import Store
-from sagacity.model import PERMIT, SIGNAL, Address, Message, SourceEvent
+from sagacity.model import NEVER, PERMIT, SIGNAL, Address, Message, SourceEvent
 from sagacity.observability.telemetry import Telemetry
 
 
@@ -84,6 +84,10 @@ class Attempt(Protocol):
         """
 
 
+AFTER_RETIREMENT = 2
+"""The time of a grant that stands for no permit, and says that its limit has been retired."""
+
+
 class Queued(Struct, gc=False):
     """How many attempts of a run wait in one queue, after a turn. 0 takes the run out of it."""
 
@@ -91,8 +95,9 @@ class Queued(Struct, gc=False):
     attempts: int
     revision: int
     note: str | None = None
-    is_urgent: bool = False
-    """Whether the run goes to the front, as it holds a permit that others may be waiting for."""
+    since: int = NEVER
+    """If the first attempt has already waited for a permit, when that wait began. The run's place
+    in the queue counts from then."""
 
 
 class AttemptEffects(Struct, gc=False):

@@ -150,7 +150,7 @@ def _unfinished(stream: Stream, session: Session) -> list[str]:
 
 
 def _end_run(stream: Stream, tx: Transaction, audit: Audit, telemetry: Telemetry) -> None:
-    """If the run being erased has not ended, send the messages that its end would have sent.
+    """If the run being erased has work left, send the messages that its end would have sent.
 
     A waiting parent or cron is told that the run was erased, the permits of the run and its queued
     attempts are given back, and a job is queued to delete the run's bookkeeping from the
@@ -159,21 +159,20 @@ def _end_run(stream: Stream, tx: Transaction, audit: Audit, telemetry: Telemetry
     (component, key), messages = stream.address, []
     cause = Message(component, key, SIGNAL, audit.id, "", b"", audit.id, tx.now)
     for status in Reports(tx.session).statuses(key, component, None, 1):
-        if not SagaState(status.status).is_terminal:
-            run = load(lambda: nullcontext(tx.session), without_code(component), key, telemetry)
-            if (parent := run.awaiter) is not None:
-                answer = Answer(parent.token, error="it was erased", in_doubt=True)
-                messages.append(reply(cause, tx.now, Address(parent.component, parent.key), answer))
-            permits = [each.permit for each in run.operations.values() if each.queue]
-            permits.append(run.permit)
-            messages += [
-                to_limit(RETURNED, each, stream.address, tx.now) for each in permits if each
-            ]
-            if tx.session.commit_counts(component):
-                type, payload, _ = encode_signal(ForgetSteps())
-                lane = f"{key}/{run.next_sequence}"
-                job = replace(cause, component=stream.jobs, key=lane, type=type, payload=payload)
-                messages.append(job)
+        has_ended = SagaState(status.status).is_terminal
+        if has_ended and not StreamDataFinder(tx.session, stream.address).count("queued_runs"):
+            continue
+        run = load(lambda: nullcontext(tx.session), without_code(component), key, telemetry)
+        if (parent := run.awaiter) is not None and not has_ended:
+            answer = Answer(parent.token, error="it was erased", in_doubt=True)
+            messages.append(reply(cause, tx.now, Address(parent.component, parent.key), answer))
+        permits = [run.permit, *(each.permit for each in run.operations.values() if each.queue)]
+        messages += [to_limit(RETURNED, each, stream.address, tx.now) for each in permits if each]
+        if tx.session.commit_counts(component):
+            type, payload, _ = encode_signal(ForgetSteps())
+            lane = f"{key}/{run.next_sequence}"
+            job = replace(cause, component=stream.jobs, key=lane, type=type, payload=payload)
+            messages.append(job)
     partition = stream.store.partition
     tx.write(
         Changes(queued=[InboxRow.of(m, partition(m.component, m.key), tx.now) for m in messages])
@@ -209,7 +208,9 @@ def _emptied(stream: Stream, message: Message) -> Message:
     if is_to_it and message.kind in COMMANDS and message.origin is not None:
         return message  # This command's data is its issuer's, who gets it back with the refusal.
     kind = SIGNAL if message.kind in COMMANDS and not is_to_it else message.kind
-    return replace(message, kind=kind, payload=REMOVED, origin=None, metadata=None, trace=None)
+    return replace(
+        message, kind=kind, payload=REMOVED, origin=None, metadata=None, trace=None, terms=None
+    )
 
 
 def _delete_events(stream: Stream, tx: Transaction) -> bool:

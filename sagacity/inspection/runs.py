@@ -188,14 +188,14 @@ def _settle_dead(
 def _steps(events: Iterable[EventView]) -> tuple[list[StepView], list[Any]]:
     """Build the views of a run's steps from its events. Also return the run's unread messages."""
     steps: dict[tuple[str, str], StepView] = {}
-    unread, arrivals, reusable = {}, {}, {}
+    unread, arrivals = {}, {}
     for event in events:
         data, at = event.data, event.recorded_at
         if event.type == "MessageArrived":
             unread[event.sequence or 0] = data["message"]
-        elif event.type == "Reusable":
-            reusable[data["step"]] = data
         if event.type not in _ACTION_EVENTS + _COMPENSATION_EVENTS:
+            continue
+        if data.get("kind") in ("gather", "reply"):
             continue
         is_action = event.type in _ACTION_EVENTS and not data.get("is_undo")
         phase: Any = "action" if is_action else "compensation"
@@ -216,8 +216,10 @@ def _steps(events: Iterable[EventView]) -> tuple[list[StepView], list[Any]]:
             case "MessageReturned":
                 step.status, unread[arrivals[name]] = "withdrawn", step.result
             case "Reused":
-                step.status, step.kind = "succeeded", reusable[name]["kind"]
-                step.result = reusable[name]["result"]
+                step.result, step.error = data["result"], data["error"]
+                step.status = "rejected" if data["has_failed"] else "succeeded"
+                if data["is_stopped"] and data["result"] is None:
+                    step.status = "withdrawn"
             case "TimeUp":
                 step.status = "succeeded" if step.kind == "timer" else "timed out"
             case "Withdrawn":

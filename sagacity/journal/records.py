@@ -417,6 +417,7 @@ class ItemRow(Struct, gc=False):
     ticket: int
     step: str
     attempt: int
+    """The number of the attempt, which is negative for an attempt of the step's compensation."""
     value: bytes
 
 

@@ -113,7 +113,7 @@ def step_context(
     context.input, context.results = cast(Input, input), dict(results or {})
     context._behavior = context._worker = surroundings
     context._key, context._function = step, "compensation" if compensation else "action"
-    context._transaction, context._replays = transaction, 0
+    context._transaction, context._replays, context._item_attempt = transaction, 0, attempt
     context._asked, context._answers = {}, []
     context._message = Message(
         component=_WORKFLOW,

@@ -84,6 +84,7 @@ def test_no_trace_of_a_marker_is_left(code_of, store, sagacity, tmp_path_factory
             "event",
             "message",
             "resolved letter",
+            "run",
             "snapshot",
             "timer",
         )

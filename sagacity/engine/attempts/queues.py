@@ -27,7 +27,7 @@ from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
 from sagacity.model import ASYNC, FOR_LIMIT, NEVER, POOLS, SECOND, THREAD, TRANSACTION, Address
 
-_FRONT, _NONE = 0, frozenset[int]()
+_NONE = frozenset[int]()
 _SAMPLE = 64
 """How many runs of a queue are read to learn which partitions to lock."""
 _SHARING = (THREAD, TRANSACTION), (ASYNC,)
@@ -278,7 +278,7 @@ class RunQueues:
         component, key = lane.address
         for each in queues:
             self._place = max(self._place + 1, now)
-            place, name = _FRONT if each.is_urgent else self._place, (component, key, each.queue)
+            place, name = min(each.since, self._place), (component, key, each.queue)
             if (earlier := self._rows.get(name)) is not None:
                 place = min(place, earlier.place)
             self._rows[name] = row = QueuedRunRow(

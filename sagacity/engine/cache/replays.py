@@ -79,10 +79,9 @@ class Replays:
         group = [each for each in group if each.actor not in left_out]
         with read() as session:
             found = {page.span: page for page in session.histories(list(map(self._span, group)))}
-            edited = [
-                group[i].actor for i, p in found.items() if p.edition != group[i].actor.edition
-            ]
-            rows = session.editions([actor.address for actor in edited]) if edited else ()
+            actors = ((group[index].actor, page) for index, page in found.items())
+            edited = [actor.address for actor, page in actors if page.edition != actor.edition]
+            rows = session.editions(edited) if edited else ()
         done, editions = [], {(row.component, row.key): row for row in rows}
         for index, each in enumerate(group):
             if editions and (edition := editions.get(each.actor.address)):

@@ -173,7 +173,7 @@ def conflict(behavior: Behavior, message: Message, outcome: Outcome) -> Sagacity
         pass
     return CommandIdConflict(
         f"command id {message.id!r} was already used on {behavior.name}/{message.key} "
-        f"for a different command, a {outcome.type}"
+        f"for a different command{'' if outcome.type == message.type else f', a {outcome.type}'}"
     )
 
 

@@ -55,7 +55,7 @@ class Actor(pykka.Actor):
         date."""
         self.edition = 0
         """The edition of the stream that the state was built from. The edition changes each time
-        the stream is rewritten or continues as new, and is negative once it is erased or expired."""
+        the stream is rewritten or continues as new. It is negative once erased or expired."""
         self.used = 0
         """When the actor was last used. A time in the future protects the actor from eviction."""
         self.saved = 0

@@ -121,7 +121,7 @@ class StreamDataFinder:
         return self._sql.fetch(str, sql, [*self._address, position])
 
     def count(self, table: str) -> int:
-        """Count the stream's rows in `table`, which is "stored_events" or "timers"."""
+        """Count the stream's rows in a table that has `component` and `key`."""
         test = _OF_STREAM + (" AND sequence >= 0" if table == "stored_events" else "")
         return self._sql.fetch(int, f"SELECT count(*) FROM {table} WHERE {test}", self._address)[0]
 

@@ -210,7 +210,8 @@ class RunContext(Shareable):
 
     def new_id(self) -> str:
         """Return a unique id, which is the same at every replay."""
-        return stable_key(self._flow.stored, self.id, self._body.branch().next_key("(id)"))
+        key = self._body.branch().next_key("(id)")
+        return stable_key(self._flow.stored, self._execution.reused_source() or self.id, key)
 
     def patched(self, name: str) -> bool:
         """Guard a change to the body: False for a run that passed this point before the change."""
@@ -403,7 +404,10 @@ class RunContext(Shareable):
             self._body.stop(DefinitionError(str(error)))
 
     def continue_as_new(self, input: object) -> NoReturn:
-        """End this execution of the body, and begin it again with `input` and an empty history."""
+        """End this execution of the body, and begin it again with `input` and an empty history.
+
+        Write `return run.continue_as_new(input)`. Nothing that the run did before is undone later.
+        """
         self._body.branch()
         raise Continuing(self._flow.input.pack(input))
 

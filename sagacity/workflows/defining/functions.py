@@ -3,7 +3,7 @@
 import inspect
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import is_dataclass
 from functools import cached_property, partial
 from itertools import takewhile
@@ -142,7 +142,7 @@ class FunctionBehavior(WorkflowBehavior):
         return type in self._classes or any(type == u.old_name for u in self.setup.upcasters)
 
     def encode_sent(self, value: object, ask_id: str = "") -> tuple[str, bytes, Any]:
-        if ask_id and type(value) not in self._classes.get(name_of(type(value)), ()):
+        if ask_id and not self._may_answer(type(value)):
             raise TypeError(f"the body of {self.name} names no class {type(value).__name__}")
         if isinstance(value, str):
             subclasses = takewhile(lambda cls: cls is not str, type(value).__mro__)
@@ -152,9 +152,22 @@ class FunctionBehavior(WorkflowBehavior):
             classes.append(type(value))
         return encode_message(value, self.setup.upcasters, ask_id)
 
-    def read_reply(self, reply: Replied) -> Any:
-        """Decode the value of a reply to `Run.ask`, by its class if the body names that."""
+    def _may_answer(self, cls: type) -> bool:
+        """Whether the body names a class, so that a `run.answer` might take its instances."""
+        if cls in (str, int):
+            reached = (_classes_in(each) for each in self._reach.values())
+            return id(cls) in self._referenced or any(cls in each for each in reached)
+        return cls in self._classes.get(name_of(cls), ())
+
+    def read_reply(self, reply: Replied, run: RunState) -> Any:
+        """Decode the value of a reply to `Run.ask`, by the annotation of the function that gave it.
+
+        This process learns of that function by executing the body, so it may replay the run first.
+        """
         assert reply.value is not None
+        if reply.value.packed_type not in self.slots.replies:
+            with closing(self.new_program(run)) as execution:
+                execution.catch_up()
         slot = self.slots.replies.get(reply.value.packed_type)
         for cls in () if slot else self._classes.get(reply.value.packed_type, ())[:1]:
             slot = self.slots.of(cls, "a reply")
@@ -224,6 +237,7 @@ def _references(body: FunctionType) -> Iterator[Any]:
         names = sorted({name for code in nested_code(function.__code__) for name in code.co_names})
         found = [function.__globals__[name] for name in names if name in function.__globals__]
         found += closure_of(function).values()
+        found += [cls for cls in (str, int) if cls.__name__ in names]
         for namespace in list(filter(None, map(namespace_of, found))):
             found += [namespace[name] for name in names if name in namespace]
         functions += [each for each in found if _takes_run(each) and each not in functions]

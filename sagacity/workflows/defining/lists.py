@@ -54,8 +54,7 @@ class ListProgram:
         return ()
 
     def go_on(self, run: Steering) -> None:
-        # A step that a fork reuses ends at once.
-        while len(self._names) > (done := len(self._run.settled)) == len(self._run.operations):
+        if len(self._names) > (done := len(self._run.settled)) == len(self._run.operations):
             run.start(self._names[done], self._calls[self._names[done]])
         if done == len(self._names):
             run.complete(None)

@@ -4,6 +4,7 @@ from typing import Any
 
 from sagacity.client.outbox import OutboxClient
 from sagacity.client.reader import Reader
+from sagacity.errors import RunNotFound
 from sagacity.host.host import Host
 from sagacity.limits import checked_id
 from sagacity.model import Address
@@ -21,7 +22,7 @@ def find_run(
     if len(found) > 1:
         raise LookupError(f"several workflows have a run {id!r}; pass workflow=")
     if not found:
-        raise LookupError(f"there is no run {id!r}")
+        raise RunNotFound(f"there is no run {id!r}")
     return Run(host, reader, found.pop(), id)
 
 

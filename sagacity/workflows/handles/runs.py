@@ -13,6 +13,7 @@ from sagacity.components.protocols import Behavior, Identity, Setup
 from sagacity.components.refusals import rejected_of
 from sagacity.components.replies import Refusal
 from sagacity.components.state import Evolver
+from sagacity.components.terms import Deadline, terms_of
 from sagacity.engine.callers.futures import Future, in_job
 from sagacity.engine.jobs.claims import Claim
 from sagacity.engine.lanes.watches import NOT_YET
@@ -28,13 +29,23 @@ from sagacity.errors import (
 from sagacity.host.host import Host
 from sagacity.journal.queries import Session
 from sagacity.journal.records import EditionRow
-from sagacity.journal.reports import EventFilter, Reports
+from sagacity.journal.reports import EventFilter, LetterFilter, Reports
 from sagacity.limits import checked_id
-from sagacity.metadata import unpacked
-from sagacity.model import ASK, FOR_LIMIT, TELL, Address, Id, Metadata, RunTerms, Seconds, Value
+from sagacity.model import (
+    ASK,
+    FOR_LIMIT,
+    TELL,
+    Address,
+    Id,
+    Message,
+    Metadata,
+    RunTerms,
+    Seconds,
+    Value,
+)
 from sagacity.workflows.handles.streams import ItemStream
 from sagacity.workflows.history.events import Replied, SagaState
-from sagacity.workflows.history.forks import encode_reusable
+from sagacity.workflows.history.forks import encode_fork
 from sagacity.workflows.history.signals import CancelRun, encode_message, encode_signal
 from sagacity.workflows.history.state import RunState
 from sagacity.workflows.history.waits import Wait, waits
@@ -298,8 +309,8 @@ class Run(Generic[Value]):
         def check(session: Session) -> Any:
             run = self._load(session)
             if (reply := run.replies.get(id)) is not None:
-                return reply
-            if run.generation and _is_forgotten(session, run, (id, *address)):
+                return reply, run
+            if run.first_sequence and _is_forgotten(session, run, (id, *address)):
                 raise Rejected(
                     f"{self!r} has answered {id!r}, but keeps only the last {KEPT_REPLIES} replies "
                     "of its earlier generations",
@@ -312,9 +323,11 @@ class Run(Generic[Value]):
         def wait(stored: Future[None]) -> Future[Any]:
             stored.get()
             why = f"{self!r} has not answered; ask again with command_id={id!r}"
-            replied: Future[Replied] = host.until(check, why, False, timeout, address.__eq__)
+            replied: Future[tuple[Replied, RunState]] = host.until(
+                check, why, False, timeout, address.__eq__
+            )
             answer.timed_out = replied.timed_out  # type: ignore[method-assign]
-            return replied.then(lambda done: self._read_reply(done.get()))
+            return replied.then(lambda done: self._read_reply(*done.get()))
 
         answer = Future[Any](host)
         answer.deadline = sent.deadline
@@ -322,42 +335,76 @@ class Run(Generic[Value]):
         answer.follow(sent, lambda done: contextvars.Context().run(wait, done))
         return answer.get() if block else answer
 
-    def _read_reply(self, reply: Replied) -> Any:
+    def _read_reply(self, reply: Replied, run: RunState) -> Any:
         if reply.refusal is not None:
             raise rejected_of(reply.refusal)
         flow: Any = self._reader.registry.by_stored.get(self._stored)
         if reply.value is None or flow is None:
             return reply.value and readable(reply.value.packed)
-        return flow.read_reply(reply)
+        return flow.read_reply(reply, run)
 
-    def fork(self, at: str | None = None, *, id: Id | None = None) -> "Run[Value]":
+    def fork(
+        self, at: str | None = None, *, id: Id | None = None, deadline: Deadline = None
+    ) -> "Run[Value]":
         """Start a new run of this ended run's input, reusing the results before operation `at`.
 
-        Without `at`, it reuses every result. It reuses none from the first that was undone on, and
-        never undoes what it reused.
+        Without `at`, the fork goes on from the operation that failed. It reuses nothing that was
+        undone, and never undoes what it reused. It waits for the same limit as this run did.
         """
         with self._reader.reports() as reports:
             run = self._load(reports.session)
+            letters = reports.letters(
+                LetterFilter(domain=self._stored, root=self.id), None, None, "", 1
+            )
         if not run.state.is_terminal or run.to_undo or run.input is None:
             raise UsageError(f"{self!r} is {run.state}; only a run that has ended can be forked")
+        if run.compensation_errors and letters:
+            raise UsageError(
+                f"{self!r} is not wholly undone; replay or discard its dead letters, and then fork"
+            )
         key = self._host.new_id() if id is None else checked_id(id, "a run id")
         if key == self.id:
             raise ValueError("a fork needs another id than the run that it is made from")
-        registry, encoded = self._reader.registry, (run.input.packed_type, run.input.packed, None)
-        try:
-            self._host.submit(
-                registry.get(self._stored),
-                key,
-                ASK if self._stored in registry.by_stored else TELL,
-                encoded,
-                metadata=unpacked(run.metadata),
-                terms=RunTerms(reused=encode_reusable(run, at)),
-            )
-        except Rejected as refusal:
-            if refusal.code == OTHER_INPUT:
-                raise CommandIdConflict(refusal.reason) from None
-            raise
-        return Run(self._host, self._reader, self._stored, key)
+        fork: Run[Value] = Run(self._host, self._reader, self._stored, key)
+        terms = fork._terms(deadline) or RunTerms()
+        terms.reused = encode_fork(run, at)
+        if (queued := run.queued) is not None:
+            terms.limit, terms.key = queued.permit.limit, queued.permit.key
+            terms.priority = queued.priority
+        # By this cause, a trace of the original and its erasure find the fork.
+        end = f"{self._stored}/{self.id}/{run.next_sequence - 1}"
+        cause = Message("", "", "", end, "", b"", run.correlation_id, 0, metadata=run.metadata)
+        encoded = run.input.packed_type, run.input.packed, None
+        return fork._start(encoded, terms=terms, cause=cause).get()
+
+    def _terms(
+        self, deadline: Deadline, limit: object = None, priority: int = 0
+    ) -> RunTerms | None:
+        """Check the options of a start. Refuse a deadline in the past, unless the run exists."""
+        now, registry = 0 if deadline is None else self._reader.now(), self._reader.registry
+        terms = terms_of(registry, now, deadline=deadline, limit=limit, priority=priority)
+        if terms is not None and terms.deadline is not None and terms.deadline <= now:
+            with self._reader.reports() as reports:
+                if not any(row.started for row in reports.statuses(self.id, self._stored, None, 1)):
+                    raise ValueError(f"deadline= must be in the future, and {deadline} is not")
+        return terms
+
+    def _start(self, input: tuple[str, bytes, Any], **options: Any) -> "Future[Run[Value]]":
+        """Send the run its encoded input. `options` are those of `Host.submit`."""
+        registry = self._reader.registry
+        kind = ASK if self._stored in registry.by_stored else TELL
+        asked = self._host.submit(
+            registry.get(self._stored), self.id, kind, input, False, **options
+        )
+        asked.resend_id, asked.remedy = self.id, "resend with that id"
+        started: Future[Run[Value]] = asked.then(self._started)
+        return started
+
+    def _started(self, answer: Future[Any]) -> "Run[Value]":
+        if isinstance(answer.error, Rejected) and answer.error.code == OTHER_INPUT:
+            raise CommandIdConflict(answer.error.reason)
+        answer.get()
+        return self
 
     def _submit(
         self,
@@ -423,8 +470,9 @@ class Run(Generic[Value]):
 
 
 def _is_forgotten(session: Session, run: RunState, ask: tuple[str, str, str]) -> bool:
-    """Whether an earlier generation took an ask, given as (id, component, key), with no reply left."""
-    if any(each.ask_id == ask[0] for each in (*run.unread(), *run.operations.values())):
+    """Whether an earlier generation took the ask with this (id, component, key)."""
+    unread, taken = run.unread(), run.operations.values()
+    if any(e.ask_id == ask[0] for e in unread) or any(e.ask_id == ask[0] for e in taken):
         return False
     return any(each.first_sequence < run.first_sequence for each in session.final_outcomes([ask]))
 

@@ -84,21 +84,22 @@ class RunStarted(OwnRecord, frozen=True):
     """Whether the body waits for a `RunAdmitted`, as a run does that needs a permit."""
 
 
-class RunContinued(RunStarted, frozen=True):
-    """The run continued as new. Its history begins again here, and `at` is still its first start."""
-
-    generation: int = 0
-    """How many times the run has continued as new."""
-    permit: Permit | None = None
-    overdue: list[int] = []
-    """The tickets of earlier generations' lost attempts, which may yet report an effect."""
-
-
 class RunQueued(OwnRecord, frozen=True):
     """The run asked its limit for a permit, and is PENDING until it has one."""
 
     permit: Permit
     priority: int = 0
+
+
+class RunContinued(RunStarted, frozen=True):
+    """The run continued as new, and its history begins again. `at` is still its first start."""
+
+    generation: int = 0
+    """How many times the run has continued as new."""
+    permit: Permit | None = None
+    queued: RunQueued | None = None
+    overdue: list[int] = []
+    """The tickets of earlier generations' lost attempts, which may yet report an effect."""
 
 
 class RunAdmitted(OwnRecord, frozen=True):
@@ -108,19 +109,34 @@ class RunAdmitted(OwnRecord, frozen=True):
     permit: Permit | None = None
 
 
-class Reusable(OwnRecord, frozen=True):
-    """A forked run was given the result of an operation of its original."""
+class Reused(OwnRecord, frozen=True):
+    """A fork took over how an operation of its original ended, as in `OperationState`."""
 
     step: str
     kind: Kind
+    arguments: list[Packed]
     result: Packed | None
-
-
-class Reused(OwnRecord, frozen=True):
-    """An operation of a forked run ended at once, with the result that the original had."""
-
-    step: str
+    error: str | None
+    refusal: Refusal | None
     at: int
+    source: str
+    seen: int
+    winner: str
+    has_compensation: bool
+    has_failed: bool
+    in_doubt: bool
+    is_stopped: bool
+
+
+class RunForked(OwnRecord, frozen=True):
+    """The run is a fork of the run `original`. This event follows the run's `Reused` events."""
+
+    original: str
+    original_began: int
+    generation: int
+    patches: list[str]
+    settled: list[str]
+    """The order in which the body is told how the reused operations ended."""
 
 
 class RunUpgraded(OwnRecord, frozen=True):

@@ -7,6 +7,7 @@ the whole run. A cancel or a failed gather stops the operations in its scope, ex
 the operations in `finally` blocks and the like.
 """
 
+import re
 from bisect import insort
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -18,12 +19,13 @@ from sagacity.components.attempts import Permit
 from sagacity.components.handlers import applies
 from sagacity.components.replies import Refusal
 from sagacity.components.state import EventSourced
-from sagacity.model import DELAY, FOR_LIMIT
+from sagacity.model import DELAY
 from sagacity.workflows.history import events
 from sagacity.workflows.history.events import STOPPED, Kind, SagaState
 
 WHOLE_RUN = ""
 """The name of the scope that covers the whole run. Other scopes are named by an operation's key."""
+_IN_RACE = re.compile(r"\bfirst(#\d+)?\.\d+/")
 FUNCTIONS = "action", "compensation", "late compensation"
 """The values of `OperationState.function`."""
 
@@ -86,8 +88,10 @@ class OperationState(Struct, gc=False):
 
     ask_id: str = ""
     """For an `answer`, the id under which the sender of its message awaits the reply."""
-    is_reused: bool = False
-    """Whether a forked run took the result from its original, and so must never undo it."""
+    seen: int = 0
+    """How many entries of `RunState.settled` the body had been given when the operation began."""
+    source: str = ""
+    """If a fork reuses the operation, and so must never undo it, the id of the run that did it."""
     winner: str = ""
     """For a race, the prefix of the keys in its winning branch, which is not undone with it."""
 
@@ -109,6 +113,8 @@ class OperationState(Struct, gc=False):
     """The tickets in `unended` whose processes were alive when the attempts timed out."""
     lost_undos: tuple[int, ...] = ()
     """The tickets of the compensation's lost attempts."""
+    earlier_attempts: int = 0
+    """How many attempts the current function had before `attempts` last returned to 0."""
     undo_error: str = ""
     """The error of the compensation's latest failed attempt."""
     is_left_running: bool = False
@@ -171,7 +177,7 @@ class OperationState(Struct, gc=False):
         """
         if self.undone_at is not None:
             return self.undone_at < self.ended_late_at
-        return (self.result is not None and not self.is_reused) or bool(self.doubts)
+        return (self.result is not None and not self.source) or bool(self.doubts)
 
 
 def gathers_around(key: str) -> Iterator[str]:
@@ -226,9 +232,11 @@ class RunState(EventSourced):
     deadline: int | None = None
     permit: Permit | None = None
     """The run's own permit, or its request for that permit."""
-    priority: int = 0
+    queued: events.RunQueued | None = None
+    """The run's latest request for a permit, which a fork of the run repeats."""
     has_transactions: bool = False
-    reusable: dict[str, events.Reusable] = {}
+    original_began: int = 0
+    """In a fork, when the body of its original began. Otherwise 0."""
     cancelled: str | None = None
     """If the run was cancelled, the error that it is to end with."""
     is_halted: bool = False
@@ -259,6 +267,8 @@ class RunState(EventSourced):
     receiving: dict[bytes, dict[str, None]] = {}
     """The keys of the `receive` operations that are waiting for a message, oldest first. They are
     grouped by their first argument, which names the classes that they take."""
+    racing: dict[str, int] = {}
+    """When each sleep ends, and each receive times out, that waits in a branch of a race."""
     parked: dict[str, str] = {}
     """The error of each step that waits for an operator as a `FailedStep` dead letter, by key."""
     members: dict[str, list[str]] = {}
@@ -336,7 +346,7 @@ class RunState(EventSourced):
         )
 
     def _add(self, key: str, operation: OperationState) -> None:
-        self.operations[key] = operation
+        self.operations[key], operation.seen = operation, len(self.settled)
         for gather in gathers_around(key) if "/" in key else ():
             self.members.setdefault(gather, []).append(key)
 
@@ -361,6 +371,8 @@ class RunState(EventSourced):
         self._move(operation, None)
         operation.is_voiding = False
         self._set_busy(key, False)
+        if self.racing:
+            self.racing.pop(key, None)
         if operation.kind == "message":
             _remove(self.receiving, operation.arguments[0].packed, key)
         return operation
@@ -407,14 +419,6 @@ class RunState(EventSourced):
         self.operations[key].settled_at = 0
         self._set_busy(key, False)
 
-    def _ask_for_permit(self, permit: Permit | None) -> None:
-        """Replace the run's own request for a permit, and its entry among the queues."""
-        if self.permit is not None:
-            _remove(self.queues, FOR_LIMIT + self.permit.limit, self.permit.ticket)
-        if permit is not None:
-            self.queues.setdefault(FOR_LIMIT + permit.limit, {})[permit.ticket] = WHOLE_RUN
-        self.permit = permit
-
     @applies
     def _started(self, event: events.RunStarted) -> None:
         if not event.is_held:
@@ -433,28 +437,41 @@ class RunState(EventSourced):
         self._started(event)
         self._become(SagaState.RUNNING)
         self.generation, self.permit, self.overdue = event.generation, event.permit, event.overdue
+        self.queued = event.queued
 
     @applies
     def _run_queued(self, event: events.RunQueued) -> None:
-        self._ask_for_permit(event.permit)
-        self.priority = event.priority
+        self.permit, self.queued = event.permit, event
 
     @applies
     def _admitted(self, event: events.RunAdmitted) -> None:
         if self.state is SagaState.PENDING:
             self._become(SagaState.RUNNING)
-        self._ask_for_permit(None)
         self.has_begun, self.started_at, self.permit = True, event.at, event.permit
 
     @applies
-    def _reusable(self, event: events.Reusable) -> None:
-        self.reusable[event.step] = event
+    def _reused(self, event: events.Reused) -> None:
+        operation = OperationState(
+            kind=event.kind,
+            arguments=event.arguments,
+            result=event.result,
+            error=event.error,
+            refusal=event.refusal,
+            settled_at=event.at,
+            source=event.source,
+            winner=event.winner,
+            has_compensation=event.has_compensation,
+            has_failed=event.has_failed,
+            in_doubt=event.in_doubt,
+            is_stopped=event.is_stopped,
+        )
+        self._add(event.step, operation)
+        operation.seen = event.seen
 
     @applies
-    def _reused(self, event: events.Reused) -> None:
-        given = self.reusable.pop(event.step)
-        self._add(event.step, OperationState(given.kind, [], result=given.result, is_reused=True))
-        self._settle(event.step, event.at)
+    def _forked(self, event: events.RunForked) -> None:
+        self.original_began, self.generation = event.original_began, event.generation
+        self.patches, self.settled = {*event.patches}, [*event.settled]
 
     @applies
     def _upgraded(self, event: events.RunUpgraded) -> None:
@@ -481,6 +498,8 @@ class RunState(EventSourced):
     def _compensating(self, event: events.RunCompensating) -> None:
         self._become(SagaState.COMPENSATING)
         self.value, self.error, self.refusal = None, event.error, event.refusal
+        for race in [*self.races]:
+            self._end_race(race)
         self._plan_undoing(
             WHOLE_RUN, [*self.operations][::-1] if event.steps is None else event.steps
         )
@@ -490,7 +509,7 @@ class RunState(EventSourced):
         self._become(event.state)
         self.messages.clear()
         self.unknown_types.clear()
-        self._ask_for_permit(None)
+        self.permit = None
 
     @applies
     def _attempting(self, event: events.StepStarted) -> None:
@@ -604,7 +623,9 @@ class RunState(EventSourced):
     @applies
     def _replayed(self, event: events.StepReplayed) -> None:
         del self.parked[event.step]
-        self.operations[event.step].attempts = 0
+        operation = self.operations[event.step]
+        operation.earlier_attempts += operation.attempts
+        operation.attempts = 0
         self.error = next(iter(self.parked.values()), None)
         self.replays += 1
 
@@ -616,6 +637,8 @@ class RunState(EventSourced):
         self._set_busy(event.step, True)
         if event.kind == "message":
             self.receiving.setdefault(event.arguments[0].packed, {})[event.step] = None
+        if event.until is not None and _IN_RACE.search(event.step):
+            self.racing[event.step] = event.until
 
     @applies
     def _arrived(self, event: events.MessageArrived) -> None:
@@ -719,6 +742,8 @@ class RunState(EventSourced):
     def _queue(self, key: str, scope: str) -> None:
         operation = self.operations[key]
         self._move(operation, None)
+        if operation.scope is None:
+            operation.earlier_attempts = 0
         operation.scope, operation.attempts = scope, 0
         operation.times_queued += 1
         self.to_undo.setdefault(scope, []).append(key)
@@ -783,6 +808,7 @@ class RunState(EventSourced):
             del self.to_undo[scope]
         self._move(operation, None)
         self._stop_waiting(key)
+        operation.earlier_attempts += operation.attempts
         operation.attempts, operation.is_voiding, operation.is_passed = 0, False, True
         operation.times_queued -= 1
         if not operation.times_queued:

@@ -3,14 +3,13 @@
 from contextlib import suppress
 
 from sagacity.codec.packing import Packed
-from sagacity.components.attempts import ASKED, BEGUN, RETURNED, Permit
-from sagacity.components.protocols import GrantsPermits
+from sagacity.components.attempts import AFTER_RETIREMENT, ASKED, BEGUN, RETURNED, Permit
 from sagacity.components.turn import Turn
 from sagacity.errors import Rejected
 from sagacity.model import SEND, RunTerms
 from sagacity.workflows.history import events, signals
 from sagacity.workflows.history.events import SagaState
-from sagacity.workflows.history.forks import decode_reusable
+from sagacity.workflows.history.forks import decode_fork
 from sagacity.workflows.history.state import FUNCTIONS, RunState
 from sagacity.workflows.recording.attempt_starter import AttemptStarter
 from sagacity.workflows.recording.turn_output import TurnOutput
@@ -77,7 +76,7 @@ class Admission:
     def _has_other_input(self, input: Packed) -> bool:
         """Whether the run is known to have been started with an input that differs from this."""
         first, read = self._run.input, self._flow.input.read
-        if first is None or self._run.generation:
+        if first is None or self._run.first_sequence:
             return False
         # If the deployed code cannot decode the stored input, count the inputs as different.
         with suppress(Exception):
@@ -85,8 +84,10 @@ class Admission:
         return True
 
     def _apply(self, terms: RunTerms) -> None:
-        for reusable in decode_reusable(terms.reused) if terms.reused else ():
-            self._out.record(reusable)
+        if terms.reused:
+            reused, forked = decode_fork(terms.reused)
+            for event in (*reused, forked):
+                self._out.record(event)
         if terms.deadline is not None:
             self._out.set_timer(DEADLINE_TIMER, signals.GoOn(), terms.deadline)
         if terms.limit:
@@ -100,22 +101,18 @@ class Admission:
         self._out.tell_limit(ASKED, permit, terms)
 
     def granted(self, permit: Permit) -> None:
-        """Let the run begin with a permit. If the permit may have lapsed, ask again instead."""
-        if self._attempts.is_fresh(permit):
+        """Let the run begin with a permit. If the permit may have lapsed, ask again instead.
+
+        If the limit has been retired, the run begins with no permit.
+        """
+        if permit.granted_at == AFTER_RETIREMENT:
+            self._out.record(events.RunAdmitted(self._turn.now))
+        elif self._attempts.is_fresh(permit):
             self._out.record(events.RunAdmitted(self._turn.now, permit))
             self._out.tell_limit(BEGUN, permit)
-        else:
+        elif (queued := self._run.queued) is not None:
             self._out.tell_limit(RETURNED, permit)
-            self._ask(
-                permit.limit, permit.key, RunTerms(priority=self._run.priority, is_repeat=True)
-            )
-
-    def review(self) -> None:
-        """Let a queued run begin with no permit, if today's code lacks its limit."""
-        permit = self._run.permit
-        if permit and not isinstance(self._flow.registry.get(permit.limit), GrantsPermits):
-            self._out.tell_limit(RETURNED, permit)
-            self._out.record(events.RunAdmitted(self._turn.now))
+            self._ask(permit.limit, permit.key, RunTerms(priority=queued.priority, is_repeat=True))
 
     # Generations
 
@@ -139,6 +136,7 @@ class Admission:
             is_held=True,
             generation=run.generation + 1,
             permit=run.permit,
+            queued=run.queued,
             overdue=[*run.overdue, *overdue][-_KEPT_TICKETS:],
         )
         carried: list[object] = [run.awaiter] if run.awaiter else []

@@ -76,7 +76,9 @@ class AttemptStarter:
             self._out.record(event)
             command = run.operations[key].arguments[-1] if is_action else call.undo_command
             assert command is not None
-            self._out.ask(key, ticket, call, command)
+            terms = call.terms if is_action else None
+            if terms is None or not self._refuses_own_limit(key, terms.limit, terms.key):
+                self._out.ask(key, ticket, call, command)
             return
         step = call.step
         assert step is not None
@@ -197,12 +199,20 @@ class AttemptStarter:
         except Exception as error:
             self._end_unrun(key, *describe(error))
             return
-        if (own := self._run.permit) is not None and (own.limit, own.key) == (limit, limit_key):
-            self._end_unrun(key, f"its run holds a permit of {keyed.limit.name}; use two limits")
+        if self._refuses_own_limit(key, limit, limit_key):
             return
         permit = Permit(limit, limit_key, self._run.next_sequence)
         self._out.record(events.AttemptQueued(key, FOR_LIMIT + limit, permit=permit))
         self._out.tell_limit(ASKED, permit, RunTerms(is_repeat=True) if is_repeat else None)
+
+    def _refuses_own_limit(self, key: str, limit: str, limit_key: str) -> bool:
+        """Fail a step or a child that needs the kind of permit which its run holds, since runs that
+        hold every permit would wait for ever. Return whether it has failed."""
+        if (own := self._run.permit) is None or (own.limit, own.key) != (limit, limit_key):
+            return False
+        name = self._flow.registry.public_name(limit)
+        self._end_unrun(key, f"its run holds a permit of {name}; use two limits")
+        return True
 
     def _begin_or_queue(
         self, key: str, call: Call | None, pool: str, permit: Permit | None
@@ -219,7 +229,6 @@ class AttemptStarter:
             self._hand_over(key, call, pool)
         elif operation.queue != pool or operation.permit != permit:
             self._out.record(events.AttemptQueued(key, pool, permit=permit))
-            self._out.urgent_queue = pool if permit else self._out.urgent_queue
 
     def _has_room(self, pool: str) -> bool:
         room = self._workers.room

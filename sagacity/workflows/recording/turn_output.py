@@ -9,7 +9,7 @@ from sagacity.components.attempts import ASKED, Attempt, AttemptEffects, Permit,
 from sagacity.components.protocols import Subscribes
 from sagacity.components.turn import Effects, Parked, Turn
 from sagacity.journal.records import GenerationRow, Row, WithdrawalRow
-from sagacity.model import SEND, SIGNAL, TIMER, Address, Message, Origin, RunTerms
+from sagacity.model import NEVER, SEND, SIGNAL, TIMER, Address, Message, Origin, RunTerms
 from sagacity.workflows.history import signals
 from sagacity.workflows.history.events import RunAwaited
 from sagacity.workflows.history.state import OperationState, RunState
@@ -19,8 +19,6 @@ from sagacity.workflows.steps.calls import Call, FlowInTurn
 class TurnOutput:
     """Builds the effects of one turn of a run. Nothing is stored until the turn commits."""
 
-    urgent_queue = ""
-    """A queue to whose front the run is to go, because an attempt waits there with a permit."""
     _has_asked = False
     _own_metadata: tuple[int, str | None] | None = None
     _generation: GenerationRow | None = None
@@ -48,8 +46,8 @@ class TurnOutput:
             waiting = run.queues.get(name, {})
             first = run.operations.get(next(iter(waiting.values()), ""))
             note = first and first.note
-            is_urgent = name == self.urgent_queue
-            queues.append(Queued(name, len(waiting), run.revision, note or None, is_urgent))
+            since = first.since if first and first.permit and first.permit.granted_at else NEVER
+            queues.append(Queued(name, len(waiting), run.revision, note or None, since))
         attempts = AttemptEffects(self.attempts, queues, self.withdrawn, self._has_asked)
         return Effects(
             self._events,

@@ -199,6 +199,9 @@ class Body:
                 self._ask_unless_stopped(key, asked)
             else:
                 self.calls[key] = self.asked[key] = asked
+            if asked.reply is not None and key in self.asked:
+                # The reply may end a race, and then no other branch must take a message.
+                self.asked.move_to_end(key, last=False)
         elif isinstance(asked, Gather):
             asked.key, asked.parent = branch.next_key(asked.name), branch
             asked.alive = len(asked.branches)
@@ -330,7 +333,7 @@ class Body:
         branch = self.waiting[key]
         if (gather := branch.stopping_gather()) is not None and gather.held is not None:
             gather.held[key] = call
-        elif call.kind in ("gather", "reply") or key in self._recorded or self._may_go_on(branch):
+        elif call.kind == "gather" or key in self._recorded or self._may_go_on(branch):
             self.calls[key] = self.asked[key] = call
         else:
             self._ready.append((self.waiting.pop(key), None, Cancelled()))

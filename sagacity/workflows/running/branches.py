@@ -97,12 +97,17 @@ class Branch(Struct, eq=False):
             self.cancels_at_failure = self.cancels if is_told else -1
 
     def is_cleaning_up(self) -> bool:
-        """Whether this branch, or one that awaits it, is suspended in clean-up."""
-        return any(
-            awaits_clean_up(frame, was_cancelled=branch.cancels > 0)
-            for branch in self.lineage()
-            for frame in branch.frames()
-        )
+        """Whether this branch, or one that awaits it, is suspended in clean-up.
+
+        Nothing awaits a race's loser, so what the body does meanwhile does not count.
+        """
+        for branch in self.lineage():
+            was_cancelled = branch.cancels > 0
+            if any(awaits_clean_up(each, was_cancelled=was_cancelled) for each in branch.frames()):
+                return True
+            if branch.gather and branch.gather.is_race and branch.gather.is_stopping:
+                break
+        return False
 
     def frames(self) -> Iterator[FrameType]:
         """Yield the frames of the suspended branch's async functions, the outermost first."""

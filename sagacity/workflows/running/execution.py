@@ -7,6 +7,7 @@ until the body has asked again for every operation that the run has recorded.
 
 import asyncio
 import sys
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import closing
 from typing import Any, NoReturn
@@ -61,7 +62,9 @@ class Execution:
         self._rehearsed = rehearsed
         self.body = body = Body(run.operations, pack)
         self.check, self.close = body.check, body.close
-        self.now = 0
+        self._now = 0
+        self._reused: deque[str] | tuple[()] = ()
+        """In a fork, the keys of the reused operations that the body may have yet to ask for."""
         self._given = 0
         """How many of the results and failures listed in `run.settled` the body has been given."""
         self._matched = 0
@@ -74,7 +77,7 @@ class Execution:
     def catch_up(self) -> None:
         run = self.run
         is_behind = self._given < len(run.settled) or self._matched < len(run.operations)
-        if is_behind or (run.has_begun and not self._has_begun):
+        if run.has_begun and (is_behind or not self._has_begun):
             self._advance(is_replaying=True)
 
     def call(self, key: str) -> Call | None:
@@ -126,10 +129,15 @@ class Execution:
             run.continue_as_new(body.next_input)
 
     def _may_leave_losers(self) -> bool:
-        """Whether the run may complete although a race's losers have not ended, because they only
-        await steps, and have no clean-up to do and nothing to undo."""
+        """Whether the run may end although a race's losers have not.
+
+        It may complete if the losers only await steps, and have no clean-up to do and nothing to
+        undo. It may fail if all that is left of them is a failed compensation's dead letter.
+        """
         run, body = self.run, self.body
-        if body.value is None or body.failure is not None:
+        if body.failure is not None:
+            return all(run.operations[key].has_failed and not run.is_busy(key) for key in run.races)
+        if body.value is None:
             return False
         awaited = (run.operations[key] for key in body.waiting)
         losers = (run.operations[key] for race in run.races for key in run.within(race))
@@ -169,13 +177,30 @@ class Execution:
     @property
     def is_live(self) -> bool:
         """Whether the body is executing this part of its code for the first time."""
-        return not (self._is_replaying or self.body.is_closed)
+        return not (self._is_replaying or self.body.is_closed or self.reused_source())
+
+    def reused_source(self) -> str:
+        """If the executing branch has yet to ask for an operation that a fork reuses, the id of the
+        run that did that operation. Otherwise empty."""
+        keys, asked = self._reused, self.body.calls
+        while keys and keys[0] in asked:
+            keys.popleft()
+        path = self.body.branch().path if keys else ""
+        ahead = (key for key in keys if key.startswith(path) and key not in asked)
+        return next((self.run.operations[key].source for key in ahead), "")
+
+    @property
+    def now(self) -> int:
+        """The body's clock. In a fork it shows the original's times while results are reused."""
+        if self.run.original_began and not self.reused_source():
+            return max(self._now, self.run.started_at)
+        return self._now
 
     def is_patched(self, name: str) -> bool:
         """Answer `run.patched(name)`: False if the run first got here without the patch."""
         if name not in self._patches:
-            self._patches[name] = name in self.run.patches or not self._is_replaying
-            self._new_patches += [] if self._is_replaying else [name]
+            self._patches[name] = name in self.run.patches or self.is_live
+            self._new_patches += [name] if self.is_live else []
         return self._patches[name]
 
     # Replaying
@@ -195,7 +220,9 @@ class Execution:
         sys.set_asyncgen_hooks(None, self.body.close_generator)
         try:
             if not self._has_begun:
-                self._has_begun, self.now = True, run.started_at
+                self._has_begun, self._now = True, run.original_began or run.started_at
+                if run.original_began:
+                    self._reused = deque(key for key, op in run.operations.items() if op.source)
                 self.body.begin(self._begin(self), run.key_prefix)
             while self._given < len(run.settled):
                 self._give(run.settled[self._given])
@@ -225,7 +252,9 @@ class Execution:
             return True
         for key in [key for key in self.body.asked if key in self.run.operations]:
             call, operation = self.body.asked[key], self.run.operations[key]
-            if not (operation.is_reused or call.matches(operation.kind, operation.arguments)):
+            # A reused operation's arguments may hold the original's id, so they are not compared.
+            is_reused = operation.source and call.kind == operation.kind
+            if not (is_reused or call.matches(operation.kind, operation.arguments)):
                 raise self._mismatch(key)
             if operation.origin not in (0, call.origin) and call.is_namesake(operation.origin):
                 raise Mismatch(
@@ -263,7 +292,7 @@ class Execution:
         operation = self.run.operations[key]
         if key not in self.body.waiting or key in self.body.asked or key not in self.body.calls:
             raise self._mismatch(key)
-        self.now = operation.settled_at or self.now
+        self._now = operation.settled_at or self._now
         branch, result = self.body.waiting.pop(key), operation.result
         is_unusual = operation.has_failed or operation.is_stopped
         error = self._error_for(key, operation, branch) if is_unusual else None

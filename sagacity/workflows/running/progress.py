@@ -28,7 +28,7 @@ from sagacity.workflows.recording.attempt_starter import AttemptStarter, missing
 from sagacity.workflows.recording.receiver import Receiver
 from sagacity.workflows.recording.turn_output import TurnOutput
 from sagacity.workflows.steps.calls import Call, FlowInTurn, Program
-from sagacity.workflows.undoing.undoer import Undoer
+from sagacity.workflows.undoing.undoer import NOTHING_TO_UNDO, UNDONE, Undoer
 
 _RECORDED = attrgetter("recorded")
 _LEFT_AS_IS = (
@@ -40,8 +40,6 @@ _LEFT_AS_IS = (
 )
 """The dead letters whose discarding changes nothing in the run."""
 _ASK_FOR_UNDOING = signals.LateSuccess, signals.LateError, signals.FailedCompensation
-_UNDONE = Packed("", b"")
-"""The result with which a child tells its parent that it has undone itself."""
 
 
 class Progress:
@@ -94,7 +92,19 @@ class Progress:
             self._advance()
 
     def take_in(self, sent: signals.RunMessage) -> None:
-        """Store a message sent to the run, and advance the run if a waiting `receive` takes it."""
+        """Store a message sent to the run, and advance the run if a waiting `receive` takes it.
+
+        The waits in a race that were over before the message was stored end first, even if no
+        process has fired their timers.
+        """
+        run, at = self._run, self._turn.message.at
+        if run.deadline is not None and run.deadline <= self._turn.now and not run.cancelled:
+            raise Rejected(f"the run {run.root!r} has ended, at its deadline", "run_ended")
+        for _, key in sorted((until, key) for key, until in run.racing.items() if until < at):
+            if key in run.racing:
+                self._out.cancel_timer(str(run.operations[key].ticket))
+                self._receiver.alarm(key, run.operations[key])
+                self._advance(key)
         if self._receiver.take_in(sent):
             self._advance()
 
@@ -124,12 +134,7 @@ class Progress:
             case WorkerFree():
                 self._review_queue(signal.queue)
             case Permit():
-                waiting = self._run.queues.get(FOR_LIMIT + signal.limit, {})
-                if (key := waiting.get(signal.ticket)) == WHOLE_RUN:
-                    self._admission.granted(signal)
-                    self._advance()
-                elif key is not None:
-                    self._attempts.move_on(key, signal)
+                self._granted(signal)
             case signals.GoOn():
                 self._advance()
             case signals.FailedCleanUp():
@@ -144,6 +149,15 @@ class Progress:
                     self._advance()
             case _:
                 self._hear_of_operation(signal)
+
+    def _granted(self, permit: Permit) -> None:
+        """Hand a permit to the attempt that waits for it, or to the run itself."""
+        run = self._run
+        if key := run.queues.get(FOR_LIMIT + permit.limit, {}).get(permit.ticket):
+            self._attempts.move_on(key, permit)
+        elif run.state is SagaState.PENDING and run.permit and run.permit.ticket == permit.ticket:
+            self._admission.granted(permit)
+            self._advance()
 
     def _attempt_ended(self, ended: signals.AttemptEnded, *, is_alive: bool = True) -> None:
         """Record how an attempt ended. `is_alive` is False if the attempt's process is lost."""
@@ -189,10 +203,6 @@ class Progress:
         Attempts that wait for a worker need no check here, as `finish` begins them.
         """
         run = self._run
-        if run.state is SagaState.PENDING:
-            self._admission.review()
-            self._advance()
-            return
         for key in [*run.queues.get(queue, {}).values()] if queue.startswith(FOR_LIMIT) else ():
             self._attempts.move_on(key, run.operations[key].permit)
 
@@ -201,7 +211,11 @@ class Progress:
         # A `WaitOver` stored by version 0.1.0 names no step, because only one step could wait then.
         key = signal.step or next((k for k, each in run.operations.items() if each.is_waiting), "")
         if (operation := run.operations.get(key)) is None:
-            if run.generation and isinstance(signal, _ASK_FOR_UNDOING) and not self._is_giving_up:
+            if (
+                run.first_sequence
+                and isinstance(signal, _ASK_FOR_UNDOING)
+                and not self._is_giving_up
+            ):
                 self._park_outdated(signal, f"{key} cannot be undone")
             return
         match signal:
@@ -389,13 +403,7 @@ class Progress:
     def start(self, key: str, call: Call) -> None:
         self._out.rows += self._flow.slots.new_shapes(call.slots)
         now, arguments = self._turn.now, [*map(_RECORDED, call.arguments)]
-        if (
-            self._run.reusable
-            and (given := self._run.reusable.get(key))
-            and given.kind == call.kind
-        ):
-            self._record(events.Reused(key, now))
-        elif call.kind == "gather":
+        if call.kind == "gather":
             spared = self._program.clean_up_in(key)
             if call.winner is None:
                 self._record(events.GatherFailed(key, call.error, spared))
@@ -461,11 +469,11 @@ class Progress:
         self._record(events.RunEnded(state, None if state is SagaState.COMPLETED else run.error))
         if run.has_transactions:
             self._out.forget_steps()
-        if run.generation:
+        if run.first_sequence:
             self._out.remove_earlier_generations()
         if is_first and run.awaiter is not None and not run.awaiter.is_recall:
             self._answer(run.awaiter)
-        if state is SagaState.COMPLETED and (run.operations or run.generation):
+        if state is SagaState.COMPLETED and (run.operations or run.first_sequence):
             self._turn.message.hops = 0  # Finished work is no loop, so its end begins a new chain.
 
     def _answer(self, awaiter: events.RunAwaited) -> None:
@@ -473,8 +481,9 @@ class Progress:
         if awaiter.is_recall:
             left = "; ".join(run.compensation_errors.values())
             error = left and f"{self._flow.name}/{run.root} is not wholly undone: {left}"
+            result = NOTHING_TO_UNDO if run.state is SagaState.COMPLETED else UNDONE
             answer = Answer(
-                awaiter.token, None if left else _UNDONE, error=limits.storable_text(error)
+                awaiter.token, None if left else result, error=limits.storable_text(error)
             )
         elif run.state is SagaState.COMPLETED:
             answer = Answer(awaiter.token, run.value or self._flow.output.pack(None))

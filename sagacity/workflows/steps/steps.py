@@ -74,6 +74,8 @@ class StepContext(Generic[Input]):
         self.run_id: str = run.root
         self.attempt: int = operation.attempts
         self._behavior, self._key, self._function = flow, key, operation.function
+        total = operation.earlier_attempts + operation.attempts
+        self._item_attempt = total if operation.scope is None else -total
         self._message, self._replays = message, run.replays
         self._input, self._results = run.input, results
         self._asked: dict[tuple[str, str, str], int] = {}
@@ -154,11 +156,11 @@ class StepContext(Generic[Input]):
         self._claim.heartbeat()
 
     def emit(self, value: object) -> None:
-        """Add plain data to the run's stream, which `Run.stream` reads.
+        """Add a value to the run's stream, which `Run.stream` reads.
 
         The item is stored soon, and no later than this attempt's result.
         """
-        self._claim.emit(self._key, self.attempt, encode_value(value), self._worker)
+        self._claim.emit(self._key, self._item_attempt, encode_value(value), self._worker)
 
     @overload
     def resolve(self, service: type[T]) -> T: ...

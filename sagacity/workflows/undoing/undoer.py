@@ -11,7 +11,7 @@
 """
 
 from sagacity import limits
-from sagacity.codec.packing import readable
+from sagacity.codec.packing import Packed, readable
 from sagacity.components.replies import Refusal
 from sagacity.components.turn import Turn
 from sagacity.model import ASYNC, SECOND, Address
@@ -29,6 +29,8 @@ from sagacity.workflows.recording.turn_output import TurnOutput
 from sagacity.workflows.steps.calls import FlowInTurn, Program
 from sagacity.workflows.steps.steps import stable_key
 
+UNDONE, NOTHING_TO_UNDO = Packed("", b""), Packed("nothing", b"")
+"""The results with which a child answers its parent's request to undo itself."""
 _UNWINDING = SECOND
 """The extra time that an async attempt gets to end, as it is cancelled when the wait would end."""
 
@@ -184,7 +186,9 @@ class Undoer:
         compensation is voided instead before the run gives up, as it may have committed after all.
         """
         is_final = ended.ending == "rejected" or ended.is_hopeless or operation.is_voiding
-        if ended.ending == "succeeded":
+        if ended.result == NOTHING_TO_UNDO:
+            self._out.record(events.CompensationSkipped(key))
+        elif ended.ending == "succeeded":
             self._out.record(events.CompensationSucceeded(key))
         elif ended.ending == "voided":
             self._out.record(events.StepVoided(key))

@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from decimal import Decimal
 from uuid import UUID
 
 import pytest
@@ -14,7 +15,7 @@ from sagacity import Rejected, RunContext, SagaState, WaitTimeout, workflow
 from sagacity.integrations.sqlalchemy import Database, metadata
 from sagacity.testing import Simulation, schedules
 from tests.integrations.conftest import memory_engine
-from tests.logbook import PATIENCE, running
+from tests.logbook import PATIENCE, eventually, running
 from tests.testing.search import examples, quick
 from tests.workflows.bodies import No, Yes, flow, letters, started
 
@@ -142,3 +143,65 @@ def test_a_message_can_be_sent_before_the_start_and_with_a_transaction(commits):
             sim.advance(3601)
 
             assert run.result().value == (5 if commits else None)
+
+
+@dataclass(frozen=True)
+class Line:
+    amount: Decimal
+
+
+def lines(_: Yes) -> list[Line]:
+    return [Line(Decimal("1.10"))]
+
+
+def maybe(_: Yes) -> Line | None:
+    return Line(Decimal("1.10"))
+
+
+@pytest.mark.parametrize("decide", [lines, maybe])
+def test_a_repeated_ask_gets_the_same_reply_after_a_restart(sqlite_store, decide):
+    async def body(run):
+        await run.answer(Yes, decide)
+
+    with running(sqlite_store, definition := flow(body)) as runtime:
+        first = runtime.start(definition, None, id="r").ask(Yes(), command_id="c", timeout=PATIENCE)
+    with running(sqlite_store, definition) as runtime:
+        assert runtime.run("r").ask(Yes(), command_id="c", timeout=PATIENCE) == first
+
+
+def test_only_the_winner_of_two_raced_answers_says_yes():
+    async def body(run):
+        await run.sleep(10)
+        await run.first(run.answer(Yes, lambda _: "paid"), run.answer(No, lambda _: "withdrawn"))
+
+    with started(flow(body)) as (sim, run):
+        pay, withdraw = run.ask(Yes(), block=False), run.ask(No(), block=False)
+        sim.advance(60)
+
+        assert pay.get() == "paid"
+        with pytest.raises(Rejected, match="ended"):
+            withdraw.get()
+
+
+def test_an_ask_after_the_deadline_is_not_approved(sqlite_store):
+    async def body(run):
+        await run.answer(Yes, lambda _: "approved")
+
+    with running(sqlite_store, definition := flow(body), background=False) as web:
+        run = web.start(definition, None, deadline=0.2)
+        now = web._host.store.now
+        began = now()
+        eventually(lambda: now() > began + 200000)
+        with pytest.raises(Rejected, match="ended"):
+            run.ask(Yes(), timeout=PATIENCE)
+
+
+def test_an_ask_with_text_is_refused_unless_the_body_names_str():
+    @workflow("texts")
+    async def texts(run: RunContext, nothing: None) -> None:
+        await run.answer(str, lambda text: text.upper())
+
+    with Simulation([approval, texts]) as sim:
+        with pytest.raises(TypeError, match="names no class str"):
+            sim.start(approval, False).ask("yes")
+        assert sim.start(texts, None).ask("yes") == "YES"

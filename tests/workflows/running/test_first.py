@@ -8,6 +8,7 @@ from hypothesis import given
 
 from sagacity import Rejected, SagaState
 from sagacity.testing import Simulation, schedules
+from tests.logbook import PATIENCE, eventually, running
 from tests.testing.search import examples, quick
 from tests.workflows.bodies import No, Yes, do, flow, letters, started, undoable
 from tests.workflows.running.test_cancelling import in_finally, plain
@@ -143,3 +144,64 @@ def test_a_failed_gather_waits_for_the_losers_of_a_race_inside_it():
     with started(flow(body), script := Script()) as (_, run):
         assert run.result().state is SagaState.COMPLETED
         assert script.calls == ["quick", "slow", "undo_slow", "undo_quick", "next"]
+
+
+def test_a_loser_starts_no_step_while_the_body_is_in_a_finally_block():
+    async def slow_route(run):
+        await plain(run, "quote", 20)
+        await plain(run, "wire_money")
+
+    async def body(run):
+        try:
+            await run.first(slow_route(run), run.sleep(10))
+        finally:
+            await plain(run, "release", 25)
+
+    with started(flow(body), script := Script()) as (sim, run):
+        sim.advance(600)
+
+        assert (run.state, script.calls) == (SagaState.COMPLETED, ["quote", "release"])
+
+
+def test_a_race_in_a_finally_block_cancels_its_loser():
+    async def body(run):
+        try:
+            await plain(run, "work")
+        finally:
+            await run.first(run.receive(Yes), run.sleep(10))
+
+    with started(flow(body)) as (sim, run):
+        sim.advance(86_400)
+
+        assert (run.state, run.waits()) == (SagaState.COMPLETED, [])
+
+
+def test_a_message_that_came_after_the_sleep_ended_loses_the_race(sqlite_store):
+    async def body(run):
+        return "in time" if await run.first(run.receive(Yes), run.sleep(0.05)) else "too late"
+
+    with running(sqlite_store, definition := flow(body), background=False) as web:
+        run = web.start(definition, None)
+        now = web._host.store.now
+        began = now()
+        eventually(lambda: now() > began + 60000)
+        with pytest.raises(Rejected, match="ended"):
+            run.send(Yes())
+        with running(sqlite_store, definition):
+            assert run.result(PATIENCE).value == "too late"
+
+
+def test_a_failed_run_is_undone_although_a_losers_compensation_is_a_dead_letter():
+    async def loser(run):
+        await undoable(run, "hold")
+        await run.sleep(100)
+
+    async def body(run):
+        await run.first(loser(run), run.sleep(1))
+        await undoable(run, "pay")
+        raise Rejected("no")
+
+    with started(flow(body), script := Script(undo_hold=[Rejected("no")])) as (sim, run):
+        sim.advance(86_400)
+
+        assert (run.state, script.calls[-1]) == (SagaState.COMPENSATION_FAILED, "undo_pay")

@@ -1,10 +1,21 @@
 """A fork runs an ended run's input again, and reuses its first results."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 from hypothesis import given
 
-from sagacity import Rejected, SagaState, UsageError
-from sagacity.testing import schedules
+from sagacity import (
+    Limit,
+    Rejected,
+    RunContext,
+    Runtime,
+    SagaState,
+    UsageError,
+    workflow,
+)
+from sagacity.testing import Simulation, schedules
 from tests.logbook import PATIENCE, running
 from tests.testing.search import examples, quick
 from tests.workflows.bodies import Yes, do, flow, letters, started, undoable
@@ -74,3 +85,162 @@ def test_a_wrong_fork_is_refused_and_stores_nothing():
             run.fork(id="r")
 
         assert sim.runs() == [run]
+
+
+jobs = Limit("jobs", concurrency=1)
+
+
+def test_a_fork_keeps_the_winner_of_a_race():
+    async def body(run):
+        quote = await run.first(plain(run, "quote", 20), run.sleep(10))
+        await run.step(do, "accept" if quote else "decline", name="decide")
+        await run.sleep(60)
+        await plain(run, "last")
+        return "accepted" if quote else "declined"
+
+    with started(flow(body)) as (sim, run):
+        sim.advance(600)
+        fork = run.fork("last")
+        sim.advance(600)
+
+        assert fork.result().results["decide"] == "DECLINE"
+        assert fork.result().value == run.result().value == "declined"
+
+
+def test_a_fork_after_a_race_does_not_pay_again():
+    async def body(run):
+        await run.first(undoable(run, "bank_a", 20), undoable(run, "bank_b", 5))
+        await plain(run, "receipt")
+
+    with started(flow(body), script := Script()) as (sim, run):
+        sim.advance(600)
+        script.calls.clear()
+        run.fork("receipt")
+        sim.advance(600)
+
+        assert script.calls == ["receipt"]
+
+
+def test_a_fork_does_not_run_a_step_before_its_key_whose_failure_the_body_caught():
+    async def body(run):
+        try:
+            await undoable(run, "charge_card")
+        except Rejected:
+            await undoable(run, "charge_wallet")
+        await plain(run, "receipt")
+
+    with started(flow(body), script := Script(charge_card=[Rejected("no")])) as (_sim, run):
+        script.calls.clear()
+        run.fork("receipt").result()
+
+        assert script.calls == ["receipt"]
+
+
+def test_a_fork_without_a_key_reuses_nothing_after_the_operation_that_failed():
+    async def body(run):
+        try:
+            await plain(run, "charge")
+        except Rejected:
+            await run.step(do, "declined", name="notify")
+            raise
+        return await run.step(do, "paid", name="notify")
+
+    with started(flow(body), script := Script(charge=[Rejected("no")])) as (_sim, run):
+        script.calls.clear()
+
+        assert (run.fork().result().value, script.calls) == ("PAID", ["charge", "paid"])
+
+
+def test_a_fork_has_the_ids_that_its_reused_steps_were_given():
+    async def body(run):
+        payment = run.new_id()
+        authorized = await run.step(do, payment, name="authorize")
+        return [authorized, await run.step(do, payment, name="capture")]
+
+    with started(flow(body)) as (_sim, run):
+        authorized, captured = run.fork("capture").result().value
+
+        assert captured == authorized
+
+
+@workflow("sending")
+async def sending(run: RunContext, _: None) -> str:
+    return await plain(run, "wire_money")
+
+
+def test_a_fork_reuses_a_child_that_had_nothing_to_undo():
+    async def body(run):
+        await run.child(sending, None, id="wire")
+        await plain(run, "last")
+
+    with started(flow(body), script := Script(last=[Rejected("no")]), sending) as (sim, run):
+        assert (run.state, sim.run("wire").state) == (SagaState.FAILED, SagaState.COMPLETED)
+
+        assert run.fork().result().error is None
+        assert script.calls == ["wire_money", "last", "last"]
+
+
+def test_a_fork_does_not_send_again_what_a_child_could_not_undo():
+    async def body(run):
+        await run.child(sending, None)
+        await plain(run, "last")
+
+    with started(flow(body), script := Script(last=[Rejected("no")]), sending) as (_sim, run):
+        run.fork().result()
+
+        assert script.calls == ["wire_money", "last", "last"]
+
+
+def test_a_fork_does_not_rest_on_a_step_whose_compensation_waits_as_a_dead_letter():
+    async def body(run):
+        await undoable(run, "charge")
+        await plain(run, "ship")
+
+    script = Script(ship=[Rejected("no")], undo_charge=[OSError(), OSError()])
+    with started(flow(body), script) as (sim, run):
+        assert run.result().state is SagaState.COMPENSATION_FAILED
+        with pytest.raises(UsageError, match="not wholly undone"):
+            run.fork()
+        sim.dead_letters.replay(sim.dead_letters.list()[0].id)
+        sim.drain()
+
+        assert run.fork().result().state is SagaState.COMPLETED
+        assert script.calls[-3:] == ["undo_charge", "charge", "ship"]
+
+
+@workflow("job")
+async def job(run: RunContext, _: None) -> None:
+    await run.receive(Yes)
+
+
+def test_a_fork_waits_for_the_limit_of_its_original():
+    with Simulation([job, jobs]) as sim:
+        first = sim.start(job, None, limit=jobs)
+        first.send(Yes())
+        first.result()
+        sim.start(job, None, limit=jobs)
+        fork = first.fork("receive")
+        sim.drain()
+
+        assert fork.state is SagaState.PENDING
+
+
+def test_erasing_a_run_names_the_fork_that_has_a_copy_of_its_data():
+    with Simulation([sending], services=[Script()]) as sim:
+        run = sim.start(sending, None, id="r")
+        run.result()
+        run.fork(id="copy").result()
+
+        assert [each.root for each in sim.erase(sending, "r", reason="asked").caused] == ["copy"]
+
+
+def test_erasing_a_fork_that_has_not_begun_removes_the_results_that_it_was_to_reuse(sqlite_store):
+    with Runtime([sending], store=sqlite_store, services=[Script()]) as runtime:
+        runtime.start(sending, None, id="r").result(PATIENCE)
+    with running(sqlite_store) as operator:
+        operator.run("r").fork(id="copy")
+    with running(sqlite_store, sending, background=False) as runtime:
+        runtime.erase(sending, "copy", reason="asked", force=True)
+
+    with closing(sqlite3.connect(sqlite_store)) as connection:
+        assert "WIRE_MONEY" not in repr(connection.execute("SELECT * FROM inbox").fetchall())

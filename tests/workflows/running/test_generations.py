@@ -7,7 +7,6 @@ from hypothesis import given
 from sqlalchemy import text
 
 from sagacity import (
-    Config,
     Limit,
     Projector,
     Rejected,
@@ -24,6 +23,7 @@ from sagacity import (
 from sagacity.inspection import Inspector
 from sagacity.inspection.replays import Replayer
 from sagacity.integrations.sqlalchemy import Database, metadata
+from sagacity.journal.maintenance.copy_store import copy_store
 from sagacity.testing import Plan, Simulation, schedules
 from tests.integrations.conftest import memory_engine
 from tests.logbook import PATIENCE, eventually, running
@@ -33,11 +33,15 @@ from tests.workflows.leftovers import leftovers
 from tests.workflows.scripted import Script, opened
 
 
+def last(run):
+    return run.step(do, "last", name="last", idempotent=True)
+
+
 @workflow("countdown")
 async def countdown(run: RunContext, left: int) -> str:
     await undoable(run, "pay", idempotent=True)
     await run.sleep(0.001)
-    return run.continue_as_new(left - 1) if left else await run.step(do, "last", idempotent=True)
+    return run.continue_as_new(left - 1) if left else await last(run)
 
 
 def signed(message: Yes) -> str:
@@ -307,8 +311,8 @@ def test_the_rows_of_earlier_transactional_steps_leave_the_applications_database
         await run.step(book, transactional=True)
         return run.continue_as_new(left - 1) if left else await run.receive(Yes) and None
 
-    metadata.create_all(engine := memory_engine())
-    with Simulation([flow], database=Database(engine)) as sim:
+    with memory_engine() as engine, Simulation([flow], database=Database(engine)) as sim:
+        metadata.create_all(engine)
         run = sim.start(flow, 5)
         sim.advance(60)
         with engine.connect() as connection:
@@ -318,8 +322,6 @@ def test_the_rows_of_earlier_transactional_steps_leave_the_applications_database
 
 
 def test_a_run_that_has_continued_is_forked_erased_and_copied(store, tmp_path):
-    from sagacity.journal.maintenance.copy_store import copy_store
-
     with opened(store, countdown, script := Script()) as runtime:
         run = runtime.start(countdown, 2, id="r")
         run.result(PATIENCE)
@@ -327,7 +329,7 @@ def test_a_run_that_has_continued_is_forked_erased_and_copied(store, tmp_path):
         assert run.fork("last").result(PATIENCE).value == "LAST"
         assert script.calls == ["last"]
     copy_store(store, copy := str(tmp_path / "copy.db"))
-    with Runtime([countdown], store=copy, config=Config()) as runtime:
+    with Runtime([countdown], store=copy) as runtime:
         assert runtime.run("r").result(PATIENCE).value == "LAST"
         runtime.erase(countdown, "r", reason="asked")
         assert types(runtime, countdown) == ["Erased"]

@@ -20,6 +20,7 @@ from sagacity import (
     Item,
     LimitExceeded,
     Overloaded,
+    Rejected,
     Retry,
     RunContext,
     RunRemoved,
@@ -34,9 +35,11 @@ from sagacity import (
 )
 from sagacity.journal import items
 from sagacity.journal.maintenance.copy_store import copy_store
-from sagacity.model import Address
 from sagacity.testing import Plan, Simulation, schedules, step_context
+from tests.logbook import PATIENCE
 from tests.testing.search import examples, quick
+from tests.workflows.bodies import flow, started
+from tests.workflows.scripted import Script
 
 PATIENCE = 30
 
@@ -149,17 +152,6 @@ def test_items_expire_with_their_run():
         with pytest.raises(RunRemoved, match="has expired") as raised:
             list(run.stream())
         assert (raised.value.state, stored(sim)) == (SagaState.COMPLETED, 0)
-
-
-def test_positions_go_on_after_a_runs_items_are_deleted():
-    with Simulation([talk]) as sim:
-        (run := sim.start(talk, None)).send(3)
-        sim.drain()
-        with sim._host.store.transaction() as tx:
-            items.delete_items(tx, Address("talk", run.id))
-        run.send(2)
-        run.send(0)
-        assert [item.position for item in run.stream()] == [4, 5]
 
 
 def test_the_readers_of_quiet_runs_cause_no_read_of_those_runs(store, monkeypatch):
@@ -316,3 +308,37 @@ def test_a_stream_goes_on_after_its_process_is_killed_while_it_emits_and_heartbe
         *((number + 1, 1, number) for number in range(before)),
         *((before + number + 1, 2, number) for number in range(3)),
     ]
+
+
+def tokens(ctx: StepContext) -> None:
+    ctx.emit("token")
+    ctx.resolve(Script).play("tokens", ctx)
+
+
+def test_the_items_of_a_replayed_step_have_a_higher_attempt():
+    async def body(run):
+        await run.step(tokens, idempotent=True, on_failure="dead_letter")
+
+    with started(flow(body), Script(tokens=[OSError(), OSError()])) as (sim, run):
+        sim.advance(60)
+        sim.dead_letters.replay(sim.dead_letters.list()[0].id)
+
+        assert [item.attempt for item in run.stream()] == [1, 2, 3]
+
+
+def test_a_compensations_items_are_marked_and_a_record_comes_as_a_dict():
+    @dataclass(frozen=True)
+    class Progress:
+        done: list[int]
+
+    def act(ctx: StepContext) -> None:
+        ctx.emit(Progress([1]))
+
+    async def body(run):
+        await run.step(act, compensate=lambda ctx, result: ctx.emit("undone"))
+        raise Rejected("no")
+
+    with started(flow(body)) as (_, run):
+        found = [(item.attempt, item.is_undo, item.value) for item in run.stream()]
+
+    assert found == [(1, False, {"done": [1]}), (1, True, "undone")]

@@ -1,12 +1,27 @@
 """A permit that waits for a worker is neither lost, nor used twice, nor waited for in vain."""
 
 import asyncio
+import threading
 
 import pytest
 
-from sagacity import Config, Limit, Retry, RunContext, Runtime, SagaState, StepContext, workflow
+from sagacity import (
+    Config,
+    Limit,
+    Rejected,
+    Retry,
+    RunContext,
+    Runtime,
+    SagaState,
+    StepContext,
+    workflow,
+)
 from sagacity.model import SECOND
 from sagacity.testing import Simulation
+from tests.logbook import PATIENCE, eventually
+from tests.workflows.bodies import undoable
+from tests.workflows.leftovers import leftovers
+from tests.workflows.scripted import Script
 
 single = Limit("single", concurrency=1)
 hourly = Limit("hourly", rate=1, per=3600)
@@ -124,3 +139,47 @@ def test_runs_that_wait_for_a_limit_go_on_once_it_is_retired(store):
             new.start(canary, 0, id="waiting")
         old.retire("hourly", force=True)
         assert old.run("waiting").result(timeout=20).state is SagaState.COMPLETED
+
+
+def test_erasing_an_ended_run_gives_back_the_permit_of_its_waiting_compensation(sqlite_store):
+    gate, one = threading.Event(), Limit("one", concurrency=1)
+    script = Script(undo_pay=[Rejected("no")], undo_block=[lambda: gate.wait(PATIENCE)])
+
+    @workflow("failing")
+    async def failing(run: RunContext, name: str) -> None:
+        await undoable(run, name, limit=one if name == "pay" else None)
+        raise Rejected("no")
+
+    options = {"services": [script], "config": Config(workers=1)}
+    with Runtime([failing, one], store=sqlite_store, **options) as runtime:
+        runtime.start(failing, "pay", id="r").result(PATIENCE)
+        runtime.start(failing, "block")
+        eventually(lambda: "undo_block" in script.calls)
+        runtime.dead_letters.replay(runtime.dead_letters.list()[0].id)
+        eventually(lambda: [wait.kind for wait in runtime.run("r").waits()] == ["step"])
+        runtime.erase(failing, "r", reason="asked", force=True)
+        gate.set()
+        runtime.drain(PATIENCE)
+
+        assert leftovers(runtime) == {}
+
+
+def test_a_step_with_no_limit_is_not_overtaken_by_every_later_step_that_has_one(sqlite_store):
+    wide, order, gate = Limit("wide", concurrency=4), [], threading.Event()
+
+    def note(ctx: StepContext, is_limited: bool) -> None:
+        gate.wait(PATIENCE)
+        ctx.resolve("order").append(is_limited)
+
+    @workflow("mixed")
+    async def mixed(run: RunContext, is_limited: bool) -> None:
+        await run.step(note, is_limited, limit=wide if is_limited else None)
+
+    options = {"services": {"order": order}, "config": Config(workers=2)}
+    with Runtime([mixed, wide], store=sqlite_store, **options) as runtime:
+        for number in range(100):
+            runtime.start(mixed, number != 5)
+        gate.set()
+        runtime.drain(PATIENCE)
+
+    assert order.index(False) < 50

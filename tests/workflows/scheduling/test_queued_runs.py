@@ -9,6 +9,7 @@ from sagacity import (
     DefinitionError,
     EventRouter,
     Limit,
+    Rejected,
     RunContext,
     RunEnded,
     SagaState,
@@ -116,12 +117,16 @@ def test_a_child_and_a_sagas_run_wait_for_their_limit_too():
         assert (running_ids(sim), sim.run("last").state) == (["between"], SagaState.PENDING)
 
 
-def test_queued_runs_begin_if_their_limit_is_removed(sqlite_store):
+def test_queued_runs_wait_for_a_limit_that_a_process_lacks_until_it_is_retired(sqlite_store):
     with running(sqlite_store, job, jobs) as runtime:
         for id in "ab":
             runtime.start(job, None, id=id, limit=jobs)
         runtime.drain(PATIENCE)
-    with running(sqlite_store, job) as runtime:
+    with running(sqlite_store, job, claim_time=0.1) as runtime:
+        runtime.drain(PATIENCE)
+        assert running_ids(runtime) == ["a"]
+
+        runtime.retire("jobs", force=True)
         eventually(lambda: running_ids(runtime) == ["a", "b"])
 
 
@@ -214,6 +219,29 @@ def test_a_message_after_the_deadline_completes_no_run_while_the_workers_are_dow
         run, now = web.start(job, None, deadline=0.05), web._host.store.now
         started_at = now()
         eventually(lambda: now() > started_at + 60_000)
-        run.send(Yes())
+        with pytest.raises(Rejected, match="at its deadline"):
+            run.send(Yes())
 
-        assert run.result(PATIENCE).is_cancelled
+        with running(sqlite_store, job):
+            assert run.result(PATIENCE).is_cancelled
+
+
+def test_a_child_that_needs_its_parents_only_permit_does_not_wait_for_ever():
+    async def body(run):
+        await run.child(job, None, limit=jobs)
+
+    with Simulation([definition := flow(body), job, jobs], services=[Script()]) as sim:
+        run = sim.start(definition, None, limit=jobs)
+        sim.advance(3600)
+
+        assert "its run holds a permit of jobs" in run.result().error
+
+
+def test_a_repeated_start_gives_its_run_after_the_deadline_too():
+    with Simulation([job]) as sim:
+        deadline = sim.now.replace(hour=1)
+        run = sim.start(job, None, id="r", deadline=deadline)
+        run.send(Yes())
+        sim.advance(7200)
+
+        assert sim.start(job, None, id="r", deadline=deadline) == run
