@@ -63,6 +63,8 @@ class Reading:
     upcast: Callable[[str, int, Any], tuple[int, Any]] = lambda name, version, data: (version, data)
     """Runs a nested class's upcasters. It takes the class's name, the stored version and the data,
     and returns the version reached and the new data."""
+    field: Callable[["Node", Any, "Reading"], Any] = lambda node, data, how: node.read(data, how)
+    """Reads one field of a record. For a workflow's values it also checks the field's classes."""
 
 
 PLAINLY = Reading()

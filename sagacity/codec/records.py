@@ -179,7 +179,7 @@ class Record(Node):
         for name, field in self.fields.items():
             try:
                 if name in data:
-                    values[name] = field.node.read(data[name], how)
+                    values[name] = how.field(field.node, data[name], how)
                 elif self.needs(field):
                     values[name] = self.default(field, how)
             except Misfit as misfit:
@@ -196,9 +196,8 @@ class Record(Node):
         Changing a default in the code therefore does not change what old data means.
         """
         for data in how.pinned(f"{self.label}.{field.name}"):
-            return field.node.read(
-                data, replace(how, is_strict=True, is_format_1=False, in_json=False)
-            )
+            strictly = replace(how, is_strict=True, is_format_1=False, in_json=False)
+            return how.field(field.node, data, strictly)
         return field.steady_default()
 
     def build(self, values: dict[str, Any]) -> Any:

@@ -2,15 +2,16 @@
 
 An event is stored under its class's name, so a new name needs an upcaster. A workflow's values may
 instead have an annotation such as `Price | None` or `list[Price]`. The same rule is applied here to
-each class that is not inside another class.
+each class in such a value, at any depth.
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from sagacity.codec.containers import Dict, Items, Tuple
 from sagacity.codec.descriptions import TAG, Described
-from sagacity.codec.nodes import Node
+from sagacity.codec.nodes import Node, Reading
 from sagacity.codec.records import Record
 from sagacity.codec.scalars import Choice, Constant, ScalarSubclass
 from sagacity.codec.unions import Union
@@ -28,13 +29,23 @@ class Renames:
 
     def __init__(self, owner: str, route: Callable[[str, int, type], Upcast | None]) -> None:
         self._owner, self._route = owner, route
-        self.has_upcast = False
+        self.upcasts = 0
+        """How many parts of the value have been converted to another class."""
+
+    def read_field(self, node: Node, data: Any, how: Reading) -> Any:
+        """Read one field of a record, once the record's own upcasters have run."""
+        before, data = self.upcasts, self.apply(data, node)
+        is_upcast = self.upcasts > before
+        return node.read(data, replace(how, is_strict=False, is_upcast=True) if is_upcast else how)
 
     def apply(self, data: Any, node: Node, name: str = "", version: int = 1) -> Any:
         """Return described data, as `node` is to read it. Raise if it is of another class.
 
         `name` and `version` are those of the data's class, in case its description has none.
+        The fields of a record are left to `read_field`.
         """
+        if isinstance(data, Described) and data.kind == "record" and data != data.stored:
+            return data  # An upcaster of an enclosing class has converted it.
         if isinstance(data, Described) and data.kind in ("record", "row", "enum", "flag"):
             name, version = data.label, data.version or version
         members = list(_members(node))
@@ -59,7 +70,7 @@ class Renames:
         for each in named:
             cls = each.cls if isinstance(each, Record) else each.classes[0]
             if upcast := self._route(name, version, cls):
-                self.has_upcast = True
+                self.upcasts += 1
                 data = upcast(_untagged(data))
                 return {**data, TAG: each.label} if isinstance(data, dict) else data
         raise UnknownShape(

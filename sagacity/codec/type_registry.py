@@ -3,6 +3,7 @@
 import builtins
 import typing
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
@@ -116,12 +117,11 @@ class TypeRegistry:
             # The record is being read as part of the wider type `otherwise`, such as a union, so
             # it needs a version as any nested record does.
             data.version = data.version or version
-        is_upcast = bool(chain)
-        if otherwise is not None and not is_upcast:
-            renames = Renames(self.owner, self._renaming)
+        renames = Renames(self.owner, self._renaming)
+        if otherwise is not None and not chain:
             data = renames.apply(data, codec.node, self._class_name(name, shape, codec), version)
-            is_upcast = renames.has_upcast
-        value = codec.adopt(data, self._reading(codec, id, known, is_upcast=is_upcast))
+        how = self._reading(codec, id, known, is_upcast=bool(chain or renames.upcasts))
+        value = codec.adopt(data, replace(how, field=renames.read_field) if otherwise else how)
         if filled and is_model(type(value)):
             value.__pydantic_fields_set__.difference_update(filled)
         return value

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, make_dataclass
 from enum import Enum
+from functools import cache
 from typing import NamedTuple
 
 import pydantic
@@ -47,7 +48,28 @@ def reread(store, old, value, new, *upcasters):
         return runtime.run("r").result(PATIENCE).results["quote"]
 
 
+@cache
+def order_of(kind):
+    return make_dataclass("Order", [("price", kind)], frozen=True)
+
+
+@cache
+def model_of(kind):
+    return pydantic.create_model("Cart", orders=(list[order_of(kind | None)], ...))
+
+
+@cache
+def row_of(kind):
+    return NamedTuple("Row", [("prices", dict[str, kind])])
+
+
 FORMS = {
+    "in a field": (order_of, order_of, lambda v: order_of(type(v))(v)),
+    "in a union in a field": (lambda c: order_of(c | Free),) * 2
+    + (lambda v: order_of(type(v) | Free)(v),),
+    "in a named tuple": (row_of, row_of, lambda v: row_of(type(v))({"a": v})),
+    "deep in a model": (model_of,) * 2
+    + (lambda v: model_of(type(v))(orders=[order_of(type(v) | None)(v)]),),
     "alone": (lambda c: c, lambda c: c, lambda v: v),
     "made optional": (lambda c: c, lambda c: c | None, lambda v: v),
     "made required": (lambda c: c | None, lambda c: c, lambda v: v),
@@ -105,11 +127,63 @@ def test_no_kind_of_class_is_read_as_another(sqlite_store, make, create):
     assert type(read) in (dict, list, tuple, int)
 
 
-@pytest.mark.parametrize("part", ["input", "argument", "result"])
-def test_an_open_run_waits_for_the_upcaster_of_a_replaced_class(sqlite_store, part):
+@pytest.mark.parametrize("holder", [lambda c: c, lambda c: list[c]], ids=["alone", "in a list"])
+@pytest.mark.parametrize("converter", ["nothing", "the outer class", "the inner class"])
+def test_an_upcaster_of_the_outer_class_answers_only_for_the_fields_that_it_converts(
+    sqlite_store, holder, converter
+):
+    def held(value):
+        return value if holder(int) is int else [value]
+
+    new = make_dataclass("Order", [("total", holder(Cents))], namespace={"__version__": 2})
+
+    @upcasts("Order", to=new)
+    def renamed(data):
+        return {"total": held({"amount": 500}) if converter == "the outer class" else data["price"]}
+
+    old, upcasters = order_of(holder(Dollars)), [in_cents] * (converter != "nothing")
+    read = reread(sqlite_store, old, old(held(Dollars(5))), new, renamed, *upcasters)
+
+    as_stored = {"price": held({"amount": 5})}
+    assert read == (as_stored if converter == "nothing" else new(held(Cents(500))))
+
+
+def test_the_first_default_of_an_added_field_is_converted_with_its_class(sqlite_store):
+    def order(*fields):
+        return make_dataclass("Order", fields, frozen=True)
+
+    def flow(kind):
+        def quote(ctx: StepContext) -> kind:
+            return kind()
+
+        return workflow("flow", [step("quote", quote)])
+
+    with Runtime([first := flow(order())], store=sqlite_store) as runtime:
+        runtime.start(first, None, id="r").result(PATIENCE)
+    Runtime([flow(order(("fee", Dollars, Dollars(5))))], store=sqlite_store).close()
+    with Runtime([flow(order(("fee", Cents, Cents(0)))), in_cents], store=sqlite_store) as runtime:
+        assert runtime.run("r").result(PATIENCE).results["quote"].fee == Cents(500)
+
+
+def test_a_nested_class_is_upcast_before_the_class_in_its_field(sqlite_store):
+    old = order_of(Dollars)
+    new = make_dataclass("Order", [("total", Cents)], namespace={"__version__": 2})
+    renamed = upcasts("Order", to=new)(lambda data: {"total": data["price"]})
+    read = reread(sqlite_store, list[old], [old(Dollars(5))], list[new], renamed, in_cents)
+
+    assert read == [new(Cents(500))]
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize("part", ["input", "argument", "result", "message"])
+def test_an_open_run_waits_for_the_upcaster_of_a_replaced_class(sqlite_store, part, is_nested):
+    def amount(value):
+        return getattr(value, "price", value).amount
+
     def flow(money):
-        values = dict.fromkeys(["input", "argument", "result"], Free(0)) | {part: money}
-        takes, argument, result = map(type, values.values())
+        money = order_of(type(money))(money) if is_nested or part == "message" else money
+        values = dict.fromkeys(["input", "argument", "result", "message"], Free(0)) | {part: money}
+        takes, argument, result, message = map(type, values.values())
 
         def quote(ctx: StepContext, price: argument) -> result:
             return values["result"]
@@ -117,14 +191,15 @@ def test_an_open_run_waits_for_the_upcaster_of_a_replaced_class(sqlite_store, pa
         @workflow("invoice")
         async def invoice(run: RunContext, given: takes) -> int:
             price = await run.step(quote, values["argument"])
+            sent = await run.receive(message)
             await run.receive(str)
-            return given.amount + values["argument"].amount + price.amount
+            return sum(map(amount, (given, values["argument"], price, sent)))
 
-        return invoice, values["input"]
+        return invoice, values
 
-    (old, input), (new, _) = flow(Dollars(5)), flow(Cents(500))
+    (old, values), (new, _) = flow(Dollars(5)), flow(Cents(500))
     with Runtime([old], store=sqlite_store) as runtime:
-        runtime.start(old, input, id="r")
+        runtime.start(old, values["input"], id="r").send(values["message"])
         runtime.drain(PATIENCE)
     with Runtime([new], store=sqlite_store) as runtime:
         runtime.run("r").send("go", block=False)
