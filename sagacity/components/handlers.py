@@ -110,6 +110,12 @@ def signature_of(function: Callable[..., Any], *, follow_wrapped: bool = True) -
     return inspect.signature(function, follow_wrapped=follow_wrapped, **_UNRESOLVED)
 
 
+def annotated_names(cls: type) -> set[str]:
+    """Return the names that a class or its bases annotate, even with types that are not defined."""
+    options = {"format": _UNRESOLVED["annotation_format"]} if _UNRESOLVED else {}
+    return {name for base in cls.__mro__ for name in inspect.get_annotations(base, **options)}
+
+
 def handler_of(function: Callable[..., Any], skip: int, *, does_io: bool = False) -> Handler:
     """Check a handler's signature, and describe it.
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from sagacity import limits
+from sagacity.components.handlers import annotated_names
 from sagacity.components.subscriptions import Subscriber
 from sagacity.errors import DefinitionError
 from sagacity.model import Message
@@ -32,15 +33,10 @@ def use_key(subscriber: Subscriber, key: object) -> None:
             "BY_ROOT or BY_CORRELATION"
         )
     for kind in subscriber.subscribed:
-        if isinstance(key, str) and not _has_field(kind, key):
+        if isinstance(key, str) and not (hasattr(kind, key) or key in annotated_names(kind)):
             raise DefinitionError(
                 f"{subscriber.name} is keyed by {key!r}, which {kind.__name__} lacks"
             )
-
-
-def _has_field(kind: type, name: str) -> bool:
-    annotated = (getattr(base, "__annotations__", ()) for base in kind.__mro__)
-    return hasattr(kind, name) or any(name in names for names in annotated)
 
 
 def key_of(subscriber: Subscriber, key: Key, event: Message) -> str:

@@ -1,6 +1,5 @@
 """Rewriting a stream's events in place, in one transaction."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from sagacity.components.edits import Rewritten
+from sagacity.components.handlers import signature_of
 from sagacity.components.letters import describe
 from sagacity.components.state import Evolver
 from sagacity.engine.callers.answers import stored_event
@@ -46,7 +46,7 @@ class _Draft:
         self, stream: Stream, evolver: Evolver, function: Callable[..., Any], mask: MapMetadata
     ) -> None:
         self._stream, self._evolver, self._function, self._mask = stream, evolver, function, mask
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signature_of(function).parameters.values()
         self._arguments = 2 if sum(p.default is p.empty for p in parameters) > 1 else 1
         self._state = evolver.cls(stream.address.key)
         self.rows: list[EventRow] = []

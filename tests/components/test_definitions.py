@@ -1,6 +1,7 @@
 """A mistake in a component is an error when the runtime opens, and creates no store."""
 
 import socket
+import sys
 from dataclasses import dataclass, make_dataclass
 from typing import ClassVar
 
@@ -22,7 +23,7 @@ from sagacity import (
     step,
     workflow,
 )
-from tests.logbook import Write, Written, logbook, running
+from tests.logbook import Write, Written, logbook, run_script, running
 
 Log = logbook()
 
@@ -258,3 +259,33 @@ def test_a_mistake_in_the_runtimes_options_is_refused(options, complaint):
 def test_a_steps_retry_is_checked_when_it_is_defined():
     with pytest.raises(DefinitionError, match="retry= of step a takes a Retry"):
         step("a", lambda _: None, retry=5)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are deferred from Python 3.14")
+@pytest.mark.parametrize(
+    "use",
+    [
+        "class Keyed(ProcessManager, name='keyed', sources=[Desk], key='text'):"
+        "\n  @handles\n  def noted(self, event: Note) -> None: ..."
+        "\nRuntime([Desk, Keyed], store=':memory:').close()",
+        "def masked(event: Unimported): return Note(text='')"
+        "\nwith Runtime([Desk], store=':memory:') as runtime:"
+        "\n  runtime.ref(Desk, 'a').ask(Note(text='x'))"
+        "\n  runtime.rewrite(Desk, 'a', masked, reason='asked')",
+    ],
+    ids=["key", "rewrite"],
+)
+def test_an_annotation_that_nothing_is_stored_by_may_name_what_is_not_imported(use):
+    ran = run_script(f"""
+import pydantic
+class Note(pydantic.BaseModel):
+    text: str
+    _session: Unimported = None
+class Desk(Aggregate, domain="desk"):
+    @handles
+    def note(self, command: Note) -> Note: return command
+    @applies
+    def noted(self, event: Note) -> None: ...
+{use}""")
+
+    assert ran.returncode == 0, ran.stderr
