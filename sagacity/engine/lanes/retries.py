@@ -6,6 +6,7 @@ until other code is deployed.
 
 from sagacity import limits, supervisor
 from sagacity.components.letters import describe
+from sagacity.components.refusals import as_refusal
 from sagacity.engine.lanes.feeds import ROUTING
 from sagacity.engine.lanes.lanes import Entry, Lane
 from sagacity.engine.lanes.unit_of_work import UnitOfWork
@@ -18,6 +19,8 @@ def supervise(work: UnitOfWork, lane: Lane, entry: Entry, error: BaseException) 
     """Ask `supervisor.decide` what to do about a failed message, and record that in `work`."""
     message, row = entry.message, entry.row_to_write()
     row.starts = 0
+    if (refusal := as_refusal(error)) is not None:
+        error = refusal
     decision = supervisor.decide(error, row.attempts + 1, lane.behavior.retry, message.id)
     if isinstance(decision, supervisor.AwaitCode):
         inbox.hold_for_code(row, work.hold_for_code, limits.storable_text(str(error)))
