@@ -18,6 +18,7 @@ from sagacity.codec.upcasters import Upcaster, name_of
 from sagacity.components.code.modules import remember_sources
 from sagacity.components.fingerprints import Reach, fingerprint
 from sagacity.components.handlers import annotations_of, check_ran, declared, hints_of
+from sagacity.components.refusals import as_refusal
 from sagacity.errors import DefinitionError, Rejected, UnstorableValue
 
 _SNAPSHOT_BYTES = 256 * 1024 * 1024
@@ -183,7 +184,9 @@ class Evolver:
         try:
             if (result := self.layout.appliers[type(event)](state, decoded)) is not None:
                 check_ran(result, f"the @applies for {codec.name}")
-        except Rejected as error:
+        except (Rejected, ExceptionGroup) as error:
+            if as_refusal(error) is None:
+                raise
             raise DefinitionError(
                 f"the @applies for {codec.name} raised Rejected; only a handler may refuse"
             ) from error

@@ -12,8 +12,12 @@ import pydantic
 import pytest
 
 from sagacity import (
+    BY_ROOT,
     Aggregate,
     DeadLettered,
+    EventRouter,
+    ProcessManager,
+    Projector,
     Rejected,
     Retry,
     RunContext,
@@ -26,7 +30,7 @@ from sagacity import (
 )
 from sagacity.domains.bank import Account, OpenAccount, Withdraw
 from sagacity.testing import Scenario, Simulation
-from tests.logbook import Fault, Write, logbook, running
+from tests.logbook import Fault, Write, Written, logbook, running
 
 
 @dataclass(frozen=True)
@@ -275,11 +279,39 @@ def test_a_scenario_takes_a_group_of_refusals_for_a_refusal():
 
 @pytest.mark.parametrize(
     ("fails_in", "named"),
-    [("code", r"Rejected \(rejected\): no name; KeyError: 'age'"), ("applies", "too late")],
+    [("code", r"Rejected \(rejected\): no name; KeyError: 'age'"), ("applies", "only a handler")],
 )
-def test_any_other_group_is_a_failure_that_names_its_members(fails_in, named):
-    with Simulation([Form]) as sim, pytest.raises(DeadLettered, match=named):
-        sim.ref(Form, "a").ask(Check(fails_in))
+def test_any_other_group_is_a_failure_that_says_why(fails_in, named):
+    with running(":memory:", Form) as runtime, pytest.raises(DeadLettered, match=named):
+        runtime.ref(Form, "a").ask(Check(fails_in))
+
+
+def subscribers(source, fail):
+    class Manager(ProcessManager, name="manager", sources=[source], key=BY_ROOT):
+        @handles
+        def written(self, event: Written) -> None:
+            fail()
+
+    class View(Projector, name="view", sources=[source]):
+        @handles
+        def written(self, event: Written) -> None:
+            fail()
+
+    saga = EventRouter("saga", source=source).on(Written, lambda event: fail())
+    return {"saga": saga, "process manager": Manager, "projector": View}
+
+
+@pytest.mark.parametrize("kind", ["saga", "process manager", "projector"])
+@pytest.mark.parametrize(("other", "attempts"), [(Rejected("b"), 1), (KeyError("b"), 3)])
+def test_a_subscribers_group_of_refusals_is_not_retried(kind, other, attempts):
+    def fail():
+        raise group(Rejected("a"), other)
+
+    with Simulation([log := logbook(), subscribers(log, fail)[kind]], retry=Retry(3)) as sim:
+        sim.ref(log, "a").ask(Write("x"))
+        sim.advance(3600)
+
+        assert [letter.attempts for letter in sim.dead_letters.list()] == [attempts]
 
 
 @pytest.mark.parametrize(("opens", "caught"), [(False, "Rejected"), (True, "StepFailed")])
