@@ -30,6 +30,10 @@ from sagacity.model import (
 _SEVERAL = frozenset({list, tuple, GeneratorType})
 """The types in which a handler returns several outputs."""
 
+_END_AFTER_WORK = 4
+"""The least sequence number of a failed run's `RunEnded` if the run began any operation. Before it
+come the run's start, the operation's start and end, and the run's failure."""
+
 
 def listed(result: Any) -> Sequence[Any]:
     """Return a handler's result as a sequence of outputs.
@@ -98,8 +102,13 @@ def _command(issuer: Behavior, turn: Turn, index: int, output: Send | Start) -> 
             reply_to = cause.source.address
         if cause.type == "RunEnded" and (issuer.evolver is not None or isinstance(output, Send)):
             # A run has finished, and some state decides what follows, as in a queue of jobs. That
-            # is progress and no loop, so a new chain begins.
-            message.hops = 0
+            # is progress even if the run's work failed, so a new chain begins. A run that completed
+            # its work has begun one itself. Any other run counts as one hop, for its start.
+            has_failed = getattr(issuer.decode(cause), "error", None) is not None
+            if has_failed and (cause.source.sequence or 0) >= _END_AFTER_WORK:
+                message.hops = 0
+            elif isinstance(output, Send):
+                message.hops = cause.hops
     message.origin = Origin(issuer.name, issuer.kind, reply_to, event)
     if isinstance(output, Start):
         message.terms = terms_of(

@@ -15,6 +15,7 @@ from sagacity import (
     DeadLettered,
     EventRouter,
     LimitExceeded,
+    ProcessManager,
     Rejected,
     RunContext,
     RunEnded,
@@ -328,14 +329,46 @@ def short_chains(monkeypatch):
     monkeypatch.setattr(limits, "HOPS", 20)
 
 
-def test_a_queue_of_runs_is_no_loop(short_chains):
-    launch = EventRouter("launch", source=Backlog).on(Admitted, lambda e: Start(idle, None))
-    free = EventRouter("free", source=idle).on(RunEnded, lambda e: Send(Backlog, "q", Next()))
-    with Simulation([Backlog, idle, launch, free]) as sim:
+async def do_nothing(run): ...
+
+
+async def refuse_at_once(run):
+    raise Rejected("no")
+
+
+@pytest.mark.parametrize(
+    ("body", "is_loop"),
+    [
+        (lambda run: run.step(do, "a"), False),
+        (lambda run: run.step(do, "refused"), False),
+        (lambda run: run.sleep(1), False),
+        (do_nothing, True),
+        (refuse_at_once, True),
+    ],
+)
+def test_a_queue_of_runs_is_a_loop_only_if_they_attempt_nothing(short_chains, body, is_loop):
+    job, script = flow(body), Script(refused=[Rejected("no")] * 30)
+    launch = EventRouter("launch", source=Backlog).on(Admitted, lambda e: Start(job, None))
+    free = EventRouter("free", source=job).on(RunEnded, lambda e: Send(Backlog, "q", Next()))
+    with Simulation([Backlog, job, launch, free], services=[script]) as sim:
         sim.ref(Backlog, "q").ask(Next())
+        sim.advance(60)
+
+        assert ["loop" in each.error for each in sim.dead_letters.list()] == [True] * is_loop
+        assert len(sim.runs()) == (limits.HOPS if is_loop else 30)
+
+
+def test_a_process_manager_that_starts_idle_runs_for_ever_is_stopped(short_chains):
+    class Restarter(ProcessManager, name="restarter", sources=[idle], key=lambda event: "all"):
+        @handles
+        def ended(self, event: RunEnded) -> Start:
+            return Start(idle, None)
+
+    with Simulation([idle, Restarter]) as sim:
+        sim.start(idle, None)
         sim.drain()
 
-        assert (len(sim.runs()), letters(sim)) == (30, [])
+        assert ["loop" in each.error for each in sim.dead_letters.list()] == [True]
 
 
 @pytest.mark.parametrize(
