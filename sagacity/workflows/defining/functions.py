@@ -20,6 +20,7 @@ from sagacity.components.handlers import hints_of, members, signature_of
 from sagacity.components.protocols import Identity, Revision, Setup
 from sagacity.errors import DefinitionError, Mismatch, UnknownShape
 from sagacity.model import Message
+from sagacity.workflows.defining.clocks import warn_of_clocks
 from sagacity.workflows.defining.context import RunContext
 from sagacity.workflows.defining.origins import Origins
 from sagacity.workflows.history.events import Replied, SagaState
@@ -49,6 +50,8 @@ class FunctionBehavior(WorkflowBehavior):
         super().__init__(flow, identity, setup, hints[names[1]], hints["return"])
         self._body, self._references = body, list(_references(inspect.unwrap(body)))
         self._referenced = set(map(id, self._references))
+        helpers = filter(_takes_run, self._references)
+        warn_of_clocks(self.name, dict.fromkeys([inspect.unwrap(body), *helpers]))
         self._rehearsed: dict[int, set[str]] = {}
         self.logger = logging.getLogger(body.__module__)
         self.step_calls: dict[Any, Call] = {}

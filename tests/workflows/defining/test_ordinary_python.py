@@ -2,8 +2,10 @@
 
 import logging
 import random
+import re
+import time
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from functools import partial
 from uuid import uuid4
 
@@ -225,6 +227,73 @@ def test_a_real_runtime_refuses_an_argument_that_differs_at_a_replay_and_it_can_
         runtime.dead_letters.replay()
 
         assert {run.result(PATIENCE).state for run in runs} == {SagaState.COMPLETED}
+
+
+async def remind(run: RunContext) -> None:
+    await run.step(do, str([int(time.time()) for _ in "ab"]))
+
+
+def test_a_body_that_reads_the_clock_is_warned_of_once_and_still_runs(caplog):
+    @workflow("flow")
+    async def definition(run: RunContext, is_late: bool) -> str:
+        logging.getLogger("shop").debug("begun at %s", datetime.now(UTC))
+        if is_late:
+            await run.step(do, f"{date.today()} {random.choice('ab')}")
+            await remind(run)
+        return await run.step(do, "a")
+
+    with opened(":memory:", definition, Script()) as runtime:
+        assert [runtime.start(definition, False).result(PATIENCE).value for _ in "12"] == ["A"] * 2
+
+    (warning,) = [each.getMessage() for each in caplog.records]
+    called = re.findall(r"(\S+)\(\) at \S+test_ordinary_python.py:\d+", warning)
+    assert called == ["datetime.now", "date.today", "random.choice", "time.time"]
+
+
+def test_the_runs_own_time_a_seeded_generator_and_a_steps_clock_give_no_warning(caplog):
+    @workflow("flow")
+    async def definition(run: RunContext, _: None) -> bool:
+        def read_clock(ctx: StepContext) -> datetime:
+            return datetime.now(UTC)
+
+        await run.step(do, f"{run.now.time()} {random.Random(run.id).random()} {date.min}")
+        return isinstance(await run.step(read_clock), datetime)
+
+    with opened(":memory:", definition, Script()) as runtime:
+        assert runtime.start(definition, None).result(PATIENCE).value
+
+    assert caplog.records == []
+
+
+def test_a_run_that_recorded_the_date_of_the_wall_clock_is_mended_by_corrected_code(sqlite_store):
+    def deploy(today):
+        async def body(run):
+            await run.step(do, str(today(run)))
+            await run.receive(Yes)
+
+        return opened(sqlite_store, definition := flow(body), Script()), definition
+
+    def day_of(run):
+        return run.now.date()
+
+    # The second run read the clock just after midnight, so even `run.now` gives another day.
+    runtime, definition = deploy(lambda run: day_of(run) if run.id == "usual" else date.max)
+    with runtime:
+        runs = [runtime.start(definition, None, id=id).id for id in ("usual", "midnight")]
+        runtime.drain(PATIENCE)
+    with deploy(lambda run: date.min)[0] as runtime:
+        for id in runs:
+            with pytest.raises(DeadLettered, match="the run has recorded"):
+                runtime.run(id).send(Yes())
+    with deploy(day_of)[0] as runtime:
+        runtime.dead_letters.replay()
+        runtime.drain(PATIENCE)
+        (letter,) = runtime.dead_letters.list()
+        assert f"the run has recorded do('{date.max}')" in letter.error
+    with deploy(lambda run: {"midnight": date.max}.get(run.id, day_of(run)))[0] as runtime:
+        runtime.dead_letters.replay()
+
+        assert {runtime.run(id).result(PATIENCE).state for id in runs} == {SagaState.COMPLETED}
 
 
 def test_the_runs_logger_writes_each_line_once(caplog):
