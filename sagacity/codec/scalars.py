@@ -47,7 +47,7 @@ class Scalar(Node):
         notes.append(None)
         if real(type(value)) is self.cls or self._is_mere_stand_in(value):
             return rebuilt(self.cls, self.cls, value)
-        if self.cls is str and _is_lazy_text(value):
+        if self.cls is str and is_lazy_text(value):
             value = str(value)
         if self.cls in (str, int) and issubclass(type(value), self.cls) and type(value) is not bool:
             notes.append(CLASS_DROPPED)
@@ -98,7 +98,7 @@ class Scalar(Node):
         return bytearray(value) if self.holds_changes else value
 
 
-def _is_lazy_text(value: object) -> bool:
+def is_lazy_text(value: object) -> bool:
     """Whether a value is one of Django's lazy strings, decided without importing Django.
 
     The class of a lazy value has the methods of the type that the value will have.

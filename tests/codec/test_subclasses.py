@@ -9,6 +9,7 @@ import pytest
 from django.db.models import IntegerChoices, TextChoices
 from django.utils.functional import lazy
 from django.utils.html import format_html
+from django.utils.safestring import SafeString
 from django.utils.text import format_lazy
 
 from sagacity import Aggregate, RunContext, StepContext, UnstorableValue, applies, handles, workflow
@@ -128,3 +129,22 @@ def test_commands_events_inputs_and_steps_take_djangos_strings(store):
 
     assert texts == ["new", "<b>title</b>", "<p>Ann</p>", "new"]
     assert {type(each) for each in texts} == {str}
+
+
+@workflow("inbox")
+async def inbox(run: RunContext, _: None) -> list[str]:
+    return [repr(await run.receive(str | int | Named)) for _ in range(6)]
+
+
+@pytest.mark.parametrize("senders_code", [[inbox], []], ids=["with the code", "without it"])
+def test_a_message_keeps_its_class_only_if_its_receive_names_it(sqlite_store, senders_code):
+    with running(sqlite_store, inbox) as runtime:
+        runtime.start(inbox, None, id="r")
+    with running(sqlite_store, *senders_code, background=False) as web:
+        unnamed = TextChoices("Size", {"BIG": "big"}).BIG, SafeString("<br>")
+        for message in *unnamed, Status.NEW, format_lazy("{}!", "hi"), Stars.TWO, Named.TITLE:
+            web.run("r").send(message)
+    with running(sqlite_store, inbox) as runtime:
+        received = runtime.run("r").result(PATIENCE).value
+
+    assert received == list(map(repr, ["big", "<br>", "new", "hi!", 2, Named.TITLE]))

@@ -90,6 +90,10 @@ class FlowInBody(Protocol):
     step_calls: dict[Any, Call]
 
     def is_made_by_body(self, action: object) -> bool: ...
+
+    def is_subclass(self, name: str, bases: tuple[type, ...]) -> bool: ...
+
+    def record_bound(self, call: Call, action: partial[Any]) -> None: ...
     def keep_step_call(self, key: tuple[Any, ...], call: Call) -> None: ...
 
 
@@ -262,10 +266,7 @@ class RunContext(Shareable):
         given = [*map(Slot.argument, defined.slots, arguments)]
         call = replace(defined, arguments=given, inputs=given)
         if type(action) is not FunctionType and flow.is_made_by_body(action):
-            bound = flow.slots.of_bound(action)
-            call.arguments = given + [slot.argument(value) for slot, value in bound]
-            call.bound = [value for _, value in bound]
-            call.slots = [*call.slots, *(slot for slot, _ in bound)]
+            flow.record_bound(call, action)
         return Operation(self._body, call, call.name)
 
     def _reassigned(self, step: str, *functions: object) -> str:
@@ -334,6 +335,7 @@ class RunContext(Shareable):
             raise DefinitionError("a TypedDict is sent as a plain dict; receive a dataclass")
         span = None if timeout is None else _micros(timeout)
         slots = self._flow.slots.of_messages(classes)
+        plain = tuple(each for each in (str, int) if each in classes)
 
         def slot_for(name: str) -> Slot | None:
             return next((each for each in slots if each.types.class_of(name)), None)
@@ -343,11 +345,14 @@ class RunContext(Shareable):
             return sorted(slot.codec.name if slot else name for name, slot in found)
 
         def read(message: Packed) -> Any:
-            return (slot_for(message.packed_type) or slots[0]).read(message)
+            slot = slot_for(message.packed_type)
+            if slot is None and type(value := readable(message.packed)) in plain:
+                return value
+            return (slot or slots[0]).read(message)
 
         names = Argument(_plain(sorted(each.__name__ for each in classes)).packed, read_names)
         call = Call("message", name, [names, _plain(span and span / SECOND)], read)
-        call.accepts = lambda name: slot_for(name) is not None
+        call.accepts = lambda name: bool(slot_for(name)) or self._flow.is_subclass(name, plain)
         call.until = None if span is None else limits.later(self._execution.now, span)
         return call
 

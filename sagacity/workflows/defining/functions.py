@@ -4,14 +4,14 @@ import inspect
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import is_dataclass
+from dataclasses import is_dataclass, replace
 from functools import cached_property, partial
-from itertools import takewhile
 from types import FunctionType, MethodType
 from typing import Any
 
 from sagacity.codec.packing import Packed, readable
 from sagacity.codec.sameness import is_model
+from sagacity.codec.scalars import is_lazy_text
 from sagacity.codec.upcasters import name_of
 from sagacity.components.code.objects import closure_of, is_a, members_of, namespace_of
 from sagacity.components.code.outlines import nested_code
@@ -24,9 +24,10 @@ from sagacity.workflows.defining.clocks import warn_of_clocks
 from sagacity.workflows.defining.context import RunContext
 from sagacity.workflows.defining.origins import Origins
 from sagacity.workflows.history.events import Replied, SagaState
-from sagacity.workflows.history.signals import RunMessage, encode_message
+from sagacity.workflows.history.signals import RunMessage, encode_signal, subclasses_of, wrapped
 from sagacity.workflows.history.state import RunState
 from sagacity.workflows.running.actor import WorkflowBehavior
+from sagacity.workflows.running.closures import with_copies
 from sagacity.workflows.running.execution import Execution
 from sagacity.workflows.steps.calls import Call
 
@@ -89,6 +90,22 @@ class FunctionBehavior(WorkflowBehavior):
         named = self._referenced
         return isinstance(action, partial) and id(partial) in named and id(action) not in named
 
+    def record_bound(self, call: Call, action: partial[Any]) -> None:
+        """Treat the storable values that the body has bound to an action as the step's arguments.
+
+        The step's functions get copies, except of the application's objects that the body names.
+        """
+        assert call.step is not None
+        copied = {}
+        for slot, value in self.slots.of_bound(action):
+            argument = slot.argument(value)
+            call.arguments, call.slots = [*call.arguments, argument], [*call.slots, slot]
+            if slot.codec.node.is_mutable and id(value) not in self._referenced:
+                copied[id(value)] = argument
+        if copied:
+            undo = with_copies(call.step.compensate, copied)
+            call.step = replace(call.step, action=with_copies(action, copied), compensate=undo)
+
     def new_program(self, run: RunState) -> Execution:
         def begin(execution: Execution) -> Any:
             assert run.input is not None
@@ -144,16 +161,24 @@ class FunctionBehavior(WorkflowBehavior):
     def knows_message(self, type: str) -> bool:
         return type in self._classes or any(type == u.old_name for u in self.setup.upcasters)
 
-    def encode_sent(self, value: object, ask_id: str = "") -> tuple[str, bytes, Any]:
+    def is_subclass(self, name: str, bases: tuple[type, ...]) -> bool:
+        """Whether the messages that are stored under `name` are of one of these classes."""
+        known = self._classes.get(name, ())[:1] if bases and name != "bool" else ()
+        return any(issubclass(cls, bases) for cls in known)
+
+    def encode_sent(self, value: Any, ask_id: str = "") -> tuple[str, bytes, Any]:
+        if isinstance(value, RunMessage):
+            return encode_signal(value)
+        if is_lazy_text(value):
+            value = str(value)
+        if (subclasses := subclasses_of(value)) and not any(map(self.knows_message, subclasses)):
+            # The body names none of these classes, so it can only receive the text or the number.
+            value = str.__str__(value) if isinstance(value, str) else int.__int__(value)
         if ask_id and type(value) not in self._classes.get(name_of(type(value)), ()):
             raise TypeError(f"the body of {self.name} names no class {type(value).__name__}")
-        if isinstance(value, str):
-            subclasses = takewhile(lambda cls: cls is not str, type(value).__mro__)
-            # If the body names none of these classes, it can only receive the text.
-            value = value if self._classes.keys() & map(name_of, subclasses) else str.__str__(value)
         if type(value) not in (classes := self._classes.setdefault(name_of(type(value)), [])):
             classes.append(type(value))
-        return encode_message(value, self.setup.upcasters, ask_id)
+        return encode_signal(wrapped(value, self.setup.upcasters, ask_id))
 
     def read_reply(self, reply: Replied) -> Any:
         """Decode the value of a reply to `Run.ask`, by its class if the body names that."""

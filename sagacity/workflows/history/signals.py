@@ -3,12 +3,14 @@
 Some signals are filed as dead letters instead, and reach the run when an operator replays them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from sagacity.codec.codec import codec_of, encode_trusted
-from sagacity.codec.packing import OwnRecord, Packed
+from sagacity.codec.packing import OwnRecord, Packed, readable
+from sagacity.codec.scalars import is_lazy_text
 from sagacity.codec.type_registry import TypeRegistry
 from sagacity.codec.upcasters import Upcaster, current_version, name_of
 from sagacity.components.attempts import HolderLost, WorkerFree
@@ -88,6 +90,15 @@ class RunMessage:
     description: str = ""
     defaults: bytes = b""
     ask_id: str = ""
+    subclasses: tuple[str, ...] = ()
+    """The message's classes below `str` or `int`, if its sender lacked the workflow's code."""
+
+    def for_body(self, knows: Callable[[str], bool]) -> "RunMessage":
+        """Return the message as plain text or a plain number, if the body names none of its
+        `subclasses`, since the body can then receive nothing else."""
+        if not self.subclasses or any(map(knows, self.subclasses)):
+            return self
+        return wrapped(readable(self.message.packed), (), self.ask_id)
 
 
 @dataclass(frozen=True)
@@ -195,10 +206,27 @@ def encode_message(
     """Wrap a user's message in a `RunMessage`, and encode that as `encode_signal` does."""
     if isinstance(message, RunMessage):
         return encode_signal(message)
-    cls = type(message)
+    return encode_signal(wrapped(message, upcasters, ask_id, subclasses_of(message)))
+
+
+def subclasses_of(message: object) -> tuple[str, ...]:
+    """Return the names of a message's classes below `str` or `int`, if it is of either type.
+
+    A library's base class, such as `StrEnum`, is left out: to name it is not to name the message.
+    """
+    if type(message) in (str, int, bool) or not isinstance(message, str | int):
+        return ()
+    own, *bases = takewhile(lambda cls: cls not in (str, int), type(message).__mro__)
+    bases = [cls for cls in bases if cls.__module__.partition(".")[0] not in ("enum", "django")]
+    return tuple(map(name_of, (own, *bases)))
+
+
+def wrapped(
+    message: object, upcasters: Sequence[Upcaster], ask_id: str, subclasses: tuple[str, ...] = ()
+) -> RunMessage:
+    """Encode a user's message, and put it in a `RunMessage`."""
+    cls = str if is_lazy_text(message) else type(message)
     codec = codec_of(cls, name_of(cls), current_version(cls, upcasters))
     payload, _ = codec.encode(message)
     packed = Packed(codec.name, payload)
-    return encode_signal(
-        RunMessage(packed, codec.version, codec.description, codec.defaults, ask_id)
-    )
+    return RunMessage(packed, codec.version, codec.description, codec.defaults, ask_id, subclasses)

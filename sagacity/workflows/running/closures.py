@@ -6,7 +6,7 @@ wrong value by the time of the compensation. What belongs to the application, su
 module's variable, is the same object in every replay, and is left alone.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any
@@ -14,6 +14,7 @@ from typing import Any
 from sagacity.codec.sameness import field_names, is_frozen
 from sagacity.components.code.objects import closure_of
 from sagacity.workflows.running.bytecode import assigned_later
+from sagacity.workflows.steps.signatures import Argument
 
 _REMEDY = "pass it as an argument, as in run.step(action, {}), and return what the body needs"
 
@@ -59,19 +60,35 @@ def _closures(function: object, seen: set[int]) -> Iterator[FunctionType]:
                 yield from _closures(value, seen)
 
 
-def shared_with_body(
-    functions: Iterable[object], twins: Iterable[object], recorded: Iterable[object], step: str
-) -> str:
+class _Copying(partial[Any]):
+    """A `partial` that decodes the `Argument`s that it binds anew for each call."""
+
+    def __call__(self, /, *arguments: Any) -> Any:
+        def given(value: object) -> object:
+            return value.read(value.packed) if isinstance(value, Argument) else value
+
+        keywords = {name: given(each) for name, each in self.keywords.items()}
+        return self.func(*map(given, self.args), *arguments, **keywords)
+
+
+def with_copies(function: Any, encoded: Mapping[int, Argument]) -> Any:
+    """Make a `partial` pass copies of some values, which `encoded` holds by their ids."""
+    if type(function) is not partial:
+        return function
+    keywords = {name: encoded.get(id(each), each) for name, each in function.keywords.items()}
+    return _Copying(function.func, *(encoded.get(id(e), e) for e in function.args), **keywords)
+
+
+def shared_with_body(functions: Iterable[object], twins: Iterable[object], step: str) -> str:
     """Describe a changeable value that the body made, and that a step's functions hold.
 
     `twins` are the same functions from a second execution of the body. A value that differs in
-    identity between the two was made by the body. The values in `recorded` count as the step's
-    arguments. Return "" if there is no such value.
+    identity between the two was made by the body. Return "" if there is no such value.
     """
     pairs = [("self", *pair) for pair in zip(functions, twins, strict=True)]
-    seen = set(map(id, recorded))
+    seen = set[int]()
     for name, value, twin in pairs:
-        if value is twin or id(value) in seen or isinstance(value, type | Shareable):
+        if value is twin or id(value) in seen or isinstance(value, type | Shareable | Argument):
             continue
         seen.add(id(value))
         if _is_changeable(value):

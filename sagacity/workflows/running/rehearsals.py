@@ -37,5 +37,5 @@ def _compare(key: str, call: Call, twin: Call | None) -> None:
         )
     if (step := call.step) is not None and twin.step is not None:
         functions, twins = (step.action, step.compensate), (twin.step.action, twin.step.compensate)
-        if mistake := shared_with_body(functions, twins, call.bound, call.name):
+        if mistake := shared_with_body(functions, twins, call.name):
             raise DefinitionError(mistake)

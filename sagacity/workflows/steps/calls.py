@@ -61,8 +61,6 @@ class Call(Struct):
     reply: Replied | None = None
     """For a reply to `Run.ask`: what to record, apart from the reply's own key."""
 
-    bound: Sequence[object] = ()
-    """The values that the body has bound to the action with `partial`, and that are recorded."""
     origin: int = 0
     """For a step that goes by its function's name, a hash that tells apart such functions."""
     is_namesake: Callable[[int], bool] = lambda _: False

@@ -178,6 +178,38 @@ def test_a_partial_may_bind_an_argument_or_an_object_of_the_application():
         assert (run.result().results["count"], bank.balance) == (1, 5)
 
 
+def pack(order: Order, ctx: StepContext, *, boxes: tuple[list[str], ...]) -> int:
+    order.skus.append("gift")
+    boxes[0].append("gift")
+    note(ctx, "pack")
+    return len(order.skus) + len(boxes[0])
+
+
+def test_each_attempt_gets_its_own_copy_of_a_value_that_a_partial_binds():
+    unpacked = []
+
+    def unpack(order, ctx, result):
+        unpacked.append(order.skus)
+
+    @workflow("flow")
+    async def definition(run: RunContext, _: None) -> None:
+        order, boxes = Order(skus=["a"]), ([],)
+        action = partial(pack, order, boxes=boxes)
+        size = await run.step(action, compensate=partial(unpack, order), idempotent=True)
+        await run.step(do, f"{size} {order.skus} {boxes}")
+        order.skus.append("later")
+        await run.receive(Yes)
+        raise Rejected("no")
+
+    with started(definition, script := Script(pack=[OSError()])) as (sim, run):
+        sim.advance(60)
+        sim.crash()
+        run.send(Yes())
+
+        assert run.result().state is SagaState.FAILED
+    assert (script.calls, unpacked) == (["pack", "pack", "3 ['a'] ([],)"], [["a"]])
+
+
 class Hook(BaseModel, frozen=True):
     url: HttpUrl
 
