@@ -38,6 +38,7 @@ class Receiver:
         is_open = run.state in (SagaState.PENDING, SagaState.RUNNING)
         if not is_open or (run.cancelled and all(map(run.is_stopped, run.busy))):
             raise Rejected(f"the run {run.root!r} has ended, or is being undone", "run_ended")
+        sent = sent.for_body(flow.knows_message)
         self._out.rows += flow.slots.shape_of(
             sent.message, version=sent.version, description=sent.description, defaults=sent.defaults
         )
