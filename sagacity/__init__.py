@@ -41,8 +41,11 @@ from sagacity.sagas.saga import EventRouter, Saga
 from sagacity.supervisor import Retry
 from sagacity.workflows.defining.context import RunContext
 from sagacity.workflows.defining.definition import workflow
+from sagacity.workflows.handles.listings import ListedRun, RunListing, RunSummary
 from sagacity.workflows.handles.runs import Run, RunResult
+from sagacity.workflows.handles.streams import ItemStream
 from sagacity.workflows.history.events import RunEnded, SagaState
+from sagacity.workflows.history.waits import Wait
 from sagacity.workflows.scheduling.cron import Cron
 from sagacity.workflows.scheduling.limits import Limit
 from sagacity.workflows.steps.steps import StepContext, step
@@ -67,8 +70,10 @@ __all__ = [
     "EventRouter",
     "Future",
     "Item",
+    "ItemStream",
     "Limit",
     "LimitExceeded",
+    "ListedRun",
     "OutcomeUnknown",
     "Overloaded",
     "ProcessManager",
@@ -82,9 +87,11 @@ __all__ = [
     "RunContext",
     "RunEnded",
     "RunFailed",
+    "RunListing",
     "RunNotFound",
     "RunRemoved",
     "RunResult",
+    "RunSummary",
     "Runtime",
     "Saga",
     "SagaState",
@@ -101,6 +108,7 @@ __all__ = [
     "UnknownShape",
     "UnstorableValue",
     "UsageError",
+    "Wait",
     "WaitTimeout",
     "applies",
     "handles",

@@ -3,6 +3,7 @@
 import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 from uuid import UUID
@@ -21,6 +22,7 @@ from sagacity import (
     Overloaded,
     Rejected,
     Run,
+    RunNotFound,
     RunResult,
     Runtime,
     SagaState,
@@ -59,7 +61,7 @@ def find_job(runtime: Annotated[Runtime, Depends(this_runtime)], id: str) -> Run
     # This reads the store, so it is not async: FastAPI then calls it on a thread.
     try:
         return runtime.run(UUID(id), workflow=agent)
-    except (LookupError, ValueError):
+    except (RunNotFound, ValueError):
         raise HTTPException(404, "there is no such job") from None
 
 
@@ -100,8 +102,7 @@ async def events(
     async def lines() -> AsyncIterator[str]:
         yield "retry: 500\n\n"  # The milliseconds that a browser waits before it reconnects.
         async for item in job.stream(after=last_event_id):
-            data = json.dumps({"step": item.step, "attempt": item.attempt, "value": item.value})
-            yield f"id: {item.position}\ndata: {data}\n\n"
+            yield f"id: {item.position}\ndata: {json.dumps(asdict(item))}\n\n"
         end = Status.of(await job.result(block=False))
         yield f"event: end\ndata: {end.model_dump_json()}\n\n"
 

@@ -34,8 +34,8 @@ from sagacity.journal.reports import EventFilter, Reports
 from sagacity.journal.writes import Transaction
 from sagacity.model import COMMANDS, EVENT, NEVER, SIGNAL, Address, Message, Target
 from sagacity.observability.telemetry import Telemetry
-from sagacity.workflows.handles.runs import without_code
 from sagacity.workflows.history.events import SagaState
+from sagacity.workflows.history.loading import without_code
 from sagacity.workflows.history.signals import ForgetSteps, encode_signal
 
 KINDS = "aggregate", "process manager", "workflow"

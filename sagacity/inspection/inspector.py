@@ -15,7 +15,7 @@ from sagacity.client.status import read_waiting
 from sagacity.inspection import events, letters, runs, traces
 from sagacity.inspection.events import Tail
 from sagacity.inspection.matches import matches
-from sagacity.inspection.runs import ListedRun
+from sagacity.inspection.runs import RunAtCursor
 from sagacity.inspection.views import (
     EventView,
     LetterGroup,
@@ -192,7 +192,7 @@ class Inspector:
         order: RunOrder = "id",
         waits_for: str | None = None,
         **others: Any,
-    ) -> Iterator[ListedRun]:
+    ) -> Iterator[RunAtCursor]:
         """Iterate over the runs that match, each with the cursor that continues after it."""
         filter = run_filter(reader := self._reader, state=state, workflow=workflow, **others)
         after = _read_cursor(cursor, tuple[_Time, str, str]) if cursor else None

@@ -22,7 +22,7 @@ from sagacity.journal.reports import Reports, StreamSize
 from sagacity.limits import checked_sequence
 from sagacity.model import NEVER, Address, to_micros
 from sagacity.runtime import Runtime
-from sagacity.workflows.handles.runs import without_code
+from sagacity.workflows.history.loading import without_code
 
 _STREAMS = 200
 

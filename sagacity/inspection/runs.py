@@ -47,7 +47,7 @@ Audit = Callable[[RunView], list[ResolutionView]]
 """A function that returns the replays and discards of a run's dead letters."""
 
 
-class ListedRun(NamedTuple):
+class RunAtCursor(NamedTuple):
     """A run in a listing, with the cursor that continues the listing after it."""
 
     run: RunView
@@ -56,11 +56,13 @@ class ListedRun(NamedTuple):
 
 def matching_runs(
     reader: Reader, filter: RunFilter, after: tuple[int, str, str] | None
-) -> Iterator[ListedRun]:
+) -> Iterator[RunAtCursor]:
     """Yield the runs that match, in the filter's order. `after` is a run's cursor."""
     audit = _audit(reader)
     for row in status_rows(reader, filter, after, _PAGE):
-        yield from (ListedRun(view, filter.cursor_after(row)) for view in _view(reader, row, audit))
+        yield from (
+            RunAtCursor(view, filter.cursor_after(row)) for view in _view(reader, row, audit)
+        )
 
 
 def waiting_runs(
@@ -69,7 +71,7 @@ def waiting_runs(
     workflow: str | None,
     awaits: str | None,
     after: tuple[int, str, str] | None,
-) -> Iterator[ListedRun]:
+) -> Iterator[RunAtCursor]:
     """Yield the unfinished runs, the longest wait first.
 
     Pass a run's cursor as `after` to resume.
@@ -81,7 +83,7 @@ def waiting_runs(
             page = reports.waiting(states, component, awaits, _PAGE, after)
         for row in page:
             after = row.since or 0, row.key, row.component
-            yield from (ListedRun(view, after) for view in _view(reader, row, audit))
+            yield from (RunAtCursor(view, after) for view in _view(reader, row, audit))
         if len(page) < _PAGE:
             return
 

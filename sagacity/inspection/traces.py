@@ -39,7 +39,7 @@ from sagacity.model import (
     Message,
     to_datetime,
 )
-from sagacity.workflows.handles.runs import without_code
+from sagacity.workflows.history.loading import without_code
 
 _KINDS: dict[str, NodeKind] = {
     TIMER: "timer",

@@ -238,15 +238,16 @@ class Future(pykka.Future[T]):
         """
         changed: Future[Any] = Future(self._waiter)
         changed.deadline = self.deadline
-        changed.timed_out = self.timed_out  # type: ignore[method-assign]
         changed.follow(self, change)
         return changed
 
     def follow(self, other: "Future[Any]", change: Callable[["Future[Any]"], Any]) -> None:
         """Once `other` is done, complete this future with `change(other)`.
 
-        If `change` returns a future, this future takes that future's result.
+        If `change` returns a future, this future takes that future's result. A wait that runs out
+        of time gets the error of whichever future is being followed.
         """
+        self.timed_out = other.timed_out  # type: ignore[method-assign]
 
         def settle() -> None:
             try:

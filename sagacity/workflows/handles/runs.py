@@ -4,18 +4,15 @@ import contextlib
 import contextvars
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, Generic, Literal, TypedDict, Unpack, cast, overload
 
 from sagacity.client.reader import Reader
 from sagacity.codec.packing import Packed, readable
-from sagacity.components.protocols import Behavior, Identity, Setup
 from sagacity.components.refusals import rejected_of
 from sagacity.components.replies import Refusal
-from sagacity.components.state import Evolver
 from sagacity.components.terms import Deadline, terms_of
 from sagacity.engine.callers.futures import Future, in_job
-from sagacity.engine.jobs.claims import Claim
 from sagacity.engine.lanes.watches import NOT_YET
 from sagacity.errors import (
     CommandIdConflict,
@@ -29,11 +26,10 @@ from sagacity.errors import (
 from sagacity.host.host import Host
 from sagacity.journal.queries import Session
 from sagacity.journal.records import EditionRow
-from sagacity.journal.reports import EventFilter, LetterFilter, Reports
+from sagacity.journal.reports import EventFilter, LetterFilter
 from sagacity.limits import checked_id
 from sagacity.model import (
     ASK,
-    FOR_LIMIT,
     TELL,
     Address,
     Id,
@@ -43,27 +39,20 @@ from sagacity.model import (
     Seconds,
     Value,
 )
+from sagacity.workflows.handles.deadlocks import refuse_wait_for_own_limit
 from sagacity.workflows.handles.streams import ItemStream
 from sagacity.workflows.history.events import Replied, SagaState
 from sagacity.workflows.history.forks import encode_fork
+from sagacity.workflows.history.loading import without_code
 from sagacity.workflows.history.signals import CancelRun, encode_message, encode_signal
 from sagacity.workflows.history.state import RunState
 from sagacity.workflows.history.waits import Wait, waits
 from sagacity.workflows.recording.admission import KEPT_REPLIES, OTHER_INPUT
-from sagacity.workflows.scheduling.limits import LimitBehavior
 
 _ENDED = frozenset(state.value for state in SagaState if state.is_terminal)
 
 
-@lru_cache(maxsize=256)
-def without_code(stored: str) -> Behavior:
-    """A behavior that loads a run's state from its events, with no need for the workflow's code."""
-    behavior = Behavior(None, Identity(stored), Setup())
-    behavior.evolver = Evolver(RunState)
-    return behavior
-
-
-class _SendOptions(TypedDict, total=False):
+class SendOptions(TypedDict, total=False):
     """The keyword arguments of `Run.send`."""
 
     timeout: Seconds | None
@@ -171,7 +160,7 @@ class Run(Generic[Value]):
 
         def check(session: Session) -> Any:
             if (run := ended(session)) is None and job is not None and wait is not None:
-                self._refuse_wait_for_own_limit(session, job, wait)
+                refuse_wait_for_own_limit(self._reader, session, address, job, wait)
             return self._result(run) if run else NOT_YET
 
         def look() -> Any:
@@ -192,41 +181,6 @@ class Run(Generic[Value]):
         why = f"{self!r} has not ended"
         wait = host.until(check, why, False, timeout, address.__eq__, address, None, self._result)
         return wait.get() if block else wait
-
-    def _refuse_wait_for_own_limit(self, session: Session, step: Claim, wait: Future[Any]) -> None:
-        """Raise if a step's wait for this run cannot end until the step returns its permit.
-
-        That is so if this run is queued for the permit's key, and every permit of that key is held
-        by a step that waits in the same way. The waits of other processes' steps cannot be seen, so
-        once the step has timed out it is enough that the key is full.
-        """
-        if (permit := step.permit) is None:
-            return
-        limit, key = self._reader.registry.get(permit.limit), Address(permit.limit, permit.key)
-        if not isinstance(limit, LimitBehavior) or (most := limit.concurrency) is None:
-            return
-        is_full = Reports(session).permits_in_use(key) >= most
-        is_blocked = is_full and self._is_queued_for(session, key)
-        limit.note_wait(wait, step, is_blocked=is_blocked)
-        if is_blocked and (limit.blocked_steps(permit.key) >= most or step.lost):
-            raise UsageError(
-                f"this step holds a permit of the limit {limit.name}, and waits for "
-                f"{self!r}, which needs one too. Use `await run.child(...)` in the body"
-            )
-
-    def _is_queued_for(self, session: Session, key: Address) -> bool:
-        """Whether this run, or a child run that it awaits, waits for a permit of a limit's key."""
-        reports, runs = Reports(session), [(self._stored, self.id)]
-        for stored, id in runs:
-            run = self._reader.state(without_code(stored), id, session=session)
-            for each in map(run.operations.get, run.busy):
-                is_asking = each.queue.startswith(FOR_LIMIT)
-                if is_asking and reports.waits_for_permit(key, Address(stored, id), each.ticket):
-                    return True
-                if each.kind == "child" and each.scope is None:
-                    flow, child = (readable(argument.packed) for argument in each.arguments[:2])
-                    runs += [] if (flow, child) in runs else [(flow, child)]
-        return False
 
     @overload
     def cancel(
@@ -249,11 +203,11 @@ class Run(Generic[Value]):
 
     @overload
     def send(
-        self, message: object, *, block: Literal[True] = True, **options: Unpack[_SendOptions]
+        self, message: object, *, block: Literal[True] = True, **options: Unpack[SendOptions]
     ) -> None: ...
     @overload
     def send(
-        self, message: object, *, block: Literal[False], **options: Unpack[_SendOptions]
+        self, message: object, *, block: Literal[False], **options: Unpack[SendOptions]
     ) -> Future[None]: ...
     def send(
         self,
@@ -282,11 +236,11 @@ class Run(Generic[Value]):
 
     @overload
     def ask(
-        self, message: object, *, block: Literal[True] = True, **options: Unpack[_SendOptions]
+        self, message: object, *, block: Literal[True] = True, **options: Unpack[SendOptions]
     ) -> Any: ...
     @overload
     def ask(
-        self, message: object, *, block: Literal[False], **options: Unpack[_SendOptions]
+        self, message: object, *, block: Literal[False], **options: Unpack[SendOptions]
     ) -> Future[Any]: ...
     def ask(
         self,
@@ -326,13 +280,9 @@ class Run(Generic[Value]):
             replied: Future[tuple[Replied, RunState]] = host.until(
                 check, why, False, timeout, address.__eq__
             )
-            answer.timed_out = replied.timed_out  # type: ignore[method-assign]
             return replied.then(lambda done: self._read_reply(*done.get()))
 
-        answer = Future[Any](host)
-        answer.deadline = sent.deadline
-        answer.timed_out = sent.timed_out  # type: ignore[method-assign]
-        answer.follow(sent, lambda done: contextvars.Context().run(wait, done))
+        answer = sent.then(lambda done: contextvars.Context().run(wait, done))
         return answer.get() if block else answer
 
     def _read_reply(self, reply: Replied, run: RunState) -> Any:

@@ -30,7 +30,7 @@ from sagacity.workflows.recording.turn_output import TurnOutput
 from sagacity.workflows.steps.calls import Call, FlowInTurn, Program
 from sagacity.workflows.undoing.undoer import NOTHING_TO_UNDO, UNDONE, Undoer
 
-_RECORDED = attrgetter("recorded")
+_RECORDED, _ATTEMPTS = attrgetter("recorded"), attrgetter("attempts")
 _LEFT_AS_IS = (
     signals.LateSuccess,
     signals.LateError,
@@ -473,7 +473,8 @@ class Progress:
             self._out.remove_earlier_generations()
         if is_first and run.awaiter is not None and not run.awaiter.is_recall:
             self._answer(run.awaiter)
-        if state is SagaState.COMPLETED and (run.operations or run.first_sequence):
+        has_worked = run.first_sequence or any(map(_ATTEMPTS, run.operations.values()))
+        if state is SagaState.COMPLETED and has_worked:
             self._turn.message.hops = 0  # Finished work is no loop, so its end begins a new chain.
 
     def _answer(self, awaiter: events.RunAwaited) -> None:

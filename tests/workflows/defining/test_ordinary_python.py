@@ -2,8 +2,10 @@
 
 import logging
 import random
+import re
+import time
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from functools import partial
 from uuid import uuid4
 
@@ -15,6 +17,7 @@ from sagacity import (
     DeadLettered,
     EventRouter,
     LimitExceeded,
+    ProcessManager,
     Rejected,
     RunContext,
     RunEnded,
@@ -175,6 +178,38 @@ def test_a_partial_may_bind_an_argument_or_an_object_of_the_application():
         assert (run.result().results["count"], bank.balance) == (1, 5)
 
 
+def pack(order: Order, ctx: StepContext, *, boxes: tuple[list[str], ...]) -> int:
+    order.skus.append("gift")
+    boxes[0].append("gift")
+    note(ctx, "pack")
+    return len(order.skus) + len(boxes[0])
+
+
+def test_each_attempt_gets_its_own_copy_of_a_value_that_a_partial_binds():
+    unpacked = []
+
+    def unpack(order, ctx, result):
+        unpacked.append(order.skus)
+
+    @workflow("flow")
+    async def definition(run: RunContext, _: None) -> None:
+        order, boxes = Order(skus=["a"]), ([],)
+        action = partial(pack, order, boxes=boxes)
+        size = await run.step(action, compensate=partial(unpack, order), idempotent=True)
+        await run.step(do, f"{size} {order.skus} {boxes}")
+        order.skus.append("later")
+        await run.receive(Yes)
+        raise Rejected("no")
+
+    with started(definition, script := Script(pack=[OSError()])) as (sim, run):
+        sim.advance(60)
+        sim.crash()
+        run.send(Yes())
+
+        assert run.result().state is SagaState.FAILED
+    assert (script.calls, unpacked) == (["pack", "pack", "3 ['a'] ([],)"], [["a"]])
+
+
 class Hook(BaseModel, frozen=True):
     url: HttpUrl
 
@@ -224,6 +259,73 @@ def test_a_real_runtime_refuses_an_argument_that_differs_at_a_replay_and_it_can_
         runtime.dead_letters.replay()
 
         assert {run.result(PATIENCE).state for run in runs} == {SagaState.COMPLETED}
+
+
+async def remind(run: RunContext) -> None:
+    await run.step(do, str([int(time.time()) for _ in "ab"]))
+
+
+def test_a_body_that_reads_the_clock_is_warned_of_once_and_still_runs(caplog):
+    @workflow("flow")
+    async def definition(run: RunContext, is_late: bool) -> str:
+        logging.getLogger("shop").debug("begun at %s", datetime.now(UTC))
+        if is_late:
+            await run.step(do, f"{date.today()} {random.choice('ab')}")
+            await remind(run)
+        return await run.step(do, "a")
+
+    with opened(":memory:", definition, Script()) as runtime:
+        assert [runtime.start(definition, False).result(PATIENCE).value for _ in "12"] == ["A"] * 2
+
+    (warning,) = [each.getMessage() for each in caplog.records]
+    called = re.findall(r"(\S+)\(\) at \S+test_ordinary_python.py:\d+", warning)
+    assert called == ["datetime.now", "date.today", "random.choice", "time.time"]
+
+
+def test_the_runs_own_time_a_seeded_generator_and_a_steps_clock_give_no_warning(caplog):
+    @workflow("flow")
+    async def definition(run: RunContext, _: None) -> bool:
+        def read_clock(ctx: StepContext) -> datetime:
+            return datetime.now(UTC)
+
+        await run.step(do, f"{run.now.time()} {random.Random(run.id).random()} {date.min}")
+        return isinstance(await run.step(read_clock), datetime)
+
+    with opened(":memory:", definition, Script()) as runtime:
+        assert runtime.start(definition, None).result(PATIENCE).value
+
+    assert caplog.records == []
+
+
+def test_a_run_that_recorded_the_date_of_the_wall_clock_is_mended_by_corrected_code(sqlite_store):
+    def deploy(today):
+        async def body(run):
+            await run.step(do, str(today(run)))
+            await run.receive(Yes)
+
+        return opened(sqlite_store, definition := flow(body), Script()), definition
+
+    def day_of(run):
+        return run.now.date()
+
+    # The second run read the clock just after midnight, so even `run.now` gives another day.
+    runtime, definition = deploy(lambda run: day_of(run) if run.id == "usual" else date.max)
+    with runtime:
+        runs = [runtime.start(definition, None, id=id).id for id in ("usual", "midnight")]
+        runtime.drain(PATIENCE)
+    with deploy(lambda run: date.min)[0] as runtime:
+        for id in runs:
+            with pytest.raises(DeadLettered, match="the run has recorded"):
+                runtime.run(id).send(Yes())
+    with deploy(day_of)[0] as runtime:
+        runtime.dead_letters.replay()
+        runtime.drain(PATIENCE)
+        (letter,) = runtime.dead_letters.list()
+        assert f"the run has recorded do('{date.max}')" in letter.error
+    with deploy(lambda run: {"midnight": date.max}.get(run.id, day_of(run)))[0] as runtime:
+        runtime.dead_letters.replay()
+
+        assert {runtime.run(id).result(PATIENCE).state for id in runs} == {SagaState.COMPLETED}
 
 
 def test_the_runs_logger_writes_each_line_once(caplog):
@@ -328,14 +430,46 @@ def short_chains(monkeypatch):
     monkeypatch.setattr(limits, "HOPS", 20)
 
 
-def test_a_queue_of_runs_is_no_loop(short_chains):
-    launch = EventRouter("launch", source=Backlog).on(Admitted, lambda e: Start(idle, None))
-    free = EventRouter("free", source=idle).on(RunEnded, lambda e: Send(Backlog, "q", Next()))
-    with Simulation([Backlog, idle, launch, free]) as sim:
+async def do_nothing(run): ...
+
+
+async def refuse_at_once(run):
+    raise Rejected("no")
+
+
+@pytest.mark.parametrize(
+    ("body", "is_loop"),
+    [
+        (lambda run: run.step(do, "a"), False),
+        (lambda run: run.step(do, "refused"), False),
+        (lambda run: run.sleep(1), False),
+        (do_nothing, True),
+        (refuse_at_once, True),
+    ],
+)
+def test_a_queue_of_runs_is_a_loop_only_if_they_attempt_nothing(short_chains, body, is_loop):
+    job, script = flow(body), Script(refused=[Rejected("no")] * 30)
+    launch = EventRouter("launch", source=Backlog).on(Admitted, lambda e: Start(job, None))
+    free = EventRouter("free", source=job).on(RunEnded, lambda e: Send(Backlog, "q", Next()))
+    with Simulation([Backlog, job, launch, free], services=[script]) as sim:
         sim.ref(Backlog, "q").ask(Next())
+        sim.advance(60)
+
+        assert ["loop" in each.error for each in sim.dead_letters.list()] == [True] * is_loop
+        assert len(sim.runs()) == (limits.HOPS if is_loop else 30)
+
+
+def test_a_process_manager_that_starts_idle_runs_for_ever_is_stopped(short_chains):
+    class Restarter(ProcessManager, name="restarter", sources=[idle], key=lambda event: "all"):
+        @handles
+        def ended(self, event: RunEnded) -> Start:
+            return Start(idle, None)
+
+    with Simulation([idle, Restarter]) as sim:
+        sim.start(idle, None)
         sim.drain()
 
-        assert (len(sim.runs()), letters(sim)) == (30, [])
+        assert ["loop" in each.error for each in sim.dead_letters.list()] == [True]
 
 
 @pytest.mark.parametrize(

@@ -41,8 +41,6 @@ from tests.testing.search import examples, quick
 from tests.workflows.bodies import flow, started
 from tests.workflows.scripted import Script
 
-PATIENCE = 30
-
 
 async def count_slowly(ctx: StepContext, count: int) -> int:
     for number in range(count):
