@@ -23,6 +23,7 @@ PUBLIC = {
         SequenceMismatch Start Status StepContext StoreUnavailable StoredEvent UnknownShape
         UnstorableValue UsageError WaitTimeout applies handles prepares rejected step upcasts
         workflow Cron RunContext RunEnded StepFailed Erased Rewritten RunRemoved RunFailed Item
+        ItemStream ListedRun RunListing RunNotFound RunSummary Wait
     """,
     "sagacity.testing": """
         Plan Scenario Simulation SimulationFailure schedules step_context

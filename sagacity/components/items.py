@@ -20,7 +20,7 @@ class Item:
     position: int
     """The item's number in its run's stream, from 1. Pass it as `after=` to resume after it."""
     step: str
-    """The key of the step, as in `RunResult.results`."""
+    """The key of the step, such as `think#2`."""
     attempt: int
     """The number of the attempt, from 1. It goes on rising when an operator replays the step."""
     value: Any
