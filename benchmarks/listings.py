@@ -61,7 +61,7 @@ def measure(count: int, store: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.listings", description=__doc__)
-    parser.add_argument("--runs", type=int, default=1_000_000, help="at least 10,000")
+    parser.add_argument("--runs", type=int, default=1_000_000, help="a multiple of 2,000")
     parser.add_argument("--dir", type=Path, default=Path())
     parser.add_argument("--store", help="the URL of an empty PostgreSQL store, in place of SQLite")
     options = parser.parse_args()

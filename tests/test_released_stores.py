@@ -144,3 +144,11 @@ def test_released_function_workflows_and_crons_go_on(club_calls, store):
         runtime.drain(timeout=60)
         assert [run.state for run in runtime.runs(workflow=club.census)] == [SagaState.COMPLETED]
         assert not runtime.dead_letters.list()
+
+
+def test_released_runs_are_found_by_their_metadata_and_start(club_calls, store):
+    with Runtime([], store=store, background=False) as runtime:
+        found = runtime.runs(metadata={"user": "zoë"}, cancelled=False)
+
+        assert [run.id for run in found] == ["renewal-ann", "renewal-cy"]
+        assert runtime.runs(started=(found[1].summary.started_at, None))[0] == found[1]

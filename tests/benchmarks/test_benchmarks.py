@@ -9,7 +9,17 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import long_runs, other_process, outbox, retention, scale, slices
+from benchmarks import (
+    controls,
+    generations,
+    listings,
+    long_runs,
+    other_process,
+    outbox,
+    retention,
+    scale,
+    slices,
+)
 from benchmarks.measure import Task, expect
 from benchmarks.trial import call, in_new_process
 from benchmarks.works import WORKS
@@ -99,6 +109,15 @@ def test_the_case_of_another_process_runs(tmp_path):
 
 def test_the_soak_of_retention_runs(tmp_path):
     assert retention.soak(5, tmp_path / "store.db", keep=0.05)["longest"] > 0
+
+
+def test_the_cases_of_generations_listings_and_controls_run(tmp_path, capsys):
+    generations.measure(10, tmp_path)
+    listings.measure(2_000, str(tmp_path / "listings.db"))
+    controls.measure(str(tmp_path / "controls.db"), 1)
+
+    printed = capsys.readouterr().out
+    assert all(line in printed for line in ("10 generations", "one tenant", "in a race"))
 
 
 def test_a_wrong_final_state_fails_the_trial():

@@ -228,7 +228,7 @@ def test_a_value_that_cannot_be_stored_raises_at_the_call():
     ctx.emit(value := {"words": ["a"]})
     value["words"].append("b")
     for bad in object(), Token("a"), {"inner": print}:
-        with pytest.raises(UnstorableValue, match="emit takes plain data"):
+        with pytest.raises(UnstorableValue, match="emit takes a dataclass"):
             ctx.emit(bad)
     with pytest.raises(LimitExceeded):
         ctx.emit("x" * 20_000_000)
