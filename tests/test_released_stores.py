@@ -148,7 +148,7 @@ def test_released_function_workflows_and_crons_go_on(club_calls, store):
 
 def test_released_runs_are_found_by_their_metadata_and_start(club_calls, store):
     with Runtime([], store=store, background=False) as runtime:
-        found = runtime.runs(metadata={"user": "zoë"}, cancelled=False)
+        found = runtime.runs(metadata={"user": "zoë"}, cancelled=False, workflow="renewal")
 
         assert [run.id for run in found] == ["renewal-ann", "renewal-cy"]
         assert runtime.runs(started=(found[1].summary.started_at, None))[0] == found[1]

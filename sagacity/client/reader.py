@@ -12,6 +12,7 @@ from sagacity.components.protocols import Behavior
 from sagacity.components.registry import Registry
 from sagacity.engine.cache.replays import catch_up, load, started
 from sagacity.engine.callers.answers import Receipt
+from sagacity.engine.lanes.actor import Actor
 from sagacity.errors import UsageError
 from sagacity.host.host import Host
 from sagacity.journal.queries import Session
@@ -51,6 +52,13 @@ class Reader:
             is_newer = actor.state.next_sequence > stop
             states.append(self.state(behavior, key, stop) if is_newer else actor.state)
         return states
+
+    def catch_up(self, actor: Actor, session: Session) -> Any:
+        """Apply a stream's new events to an actor that the caller keeps, and return its state."""
+        catch_up(lambda: nullcontext(session), [actor], self._telemetry, NEVER)
+        if actor.fault is not None:
+            raise actor.fault
+        return actor.state
 
     def state(
         self, behavior: Behavior, key: str, stop: int = NEVER, session: Session | None = None

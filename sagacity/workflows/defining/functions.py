@@ -187,13 +187,17 @@ class FunctionBehavior(WorkflowBehavior):
             return id(cls) in self._referenced or any(cls in each for each in reached)
         return cls in self._classes.get(name_of(cls), ())
 
+    def can_read(self, reply: Replied) -> bool:
+        """Whether this process has come across the function that gave a reply."""
+        return reply.value is None or reply.value.packed_type in self.slots.replies
+
     def read_reply(self, reply: Replied, run: RunState) -> Any:
         """Decode the value of a reply to `Run.ask`, by the annotation of the function that gave it.
 
         This process learns of that function by executing the body, so it may replay the run first.
         """
         assert reply.value is not None
-        if reply.value.packed_type not in self.slots.replies:
+        if not self.can_read(reply):
             with closing(self.new_program(run)) as execution:
                 execution.catch_up()
         slot = self.slots.replies.get(reply.value.packed_type)

@@ -8,7 +8,8 @@ from sagacity.errors import RunNotFound
 from sagacity.host.host import Host
 from sagacity.limits import checked_id
 from sagacity.model import Address
-from sagacity.workflows.handles.runs import Run, removed
+from sagacity.workflows.handles.runs import Run
+from sagacity.workflows.history.loading import removed
 
 
 def find_run(

@@ -1,7 +1,6 @@
 """Workflow runs, as callers see them."""
 
 import contextlib
-import contextvars
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,6 +12,7 @@ from sagacity.components.refusals import rejected_of
 from sagacity.components.replies import Refusal
 from sagacity.components.terms import Deadline, terms_of
 from sagacity.engine.callers.futures import Future, in_job
+from sagacity.engine.lanes.mailbox import Reply
 from sagacity.engine.lanes.watches import NOT_YET
 from sagacity.errors import (
     CommandIdConflict,
@@ -25,7 +25,6 @@ from sagacity.errors import (
 )
 from sagacity.host.host import Host
 from sagacity.journal.queries import Session
-from sagacity.journal.records import EditionRow
 from sagacity.journal.reports import EventFilter, LetterFilter
 from sagacity.limits import checked_id
 from sagacity.model import (
@@ -40,14 +39,15 @@ from sagacity.model import (
     Value,
 )
 from sagacity.workflows.handles.deadlocks import refuse_wait_for_own_limit
+from sagacity.workflows.handles.questions import Question
 from sagacity.workflows.handles.streams import ItemStream
-from sagacity.workflows.history.events import Replied, SagaState
+from sagacity.workflows.history.events import SagaState
 from sagacity.workflows.history.forks import encode_fork
-from sagacity.workflows.history.loading import without_code
+from sagacity.workflows.history.loading import check_kept, without_code
 from sagacity.workflows.history.signals import CancelRun, encode_message, encode_signal
 from sagacity.workflows.history.state import RunState
 from sagacity.workflows.history.waits import Wait, waits
-from sagacity.workflows.recording.admission import KEPT_REPLIES, OTHER_INPUT
+from sagacity.workflows.recording.admission import OTHER_INPUT
 
 _ENDED = frozenset(state.value for state in SagaState if state.is_terminal)
 
@@ -126,7 +126,7 @@ class Run(Generic[Value]):
         with self._reader.reports() as reports:
             if not (rows := reports.statuses(self.id, self._stored, None, 1)):
                 try:
-                    _check_kept(self._reader, reports.session, self._stored, self.id)
+                    check_kept(self._reader, reports.session, Address(self._stored, self.id))
                 except RunRemoved as error:
                     if error.state is None:
                         raise
@@ -154,7 +154,7 @@ class Run(Generic[Value]):
 
         def ended(session: Session) -> RunState | None:
             if not session.has_settled(address, _ENDED):
-                _check_kept(self._reader, session, *address)
+                check_kept(self._reader, session, address)
                 return None
             return None if (run := self._load(session)).to_undo else run
 
@@ -199,7 +199,8 @@ class Run(Generic[Value]):
         does its clean-up, and then the run's compensations run. Use `result()` to wait for that.
         With `force`, the body does no further clean-up.
         """
-        return self._submit(TELL, encode_signal(CancelRun(is_forced=force)), block, timeout, None)
+        cancel = encode_signal(CancelRun(is_forced=force))
+        return _without_value(self._submit(TELL, cancel, timeout, None), block)
 
     @overload
     def send(
@@ -222,7 +223,8 @@ class Run(Generic[Value]):
 
         A run that has ended, or is being undone, refuses it with the code `run_ended`.
         """
-        return self._submit(*self._encode(message), block, timeout, command_id, metadata)
+        sent = self._submit(*self._encode(message), timeout, command_id, metadata)
+        return _without_value(sent, block)
 
     def _encode(self, message: object, ask_id: str = "") -> tuple[str, Any]:
         """Return the kind of message by which to send a value to the run, and the value encoded."""
@@ -256,42 +258,12 @@ class Run(Generic[Value]):
         A repeated `command_id` gets the same reply. A run that ends without taking the message
         refuses it with the code `run_ended`.
         """
-        host, address = self._host, Address(self._stored, self.id)
-        id = host.new_id() if command_id is None else checked_id(command_id, "command_id")
-        sent = self._submit(*self._encode(message, id), False, timeout, id, metadata)
-
-        def check(session: Session) -> Any:
-            run = self._load(session)
-            if (reply := run.replies.get(id)) is not None:
-                return reply, run
-            if run.first_sequence and _is_forgotten(session, run, (id, *address)):
-                raise Rejected(
-                    f"{self!r} has answered {id!r}, but keeps only the last {KEPT_REPLIES} replies "
-                    "of its earlier generations",
-                    "reply_expired",
-                )
-            if run.state in (SagaState.PENDING, SagaState.RUNNING):
-                return NOT_YET
-            raise Rejected(f"{self!r} has ended without an answer", "run_ended")
-
-        def wait(stored: Future[None]) -> Future[Any]:
-            stored.get()
-            why = f"{self!r} has not answered; ask again with command_id={id!r}"
-            replied: Future[tuple[Replied, RunState]] = host.until(
-                check, why, False, timeout, address.__eq__
-            )
-            return replied.then(lambda done: self._read_reply(*done.get()))
-
-        answer = sent.then(lambda done: contextvars.Context().run(wait, done))
+        id = self._host.new_id() if command_id is None else checked_id(command_id, "command_id")
+        question = Question(self._host, self._reader, Address(self._stored, self.id), id, timeout)
+        answer = self._submit(*self._encode(message, id), timeout, id, metadata).then(
+            question.reply
+        )
         return answer.get() if block else answer
-
-    def _read_reply(self, reply: Replied, run: RunState) -> Any:
-        if reply.refusal is not None:
-            raise rejected_of(reply.refusal)
-        flow: Any = self._reader.registry.by_stored.get(self._stored)
-        if reply.value is None or flow is None:
-            return reply.value and readable(reply.value.packed)
-        return flow.read_reply(reply, run)
 
     def fork(
         self, at: str | None = None, *, id: Id | None = None, deadline: Deadline = None
@@ -360,15 +332,14 @@ class Run(Generic[Value]):
         self,
         kind: str,
         encoded: Any,
-        block: bool,
         timeout: Seconds | None,
         id: Id | None,
         metadata: Metadata | None = None,
-    ) -> Any:
+    ) -> Future[Any]:
         # `joins_stream` has the dispatcher give the message the run's correlation id. Reading that
         # id here would let a caller's messages overtake each other, and would fail in an outage.
         behavior = self._reader.registry.get(self._stored)
-        sent = self._host.submit(
+        sent: Reply = self._host.submit(
             behavior,
             self.id,
             kind,
@@ -381,8 +352,7 @@ class Run(Generic[Value]):
         )
         if encoded[0] == CancelRun.__name__:
             sent.remedy = f"cancel {self!r} again"
-        stored = sent.then(lambda answer: answer.get() and None)
-        return stored.get() if block else stored
+        return sent
 
     def stream(self, after: int = 0, *, timeout: Seconds | None = None) -> ItemStream:
         """The items that the run's steps emit, after a position, for `for` or `async for`.
@@ -419,12 +389,9 @@ class Run(Generic[Value]):
         )
 
 
-def _is_forgotten(session: Session, run: RunState, ask: tuple[str, str, str]) -> bool:
-    """Whether an earlier generation took the ask with this (id, component, key)."""
-    unread, taken = run.unread(), run.operations.values()
-    if any(e.ask_id == ask[0] for e in unread) or any(e.ask_id == ask[0] for e in taken):
-        return False
-    return any(each.first_sequence < run.first_sequence for each in session.final_outcomes([ask]))
+def _without_value(sent: Future[Any], block: bool) -> Future[None] | None:
+    stored = sent.then(lambda answer: answer.get() and None)
+    return stored.get() if block else stored
 
 
 def read_waits(reader: Reader, stored: str, id: str) -> list[Wait]:
@@ -438,21 +405,8 @@ def _load(reader: Reader, session: Session, stored: str, id: str) -> RunState:
     behavior = reader.registry.by_stored.get(stored) or without_code(stored)
     run: RunState = reader.state(behavior, id, session=session)
     if not run.next_sequence:
-        _check_kept(reader, session, stored, id)
+        check_kept(reader, session, Address(stored, id))
     return run
-
-
-def _check_kept(reader: Reader, session: Session, stored: str, id: str) -> None:
-    for row in session.editions([Address(stored, id)]):
-        if row.edition < 0:
-            raise removed(reader.registry.public_name(stored), row)
-
-
-def removed(workflow: str, row: EditionRow) -> RunRemoved:
-    how = f"has expired; it had {row.status}" if row.status else "was erased"
-    return RunRemoved(
-        f"the run {row.key!r} of {workflow} {how}", row.status and SagaState(row.status)
-    )
 
 
 def _read(read: Callable[[Packed], Any] | None, value: Packed) -> Any:

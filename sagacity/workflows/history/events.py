@@ -377,6 +377,8 @@ class Replied(OwnRecord, frozen=True):
     """The key of the operation that took the message."""
     value: Packed | None = None
     refusal: Refusal | None = None
+    ask_id: str = ""
+    """The id under which the message's sender awaits the reply, if it does."""
 
 
 class RepliesKept(OwnRecord, frozen=True):

@@ -411,7 +411,8 @@ class Progress:
                 self._record(events.RaceDecided(key, call.winner, spared))
             self._undoer.withdraw(key)
         elif call.reply is not None:
-            self._record(replace(call.reply, step=key))
+            ask_id = self._run.operations[call.reply.to].ask_id
+            self._record(replace(call.reply, step=key, ask_id=ask_id))
         elif call.kind in ("message", "timer"):
             self._receiver.start(key, call, arguments)
         else:
