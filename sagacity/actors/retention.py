@@ -204,7 +204,7 @@ class RunSweeper(Sweeper):
             removal = Removal(tx)
             removal.delete_history(spans)
             removal.delete_snapshots(expired := [Address(name, key) for _, key, _, _ in spans])
-            removal.delete_items(expired)
+            removal.delete_run_data(expired)
             removal.delete_statuses(whole)
             tx.write(Changes(rows=[*tombstones]))
         # If subscribers have yet to read every one of these runs, stop: later runs are unread too.

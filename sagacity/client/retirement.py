@@ -108,7 +108,7 @@ def _awaited_runs(session: Session, stored: str) -> Iterator[tuple[Address, str,
     The workflow's code is gone, so the events are read as plain data.
     """
     reports = Reports(session)
-    for status in ("running", "compensating"):
+    for status in ("pending", "running", "compensating"):
         after = None
         while page := reports.statuses(None, stored, status, _PAGE, after):
             for key in (row.key for row in page):

@@ -199,7 +199,7 @@ def _drop_messages(stream: Stream, tx: Transaction) -> None:
     tx.write(Changes(rows=[ResolutionRow(each.id, discarded=1) for each in letters]))
     removal.delete_waits(stream.address)
     removal.delete_statuses([stream.address])
-    removal.delete_items([stream.address])
+    removal.delete_run_data([stream.address])
 
 
 def _emptied(stream: Stream, message: Message) -> Message:

@@ -195,6 +195,8 @@ def _steps(events: Iterable[EventView]) -> tuple[list[StepView], list[Any]]:
         data, at = event.data, event.recorded_at
         if event.type == "MessageArrived":
             unread[event.sequence or 0] = data["message"]
+        elif event.type == "MessagesKept":
+            unread |= {each["arrival"]: each["message"] for each in data["unread"]}
         if event.type not in _ACTION_EVENTS + _COMPENSATION_EVENTS:
             continue
         if data.get("kind") in ("gather", "reply"):

@@ -25,6 +25,7 @@ from sagacity.journal.records import (
     JournalRow,
     LetterRow,
     Outcome,
+    PastCommandRow,
     SnapshotRow,
     StatusRow,
     TimerRow,
@@ -40,6 +41,7 @@ _ROW_LABELS: dict[type, str] = {
     LetterRow: "dead letter",
     SnapshotRow: "snapshot",
     StatusRow: "run",
+    PastCommandRow: "reply",
     EditionRow: "id",
 }
 

@@ -4,12 +4,12 @@ A run's sequences go on rising from one generation to the next, so that an id wh
 or an attempt never has two meanings. The run's `EditionRow` says where a replay begins.
 """
 
-from msgspec.structs import replace
+from collections.abc import Sequence
 
-from sagacity.journal import checksums
-from sagacity.journal.queries import Session
-from sagacity.journal.records import REMOVED, EditionRow, GenerationRow
+from sagacity.journal.queries import ADDRESSES, SAME_ADDRESS, Session
+from sagacity.journal.records import EditionRow, GenerationRow, PastCommandRow
 from sagacity.journal.sql import Values
+from sagacity.model import Address
 
 _OF_RUN = "component = $1 AND key = $2"
 
@@ -18,11 +18,12 @@ def begin_generation(session: Session, row: GenerationRow) -> None:
     """Make a run's replays begin at a generation, and delete the run's earlier events.
 
     An event that a subscriber has yet to read stays, and a later call deletes it. The outcomes of
-    the run's commands stay without their payloads, so that a repeated id is still recognised.
+    the run's commands stay, so that a repeated id is still recognised and gets the same reply.
     """
     sql, run, first = session.sql, (row.component, row.key), row.first_sequence
     sql.put([EditionRow(row.key, row.component, row.generation, None, first)])
     sql.run(f"DELETE FROM snapshots WHERE {_OF_RUN} AND next_sequence <= $3", [*run, first])
+    _remember(session, [PastCommandRow(*run, id, reply) for id, reply in row.replies.items()])
 
     earlier = f"stored_events WHERE {_OF_RUN} AND sequence >= 0 AND sequence < $3"
     cursors = [at for name, at in session.cursors().items() if name not in row.other_subscribers]
@@ -39,15 +40,41 @@ def begin_generation(session: Session, row: GenerationRow) -> None:
         return
     found = session.final_outcomes([*{(cause, *run) for _, cause in read}])
     sql.run(f"DELETE FROM {earlier}", [*run, max(read)[0] + 1])
-    if found:
-        names = Values("id text, component text, key text", [(each.id, *run) for each in found])
-        is_listed = sql.listed("outcomes", "id, component, key")
-        sql.run(f"DELETE FROM outcomes WHERE {is_listed}", values=names)
-    kept = [
-        replace(each, payload=REMOVED, metadata=None, checksum=None)
-        for each in found
-        if each.type not in row.own_signals
-    ]
-    for each in kept:
-        each.checksum = checksums.of_outcome(each)
+    _delete_outcomes(session, [(each.id, *run) for each in found])
+    kept = [each for each in found if each.type not in row.own_signals]
     sql.add(kept)
+    _remember(session, [PastCommandRow(*run, each.id) for each in kept])
+
+
+def _remember(session: Session, rows: Sequence[PastCommandRow]) -> None:
+    if rows:  # An ask's first reply is its only reply.
+        has_none = "length(past_commands.reply) = 0"
+        first = f"CASE WHEN {has_none} THEN excluded.reply ELSE past_commands.reply END"
+        session.sql.put(rows, f"reply = {first}")
+
+
+def _delete_outcomes(session: Session, names: Sequence[tuple[str, ...]]) -> None:
+    if names:
+        is_listed = session.sql.listed("outcomes", "id, component, key")
+        values = Values("id text, component text, key text", names)
+        session.sql.run(f"DELETE FROM outcomes WHERE {is_listed}", values=values)
+
+
+def past_reply(session: Session, run: Address, ask_id: str) -> bytes:
+    """Return the encoded reply that an earlier generation gave to an ask, or else nothing."""
+    sql = f"SELECT reply FROM past_commands WHERE {_OF_RUN} AND id = $3"
+    return session.sql.blob(sql, [*run, ask_id])
+
+
+def forget_generations(session: Session, runs: Sequence[Address]) -> None:
+    """Delete the commands and replies of the earlier generations of runs that are removed."""
+    rows = session.sql.joined(PastCommandRow, SAME_ADDRESS)
+    names = session.sql.fetch(
+        tuple[str, str, str],
+        f"SELECT t.id, t.component, t.key FROM {rows}",
+        (),
+        Values(ADDRESSES, runs),
+    )
+    _delete_outcomes(session, names)
+    for run in {name[1:] for name in names}:
+        session.sql.run(f"DELETE FROM past_commands WHERE {_OF_RUN}", run)

@@ -342,6 +342,15 @@ class EditionRow(Struct, gc=False):
     """The sequence at which a replay begins: the first of a run's current generation."""
 
 
+class PastCommandRow(Struct, gc=False):
+    """A command that an earlier generation of a run took, with its reply if it was an ask."""
+
+    component: str
+    key: str
+    id: str
+    reply: bytes = b""
+
+
 class GenerationRow(Struct, gc=False):
     """A request to make a run's history begin at a generation: see `generations.py`."""
 
@@ -353,6 +362,8 @@ class GenerationRow(Struct, gc=False):
     """The subscribers that are known not to follow the run's workflow."""
     own_signals: frozenset[str]
     """The types of the messages that only Sagacity sends, and never sends twice."""
+    replies: dict[str, bytes]
+    """The encoded replies of the generation that is over, by the ids of their asks."""
 
 
 class ComponentRow(Struct, gc=False):
@@ -512,6 +523,7 @@ TABLES: dict[type[Struct], Table] = {
     StoredCursor: Table("cursors", 1),
     SnapshotRow: Table("snapshots", 2),
     StatusRow: Table("statuses", 2),
+    PastCommandRow: Table("past_commands", 3),
     LabelRow: Table("run_labels", 4),
     ComponentRow: Table("components", 1),
     Shape: Table("shapes", 3),

@@ -313,7 +313,7 @@ class Reports:
         """Return how many messages, timers, dead letters and open runs these components have."""
         test = f"component IN ({placeholders(components)})"
         counts = [f"SELECT count(*) FROM {t} WHERE {test}" for t in ("inbox", "timers", "letters")]
-        is_open = "status IN ('running', 'compensating')"
+        is_open = "status IN ('pending', 'running', 'compensating')"
         counts.append(f"SELECT count(*) FROM statuses WHERE {is_open} AND {test}")
         return [self._sql.fetch(int, sql, components)[0] for sql in counts]
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import astuple
 
 from sagacity.journal import checksums, items
+from sagacity.journal.generations import forget_generations
 from sagacity.journal.outcomes import HAS_COMMAND
 from sagacity.journal.queries import ADDRESSES, IN_SPAN, SAME_ADDRESS, SPANS
 from sagacity.journal.records import (
@@ -123,8 +124,10 @@ class Removal:
         self._delete("run_labels", columns_of(LabelRow), labels)
         self._delete("statuses", ADDRESSES, addresses)
 
-    def delete_items(self, runs: Sequence[Address]) -> None:
+    def delete_run_data(self, runs: Sequence[Address]) -> None:
+        """Delete what runs keep beside their events: items, and the data of earlier generations."""
         items.forget_runs(self._tx, runs)
+        forget_generations(self._tx.session, runs)
 
     def delete_waits(self, address: Address) -> None:
         """Delete an actor's timers and, if it is a run, its places in queues."""

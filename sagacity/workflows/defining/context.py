@@ -355,7 +355,7 @@ class RunContext(Shareable):
         names = Argument(_plain(sorted(each.__name__ for each in classes)).packed, read_names)
         call = Call("message", name, [names, _plain(span and span / SECOND)], read)
         call.accepts = lambda name: bool(slot_for(name)) or self._flow.is_subclass(name, plain)
-        call.until = None if span is None else limits.later(self._execution.now, span)
+        call.until = None if span is None else limits.later(self._execution.start_of_spans, span)
         return call
 
     @overload
@@ -423,7 +423,7 @@ class RunContext(Shareable):
             due = to_micros(until)
             given = _plain(to_datetime(due))
         else:
-            due = limits.later(self._execution.now, span := _micros(until))
+            due = limits.later(self._execution.start_of_spans, span := _micros(until))
             given = _plain(span / SECOND)
         return Operation(self._body, Call("timer", "sleep", [given], until=due), "sleep")
 
@@ -449,6 +449,8 @@ class RunContext(Shareable):
         count = self._body.branch().next_key("(child)")
         own = f"{self.id[:100]}/{stable_key(self._flow.stored, self.id, count)[:16]}"
         key = limits.checked_id(own if id is None else id, "a run id")
+        if (fork := self._execution.run.fork) is not None and key in fork.children:
+            key = own
         started = Argument(_packed(target, input), target.input.read)
         if compensate is not None:
             check_call(compensate, ("ctx", "value", "input"))
@@ -458,7 +460,7 @@ class RunContext(Shareable):
         call.step = step("child", lambda _: None, cast(Any, compensate))
         call.undo_command = _UNDO_RUN if compensate is None else None
         call.mistake = self._reassigned("child", compensate) if compensate else ""
-        now, registry = self._execution.now, self._flow.registry
+        now, registry = self._execution.start_of_spans, self._flow.registry
         call.terms = terms_of(registry, now, deadline=deadline, limit=limit, priority=priority)
         call.result, call.inputs = target.output, [started]
         return Operation(self._body, call, f"child({target.name})")

@@ -94,7 +94,11 @@ class RunListing(Sequence[ListedRun]):
     @overload
     def __getitem__(self, index: slice) -> list[ListedRun]: ...
     def __getitem__(self, index: int | slice) -> ListedRun | list[ListedRun]:
-        bounds = (index.start or 0, index.stop) if isinstance(index, slice) else (index,)
+        bounds = (
+            (index.start or 0, index.stop, index.step or 1)
+            if isinstance(index, slice)
+            else (index,)
+        )
         if not all(each is not None and 0 <= each < _PAGE for each in bounds):
             len(self)
         found = self._rows[index]

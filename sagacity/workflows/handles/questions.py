@@ -12,12 +12,12 @@ from sagacity.engine.callers.futures import Future
 from sagacity.engine.lanes.watches import NOT_YET
 from sagacity.errors import Rejected
 from sagacity.host.host import Host
+from sagacity.journal.generations import past_reply
 from sagacity.journal.queries import Session
 from sagacity.model import Address, Seconds
-from sagacity.workflows.history.events import Replied, SagaState
+from sagacity.workflows.history.events import REPLY, Replied, SagaState
 from sagacity.workflows.history.loading import check_kept, without_code
 from sagacity.workflows.history.state import RunState
-from sagacity.workflows.recording.admission import KEPT_REPLIES
 
 
 class Question:
@@ -55,25 +55,13 @@ class Question:
         run: RunState = self._reader.catch_up(self._actor, session)
         if self._actor.edition < 0:
             check_kept(self._reader, session, self._run)
+        if run.first_sequence and (past := past_reply(session, self._run, self._id)):
+            return REPLY.decode(past)
         if (reply := run.replies.get(self._id)) is not None:
             return reply
-        if run.first_sequence and self._is_forgotten(session, run):
-            raise Rejected(
-                f"{self._name} has answered {self._id!r}, but keeps only the last {KEPT_REPLIES} "
-                "replies of its earlier generations",
-                "reply_expired",
-            )
         if run.state in (SagaState.PENDING, SagaState.RUNNING):
             return NOT_YET
         raise Rejected(f"{self._name} has ended without an answer", "run_ended")
-
-    def _is_forgotten(self, session: Session, run: RunState) -> bool:
-        """Whether an earlier generation of the run took the message."""
-        open_ids = [each.ask_id for each in run.unread()]
-        if self._id in open_ids or any(op.ask_id == self._id for op in run.operations.values()):
-            return False
-        outcomes = session.final_outcomes([(self._id, *self._run)])
-        return any(each.first_sequence < run.first_sequence for each in outcomes)
 
     def _value_of(self, reply: Replied) -> Any:
         if reply.refusal is not None:

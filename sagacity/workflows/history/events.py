@@ -10,9 +10,11 @@ import enum
 from dataclasses import dataclass
 from typing import Literal
 
+from sagacity.codec.codec import Codec
 from sagacity.codec.packing import OwnRecord, Packed
 from sagacity.components.attempts import Permit
 from sagacity.components.replies import Refusal
+from sagacity.model import NEVER
 
 
 class SagaState(enum.StrEnum):
@@ -98,6 +100,8 @@ class RunContinued(RunStarted, frozen=True):
     """How many times the run has continued as new."""
     permit: Permit | None = None
     queued: RunQueued | None = None
+    first_input: Packed | None = None
+    """The input with which the run was started, unless that is large."""
     overdue: list[int] = []
     """The tickets of earlier generations' lost attempts, which may yet report an effect."""
 
@@ -137,6 +141,11 @@ class RunForked(OwnRecord, frozen=True):
     patches: list[str]
     settled: list[str]
     """The order in which the body is told how the reused operations ended."""
+    in_doubt: dict[str, str]
+    """For each step that runs again although its effect may be in place, the id of the run whose
+    idempotency key it keeps."""
+    children: list[str]
+    """The ids of the original's children that the fork starts again, under other ids."""
 
 
 class RunUpgraded(OwnRecord, frozen=True):
@@ -196,6 +205,8 @@ class RunCompensating(OwnRecord, frozen=True):
     A list workflow records None, which means all of its started steps, in reverse.
     """
     refusal: Refusal | None = None
+    cause: str = ""
+    """The key of the operation whose failure the body ended with, if it did."""
 
 
 @dataclass(frozen=True)
@@ -381,10 +392,24 @@ class Replied(OwnRecord, frozen=True):
     """The id under which the message's sender awaits the reply, if it does."""
 
 
-class RepliesKept(OwnRecord, frozen=True):
-    """The latest replies to `Run.ask` were carried over from the generation before."""
+REPLY = Codec(Replied, "Replied", limit=NEVER)
 
-    replies: dict[str, Replied]
+
+class Unread(OwnRecord, frozen=True, order=True):
+    """A message that no `receive` has taken."""
+
+    arrival: int
+    """The sequence of the message's `MessageArrived`."""
+    at: int
+    message: Packed
+    ask_id: str = ""
+
+
+class MessagesKept(OwnRecord, frozen=True):
+    """The run carried its unread messages over from the generation before."""
+
+    unread: list[Unread]
+    unknown_types: dict[str, int]
 
 
 class MessageReturned(OwnRecord, frozen=True):

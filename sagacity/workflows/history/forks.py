@@ -5,9 +5,13 @@ was told. So the fork's body takes the same path, through caught failures and ra
 """
 
 from bisect import bisect_left
+from collections.abc import Container
+from itertools import takewhile
 
 import msgspec
 
+from sagacity.codec.packing import readable
+from sagacity.errors import UsageError
 from sagacity.workflows.history.events import Reused, RunForked
 from sagacity.workflows.history.state import WHOLE_RUN, OperationState, RunState, gathers_around
 
@@ -22,6 +26,7 @@ def encode_fork(run: RunState, at: str | None) -> bytes:
         known = ", ".join([*run.operations][:20]) or "none"
         raise LookupError(f"the run {run.root!r} has no operation {at!r}; it has {known}")
     kept, in_stopped_scope = _to_reuse(run, at)
+    _refuse_if_half_undone(run, at, kept)
     places = [place for place, key in enumerate(run.settled) if key.removesuffix("/") in kept]
     settled, reused = [run.settled[place] for place in places], []
     for key, each in kept.items():
@@ -46,8 +51,23 @@ def encode_fork(run: RunState, at: str | None) -> bytes:
                 is_stopped=is_stopped,
             )
         )
-    began = run.original_began or run.started_at
-    forked = RunForked(run.root, began, run.generation, sorted(run.patches), settled)
+    again = [(key, each) for key, each in run.operations.items() if key not in kept]
+    forked = RunForked(
+        original=run.root,
+        original_began=run.fork.original_began if run.fork else run.started_at,
+        generation=run.generation,
+        patches=sorted(run.patches),
+        settled=settled,
+        in_doubt={
+            key: run.owner_of(key)
+            for key, each in again
+            if each.kind == "step" and each.result is None and run.is_in_doubt(key)
+        },
+        children=[
+            *(run.fork.children if run.fork else ()),
+            *(readable(each.arguments[1].packed) for _, each in again if each.kind == "child"),
+        ],
+    )
     return msgspec.msgpack.encode((reused, forked))
 
 
@@ -59,7 +79,7 @@ def _to_reuse(run: RunState, at: str | None) -> tuple[dict[str, OperationState],
     race or failed gather is reused whole, with its undone branches.
     """
     keys = [*run.operations]
-    again = {*keys[keys.index(at) :], *gathers_around(at)} if at else _cause_of_failure(run)
+    again = {*(keys[keys.index(at) :] if at else [run.cause]), *gathers_around(at or run.cause)}
     horizon = len(run.settled)
     while True:
         kept = {k: op for k, op in run.operations.items() if k not in again and op.seen <= horizon}
@@ -77,14 +97,17 @@ def _to_reuse(run: RunState, at: str | None) -> tuple[dict[str, OperationState],
         horizon = first
 
 
-def _cause_of_failure(run: RunState) -> set[str]:
-    """The key of the operation whose failure the run ended with, if there is one, in a set."""
-    for key, each in reversed(run.operations.items()) if run.error else ():
-        has_same_error = bool(each.error) and (each.error or "") in (run.error or "")
-        is_same = each.refusal == run.refusal if run.refusal else has_same_error
-        if each.has_failed and each.kind != "gather" and not each.is_stopped and is_same:
-            return {key}
-    return set()
+def _refuse_if_half_undone(run: RunState, at: str | None, kept: Container[str]) -> None:
+    """Refuse to guess whether the effect of an operation whose undoing has failed is in place."""
+    before = takewhile(lambda key: key != at, run.operations)
+    for key in (key for key in before if key in run.compensation_errors):
+        if at is None:
+            how = f"fork at {key!r} to run it again, or at a later key to reuse it"
+        elif key not in kept:
+            how = f"it cannot be reused after an undone operation; fork at {key!r} to run it again"
+        else:
+            continue
+        raise UsageError(f"undoing {key} of the run {run.root!r} failed, so {how}")
 
 
 def _is_over(gather: OperationState) -> bool:

@@ -21,23 +21,13 @@ from sagacity.components.replies import Refusal
 from sagacity.components.state import EventSourced
 from sagacity.model import DELAY
 from sagacity.workflows.history import events
-from sagacity.workflows.history.events import STOPPED, Kind, SagaState
+from sagacity.workflows.history.events import STOPPED, Kind, SagaState, Unread
 
 WHOLE_RUN = ""
 """The name of the scope that covers the whole run. Other scopes are named by an operation's key."""
 _IN_RACE = re.compile(r"\bfirst(#\d+)?\.\d+/")
 FUNCTIONS = "action", "compensation", "late compensation"
 """The values of `OperationState.function`."""
-
-
-class Unread(Struct, frozen=True, gc=False, order=True):
-    """A message that no `receive` has taken."""
-
-    arrival: int
-    """The sequence of the message's `MessageArrived`."""
-    at: int
-    message: Packed
-    ask_id: str = ""
 
 
 class OperationState(Struct, gc=False):
@@ -211,6 +201,8 @@ class RunState(EventSourced):
 
     state: SagaState = SagaState.PENDING
     input: Packed | None = None
+    first_input: Packed | None = None
+    """The input with which the run was started. A later generation keeps it only if it is small."""
     value: Packed | None = None
     error: str | None = None
     refusal: Refusal | None = None
@@ -235,8 +227,9 @@ class RunState(EventSourced):
     queued: events.RunQueued | None = None
     """The run's latest request for a permit, which a fork of the run repeats."""
     has_transactions: bool = False
-    original_began: int = 0
-    """In a fork, when the body of its original began. Otherwise 0."""
+    fork: events.RunForked | None = None
+    cause: str = ""
+    """See `RunCompensating.cause`."""
     cancelled: str | None = None
     """If the run was cancelled, the error that it is to end with."""
     is_halted: bool = False
@@ -300,6 +293,10 @@ class RunState(EventSourced):
     def key_prefix(self) -> str:
         """What the keys of the current generation begin with, so that no key is used twice."""
         return f"{self.generation}." if self.generation else ""
+
+    def owner_of(self, key: str) -> str:
+        """The id of the run from which a step's idempotency key is made."""
+        return self.fork.in_doubt.get(key, self.root) if self.fork else self.root
 
     def is_stopped(self, key: str) -> bool:
         """Whether no further attempt of an operation's action may begin."""
@@ -424,7 +421,8 @@ class RunState(EventSourced):
         if not event.is_held:
             self._become(SagaState.RUNNING)
         self.has_begun, self.deadline = not event.is_held, event.deadline
-        self.input, self.revision = event.input, event.revision
+        self.input = self.first_input = event.input
+        self.revision = event.revision
         self.accepted_at = self.started_at = event.at
         self.correlation_id = event.correlation_id
         self.metadata, self.hops, self.trace = event.metadata, event.hops, event.trace
@@ -437,7 +435,7 @@ class RunState(EventSourced):
         self._started(event)
         self._become(SagaState.RUNNING)
         self.generation, self.permit, self.overdue = event.generation, event.permit, event.overdue
-        self.queued = event.queued
+        self.queued, self.first_input = event.queued, event.first_input
 
     @applies
     def _run_queued(self, event: events.RunQueued) -> None:
@@ -470,7 +468,7 @@ class RunState(EventSourced):
 
     @applies
     def _forked(self, event: events.RunForked) -> None:
-        self.original_began, self.generation = event.original_began, event.generation
+        self.fork, self.generation = event, event.generation
         self.patches, self.settled = {*event.patches}, [*event.settled]
 
     @applies
@@ -498,6 +496,7 @@ class RunState(EventSourced):
     def _compensating(self, event: events.RunCompensating) -> None:
         self._become(SagaState.COMPENSATING)
         self.value, self.error, self.refusal = None, event.error, event.refusal
+        self.cause = event.cause
         for race in [*self.races]:
             self._end_race(race)
         self._plan_undoing(
@@ -672,8 +671,10 @@ class RunState(EventSourced):
         self._settle(event.step, 0)
 
     @applies
-    def _replies_kept(self, event: events.RepliesKept) -> None:
-        self.replies.update(event.replies)
+    def _messages_kept(self, event: events.MessagesKept) -> None:
+        for each in event.unread:
+            self.messages.setdefault(each.message.packed_type, []).append(each)
+        self.unknown_types = {**event.unknown_types}
 
     @applies
     def _returned_message(self, event: events.MessageReturned) -> None:

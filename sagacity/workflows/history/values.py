@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from sagacity.codec.packing import OwnRecord, Packed, readable
+from sagacity.workflows.history.events import Unread
 
 
 def with_values(event: object, read: Callable[[Packed], Any]) -> object:
@@ -18,7 +19,7 @@ def with_values(event: object, read: Callable[[Packed], Any]) -> object:
         if isinstance(field, list):
             return [opened(each) for each in field]
         if not isinstance(field, Packed):
-            return field
+            return with_values(field, read) if isinstance(field, Unread) else field
         try:
             value = read(field)
         except Exception:  # A user's validator may raise any exception.

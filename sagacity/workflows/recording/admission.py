@@ -20,8 +20,7 @@ OTHER_INPUT = "other_input"
 """The `Rejected` code for a caller who starts an existing run again with a different input."""
 DEADLINE_TIMER = "deadline"
 _NO_TERMS = RunTerms()
-KEPT_REPLIES = 100
-"""How many replies to `Run.ask` a run carries over to its next generation."""
+_KEPT_INPUT_BYTES = 4_096
 _KEPT_TICKETS = 1_000
 
 
@@ -68,6 +67,11 @@ class Admission:
             # A parent run or a cron may await only a run that it started itself. Whoever started
             # this run may cancel or undo it.
             raise Rejected(f"{self._flow.name} has a run {run.root!r} already", "run_exists")
+        if message.terms and message.terms.reused and not run.first_sequence:
+            original = decode_fork(message.terms.reused)[1].original
+            if run.fork is None or run.fork.original != original:
+                why = f"the run {run.root!r} of {self._flow.name} is no fork of {original!r}"
+                raise Rejected(why, OTHER_INPUT)
         if message.kind != SEND and self._has_other_input(input):
             why = f"the run {run.root!r} of {self._flow.name} was started with another input"
             raise Rejected(why, OTHER_INPUT)
@@ -75,8 +79,8 @@ class Admission:
 
     def _has_other_input(self, input: Packed) -> bool:
         """Whether the run is known to have been started with an input that differs from this."""
-        first, read = self._run.input, self._flow.input.read
-        if first is None or self._run.first_sequence:
+        first, read = self._run.first_input, self._flow.input.read
+        if first is None:
             return False
         # If the deployed code cannot decode the stored input, count the inputs as different.
         with suppress(Exception):
@@ -122,6 +126,7 @@ class Admission:
         The body begins in a later turn, so that a body which continues at once holds up nothing.
         """
         run, out = self._run, self._out
+        first, replies = run.first_input, run.replies
         undone = (each for each in run.operations.values() if each.is_passed)
         overdue = [t for each in undone for t in each.unended if t not in each.lost_undos]
         continued = events.RunContinued(
@@ -137,20 +142,18 @@ class Admission:
             generation=run.generation + 1,
             permit=run.permit,
             queued=run.queued,
+            first_input=first if first and len(first.packed) <= _KEPT_INPUT_BYTES else None,
             overdue=[*run.overdue, *overdue][-_KEPT_TICKETS:],
         )
         carried: list[object] = [run.awaiter] if run.awaiter else []
-        for each in run.unread():
-            is_unknown = each.message.packed_type in run.unknown_types
-            carried.append(events.MessageArrived(each.message, each.at, is_unknown, each.ask_id))
-        if run.replies:  # A sender may not have read its reply yet.
-            carried.append(events.RepliesKept(dict([*run.replies.items()][-KEPT_REPLIES:])))
+        if run.messages:
+            carried.append(events.MessagesKept(run.unread(), run.unknown_types))
         if run.has_transactions:
             out.forget_steps(self._transaction_ids())
         out.begin_own_events()
         for event in (continued, *carried):
             out.record(event)
-        out.remove_earlier_generations()
+        out.remove_earlier_generations(replies)
         out.tell_itself(signals.GoOn())
 
     def _transaction_ids(self) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """Collects the events, messages, timers and attempts that one turn of a run produces."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import partial
 
 from sagacity import limits
@@ -11,7 +11,7 @@ from sagacity.components.turn import Effects, Parked, Turn
 from sagacity.journal.records import GenerationRow, Row, WithdrawalRow
 from sagacity.model import NEVER, SEND, SIGNAL, TIMER, Address, Message, Origin, RunTerms
 from sagacity.workflows.history import signals
-from sagacity.workflows.history.events import RunAwaited
+from sagacity.workflows.history.events import REPLY, Replied, RunAwaited
 from sagacity.workflows.history.state import OperationState, RunState
 from sagacity.workflows.steps.calls import Call, FlowInTurn
 
@@ -106,8 +106,9 @@ class TurnOutput:
         """The id of an attempt, which names the event that recorded it."""
         return f"{self._flow.stored}/{self._run.root}/{ticket}"
 
-    def remove_earlier_generations(self) -> None:
-        """Have the commit delete the events that come before the run's current generation."""
+    def remove_earlier_generations(self, replies: Mapping[str, Replied]) -> None:
+        """Have the commit delete the events that come before the run's current generation, and
+        keep the `replies` of the generation that is over."""
         run, flow = self._run, self._flow
         subscribers = (each for each in flow.registry.behaviors if isinstance(each, Subscribes))
         self._generation = GenerationRow(
@@ -118,6 +119,7 @@ class TurnOutput:
                 each.stored for each in subscribers if flow.stored not in each.sources
             ),
             own_signals=signals.OWN_SIGNALS,
+            replies={id: REPLY.encode_trusted(reply) for id, reply in replies.items()},
         )
         self.rows.append(self._generation)
 

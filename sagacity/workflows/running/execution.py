@@ -17,7 +17,7 @@ from msgspec import Struct
 from sagacity import limits
 from sagacity.codec.packing import Packed
 from sagacity.components.letters import describe
-from sagacity.components.refusals import rejected_of
+from sagacity.components.refusals import members_of, rejected_of
 from sagacity.errors import (
     Cancelled,
     DefinitionError,
@@ -26,11 +26,19 @@ from sagacity.errors import (
     StepFailed,
     Undeliverable,
 )
-from sagacity.workflows.history.state import WHOLE_RUN, OperationState, RunState
+from sagacity.workflows.history.state import (
+    WHOLE_RUN,
+    OperationState,
+    RunState,
+    gathers_around,
+    is_within,
+)
 from sagacity.workflows.running import rehearsals
 from sagacity.workflows.running.body import CLEAN_UP_FAILED, NO_ASYNCIO, Body, Stopped
 from sagacity.workflows.running.branches import Branch
 from sagacity.workflows.steps.calls import Call, Steering, shown
+
+_MOST_FAILURES = 100
 
 
 class _NoLoop(Struct):
@@ -50,6 +58,8 @@ class Execution:
 
     catches_failures = True
     _has_begun = _is_replaying = False
+    _failures: tuple[tuple[str, BaseException], ...] = ()
+    """The latest exceptions that the body was given for failed operations, with their keys."""
 
     def __init__(
         self,
@@ -122,11 +132,16 @@ class Execution:
         if self.run.races and not self._may_leave_losers():
             return
         if body.failure is not None:
-            run.fail(body.failure)
+            run.fail(body.failure, self._cause_of(body.failure))
         elif body.value is not None:
             run.complete(body.value)
         elif body.next_input is not None and not self.run.busy:
             run.continue_as_new(body.next_input)
+
+    def _cause_of(self, failure: BaseException) -> str:
+        """The key of the operation whose failure the body has raised, or raised `from`."""
+        causes = [id(each) for error in members_of(failure) for each in (error, error.__cause__)]
+        return next((key for key, error in self._failures if id(error) in causes), "")
 
     def _may_leave_losers(self) -> bool:
         """Whether the run may end although a race's losers have not.
@@ -180,21 +195,33 @@ class Execution:
         return not (self._is_replaying or self.body.is_closed or self.reused_source())
 
     def reused_source(self) -> str:
-        """If the executing branch has yet to ask for an operation that a fork reuses, the id of the
-        run that did that operation. Otherwise empty."""
+        """If an operation that a fork reuses is still to come after the executing code, the id of
+        the run that did that operation. Otherwise empty."""
         keys, asked = self._reused, self.body.calls
         while keys and keys[0] in asked:
             keys.popleft()
         path = self.body.branch().path if keys else ""
-        ahead = (key for key in keys if key.startswith(path) and key not in asked)
+        ahead = (key for key in keys if key not in asked and not self._is_beside(key, path))
         return next((self.run.operations[key].source for key in ahead), "")
+
+    def _is_beside(self, key: str, path: str) -> bool:
+        """Whether an operation runs beside the branch `path`, in a sibling or in a race's loser."""
+        for gather in gathers_around(key):
+            if is_within(path, gather):
+                return not path.startswith(key[: key.index("/", len(gather)) + 1])
+            if gather in self.body.gathers:
+                return True
+        return False
 
     @property
     def now(self) -> int:
         """The body's clock. In a fork it shows the original's times while results are reused."""
-        if self.run.original_began and not self.reused_source():
-            return max(self._now, self.run.started_at)
-        return self._now
+        return self._now if self.run.fork and self.reused_source() else self.start_of_spans
+
+    @property
+    def start_of_spans(self) -> int:
+        """The time from which a new sleep, timeout or deadline counts."""
+        return max(self._now, self.run.started_at) if self.run.fork else self._now
 
     def is_patched(self, name: str) -> bool:
         """Answer `run.patched(name)`: False if the run first got here without the patch."""
@@ -220,8 +247,9 @@ class Execution:
         sys.set_asyncgen_hooks(None, self.body.close_generator)
         try:
             if not self._has_begun:
-                self._has_begun, self._now = True, run.original_began or run.started_at
-                if run.original_began:
+                self._has_begun, self._now = True, run.started_at
+                if run.fork is not None:
+                    self._now = run.fork.original_began
                     self._reused = deque(key for key, op in run.operations.items() if op.source)
                 self.body.begin(self._begin(self), run.key_prefix)
             while self._given < len(run.settled):
@@ -296,6 +324,8 @@ class Execution:
         branch, result = self.body.waiting.pop(key), operation.result
         is_unusual = operation.has_failed or operation.is_stopped
         error = self._error_for(key, operation, branch) if is_unusual else None
+        if error is not None and operation.kind != "gather" and not operation.is_stopped:
+            self._failures = (*self._failures[-_MOST_FAILURES:], (key, error))
         value = self.body.calls[key].read(result) if error is None and result is not None else None
         self.body.resume([(branch, value, error)])
 

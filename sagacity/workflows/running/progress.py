@@ -443,14 +443,14 @@ class Progress:
         self._admission.continue_as_new(input)
         self._flow.release(self._run)
 
-    def fail(self, error: BaseException) -> None:
+    def fail(self, error: BaseException, cause: str) -> None:
         rejected = as_refusal(error)
         refusal = None if rejected is None else refusal_of(rejected)
         is_own = isinstance(error, StepFailed | Cancelled)
         text = limits.storable_text(str(error)) if is_own else describe(rejected or error)[0]
         if isinstance(error, Cancelled):
             text = f"{self._run.cancelled}{text}"
-        self._undoer.fail_run(text, refusal)
+        self._undoer.fail_run(text, refusal, cause)
 
     def _end(self, state: SagaState) -> None:
         """Record the run's end, and file its unread messages as dead letters.
@@ -471,7 +471,7 @@ class Progress:
         if run.has_transactions:
             self._out.forget_steps()
         if run.first_sequence:
-            self._out.remove_earlier_generations()
+            self._out.remove_earlier_generations({})
         if is_first and run.awaiter is not None and not run.awaiter.is_recall:
             self._answer(run.awaiter)
         has_worked = run.first_sequence or any(map(_ATTEMPTS, run.operations.values()))

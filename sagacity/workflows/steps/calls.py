@@ -131,8 +131,9 @@ class Steering(Protocol):
     def continue_as_new(self, input: Packed) -> None:
         """Have the run begin again with another input, and an empty history."""
 
-    def fail(self, error: BaseException) -> None:
-        """Begin to undo the run, because the body raised this failure or `Cancelled`."""
+    def fail(self, error: BaseException, cause: str) -> None:
+        """Begin to undo the run, because the body raised this failure or `Cancelled`. `cause` is
+        the key of the operation that the failure came from, or empty."""
 
 
 class Program(Protocol):

@@ -61,6 +61,7 @@ class StepContext(Generic[Input]):
 
     _worker: Worker = None  # type: ignore[assignment]
     _transaction: Any = None
+    _owner = ""
 
     def __init__(
         self,
@@ -74,6 +75,8 @@ class StepContext(Generic[Input]):
         self.run_id: str = run.root
         self.attempt: int = operation.attempts
         self._behavior, self._key, self._function = flow, key, operation.function
+        if run.fork is not None:
+            self._owner = run.owner_of(key)
         total = operation.earlier_attempts + operation.attempts
         self._item_attempt = total if operation.scope is None else -total
         self._message, self._replays = message, run.replays
@@ -86,13 +89,15 @@ class StepContext(Generic[Input]):
     def idempotency_key(self) -> str:
         """A key for outside services to detect repeats by. It is the same on every attempt, but
         differs between the step and its compensation."""
+        if self._function == "action":
+            return self.action_key
         return stable_key(self._behavior.stored, self.run_id, self._key, self._function)
 
     @property
     def action_key(self) -> str:
         """The `idempotency_key` of the step's own function. A compensation that is given no result
         can use it to find what to undo."""
-        return stable_key(self._behavior.stored, self.run_id, self._key, "action")
+        return stable_key(self._behavior.stored, self._owner or self.run_id, self._key, "action")
 
     @cached_property
     def results(self) -> Mapping[str, Any]:

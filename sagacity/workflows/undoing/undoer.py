@@ -108,9 +108,9 @@ class Undoer:
         else:
             self.fail_run(error, operation.refusal)
 
-    def fail_run(self, error: str, refusal: Refusal | None = None) -> None:
+    def fail_run(self, error: str, refusal: Refusal | None = None, cause: str = "") -> None:
         """Begin to undo the whole run."""
-        self._out.record(events.RunCompensating(error, self._to_undo(WHOLE_RUN), refusal))
+        self._out.record(events.RunCompensating(error, self._to_undo(WHOLE_RUN), refusal, cause))
 
     def has_work(self) -> bool:
         """Whether undoing the whole run would do or report anything."""

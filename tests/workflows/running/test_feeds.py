@@ -87,4 +87,4 @@ def test_the_manual_lists_every_event_of_a_run():
     kinds = [x for x in own if isinstance(x, type)]
     names = {x.__name__ for x in kinds if issubclass(x, OwnRecord) or dataclasses.is_dataclass(x)}
 
-    assert set(re.findall(r"^\| `([A-Z]\w+)` \|", page, re.M)) == names
+    assert set(re.findall(r"^\| `([A-Z]\w+)` \|", page, re.M)) == names - {"Unread"}

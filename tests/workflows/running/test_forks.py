@@ -1,12 +1,13 @@
 """A fork runs an ended run's input again, and reuses its first results."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from hypothesis import given
 
 from sagacity import (
+    CommandIdConflict,
     Limit,
     Rejected,
     RunContext,
@@ -244,3 +245,188 @@ def test_erasing_a_fork_that_has_not_begun_removes_the_results_that_it_was_to_re
 
     with closing(sqlite3.connect(sqlite_store)) as connection:
         assert "WIRE_MONEY" not in repr(connection.execute("SELECT * FROM inbox").fetchall())
+
+
+def test_a_fork_without_a_key_tries_again_a_step_that_failed_in_a_gather():
+    async def body(run):
+        return [*await run.gather(plain(run, "a"), plain(run, "b", 1))]
+
+    with started(flow(body), Script(b=[Rejected("no")])) as (sim, run):
+        sim.advance(60)
+        fork = run.fork()
+        sim.advance(60)
+
+        assert fork.result().value == ["A", "B"]
+
+
+def test_a_fork_has_the_id_that_a_branch_made_for_a_reused_step():
+    async def body(run):
+        async def prepare():
+            await plain(run, "quote")
+            return run.new_id()
+
+        payment, _ = await run.gather(prepare(), plain(run, "check"))
+        authorized = await run.step(do, payment, name="authorize")
+        return [authorized, await run.step(do, payment, name="capture")]
+
+    with started(flow(body)) as (_sim, run):
+        authorized, captured = run.fork("capture").result().value
+
+        assert captured == authorized
+
+
+@workflow("paying")
+async def paying(run: RunContext, name: str) -> str:
+    return await plain(run, name, 1)
+
+
+def test_a_child_that_a_fork_runs_again_beside_a_reused_one_gets_its_whole_deadline():
+    async def body(run):
+        return [*await run.gather(*(run.child(paying, each, deadline=3600) for each in "ab"))]
+
+    with started(flow(body), Script(b=[Rejected("no")]), paying) as (sim, run):
+        sim.advance(86_400)
+        fork = run.fork("gather.1/child")
+        sim.advance(60)
+
+        assert (fork.result().error, fork.result().value) == (None, ["A", "B"])
+
+
+def test_a_fork_waits_its_whole_timeout_after_a_race_whose_loser_cleaned_up():
+    async def body(run):
+        async def slow():
+            try:
+                await plain(run, "quote", 20)
+            finally:
+                await plain(run, "release")
+
+        await run.first(slow(), run.sleep(10))
+        return "approved" if await run.receive(Yes, timeout=3600) else "timed out"
+
+    with started(flow(body)) as (sim, run):
+        sim.advance(86_400)
+        fork = run.fork("receive")
+        sim.advance(60)
+
+        assert fork.state is SagaState.RUNNING
+
+
+def test_a_fork_tries_again_a_failed_child_that_has_an_id_of_its_own():
+    async def body(run):
+        return await run.child(paying, "wire", id="wire-17")
+
+    with started(flow(body), Script(wire=[Rejected("no")]), paying) as (sim, run):
+        sim.advance(60)
+        fork = run.fork()
+        sim.advance(60)
+
+        assert fork.result().error is None
+
+
+def test_a_fork_is_refused_the_id_of_a_run_that_is_not_that_fork():
+    with Simulation([paying], services=[Script()]) as sim:
+        one, _other = (sim.start(paying, "wire", id=id) for id in ("one", "other"))
+        sim.advance(60)
+
+        with pytest.raises(CommandIdConflict):
+            one.fork("wire", id="other")
+
+
+def test_a_fork_gives_a_branch_the_originals_answer_to_patched():
+    deployed = []
+
+    async def body(run):
+        async def choose():
+            await plain(run, "quote")
+            return "bank_b" if deployed and run.patched("bank b") else "bank_a"
+
+        bank, _ = await run.gather(choose(), plain(run, "check"))
+        await plain(run, bank)
+        return await plain(run, "last")
+
+    with started(flow(body), Script(last=[Rejected("no")])) as (_sim, run):
+        deployed.append("the patch")
+
+        assert run.fork().result().value == "LAST"
+
+
+def test_a_fork_without_a_key_is_not_misled_by_a_later_failure_with_the_same_text():
+    async def body(run):
+        try:
+            await plain(run, "charge")
+        finally:
+            with suppress(Rejected):
+                await plain(run, "notify")
+
+    script = Script(charge=[Rejected("bank closed")], notify=[Rejected("bank closed")])
+    with started(flow(body), script) as (_sim, run):
+        assert run.fork().result().error is None
+
+
+@workflow("transfer")
+async def transfer(run: RunContext, _: None) -> None:
+    await undoable(run, "debit")
+    await undoable(run, "credit")
+
+
+def test_a_fork_does_not_rest_on_a_child_that_was_undone():
+    async def body(run):
+        await run.child(transfer, None)
+        await plain(run, "ship")
+
+    script = Script(ship=[Rejected("no")], undo_credit=[OSError(), OSError()])
+    with started(flow(body), script, transfer) as (sim, run):
+        sim.advance(60)
+        # The operator mends the child, and drops the parent's letter about the same failure.
+        for letter in sim.dead_letters.list():
+            (sim.dead_letters.discard if letter.root == "r" else sim.dead_letters.replay)(letter.id)
+        sim.advance(60)
+        assert sorted(name for name, _ in script.undone) == ["credit", "debit"]
+        script.calls.clear()
+        with pytest.raises(UsageError, match="fork at 'child' to run it again"):
+            run.fork()
+        run.fork("child").result()
+
+        assert script.calls == ["debit", "credit", "ship"]
+
+
+def test_a_fork_does_not_charge_again_what_was_never_refunded():
+    async def body(run):
+        await undoable(run, "reserve")
+        await undoable(run, "charge")
+        await plain(run, "ship")
+
+    script = Script(ship=[Rejected("no")], undo_charge=[OSError(), OSError()])
+    with started(flow(body), script) as (sim, run):
+        sim.advance(60)
+        sim.dead_letters.discard(sim.dead_letters.list()[0].id)
+        sim.advance(60)
+        for at in None, "ship":
+            with pytest.raises(UsageError, match=r"undoing charge .* failed"):
+                run.fork(at)
+
+        assert sim.runs() == [run]
+
+
+def test_a_fork_does_not_repeat_a_step_in_doubt_under_a_new_idempotency_key():
+    async def body(run):
+        await run.step(do, "wire", idempotent=True)
+
+    lost = TimeoutError("the bank's answer was lost")
+    with started(flow(body), script := Script(wire=[lost, lost])) as (sim, run):
+        sim.advance(60)
+        assert run.fork().result().state is SagaState.COMPLETED
+
+        assert (len(script.keys("wire")), len(set(script.keys("wire")))) == (3, 1)
+
+
+def test_a_fork_begins_once_its_retired_limit_is_retired_again(store):
+    with running(store, job, jobs) as runtime:
+        (run := runtime.start(job, None, id="r", limit=jobs)).send(Yes())
+        run.result(PATIENCE)
+    with running(store, job) as runtime:
+        runtime.retire("jobs", force=True)
+        fork = runtime.run("r").fork()
+        runtime.retire("jobs", force=True)
+
+        assert fork.result(PATIENCE).state is SagaState.COMPLETED

@@ -7,6 +7,7 @@ from hypothesis import given
 from sqlalchemy import text
 
 from sagacity import (
+    CommandIdConflict,
     Limit,
     Projector,
     Rejected,
@@ -22,6 +23,7 @@ from sagacity import (
 )
 from sagacity.inspection import Inspector
 from sagacity.inspection.replays import Replayer
+from sagacity.inspection.search import find
 from sagacity.integrations.sqlalchemy import Database, metadata
 from sagacity.journal.maintenance.copy_store import copy_store
 from sagacity.testing import Plan, Simulation, schedules
@@ -135,19 +137,6 @@ def test_a_repeated_start_or_ask_is_still_recognised(store):
         assert run.ask(Yes("first"), command_id="1", timeout=PATIENCE) == "thanks, first"
         run.send(Yes("end"))
         assert run.result(PATIENCE).value == ["first", "second"]
-
-
-def test_an_ask_that_is_repeated_after_its_reply_has_gone_is_told_so():
-    with simulated(mailbox) as sim:
-        run = sim.start(mailbox, [], id="r")
-        for number in range(102):
-            run.ask(Yes("x"), command_id=str(number))
-        sim.drain()
-
-        assert run.ask(Yes("x"), command_id="2") == "thanks, x"
-        with pytest.raises(Rejected, match="only the last 100 replies") as refused:
-            run.ask(Yes("x"), command_id="1")
-        assert refused.value.code == "reply_expired"
 
 
 def test_the_permit_and_the_deadline_carry_over():
@@ -347,3 +336,60 @@ def test_a_run_that_has_continued_expires():
         sim.advance(3600)
 
         assert (types(sim, flow), sim.runs(), run.state) == ([], [], SagaState.COMPLETED)
+
+
+def test_an_ask_that_reuses_an_id_for_another_message_conflicts_in_a_later_generation():
+    with Simulation([mailbox]) as sim:
+        run = sim.start(mailbox, [])
+        run.ask(Yes("Ann"), command_id="1")
+        sim.drain()
+
+        with pytest.raises(CommandIdConflict):
+            run.ask(Yes("Bob"), command_id="1")
+
+
+def test_a_start_with_another_input_conflicts_in_a_later_generation():
+    with Simulation([mailbox]) as sim:
+        sim.start(mailbox, [], id="r").ask(Yes())
+        sim.drain()
+
+        with pytest.raises(CommandIdConflict):
+            sim.start(mailbox, ["other"], id="r")
+
+
+def test_each_of_a_burst_of_askers_gets_its_reply(store):
+    with running(store, mailbox) as worker, running(store, mailbox, background=False) as web:
+        worker.start(mailbox, [], id="r")
+        run = web.run("r")
+        asks = [run.ask(Yes(str(n)), block=False, timeout=60) for n in range(150)]
+
+        assert [each.get() for each in asks] == [f"thanks, {n}" for n in range(150)]
+
+
+def test_a_backlog_of_messages_adds_no_events_to_each_generation():
+    def written(count):
+        with Simulation([mailbox]) as sim:
+            for by in [*map(str, range(count)), "end"]:
+                sim.send(mailbox, "r", Yes(by))
+            assert len(sim.start(mailbox, [], id="r").result().value) == count
+            return max(each.sequence for each in sim.events(domain=mailbox))
+
+    assert written(60) < 2.2 * written(30)
+
+
+def test_the_commands_and_replies_of_earlier_generations_go_with_their_run():
+    @workflow("kept", keep=60)
+    async def kept(run: RunContext, is_first: bool) -> None:
+        await run.answer(Yes, signed)
+        return run.continue_as_new(False) if is_first else None
+
+    with simulated(kept) as sim:
+        for id in "erased", "expired":
+            run = sim.start(kept, True, id=id)
+            assert [run.ask(Yes(id)), run.ask(Yes())] == [f"thanks, {id}", "thanks, "]
+        sim.erase(kept, "erased", reason="asked")
+        sim.advance(3600)
+
+        with sim._store.read() as session:
+            assert find(session, "thanks", lambda _: None) == []
+        assert (rows(sim, "past_commands"), rows(sim, "outcomes")) == (0, 0)

@@ -15,6 +15,7 @@ from sagacity import (
     SagaState,
     Start,
     StepFailed,
+    UsageError,
     workflow,
 )
 from sagacity.testing import Simulation, schedules
@@ -245,3 +246,30 @@ def test_a_repeated_start_gives_its_run_after_the_deadline_too():
         sim.advance(7200)
 
         assert sim.start(job, None, id="r", deadline=deadline) == run
+
+
+@workflow("waiting parent")
+async def waiting_parent(run: RunContext, _: None) -> None:
+    await run.child(job, None, limit=jobs)
+
+
+def queue_a_child(store):
+    with running(store, jobs, job, waiting_parent) as runtime:
+        runtime.start(job, None, limit=jobs)
+        runtime.drain(PATIENCE)
+        runtime.start(waiting_parent, None, id="p")
+        runtime.drain(PATIENCE)
+
+
+def test_a_workflow_with_queued_runs_is_not_retired_without_force(store):
+    queue_a_child(store)
+    with running(store) as operator, pytest.raises(UsageError, match="would be lost"):
+        operator.retire("job")
+
+
+def test_a_parent_is_told_that_its_queued_childs_workflow_was_retired(store):
+    queue_a_child(store)
+    with running(store) as operator:
+        operator.retire("job", force=True)
+    with running(store, jobs, job, waiting_parent) as runtime:
+        assert "retired" in runtime.run("p").result(PATIENCE).error
