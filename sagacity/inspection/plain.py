@@ -12,7 +12,8 @@ import msgspec
 from sagacity.codec.packing import Packed, readable
 from sagacity.codec.sameness import is_model
 from sagacity.journal.records import REMOVED
-from sagacity.workflows.history.events import OperationState, Unread
+from sagacity.workflows.history.events import Unread
+from sagacity.workflows.history.state import OperationState
 
 _LARGEST_INT = 10**600  # Python may refuse to format larger integers in decimal.
 
