@@ -22,7 +22,7 @@ platforms: .venv/ready
 	.venv/bin/python -m tests.platforms $(ARGS)
 
 proof-kills: .venv/ready
-	SAGACITY_KILLS=1000 .venv/bin/python -m pytest -q -rP tests/proofs/test_kills.py $(ARGS)
+	SAGACITY_KILLS=1000 .venv/bin/python -m pytest -q -rP tests/proofs/test_kills.py tests/proofs/test_control_kills.py $(ARGS)
 
 # Each of the two tests draws half of them.
 proof-schedules: .venv/ready
