@@ -378,8 +378,11 @@ def queued_runs_begin_by_priority_and_age_within_their_limit(stage, id, chance):
     holders[1].send("go")
     yield
     assert most_at_once(stage, holders + in_order) == 2
-    admissions = [each.position for run in in_order for each in stage.events(run, "RunAdmitted")]
-    assert (len(admissions), admissions) == (4, sorted(admissions))
+    admitted = {run: stage.events(run, "RunAdmitted")[0].position for run in in_order}
+    # A permit that stays unused for twice `claim_time` goes to the next run. Its run asks again.
+    prompt = [run for run in in_order if len(stage.events(run, "RunQueued")) == 1]
+    assert prompt == sorted(prompt, key=admitted.get), admitted
+    stage.figures["queues reordered by a lapse"] += in_order != sorted(in_order, key=admitted.get)
 
 
 async def locate(ctx: StepContext) -> None:
@@ -643,6 +646,7 @@ def a_paused_cron_runs_only_what_is_triggered(stage, id, chance):
     [triggered] = {cron.trigger(command_id=id) for _ in range(2)}
     stage.end(stage.found(chime, triggered)).raise_for_failure()
     stage.until(lambda: stage.outside.now() > paused.recorded_at + timedelta(seconds=1))
+    resumed_at = stage.outside.now()  # The cron may handle the request much later.
     cron.resume()
     [resumed] = stage.until(lambda: history("Resumed")[earlier:])
     cron.trigger(command_id=f"{id}+again")
@@ -650,7 +654,7 @@ def a_paused_cron_runs_only_what_is_triggered(stage, id, chance):
     yield
     for tick in history("TickStarted"):
         assert not paused.sequence < tick.sequence < resumed.sequence
-        assert not paused.recorded_at < tick.data.tick < resumed.recorded_at
+        assert not paused.recorded_at < tick.data.tick < resumed_at
     assert [each.data.run_id for each in history("Triggered")].count(triggered) == 1
     runs = stage.runtime.runs(workflow=chime)
     started = [each.data.run_id for each in history("TickStarted", "TriggerStarted")]

@@ -158,8 +158,12 @@ def test_each_call_has_its_stated_outcome_while_workers_are_killed(store, tmp_pa
         stage.come_to_rest()
 
         for each in plays.values():
-            for play in each.values():
-                next(play, None)
+            for id, play in each.items():
+                try:
+                    next(play, None)
+                except AssertionError as error:
+                    error.add_note(f"The story's run id is {id}, and its effects are in {log}")
+                    raise
 
         lost = [e for e in runtime.events(type="StepFailed") if "process stopped" in e.data.error]
         print(f"{KILLS} kills, {len(runtime.runs())} runs, {len(lost)} attempts lost")

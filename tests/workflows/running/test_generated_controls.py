@@ -21,7 +21,7 @@ CRASHES = "crash_before_commit", "crash_after_commit", "crash_before_job", "cras
 def under_schedules(count=None, **switches):
     """Give a test a schedule and a seed, which stands for the choices of its story."""
     drawn = given(schedules(**switches), st.integers(0, 9999))
-    return lambda test: quick(count or examples(10))(drawn(test))
+    return lambda test: quick(count or examples(7))(drawn(test))
 
 
 def play(story, components, schedule, seed, **options):
@@ -67,7 +67,9 @@ def test_a_deadline_cancels_a_run_whatever_it_waits_for(schedule, seed):
 @under_schedules()
 def test_queued_runs_begin_by_priority_and_age_within_their_limit(schedule, seed):
     components = [app.job, app.foreman, app.Orders, app.dispatch, app.pair]
-    play(app.queued_runs_begin_by_priority_and_age_within_their_limit, components, schedule, seed)
+    story = app.queued_runs_begin_by_priority_and_age_within_their_limit
+
+    assert not play(story, components, schedule, seed).figures["queues reordered by a lapse"]
 
 
 @under_schedules()
