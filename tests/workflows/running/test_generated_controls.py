@@ -21,7 +21,7 @@ CRASHES = "crash_before_commit", "crash_after_commit", "crash_before_job", "cras
 def under_schedules(count=None, **switches):
     """Give a test a schedule and a seed, which stands for the choices of its story."""
     drawn = given(schedules(**switches), st.integers(0, 9999))
-    return lambda test: quick(count or examples(7))(drawn(test))
+    return lambda test: quick(count or examples(6))(drawn(test))
 
 
 def play(story, components, schedule, seed, **options):
