@@ -706,7 +706,7 @@ class Dispatcher:
     def is_unfinished(self, address: Address) -> bool:
         """Whether this process knows, with no query, that an actor had not finished when it last
         heard from the store. Any thread may call this."""
-        return self._attempts.is_running(address) or self._cache.is_current(address)
+        return self._cache.is_current(address)
 
     def look_again(self) -> None:
         """Make the next `run_once` poll the store for changes. Any thread may call this."""

@@ -429,7 +429,3 @@ class Attempts:
 
     def are_released(self) -> bool:
         return not self._pending and all(c.lost and c.news is None for c in self.claims)
-
-    def is_running(self, run: Address) -> bool:
-        """Whether this process has an attempt of a run that is neither lost nor over."""
-        return run in self._holds.leases[self._partition(*run)].holds

@@ -50,6 +50,9 @@ class ListProgram:
     def is_unwinding(self, gather: str) -> bool:
         return False
 
+    def idle_losers(self, race: str) -> list[str]:
+        return []
+
     def failed_clean_ups(self, gather: str) -> Sequence[str]:
         return ()
 

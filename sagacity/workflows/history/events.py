@@ -451,6 +451,9 @@ class RaceDecided(OwnRecord, frozen=True):
     winner: int
     spared: list[str] | None
     """As in `RunCancelled`, for the other branches."""
+    idle: list[str] = []
+    """The keys of the running steps that the race does not wait for, because their branches have
+    nothing to undo and no clean-up to do."""
 
 
 class RaceEnded(OwnRecord, frozen=True):

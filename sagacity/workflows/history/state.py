@@ -85,6 +85,9 @@ class OperationState(Struct, gc=False):
     winner: str = ""
     """For a race, the prefix of the keys in its winning branch, which is not undone with it."""
 
+    idle_in: tuple[str, ...] = ()
+    """The keys of the races that do not wait for this step: see `RaceDecided.idle`."""
+
     is_stopped: bool = False
     """Whether a cancel or a failed gather stopped the operation, so that no attempt may begin."""
     is_abandoned: bool = False
@@ -355,7 +358,9 @@ class RunState(EventSourced):
         else:
             del self.busy[key]
         for gather in gathers_around(key) if "/" in key else ():
-            self.busy_members[gather] = self.busy_members.get(gather, 0) + (1 if is_busy else -1)
+            if gather not in self.operations[key].idle_in:
+                change = 1 if is_busy else -1
+                self.busy_members[gather] = self.busy_members.get(gather, 0) + change
 
     def _become(self, state: SagaState) -> None:
         if not self.state.can_become(state):
@@ -715,6 +720,9 @@ class RunState(EventSourced):
         self._add(event.step, OperationState("gather", [], winner=winner, unwinds=True))
         self.failed_gathers.add(event.step)
         self.races[event.step] = None
+        for key in event.idle:
+            self.operations[key].idle_in += (event.step,)
+            self.busy_members[event.step] -= 1
         self._set_busy(event.step, True)
         self._stop(event.step, event.spared)
 
@@ -736,7 +744,8 @@ class RunState(EventSourced):
         planned = set(keys)
         for key in self.within(scope):
             self.parked.pop(key, None)
-            self.operations[key].is_passed |= key not in planned
+            operation = self.operations[key]
+            operation.is_passed |= key not in planned and scope not in operation.idle_in
         for key in reversed(keys):
             self._queue(key, scope)
 

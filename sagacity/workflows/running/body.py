@@ -23,7 +23,6 @@ from sagacity.engine.callers.futures import in_turn
 from sagacity.errors import Cancelled, DefinitionError, Rejected, StepFailed, UsageError
 from sagacity.workflows.history.state import is_within
 from sagacity.workflows.running.branches import Branch, Gather, is_cancel
-from sagacity.workflows.running.bytecode import has_handlers
 from sagacity.workflows.steps.calls import Call
 
 NO_ASYNCIO = (
@@ -73,7 +72,7 @@ class Body:
         self.gathers: dict[str, Gather] = {}
         """By key, the decided races, and the failed gathers whose failure has yet to be raised."""
         self.unwound: dict[str, None] = {}
-        """The keys in `gathers` whose branches have all ended, and whose undoing may begin."""
+        """The keys in `gathers` whose undoing may be able to begin, as branches have ended."""
         self._ready: list[tuple[Branch, Any, BaseException | None]] = []
         """The branches to resume, each with the value to send or the error to throw into it."""
         self._running: tuple[int, Branch] | None = None
@@ -91,10 +90,6 @@ class Body:
     def check(self) -> None:
         if self.error is not None:
             raise self.error
-
-    def has_handlers(self) -> bool:
-        """Whether a branch that has not ended is in a function with `try` or `with`."""
-        return any(has_handlers(f.f_code) for each in self._branches for f in each.frames())
 
     def close(self) -> None:
         """Close the body's coroutines now, each in its own context.
@@ -266,10 +261,9 @@ class Body:
         gather.failed_clean_ups += branch.failed_clean_ups
         gather.is_in_doubt |= bool(branch.failed_clean_ups)
         gather.alive -= 1
-        if gather.alive:
-            return
-        if gather.is_stopping:
+        if gather.is_stopping and (gather.is_race or not gather.alive):
             self.unwound[gather.key] = None
+        if gather.is_stopping or gather.alive:
             return
         if gather.failed_clean_ups:
             gather.parent.note_failed_clean_ups(gather.failed_clean_ups, is_told=False)

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 
 from sagacity.errors import Cancelled
-from sagacity.workflows.running.bytecode import awaits_clean_up
+from sagacity.workflows.running.bytecode import awaits_clean_up, has_handlers
 from sagacity.workflows.steps.calls import Call
 
 
@@ -108,6 +108,11 @@ class Branch(Struct, eq=False):
             if branch.gather and branch.gather.is_race and branch.gather.is_stopping:
                 break
         return False
+
+    def has_handlers_in(self, gather: str) -> bool:
+        """Whether this branch, or one that awaits it within a gather, has a `try` or a `with`."""
+        inside = (each for each in self.lineage() if each.path.startswith(f"{gather}."))
+        return any(has_handlers(frame.f_code) for each in inside for frame in each.frames())
 
     def frames(self) -> Iterator[FrameType]:
         """Yield the frames of the suspended branch's async functions, the outermost first."""

@@ -102,8 +102,29 @@ class Execution:
         return [key for key in keys if key in waiting and waiting[key].is_cleaning_up()]
 
     def is_unwinding(self, gather: str) -> bool:
-        failed = self.body.gathers.get(gather)
-        return self.run.operations[gather].unwinds and (failed is None or failed.alive > 0)
+        failed, operations = self.body.gathers.get(gather), self.run.operations
+        if failed is None or not failed.alive or not failed.is_race:
+            return operations[gather].unwinds and (failed is None or failed.alive > 0)
+        awaited = (operations.get(key) for key in self.body.waiting if is_within(key, gather))
+        return any(each is None or gather not in each.idle_in for each in awaited)
+
+    def idle_losers(self, race: str) -> list[str]:
+        operations, waiting = self.run.operations, self.body.waiting
+        winner, left_by_winner = f"{race}.{self.body.gathers[race].winner}", []
+        running, needed = [], set()
+        for key in self.run.members.get(race, ()):
+            each, branch = operations[key], key[: key.index("/", len(race))]
+            if each.idle_in and branch == winner and key in self.run.busy:
+                left_by_winner.append(key)
+            elif each.has_compensation or each.taken:
+                needed.add(branch)
+            elif key in self.run.busy:
+                is_plain = each.holder and each.scope is None and not each.is_transactional
+                if is_plain and key in waiting and not waiting[key].has_handlers_in(race):
+                    running.append((branch, key))
+                else:
+                    needed.add(branch)
+        return left_by_winner + [key for branch, key in running if branch not in needed]
 
     def failed_clean_ups(self, gather: str) -> list[str]:
         return self.body.gathers[gather].failed_clean_ups if gather in self.body.gathers else []
@@ -129,13 +150,13 @@ class Execution:
                     "the work to `run.child(...)`, or call `run.continue_as_new(...)`"
                 )
             self._start_asked(run)
-        if self.run.races and not self._may_leave_losers():
-            return
         if body.failure is not None:
-            run.fail(body.failure, self._cause_of(body.failure))
+            if not self._has_losers_in_progress():
+                run.fail(body.failure, self._cause_of(body.failure))
         elif body.value is not None:
-            run.complete(body.value)
-        elif body.next_input is not None and not self.run.busy:
+            if not self.run.races:
+                run.complete(body.value)
+        elif body.next_input is not None and all(map(self._is_idle, self.run.busy)):
             run.continue_as_new(body.next_input)
 
     def _cause_of(self, failure: BaseException) -> str:
@@ -143,24 +164,18 @@ class Execution:
         causes = [id(each) for error in members_of(failure) for each in (error, error.__cause__)]
         return next((key for key, error in self._failures if id(error) in causes), "")
 
-    def _may_leave_losers(self) -> bool:
-        """Whether the run may end although a race's losers have not.
-
-        It may complete if the losers only await steps, and have no clean-up to do and nothing to
-        undo. It may fail if all that is left of them is a failed compensation's dead letter.
-        """
-        run, body = self.run, self.body
-        if body.failure is not None:
-            return all(run.operations[key].has_failed and not run.is_busy(key) for key in run.races)
-        if body.value is None:
-            return False
-        awaited = (run.operations[key] for key in body.waiting)
-        losers = (run.operations[key] for race in run.races for key in run.within(race))
-        return (
-            all(each.kind == "step" and not each.is_transactional for each in awaited)
-            and not any(each.has_compensation or each.taken for each in losers)
-            and not body.has_handlers()
+    def _has_losers_in_progress(self) -> bool:
+        """Whether a race's loser is running or being undone. A loser that only waits for an
+        operator's decision on a failed compensation is not."""
+        run = self.run
+        is_undoing = any(
+            run.is_busy(key) or not run.operations[key].has_failed for key in run.races
         )
+        return is_undoing or any(key in run.busy for key in self.body.waiting)
+
+    def _is_idle(self, key: str) -> bool:
+        operation = self.run.operations[key]
+        return bool(operation.idle_in and operation.holder)
 
     def _start_asked(self, run: Steering) -> None:
         """Start the calls that the body has made, but stop after a call that ends at once.

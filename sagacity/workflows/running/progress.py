@@ -408,7 +408,8 @@ class Progress:
             if call.winner is None:
                 self._record(events.GatherFailed(key, call.error, spared))
             else:
-                self._record(events.RaceDecided(key, call.winner, spared))
+                idle = self._program.idle_losers(key)
+                self._record(events.RaceDecided(key, call.winner, spared, idle))
             self._undoer.withdraw(key)
         elif call.reply is not None:
             ask_id = self._run.operations[call.reply.to].ask_id

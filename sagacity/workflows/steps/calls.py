@@ -159,6 +159,9 @@ class Program(Protocol):
     def is_unwinding(self, gather: str) -> bool:
         """Whether a failed gather has branches that have yet to finish their clean-up."""
 
+    def idle_losers(self, race: str) -> list[str]:
+        """The keys of the running steps in those losers of a race that have nothing to undo."""
+
     def failed_clean_ups(self, gather: str) -> Sequence[str]:
         """The errors of the clean-up that failed in a stopping gather's branches."""
 

@@ -132,7 +132,8 @@ class Undoer:
             return None
         for key in sorted(run.within(scope), key=lambda key: -run.operations[key].ended_by):
             operation = run.operations[key]
-            if operation.ended_by and operation.needs_undoing() and not operation.is_passed:
+            is_left = operation.is_passed or scope in operation.idle_in
+            if operation.ended_by and operation.needs_undoing() and not is_left:
                 is_undoable = (self._program.call(key) or operation).has_compensation
                 # A command or a child run is compensated only if it succeeded. A child that failed
                 # has already undone what it could.
