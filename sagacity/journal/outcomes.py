@@ -50,25 +50,33 @@ def rows_of(changes: Changes) -> tuple[list[tuple[Any, ...]], list[Outcome]]:
     This gives each event and each outcome its checksum.
     """
     rows, apart, new_ids = [], [], changes.new_ids
-    by_event: dict[tuple[str, str, int | None], Outcome] = {}
+    with_events: list[Outcome] = []
     for each in changes.outcomes:
         is_findable = each.id != each.correlation_id or (
             each.id in new_ids and has_generated_tag(each.id)
         )
         if is_findable and each.next_sequence > each.first_sequence:
             each.metadata = None  # The event's row has the same metadata.
-            by_event[each.component, each.key, each.first_sequence] = each
+            with_events.append(each)
         else:
             apart.append(each)
         each.checksum = each.checksum or checksums.of_outcome(each)
+    # Outcomes and events are both in the order of their turns.
+    o = next(following := iter(with_events), None)
     for event in changes.events:
         event.checksum = checksums.of_event(event)
-        if (o := by_event.pop((event.component, event.key, event.sequence), None)) is None:
-            rows.append(astuple(event) + _NO_COMMAND)
-        else:
+        if (
+            o is not None
+            and o.first_sequence == event.sequence
+            and o.key == event.key
+            and o.component == event.component
+        ):
             count = o.next_sequence - o.first_sequence
             rows.append(astuple(event) + (o.type, o.payload, count, o.cause, o.issuer, o.checksum))  # noqa: RUF005
-    return rows, [*apart, *by_event.values()]
+            o = next(following, None)
+        else:
+            rows.append(astuple(event) + _NO_COMMAND)
+    return rows, apart if o is None else [*apart, o, *following]
 
 
 def named(sql: Connection, wanted: Sequence[Name]) -> tuple[str, Values]:

@@ -1,14 +1,17 @@
 """Defines the Prometheus metrics, and updates the counters and histograms after each batch."""
 
+import collections
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from operator import attrgetter
 from typing import Any, Final
 
 from prometheus_client import Counter, Gauge, Histogram
 
+from sagacity.journal.records import EventRow
 from sagacity.limits import storable_text
-from sagacity.model import COMMANDS, EVENT, SECOND
+from sagacity.model import COMMANDS, EVENT, SECOND, Message
 from sagacity.observability.reports import BatchReport, TurnReport
 
 CODES_PER_DOMAIN: Final = 50
@@ -91,6 +94,9 @@ class _Series(dict[Pair, Any]):
             self[key].inc(count)
 
 
+_LABELS = attrgetter("component", "type")
+
+
 class Metrics:
     """Updates the counters and histograms from the dispatcher's reports."""
 
@@ -125,23 +131,20 @@ class Metrics:
             self.committed(*(self.pending.popleft() for _ in range(len(self.pending))))
 
     def committed(self, *batches: BatchReport) -> None:
-        commands: dict[Pair, int] = {}
-        events: dict[Pair, int] = {}
+        messages: list[Message] = []
+        events: list[EventRow] = []
         for batch in batches:
             for turn in batch.turns:
                 message = turn.message
                 if (is_other := turn.result != "accepted") or message.kind == EVENT:
                     self._count_other_turn(turn, batch)
                 if message.kind in COMMANDS and (not is_other or turn.ends_command()):
-                    key = message.component, message.type
-                    commands[key] = commands.get(key, 0) + 1
-                for row in turn.events:
-                    key = row.component, row.type
-                    events[key] = events.get(key, 0) + 1
+                    messages.append(message)
+                events += turn.events
             self._instruments.batch.observe(len(batch.turns))
             self._instruments.commit.observe(batch.committed - batch.write_started)
-        self._commands.add(commands.items())
-        self._events.add(events.items())
+        self._commands.add(collections.Counter(map(_LABELS, messages)).items())
+        self._events.add(collections.Counter(map(_LABELS, events)).items())
 
     def _count_other_turn(self, turn: TurnReport, batch: BatchReport) -> None:
         """Update the metrics for a turn that handled an event, or that was not accepted."""

@@ -114,7 +114,7 @@ class Mailbox:
                 self.crowded_for -= 1
             if type(entry) is Group or (queue.entries and address in queue.addresses):
                 admitted, queue.may_advance = queue.add(entry), True
-            elif address not in self._waiting and self._admit(address, entry):
+            elif not (self._waiting and address in self._waiting) and self._admit(address, entry):
                 return None
             else:
                 self._waiting.setdefault(address, deque()).append((entry, admitted := Future()))
