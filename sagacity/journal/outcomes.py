@@ -10,7 +10,7 @@ their correlation, where the correlation index finds them, and their commit writ
 Generated ids carry a tag, so that this extra look-up is skipped for all other ids.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from msgspec.structs import astuple
@@ -44,12 +44,13 @@ OF_CORRELATION = (
 _NO_COMMAND = (None,) * (len(JournalRow.__struct_fields__) - len(EventRow.__struct_fields__))
 
 
-def rows_of(changes: Changes) -> tuple[list[tuple[Any, ...]], list[Outcome]]:
-    """Build the rows of `stored_events`, as tuples of a `JournalRow`, and the rows of `outcomes`.
+def pair(changes: Changes) -> tuple[list[Outcome | None], list[Outcome]]:
+    """Return the outcome, if any, that each event's row is to hold, and the rows of `outcomes`.
 
     This gives each event and each outcome its checksum.
     """
-    rows, apart, new_ids = [], [], changes.new_ids
+    held: list[Outcome | None] = []
+    apart, new_ids = [], changes.new_ids
     with_events: list[Outcome] = []
     for each in changes.outcomes:
         is_findable = each.id != each.correlation_id or (
@@ -71,12 +72,24 @@ def rows_of(changes: Changes) -> tuple[list[tuple[Any, ...]], list[Outcome]]:
             and o.key == event.key
             and o.component == event.component
         ):
-            count = o.next_sequence - o.first_sequence
-            rows.append(astuple(event) + (o.type, o.payload, count, o.cause, o.issuer, o.checksum))  # noqa: RUF005
+            held.append(o)
             o = next(following, None)
         else:
-            rows.append(astuple(event) + _NO_COMMAND)
-    return rows, apart if o is None else [*apart, o, *following]
+            held.append(None)
+    return held, apart if o is None else [*apart, o, *following]
+
+
+def journal_rows(pairs: Iterable[tuple[EventRow, Outcome | None]]) -> Iterator[tuple[Any, ...]]:
+    """Yield rows of `stored_events`, as tuples of a `JournalRow`.
+
+    A list of all the rows would make the garbage collector run more often.
+    """
+    for event, o in pairs:
+        if o is None:
+            yield astuple(event) + _NO_COMMAND
+        else:
+            count = o.next_sequence - o.first_sequence
+            yield astuple(event) + (o.type, o.payload, count, o.cause, o.issuer, o.checksum)  # noqa: RUF005
 
 
 def named(sql: Connection, wanted: Sequence[Name]) -> tuple[str, Values]:

@@ -151,10 +151,10 @@ class SqliteConnection(Connection):
         cells: list[Any] = []
         for row in rows:
             cells += row
-        while cells:
-            sql, taken = _insertion(table, columns, len(cells))
-            self.execute(sql, cells[:taken])
-            del cells[:taken]
+        done = 0
+        while done < len(cells):
+            sql, taken = _insertion(table, columns, len(cells) - done)
+            self.execute(sql, cells[done : (done := done + taken)])
 
     def fetch(
         self, row: type[Row], sql: str, params: Sequence[Any] = (), values: Values | None = None
