@@ -16,7 +16,7 @@ from sagacity.journal.records import readable_message
 from sagacity.journal.reports import LetterFilter, ListedLetter
 from sagacity.limits import optional_id
 from sagacity.metadata import unpacked
-from sagacity.model import ASK, DeadLetter, Id, Seconds, to_datetime, to_micros
+from sagacity.model import ASK, Address, DeadLetter, Id, Seconds, to_datetime, to_micros
 
 _PAGE = 200
 
@@ -204,7 +204,7 @@ class DeadLetters:
             encoded = queue.encode(command)
             return self._host.submit(
                 queue,
-                domain,
+                Address(queue.stored, domain),
                 ASK,
                 encoded,
                 block=False,

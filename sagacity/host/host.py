@@ -128,7 +128,7 @@ class Host(Waiter, ABC):
     def submit(
         self,
         behavior: Behavior,
-        key: str,
+        address: Address,
         kind: str,
         encoded: tuple[str, bytes, Any],
         block: bool = True,
@@ -159,7 +159,7 @@ class Host(Waiter, ABC):
         if correlation_id is not None:
             generated = limits.checked_id(correlation_id, "correlation_id")
         (type, payload, value), reply.resend_id = encoded, id
-        message = Message(behavior.stored, key, kind, id, type, payload, generated, now)
+        message = Message(behavior.stored, address.key, kind, id, type, payload, generated, now)
         if expected_sequence is not None:
             message.expected_sequence = limits.checked_sequence(expected_sequence)
         if former_ids:
@@ -172,7 +172,7 @@ class Host(Waiter, ABC):
             message.terms = terms
         if metadata is not None or cause is not None or self._telemetry.tracing or in_job.get():
             self.annotate(message, reply, metadata, cause)
-        entry = Entry(message, reply, value)
+        entry = Entry(message, reply, value, address=address)
         if self.hold_back is None or not self.hold_back(entry, block):
             self.send(entry, may_run=may_run or (block and timeout is None))
         return reply.get() if block else reply

@@ -37,11 +37,13 @@ class Entry(Struct):
     failed_on: tuple[int, int] | None = None
     """If a lone command has raised `error`, the edition and the sequence of the state that it ran
     on. That state may have been out of date, and the error counts only if it was not."""
+    address: Address | None = None
+    """The message's address, if its caller had that at hand, which saves making another."""
 
     @property
     def addresses(self) -> list[Address]:
         """The actors that it is for. Only a group has several."""
-        return [self.message.address]
+        return [self.address or self.message.address]
 
     def for_one_try(self) -> "Entry":
         """A copy for a turn whose result may be dropped.

@@ -102,7 +102,7 @@ class Mailbox:
 
         Otherwise return a future that completes when the message is admitted or withdrawn.
         """
-        address = entry.message.address
+        address = entry.address or entry.message.address
         with self._lock:
             if self._closed:
                 raise UsageError("the runtime is closed")

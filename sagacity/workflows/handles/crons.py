@@ -6,7 +6,7 @@ from sagacity.client.reader import Reader
 from sagacity.engine.callers.futures import Future
 from sagacity.host.host import Host
 from sagacity.limits import checked_id
-from sagacity.model import TELL, Id, Seconds
+from sagacity.model import TELL, Address, Id, Seconds
 from sagacity.workflows.scheduling.cron import CONTROL, Control, Cron, CronBehavior, triggered_id
 
 
@@ -71,9 +71,8 @@ class CronRef:
         command_id: Id | None = None,
     ) -> Any:
         encoded = CONTROL.name, CONTROL.encode_trusted(control), None
-        sent = self._host.submit(
-            self._behavior, CronBehavior.key, TELL, encoded, False, timeout, command_id
-        )
+        address = Address(self._behavior.stored, CronBehavior.key)
+        sent = self._host.submit(self._behavior, address, TELL, encoded, False, timeout, command_id)
         stored = sent.then(lambda reply: reply.get() or answer)
         return stored.get() if block else stored
 

@@ -109,7 +109,7 @@ class Run(Generic[Value]):
     def __init__(self, host: Host, reader: Reader, stored: str, id: str) -> None:
         self._host, self._reader, self._stored = host, reader, stored
         self.workflow = reader.registry.public_name(stored)
-        self.id = id
+        self.id, self._address = id, Address(stored, id)
 
     def __repr__(self) -> str:
         return f"Run({self.workflow!r}, {self.id!r})"
@@ -126,7 +126,7 @@ class Run(Generic[Value]):
         with self._reader.reports() as reports:
             if not (rows := reports.statuses(self.id, self._stored, None, 1)):
                 try:
-                    check_kept(self._reader, reports.session, Address(self._stored, self.id))
+                    check_kept(self._reader, reports.session, self._address)
                 except RunRemoved as error:
                     if error.state is None:
                         raise
@@ -149,7 +149,7 @@ class Run(Generic[Value]):
     ) -> Future[RunResult[Value]]: ...
     def result(self, timeout: Seconds | None = None, *, block: bool = True) -> Any:
         """Wait until the run has ended, and any replay of its dead letters has too."""
-        host, address, job = self._host, Address(self._stored, self.id), in_job.get()
+        host, address, job = self._host, self._address, in_job.get()
         wait: Future[Any] | None = None
 
         def ended(session: Session) -> RunState | None:
@@ -259,7 +259,7 @@ class Run(Generic[Value]):
         refuses it with the code `run_ended`.
         """
         id = self._host.new_id() if command_id is None else checked_id(command_id, "command_id")
-        question = Question(self._host, self._reader, Address(self._stored, self.id), id, timeout)
+        question = Question(self._host, self._reader, self._address, id, timeout)
         answer = self._submit(*self._encode(message, id), timeout, id, metadata).then(
             question.reply
         )
@@ -316,7 +316,7 @@ class Run(Generic[Value]):
         registry = self._reader.registry
         kind = ASK if self._stored in registry.by_stored else TELL
         asked = self._host.submit(
-            registry.get(self._stored), self.id, kind, input, False, **options
+            registry.get(self._stored), self._address, kind, input, False, **options
         )
         asked.resend_id, asked.remedy = self.id, "resend with that id"
         started: Future[Run[Value]] = asked.then(self._started)
@@ -341,7 +341,7 @@ class Run(Generic[Value]):
         behavior = self._reader.registry.get(self._stored)
         sent: Reply = self._host.submit(
             behavior,
-            self.id,
+            self._address,
             kind,
             encoded,
             block=False,
@@ -359,7 +359,7 @@ class Run(Generic[Value]):
 
         The stream ends with the run. `timeout` limits each wait for the next item.
         """
-        return ItemStream(self._host, Address(self._stored, self.id), self.workflow, after, timeout)
+        return ItemStream(self._host, self._address, self.workflow, after, timeout)
 
     def waits(self) -> list[Wait]:
         """What it is waiting for now, and since when."""

@@ -18,7 +18,18 @@ from sagacity.engine.callers.answers import Receipt
 from sagacity.engine.callers.futures import Future
 from sagacity.errors import DefinitionError, Rejected, UsageError
 from sagacity.metadata import unpacked
-from sagacity.model import ASK, ASYNC, THREAD, TRANSACTION, Id, Input, Message, Seconds, to_seconds
+from sagacity.model import (
+    ASK,
+    ASYNC,
+    THREAD,
+    TRANSACTION,
+    Address,
+    Id,
+    Input,
+    Message,
+    Seconds,
+    to_seconds,
+)
 from sagacity.supervisor import Retry
 from sagacity.workflows.history.state import RunState
 from sagacity.workflows.scheduling.limits import KeyedLimit, Limit
@@ -207,7 +218,7 @@ class StepContext(Generic[Input]):
             )
             return host.submit(
                 behavior,
-                key,
+                Address(behavior.stored, key),
                 ASK,
                 behavior.encode(command),
                 block=False,
