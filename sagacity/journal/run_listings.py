@@ -69,7 +69,7 @@ def matching_runs(
         source, index = "run_labels l CROSS JOIN statuses s", "l"
         fixed.append("s.key = l.key AND s.component = l.component")
     if filter.ended:
-        fixed.append(IS_OVER if filter.time == "since" else IS_OVER.replace(" ", " || '' ", 1))
+        fixed.append(IS_OVER)
     if filter.is_cancelled is not None:
         fixed.append(f"s.is_cancelled = {filter.is_cancelled:d}")
 

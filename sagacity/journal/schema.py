@@ -7,8 +7,9 @@ FORMAT_VERSION = 3
 HAS_ENDED = "status IN ('completed', 'failed')"
 """Matches a run that completed, or that failed and was wholly undone. The partial index
 `statuses_by_end` has the same condition."""
-IS_OVER = "status IN ('completed', 'failed', 'compensation_failed')"
-"""Matches a run that has ended in any way, as the partial index `statuses_when_over` does."""
+IS_OVER = "status || '' IN ('completed', 'failed', 'compensation_failed')"
+"""Matches a run that has ended in any way, as the partial index `statuses_when_over` does. The
+`|| ''` keeps the planner from reading all such runs through `statuses_by_status` instead."""
 
 COMMAND_COLUMNS = (
     "command_type {text}, command {blob}, command_events BIGINT, command_cause {text}, "
@@ -89,7 +90,7 @@ ALTER TABLE statuses ADD metadata {text};
 CREATE INDEX statuses_by_start ON statuses (started, key, component);
 CREATE INDEX statuses_cancelled ON statuses (started, key, component) WHERE is_cancelled = 1;
 CREATE INDEX statuses_when_over ON statuses (since, key, component)
-    WHERE status IN ('completed', 'failed', 'compensation_failed');
+    WHERE status || '' IN ('completed', 'failed', 'compensation_failed');
 CREATE TABLE past_commands (
     component {text} NOT NULL, key {text} NOT NULL, id {text} NOT NULL, reply {blob} NOT NULL,
     PRIMARY KEY (component, key, id)
