@@ -215,7 +215,8 @@ def _methods(cls: type, role: str) -> list[Any]:
     """
     roles: dict[str, str] = {}
     for base in reversed(cls.__mro__):
-        plain = {name: each for name, each in vars(base).items() if _is_plain(each)}
+        # A copy, because a runtime that opens in another thread may add to the class.
+        plain = {name: each for name, each in vars(base).copy().items() if _is_plain(each)}
         tags = {n: m for n, v in plain.items() if isinstance(m := getattr(v, _TAG, None), _RoleTag)}
         for tag in vars(base).get(_TAGS, ()):
             if tag not in tags.values():

@@ -135,7 +135,7 @@ def _attributes(error: Rejected, but: Iterable[str] = ()) -> dict[str, bytes]:
     slots = [
         name
         for cls in kind.__mro__
-        for name, each in vars(cls).items()
+        for name, each in vars(cls).copy().items()
         if isinstance(each, MemberDescriptorType) and cls.__module__ != "builtins"
     ]
     attributes = {}

@@ -227,3 +227,24 @@ def test_one_function_can_be_a_handler_in_two_classes():
 
     first, second = counter("a"), counter("b")
     assert [Scenario(each).given(Added(1)).state.seen for each in (first, second)] == [1, 1]
+
+
+def test_a_class_may_gain_an_attribute_while_its_handlers_are_read():
+    """A runtime that opens in another thread caches its findings on the same class."""
+
+    class Lazy:
+        @property
+        def __class__(self):
+            setattr(Growing, f"cached_{len(vars(Growing))}", None)
+            return Lazy
+
+    class Growing(Aggregate, domain="growing"):
+        setting = None
+
+        @handles
+        def change(self, command: Change) -> None:
+            pass
+
+    Growing.setting = Lazy()
+    with Simulation([Growing]) as sim:
+        assert sim.ref(Growing, "a").ask(Change(1)).events == []

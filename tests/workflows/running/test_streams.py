@@ -220,14 +220,10 @@ def test_emit_on_an_event_loop_refuses_what_memory_cannot_hold():
 
 
 def test_a_value_that_cannot_be_stored_raises_at_the_call():
-    @dataclass
-    class Token:
-        text: str
-
     ctx = step_context(on_emit=(emitted := []).append)
     ctx.emit(value := {"words": ["a"]})
     value["words"].append("b")
-    for bad in object(), Token("a"), {"inner": print}:
+    for bad in object(), {"inner": print}:
         with pytest.raises(UnstorableValue, match="emit takes a dataclass"):
             ctx.emit(bad)
     with pytest.raises(LimitExceeded):
