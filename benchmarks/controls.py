@@ -1,6 +1,7 @@
 """What each call that controls runs costs one caller, with small and with large values."""
 
 import argparse
+import random
 import statistics
 import tempfile
 import time
@@ -103,8 +104,10 @@ def measure(store: str, rounds: int) -> None:
         with Runtime(components, store=store) as runtime:
             timed = calls(runtime, "x" * size)
             times: dict[str, list[float]] = {name: [] for name in timed}
-            for _ in range(count):
-                for name, call in timed.items():
+            for number in range(count):
+                # In a fixed order, periodic work of the store would always fall on the same calls.
+                for name, call in random.Random(number).sample([*timed.items()], len(timed)):
+                    runtime.drain()  # So that the previous call's background work is not timed.
                     began = time.perf_counter()
                     call()
                     times[name].append(1e3 * (time.perf_counter() - began))
