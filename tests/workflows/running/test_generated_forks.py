@@ -7,7 +7,7 @@ import random
 
 import pytest
 
-from sagacity import Config
+from sagacity import Config, UsageError
 from sagacity.testing import Plan, Simulation
 from tests.testing.search import examples
 from tests.workflows.leftovers import leftovers
@@ -32,7 +32,14 @@ def check_fork(sim, outside, run, key, pick):
     for letter in sim.dead_letters.list():
         sim.dead_letters.discard(letter.id)
     sim.drain()
-    before, fork = {*outside.effects}, run.fork(key)
+    before = {*outside.effects}
+    try:
+        fork = run.fork(key)
+    except UsageError as refusal:
+        # Only a step that may be half undone is a reason to refuse, and a fork at that step works.
+        failed = [step for type, step in stepped(sim, run) if type == "CompensationFailed"]
+        (key,) = {step for step in failed if f"fork at {step!r}" in str(refusal)}
+        fork = run.fork(key)
     if pick.random() < 0.3:
         disturb(sim, fork, pick)
     letters = finish(sim, fork)
@@ -48,7 +55,8 @@ def check_fork(sim, outside, run, key, pick):
     return fork
 
 
-@pytest.mark.parametrize("seed", range(examples(20)))
+# With seed 83 a compensation fails.
+@pytest.mark.parametrize("seed", sorted({83, *range(examples(20))}))
 def test_a_fork_at_any_key_ends_and_neither_repeats_nor_undoes_what_it_reused(seed):
     pick, outside = random.Random(seed), Outside()
     config = Config(snapshot_every=pick.choice([3, 100]))
