@@ -82,7 +82,7 @@ class Process(SimulatedHost):
             clocks = session.clocks()
         self.dispatcher: Dispatcher = Dispatcher(
             store,
-            registry or world.registry,
+            registry or world.kinds[index % len(world.kinds)],
             world.telemetry,
             self._policy,
             clocks=clocks,

@@ -1,6 +1,8 @@
 """`Simulation`: the production runtime, run on one thread with a virtual clock."""
 
+import dataclasses
 from collections.abc import Callable, Iterable
+from copy import copy
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
@@ -8,8 +10,10 @@ from msgspec.structs import replace
 
 from sagacity.client.reader import serve_receipts
 from sagacity.components.protocols import AroundJob
+from sagacity.components.registry import Registry
 from sagacity.components.state import EventSourced
 from sagacity.config import Config, load_config
+from sagacity.errors import DefinitionError
 from sagacity.journal.application.database import Database
 from sagacity.model import NEVER, SECOND, Seconds, to_datetime, to_micros, to_seconds
 from sagacity.runtime import Path, Runtime, Services, register
@@ -29,7 +33,9 @@ class Simulation(Runtime):
 
     Use it in a `with` block, which adds the story (the log of turns, jobs and faults) to any
     exception that leaves the block. `previous` lists the components of an earlier deploy. The fault
-    `old_code` runs them in an extra process, beside the current `components`.
+    `old_code` runs them in an extra process, beside the current `components`. `background` has a
+    list for each kind of process, as given to `Runtime(background=)`. At least one process of each
+    kind then runs.
     """
 
     def __init__(
@@ -38,6 +44,7 @@ class Simulation(Runtime):
         schedule: Plan | None = None,
         *,
         previous: Iterable[object] | None = None,
+        background: Iterable[Iterable[object]] = (),
         services: Services = (),
         retry: Retry | None = None,
         config: Config | Path | None = None,
@@ -55,7 +62,9 @@ class Simulation(Runtime):
         # Simulated crashes and outages are never a message's fault, so raise the limits at which
         # the runtime would give up on a message.
         settings = replace(settings, max_crashes=10**9, outage_wait=10**9)
+        components = [*components]
         registry = register(components, services, retry, settings, around_job, database)
+        kinds = [_placed(registry, each, components) for each in background]
         older = (
             None
             if previous is None
@@ -63,8 +72,11 @@ class Simulation(Runtime):
                 previous, services, retry, settings, around_job, database, registry.setup.shapes
             )
         )
-        self._world = world = World(registry, older, self.schedule, to_micros(now))
-        self._callers = Callers(world, self.schedule.processes)
+        plan = dataclasses.replace(
+            self.schedule, processes=max(self.schedule.processes, len(kinds))
+        )
+        self._world = world = World(registry, older, kinds or [registry], plan, to_micros(now))
+        self._callers = Callers(world, plan.processes)
         self._attach(self._callers, world.store, registry, world.telemetry, world.followers)
         if older:
             serve_receipts(self._callers, older)
@@ -124,3 +136,14 @@ class Simulation(Runtime):
         self._world.refuse_in_invariant()
         for process in [*self._world.processes]:
             process.crash("crash")
+
+
+def _placed(registry: Registry, background: Iterable[object], components: list[object]) -> Registry:
+    """Return the registry of a process that does the stored work of `background` only."""
+    placed = copy(registry)
+    if not isinstance(background, list | tuple | set) or not placed.place(background, components):
+        raise DefinitionError(
+            "a Simulation's background= takes a list of components for each kind of process, "
+            "such as [[film], [render]], and no list may be empty"
+        )
+    return placed

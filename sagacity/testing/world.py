@@ -89,9 +89,16 @@ class World:
     """All that simulated processes share: the store, the clock, and the schedule's choices."""
 
     def __init__(
-        self, registry: Registry, previous: Registry | None, plan: Plan, start: int
+        self,
+        registry: Registry,
+        previous: Registry | None,
+        kinds: Sequence[Registry],
+        plan: Plan,
+        start: int,
     ) -> None:
         self.registry, self.previous = registry, previous
+        self.kinds = kinds
+        """The registry of each kind of process. The processes take these in turn."""
         self.now = start
         """The true time. The store's clock differs from it by `ahead` and `_behind`."""
         self.ahead = self._behind = 0
@@ -308,8 +315,8 @@ class World:
             process.dispatcher.look_again()
 
     def _poll(self) -> None:
-        """Poll the store once, after all else has come to rest. No other poll could find work."""
-        for process in [*self.processes] if self.previous else self.processes[:1]:
+        """Poll once from each kind of process, when all else is at rest. Only this finds work."""
+        for process in self.processes[: None if self.previous else len(self.kinds)]:
             if not process.is_running:
                 process.dispatcher.wake()
                 process.run_once()

@@ -18,6 +18,7 @@ from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
 
 import pytest
+from sqlalchemy.orm import Session
 
 from sagacity import (
     Config,
@@ -97,8 +98,11 @@ class Stage:
     """What a story acts through.
 
     `stranger` is a runtime without the workflows. It only stores its messages, so the turns that
-    handle them run in the workers. `pause(seconds)` lets time pass.
+    handle them run in the workers. `pause(seconds)` lets time pass. `engine` is that of the
+    application's own database.
     """
+
+    engine = None
 
     def __init__(self, runtime, stranger, outside, pause, patience):
         self.runtime, self.stranger, self.outside = runtime, stranger, outside
@@ -484,6 +488,21 @@ def messages_and_the_permit_carry_over_to_each_generation(stage, id, chance):
     assert [e.data.generation for e in stage.events(run, "RunStarted", "RunContinued")] == [5]
     [ended], [admitted] = stage.events(run, "RunEnded"), stage.events(follower, "RunAdmitted")
     assert ended.position < admitted.position
+
+
+def a_message_sent_within_a_transaction_arrives_once_if_it_commits(stage, id, chance):
+    committed, start_at = [], chance.randrange(5)
+    for place, message in enumerate([*"abcd", "end"]):
+        if place == start_at:
+            run = stage.runtime.start(mailbox, [], id=id)
+        with Session(stage.engine) as session:
+            stage.runtime.send(mailbox, id, message, within=session)
+            if message == "end" or chance.random() < 0.7:
+                session.commit()
+                committed.append(message)
+    seen = stage.end(run).raise_for_failure()
+    yield
+    assert [*seen, "end"] == committed
 
 
 # Forks, listings and large values

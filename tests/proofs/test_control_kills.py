@@ -16,8 +16,10 @@ from contextlib import contextmanager
 from itertools import count
 
 import pytest
+import sqlalchemy as sa
 
 from sagacity import Runtime
+from sagacity.integrations.sqlalchemy import Database
 from tests.logbook import eventually
 from tests.proofs import controls
 
@@ -31,6 +33,7 @@ STORIES = {
     controls.steps_run_only_where_their_workflow_is_listed: 0.2,
     controls.an_ask_has_one_answer_however_often_it_is_repeated: 0.2,
     controls.messages_and_the_permit_carry_over_to_each_generation: 0.2,
+    controls.a_message_sent_within_a_transaction_arrives_once_if_it_commits: 0.5,
     controls.a_fork_neither_repeats_nor_undoes_what_it_reused: 0.2,
     controls.listings_and_results_tell_how_each_run_ended: 0.5,
     controls.a_replay_logs_nothing_again: 0.5,
@@ -46,6 +49,7 @@ class SharedOutside(controls.Outside):
 
     def __init__(self, path, machine):
         super().__init__()
+        self.engine = sa.create_engine(f"sqlite:///{path}.db", poolclass=sa.NullPool)
         self.machine, self._path, self._read, self._lock = machine, path, 0, threading.Lock()
 
     def _append(self, effect):
@@ -67,6 +71,7 @@ class SharedOutside(controls.Outside):
 @contextmanager
 def opened(store, outside, background):
     options = {"services": [outside], "retry": controls.RETRY, "config": controls.CONFIG}
+    options["database"] = Database(outside.engine)
     with (
         outside.noting_logs(),
         Runtime(controls.COMPONENTS, store=store, background=background, **options) as runtime,
@@ -138,6 +143,7 @@ def repeat(story, stage, is_over):
 def test_each_call_has_its_stated_outcome_while_workers_are_killed(store, tmp_path):
     (log := tmp_path / "effects").touch()
     outside, is_over = SharedOutside(log, "test"), threading.Event()
+    Database(outside.engine).create_tables()
     with (
         opened(store, outside, background=False) as runtime,
         Runtime([], store=store, background=False) as stranger,
@@ -145,6 +151,7 @@ def test_each_call_has_its_stated_outcome_while_workers_are_killed(store, tmp_pa
         ThreadPoolExecutor(len(STORIES)) as threads,
     ):
         stage = controls.Stage(runtime, stranger, outside, time.sleep, patience=60)
+        stage.engine = outside.engine
         for machine in controls.MACHINES:
             workers.wait_until_open(machine)
         players = {each: threads.submit(repeat, each, stage, is_over) for each in STORIES}

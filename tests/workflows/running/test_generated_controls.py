@@ -1,17 +1,21 @@
 """The calls that control a run have their stated outcomes under generated schedules with crashes.
 
 The stories are those that `tests/proofs/test_control_kills.py` plays against real processes.
-Placement is missing here, because each process of a `Simulation` runs every component.
 SAGACITY_EXAMPLES sets the number of schedules for each story.
 """
 
 import random
+import re
 from dataclasses import replace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sagacity import DefinitionError
+from sagacity.integrations.sqlalchemy import Database
 from sagacity.testing import Simulation, schedules
+from tests.integrations.conftest import memory_engine
 from tests.proofs import controls as app
 from tests.testing.search import examples, quick
 
@@ -24,15 +28,17 @@ def under_schedules(count=None, **switches):
     return lambda test: quick(count or examples(6))(drawn(test))
 
 
-def play(story, components, schedule, seed, **options):
+def play(story, components, schedule, seed, background=(), engine=None, **options):
     """Play a story under a schedule, to which this adds some early crashes. Return the stage."""
     outside, chance = app.Outside(), random.Random(seed)
     crashes = [(chance.choice(CRASHES), int(2 ** chance.uniform(0, 4.5)) - 1) for _ in range(3)]
     schedule = replace(schedule, faults=[*schedule.faults, *crashes])
     setup = {"services": [outside], "retry": app.RETRY, "config": app.CONFIG}
+    setup |= {"background": background, "database": engine and Database(engine)}
     with outside.noting_logs(), Simulation(components, schedule, **setup) as sim:
         outside.now = lambda: sim.now
         stage = app.Stage(sim, sim, outside, lambda s: sim.advance(s, settle=False), patience=300)
+        stage.engine = engine
         next(checks := story(stage, "run", chance, **options))
         sim.advance(120)  # Any stalled attempt ends meanwhile.
         stage.come_to_rest()
@@ -101,3 +107,39 @@ def test_a_replay_logs_nothing_again(schedule, seed):
 @under_schedules(count=2 + examples(0) // 25)  # An example costs as much as 25 of another test's.
 def test_a_value_of_several_mebibytes_comes_back_whole(schedule, seed):
     play(app.a_value_of_several_mebibytes_comes_back_whole, [app.mirror], schedule, seed)
+
+
+@under_schedules()
+def test_steps_run_only_in_the_processes_that_list_their_workflow(schedule, seed):
+    def story(stage, id, chance):
+        stage.end(stage.runtime.start(app.film, None, id=id)).raise_for_failure()
+        yield
+        lines = "\n".join(stage.runtime.story)
+        ran = re.findall(r"(\d+)\W+locate of (\w+)/\S+ runs", lines)
+        assert {(int(process) % 2, name) for process, name in ran} == {(1, "film"), (0, "render")}
+
+    play(story, [app.film, app.render], schedule, seed, background=[[app.film], ["render"]])
+
+
+@pytest.mark.parametrize("background", [[app.film], ["film"], [[]], [["flim"]]])
+def test_a_wrong_placement_is_refused(background):
+    with pytest.raises(DefinitionError, match=r"for each kind of process|not among"):
+        Simulation([app.film, app.render], background=background)
+
+
+@under_schedules()
+def test_a_message_sent_within_a_transaction_arrives_once_if_it_commits(schedule, seed):
+    with memory_engine() as engine:
+        story = app.a_message_sent_within_a_transaction_arrives_once_if_it_commits
+        play(story, [app.mailbox], schedule, seed, engine=engine)
+
+
+@under_schedules(clock_steps=False)
+def test_a_paused_cron_runs_only_what_is_triggered(schedule, seed):
+    def story(stage, id, chance):
+        next(checks := app.a_paused_cron_runs_only_what_is_triggered(stage, id, chance))
+        stage.runtime.cron("clock").pause()
+        yield
+        next(checks, None)
+
+    play(story, [app.chime, app.clock], schedule, seed)
