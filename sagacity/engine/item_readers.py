@@ -33,7 +33,7 @@ class Page(NamedTuple):
     items: Iterable[Item]
     last_position: int
     standing: Standing | None
-    """Given if the run had no further item when it stood so."""
+    """The run's status at the time of the read, if the run then had no item after this page."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -379,10 +379,11 @@ class Reports:
             # When several statuses are listed, show an ended run only while it has a dead letter.
             letter = "SELECT 1 FROM letters d WHERE d.root = s.key AND d.domain = s.component"
             test += f" AND (s.awaits IS NOT NULL OR ({letter} LIMIT 1) = 1)"
-        rows = (
-            f"SELECT s.key, s.component, s.status, {_AWAITS}, {_SINCE}, s.started, s.is_cancelled"
+        columns = (
+            f"s.key, s.component, s.status, {_AWAITS}, {_SINCE}, "
+            "s.started, s.is_cancelled, s.metadata"
         )
-        sql = f"{rows}, s.metadata FROM {_WITH_LETTER} WHERE {test} ORDER BY {order} LIMIT $1"
+        sql = f"SELECT {columns} FROM {_WITH_LETTER} WHERE {test} ORDER BY {order} LIMIT $1"
         return self._sql.fetch(StatusRow, sql, params)
 
     def count_correlated(self, correlation_id: str) -> int:

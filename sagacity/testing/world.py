@@ -98,7 +98,7 @@ class World:
     ) -> None:
         self.registry, self.previous = registry, previous
         self.kinds = kinds
-        """The registry of each kind of process. The processes take these in turn."""
+        """The registry of each kind of process. Process `n` has `kinds[n % len(kinds)]`."""
         self.now = start
         """The true time. The store's clock differs from it by `ahead` and `_behind`."""
         self.ahead = self._behind = 0
@@ -315,7 +315,10 @@ class World:
             process.dispatcher.look_again()
 
     def _poll(self) -> None:
-        """Poll once from each kind of process, when all else is at rest. Only this finds work."""
+        """Have one process of each kind poll the store, once all other work has come to rest.
+
+        A poll by a second process of the same kind could find no further work.
+        """
         for process in self.processes[: None if self.previous else len(self.kinds)]:
             if not process.is_running:
                 process.dispatcher.wake()

@@ -38,7 +38,7 @@ class Entry(Struct):
     """If a lone command has raised `error`, the edition and the sequence of the state that it ran
     on. That state may have been out of date, and the error counts only if it was not."""
     address: Address | None = None
-    """The message's address, if its caller had that at hand, which saves making another."""
+    """The message's address, if the caller already had an `Address`. This saves an allocation."""
 
     @property
     def addresses(self) -> list[Address]:

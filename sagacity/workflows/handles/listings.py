@@ -24,7 +24,7 @@ _PAGE = 1_000
 
 @dataclass(frozen=True)
 class RunSummary:
-    """How a run stood when it was listed."""
+    """A run's state, times and metadata, as they were when the run was listed."""
 
     state: SagaState
     started_at: datetime | None

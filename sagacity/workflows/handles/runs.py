@@ -41,15 +41,13 @@ from sagacity.model import (
 from sagacity.workflows.handles.deadlocks import refuse_wait_for_own_limit
 from sagacity.workflows.handles.questions import Question
 from sagacity.workflows.handles.streams import ItemStream
-from sagacity.workflows.history.events import SagaState
+from sagacity.workflows.history.events import ENDED_STATUSES, SagaState
 from sagacity.workflows.history.forks import encode_fork
 from sagacity.workflows.history.loading import check_kept, without_code
 from sagacity.workflows.history.signals import CancelRun, encode_message, encode_signal
 from sagacity.workflows.history.state import RunState
 from sagacity.workflows.history.waits import Wait, waits
 from sagacity.workflows.recording.admission import OTHER_INPUT
-
-_ENDED = frozenset(state.value for state in SagaState if state.is_terminal)
 
 
 class SendOptions(TypedDict, total=False):
@@ -153,7 +151,7 @@ class Run(Generic[Value]):
         wait: Future[Any] | None = None
 
         def ended(session: Session) -> RunState | None:
-            if not session.has_settled(address, _ENDED):
+            if not session.has_settled(address, ENDED_STATUSES):
                 check_kept(self._reader, session, address)
                 return None
             return None if (run := self._load(session)).to_undo else run
@@ -260,9 +258,8 @@ class Run(Generic[Value]):
         """
         id = self._host.new_id() if command_id is None else checked_id(command_id, "command_id")
         question = Question(self._host, self._reader, self._address, id, timeout)
-        answer = self._submit(*self._encode(message, id), timeout, id, metadata).then(
-            question.reply
-        )
+        sent = self._submit(*self._encode(message, id), timeout, id, metadata)
+        answer = sent.then(question.reply)
         return answer.get() if block else answer
 
     def fork(

@@ -10,9 +10,7 @@ from sagacity.errors import RunRemoved, UsageError
 from sagacity.host.host import Host
 from sagacity.journal.records import EXPIRED
 from sagacity.model import NEVER, Address, Seconds, to_seconds
-from sagacity.workflows.history.events import SagaState
-
-_ENDED = frozenset(state.value for state in SagaState if state.is_terminal)
+from sagacity.workflows.history.events import ENDED_STATUSES, SagaState
 
 
 class ItemStream:
@@ -58,7 +56,9 @@ class ItemStream:
                 )
             future.is_patient = True
             job.step_aside()
-        future.on_change = partial(self._host.watch, ItemWait(future, self._run, after, _ENDED))
+        future.on_change = partial(
+            self._host.watch, ItemWait(future, self._run, after, ENDED_STATUSES)
+        )
         future.on_change()
         return future
 
@@ -70,4 +70,4 @@ class ItemStream:
             how = "has expired" if standing.edition == EXPIRED else "was erased"
             state = SagaState(standing.status) if standing.status else None
             raise RunRemoved(f"{self._name} {how}, and its items are gone", state)
-        return standing.status in _ENDED
+        return standing.status in ENDED_STATUSES

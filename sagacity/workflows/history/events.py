@@ -42,6 +42,8 @@ class SagaState(enum.StrEnum):
         return other in _TRANSITIONS.get(self, ())
 
 
+ENDED_STATUSES = frozenset(state.value for state in SagaState if state.is_terminal)
+"""The stored statuses of the runs that have ended."""
 _TRANSITIONS = {
     SagaState.PENDING: (SagaState.RUNNING, SagaState.COMPENSATING),
     SagaState.COMPLETED: (SagaState.COMPENSATING,),
