@@ -280,7 +280,7 @@ class RunContext(Shareable):
         """Check a step's functions and options. Return its call, with no arguments yet."""
         is_named, origins = name is not None, self._flow.origins
         name = _checked_name(name_of_function(action) if name is None else name)
-        parameters, result = self._flow.slots.of_action(action, count)
+        parameters, result, names = self._flow.slots.of_action(action, count)
         if compensate is not None:
             check_call(compensate, ("ctx", "result", *["..."] * count))
         for unknown in options.keys() - StepOptions.__annotations__.keys():
@@ -294,6 +294,7 @@ class RunContext(Shareable):
             self._flow.registry.of(defined.limit.limit)
         slots = [*parameters, result]
         call = Call("step", name, read=result.read, slots=slots, step=defined, result=result)
+        call.names = names
         if not is_named:
             call.origin = origins.of(action)
             call.is_namesake = partial(origins.is_namesake, name, call.origin)

@@ -97,7 +97,8 @@ class FunctionBehavior(WorkflowBehavior):
         """
         assert call.step is not None
         copied = {}
-        for slot, value in self.slots.of_bound(action):
+        for name, slot, value in self.slots.of_bound(action):
+            call.names = f"{call.names} {name}".lstrip()
             argument = slot.argument(value)
             call.arguments, call.slots = [*call.arguments, argument], [*call.slots, slot]
             if slot.codec.node.is_mutable and id(value) not in self._referenced:

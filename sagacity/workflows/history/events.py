@@ -68,6 +68,8 @@ TIMED_OUT, CLOSED = "it timed out", "its runtime closed"
 STOPPED = "its process stopped"
 """The error of an attempt whose process died, or failed to renew its lease. Unlike the other errors
 of lost attempts, it counts as a crash that the attempt may have caused."""
+DROPPED = "cancelled"
+"""The error of a step's attempt that never began, because its run no longer wanted the result."""
 
 
 # The run as a whole
@@ -132,6 +134,7 @@ class Reused(OwnRecord, frozen=True):
     has_failed: bool
     in_doubt: bool
     is_stopped: bool
+    names: str = ""
 
 
 class RunForked(OwnRecord, frozen=True):
@@ -246,6 +249,8 @@ class StepStarted(OwnRecord, frozen=True):
     queue: str = ""
     origin: int = 0
     """Tells the step's function from others of its name: see `defining/origins.py`."""
+    names: str = ""
+    """The names of a step's `arguments`, separated by spaces."""
 
 
 class AttemptQueued(OwnRecord, frozen=True):
@@ -297,6 +302,7 @@ class StepFailed(OwnRecord, frozen=True):
     refusal: Refusal | None = None
     is_running: bool = False
     """Whether the attempt is lost, but its process is alive and will report the attempt's end."""
+    traceback: str = ""
 
 
 class StepEndedLate(OwnRecord, frozen=True):
@@ -537,6 +543,7 @@ class CompensationFailed(OwnRecord, frozen=True):
     it decides on a retry."""
     is_running: bool = False
     """As in `StepFailed`."""
+    traceback: str = ""
 
 
 class LeftRunning(OwnRecord, frozen=True):

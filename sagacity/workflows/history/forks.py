@@ -49,6 +49,7 @@ def encode_fork(run: RunState, at: str | None) -> bytes:
                 has_failed=each.has_failed,
                 in_doubt=each.in_doubt,
                 is_stopped=is_stopped,
+                names=each.names,
             )
         )
     again = [(key, each) for key, each in run.operations.items() if key not in kept]

@@ -37,6 +37,7 @@ class OperationState(Struct, gc=False):
     arguments: list[Packed]
     has_compensation: bool = False
     origin: int = 0
+    names: str = ""
     since: int = 0
     """When the operation began. Its compensation, or an operator's replay, sets this anew."""
     until: int | None = None
@@ -467,6 +468,7 @@ class RunState(EventSourced):
             has_failed=event.has_failed,
             in_doubt=event.in_doubt,
             is_stopped=event.is_stopped,
+            names=event.names,
         )
         self._add(event.step, operation)
         operation.seen = event.seen
@@ -519,7 +521,9 @@ class RunState(EventSourced):
     def _attempting(self, event: events.StepStarted) -> None:
         if event.step not in self.operations:
             arguments = event.arguments or []
-            operation = OperationState(event.kind, arguments, event.has_compensation, event.origin)
+            operation = OperationState(
+                event.kind, arguments, event.has_compensation, event.origin, event.names
+            )
             operation.is_transactional = event.is_transactional
             self.has_transactions |= event.is_transactional
             self._add(event.step, operation)

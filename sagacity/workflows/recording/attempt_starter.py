@@ -25,7 +25,7 @@ from sagacity.model import (
 )
 from sagacity.supervisor import FOR_JOBS, Retry
 from sagacity.workflows.history import events, signals
-from sagacity.workflows.history.events import STOPPED
+from sagacity.workflows.history.events import DROPPED, STOPPED
 from sagacity.workflows.history.state import OperationState, RunState
 from sagacity.workflows.recording.turn_output import TurnOutput
 from sagacity.workflows.scheduling.limits import KeyedLimit
@@ -131,7 +131,7 @@ class AttemptStarter:
         """Have an attempt wait until a time, if that is still to come, and then move it on."""
         operation = self._run.operations[key]
         if operation.phase == "action" and self._run.is_stopped(key):
-            self._end_unrun(key, "cancelled")
+            self._end_unrun(key, DROPPED)
         elif until > self._turn.now:
             self._out.record(events.AttemptQueued(key, DELAY, until=until, note=note))
             due = signals.AttemptDue(key, operation.ticket or 0)
@@ -263,7 +263,7 @@ class AttemptStarter:
         if operation.queue == DELAY:
             self._out.cancel_timer(_timer_of(operation))
         self._give_back(operation.permit)
-        self._end_unrun(key, "cancelled")
+        self._end_unrun(key, DROPPED)
 
     def _end_unrun(self, key: str, error: str, traceback: str = "") -> None:
         ticket = self._run.operations[key].ticket or 0

@@ -321,6 +321,7 @@ class Progress:
                     deadline=ended.deadline,
                     refusal=ended.refusal,
                     is_running=is_running,
+                    traceback=ended.traceback,
                 )
                 self._record(failed)
                 if not self._run.is_stopped(key) and self._is_repeatable(key, ended):
@@ -426,6 +427,7 @@ class Progress:
                 has_compensation=call.has_compensation,
                 is_transactional=bool(call.step and call.step.transactional),
                 origin=call.origin,
+                names=call.names,
             )
             self._attempts.start(started, call)
 

@@ -35,6 +35,8 @@ class Call(Struct):
     """Decodes the stored result into the value that the body's `await` gives."""
     slots: Sequence[Slot] = ()
     """The codecs of a `run.step`'s arguments and result, whose types the store must describe."""
+    names: str = ""
+    """The names of a `run.step`'s arguments, separated by spaces."""
 
     step: Step[Any] | None = None
     """A step's functions and options. For a child run, a dummy step that carries `compensate=`."""

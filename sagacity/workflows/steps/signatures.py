@@ -144,7 +144,7 @@ class Slots:
         self._setup = setup
         self.component = ""
         self._slots: dict[object, Slot] = {}
-        self._actions: dict[object, tuple[list[Slot], Slot]] = {}
+        self._actions: dict[object, tuple[list[Slot], Slot, str]] = {}
         self.replies: dict[str, Slot] = {}
         """The slots of the replies that `run.answer` has given here, by their stored type."""
         self._described: set[Slot] = set()
@@ -170,8 +170,8 @@ class Slots:
                 raise DefinitionError(f"run.receive would take two classes named {name}")
         return [self.of(cls, "a message") for cls in found]
 
-    def of_bound(self, action: partial[Any]) -> list[tuple[Slot, object]]:
-        """A slot and the value for each storable argument that a `partial` binds.
+    def of_bound(self, action: partial[Any]) -> list[tuple[str, Slot, object]]:
+        """The name, a slot and the value for each storable argument that a `partial` binds.
 
         Arguments that cannot be stored, such as a network client, are left out.
         """
@@ -181,11 +181,12 @@ class Slots:
             with suppress(KeyError, DefinitionError, UnstorableValue):
                 slot = self.of(hint_of(action.func, name), f"{name} of {name_of_function(action)}")
                 slot.pack(value)
-                found.append((slot, value))
+                found.append((name, slot, value))
         return found
 
-    def of_action(self, action: Callable[..., Any], count: int) -> tuple[list[Slot], Slot]:
-        """The `Slot`s of a step function's `count` arguments after `ctx`, and of its result."""
+    def of_action(self, action: Callable[..., Any], count: int) -> tuple[list[Slot], Slot, str]:
+        """The `Slot`s of a step function's `count` arguments after `ctx`, the `Slot` of its result,
+        and the arguments' names, separated by spaces."""
         if not callable(action):
             getattr(action, "close", lambda: None)()
             raise DefinitionError(
@@ -199,7 +200,7 @@ class Slots:
             self._actions[key] = self._of_action(action, count)
         return self._actions[key]
 
-    def _of_action(self, action: Callable[..., Any], count: int) -> tuple[list[Slot], Slot]:
+    def _of_action(self, action: Callable[..., Any], count: int) -> tuple[list[Slot], Slot, str]:
         name = name_of_function(action)
         check_call(action, ("ctx", *["..."] * count))
         if name == "lambda":
@@ -211,7 +212,8 @@ class Slots:
         for missing in (each for each in (*given, None) if not _is_annotated(action, each)):
             raise DefinitionError(_lacks_annotation(name, given, missing))
         parameters = [self._of_parameter(action, each.name) for each in given]
-        return parameters, self.of(hint_of(action, "return"), f"the result of {name}")
+        result = self.of(hint_of(action, "return"), f"the result of {name}")
+        return parameters, result, " ".join(each.name for each in given)
 
     def _of_parameter(self, action: Callable[..., Any], name: str) -> Slot:
         return self.of(hint_of(action, name), f"{name} of {name_of_function(action)}")

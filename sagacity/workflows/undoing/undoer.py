@@ -212,7 +212,11 @@ class Undoer:
         else:
             self._out.record(
                 events.CompensationFailed(
-                    key, ended.error, exhausted=False, attempt=operation.attempts
+                    key,
+                    ended.error,
+                    exhausted=False,
+                    attempt=operation.attempts,
+                    traceback=ended.traceback,
                 )
             )
 
@@ -222,7 +226,9 @@ class Undoer:
         letter = signals.FailedCompensation(key)
         self._out.park(letter, f"undoing {key}: {error}", traceback, of=operation)
         self._out.record(
-            events.CompensationFailed(key, error, exhausted=True, attempt=operation.attempts)
+            events.CompensationFailed(
+                key, error, exhausted=True, attempt=operation.attempts, traceback=traceback
+            )
         )
 
     # Lost attempts, which may still be running
