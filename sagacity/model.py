@@ -275,7 +275,7 @@ class Status:
     limits: dict[str, LimitStatus]
     crons: dict[str, CronStatus]
     waiting: dict[str, dict[str, Waiting]]
-    """The open runs, by workflow and then by the thing that each run has awaited longest."""
+    """The open runs, by workflow and then by each run's most serious or longest wait."""
 
 
 ASK_TAG: Final = "5a9a"

@@ -23,6 +23,7 @@ from sagacity.model import (
     to_datetime,
 )
 
+_OPEN = "pending", "running", "compensating"
 _MOST_REQUESTS = 1024
 """How many of a cron's waiting messages are searched for a pause or a resume."""
 
@@ -99,9 +100,11 @@ def read_status(
     return Status(components, letters, runs, limits, crons, waiting)
 
 
-def read_waiting(reports: Reports, registry: Registry) -> dict[str, dict[str, Waiting]]:
+def read_waiting(
+    reports: Reports, registry: Registry, statuses: Sequence[str] = _OPEN
+) -> dict[str, dict[str, Waiting]]:
     waiting: dict[str, dict[str, Waiting]] = {}
-    for count in reports.wait_counts(("running", "compensating")):
+    for count in reports.wait_counts(statuses):
         since = to_datetime(count.some) if count.some else None
         kinds = waiting.setdefault(registry.public_name(count.name), {})
         kinds[count.label or ""] = Waiting(count.total, since)

@@ -61,7 +61,7 @@ class RunFilters(TypedDict, total=False):
     waits_for: str | None
     """Selects runs by their kind of wait, as in `status().waiting`. Implies `order="wait"`."""
     metadata: Metadata | None
-    """This and the next three are as in `Runtime.runs`, and cannot go with `order="wait"`."""
+    """This and the next three are as in `Runtime.runs`."""
     started: Period | None
     ended: Period | None
     cancelled: bool | None
@@ -200,9 +200,7 @@ class Inspector:
             checked_id(part, "an id in a cursor")
         if order != "wait" and waits_for is None:
             return runs.matching_runs(reader, filter, after)
-        if filter.time:
-            raise ValueError("waiting runs can be filtered only by state and workflow")
-        return runs.waiting_runs(reader, state, workflow, waits_for, after)
+        return runs.waiting_runs(reader, filter, waits_for, after)
 
     def run(self, id: Id, *, workflow: str | None = None) -> RunDetail:
         """Return one run in detail. Give `workflow` if several workflows have a run of this id."""

@@ -22,6 +22,7 @@ from sagacity.inspection.views import (
     RunView,
     StepView,
 )
+from sagacity.journal import run_listings
 from sagacity.journal.records import DEAD, InboxRow, StatusRow, readable_message
 from sagacity.journal.reports import EventFilter
 from sagacity.journal.run_listings import RunFilter
@@ -32,7 +33,7 @@ from sagacity.workflows.history.events import SagaState
 from sagacity.workflows.history.signals import CancelRun
 
 _PAGE = 200
-_UNFINISHED = "running", "compensating", "compensation_failed"
+_UNFINISHED = "pending", "running", "compensating", "compensation_failed"
 _ACTION_EVENTS = (
     *("StepStarted", "StepSucceeded", "StepFailed", "StepEndedLate", "StepParked"),
     *("WaitingFor", "MessageRead", "MessageReturned", "TimeUp", "Withdrawn", "Reused"),
@@ -67,8 +68,7 @@ def matching_runs(
 
 def waiting_runs(
     reader: Reader,
-    state: str | None,
-    workflow: str | None,
+    filter: RunFilter,
     awaits: str | None,
     after: tuple[int, str, str] | None,
 ) -> Iterator[RunAtCursor]:
@@ -76,11 +76,12 @@ def waiting_runs(
 
     Pass a run's cursor as `after` to resume.
     """
-    states = tuple(each for each in _UNFINISHED if state is None or each == SagaState(state))
-    component, audit = workflow and reader.registry.stored_name(workflow), _audit(reader)
+    audit = _audit(reader)
     while True:
         with reader.reports() as reports:
-            page = reports.waiting(states, component, awaits, _PAGE, after)
+            page = run_listings.waiting_runs(
+                reports.session, filter, _UNFINISHED, awaits, after, _PAGE
+            )
         for row in page:
             after = row.since or 0, row.key, row.component
             yield from (RunAtCursor(view, after) for view in _view(reader, row, audit))

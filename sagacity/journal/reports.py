@@ -22,16 +22,9 @@ from sagacity.journal.records import (
     StatusRow,
     TimerRow,
 )
+from sagacity.journal.run_listings import AWAITS, IS_WAITING, SINCE, WITH_LETTERS
 from sagacity.journal.sql import Values, placeholders, select, where
 from sagacity.model import DELAY, FOR_LIMIT, NEVER, Address
-
-# A run's status does not show that a dead letter holds its lane, so the letter is joined in.
-_WITH_LETTER = (
-    "statuses s LEFT JOIN letters l ON l.root = s.key AND l.domain = s.component "
-    "AND l.component = s.component AND l.holds = 1"
-)
-_AWAITS = "CASE WHEN l.id IS NULL THEN s.awaits ELSE 'dead letter' END"
-_SINCE = "coalesce(l.first_failed, s.since, 0)"
 
 
 class EventFilter(Struct, frozen=True):
@@ -358,33 +351,10 @@ class Reports:
         """
         return self._sql.fetch(
             Count,
-            f"SELECT s.component, count(*), min({_SINCE}), {_AWAITS} FROM {_WITH_LETTER} "
-            f"WHERE s.status IN ({placeholders(statuses)}) AND {_AWAITS} IS NOT NULL GROUP BY 1, 4",
+            f"SELECT s.component, count(*), min({SINCE}), {AWAITS} FROM {WITH_LETTERS} "
+            f"WHERE s.status IN ({placeholders(statuses)}) AND {IS_WAITING} GROUP BY 1, 4",
             statuses,
         )
-
-    def waiting(
-        self,
-        statuses: tuple[str, ...],
-        component: str | None,
-        awaits: str | None,
-        limit: int,
-        after: tuple[int, str, str] | None,
-    ) -> list[StatusRow]:
-        """List waiting instances, longest wait first, after the (since, key, component) `after`."""
-        order = f"{_SINCE}, s.key, s.component"
-        wanted = {"s.status IN": statuses, "s.component =": component, f"{_AWAITS} =": awaits}
-        test, params = where(limit, {**wanted, f"({order}) >": after})
-        if len(statuses) > 1:
-            # When several statuses are listed, show an ended run only while it has a dead letter.
-            letter = "SELECT 1 FROM letters d WHERE d.root = s.key AND d.domain = s.component"
-            test += f" AND (s.awaits IS NOT NULL OR ({letter} LIMIT 1) = 1)"
-        columns = (
-            f"s.key, s.component, s.status, {_AWAITS}, {_SINCE}, "
-            "s.started, s.is_cancelled, s.metadata"
-        )
-        sql = f"SELECT {columns} FROM {_WITH_LETTER} WHERE {test} ORDER BY {order} LIMIT $1"
-        return self._sql.fetch(StatusRow, sql, params)
 
     def count_correlated(self, correlation_id: str) -> int:
         sql = "SELECT count(*) FROM stored_events WHERE correlation_id = $1"

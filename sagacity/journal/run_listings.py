@@ -1,6 +1,6 @@
-"""The SQL that lists runs by their state, their metadata and their times.
+"""The SQL that lists runs by their state, their metadata, their times and what they wait for.
 
-Each listing reads one index in order, and tests the filter's other conditions row by row.
+`matching_runs` reads one index in order, and tests the filter's other conditions row by row.
 """
 
 import hashlib
@@ -13,13 +13,31 @@ from sagacity.journal.records import LabelRow, StatusRow
 from sagacity.journal.schema import IS_OVER
 from sagacity.journal.sql import select, where
 from sagacity.metadata import unpacked
-from sagacity.model import NEVER
+from sagacity.model import FOR_LIMIT, NEVER
 
 Bounds = tuple[int, int]
 """A span of time, from its first moment up to but not including its last."""
 ALWAYS = 0, NEVER
 _SAMPLE = 10_000
 """How many of a label's runs are counted at most, to find the rarest of several labels."""
+
+# A run's status row shows neither its dead letters nor that a step waits for a permit, so listings
+# and counts read those from their own tables. A dead letter goes before any other wait.
+WITH_LETTERS = (
+    "statuses s LEFT JOIN (SELECT domain, root, min(first_failed) AS since FROM letters "
+    "WHERE domain IN (SELECT stored_name FROM components WHERE kind = 'workflow') "
+    "AND component = domain GROUP BY domain, root) d ON d.root = s.key AND d.domain = s.component"
+)
+_AWAITS_PERMIT = (
+    "(SELECT 1 FROM queued_runs q WHERE q.key = s.key AND q.component = s.component "
+    f"AND q.queue LIKE '{FOR_LIMIT}%' LIMIT 1) = 1"
+)
+AWAITS = (
+    "CASE WHEN d.root IS NOT NULL THEN 'dead letter' WHEN s.awaits <> 'step' THEN s.awaits "
+    f"WHEN {_AWAITS_PERMIT} THEN 'limit' ELSE s.awaits END"
+)
+SINCE = "coalesce(d.since, s.since, 0)"
+IS_WAITING = "(s.awaits IS NOT NULL OR d.root IS NOT NULL)"
 
 
 class RunFilter(Struct, frozen=True):
@@ -92,9 +110,51 @@ def matching_runs(
     if labels:
         wanted["l.label ="] = labels[0]
     test, params = where(limit, wanted)
-    for label in labels[1:]:
-        params.append(label)
-        same = "(o.started, o.key, o.component) = (l.started, l.key, l.component)"
-        fixed.append(f"(SELECT 1 FROM run_labels o WHERE o.label = ${len(params)} AND {same}) = 1")
+    fixed += [_has_label(label, index, params) for label in labels[1:]]
     rows = f"SELECT {select(StatusRow, 's')} FROM {source} WHERE {' AND '.join([test, *fixed])}"
     return session.sql.fetch(StatusRow, f"{rows} ORDER BY {order} LIMIT $1", params)
+
+
+def waiting_runs(
+    session: Session,
+    filter: RunFilter,
+    statuses: tuple[str, ...],
+    awaits: str | None,
+    after: tuple[int, str, str] | None,
+    limit: int,
+) -> list[StatusRow]:
+    """List the waiting runs that match and have one of `statuses`, the longest wait first.
+
+    `after` is the (since, key, component) of the last run of the page before.
+    """
+    order, fixed = f"{SINCE}, s.key, s.component", [IS_WAITING]
+    wanted: dict[str, object] = {
+        "s.status IN": statuses,
+        "s.status || '' =": filter.status,
+        "s.component =": filter.component,
+        f"{AWAITS} =": awaits,
+        f"({order}) >": after,
+    }
+    if filter.status is not None:
+        fixed.clear()  # A caller who names a state gets all of its runs.
+    if filter.is_cancelled is not None:
+        fixed.append(f"s.is_cancelled = {filter.is_cancelled:d}")
+    if filter.started:
+        wanted["s.started + 0 >="], wanted["s.started + 0 <"] = filter.started
+    if filter.ended:
+        wanted["s.since + 0 >="], wanted["s.since + 0 <"] = filter.ended
+        fixed.append(IS_OVER)
+    test, params = where(limit, wanted)
+    fixed += [_has_label(label, "s", params) for label in filter.labels]
+    columns = (
+        f"s.key, s.component, s.status, {AWAITS}, {SINCE}, s.started, s.is_cancelled, s.metadata"
+    )
+    rows = f"SELECT {columns} FROM {WITH_LETTERS} WHERE {' AND '.join([test, *fixed])}"
+    return session.sql.fetch(StatusRow, f"{rows} ORDER BY {order} LIMIT $1", params)
+
+
+def _has_label(label: bytes, run: str, params: list[object]) -> str:
+    """Return the condition that the run in the table `run` has a label, which joins `params`."""
+    params.append(label)
+    same = f"(o.started, o.key, o.component) = ({run}.started, {run}.key, {run}.component)"
+    return f"(SELECT 1 FROM run_labels o WHERE o.label = ${len(params)} AND {same}) = 1"

@@ -18,4 +18,3 @@ def test_runs_are_listed_by_metadata_time_and_cancel(store, sagacity):
     assert ids("--cancelled", "--started-from", "2020-01-01") == "a"
     assert ids("--ended-before", "2020-01-01T00:00Z") == ""
     assert "NAME=VALUE" in sagacity("runs", "list", "--metadata", "plan", status=2).stderr
-    assert "only by state" in sagacity("runs", "list", "--waiting", "--cancelled", status=1).stderr

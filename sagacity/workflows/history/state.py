@@ -259,6 +259,8 @@ class RunState(EventSourced):
     The keys are in the order in which they became busy, and a retried action moves to the end. An
     operation that only waits for an operator's decision is not busy.
     """
+    retrying: dict[str, None] = {}
+    """The keys in `busy` whose current attempt is not their first."""
     queues: dict[str, dict[int, str]] = {}
     """By queue, the keys of the operations whose attempts wait there, by ticket and in order."""
     receiving: dict[bytes, dict[str, None]] = {}
@@ -358,6 +360,8 @@ class RunState(EventSourced):
             self.busy[key] = None
         else:
             del self.busy[key]
+            if self.retrying:
+                self.retrying.pop(key, None)
         for gather in gathers_around(key) if "/" in key else ():
             if gather not in self.operations[key].idle_in:
                 change = 1 if is_busy else -1
@@ -549,6 +553,8 @@ class RunState(EventSourced):
         operation.note, operation.delays = "", 0
         if event.attempt == 1:
             operation.since, operation.crashes = event.at, 0
+        else:
+            self.retrying[event.step] = None
         if event.holder:
             operation.holder, operation.began_at = event.holder, event.at
             operation.times_out = event.deadline

@@ -58,17 +58,21 @@ def _active(run: RunState) -> Iterator[tuple[str, OperationState]]:
     return ((key, each) for key, each in operations if each.ticket is not None or each.is_waiting)
 
 
-def longest_wait(run: RunState) -> tuple[Awaited | None, int | None]:
-    """The kind and start time of the one wait that listings and metrics show for a run.
+def listed_wait(run: RunState) -> tuple[Awaited | None, int | None]:
+    """The kind and start time of the one wait that a run's status row has.
 
-    That is a compensation in progress, even if other waits are older; else the operation whose
-    current attempt or wait began first; else a dead letter. A run that has not begun or has ended
-    gives (None, None). The kind is never "limit" or "code", as a run's state does not show those.
+    That is a retry; else a compensation in progress, even if other waits are older; else the
+    operation whose current attempt or wait began first; else a dead letter. A queued run waits for
+    its limit. Any other run that has not begun, or has ended, gives (None, None). A listing adds
+    what other tables show: see `journal/run_listings.py`.
     """
     if run.state.is_terminal or not (run.has_begun or run.cancelled):
-        return None, None
+        is_queued = run.state is SagaState.PENDING and run.permit is not None
+        return ("limit", run.accepted_at) if is_queued else (None, None)
     # In a queue of operations to undo, only the last key's compensation is in progress.
     key = next(iter(run.to_undo.values()))[-1] if run.to_undo else next(iter(run.busy), None)
+    if run.retrying:
+        key = next(iter(run.retrying))
     if key is None:
         firsts = (key for keys in (run.parked, run.compensation_errors) for key in islice(keys, 1))
         dead = (run.operations[key].since for key in firsts)

@@ -36,7 +36,7 @@ from sagacity.workflows.history.signals import (
 )
 from sagacity.workflows.history.state import RunState
 from sagacity.workflows.history.values import with_values
-from sagacity.workflows.history.waits import longest_wait
+from sagacity.workflows.history.waits import listed_wait
 from sagacity.workflows.recording.turn_output import TurnOutput
 from sagacity.workflows.running.attempts import StepAttempt
 from sagacity.workflows.running.progress import Progress
@@ -243,7 +243,7 @@ class WorkflowBehavior(MakesAttempts):
         sequence, queues = run.next_sequence, [*run.queues]
         state, accepted_at, cancelled = run.state, run.accepted_at, run.cancelled
         listed_at, before = getattr(run, "listed", (-1, None))
-        before = before if listed_at == sequence else longest_wait(run)
+        before = before if listed_at == sequence else listed_wait(run)
         progress = Progress(self, self.program(run), turn, out)
         if message.kind != SIGNAL and _is_start(message):
             progress.begin(Packed(message.type, message.payload))
@@ -260,7 +260,7 @@ class WorkflowBehavior(MakesAttempts):
             else:
                 progress.hear(signal)
         progress.finish()
-        awaits, since = wait = longest_wait(run)
+        awaits, since = wait = listed_wait(run)
         run.listed = run.next_sequence, wait
         is_new = run.accepted_at != accepted_at or (run.next_sequence and not sequence)
         if is_new or wait != before or run.state is not state or run.cancelled != cancelled:
