@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 
 from sagacity.errors import StoreUnavailable
-from sagacity.journal.causes import group_of
+from sagacity.journal.causes import group_of, operation_of
 from sagacity.journal.checksums import sealed
 from sagacity.journal.records import InboxRow, LetterRow, StatusRow, TimerRow
 from sagacity.journal.run_listings import label_rows
@@ -85,6 +85,11 @@ def _to_format_3(sql: Connection) -> None:
         sql.run(statement)
     return_attempts_to_runs(sql)
     _index_runs(sql)
+    for letters in sql.pages(LetterRow):
+        for letter in (regrouped := [*filter(operation_of, letters)]):
+            letter.group_id = group_of(letter)
+        if regrouped:
+            sql.put(regrouped)
 
 
 def _index_runs(sql: Connection) -> None:
