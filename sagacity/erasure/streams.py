@@ -153,8 +153,8 @@ class Stream:
         """Remove the data of these commands, and its copies in refusals and dead-letter audits.
 
         With `deletes`, the commands that were sent to this stream are deleted altogether. A command
-        from a workflow's step keeps its bare outcome, because the step's next attempt may repeat
-        it.
+        with a cause keeps its bare outcome, because a step's next attempt may repeat the command,
+        and a trace of the cause would else seem to have lost it.
         """
         finder, removal = StreamDataFinder(tx.session, self.address), Removal(tx)
         outcomes = tx.session.final_outcomes([(c.id, c.component, c.key) for c in commands])
@@ -168,7 +168,7 @@ class Stream:
             if not deletes or (each.component, each.key) != self.address:
                 kept.append(emptied)
             else:
-                (deleted if each.cause is None or each.issuer else detached).append(emptied)
+                (deleted if each.cause is None else detached).append(emptied)
         removal.replace_outcomes(kept)
         removal.detach_outcomes(detached)
         removal.delete_outcomes(deleted)
