@@ -30,7 +30,7 @@ PUBLIC = {
     """,
     "sagacity.inspection": """
         EventView Inspector LetterGroup LetterView Match Page ResolutionView
-        RunDetail RunView StatusView StepView
+        RunDetail RunView StatusView StepView AttemptView EditView RefusalView StateView
         Throughput Trace TraceNode plain
     """,
     "sagacity.integrations.sqlalchemy": "Database metadata",

@@ -10,7 +10,7 @@ from sagacity.cli.options import Failure, Format, checked
 from sagacity.cli.printing import Table, agrees, as_json, brief, note, say, say_fields, say_json
 from sagacity.cli.times import age, clock, read_time
 from sagacity.client.dead_letters import Filters
-from sagacity.inspection import Inspector, LetterView
+from sagacity.inspection import Inspector, LetterGroup, LetterView
 from sagacity.model import NEVER
 
 app = typer.Typer(no_args_is_help=True, help="List, group, show, replay and discard dead letters.")
@@ -60,7 +60,7 @@ def groups(
     before: Before = None,
     output: options.Output = Format.TABLE,
 ) -> None:
-    """Count dead letters by component, error type and source location."""
+    """Count dead letters by component, error type, source location and step."""
     filters = _filters(None, domain, component, None, correlation_id, before)
     with options.inspecting(store, domain, component) as inspector:
         found = inspector.letter_groups(limit=NEVER, **filters)
@@ -68,12 +68,17 @@ def groups(
         for group in found:
             say_json(group)
     elif found:
-        Table("GROUP", "LETTERS", "COMPONENT", "TYPE", "RAISED IN", "OLDEST ERROR").add(
-            (each.id, each.count, each.component, each.error_type, each.place, _cut(each.error))
-            for each in found
+        Table("GROUP", "LETTERS", "COMPONENT", "STEP", "TYPE", "RAISED IN", "OLDEST ERROR").add(
+            map(_group_row, found)
         )
     if not found:
         note("No dead letters match.")
+
+
+def _group_row(group: LetterGroup) -> tuple[object, ...]:
+    step = f"undoing {group.step}" if group.phase == "compensation" else group.step
+    cause = group.error_type, group.place, _cut(group.error)
+    return group.id, group.count, group.component, step, *cause
 
 
 def _cut(error: str) -> str:
@@ -93,7 +98,11 @@ def show(
         say_json(letter)
         return
     fields = {name.removesuffix("_seconds"): value for name, value in vars(letter).items()}
-    del fields["traceback"]
+    del fields["traceback"], fields["operation"]
+    if (step := letter.operation) is not None:
+        fields["step"] = f"{step.name} ({step.phase})"
+        fields["arguments"] = brief(step.arguments) or None
+        fields["result"] = as_json(step.result) if step.has_result else None
     fields["metadata"] = brief(letter.metadata) or None
     fields["first_failed"] = f"{clock(letter.first_failed)} UTC"
     fields["last_failed"] = f"{clock(letter.last_failed)} UTC"

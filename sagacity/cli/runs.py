@@ -12,10 +12,10 @@ from sagacity.cli.options import Failure, Format, checked
 from sagacity.cli.printing import Table, as_json, brief, note, say, say_fields, say_json
 from sagacity.cli.times import clock, read_time
 from sagacity.codec.json_input import from_json
-from sagacity.inspection import RunView, StepView
+from sagacity.inspection import RunView, StepView, plain
 from sagacity.inspection.fit import fit_of_open_runs
 from sagacity.inspection.readability import reading_registry
-from sagacity.inspection.repairs import cancel_run
+from sagacity.inspection.repairs import cancel_run, fork_run
 from sagacity.journal.opening import open_store
 from sagacity.workflows.defining.functions import FunctionBehavior
 from sagacity.workflows.handles.listings import Period
@@ -24,6 +24,10 @@ from sagacity.workflows.history.waits import Wait
 
 app = typer.Typer(no_args_is_help=True, help="List, show, signal, cancel and check runs.")
 
+_STEP_HEADINGS = (
+    *("STEP", "PHASE", "STATUS", "ATTEMPTS", "STARTED (UTC)"),
+    *("QUEUED", "RAN", "ARGUMENTS", "RESULT OR ERROR"),
+)
 _WAIT_HEADINGS = "WAITING FOR", "STEP", "SINCE (UTC)", "UNTIL (UTC)", "DETAIL"
 
 Id = Annotated[str, typer.Argument(callback=checked, metavar="ID")]
@@ -109,13 +113,16 @@ def show(
             "metadata": brief(run.metadata) or None,
             "started": f"{clock(run.started_at)} UTC",
             "updated": f"{clock(run.updated_at)} UTC",
+            **({"deadline": f"{clock(run.deadline)} UTC"} if run.deadline else {}),
+            **({"queue": brief(plain(run.queue))} if run.queue else {}),
+            **({"forked from": run.forked_from} if run.forked_from else {}),
             "input": as_json(run.input),
             "value": None if run.value is None else as_json(run.value),
             "error": run.error,
         }
     )
     say()
-    steps = Table("STEP", "PHASE", "STATUS", "ATTEMPTS", "STARTED (UTC)", "RESULT OR ERROR")
+    steps = Table(*_STEP_HEADINGS)
     steps.add(map(_step_row, run.steps))
     if run.waits:
         say()
@@ -159,8 +166,8 @@ def fork(
 ) -> None:
     """Start a new run from an ended run's recorded results."""
     with options.inspecting(store, workflow) as inspector, options.found():
-        forked = inspector.runtime.run(id, workflow=workflow).fork(at, id=new_id)
-    note(f"Forked run {id!r} as {forked.id!r}.")
+        forked = fork_run(inspector, id, workflow, at, new_id)
+    note(f"Forked run {id!r} as {forked!r}.")
 
 
 @app.command()
@@ -233,5 +240,15 @@ def _run_row(run: RunView) -> tuple[object, ...]:
 
 
 def _step_row(step: StepView) -> tuple[object, ...]:
-    outcome = step.error if step.result is None else as_json(step.result)
-    return step.name, step.phase, step.status, step.attempts, clock(step.started_at), outcome
+    limit = f" for {step.limit}" if step.limit else ""
+    return (
+        step.name,
+        step.phase,
+        step.status,
+        step.attempts,
+        clock(step.started_at),
+        f"{step.queued_seconds:.3f}s{limit}" if step.queued_seconds or limit else None,
+        f"{step.running_seconds:.3f}s" if step.attempts else None,
+        brief(step.arguments) or None,
+        step.error or (as_json(step.result) if step.has_result else None),
+    )

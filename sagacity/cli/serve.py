@@ -9,7 +9,8 @@ from typing import Annotated
 
 import typer
 
-from sagacity.cli.options import Failure, Store, checked, open_runtime
+from sagacity.cli import apps
+from sagacity.cli.options import App, Failure, Store, checked, open_runtime
 from sagacity.cli.printing import note, say
 from sagacity.extras import needs_extra
 
@@ -19,6 +20,7 @@ _EVERYWHERE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 def serve(
     store: Store = None,
+    app: App = None,
     port: Annotated[
         int, typer.Option(min=0, max=65535, help="The HTTP port. 0 picks a free port.")
     ] = 8642,
@@ -33,7 +35,8 @@ def serve(
 ) -> None:
     """Serve the console and the JSON API.
 
-    The access token is SAGACITY_TOKEN, or else is generated.
+    The access token is SAGACITY_TOKEN, or else is generated. With --app, an aggregate's page also
+    shows its state. None of the application's work is done here.
     """
     with needs_extra("web", "sagacity serve"):
         import uvicorn
@@ -45,6 +48,7 @@ def serve(
         token = Token(chosen)
     except ValueError as error:
         raise Failure(f"SAGACITY_TOKEN: {error}") from None
+    components = apps.components_of(app, store) if app else ()
     # uvicorn raises SIGTERM again once it has stopped. Turn the signal into KeyboardInterrupt, so
     # that the store is still closed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -60,7 +64,8 @@ def serve(
                 grpc_port = opened.enter_context(service)
             except OSError as error:
                 raise Failure(str(error)) from None
-        app = create_app(runtime, authorize=token, hosts=[*LOOPBACK, reached, *(allow_host or ())])
+        hosts = [*LOOPBACK, reached, *(allow_host or ())]
+        console = create_app(runtime, authorize=token, hosts=hosts, components=components)
         if host not in LOOPBACK:
             note(f"Warning: there is no TLS, so the token and your data cross {host} in the clear.")
         # Print only a generated token. A token that the user chose stays valid after this process.
@@ -71,7 +76,7 @@ def serve(
         sys.stdout.flush()
         # Keep no access log, because it would record the token in the console's link.
         config = uvicorn.Config(
-            app, log_level="warning", access_log=False, timeout_graceful_shutdown=5
+            console, log_level="warning", access_log=False, timeout_graceful_shutdown=5
         )
         uvicorn.Server(config).run([listener])
 

@@ -40,10 +40,17 @@ def trace(
         for node, guide in zip(found.nodes, _guides(found.nodes), strict=True):
             colour = None if os.environ.get("NO_COLOR") else _COLOURS.get(node.status)
             text = safe(_describe(node))
+            if node.is_compensation and node.kind == "command":
+                text += "  COMPENSATION"
+            if node.edit:
+                text += f"  {node.edit.upper()}"
             if node.metadata != ({} if node.parent is None else found.nodes[node.parent].metadata):
                 text += safe(f"  [{brief(node.metadata)}]")
             elapsed = f"+{(node.at - start).total_seconds():.3f}s"
             typer.echo(f"{elapsed:>10}  {guide}{typer.style(text, colour) if colour else text}")
+    for edit in found.edits:
+        what = f"was {edit.kind} at {clock(edit.at)} UTC" if edit.at else "has expired"
+        note(f"{edit.domain}/{edit.root} {what}{f': {edit.reason}' if edit.reason else ''}")
     if found.truncated:
         note(f"The trace is cut short at {limit:,} events or commands; raise --limit for more.")
 

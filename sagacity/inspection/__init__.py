@@ -3,14 +3,18 @@
 from sagacity.inspection.inspector import Inspector
 from sagacity.inspection.plain import plain
 from sagacity.inspection.views import (
+    AttemptView,
+    EditView,
     EventView,
     LetterGroup,
     LetterView,
     Match,
     Page,
+    RefusalView,
     ResolutionView,
     RunDetail,
     RunView,
+    StateView,
     StatusView,
     StepView,
     Throughput,
@@ -19,15 +23,19 @@ from sagacity.inspection.views import (
 )
 
 __all__ = [
+    "AttemptView",
+    "EditView",
     "EventView",
     "Inspector",
     "LetterGroup",
     "LetterView",
     "Match",
     "Page",
+    "RefusalView",
     "ResolutionView",
     "RunDetail",
     "RunView",
+    "StateView",
     "StatusView",
     "StepView",
     "Throughput",

@@ -10,6 +10,7 @@ from sagacity.components.registry import Registry
 from sagacity.inspection.plain import data_of
 from sagacity.inspection.views import EventView, Throughput
 from sagacity.journal.records import Cursor, EventRow
+from sagacity.journal.reports import Reports
 from sagacity.metadata import unpacked
 from sagacity.model import SECOND, to_datetime
 
@@ -85,9 +86,8 @@ class Tail:
 def throughput(reader: Reader, seconds: float, spans: int) -> Throughput:
     """Count the events in each of the last `spans` intervals of `seconds`.
 
-    Event times have no index, but they rise with positions, so each interval's first position is
-    found by binary search. A count is a difference of positions, so on PostgreSQL it includes the
-    positions of transactions that were rolled back.
+    A count is a difference of positions, so on PostgreSQL it includes the positions of transactions
+    that were rolled back. Imported events have times of their own, and are counted by those.
     """
     width = int(seconds * SECOND)
     if width < 1 or spans < 1:
@@ -95,15 +95,31 @@ def throughput(reader: Reader, seconds: float, spans: int) -> Throughput:
     with reader.reports() as reports:
         end = max(reports.session.heads().positions) + 1
         start = reader.now() - spans * width
-        ranges = {start + index * width: (1, end) for index in range(spans)}
-        while middles := {
-            at: (low + high) // 2 for at, (low, high) in ranges.items() if low < high
-        }:
-            positions = sorted(set(middles.values()))
-            times = dict(zip(positions, reports.times_at(positions), strict=True))
-            for at, middle in middles.items():
-                (low, high), found = ranges[at], times[middle]
-                ranges[at] = (middle + 1, high) if found and found < at else (low, middle)
-    firsts = [*(low for low, _ in ranges.values()), end]
-    counts = [stop - first for first, stop in pairwise(firsts)]
+        firsts = _positions_at(reports, [start + index * width for index in range(spans)], end)
+        ranges = [*pairwise([*firsts, end])]
+        imported = reports.imported_in(ranges)
+        by_own_time = reports.imported_since(firsts[0], start, width)
+    counts = [
+        stop - first - imported[index] + by_own_time.get(index, 0)
+        for index, (first, stop) in enumerate(ranges)
+    ]
     return Throughput(to_datetime(start), seconds, counts)
+
+
+def _positions_at(reports: Reports, times: list[int], end: int) -> list[int]:
+    """For each time, return the position that follows the last event recorded before that time.
+
+    Event times have no index. But apart from imports they rise with positions, so this is a binary
+    search.
+    """
+    ranges = dict.fromkeys(times, (1, end))
+    while halves := {
+        at: ((low + high) // 2, high) for at, (low, high) in ranges.items() if low < high
+    }:
+        wanted = sorted(set(halves.values()))
+        firsts = dict(zip(wanted, reports.first_recorded(wanted), strict=True))
+        for at, (middle, high) in halves.items():
+            position, time = firsts[middle, high]
+            is_earlier = position and time < at
+            ranges[at] = (position + 1, high) if is_earlier else (ranges[at][0], middle)
+    return [low for low, _ in ranges.values()]

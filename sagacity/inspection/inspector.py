@@ -12,26 +12,43 @@ from sagacity.client.dead_letters import Filters
 from sagacity.client.events import Selection
 from sagacity.client.reader import Reader
 from sagacity.client.status import read_waiting
-from sagacity.inspection import events, letters, runs, traces
+from sagacity.components.items import Item
+from sagacity.inspection import events, letters, roots, runs, traces
 from sagacity.inspection.events import Tail
 from sagacity.inspection.matches import matches
+from sagacity.inspection.operations import read_operations
 from sagacity.inspection.runs import RunAtCursor
 from sagacity.inspection.views import (
+    EditView,
     EventView,
     LetterGroup,
     LetterView,
     Match,
     Page,
+    RefusalView,
     ResolutionView,
     RunDetail,
     RunView,
+    Stall,
+    StateView,
     StatusView,
+    StepView,
     Throughput,
     Trace,
 )
 from sagacity.journal.records import EventRow
 from sagacity.limits import checked_id
-from sagacity.model import NEVER, Id, Metadata, Seconds, Waiting, to_datetime, to_seconds
+from sagacity.model import (
+    NEVER,
+    Address,
+    Id,
+    Metadata,
+    Seconds,
+    Waiting,
+    to_datetime,
+    to_micros,
+    to_seconds,
+)
 from sagacity.runtime import Runtime
 from sagacity.workflows.handles.listings import Period, run_filter
 
@@ -68,14 +85,16 @@ class RunFilters(TypedDict, total=False):
 
 
 class Inspector:
-    """Read-only queries about a runtime's store. They need none of the store's components.
+    """Read-only queries about a runtime's store. Only `state` needs a component's code, which
+    is the runtime's own or among `components`.
 
     Every call blocks. Bad input raises `ValueError`, and an unknown dead letter or run raises
     `LookupError`. To make changes, use `runtime.dead_letters` and `runtime.run(id).cancel()`.
     """
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, components: Iterable[object] = ()) -> None:
         self.runtime = runtime
+        self._states = roots.States(components)
 
     @property
     def _reader(self) -> Reader:
@@ -134,6 +153,28 @@ class Inspector:
     def tail(self, **filters: Unpack[EventFilters]) -> Tail:
         """Return a lazy reader of the existing events, and then of new events."""
         return Tail(self._reader, Selection(self._reader, **filters))
+
+    def _address(self, domain: str, root: Id) -> Address:
+        stored = self._reader.registry.stored_name(checked_id(domain, "domain"))
+        return Address(stored, checked_id(root, "root"))
+
+    def state(self, domain: str, root: Id) -> StateView | None:
+        """Return the state of an aggregate or a process manager, or None without its code."""
+        return self._states.read(self.runtime._reader, self._address(domain, root))
+
+    def edit(self, domain: str, root: Id) -> EditView | None:
+        """Return a stream's latest erasure, expiry or rewrite, or None if it has had none."""
+        return next(iter(roots.edits(self.runtime._reader, [self._address(domain, root)])), None)
+
+    def refusals(
+        self, domain: str, root: Id, *, cursor: str | None = None, limit: int = 100
+    ) -> Page[RefusalView]:
+        """Return a page of the commands that a root has refused, newest first."""
+        before = _read_cursor(cursor, tuple[_Time, str]) if cursor else None
+        if before:
+            checked_id(before[1], "an id in a cursor")
+        found = roots.refusals(self.runtime._reader, self._address(domain, root), before)
+        return _page(found, limit, lambda each: json.dumps([to_micros(each.at), each.id]))
 
     def trace(self, correlation_id: Id, *, limit: int = TRACE_LIMIT) -> Trace:
         """Return the causal tree of a correlation id, up to `limit` events and commands."""
@@ -204,8 +245,25 @@ class Inspector:
 
     def run(self, id: Id, *, workflow: str | None = None) -> RunDetail:
         """Return one run in detail. Give `workflow` if several workflows have a run of this id."""
-        reader = self._reader
-        return runs.run_detail(reader, self.runtime.run(id, workflow=workflow))
+        reader, run = self._reader, self.runtime.run(id, workflow=workflow)
+        return runs.run_detail(reader, run.workflow, run.id)
+
+    def operation(self, id: Id, key: str, *, workflow: str | None = None) -> list[StepView]:
+        """Return the action of one of a run's operations, and any compensation of it."""
+        reader, run = self._reader, self.runtime.run(id, workflow=workflow)
+        found = read_operations(reader, self._address(run.workflow, run.id), {key})
+        if not (steps := found.views(reader.now())):
+            raise LookupError(f"the run {run.id!r} has no operation {key!r}")
+        return steps
+
+    def items(
+        self, id: Id, *, workflow: str | None = None, cursor: str | None = None, limit: int = 100
+    ) -> Page[Item]:
+        """Return a page of the items that a run's steps have emitted. A cursor is a position."""
+        reader, run = self._reader, self.runtime.run(id, workflow=workflow)
+        after = _read_cursor(cursor, _Time) if cursor else 0
+        found = runs.emitted_items(reader, self._address(run.workflow, run.id), after)
+        return _page(found, limit, lambda item: str(item.position))
 
     def has_run(self, workflow: str, id: str) -> bool:
         """Return whether a run has started and has not been removed."""
@@ -215,12 +273,13 @@ class Inspector:
     def waiting(self) -> dict[str, dict[str, Waiting]]:
         """Return `status().waiting`, without the cost of computing the rest of the status."""
         with (reader := self._reader).reports() as reports:
-            return read_waiting(reports, reader.registry)
+            return read_waiting(reports, reader.registry, runs.UNFINISHED)
 
     def status(self) -> StatusView:
         """Return backlogs, lag, timers, and the numbers of dead letters and runs."""
-        with self._reader.reports() as reports:
-            position = max(reports.session.heads().positions)
+        with (reader := self._reader).reports() as reports:
+            position, public = max(reports.session.heads().positions), reader.registry.public_name
+            running, holding = reports.running_attempts(), reports.holding_counts()
         status = self.runtime.status()
         components = {
             name: each for name, each in sorted(status.components.items()) if name != letters.QUEUES
@@ -234,7 +293,9 @@ class Inspector:
             status.runs,
             status.limits,
             status.crons,
-            status.waiting,
+            self.waiting(),
+            {public(f"{each.name}/steps"): each.total for each in running},
+            {public(each.name): Stall(each.total, each.label or "") for each in holding},
         )
 
     def throughput(self, *, seconds: Seconds = 60, spans: int = 60) -> Throughput:

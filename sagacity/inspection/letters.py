@@ -1,20 +1,24 @@
 """Queries about dead letters: single letters, their groups, and their replays and discards."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 
 from sagacity.client.dead_letters import Filters, letter_fields, letter_filter, letter_rows
 from sagacity.client.reader import Reader
+from sagacity.inspection.operations import news_in, read_operations
 from sagacity.inspection.plain import data_of
-from sagacity.inspection.views import LetterGroup, LetterView, ResolutionView
-from sagacity.journal.causes import cause_of
+from sagacity.inspection.views import LetterGroup, LetterView, ResolutionView, StepView
+from sagacity.journal.causes import FailedOperation, cause_of, operation_of
 from sagacity.journal.records import EventRow, LetterRow, readable_message
 from sagacity.journal.reports import LetterCount
-from sagacity.model import COMMANDS, EVENT, REJECTION, SECOND, SIGNAL, TIMER, to_datetime
+from sagacity.model import COMMANDS, EVENT, REJECTION, SECOND, SIGNAL, TIMER, Address, to_datetime
 
 QUEUES = "sagacity.dlq"
 """The domain whose events record replays and discards. Each root is another domain's name."""
 
+_BATCH = 64
+"""How many letters have their operations read together."""
 _DISCARD_BY_SIGNAL = {
     "FailedStep": "The step counts as failed, and is not tried again. Its run is undone, unless "
     "its body catches the failure.",
@@ -58,20 +62,59 @@ def _kinds(reader: Reader) -> dict[str, str]:
 
 
 def letter_views(
-    reader: Reader, id: str | None, filters: Filters, after: str = ""
+    reader: Reader,
+    id: str | None,
+    filters: Filters,
+    after: str = "",
+    steps: Iterable[StepView] | None = None,
 ) -> Iterator[LetterView]:
-    kinds = _kinds(reader)
-    for row in letter_rows(reader, id, filters, after):
-        fields = letter_fields(row, reader.registry)
-        yield LetterView(
-            **fields,
-            queue=f"{QUEUES}.{fields['domain']}",
-            age_seconds=max(reader.now() - row.first_failed, 0) / SECOND,
-            payload=data_of(readable_message(row.component, row.key, row.body).payload),
-            holds=bool(row.holds),
-            group=row.group_id,
-            if_discarded=_if_discarded(row, kinds),
-        )
+    """Yield the letters that match. If all are of one run, `steps` may give its operations."""
+    kinds, rows = _kinds(reader), letter_rows(reader, id, filters, after)
+    known = None if steps is None else _by_operation(steps)
+    while batch := [(row, _operation(row)) for row in islice(rows, _BATCH)]:
+        found = {} if known is not None else _read_operations(reader, batch)
+        for row, operation in batch:
+            fields = letter_fields(row, reader.registry)
+            of_run = found.get(Address(row.component, row.key), known) or {}
+            yield LetterView(
+                **fields,
+                queue=f"{QUEUES}.{fields['domain']}",
+                age_seconds=max(reader.now() - row.first_failed, 0) / SECOND,
+                payload=data_of(readable_message(row.component, row.key, row.body).payload),
+                holds=bool(row.holds),
+                group=row.group_id,
+                if_discarded=_if_discarded(row, kinds),
+                operation=of_run.get(operation) if operation else None,
+            )
+
+
+def _operation(row: LetterRow) -> FailedOperation | None:
+    """Return the operation that a letter is about, or whose end the run failed to take in."""
+    if news := news_in(readable_message(row.component, row.key, row.body)):
+        return FailedOperation(news["step"], "action")
+    return operation_of(row)
+
+
+def _by_operation(steps: Iterable[StepView]) -> dict[FailedOperation, StepView]:
+    return {FailedOperation(each.name, each.phase): each for each in steps}
+
+
+def _read_operations(
+    reader: Reader, letters: Sequence[tuple[LetterRow, FailedOperation | None]]
+) -> dict[Address, dict[FailedOperation, StepView]]:
+    """Read the operations that some letters are about, with one query for each run."""
+    by_run = defaultdict(list)
+    for row, operation in letters:
+        if operation is not None:
+            message = readable_message(row.component, row.key, row.body)
+            by_run[Address(row.component, row.key)].append((operation.key, message))
+    found = {}
+    for run, wanted in by_run.items():
+        operations = read_operations(reader, run, {key for key, _ in wanted})
+        for _, message in wanted:
+            operations.hear(message)
+        found[run] = _by_operation(operations.views(reader.now()))
+    return found
 
 
 def letter_groups(reader: Reader, filters: Filters, start: int, stop: int) -> list[LetterGroup]:
@@ -88,13 +131,15 @@ def letter_groups(reader: Reader, filters: Filters, start: int, stop: int) -> li
         # have been replayed or discarded since they were counted.
         if samples := list(letter_rows(reader, None, {"ids": [each.oldest for each in counts]})):
             oldest = samples[0]
-            error_type, location = cause_of(oldest)
+            (error_type, location), operation = cause_of(oldest), operation_of(oldest)
             group = LetterGroup(
                 id=oldest.group_id,
                 domain=public(oldest.domain),
                 component=public(oldest.component),
                 error_type=error_type,
                 place=location,
+                step=operation.name if operation else None,
+                phase=operation.phase if operation else None,
                 error=oldest.error,
                 count=sum(each.count for each in counts),
                 first_failed=to_datetime(min(each.first_failed for each in counts)),

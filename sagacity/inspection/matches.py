@@ -10,6 +10,7 @@ from sagacity.inspection.traces import trace
 from sagacity.inspection.views import Match
 from sagacity.journal.reports import EventFilter
 from sagacity.limits import checked_id
+from sagacity.model import Address
 
 
 def matches(reader: Reader, text: str) -> list[Match]:
@@ -28,7 +29,10 @@ def matches(reader: Reader, text: str) -> list[Match]:
         ]
         with reader.reports() as reports:
             for name, root in sorted(roots):
-                if _is_id(root) and reports.stream(EventFilter(name, root), -(2**62)):
+                if _is_id(root) and (
+                    reports.stream(EventFilter(name, root), -(2**62))
+                    or reports.refusals(Address(name, root), None, 1)
+                ):
                     is_run = reports.statuses(root, name, None, 1)
                     domain = reader.registry.public_name(name)
                     found.append(Match("run" if is_run else "stream", root, domain))

@@ -1,7 +1,7 @@
 """Queries about workflow runs, answered from their statuses and events."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -10,39 +10,39 @@ from typing import Any, NamedTuple
 
 from sagacity.client.events import Selection
 from sagacity.client.reader import Reader
-from sagacity.errors import SagacityError
-from sagacity.inspection.events import event_view
+from sagacity.codec.packing import Packed, readable
+from sagacity.components.items import Item, item_of
+from sagacity.errors import RunNotFound, SagacityError
 from sagacity.inspection.letters import QUEUES, letter_views, resolution_views
-from sagacity.inspection.plain import plain
+from sagacity.inspection.operations import Operations
+from sagacity.inspection.plain import data_of, plain
 from sagacity.inspection.views import (
-    EventView,
     LetterView,
+    QueueView,
     ResolutionView,
     RunDetail,
     RunView,
     StepView,
 )
-from sagacity.journal import run_listings
+from sagacity.journal import items, run_listings
 from sagacity.journal.records import DEAD, InboxRow, StatusRow, readable_message
-from sagacity.journal.reports import EventFilter
+from sagacity.journal.reports import EventFilter, LetterFilter, Reports
 from sagacity.journal.run_listings import RunFilter
-from sagacity.model import Address, to_datetime
+from sagacity.metadata import unpacked
+from sagacity.model import SECOND, Address, Message, to_datetime, to_micros
 from sagacity.workflows.handles.listings import status_rows
-from sagacity.workflows.handles.runs import Run, read_waits
 from sagacity.workflows.history.events import SagaState
+from sagacity.workflows.history.loading import without_code
 from sagacity.workflows.history.signals import CancelRun
+from sagacity.workflows.history.state import RunState
+from sagacity.workflows.history.waits import Wait, waits
 
 _PAGE = 200
-_UNFINISHED = "pending", "running", "compensating", "compensation_failed"
-_ACTION_EVENTS = (
-    *("StepStarted", "StepSucceeded", "StepFailed", "StepEndedLate", "StepParked"),
-    *("WaitingFor", "MessageRead", "MessageReturned", "TimeUp", "Withdrawn", "Reused"),
-)
-_COMPENSATION_EVENTS = tuple(
-    f"Compensation{what}" for what in ("Started", "Succeeded", "Failed", "Skipped")
-)
+UNFINISHED = "pending", "running", "compensating", "compensation_failed"
+"""The states in which a run may be waiting for something, if only for an operator."""
+CANCELLABLE = "pending", "running"
 _AFTER_VERDICT: dict[str, Any] = {"replayed": "waiting", "discarded": "discarded"}
-_ENDINGS: dict[str, Any] = {"succeeded": "succeeded", "rejected": "rejected"}
+_SERIOUS_FIRST = {"dead letter": 0, "retry": 1}
 
 Audit = Callable[[RunView], list[ResolutionView]]
 """A function that returns the replays and discards of a run's dead letters."""
@@ -80,7 +80,7 @@ def waiting_runs(
     while True:
         with reader.reports() as reports:
             page = run_listings.waiting_runs(
-                reports.session, filter, _UNFINISHED, awaits, after, _PAGE
+                reports.session, filter, UNFINISHED, awaits, after, _PAGE
             )
         for row in page:
             after = row.since or 0, row.key, row.component
@@ -91,24 +91,57 @@ def waiting_runs(
 
 def _view(reader: Reader, row: StatusRow, audit: Audit) -> Iterator[RunView]:
     """Yield the view of one run, or nothing if the run has been removed since `row` was read."""
-    of_run, wait = EventFilter(row.component, row.key), None
+    state = None
+    if row.status in UNFINISHED:
+        with suppress(SagacityError):  # One damaged run must not hide the others.
+            state = reader.state(without_code(row.component), row.key)
+    if (found := _summary(reader, row, state, audit)) is not None:
+        yield found[0]
+
+
+def _summary(
+    reader: Reader, row: StatusRow, state: RunState | None, audit: Audit
+) -> tuple[RunView, list[Wait]] | None:
+    """Return a run's view and all of its waits, or None if the run has no events."""
+    of_run, found = EventFilter(row.component, row.key), []
     with reader.reports() as reports:
         firsts, lasts = reports.stream(of_run), reports.stream(of_run, backwards=True)
+        if not (firsts and lasts):
+            return None
         lane = reports.session.lanes([Address(row.component, row.key)], _PAGE)
-    if row.status in _UNFINISHED:
-        with suppress(SagacityError):  # One damaged run must not hide the others.
-            wait = next(iter(read_waits(reader, row.component, row.key)), None)
-    for first, last in zip(firsts, lasts, strict=False):
-        name = reader.registry.public_name(row.component)
-        started, updated = to_datetime(row.started or first.at), to_datetime(last.at)
-        view = RunView(name, row.key, row.status, first.correlation_id, started, updated, wait, [])
-        yield replace(view, requested=_requested(view, lane, audit(view))) if lane else view
+        if state is not None and row.status in UNFINISHED:
+            found = _waits(reports, state, row.component, lasts[0].at)
+    view = RunView(
+        workflow=reader.registry.public_name(row.component),
+        id=row.key,
+        state=row.status,
+        correlation_id=firsts[0].correlation_id,
+        started_at=to_datetime(row.started or firsts[0].at),
+        updated_at=to_datetime(lasts[0].at),
+        wait=next(iter(found), None),
+        requested=[],
+        cancelled=bool(row.is_cancelled),
+        metadata=unpacked(row.metadata),
+        deadline=to_datetime(state.deadline) if state and state.deadline else None,
+    )
+    return replace(view, requested=_requested(view, lane, audit(view))) if lane else view, found
+
+
+def _waits(reports: Reports, state: RunState, flow: str, updated: int) -> list[Wait]:
+    """List a run's waits: dead letters first, then retries, and then the longest."""
+    found = waits(state, reports, flow, updated)
+    if not any(each.kind == "dead letter" for each in found):
+        own = LetterFilter(domain=flow, component=flow, root=state.root)
+        for letter in reports.letters(own, None, None, "", 1):
+            since = to_datetime(letter.first_failed)
+            found.append(Wait("dead letter", "", since, None, letter.error))
+    return sorted(found, key=lambda each: _SERIOUS_FIRST.get(each.kind, len(_SERIOUS_FIRST)))
 
 
 def _requested(run: RunView, lane: list[InboxRow], resolutions: list[ResolutionView]) -> list[Any]:
     """List the operators' requests that are still waiting in a run's lane."""
     messages = [readable_message("", "", row.body) for row in lane if row.hold != DEAD]
-    is_cancelled = run.state == "running" and any(m.type == CancelRun.__name__ for m in messages)
+    is_cancelled = run.state in CANCELLABLE and any(m.type == CancelRun.__name__ for m in messages)
     verdicts = {each.message_id: each.verdict.removesuffix("ed") for each in resolutions}
     return ["cancel"] * is_cancelled + sorted(
         {verdicts[m.id] for m in messages if m.id in verdicts}
@@ -132,114 +165,131 @@ def _audit(reader: Reader) -> Audit:
     return lambda run: of_correlation(run.correlation_id)[run.workflow, run.id]
 
 
-def run_detail(reader: Reader, run: Run) -> RunDetail:
-    only = RunFilter(run.id, reader.registry.stored_name(run.workflow))
-    ((view, _),) = matching_runs(reader, only, None)
-    progress = run.progress()
-    rows = Selection(reader, run.workflow, run.id).rows()
-    events = [event_view(row, reader.registry) for row in rows if row.is_history]
-    # A subscriber may be keeping the events of a generation that is over.
-    events = events[max(i for i, e in enumerate(events) if not i or e.type == "RunContinued") :]
-    start = next((each for each in events if each.type == "RunStarted"), events[0])
-    letters = list(letter_views(reader, None, {"domain": run.workflow, "root": run.id}))
-    resolutions = _audit(reader)(view)
-    steps, unread = _steps(events)
+def run_detail(reader: Reader, workflow: str, id: str) -> RunDetail:
+    address, audit = Address(reader.registry.stored_name(workflow), id), _audit(reader)
+    # A start moves from the lane to the run's status, so this order cannot miss it.
+    start = _lane(reader, address, 1)
+    with reader.reports() as reports:
+        rows = reports.statuses(id, address.component, None, 1)
+        emitted = items.standings(reports.session, [address])[address].last_position
+    state: RunState = reader.state(without_code(address.component), id)
+    summary = _summary(reader, rows[0], state, audit) if rows else None
+    if summary is None and not start:
+        raise RunNotFound(f"there is no run {id!r}")
+    view, found = summary or (_unstarted(workflow, start[0]), [])
+
+    operations = Operations(reader.registry, Selection(reader, workflow, id).rows())
+    for message in _lane(reader, address, operations.running() + _PAGE):
+        operations.hear(message)
+    steps = operations.views(reader.now())
+    letters = [*letter_views(reader, None, {"domain": workflow, "root": id}, steps=steps)]
+    resolutions = audit(view)
     _settle_dead(steps, letters, resolutions)
-    awaited = dict.fromkeys(
-        tuple(each.arguments[:2])
-        for each in steps
-        if each.kind in ("command", "child") and each.status == "running"
-    )
     return RunDetail(
         **vars(view),
-        input=start.data.get("input"),
-        metadata=start.metadata,
-        results=plain(progress.results),
-        error=progress.error,
-        compensation_errors=progress.compensation_errors,
-        cancelled=any(event.type == "RunCancelled" for event in events),
+        input=_value(state.input) if summary else data_of(start[0].payload),
+        results={
+            key.removeprefix(state.key_prefix): _value(each.result)
+            for key, each in state.operations.items()
+            if each.result is not None and each.kind == "step"
+        },
+        error=state.error,
+        compensation_errors=state.compensation_errors,
         steps=steps,
-        value=plain(progress.value),
-        waits=run.waits(),
+        value=_value(state.value),
+        waits=found,
         letters=letters,
-        held_up_by=[
-            letter
-            for domain, root in islice(awaited, _PAGE)
-            for letter in letter_views(reader, None, {"component": domain, "root": root})
-            if letter.holds or letter.correlation_id == view.correlation_id
-        ],
+        held_up_by=_held_up_by(reader, view, steps),
         resolutions=resolutions,
-        unread=[] if SagaState(view.state).is_terminal else unread,
+        unread=[] if SagaState(view.state).is_terminal else operations.unread(),
+        cause=state.cause or None,
+        queue=_queue(reader, view, state),
+        forked_from=state.fork.original if state.fork else None,
+        generation=state.generation,
+        emitted=emitted,
     )
+
+
+def emitted_items(reader: Reader, run: Address, after: int) -> Iterator[Item]:
+    """Yield the items that a run's steps have emitted so far, after a position."""
+    while True:
+        with reader.reports() as reports:
+            page = reports.session.sql.page(
+                items.following(reports.session, {run: after}, _PAGE)[run]
+            )
+        if not page:
+            return
+        yield from (replace(item, value=plain(item.value)) for item in map(item_of, page))
+        after = page[-1].position
+
+
+def _lane(reader: Reader, run: Address, limit: int) -> list[Message]:
+    """Return the first messages that wait for a run, including one that is a dead letter."""
+    with reader.reports() as reports:
+        rows = reports.session.sql.page(reports.session.lanes([run], limit))
+    return [readable_message(*run, row.body) for row in rows]
+
+
+def _unstarted(workflow: str, start: Message) -> RunView:
+    """Return the view of a run whose start is stored, but has not been handled by any process."""
+    at, deadline = to_datetime(start.at), start.terms.deadline if start.terms else None
+    return RunView(
+        workflow=workflow,
+        id=start.key,
+        state=SagaState.PENDING.value,
+        correlation_id=start.correlation_id,
+        started_at=at,
+        updated_at=at,
+        wait=None,
+        requested=[],
+        cancelled=False,
+        metadata=unpacked(start.metadata),
+        deadline=to_datetime(deadline) if deadline else None,
+    )
+
+
+def _value(packed: Packed | None) -> Any:
+    return None if packed is None else plain(readable(packed.packed))
+
+
+def _queue(reader: Reader, view: RunView, state: RunState) -> QueueView | None:
+    if (queued := state.queued) is None:
+        return None
+    if state.has_begun:
+        left = state.started_at
+    else:  # The run is still queued, or was cancelled in the queue.
+        left = reader.now() if state.state is SagaState.PENDING else to_micros(view.updated_at)
+    is_first = not state.first_sequence
+    seconds = max(left - state.accepted_at, 0) / SECOND if is_first else None
+    limit = reader.registry.public_name(queued.permit.limit)
+    return QueueView(limit, queued.permit.key, queued.priority, seconds)
+
+
+def _held_up_by(reader: Reader, run: RunView, steps: list[StepView]) -> list[LetterView]:
+    awaited = dict.fromkeys(
+        (each.domain, each.root) for each in steps if each.domain and each.status == "running"
+    )
+    return [
+        letter
+        for domain, root in islice(awaited, _PAGE)
+        for letter in letter_views(reader, None, {"component": domain, "root": root})
+        if letter.holds or letter.correlation_id == run.correlation_id
+    ]
 
 
 def _settle_dead(
     steps: list[StepView], letters: list[LetterView], resolutions: list[ResolutionView]
 ) -> None:
-    """Correct the status of each "dead" step whose dead letter has been replayed or discarded.
+    """Give each step its dead letter. Correct the status of a "dead" step whose letter is gone.
 
     The run's events are not enough, because a run that has ended does not record a discard. A
-    letter is matched to its step by its error, which begins with the step's name.
+    replay or a discard is matched to its step by its error, which begins with the step's name.
     """
-    for step in (each for each in steps if each.status == "dead"):
-        prefix = f"{'' if step.phase == 'action' else 'undoing '}{step.name}: "
-        if not any(letter.error.startswith(prefix) for letter in letters):
-            verdicts = [each.verdict for each in resolutions if each.error.startswith(prefix)]
-            step.status = _AFTER_VERDICT[verdicts[-1]] if verdicts else "failed"
-
-
-def _steps(events: Iterable[EventView]) -> tuple[list[StepView], list[Any]]:
-    """Build the views of a run's steps from its events. Also return the run's unread messages."""
-    steps: dict[tuple[str, str], StepView] = {}
-    unread, arrivals = {}, {}
-    for event in events:
-        data, at = event.data, event.recorded_at
-        if event.type == "MessageArrived":
-            unread[event.sequence or 0] = data["message"]
-        elif event.type == "MessagesKept":
-            unread |= {each["arrival"]: each["message"] for each in data["unread"]}
-        if event.type not in _ACTION_EVENTS + _COMPENSATION_EVENTS:
-            continue
-        if data.get("kind") in ("gather", "reply"):
-            continue
-        is_action = event.type in _ACTION_EVENTS and not data.get("is_undo")
-        phase: Any = "action" if is_action else "compensation"
-        if (step := steps.get((name := data["step"], phase))) is None:
-            step = steps[name, phase] = StepView(name, phase, "running", at)
-            step.kind, step.arguments = data.get("kind", "step"), data.get("arguments") or []
-        step.ended_at = at
-        match event.type:
-            case "StepStarted" | "CompensationStarted":
-                step.status, step.ended_at = "running", None
-                step.attempts += 1
-            case "WaitingFor":
-                step.status, step.ended_at = "waiting", None
-                step.until = data["until"] and to_datetime(data["until"])
-            case "MessageRead":
-                step.status, step.result = "succeeded", unread.pop(data["arrival"])
-                arrivals[name] = data["arrival"]
-            case "MessageReturned":
-                step.status, unread[arrivals[name]] = "withdrawn", step.result
-            case "Reused":
-                step.result, step.error = data["result"], data["error"]
-                step.status = "rejected" if data["has_failed"] else "succeeded"
-                if data["is_stopped"] and data["result"] is None:
-                    step.status = "withdrawn"
-            case "TimeUp":
-                step.status = "succeeded" if step.kind == "timer" else "timed out"
-            case "Withdrawn":
-                step.status = "withdrawn"
-            case "StepSucceeded" | "CompensationSucceeded":
-                step.status, step.result, step.error = "succeeded", data.get("result"), None
-            case "StepFailed":
-                step.status, step.error = _ENDINGS.get(data["ending"], "in doubt"), data["error"]
-            case "StepEndedLate" if data["ending"] == "succeeded":
-                step.status, step.result = "succeeded", data["result"]
-                step.error = step.error and f"it succeeded late, after this: {step.error}"
-            case "StepParked":
-                step.status = "dead"
-            case "CompensationFailed":
-                step.status, step.error = "dead" if data["exhausted"] else "failed", data["error"]
-            case "CompensationSkipped":
-                step.status = "skipped"
-    return list(steps.values()), [unread[arrival] for arrival in sorted(unread)]
+    for letter in letters:
+        if letter.operation is not None and not letter.holds:
+            letter.operation.letter_id = letter.id
+    verdicts = {each.error.partition(": ")[0]: each.verdict for each in resolutions}
+    for step in steps:
+        if step.status == "dead" and step.letter_id is None:
+            verdict = verdicts.get(step.name if step.phase == "action" else f"undoing {step.name}")
+            step.status = _AFTER_VERDICT[verdict] if verdict else "failed"

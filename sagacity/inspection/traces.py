@@ -7,7 +7,7 @@ a group, which is one `ask_all`, share an id, so a command is known by its id an
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -23,7 +23,9 @@ from sagacity.errors import SagacityError
 from sagacity.inspection.groups import groups_among
 from sagacity.inspection.letters import QUEUES
 from sagacity.inspection.plain import data_of
-from sagacity.inspection.views import NodeKind, NodeStatus, Trace, TraceNode
+from sagacity.inspection.roots import edits
+from sagacity.inspection.views import EditView, NodeKind, NodeStatus, Trace, TraceNode
+from sagacity.journal.maintenance.find_stream_data import stream_in
 from sagacity.journal.records import DEAD, REJECTED, EventRow, Outcome, readable_message
 from sagacity.journal.reports import Pending
 from sagacity.metadata import unpacked
@@ -90,9 +92,8 @@ def trace(reader: Reader, correlation_id: str, limit: int) -> Trace:
     with reader.reports() as reports:
         outcomes = reports.correlated_outcomes(correlation_id, limit + 1)
         count = reports.count_correlated(correlation_id)
-        workflows = {
-            row.stored_name for row in reports.session.components() if row.kind == "workflow"
-        }
+        kinds = {row.stored_name: row.kind for row in reports.session.components()}
+    workflows = {name for name, kind in kinds.items() if kind == "workflow"}
 
     tree = _Tree(reader, workflows)
     for row in rows[:limit]:
@@ -111,9 +112,43 @@ def trace(reader: Reader, correlation_id: str, limit: int) -> Trace:
         if address.component in workflows and last.is_history and last.type != "RunEnded":
             with suppress(SagacityError):  # A damaged run still has its events in the trace.
                 for message, why in islice(_attempts(reader, address, correlation_id), limit):
-                    tree.add_message(message, "pending", why, message.at)
+                    if message.id not in tree.delivered:
+                        tree.add_message(message, "pending", why, message.at)
     truncated = any(len(each) > limit for each in (timers, queued, letters, rows, outcomes))
-    return Trace(correlation_id, tree.nodes(), truncated, count)
+    nodes = tree.nodes()
+    edited = edits(reader, sorted(tree.streams(kinds)))
+    _mark_compensations(nodes)
+    _mark_edits(nodes, edited)
+    return Trace(correlation_id, nodes, truncated, count, edited)
+
+
+def _mark_compensations(nodes: list[TraceNode]) -> None:
+    """Mark what undoes earlier work: the answer to a refusal, or a run's compensation with the
+    commands that it sends. The events of a marked message are marked too."""
+    undoing = set()
+    for node in sorted((each for each in nodes if each.kind == "step"), key=lambda n: n.order):
+        operation = node.domain, node.root, node.data.get("step")
+        if node.type.startswith("Compensation"):
+            undoing.add(operation)
+        node.is_compensation = node.type == "RunCompensating" or (
+            operation in undoing
+            and (node.type in _ATTEMPTS or node.type.startswith("Compensation"))
+        )
+    for node in nodes:
+        parent = None if node.parent is None else nodes[node.parent]
+        if node.kind == "compensation":
+            node.is_compensation = True
+        elif parent is not None and parent.is_compensation:
+            is_sent = node.kind == "command" and parent.kind == "step" and parent.type in _ATTEMPTS
+            node.is_compensation |= is_sent or node.kind == "event"
+
+
+def _mark_edits(nodes: list[TraceNode], edited: list[EditView]) -> None:
+    by_stream = {(each.domain, each.root): each for each in edited}
+    for node in nodes if edited else ():
+        edit = by_stream.get((node.domain, node.root))
+        if edit is not None and (edit.at is None or node.at < edit.at):
+            node.edit = edit.kind
 
 
 def _attempts(reader: Reader, run: Address, correlation_id: str) -> Iterator[tuple[Message, str]]:
@@ -172,6 +207,8 @@ class _Tree:
         self._notices: dict[str, int] = {}
         self._moments: dict[tuple[int, str | None], list[_Link]] = defaultdict(list)
         """The commands that may belong to groups, by the time and the cause that a group shares."""
+        self.delivered: set[str] = set()
+        """The ids of the pending and dead deliveries. The news of an attempt has the attempt's."""
 
     def _add(self, address: Address, causes: tuple[str | None, ...], **fields: Any) -> _Link:
         node = TraceNode(domain=self._public(address.component), root=address.key, **fields)
@@ -260,6 +297,18 @@ class _Tree:
         )
         if kind != "delivery":
             self._messages[message.id].setdefault(address, link)
+        else:
+            self.delivered.add(message.id)
+
+    def streams(self, components: Collection[str]) -> set[Address]:
+        """Return the streams that took part, including those known only as the cause of a node."""
+        found = {link.address for link in self._links}
+        causes = {stream_in(link.causes[0]) for link in self._links if link.parent is None}
+        for name in components:
+            found |= {
+                Address(name, id[len(name) + 1 :]) for id in causes if id.startswith(f"{name}/")
+            }
+        return found
 
     def _parent(self, link: _Link) -> _Link | None:
         for cause in filter(None, link.causes):

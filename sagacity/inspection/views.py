@@ -11,6 +11,7 @@ from sagacity.model import ComponentStatus, CronStatus, LimitStatus, Waiting
 from sagacity.workflows.history.waits import Wait
 
 T = TypeVar("T")
+Phase = Literal["action", "compensation"]
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,118 @@ class EventView:
 
 
 @dataclass(frozen=True)
+class RefusalView:
+    """A command that was refused, with its data as plain values."""
+
+    id: str
+    type: str
+    data: Any
+    code: str | None
+    reason: str | None
+    at: datetime
+    correlation_id: str
+    issuer: str | None
+    """The saga, process manager or workflow that sent the command."""
+    metadata: dict[str, str]
+
+
+@dataclass(frozen=True)
+class StateView:
+    """The state of an aggregate or a process manager, as plain values."""
+
+    events: int
+    """How many events the state is made of."""
+    state: dict[str, Any] | None
+    problem: str | None = None
+    """Why the code could not rebuild the state, which is then None."""
+
+
+@dataclass(frozen=True)
+class EditView:
+    """Says that a stream's events are no longer those that were first recorded."""
+
+    domain: str
+    root: str
+    kind: Literal["erased", "rewritten", "expired"]
+    at: datetime | None
+    reason: str | None
+
+
+@dataclass(slots=True)
+class AttemptView:
+    """One attempt of an action or a compensation."""
+
+    number: int
+    """From 1. It goes on rising when an operator replays the step."""
+    began_at: datetime | None = None
+    """None if the attempt has not left its queue."""
+    queued_seconds: float = 0
+    running_seconds: float = 0
+    error: str | None = None
+    traceback: str = ""
+
+
+StepStatus = Literal[
+    "queued",
+    "running",
+    "retrying",
+    "returned",
+    "succeeded",
+    "rejected",
+    "in doubt",
+    "failed",
+    "dead",
+    "cancelled",
+    "never ran",
+    "skipped",
+    "waiting",
+    "timed out",
+    "withdrawn",
+    "discarded",
+]
+
+
+@dataclass(slots=True)
+class StepView:
+    """A run's operation, or the operation's compensation, summarized over all of its attempts.
+
+    A compensation has the `arguments` and the `result` of the action that it undoes.
+    """
+
+    name: str
+    """The operation's key. `gather.1/pay` is in the branch of index 1, which is the second."""
+    phase: Phase
+    status: StepStatus
+    """"returned" means that the attempt has succeeded, and the run has yet to take that in. An
+    action that its run no longer wanted is "never ran" if no attempt had begun, and else
+    "cancelled"."""
+    started_at: datetime
+    ended_at: datetime | None = None
+    attempts: int = 0
+    """How many attempts have begun."""
+    result: Any = None
+    has_result: bool = False
+    error: str | None = None
+    traceback: str = ""
+    kind: str = "step"
+    domain: str | None = None
+    """With `root`, the target of a command, or a child's workflow and id."""
+    root: str | None = None
+    arguments: dict[str, Any] = field(default_factory=dict)
+    until: datetime | None = None
+    """When a sleep ends, a receive times out, or a retry is due."""
+    queued_seconds: float = 0
+    """The time spent waiting for a permit or a worker. The delays before retries do not count."""
+    running_seconds: float = 0
+    limit: str | None = None
+    """The limit from which the attempts need a permit."""
+    is_reused: bool = False
+    """Whether a fork took this over from its original."""
+    letter_id: str | None = None
+    history: list[AttemptView] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class LetterView:
     """A dead letter, with its payload as plain values."""
 
@@ -68,18 +181,23 @@ class LetterView:
     group: str
     if_discarded: str
     """A description of what discarding this letter would do."""
+    operation: StepView | None = None
+    """If the letter is about a run's action or compensation, that with its arguments and result."""
 
 
 @dataclass(frozen=True)
 class LetterGroup:
-    """The dead letters that share a component, an error type and a source location."""
+    """The dead letters that share a component, an error type, a source location and any step."""
 
     id: str
     domain: str
     component: str
     error_type: str
     place: str
-    """The source location of the error. For letters that a run filed, the name of the step."""
+    """The source location of the error. With no traceback, what failed."""
+    step: str | None
+    """For letters that a run filed, the name of the step."""
+    phase: Phase | None
     error: str
     """The error of the group's oldest letter. `domain` also comes from that letter."""
     count: int
@@ -124,39 +242,23 @@ class RunView:
     started_at: datetime
     updated_at: datetime
     wait: Wait | None
-    """The run's longest current wait, if any."""
+    """A dead letter of the run, else a retry, else the run's longest current wait, if any."""
     requested: list[Literal["cancel", "replay", "discard"]]
     """The operators' requests that are queued for the run and that it has not yet handled."""
+    cancelled: bool
+    metadata: dict[str, str]
+    deadline: datetime | None
 
 
-@dataclass
-class StepView:
-    """A run's operation, or the operation's compensation, summarized over all of its attempts."""
+@dataclass(frozen=True)
+class QueueView:
+    """How a run that was started with a limit waited, or still waits, for its permit."""
 
-    name: str
-    phase: Literal["action", "compensation"]
-    status: Literal[
-        "running",
-        "succeeded",
-        "rejected",
-        "in doubt",
-        "failed",
-        "dead",
-        "skipped",
-        "waiting",
-        "timed out",
-        "withdrawn",
-        "discarded",
-    ]
-    started_at: datetime
-    ended_at: datetime | None = None
-    attempts: int = 0
-    result: Any = None
-    error: str | None = None
-    kind: str = "step"
-    arguments: list[Any] = field(default_factory=list)
-    until: datetime | None = None
-    """When a sleep ends, or a receive times out."""
+    limit: str
+    key: str
+    priority: int
+    seconds: float | None
+    """The time in the queue. None once the run has continued as new."""
 
 
 @dataclass(frozen=True)
@@ -167,17 +269,31 @@ class RunDetail(RunView):
     results: dict[str, Any]
     error: str | None
     compensation_errors: dict[str, str]
-    cancelled: bool
     steps: list[StepView]
     letters: list[LetterView]
     value: Any
-    metadata: dict[str, str]
     waits: list[Wait]
     held_up_by: list[LetterView]
     """The dead letters that delay the commands and child runs which this run is waiting for."""
     resolutions: list[ResolutionView]
     unread: list[Any]
     """The messages that have arrived for the run, and that its body has not yet received."""
+    cause: str | None
+    """The key of the operation whose failure ended the run's body."""
+    queue: QueueView | None
+    forked_from: str | None
+    generation: int
+    """How many times the run has continued as new."""
+    emitted: int
+    """How many items the run's steps have emitted to its stream."""
+
+
+@dataclass(frozen=True)
+class Stall:
+    """The dead letters behind which a component's messages are held."""
+
+    letters: int
+    oldest_id: str
 
 
 @dataclass(frozen=True)
@@ -194,6 +310,10 @@ class StatusView:
     limits: dict[str, LimitStatus]
     crons: dict[str, CronStatus]
     waiting: dict[str, dict[str, Waiting]]
+    """As in `Status`, and also the runs that have ended with a dead letter of their undoing."""
+    running: dict[str, int]
+    """For each `NAME/steps`, how many attempts of its `backlog` are running, and so do not wait."""
+    stalled: dict[str, Stall]
 
 
 @dataclass(frozen=True)
@@ -246,6 +366,10 @@ class TraceNode:
     letter_id: str | None = None
     group: str | None = None
     """An id that the commands of one `ask_all` share, and None on every other node."""
+    is_compensation: bool = False
+    """Whether the node undoes earlier work: in answer to a refusal, or in a run's compensation."""
+    edit: Literal["erased", "rewritten", "expired", None] = None
+    """What has happened to the node's stream since."""
     metadata: dict[str, str] = field(default_factory=dict)
 
 
@@ -259,3 +383,5 @@ class Trace:
     truncated: bool
     events: int
     """The number of events under the id, including rejection notices, replays and discards."""
+    edits: list[EditView]
+    """The erasures, rewrites and expiries of the streams that took part."""

@@ -12,6 +12,8 @@ from sagacity.journal.queries import ADDRESSES, EVENT, SAME_ADDRESS, Session
 from sagacity.journal.records import (
     DEAD,
     GRANTED,
+    IMPORTED,
+    REJECTED,
     RUNNING,
     WAITING,
     Cursor,
@@ -108,6 +110,10 @@ def _equal(filter: Struct, table: str) -> dict[str, object]:
     return {f"{table}.{name} =": getattr(filter, name) for name in filter.__struct_fields__}
 
 
+def _numbered(ranges: Sequence[tuple[int, int]]) -> Values:
+    return Values("number int, first int, stop int", [(n, *each) for n, each in enumerate(ranges)])
+
+
 class Reports:
     """The queries for listings, counts and backlogs, run on one session."""
 
@@ -182,15 +188,43 @@ class Reports:
         sql = f"SELECT body FROM timers WHERE {test} LIMIT $2"
         return [Pending(body) for body in self._sql.fetch(bytes, sql, [pack(text), limit])]
 
-    def times_at(self, positions: Sequence[int]) -> list[int]:
-        """For each position, return the time of the first event at or past it, or 0 if there is
-        none. The positions must be ascending."""
-        return self._sql.fetch(
-            int,
-            "SELECT coalesce((SELECT e.at FROM stored_events e WHERE e.position >= v.position "
-            "ORDER BY e.position LIMIT 1), 0) FROM v ORDER BY v.position",
-            values=Values("position int", [(each,) for each in positions]),
+    def refusals(
+        self, address: Address, before: tuple[int, str] | None, limit: int
+    ) -> list[Outcome]:
+        """Return the commands that a root refused, newest first, from before an (at, id)."""
+        wanted = {"o.key =": address.key, "o.component =": address.component}
+        test, params = where(limit, {**wanted, "(o.at, o.id) <": before})
+        rows = f"SELECT {select(Outcome, 'o')} FROM outcomes o WHERE o.status = '{REJECTED}'"
+        sql = f"{rows} AND {test} ORDER BY o.at DESC, o.id DESC LIMIT $1"
+        return [row.check() for row in self._sql.fetch(Outcome, sql, params)]
+
+    def first_recorded(self, ranges: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+        """For each range of positions, return the position and the time of its first event that was
+        not imported, or zeros if it has none. A range does not include its last position."""
+        first = (
+            "SELECT e.position FROM stored_events e WHERE e.position >= v.first "
+            f"AND e.position < v.stop AND e.hops <> {IMPORTED} ORDER BY e.position LIMIT 1"
         )
+        found = f"(SELECT v.number, ({first}) AS position FROM v) f"
+        return self._sql.fetch(
+            tuple[int, int],
+            f"SELECT coalesce(t.position, 0), coalesce(t.at, 0) FROM {found} "
+            "LEFT JOIN stored_events t ON t.position = f.position ORDER BY f.number",
+            values=_numbered(ranges),
+        )
+
+    def imported_in(self, ranges: Sequence[tuple[int, int]]) -> list[int]:
+        """Count the imported events in each range of positions."""
+        test = f"e.hops = {IMPORTED} AND e.position >= v.first AND e.position < v.stop"
+        sql = f"SELECT (SELECT count(*) FROM stored_events e WHERE {test}) FROM v ORDER BY v.number"
+        return self._sql.fetch(int, sql, values=_numbered(ranges))
+
+    def imported_since(self, position: int, start: int, width: int) -> dict[int, int]:
+        """Count the imported events from a position on by their own times, in intervals of `width`
+        that are numbered from the time `start`."""
+        test = f"hops = {IMPORTED} AND position >= $1 AND at >= $2"
+        sql = f"SELECT (at - $2) / $3, count(*) FROM stored_events WHERE {test} GROUP BY 1"
+        return dict(self._sql.fetch(tuple[int, int], sql, [position, start, width]))
 
     def streams(self, after: tuple[str, str], limit: int) -> list[StreamSize]:
         """Return the sizes of the streams that sort after the (key, component) `after`."""
@@ -277,6 +311,18 @@ class Reports:
     def letter_counts(self) -> list[Count]:
         """Count each domain's dead letters, as `total`."""
         return self._sql.fetch(Count, "SELECT domain, count(*), 0, NULL FROM letters GROUP BY 1")
+
+    def holding_counts(self) -> list[Count]:
+        """Count each component's dead letters that hold a lane, as `total`, with the id of the
+        oldest as `label`."""
+        sql = "SELECT component, count(*), 0, min(id) FROM letters WHERE holds = 1 GROUP BY 1"
+        return self._sql.fetch(Count, sql)
+
+    def running_attempts(self) -> list[Count]:
+        """Count each workflow's running attempts, as `total`."""
+        total = "CAST(sum(attempts) AS BIGINT)"
+        sql = f"SELECT component, {total}, 0, NULL FROM holds WHERE attempts > 0 GROUP BY 1"
+        return self._sql.fetch(Count, sql)
 
     def backlogs(self) -> list[Backlog]:
         for_code, is_failing = f"hold LIKE '{FOR_CODE}%'", "hold IS NULL AND note IS NOT NULL"

@@ -1,6 +1,6 @@
 """`create_app`, which assembles the console and the JSON API into one ASGI app."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -15,12 +15,17 @@ from sagacity.web.rendering import problem
 
 
 def create_app(
-    runtime: Runtime, *, authorize: Authorize, hosts: Collection[str] = LOOPBACK
+    runtime: Runtime,
+    *,
+    authorize: Authorize,
+    hosts: Collection[str] = LOOPBACK,
+    components: Iterable[object] = (),
 ) -> FastAPI:
     """Create the console and the JSON API of an open runtime, to serve or to mount at any path.
 
     `authorize` is a plain or async function that gets every request, and allows it by returning
-    True. `hosts` are the host names, without ports, at which the app may be reached.
+    True. `hosts` are the host names, without ports, at which the app may be reached. The console
+    shows the state of the runtime's aggregates and process managers, and of any in `components`.
     """
     if not callable(authorize):
         raise TypeError("authorize= takes a function of the request that returns True to allow it")
@@ -36,7 +41,7 @@ def create_app(
         redoc_url=None,
         redirect_slashes=False,  # Behind a proxy, such a redirect would have the wrong scheme.
     )
-    app.state.inspector, app.state.authorize = Inspector(runtime), authorize
+    app.state.inspector, app.state.authorize = Inspector(runtime, components), authorize
     app.include_router(api.router)
     app.include_router(pages.router)
     for kind in (HTTPException, RequestValidationError, ValueError, LookupError, SagacityError):

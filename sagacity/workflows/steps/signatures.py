@@ -33,7 +33,7 @@ from sagacity.workflows.steps.callables import (
 
 _SMALL = 256
 _LARGEST_RECORDED = 4096
-_SUMMARY = "a summary"
+SUMMARY = "a summary"
 """The stored type of what is recorded in place of a step's argument that is larger than that."""
 _preview = reprlib.Repr()
 _preview.maxstring = _preview.maxother = 120
@@ -62,7 +62,7 @@ class Argument(Struct, frozen=True, gc=False):
         """
         if stored == self.packed:
             return True
-        if stored.packed_type == _SUMMARY:
+        if stored.packed_type == SUMMARY:
             return self._fits(unpack_payload(stored.packed)[1])
         recorded, given = self.read(stored), self.read(self.packed)
         return bool(recorded == given) or difference(recorded, given) is None
@@ -121,7 +121,7 @@ class Slot:
             "type": self.codec.prefix.hex(),
             "is_unordered": 'set"' in self.codec.description,
         }
-        return Packed(_SUMMARY, pack((0, summary)))
+        return Packed(SUMMARY, pack((0, summary)))
 
     def check(self, value: Packed) -> None:
         """Raise if a stored value cannot be decoded. That is quick if this code wrote the value."""

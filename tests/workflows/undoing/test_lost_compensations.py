@@ -44,7 +44,11 @@ def test_undoing_waits_for_a_compensation_that_has_timed_out(attempts, outcome, 
 
     with started(flow(body), script := Script(undo_b=[outcome])) as (sim, run):
         assert (run.result().state, script.calls[2:]) == (end, calls)
-        actions = [each for each in run_detail(sim._reader, run).steps if each.phase == "action"]
+        actions = [
+            each
+            for each in run_detail(sim._reader, run.workflow, run.id).steps
+            if each.phase == "action"
+        ]
         assert [each.result for each in actions] == ["A", "B"]
     assert script.contexts["undo_b"][0].attempt == 1
 
