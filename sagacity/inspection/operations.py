@@ -31,9 +31,22 @@ Data = dict[str, Any]
 Activity = Literal["queued", "running", "delayed", None]
 
 
-def value_of(packed: Data | None) -> Any:
+def _value_of(packed: Data | None) -> Any:
     """Decode a user's value in an event's data."""
     return None if packed is None else plain(readable(packed["packed"]))
+
+
+def named(values: Iterable[Any], recorded_names: str) -> dict[str, Any]:
+    """Pair a step's arguments with their names.
+
+    The arguments of `*args` share a name, and releases before 0.3 recorded no names. Those
+    arguments are told apart by their positions.
+    """
+    names, found = recorded_names.split(), {}
+    for index, value in enumerate(values):
+        name = names[index] if index < len(names) else "argument"
+        found[name if names.count(name) == 1 else f"{name} {index + 1}"] = value
+    return found
 
 
 def news_in(message: Message) -> Data | None:
@@ -158,9 +171,9 @@ class Operations:
 
     def _read(self, row: EventRow, data: Data) -> None:
         if row.type == "MessageArrived":
-            self._unread[row.sequence or 0] = value_of(data["message"])
+            self._unread[row.sequence or 0] = _value_of(data["message"])
         elif row.type == "MessagesKept":
-            self._unread |= {each["arrival"]: value_of(each["message"]) for each in data["unread"]}
+            self._unread |= {each["arrival"]: _value_of(each["message"]) for each in data["unread"]}
         elif row.type in _OF_EITHER:
             if (step := self._latest(data["step"])) is not None:
                 self._move(step, row, data)
@@ -185,12 +198,7 @@ class Operations:
         elif view.kind == "message":
             view.arguments = {"takes": " or ".join(values[0])}
         elif view.kind == "step":
-            names = data.get("names", "").split()
-            for index, value in enumerate(values):
-                # The arguments of `*args` share a name, and releases before 0.3 recorded no names.
-                name = names[index] if index < len(names) else "argument"
-                is_unique = names.count(name) == 1
-                view.arguments[name if is_unique else f"{name} {index + 1}"] = value
+            view.arguments = named(values, data.get("names", ""))
 
     def _move(self, step: _Progress, row: EventRow, data: Data) -> None:
         """Follow an attempt through its queues, or through the check of whether it committed."""
@@ -220,7 +228,7 @@ class Operations:
                 view.history.append(AttemptView(len(view.history) + 1))
                 step.go_on("queued" if data.get("queue") else "running", at)
             case "StepSucceeded" | "CompensationSucceeded":
-                step.succeed("succeeded", value_of(data.get("result")), at)
+                step.succeed("succeeded", _value_of(data.get("result")), at)
             case "StepFailed" if data["ending"] != "rejected":
                 step.fail("in doubt", data, at)
             case "StepFailed" if data["error"] == DROPPED:
@@ -230,7 +238,7 @@ class Operations:
                 step.fail("rejected" if _is_refusal(data) else "failed", data, at)
             case "StepEndedLate" if data["ending"] == "succeeded":
                 error = view.error
-                step.succeed("succeeded", value_of(data["result"]), at)
+                step.succeed("succeeded", _value_of(data["result"]), at)
                 view.error = error and f"it succeeded late, after this: {error}"
             case "StepParked":
                 step.end("dead", at)
@@ -241,7 +249,7 @@ class Operations:
             case "Reused":
                 view.is_reused = True
                 if data["result"] is not None or not (data["has_failed"] or data["is_stopped"]):
-                    step.succeed("succeeded", value_of(data["result"]), at)
+                    step.succeed("succeeded", _value_of(data["result"]), at)
                 elif data["is_stopped"]:
                     step.end("withdrawn", at)
                 else:
@@ -277,7 +285,7 @@ def _is_refusal(data: Data) -> bool:
 
 
 def _argument(packed: Data) -> Any:
-    value = value_of(packed)
+    value = _value_of(packed)
     if packed["packed_type"] != SUMMARY:
         return value
     return f"{value['preview']} (a preview of {value['bytes']:,} bytes)"

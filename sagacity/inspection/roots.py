@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal
 
 from sagacity.client.reader import Reader
 from sagacity.codec.packing import readable
@@ -98,7 +97,5 @@ def _edits(reports: Reports, reader: Reader, addresses: Sequence[Address]) -> It
         # The latest audit event has the lowest sequence. A run that continued as new has none.
         for audit in reports.stream(EventFilter(row.component, row.key), -NEVER, 0):
             at, reason = to_datetime(audit.at), readable(audit.payload).get("reason")
-            kind: Literal["erased", "rewritten"] = (
-                "erased" if row.edition == ERASED else "rewritten"
-            )
-            yield EditView(domain, row.key, kind, at, reason)
+            is_erased = row.edition == ERASED
+            yield EditView(domain, row.key, "erased" if is_erased else "rewritten", at, reason)

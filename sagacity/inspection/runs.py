@@ -110,7 +110,7 @@ def _summary(
             return None
         lane = reports.session.lanes([Address(row.component, row.key)], _PAGE)
         if state is not None and row.status in UNFINISHED:
-            found = _waits(reports, state, row.component, lasts[0].at)
+            found = _waits(reports, state, row, lasts[0].at)
     view = RunView(
         workflow=reader.registry.public_name(row.component),
         id=row.key,
@@ -127,15 +127,17 @@ def _summary(
     return replace(view, requested=_requested(view, lane, audit(view))) if lane else view, found
 
 
-def _waits(reports: Reports, state: RunState, flow: str, updated: int) -> list[Wait]:
-    """List a run's waits: dead letters first, then retries, and then the longest."""
-    found = waits(state, reports, flow, updated)
+def _waits(reports: Reports, state: RunState, row: StatusRow, updated: int) -> list[Wait]:
+    """List a run's waits: dead letters first, then retries, then those that it is listed under."""
+    found = waits(state, reports, flow := row.component, updated)
     if not any(each.kind == "dead letter" for each in found):
         own = LetterFilter(domain=flow, component=flow, root=state.root)
         for letter in reports.letters(own, None, None, "", 1):
             since = to_datetime(letter.first_failed)
             found.append(Wait("dead letter", "", since, None, letter.error))
-    return sorted(found, key=lambda each: _SERIOUS_FIRST.get(each.kind, len(_SERIOUS_FIRST)))
+    return sorted(
+        found, key=lambda each: (_SERIOUS_FIRST.get(each.kind, 2), each.kind != row.awaits)
+    )
 
 
 def _requested(run: RunView, lane: list[InboxRow], resolutions: list[ResolutionView]) -> list[Any]:

@@ -26,12 +26,12 @@ LOOPBACK = "localhost", "127.0.0.1", "::1"
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d{1,5})?")
 _HEADERS = {
-    # The pages use no scripts, so forbid all scripts, in case some text is ever left unescaped.
-    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
-    "form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    # Inline scripts and styles are forbidden, in case some text is ever left unescaped.
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "connect-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'; "
+    "base-uri 'none'; require-trusted-types-for 'script'; trusted-types 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
-    "Cache-Control": "no-store",
 }
 
 
@@ -135,14 +135,17 @@ class Guard:
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
+                (headers := MutableHeaders(scope=message)).update(_HEADERS)
+                headers.setdefault("Cache-Control", "no-store")
             await send(message)
 
         request, answer = Request(scope), self._app
         try:
             await self._check(request)
         except HTTPException as refusal:
-            answer = problem(request, refusal.status_code, refusal.detail, refusal.headers)
+            answer = problem(
+                request, refusal.status_code, refusal.detail, refusal.headers, is_let_in=False
+            )
         await answer(scope, receive, send_with_headers)
 
     async def _check(self, request: Request) -> None:

@@ -9,9 +9,11 @@ from starlette.exceptions import HTTPException
 from sagacity.errors import SagacityError
 from sagacity.inspection import Inspector
 from sagacity.runtime import Runtime
-from sagacity.web import api, pages
+from sagacity.web import actions, api, assets, letter_pages, pages, run_pages
 from sagacity.web.access import LOOPBACK, Authorize, Guard
 from sagacity.web.rendering import problem
+
+ROUTERS = [each.router for each in (api, pages, run_pages, letter_pages, actions, assets)]
 
 
 def create_app(
@@ -42,8 +44,8 @@ def create_app(
         redirect_slashes=False,  # Behind a proxy, such a redirect would have the wrong scheme.
     )
     app.state.inspector, app.state.authorize = Inspector(runtime, components), authorize
-    app.include_router(api.router)
-    app.include_router(pages.router)
+    for router in ROUTERS:
+        app.include_router(router)
     for kind in (HTTPException, RequestValidationError, ValueError, LookupError, SagacityError):
         app.add_exception_handler(kind, _explain)
     app.add_middleware(Guard, authorize=authorize, hosts=hosts)

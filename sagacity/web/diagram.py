@@ -3,12 +3,16 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from sagacity.inspection import TraceNode
+from sagacity.workflows.history.events import DROPPED
 
 _MOST_LANES = 5
-_UNDOING = "Compensation", "RunCompensating"
+MOST_COLUMNS = 64
+"""The style sheet can place this many lanes. Any further domains share the last."""
+_LONGEST_LABEL = 20
 
 
 class Lane(NamedTuple):
@@ -21,6 +25,7 @@ class Lane(NamedTuple):
 
 OUTSIDE = Lane("", None)
 """The lane of the callers, from which a message with no cause in the trace comes."""
+_OTHERS = Lane("other domains", None)
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,12 @@ class Row:
     seconds: float
     """The time since the trace began."""
 
+    def is_marked(self, mark: str | None) -> bool:
+        """Whether the row has a highlight, or any for None. A compensation may have a second."""
+        return mark in (None, self.highlight) or (
+            mark == "compensation" and self.node.is_compensation
+        )
+
 
 @dataclass(frozen=True)
 class Diagram:
@@ -48,6 +59,8 @@ class Diagram:
     """How often each kind of highlight occurs, for the page's summary."""
     groups: dict[str, int]
     """A number for each group's id, counted from 1. An id is too long to label an arrow with."""
+    labels: dict[str, str]
+    """For each root, a text that is short enough for an arrow, and that no other root has."""
 
 
 def draw(nodes: Sequence[TraceNode]) -> Diagram:
@@ -60,26 +73,44 @@ def draw(nodes: Sequence[TraceNode]) -> Diagram:
 
     def lane_of(node: TraceNode | None) -> int:
         lane = Lane(node.domain, None if node.domain in merged else node.root) if node else OUTSIDE
-        return lanes.setdefault(lane, len(lanes))
+        is_full = lane not in lanes and len(lanes) >= MOST_COLUMNS - 1
+        return lanes.setdefault(_OTHERS if is_full else lane, len(lanes))
 
     rows = [
         Row(
             node,
             None if node.status == "recorded" else lane_of(_sender(node, nodes)),
             lane_of(node),
-            _highlight(node, nodes),
+            _highlight(node),
             (node.at - ordered[0].at).total_seconds(),
         )
         for node in ordered
     ]
-    highlights = Counter(_highlight(node, nodes) for node in nodes)
+    highlights = Counter(row.highlight for row in rows)
     # A compensation counts once, and not again for each of its events.
     highlights["compensation"] = sum(
         node.kind == "compensation" if node.kind != "step" else node.type == "CompensationSucceeded"
         for node in nodes
     )
     groups = dict.fromkeys(node.group for node in ordered if node.group)
-    return Diagram(list(lanes), rows, highlights, {id: n for n, id in enumerate(groups, 1)})
+    numbers = {id: n for n, id in enumerate(groups, 1)}
+    return Diagram(list(lanes), rows, highlights, numbers, _labels({node.root for node in nodes}))
+
+
+def _labels(ids: set[str]) -> dict[str, str]:
+    """Shorten long ids to the stretch around the character at which each first becomes unique."""
+    shared = dict.fromkeys(ids, 0)
+    for pair in pairwise(sorted(ids)):
+        alike = [*takewhile(lambda both: both[0] == both[1], zip(*pair, strict=False))]
+        for id in pair:
+            shared[id] = max(shared[id], len(alike))
+    labels = {}
+    for id, length in shared.items():
+        stop = min(max(length + _LONGEST_LABEL // 2, _LONGEST_LABEL), len(id))
+        start = max(stop - _LONGEST_LABEL, 0)
+        labels[id] = f"{'…' * (start > 0)}{id[start:stop]}{'…' * (stop < len(id))}"
+    counts = Counter(labels.values())
+    return {id: label if counts[label] == 1 else id for id, label in labels.items()}
 
 
 def _sender(node: TraceNode, nodes: Sequence[TraceNode]) -> TraceNode | None:
@@ -100,17 +131,15 @@ def _crowded(nodes: Sequence[TraceNode]) -> set[str]:
     return merged
 
 
-def _highlight(node: TraceNode, nodes: Sequence[TraceNode]) -> str:
+def _highlight(node: TraceNode) -> str:
     if node.status in ("dead", "pending", "dropped"):
         return node.status
     if node.status == "rejected":
         return "refused"
     if node.kind == "step" and node.type in ("StepFailed", "CompensationFailed"):
-        return "refused" if node.data.get("ending") == "rejected" else "failed"
-    if node.kind in ("verdict", "compensation"):
+        if node.data.get("ending") != "rejected":
+            return "failed"
+        return "dropped" if node.data.get("error") == DROPPED else "refused"
+    if node.kind == "verdict":
         return node.kind
-    if node.kind == "step" and node.type.startswith(_UNDOING):
-        return "compensation"
-    if node.kind == "event" and node.parent is not None:
-        return "compensation" if nodes[node.parent].kind == "compensation" else ""
-    return ""
+    return "compensation" if node.is_compensation else ""

@@ -1,18 +1,39 @@
 """Turning views into HTML. Whatever a template prints is escaped."""
 
 from collections.abc import Mapping
-from datetime import datetime
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import partial
 from http.client import responses
+from itertools import islice
 from typing import Any
-from urllib.parse import quote, urlencode
 
 import jinja2
 import msgspec
 from markupsafe import Markup, escape
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 
+from sagacity.inspection import Inspector
+from sagacity.inspection.operations import named
+from sagacity.journal.causes import Frame, application_frames, parse_traceback
+from sagacity.web import assets, timeline
+from sagacity.web.links import here, link
+
+
+@dataclass
+class Sizes:
+    """How many rows one page has."""
+
+    page: int = 50
+    """Of a list, such as the runs or the events."""
+    operations: int = 100
+    trace: int = 400
+
+
+SIZES = Sizes()
+LIVE_MILLISECONDS = 2_000
+"""The least time between two updates of an open page."""
 _UNITS = (86_400, "d"), (3_600, "h"), (60, "min"), (1, "s")
 
 
@@ -43,15 +64,22 @@ def _pretty(data: Any, limit: int = 3_000) -> str:
     return f"{text[:limit]}\n… {len(text) - limit:,} more characters, which the JSON API gives"
 
 
-def _brief(data: Any) -> str:
-    """Summarize a payload on one line."""
+def _brief(data: Any, limit: int = 160) -> str:
+    """Summarize a value on one line. An ellipsis marks where it is cut."""
 
     def text(value: Any) -> str:
-        return (value if value and isinstance(value, str) else _json(value))[:160]
+        return (value if value and isinstance(value, str) else _json(value))[: limit + 1]
 
-    if not isinstance(data, dict):
-        return "" if data is None else text(data)
-    return "  ".join(f"{name}: {text(value)}" for name, value in [*data.items()][:12])[:160]
+    if isinstance(data, dict) and data:
+        line = "  ".join(f"{name}: {text(value)}" for name, value in islice(data.items(), limit))
+    else:
+        line = text(data)
+    return line if len(line) <= limit else f"{line[:limit]}…"
+
+
+def _own_frames(traceback: str) -> list[Frame]:
+    """Return the frames of the application's own code in a traceback, the innermost first."""
+    return application_frames(parse_traceback(traceback)[0])[::-1]
 
 
 def _span(seconds: float) -> str:
@@ -66,7 +94,7 @@ def _between(earlier: datetime, later: datetime) -> str:
 
 
 def _time(moment: datetime) -> str:
-    return f"{moment:%Y-%m-%d %H:%M:%S}"
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
 
 
 def _count(number: int, noun: str = "") -> str:
@@ -83,26 +111,60 @@ _templates = jinja2.Environment(
     auto_reload=False,
 )
 _templates.filters.update(
-    pretty=_pretty, brief=_brief, span=_span, until=_between, time=_time, n=_count, exact=_exact
+    pretty=_pretty,
+    brief=_brief,
+    span=_span,
+    until=_between,
+    time=_time,
+    n=_count,
+    exact=_exact,
+    named=named,
+    own_frames=_own_frames,
+    outcome=timeline.outcome,
+    outcomes=timeline.outcomes,
+    failed_attempts=timeline.failed_attempts,
+    branch=timeline.branch_of,
 )
 
 
-def link(request: Request, page: str, /, **query: object) -> str:
-    """Return the URL of a console page, including the path at which the app is mounted."""
-    given = urlencode({name: value for name, value in query.items() if value is not None})
-    return f"{quote(request.scope.get('root_path', ''))}/{page}{'?' if given else ''}{given}"
+def _render(request: Request, template: str, /, **values: Any) -> str:
+    count = request.query_params.get("count", "")
+    return _templates.get_template(f"{template}.html").render(
+        link=partial(link, request),
+        here=partial(here, request),
+        version=assets.VERSION,
+        done=request.query_params.get("done"),
+        count=int(count) if count.isdecimal() and len(count) < 20 else 0,
+        **values,
+    )
 
 
-def render(request: Request, template: str, /, **values: Any) -> Response:
-    here = {"link": partial(link, request), "query": dict(request.query_params)}
-    return HTMLResponse(_templates.get_template(f"{template}.html").render(**here, **values))
+def show(request: Request, store: Inspector, template: str, /, **values: Any) -> Response:
+    """Respond with a page that follows the store."""
+    shared = {"now": store.now(), "kinds": store.components(), "has_run": store.has_run}
+    return HTMLResponse(_render(request, template, live=LIVE_MILLISECONDS, **shared, **values))
+
+
+def redirect(request: Request, page: str, /, **query: object) -> Response:
+    return RedirectResponse(link(request, page, **query), 303)
 
 
 def problem(
-    request: Request, status: int, detail: str, headers: Mapping[str, str] | None = None
+    request: Request,
+    status: int,
+    detail: str,
+    headers: Mapping[str, str] | None = None,
+    *,
+    is_let_in: bool = True,
 ) -> Response:
-    """Build an error response: an HTML page for a browser, and JSON for any other client."""
+    """Build an error response: an HTML page for a browser, and JSON for any other client.
+
+    A caller who is not let in gets a bare page, as the style sheet would be refused too.
+    """
     if "text/html" not in request.headers.get("accept", ""):
         return JSONResponse({"detail": detail}, status, headers)
-    page = render(request, "problem", title=responses.get(status, status), detail=detail)
-    return HTMLResponse(page.body, status, headers)
+    # What is not found may yet appear, and a page whose subject has been erased must say so.
+    live = LIVE_MILLISECONDS if status == 404 and request.method == "GET" else 0
+    template, title = "problem" if is_let_in else "refusal", responses.get(status, status)
+    page = _render(request, template, title=title, detail=detail, live=live)
+    return HTMLResponse(page, status, headers)

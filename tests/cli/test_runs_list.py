@@ -17,4 +17,5 @@ def test_runs_are_listed_by_metadata_time_and_cancel(store, sagacity):
     assert ids("--metadata", "plan=p", "--metadata", "query=a=b") == ids("--not-cancelled") == "b"
     assert ids("--cancelled", "--started-from", "2020-01-01") == "a"
     assert ids("--ended-before", "2020-01-01T00:00Z") == ""
+    assert ids("--waiting", "--metadata", "plan=p") == ""
     assert "NAME=VALUE" in sagacity("runs", "list", "--metadata", "plan", status=2).stderr

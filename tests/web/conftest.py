@@ -8,6 +8,7 @@ from sagacity import Retry, Runtime
 from sagacity.domains import bank, checkout
 from sagacity.web import Token, create_app
 from tests.observability.app import program
+from tests.web.browsing import faults_of
 from tests.web.stories import TOKEN, Printer, Receipts, tell_stories
 
 QUIET = [
@@ -23,12 +24,21 @@ QUIET = [
 LAPTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 844}
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="module")
+def browser():
+    """A browser for one module. Playwright keeps an event loop running, which other tests' own
+    loops could not run beside."""
     expect.set_options(timeout=10_000)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
-        yield browser.new_page(viewport=LAPTOP, ignore_https_errors=True)
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context(viewport=LAPTOP, ignore_https_errors=True) as context:
+        faults = faults_of(page := context.new_page())
+        yield page
+    assert faults == []
 
 
 @pytest.fixture

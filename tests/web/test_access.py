@@ -8,7 +8,8 @@ from starlette.responses import Response
 from starlette.routing import Mount
 from starlette.testclient import TestClient
 
-from sagacity.web import Token, api, create_app, pages
+from sagacity.web import Token, create_app
+from sagacity.web.app import ROUTERS
 from tests.observability.app import ON_SQLITE_ONLY
 from tests.web.stories import TOKEN, open_account
 
@@ -16,7 +17,7 @@ pytestmark = ON_SQLITE_ONLY
 
 
 def test_no_route_answers_without_the_token(stranger):
-    routes = [(min(each.methods), each.path) for each in (*api.router.routes, *pages.router.routes)]
+    routes = [(min(each.methods), each.path) for router in ROUTERS for each in router.routes]
     for method, path in [*routes, ("GET", "/api/openapi.json")]:
         assert stranger.request(method, path).status_code == 401, path
     for wrong in ("", "é", TOKEN[:-1], f"{TOKEN}x"):
@@ -31,7 +32,8 @@ def test_the_link_becomes_a_cookie_and_leaves_the_address_bar(stranger):
     cookie = response.history[0].headers["set-cookie"].lower()
     assert all(word in cookie for word in ("sagacity_8642=", "httponly", "samesite=lax"))
     assert TOKEN not in response.text
-    assert "default-src 'none'" in response.headers["content-security-policy"]
+    policy = response.headers["content-security-policy"]
+    assert ("default-src 'none'" in policy, "unsafe" in policy) == (True, False)
 
 
 def test_a_foreign_host_header_is_refused_even_with_the_token(client):
@@ -69,7 +71,7 @@ def test_a_mounted_app_asks_its_host_and_keeps_to_its_path(runtime):
     open_account(runtime, "a", "A")
     client = mounted(runtime, may_read)
     page = client.get("/ops/dead-letters").text
-    addresses = re.findall(r'(?:href|action)="([^"]*)"', page)
+    addresses = re.findall(r'(?:href|src|action)="([^"]*)"', page)
     assert all(address.startswith(("/ops/", "data:")) for address in addresses)
     assert client.get("/ops/find?id=a").url.path == "/ops/history"
     (letter,) = runtime.dead_letters.list()

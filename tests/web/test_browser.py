@@ -56,11 +56,11 @@ def test_an_operator_follows_a_poker_hand_and_replays_its_dead_letter(store, pag
         joined.locator("summary").click()
         expect(joined.locator("pre")).to_be_visible()
         expect(joined.locator("pre")).to_contain_text(SCRIPT)
-        assert (page.locator("script").count(), page.title()) == (0, "Trace friday · Sagacity")
+        assert (page.locator("body script").count(), page.title()) == (0, "Trace friday · Sagacity")
 
         page.locator("[data-mark=dead] summary").click()
         page.get_by_role("link", name="Open the dead letter").click()
-        expect(page.locator("pre").last).to_contain_text("bonuses[event.table]")
+        expect(page.locator(".frames code").first).to_contain_text("bonuses[event.table]")
         bonuses["t"] = 7
         page.get_by_role("button", name="Replay").click()
         expect(page.get_by_role("status")).to_contain_text("This letter was replayed")

@@ -81,7 +81,7 @@ def test_a_mount_keeps_its_cookie_and_shows_only_the_buttons_that_work(runtime, 
         expect(page.locator(".group button")).to_have_text(["Replay"])
         page.goto(f"{address}/view/dead-letters")
         page.locator(".group .error").click()
-        expect(page.get_by_text("Traceback", exact=True)).to_be_visible()
+        expect(page.get_by_text("Whole traceback")).to_be_visible()
         expect(page.locator("main button")).to_have_count(0)
         page.goto(address)
         expect(page.locator("body")).to_have_text("cookies: 0")

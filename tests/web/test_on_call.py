@@ -10,8 +10,10 @@ from playwright.sync_api import expect
 from sagacity import Aggregate, DeadLettered, Runtime, SagaState, applies, handles
 from sagacity.inspection import events
 from sagacity.web import create_app, pages
+from sagacity.web.rendering import SIZES
 from tests.logbook import PATIENCE, Write, Written, answers, eventually, logbook, running
 from tests.observability.app import ON_SQLITE_ONLY
+from tests.web.browsing import click, confirm, fits, search
 from tests.web.conftest import LAPTOP, PHONE
 from tests.web.shop import Approved, Parcel, Ship, faults, order, payout, shop
 from tests.web.stories import hosting
@@ -31,24 +33,6 @@ def visit(store, page):
             return page.goto(f"{base[0]}/{path}")
 
         yield go
-
-
-def click(page, name, role="link"):
-    page.get_by_role(role, name=name).first.click()
-
-
-def confirm(page, label):
-    """Press a button and confirm it. Return the warning that the console showed first."""
-    page.get_by_text(f"{label}…").first.click()
-    warning = page.locator(".confirm[open] form").inner_text()
-    page.locator(".confirm[open] button").click()
-    return warning
-
-
-def fits(page):
-    """Return whether the page can be read without scrolling sideways."""
-    wide = "e => e.scrollWidth > e.clientWidth + 1"
-    return not page.evaluate(f"[...document.querySelectorAll('html, .card')].some({wide})")
 
 
 def run_until_it_waits(runtime, what, kind):
@@ -76,7 +60,7 @@ def test_the_one_stuck_run_among_2000_is_found_and_stopped(store, page, visit, s
     )
     assert fits(page)
     click(page, "stuck")
-    expect(page.locator(".operations tr").last).to_contain_text("so far")
+    expect(page.locator(".operation").last).to_contain_text("retrying")
     assert fits(page)
 
     assert "compensations run" in confirm(page, "Cancel")
@@ -89,7 +73,7 @@ def test_the_one_stuck_run_among_2000_is_found_and_stopped(store, page, visit, s
 
 @ON_SQLITE_ONLY
 def test_runs_are_listed_by_longest_wait_and_by_workflow(store, page, visit, monkeypatch):
-    monkeypatch.setattr(pages, "_PAGE", 1)
+    monkeypatch.setattr(SIZES, "page", 1)
     with shop(store) as runtime:
         run_until_it_waits(runtime, "stuck", "retry")
         began = datetime.now(UTC)
@@ -133,7 +117,7 @@ def test_one_of_three_causes_among_500_letters_is_replayed_with_two_clicks(
 def test_groups_are_paged_and_a_second_click_or_back_says_what_happened(
     store, page, visit, monkeypatch
 ):
-    monkeypatch.setattr(pages, "_PAGE", 2)
+    monkeypatch.setattr(SIZES, "page", 2)
     with shop(store) as runtime:
         answers([runtime.ref(Parcel, f"p-{n}").tell(Ship(n), block=False) for n in range(5)])
         runtime.drain(PATIENCE)
@@ -158,17 +142,17 @@ def test_a_discard_says_what_it_will_do_and_the_run_then_shows_it(store, page, v
         for what in ("parked", "bug"):
             run_until_it_waits(runtime, what, "dead letter")
     visit("run?id=fragile")
-    page.locator(".notice a").click()
+    page.locator("main").get_by_role("link", name="dead letter").first.click()
     assert "The compensation is never run" in confirm(page, "Discard")
     click(page, "Open the run")
     expect(page.locator(".notice", has_text="FailedCompensation, was discarded")).to_be_visible()
-    expect(page.locator(".operations tr").last).to_contain_text("discarded")
+    expect(page.locator(".operation").last).to_contain_text("undo discarded")
     visit("runs")
     expect(page.locator("td.lead")).to_have_count(2)
 
     for id, effect in (("parked", "Its run is undone"), ("bug", "Its run is cancelled")):
         visit(f"run?id={id}")
-        page.locator(".notice a").click()
+        page.locator("main").get_by_role("link", name="dead letter").first.click()
         expect(page.locator(".confirm p")).to_contain_text(effect)
         click(page, "Replay", "button")
         click(page, "Open the run")
@@ -199,18 +183,18 @@ def test_a_function_workflow_is_drawn_with_its_branches_and_so_are_limits_and_cr
         run.send(Approved("Bea"))
         eventually(lambda: sorted(wait.kind for wait in run.waits()) == ["limit", "timer"])
     visit("run?id=p")
-    expect(page.locator(".operations tbody tr")).to_contain_text(
+    expect(page.locator(":is(.operation, .fold) > summary")).to_contain_text(
         [
             re.compile(pattern, re.S)
             for pattern in (
                 "child.*succeeded.*first-order.*tea",
                 "receive.*Approved.*by: Bea",
-                "gather.*3 side by side",
-                "1.*reserve.*left.*reserved left",
-                "charge.*left",
-                "2.*reserve.*right",
-                "charge.*right",
-                "3.*sleep.*waiting.*so far.*until",
+                "gather.*3 branches",
+                "gather.0/reserve.*what: left.*reserved left",
+                "gather.0/charge.*what: left",
+                "gather.1/reserve.*what: right",
+                "gather.1/charge.*what: right",
+                "gather.2/sleep.*waiting.*so far.*until",
             )
         ]
     )
@@ -231,7 +215,7 @@ def test_a_function_workflow_is_drawn_with_its_branches_and_so_are_limits_and_cr
 def test_a_long_trace_keeps_its_lanes_and_leads_to_its_refusal(
     store, runtime, stories, page, visit, monkeypatch
 ):
-    monkeypatch.setattr(pages, "_ROWS", 3)
+    monkeypatch.setattr(SIZES, "trace", 3)
     visit("trace?correlation_id=visit")
     lanes = page.locator(".lane").all_inner_texts()
     expect(page.locator(".lane", has_text="receipts").locator("a")).to_have_count(0)
@@ -249,12 +233,6 @@ def test_a_long_trace_keeps_its_lanes_and_leads_to_its_refusal(
     click(page, "4 events")
     expect(page.locator("tbody tr")).to_have_count(4)
     assert fits(page)
-
-
-def search(page, text):
-    page.get_by_role("searchbox").fill(text)
-    with page.expect_navigation():
-        page.keyboard.press("Enter")
 
 
 @ON_SQLITE_ONLY

@@ -22,7 +22,8 @@ def crawl(client):
     """Every page that can be reached by links, by its address."""
     pages, queue = {}, ["/"]
     while queue:
-        if (address := queue.pop()) not in pages and not address.startswith(("data:", "/api/")):
+        address = queue.pop().partition("#")[0]
+        if address not in pages and not address.startswith(("data:", "/api/")):
             assert address.startswith("/")
             response = client.get(address)
             assert response.status_code == 200, address
@@ -46,7 +47,8 @@ def test_every_link_works_and_stored_text_is_never_markup(client, stories):
     }
     missing = client.get("/run", params={"id": f"no {MARKUP}"}, headers={"Accept": "text/html"})
     for page in (*pages.values(), missing.text):
-        assert not re.search("<script|\u202e| src=", page)
+        rest = re.sub(r'<script src="/live.js\?v=\w+" defer></script>', "", page)
+        assert not re.search("<script|<style|\u202e| src=| style=", rest)
 
 
 @ON_SQLITE_ONLY
