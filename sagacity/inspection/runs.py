@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from sagacity.client.events import Selection
@@ -42,7 +42,6 @@ UNFINISHED = "pending", "running", "compensating", "compensation_failed"
 """The states in which a run may be waiting for something, if only for an operator."""
 CANCELLABLE = "pending", "running"
 _AFTER_VERDICT: dict[str, Any] = {"replayed": "waiting", "discarded": "discarded"}
-_SERIOUS_FIRST = {"dead letter": 0, "retry": 1}
 
 Audit = Callable[[RunView], list[ResolutionView]]
 """A function that returns the replays and discards of a run's dead letters."""
@@ -110,7 +109,7 @@ def _summary(
             return None
         lane = reports.session.lanes([Address(row.component, row.key)], _PAGE)
         if state is not None and row.status in UNFINISHED:
-            found = _waits(reports, state, row, lasts[0].at)
+            found = _waits(reports, state, row.component, lasts[0].at)
     view = RunView(
         workflow=reader.registry.public_name(row.component),
         id=row.key,
@@ -118,7 +117,7 @@ def _summary(
         correlation_id=firsts[0].correlation_id,
         started_at=to_datetime(row.started or firsts[0].at),
         updated_at=to_datetime(lasts[0].at),
-        wait=next(iter(found), None),
+        wait=_most_serious(found, row.awaits),
         requested=[],
         cancelled=bool(row.is_cancelled),
         metadata=unpacked(row.metadata),
@@ -127,17 +126,21 @@ def _summary(
     return replace(view, requested=_requested(view, lane, audit(view))) if lane else view, found
 
 
-def _waits(reports: Reports, state: RunState, row: StatusRow, updated: int) -> list[Wait]:
-    """List a run's waits: dead letters first, then retries, then those that it is listed under."""
-    found = waits(state, reports, flow := row.component, updated)
+def _waits(reports: Reports, state: RunState, flow: str, updated: int) -> list[Wait]:
+    """List a run's waits, with a dead letter even if the run's own state does not show one."""
+    found = waits(state, reports, flow, updated)
     if not any(each.kind == "dead letter" for each in found):
         own = LetterFilter(domain=flow, component=flow, root=state.root)
         for letter in reports.letters(own, None, None, "", 1):
             since = to_datetime(letter.first_failed)
             found.append(Wait("dead letter", "", since, None, letter.error))
-    return sorted(
-        found, key=lambda each: (_SERIOUS_FIRST.get(each.kind, 2), each.kind != row.awaits)
-    )
+    return found
+
+
+def _most_serious(found: list[Wait], listed_under: str | None) -> Wait | None:
+    """Choose a dead letter, else a retry, else the longest wait of the run's kind in listings."""
+    kinds = "dead letter", "retry", listed_under
+    return next(chain((w for kind in kinds for w in found if w.kind == kind), found), None)
 
 
 def _requested(run: RunView, lane: list[InboxRow], resolutions: list[ResolutionView]) -> list[Any]:

@@ -23,6 +23,7 @@ def confirm(page, label):
 
 def fits(page):
     """Return whether the page can be read without scrolling sideways."""
+    page.wait_for_load_state()
     wide = "e => e.scrollWidth > e.clientWidth + 1"
     return not page.evaluate(f"[...document.querySelectorAll('html, .card')].some({wide})")
 

@@ -29,7 +29,7 @@ from sagacity.domains.bank import (
     SendMoney,
     Withdraw,
 )
-from tests.logbook import PATIENCE, answers, eventually
+from tests.logbook import PATIENCE, eventually
 from tests.web.shop import Approved
 
 TWICE_THEN_HOURLY = Retry(9, delay=0.01, factor=360_000, max_delay=3_600)
@@ -199,8 +199,9 @@ def until_it_retries(runtime, id):
 
 
 def _tell_of_accounts(runtime):
-    roots = "alice", "erased", "rewritten"
-    answers([runtime.ref(Account, r).ask(OpenAccount(r, Decimal(50)), block=False) for r in roots])
+    for root in ("alice", "erased", "rewritten"):
+        runtime.ref(Account, root).ask(OpenAccount(root, Decimal(50)))
+        eventually(lambda: runtime.dead_letters.list(component="statements", root="alice"))
     alice, metadata = runtime.ref(Account, "alice"), {"note": LONG_NOTE}
     alice.ask(SendMoney("erased", Decimal(5)), correlation_id="gift", metadata=metadata)
     eventually(lambda: runtime.ref(Account, "erased").state().balance == 55)

@@ -75,7 +75,7 @@ def api(site, page):
 
 @pytest.fixture
 def quickly(monkeypatch):
-    monkeypatch.setattr(rendering, "LIVE_MILLISECONDS", 50)
+    monkeypatch.setattr(rendering, "LIVE_MILLISECONDS", 100)
 
 
 def loosely(text):
