@@ -6,6 +6,7 @@ by its name, even if the members have been renumbered.
 """
 
 from collections.abc import Collection, Iterator
+from datetime import datetime
 from typing import Any
 
 from sagacity.codec.nodes import Description
@@ -16,11 +17,13 @@ _ARRAYS = "list", "tuple", "set", "frozenset"
 
 
 class Described:
-    """A mixin for ints, strings, lists, tuples and dicts that know which type wrote them."""
+    """A mixin for numbers, strings, times and containers that know which type wrote them."""
 
     kind: str
     """The kind of type that wrote the value, such as "record", "enum" or "Decimal"."""
     label = ""
+    is_subclass = False
+    """Whether `label` names a user's subclass of the scalar type `kind`."""
     version = 0
     """For a nested record, the version of its class. Otherwise 0."""
     stored: Any = None
@@ -33,7 +36,8 @@ class Described:
 
 
 _SUBCLASSES = {
-    base: type(base.__name__, (Described, base), {}) for base in (int, str, list, tuple, dict)
+    base: type(base.__name__, (Described, base), {})
+    for base in (int, float, str, bytes, datetime, list, tuple, dict)
 }
 _BASES = {subclass: base for base, subclass in _SUBCLASSES.items()}
 
@@ -42,9 +46,13 @@ def _attach(data: Any, kind: str, label: str = "", **attributes: Any) -> Any:
     """Return a `Described` copy of `data`, or `data` itself if its type cannot be one."""
     if type(data) not in _SUBCLASSES:
         return data
-    value = _SUBCLASSES[type(data)](data)
+    value = _copy_as(_SUBCLASSES[type(data)], data)
     vars(value).update(attributes, kind=kind, label=label or kind)
     return value
+
+
+def _copy_as(cls: Any, data: Any) -> Any:
+    return cls.combine(data, data.timetz()) if isinstance(data, datetime) else cls(data)
 
 
 def stripped(data: Any) -> Any:
@@ -54,7 +62,7 @@ def stripped(data: Any) -> Any:
         return {stripped(key): stripped(each) for key, each in data.items()}
     if base in (list, tuple):
         return base(map(stripped, data))
-    return base(data) if isinstance(data, Described) else data
+    return _copy_as(base, data) if isinstance(data, Described) else data
 
 
 def described(data: Any, description: Description, outer: tuple[Description, ...] = ()) -> Any:
@@ -72,6 +80,9 @@ def described(data: Any, description: Description, outer: tuple[Description, ...
     if kind in ("enum", "flag"):
         label, members = details
         return _member(data, kind, label, dict(members))
+    if kind == "subclass":
+        label, base = details
+        return _attach(data, base, label, is_subclass=True)
     if kind == "json":
         (enum_descriptions,) = details
         return _attach(data, kind, members=enum_descriptions)

@@ -10,7 +10,7 @@ def drift(old: Description, node: Node, outer: tuple[Node, ...] = ()) -> str | N
     Such a change removes a field, changes its type, or adds a field with no default. An empty path
     means that the type itself has changed.
     """
-    new = node.describe(outer)
+    old, new = _as_base(old), _as_base(node.describe(outer))
     if old == new or node in outer:
         return None
     kind, outer = old[0] if isinstance(old, list) else old, (*outer, node)
@@ -44,3 +44,8 @@ def drift(old: Description, node: Node, outer: tuple[Node, ...] = ()) -> str | N
         drift(*pair, outer) is None for pair in zip(parts, node.parts, strict=True)
     )
     return None if fits else ""
+
+
+def _as_base(description: Description) -> Description:
+    """Describe a subclass of a scalar type as that type, which has the same data."""
+    return description[2] if description[0] == "subclass" else description

@@ -18,6 +18,7 @@ from sagacity.codec.unions import Union
 from sagacity.errors import UnknownShape
 
 Upcast = Callable[[Any], Any]
+_CLASSES = "record", "row", "enum", "flag"
 
 
 class Renames:
@@ -46,7 +47,7 @@ class Renames:
         """
         if isinstance(data, Described) and data.kind == "record" and data != data.stored:
             return data  # An upcaster of an enclosing class has converted it.
-        if isinstance(data, Described) and data.kind in ("record", "row", "enum", "flag"):
+        if isinstance(data, Described) and (data.is_subclass or data.kind in _CLASSES):
             name, version = data.label, data.version or version
         members = list(_members(node))
         if name:

@@ -163,7 +163,7 @@ class ScalarSubclass(Node):
         self.classes, self.label, self.forms = (cls,), cls.__name__, self._base.forms
 
     def _describe(self, outer: tuple[Node, ...]) -> Description:
-        return self._base.label
+        return ["subclass", self.label, self._base.label]
 
     def write(self, value: Any, notes: Notes) -> Any:
         if type(value) is not self._cls:

@@ -1,6 +1,8 @@
 """A workflow's stored values are read only as their own classes, or through upcasters."""
 
 from dataclasses import dataclass, make_dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
 from enum import Enum
 from functools import cache
 from typing import NamedTuple
@@ -102,6 +104,41 @@ def test_a_result_that_keeps_its_class_needs_no_upcaster(sqlite_store, old, new,
     wider = make_dataclass("Dollars", [("amount", int), ("note", str, "")], frozen=True)
 
     assert reread(sqlite_store, old(Dollars), holding(Dollars(5)), new(wider)) == holding(wider(5))
+
+
+@pytest.mark.parametrize("form", sorted(FORMS.keys() - {"deep in a model"}))
+def test_a_subclass_of_a_scalar_is_converted_by_its_upcaster(sqlite_store, form):
+    old, new, holding = FORMS[form]
+    dollars, cents = type("Dollars", (int,), {}), type("Cents", (int,), {})
+    times_100 = upcasts("Dollars", to=cents)(lambda amount: amount * 100)
+
+    read = reread(sqlite_store, old(dollars), holding(dollars(5)), new(cents), times_100)
+
+    assert read == holding(cents(500))
+
+
+@pytest.mark.parametrize("name", ["Dollars", "Cents"])
+@pytest.mark.parametrize(
+    ("base", "parts"),
+    [
+        (int, [5]),
+        (float, [5]),
+        (str, "5"),
+        (bytes, [b"5"]),
+        (Decimal, "5"),
+        (datetime, [2030, 1, 2, 3, 4, 5, 6, UTC]),
+    ],
+)
+def test_a_subclass_of_a_scalar_in_a_field_is_read_only_as_itself(sqlite_store, base, parts, name):
+    old, new = type("Dollars", (base,), {}), type(name, (base,), {})
+    wider = make_dataclass("Order", [("price", new), ("note", str, "")], frozen=True)
+
+    read = reread(sqlite_store, order_of(old), order_of(old)(old(*parts)), wider)
+
+    if name == "Dollars":
+        assert (read, type(read.price)) == (wider(new(*parts)), new)
+    else:
+        assert type(read) is dict
 
 
 def test_two_classes_cannot_change_places(sqlite_store):
