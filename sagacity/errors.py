@@ -78,7 +78,11 @@ class DeadLettered(SagacityError):
         self.letter_id = letter_id
 
 
-class Overloaded(SagacityError):
+class TransientError(SagacityError):
+    """The base of the errors after which a caller may make the same call again."""
+
+
+class Overloaded(TransientError):
     """A mailbox stayed full. Nothing was stored."""
 
 
@@ -86,11 +90,11 @@ class CommandIdConflict(SagacityError):
     """The id was already used for a different command to this aggregate, or another run input."""
 
 
-class StoreUnavailable(SagacityError):
+class StoreUnavailable(TransientError):
     """The store cannot be opened, read or written. Nothing was stored."""
 
 
-class OutcomeUnknown(SagacityError, pykka.Timeout):
+class OutcomeUnknown(TransientError, pykka.Timeout):
     """The command may or may not take effect. Resending it with `command_id` is safe."""
 
     def __init__(self, message: str, command_id: str = "") -> None:
@@ -98,7 +102,7 @@ class OutcomeUnknown(SagacityError, pykka.Timeout):
         self.command_id = command_id
 
 
-class WaitTimeout(SagacityError, pykka.Timeout, TimeoutError):
+class WaitTimeout(TransientError, pykka.Timeout, TimeoutError):
     """A call that only waits, such as `drain`, ran out of time. It sent no command."""
 
 

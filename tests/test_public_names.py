@@ -21,6 +21,7 @@ PUBLIC = {
         Future Limit LimitExceeded OutcomeUnknown Overloaded ProcessManager Projector Receipt
         Rejected Rejection Retry Run RunResult Runtime Saga SagaState SagacityError Schedule Send
         SequenceMismatch Start Status StepContext StoreUnavailable StoredEvent UnknownShape
+        TransientError
         UnstorableValue UsageError WaitTimeout applies handles prepares rejected step upcasts
         workflow Cron RunContext RunEnded StepFailed Erased Rewritten RunRemoved RunFailed Item
         ItemStream ListedRun RunListing RunNotFound RunSummary Wait

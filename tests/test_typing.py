@@ -32,6 +32,12 @@ async def read(runtime: Runtime, sim: Simulation) -> None:
     print((await show.state(block=False)).slod)  # "Show" has no attribute "slod"
     print(sim.ref(Show, "gala").state().slod)  # "Show" has no attribute "slod"
 
+async def follow(runtime: Runtime) -> None:
+    run = await runtime.run("r", workflow=payout, block=False)
+    print(run.ask(Approved, Booking).sete)  # "Booking" has no attribute "sete"
+    print((await run.ask(Approved, Booking, block=False)).sete)  # "Booking" has no attribute
+    print((await run.progress(block=False)).eror)  # has no attribute "eror"
+
 async def begin(runtime: Runtime, booking: Booking) -> None:
     runtime.start(ticket, booking)
     runtime.start(ticket, "gala")  # "start"

@@ -18,16 +18,13 @@ from sagacity import (
     CommandIdConflict,
     Config,
     Limit,
-    OutcomeUnknown,
-    Overloaded,
     Rejected,
     Run,
     RunNotFound,
     RunResult,
     Runtime,
     SagaState,
-    StoreUnavailable,
-    WaitTimeout,
+    TransientError,
 )
 
 from .outside import Model, Tools
@@ -57,10 +54,9 @@ async def this_runtime(request: Request) -> Runtime:
     return runtime
 
 
-def find_job(runtime: Annotated[Runtime, Depends(this_runtime)], id: str) -> Run[str]:
-    # This reads the store, so it is not async: FastAPI then calls it on a thread.
+async def find_job(runtime: Annotated[Runtime, Depends(this_runtime)], id: str) -> Run[str]:
     try:
-        return runtime.run(UUID(id), workflow=agent)
+        return await runtime.run(UUID(id), workflow=agent, block=False)
     except (RunNotFound, ValueError):
         raise HTTPException(404, "there is no such job") from None
 
@@ -89,8 +85,8 @@ async def start(runtime: Annotated[Runtime, Depends(this_runtime)], id: UUID, ta
 
 
 @router.get("/jobs/{id}")
-def status(job: Job) -> Status:
-    return Status.of(job.progress())
+async def status(job: Job) -> Status:
+    return Status.of(await job.progress(block=False))
 
 
 @router.get("/jobs/{id}/events")
@@ -113,10 +109,9 @@ async def events(
 @router.post("/jobs/{id}/decisions")
 async def decide(job: Job, decision: Decision) -> Decision:
     """Each request for approval is decided once, because its id is the command id."""
-    taken: Decision = await job.ask(
-        decision, command_id=decision.request, timeout=TIMEOUT, block=False
+    return await job.ask(
+        decision, Decision, command_id=decision.request, timeout=TIMEOUT, block=False
     )
-    return taken
 
 
 @router.post("/jobs/{id}/cancel", status_code=202)
@@ -154,6 +149,5 @@ def create_app(store: str, site: Path) -> FastAPI:
     app.exception_handler(RequestValidationError)(invalid)
     for refusal in (Rejected, CommandIdConflict):
         app.add_exception_handler(refusal, refused)
-    for delay in (OutcomeUnknown, Overloaded, StoreUnavailable, WaitTimeout):
-        app.add_exception_handler(delay, busy)
+    app.add_exception_handler(TransientError, busy)
     return app

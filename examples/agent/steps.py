@@ -18,10 +18,6 @@ async def think(ctx: StepContext, history: list[Message]) -> Message:
     return Message(role="model", text=text, call=call)
 
 
-def ask_for_approval(ctx: StepContext, request: str, call: ToolCall) -> None:
-    ctx.emit({"kind": "approval", "text": f"May the agent do this? {call}", "request": request})
-
-
 def use_tool(ctx: StepContext, call: ToolCall) -> str:
     result = ctx.resolve(Tools).use(call, key=ctx.idempotency_key)
     ctx.emit({"kind": "tool", "text": result})

@@ -4,7 +4,7 @@ from functools import partial
 
 from sagacity import Rejected, RunContext, workflow
 
-from .steps import ask_for_approval, think, undo_tool, use_tool
+from .steps import think, undo_tool, use_tool
 from .values import Decision, Message, Task, ToolCall
 
 MAX_TURNS = 10
@@ -30,7 +30,7 @@ async def agent(run: RunContext, task: Task) -> str:
 async def is_approved(run: RunContext, call: ToolCall) -> bool:
     """Ask a person about a call, and wait. The job's deadline limits the wait."""
     request = run.new_id()
-    await run.step(ask_for_approval, request, call, idempotent=True)
+    run.emit({"kind": "approval", "text": f"May the agent do this? {call}", "request": request})
     decision = await run.answer(Decision, partial(check_decision, request))
     return decision.approved
 

@@ -15,14 +15,15 @@ decode_value = _VALUE.decode
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """A value that a step has passed to `ctx.emit`."""
+    """A value that a step has passed to `ctx.emit`, or a body to `run.emit`."""
 
     position: int
     """The item's number in its run's stream, from 1. Pass it as `after=` to resume after it."""
     step: str
-    """The key of the step, such as `think#2`."""
+    """The key of the step, such as `think#2`. Empty for an item of the body."""
     attempt: int
-    """The number of the attempt, from 1. It goes on rising when an operator replays the step."""
+    """The number of the attempt, from 1. It goes on rising when an operator replays the step.
+    0 for an item of the body."""
     value: Any
     is_undo: bool = False
     """Whether the step's compensation emitted the value. Its attempts are numbered apart."""
@@ -40,7 +41,7 @@ def encode_value(value: object) -> bytes:
     except UnstorableValue as error:
         problem = str(error).partition(";")[0].partition(". ")[0]
         raise UnstorableValue(
-            f"{problem}. ctx.emit takes a dataclass, a pydantic model, or plain data such as a dict"
+            f"{problem}. emit takes a dataclass, a pydantic model, or plain data such as a dict"
         ) from None
 
 

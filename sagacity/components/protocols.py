@@ -274,6 +274,12 @@ class MakesAttempts(TakesTurns):
     makes_attempts = True
     interrupting: ClassVar[Collection[str]] = ()
     """The types of message that stop attempts. No attempt begins while one waits in the lane."""
+    deadline_timer: ClassVar[str] = ""
+    """The name of the timer that replays the dead letter which holds its lane, if there is one."""
+
+    @abstractmethod
+    def timer_at(self, deadline: int, start: Message, now: int) -> Message:
+        """Make the `deadline_timer` of a run whose start has become a dead letter."""
 
     @abstractmethod
     def join_run(self, message: Message, state: Any) -> None:

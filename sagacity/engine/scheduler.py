@@ -166,7 +166,7 @@ class Scheduler:
         if timers:
             rows = session.due_timers(timers, tx.now, max(size // len(timers), 1))
             wait = self._time.unsettled_for(int(self._config.claim_time * SECOND / 2))
-            fire_due(rows, lanes, tx.now + wait if wait else None)
+            fire_due(session, rows, lanes, tx.now + wait if wait else None)
         if self._registry.subscribers:
             tx.see_causes()
         to_feed, pages = self._subscribers_to_feed(session, tx.heads, tx.now), feeds.pages_of(tx)

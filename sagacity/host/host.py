@@ -270,6 +270,10 @@ class Host(Waiter, ABC):
         self.offload(run)
         return future.get() if block else future
 
+    def read(self, task: Callable[[], Any], block: bool) -> Any:
+        """Return the result of a short read, or with `block=False` a future of that result."""
+        return task() if block else self.perform(task, False, None)
+
     def _patiently(self, task: Callable[[], Any]) -> Any:
         while True:
             try:

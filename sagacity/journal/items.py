@@ -1,4 +1,4 @@
-"""The SQL of the items that steps emit.
+"""The SQL of the items that steps and bodies emit.
 
 A run's items are numbered from 1, under the lock of the run's partition. The run's row in
 `item_heads` has the last position, and the partition's version when that item was stored. So a
@@ -10,9 +10,8 @@ from collections.abc import Collection, Mapping, Sequence
 from msgspec import Struct
 
 from sagacity.journal.queries import ADDRESSES, EDITION, SAME_ADDRESS, Session
-from sagacity.journal.records import EventRow, Heads, ItemHeadRow, ItemRow
+from sagacity.journal.records import EmissionRow, EventRow, Heads, ItemHeadRow, ItemRow
 from sagacity.journal.sql import Values, placeholders, select
-from sagacity.journal.writes import Transaction
 from sagacity.model import Address
 
 _LAST_POSITION = f"SELECT t.position FROM item_heads t WHERE {SAME_ADDRESS}"
@@ -41,15 +40,31 @@ def standings(session: Session, runs: Sequence[Address]) -> dict[Address, Standi
     return {Address(row.component, row.key): row for row in rows}
 
 
-def append(tx: Transaction, rows: Sequence[ItemRow], parts: Mapping[Address, int]) -> None:
+def append(
+    session: Session, heads: Heads, rows: Sequence[ItemRow], parts: Mapping[Address, int]
+) -> None:
     """Store items, which are in order of position within each run. `parts` has the runs'
     partitions."""
-    tx.wrote, heads = True, []
-    tx.session.sql.add(rows)
+    lasts = []
+    session.sql.add(rows)
     for (component, key), last in {(row.component, row.key): row.position for row in rows}.items():
         part = parts[Address(component, key)]
-        heads.append(ItemHeadRow(component, key, part, tx.heads.versions[part] + 1, last))
-    tx.session.sql.put(heads)
+        lasts.append(ItemHeadRow(component, key, part, heads.versions[part] + 1, last))
+    session.sql.put(lasts)
+
+
+def append_from_bodies(
+    session: Session, heads: Heads, emissions: Sequence[EmissionRow], events: Sequence[EventRow]
+) -> None:
+    """Store the values that bodies have emitted. `events` are those of the same turns."""
+    parts, rows = {Address(each.component, each.key): each.part for each in events}, []
+    found = standings(session, [*{Address(each.component, each.key) for each in emissions}])
+    for each in emissions:
+        standing = found[run := Address(each.component, each.key)]
+        for value in each.values:
+            standing.last_position += 1
+            rows.append(ItemRow(*run, standing.last_position, -1, "", 0, value))
+    append(session, heads, rows, parts)
 
 
 def count_since(session: Session, run: Address, ticket: int, first: int) -> int:
@@ -97,10 +112,8 @@ def changed_runs(
     )
 
 
-def forget_runs(tx: Transaction, runs: Sequence[Address]) -> None:
+def forget_runs(session: Session, runs: Sequence[Address]) -> None:
     """Delete the items and the last positions of runs that are erased or have expired."""
-    with_items = [run for run, each in standings(tx.session, runs).items() if each.last_position]
-    for run in with_items:
-        tx.session.sql.run("DELETE FROM items WHERE component = $1 AND key = $2", run)
-    if with_items:
-        tx.delete("item_heads", ADDRESSES, with_items)
+    for run, standing in standings(session, runs).items():
+        for table in ("items", "item_heads") if standing.last_position else ():
+            session.sql.run(f"DELETE FROM {table} WHERE component = $1 AND key = $2", run)

@@ -432,6 +432,14 @@ class ItemRow(Struct, gc=False):
     value: bytes
 
 
+class EmissionRow(Struct, gc=False):
+    """Values that a run's body has emitted. Writing this stores them as the run's next items."""
+
+    component: str
+    key: str
+    values: list[bytes]
+
+
 class ItemHeadRow(Struct, gc=False):
     """The position of a run's last item, and the version that its commit gave the partition."""
 
@@ -550,6 +558,7 @@ Row = (
     | StatusRow
     | LabelRow
     | GenerationRow
+    | EmissionRow
     | ComponentRow
     | Shape
     | RevisionRow
@@ -560,7 +569,7 @@ Row = (
     | LeaseRow
 )
 """A row for `Changes.rows`. Writing it replaces any earlier row with the same key, except that a
-resolution, a withdrawal or a generation is carried out instead of being stored."""
+resolution, a withdrawal, a generation or an emission is carried out instead of being stored."""
 
 
 class Changes(Struct):

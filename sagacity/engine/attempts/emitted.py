@@ -112,7 +112,8 @@ class EmittedItems:
             ]
             standing.last_position += len(payloads)
         if rows:
-            items.append(tx, rows, parts)
+            tx.wrote = True
+            items.append(tx.session, tx.heads, rows, parts)
 
     def commit(self) -> list[Address]:
         """Forget the items that a committed batch has stored. Return their runs."""

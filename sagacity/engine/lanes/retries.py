@@ -6,9 +6,11 @@ until other code is deployed.
 
 from sagacity import limits, supervisor
 from sagacity.components.letters import describe
+from sagacity.components.protocols import MakesAttempts
 from sagacity.components.refusals import as_refusal
 from sagacity.engine.lanes.feeds import ROUTING
 from sagacity.engine.lanes.lanes import Entry, Lane
+from sagacity.engine.lanes.timers import set_timer
 from sagacity.engine.lanes.unit_of_work import UnitOfWork
 from sagacity.journal import inbox
 from sagacity.model import SECOND
@@ -45,6 +47,10 @@ def supervise(work: UnitOfWork, lane: Lane, entry: Entry, error: BaseException) 
     )
     if holds:
         inbox.hold_as_dead_letter(row)
+        deadline, behavior = message.terms and message.terms.deadline, lane.behavior
+        if deadline and deadline > work.now and isinstance(behavior, MakesAttempts):
+            timer = behavior.timer_at(deadline, message, work.now)
+            set_timer(work.changes, lane, behavior.deadline_timer, timer)
         return
     lane.done += 1
     if entry.reply is not None:

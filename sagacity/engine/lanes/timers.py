@@ -1,9 +1,16 @@
 """Setting and firing timers. A timer that has fired can still be cancelled until its turn runs."""
 
+from sagacity.components.protocols import MakesAttempts
 from sagacity.engine.lanes.lanes import Lane, Lanes
 from sagacity.journal.queries import Session
-from sagacity.journal.records import Changes, TimerRow, encode_message, readable_message
-from sagacity.model import Message
+from sagacity.journal.records import (
+    Changes,
+    ResolutionRow,
+    TimerRow,
+    encode_message,
+    readable_message,
+)
+from sagacity.model import Address, Message
 
 
 def set_timer(changes: Changes, lane: Lane, name: str, timer: Message | None) -> None:
@@ -15,7 +22,9 @@ def set_timer(changes: Changes, lane: Lane, name: str, timer: Message | None) ->
     changes.timers[(*lane.address, name)] = row
 
 
-def fire_due(rows: list[TimerRow], lanes: Lanes, pauses_until: int | None) -> None:
+def fire_due(
+    session: Session, rows: list[TimerRow], lanes: Lanes, pauses_until: int | None
+) -> None:
     """Put the messages of due timers in their lanes. A timer's row stays until its turn has run.
 
     `pauses_until` is given only just after a store outage. A pause, which is a timer for one of
@@ -27,6 +36,13 @@ def fire_due(rows: list[TimerRow], lanes: Lanes, pauses_until: int | None) -> No
         row.due = pauses_until if row.is_pause else None
         if row.due is None:
             lanes.add_arrival(readable_message(row.component, row.key, row.body))
+    if overdue := [Address(row.component, row.key) for row in rows if _is_deadline(row, lanes)]:
+        lanes.changes.rows += [ResolutionRow(id, 0) for id in session.holding_letters(overdue)]
+
+
+def _is_deadline(row: TimerRow, lanes: Lanes) -> bool:
+    behavior = lanes.registry.by_stored[row.component]
+    return isinstance(behavior, MakesAttempts) and row.name == behavior.deadline_timer
 
 
 def still_set(session: Session, fired: list[Message]) -> set[str]:

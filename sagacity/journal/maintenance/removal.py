@@ -126,7 +126,7 @@ class Removal:
 
     def delete_run_data(self, runs: Sequence[Address]) -> None:
         """Delete what runs keep beside their events: items, and the data of earlier generations."""
-        items.forget_runs(self._tx, runs)
+        items.forget_runs(self._tx.session, runs)
         forget_generations(self._tx.session, runs)
 
     def delete_waits(self, address: Address) -> None:

@@ -27,6 +27,7 @@ from sagacity import limits
 from sagacity.actors.aggregate import Aggregate
 from sagacity.codec.packing import Packed, pack, readable
 from sagacity.components.handlers import members
+from sagacity.components.items import encode_value
 from sagacity.components.protocols import Behavior, Components, Setup
 from sagacity.components.refusals import as_refusal, refusal_of
 from sagacity.components.replies import RECEIPT
@@ -216,6 +217,11 @@ class RunContext(Shareable):
         """Return a unique id, which is the same at every replay."""
         key = self._body.branch().next_key("(id)")
         return stable_key(self._flow.stored, self._execution.reused_source() or self.id, key)
+
+    def emit(self, value: object) -> None:
+        """Add a value to the run's stream, exactly once. It takes what `ctx.emit` takes."""
+        if self._body.may_ask():
+            self._execution.emit(encode_value(value))
 
     def patched(self, name: str) -> bool:
         """Guard a change to the body: False for a run that passed this point before the change."""

@@ -13,6 +13,7 @@ from sagacity.codec.packing import Packed, readable
 from sagacity.codec.sameness import is_model
 from sagacity.codec.scalars import is_lazy_text
 from sagacity.codec.upcasters import name_of
+from sagacity.components.code.applications import Application
 from sagacity.components.code.objects import closure_of, is_a, members_of, namespace_of
 from sagacity.components.code.outlines import nested_code
 from sagacity.components.fingerprints import Reach, fingerprint
@@ -20,15 +21,16 @@ from sagacity.components.handlers import hints_of, members, signature_of
 from sagacity.components.protocols import Identity, Revision, Setup
 from sagacity.errors import DefinitionError, Mismatch, UnknownShape
 from sagacity.model import Message
-from sagacity.workflows.defining.clocks import warn_of_clocks
 from sagacity.workflows.defining.context import RunContext
 from sagacity.workflows.defining.origins import Origins
 from sagacity.workflows.history.events import Replied, SagaState
 from sagacity.workflows.history.signals import RunMessage, encode_signal, subclasses_of, wrapped
 from sagacity.workflows.history.state import RunState
 from sagacity.workflows.running.actor import WorkflowBehavior
+from sagacity.workflows.running.clocks import refusing_clocks
 from sagacity.workflows.running.closures import with_copies
 from sagacity.workflows.running.execution import Execution
+from sagacity.workflows.running.rehearsals import Rehearsed
 from sagacity.workflows.steps.calls import Call
 
 _SHAPE = (
@@ -51,9 +53,7 @@ class FunctionBehavior(WorkflowBehavior):
         super().__init__(flow, identity, setup, hints[names[1]], hints["return"])
         self._body, self._references = body, list(_references(inspect.unwrap(body)))
         self._referenced = set(map(id, self._references))
-        helpers = filter(_takes_run, self._references)
-        warn_of_clocks(self.name, dict.fromkeys([inspect.unwrap(body), *helpers]))
-        self._rehearsed: dict[int, set[str]] = {}
+        self._rehearsed = Rehearsed(Application.of(body.__module__))
         self.logger = logging.getLogger(body.__module__)
         self.step_calls: dict[Any, Call] = {}
         """The steps whose definitions have been checked, by their functions and options."""
@@ -122,9 +122,13 @@ class FunctionBehavior(WorkflowBehavior):
         length = state.next_sequence - state.first_sequence
         has_doubled = length.bit_length() > (length - events).bit_length()
         if events and (has_doubled or state.state.is_terminal):
-            self.replay(state)
+            self._replay(state)
 
     def replay(self, run: RunState) -> None:
+        with refusing_clocks(self._rehearsed.application):
+            self._replay(run)
+
+    def _replay(self, run: RunState) -> None:
         execution = self.new_program(run)
         execution.catch_up()
         execution.close()

@@ -1,6 +1,6 @@
 """Listing the runs that match a filter."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -78,6 +78,13 @@ class RunListing(Sequence[ListedRun]):
 
     def __iter__(self) -> Iterator[ListedRun]:
         return map(self._run, chain(self._rows, self._rest()))
+
+    async def __aiter__(self) -> AsyncIterator[ListedRun]:
+        page, rest = self._rows, None if self._is_whole else self._rest()
+        while page:
+            for row in page:
+                yield self._run(row)
+            page = await self._host.read(lambda: [*islice(rest, _PAGE)], False) if rest else []
 
     def _run(self, row: StatusRow) -> ListedRun:
         return ListedRun(self._host, self._reader, row)

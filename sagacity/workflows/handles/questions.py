@@ -18,18 +18,32 @@ from sagacity.model import Address, Seconds
 from sagacity.workflows.history.events import REPLY, Replied, SagaState
 from sagacity.workflows.history.loading import check_kept, without_code
 from sagacity.workflows.history.state import RunState
+from sagacity.workflows.steps.signatures import Slot, Slots
 
 
 class Question:
     """One ask of a run, from the storing of its message until the reply."""
 
     def __init__(
-        self, host: Host, reader: Reader, run: Address, id: str, timeout: Seconds | None
+        self,
+        host: Host,
+        reader: Reader,
+        run: Address,
+        id: str,
+        timeout: Seconds | None,
+        returns: Any,
     ) -> None:
         self._host, self._reader, self._run = host, reader, run
         self._id, self._timeout = id, timeout
-        self._flow: Any = reader.registry.by_stored.get(run.component)
+        flow: Any = reader.registry.by_stored.get(run.component)
+        self._flow = flow
         self._name = f"the run {run.key!r} of {reader.registry.public_name(run.component)}"
+        self._slot: Slot | None = None
+        """Decodes the reply, if the asker has named its type."""
+        if returns is not Any:
+            slots = flow.slots if flow else Slots(reader.registry.setup)
+            slots.component = run.component
+            self._slot = slots.of(returns, "the reply")
         self._actor = started(without_code(run.component), run.key)
         """The run as of the last check, so that the next check reads only its new events."""
 
@@ -39,7 +53,7 @@ class Question:
         for row in receipt._rows if receipt else ():
             if row.type == Replied.__name__:
                 reply = self._flow.evolver.events.decode(row.type, row.payload)
-                if reply.ask_id == self._id and self._flow.can_read(reply):
+                if reply.ask_id == self._id and (self._slot or self._flow.can_read(reply)):
                     return self._value_of(reply)
         # This may be called on the dispatcher's thread, whose context forbids calls to the host.
         return contextvars.Context().run(self._wait)
@@ -66,6 +80,8 @@ class Question:
     def _value_of(self, reply: Replied) -> Any:
         if reply.refusal is not None:
             raise rejected_of(reply.refusal)
+        if reply.value is not None and self._slot is not None:
+            return self._slot.read(reply.value)
         if reply.value is None or self._flow is None:
             return reply.value and readable(reply.value.packed)
         return self._flow.read_reply(reply, self._actor.state)

@@ -3,8 +3,10 @@
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Generic, Literal, TypedDict, Unpack, cast, overload
+
+from typing_extensions import TypeForm, TypeVar
 
 from sagacity.client.reader import Reader
 from sagacity.codec.packing import Packed, readable
@@ -49,6 +51,8 @@ from sagacity.workflows.history.state import RunState
 from sagacity.workflows.history.waits import Wait, waits
 from sagacity.workflows.recording.admission import OTHER_INPUT
 
+T = TypeVar("T")
+
 
 class SendOptions(TypedDict, total=False):
     """The keyword arguments of `Run.send`."""
@@ -56,6 +60,13 @@ class SendOptions(TypedDict, total=False):
     timeout: Seconds | None
     command_id: Id | None
     metadata: Metadata | None
+
+
+class _ForkOptions(TypedDict, total=False):
+    """The keyword arguments that both forms of `Run.fork` take."""
+
+    id: Id | None
+    deadline: Deadline
 
 
 @dataclass(frozen=True)
@@ -131,11 +142,19 @@ class Run(Generic[Value]):
                     return SagaState(error.state)
         return SagaState(rows[0].status) if rows else SagaState.PENDING
 
-    def progress(self) -> RunResult[Value]:
+    @overload
+    def progress(self, *, block: Literal[True] = True) -> RunResult[Value]: ...
+    @overload
+    def progress(self, *, block: Literal[False]) -> Future[RunResult[Value]]: ...
+    def progress(self, *, block: bool = True) -> Any:
         """Where the run stands now."""
-        with self._reader.reports() as reports:
-            run = self._load(reports.session)
-        return self._result(run)
+
+        def read() -> RunResult[Value]:
+            with self._reader.reports() as reports:
+                run = self._load(reports.session)
+            return self._result(run)
+
+        return self._host.read(read, block)
 
     @overload
     def result(
@@ -236,6 +255,24 @@ class Run(Generic[Value]):
 
     @overload
     def ask(
+        self,
+        message: object,
+        returns: TypeForm[T],
+        *,
+        block: Literal[True] = True,
+        **options: Unpack[SendOptions],
+    ) -> T: ...
+    @overload
+    def ask(
+        self,
+        message: object,
+        returns: TypeForm[T],
+        *,
+        block: Literal[False],
+        **options: Unpack[SendOptions],
+    ) -> Future[T]: ...
+    @overload
+    def ask(
         self, message: object, *, block: Literal[True] = True, **options: Unpack[SendOptions]
     ) -> Any: ...
     @overload
@@ -245,6 +282,7 @@ class Run(Generic[Value]):
     def ask(
         self,
         message: object,
+        returns: Any = Any,
         *,
         block: bool = True,
         timeout: Seconds | None = None,
@@ -253,23 +291,40 @@ class Run(Generic[Value]):
     ) -> Any:
         """Give the run a message, and wait for the reply of the `run.answer` that takes it.
 
-        A repeated `command_id` gets the same reply. A run that ends without taking the message
-        refuses it with the code `run_ended`.
+        The reply is read as the type `returns`, if that is given. A repeated `command_id` gets the
+        same reply. A run that ends without taking the message refuses it with the code `run_ended`.
         """
         id = self._host.new_id() if command_id is None else checked_id(command_id, "command_id")
-        question = Question(self._host, self._reader, self._address, id, timeout)
+        question = Question(self._host, self._reader, self._address, id, timeout, returns)
         sent = self._submit(*self._encode(message, id), timeout, id, metadata)
         answer = sent.then(question.reply)
         return answer.get() if block else answer
 
+    @overload
     def fork(
-        self, at: str | None = None, *, id: Id | None = None, deadline: Deadline = None
-    ) -> "Run[Value]":
+        self, at: str | None = None, *, block: Literal[True] = True, **options: Unpack[_ForkOptions]
+    ) -> "Run[Value]": ...
+    @overload
+    def fork(
+        self, at: str | None = None, *, block: Literal[False], **options: Unpack[_ForkOptions]
+    ) -> "Future[Run[Value]]": ...
+    def fork(
+        self,
+        at: str | None = None,
+        *,
+        block: bool = True,
+        id: Id | None = None,
+        deadline: Deadline = None,
+    ) -> Any:
         """Start a new run of this ended run's input, reusing the results before operation `at`.
 
         Without `at`, the fork goes on from the operation that failed. It reuses nothing that was
         undone, and never undoes what it reused. It waits for the same limit as this run did.
         """
+        asked = self._host.read(partial(self._fork, at, id, deadline), block)
+        return asked.get() if block else asked.then(Future.get)
+
+    def _fork(self, at: str | None, id: Id | None, deadline: Deadline) -> "Future[Run[Value]]":
         with self._reader.reports() as reports:
             run = self._load(reports.session)
             letters = reports.letters(
@@ -294,7 +349,7 @@ class Run(Generic[Value]):
         end = f"{self._stored}/{self.id}/{run.next_sequence - 1}"
         cause = Message("", "", "", end, "", b"", run.correlation_id, 0, metadata=run.metadata)
         encoded = run.input.packed_type, run.input.packed, None
-        return fork._start(encoded, terms=terms, cause=cause).get()
+        return fork._start(encoded, terms=terms, cause=cause)
 
     def _terms(
         self, deadline: Deadline, limit: object = None, priority: int = 0
@@ -358,9 +413,13 @@ class Run(Generic[Value]):
         """
         return ItemStream(self._host, self._address, self.workflow, after, timeout)
 
-    def waits(self) -> list[Wait]:
-        """What it is waiting for now, and since when."""
-        return read_waits(self._reader, self._stored, self.id)
+    @overload
+    def waits(self, *, block: Literal[True] = True) -> list[Wait]: ...
+    @overload
+    def waits(self, *, block: Literal[False]) -> Future[list[Wait]]: ...
+    def waits(self, *, block: bool = True) -> Any:
+        """What the run is waiting for now, and since when."""
+        return self._host.read(partial(read_waits, self._reader, self._stored, self.id), block)
 
     def _load(self, session: Session) -> RunState:
         return _load(self._reader, session, self._stored, self.id)

@@ -185,8 +185,9 @@ class StillRunning:
 
 @dataclass(frozen=True)
 class FailedCleanUp:
-    """The dead letter of clean-up that failed in a losing branch of a `run.first`. The body has
-    gone on, so neither a replay nor a discard does anything."""
+    """The dead letter of clean-up that failed in a losing branch of a `run.first`, or that a bug
+    prevented at a run's deadline. The run has gone on, so neither a replay nor a discard does
+    anything."""
 
     step: str
 

@@ -22,7 +22,7 @@ from sagacity.errors import DefinitionError, Rejected, Undeliverable, Unstorable
 from sagacity.journal.queries import Session
 from sagacity.journal.records import REMOVED, StatusRow
 from sagacity.journal.run_listings import label_rows
-from sagacity.model import COMMANDS, DELAY, NEVER, PERMIT, REJECTION, SECOND, SIGNAL, Message
+from sagacity.model import COMMANDS, DELAY, NEVER, PERMIT, REJECTION, SECOND, SIGNAL, TIMER, Message
 from sagacity.supervisor import Retry
 from sagacity.workflows.history import events
 from sagacity.workflows.history.parents import awaited_by_parents
@@ -31,12 +31,15 @@ from sagacity.workflows.history.signals import (
     SIGNALS,
     AttemptEnded,
     CancelRun,
+    GoOn,
     RunMessage,
     UndoRun,
+    encode_signal,
 )
 from sagacity.workflows.history.state import RunState
 from sagacity.workflows.history.values import with_values
 from sagacity.workflows.history.waits import longest_wait
+from sagacity.workflows.recording.admission import DEADLINE_TIMER
 from sagacity.workflows.recording.turn_output import TurnOutput
 from sagacity.workflows.running.attempts import StepAttempt
 from sagacity.workflows.running.progress import Progress
@@ -67,6 +70,7 @@ class WorkflowBehavior(MakesAttempts):
     result_readers: Mapping[str, Callable[[Packed], Any]] = {}
     """What decodes each step's result. Empty for a function, whose types show only as it runs."""
     interrupting = (CancelRun.__name__,)
+    deadline_timer = DEADLINE_TIMER
     actor_bytes = 8 * 1024
 
     def __init__(
@@ -160,6 +164,12 @@ class WorkflowBehavior(MakesAttempts):
         if operation.attempts > 1 or turn.state.replays:
             self.setup.shapes.refresh()  # Lets `ctx.ask` learn of renamed command classes.
         return StepAttempt(self, self.new_context(turn, key), operation, call, pool)
+
+    def timer_at(self, deadline: int, start: Message, now: int) -> Message:
+        type, payload, _ = encode_signal(GoOn())
+        timer = Turn(start, now).output(DEADLINE_TIMER, start.address, TIMER, type, payload)
+        timer.timer, timer.not_before = DEADLINE_TIMER, deadline
+        return timer
 
     def join_run(self, message: Message, state: RunState) -> None:
         message.correlation_id, message.metadata = state.correlation_id, state.metadata

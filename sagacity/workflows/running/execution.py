@@ -36,6 +36,7 @@ from sagacity.workflows.history.state import (
 from sagacity.workflows.running import rehearsals
 from sagacity.workflows.running.body import CLEAN_UP_FAILED, NO_ASYNCIO, Body, Stopped
 from sagacity.workflows.running.branches import Branch
+from sagacity.workflows.running.clocks import refusing_clocks
 from sagacity.workflows.steps.calls import Call, Steering, shown
 
 _MOST_FAILURES = 100
@@ -58,6 +59,8 @@ class Execution:
 
     catches_failures = True
     _has_begun = _is_replaying = False
+    _emitted: list[bytes] | None = None
+    """The values that the body has emitted since its last `await`."""
     _failures: tuple[tuple[str, BaseException], ...] = ()
     """The latest exceptions that the body was given for failed operations, with their keys."""
 
@@ -138,6 +141,9 @@ class Execution:
                 raise body.error
             while self._new_patches:
                 run.patch(self._new_patches.pop(0))
+            if self._emitted:
+                run.emit(self._emitted)
+                self._emitted = None
             if not body.asked:
                 if not body.unwound:
                     break
@@ -188,7 +194,7 @@ class Execution:
             key, call = self.body.asked.popitem(last=False)
             if call.mistake:
                 raise DefinitionError(call.mistake)
-            keys = self._rehearsed.get(call.site)
+            keys = self._rehearsed.keys.get(call.site)
             if keys is None or (len(keys) < rehearsals.KEYS_PER_SITE and key not in keys):
                 self._rehearse({key: call, **self.body.asked})
             run.start(key, call)
@@ -197,7 +203,7 @@ class Execution:
     def _rehearse(self, calls: dict[str, Call]) -> None:
         """Replay the body once more, and raise unless it makes these new calls again."""
         twin = Execution(self.run, self._begin, self._pack, self._rehearsed)
-        with closing(twin):
+        with closing(twin), refusing_clocks(self._rehearsed.application):
             twin.catch_up()
             twin.check()
             rehearsals.compare(calls, twin.body.asked, self._rehearsed)
@@ -237,6 +243,11 @@ class Execution:
     def start_of_spans(self) -> int:
         """The time from which a new sleep, timeout or deadline counts."""
         return max(self._now, self.run.started_at) if self.run.fork else self._now
+
+    def emit(self, value: bytes) -> None:
+        if self.is_live:
+            self._emitted = self._emitted or []
+            self._emitted.append(value)
 
     def is_patched(self, name: str) -> bool:
         """Answer `run.patched(name)`: False if the run first got here without the patch."""

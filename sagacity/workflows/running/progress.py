@@ -18,7 +18,8 @@ from sagacity.components.letters import describe
 from sagacity.components.refusals import as_refusal, refusal_of
 from sagacity.components.replies import Answer, reply
 from sagacity.components.turn import Turn
-from sagacity.errors import Cancelled, Rejected, StepFailed, StoreUnavailable
+from sagacity.errors import Cancelled, Rejected, StepFailed, StoreUnavailable, UnknownShape
+from sagacity.journal.records import EmissionRow
 from sagacity.model import FOR_LIMIT, TELL, Address
 from sagacity.workflows.history import events, signals
 from sagacity.workflows.history.events import STOPPED, TIMED_OUT, SagaState
@@ -31,6 +32,7 @@ from sagacity.workflows.steps.calls import Call, FlowInTurn, Program
 from sagacity.workflows.undoing.undoer import NOTHING_TO_UNDO, UNDONE, Undoer
 
 _RECORDED, _ATTEMPTS = attrgetter("recorded"), attrgetter("attempts")
+_AT_DEADLINE = "cancelled at its deadline"
 _LEFT_AS_IS = (
     signals.LateSuccess,
     signals.LateError,
@@ -98,7 +100,7 @@ class Progress:
         process has fired their timers.
         """
         run, at = self._run, self._turn.message.at
-        if run.deadline is not None and run.deadline <= self._turn.now and not run.cancelled:
+        if self._is_overdue() and not run.cancelled:
             raise Rejected(f"the run {run.root!r} has ended, at its deadline", "run_ended")
         for _, key in sorted((until, key) for key, until in run.racing.items() if until < at):
             if key in run.racing:
@@ -128,6 +130,8 @@ class Progress:
         a child run, a timer, or an operator's decision on a dead letter. A signal that no longer
         applies, such as the timeout of a `receive` that already has its message, is ignored.
         """
+        if self._run.deadline is not None and self._is_overdue():
+            self._halt_if_misfit()
         match signal:
             case signals.AttemptEnded():
                 self._attempt_ended(signal)
@@ -149,6 +153,14 @@ class Progress:
                     self._advance()
             case _:
                 self._hear_of_operation(signal)
+
+    def _halt_if_misfit(self) -> None:
+        """Halt a run whose code no longer fits its history, so that no signal needs that code."""
+        if self._run.state is SagaState.RUNNING and not self._run.is_halted:
+            try:
+                self._program.check()
+            except Exception as error:
+                self._halt_after(error)
 
     def _granted(self, permit: Permit) -> None:
         """Hand a permit to the attempt that waits for it, or to the run itself."""
@@ -358,8 +370,8 @@ class Progress:
         `key` names the step, command, wait or child run that this turn's signal was about, if any.
         """
         run = self._run
-        if run.deadline is not None and run.deadline <= self._turn.now and not run.cancelled:
-            self._cancel("cancelled at its deadline")
+        if run.deadline is not None and self._is_overdue() and not run.cancelled:
+            self._cancel(_AT_DEADLINE)
         if not run.has_begun:
             if run.state is SagaState.PENDING:
                 return
@@ -378,9 +390,7 @@ class Progress:
                     self._try_again(again)
                 self._program.go_on(self)
             except Exception as error:
-                if not self._is_giving_up or isinstance(error, StoreUnavailable):
-                    raise
-                self._halt()
+                self._halt_after(error)
         if run.is_halted and run.state is SagaState.RUNNING and not run.busy:
             self._undoer.fail_run(run.cancelled or "")
         if run.state is not SagaState.RUNNING:
@@ -388,6 +398,25 @@ class Progress:
                 self._undoer.compensate(WHOLE_RUN)
             if not run.to_undo:
                 self._come_to_rest()
+
+    def _is_overdue(self) -> bool:
+        return self._run.deadline is not None and self._run.deadline <= self._turn.now
+
+    def _halt_after(self, bug: Exception) -> None:
+        """Raise a bug of the workflow's code, unless the run must end regardless: an operator has
+        given up on the run, or its deadline has passed."""
+        is_awaiting_code = isinstance(bug, UnknownShape) and not self._is_giving_up
+        if isinstance(bug, StoreUnavailable) or is_awaiting_code:
+            raise bug
+        if self._is_giving_up:
+            self._halt()
+        elif self._is_overdue():
+            self._halt(self._run.cancelled or _AT_DEADLINE, "its body has a bug")
+            text, traceback = describe(bug)
+            why = f"the run was undone at its deadline with no clean-up, after this bug: {text}"
+            self._out.park(signals.FailedCleanUp(WHOLE_RUN), why, traceback)
+        else:
+            raise bug
 
     def _come_to_rest(self) -> None:
         """End a run that has nothing left to undo, and tell a parent that recalled the run."""
@@ -431,6 +460,9 @@ class Progress:
 
     def patch(self, name: str) -> None:
         self._record(events.RunPatched(name))
+
+    def emit(self, values: list[bytes]) -> None:
+        self._out.rows.append(EmissionRow(self._flow.stored, self._run.root, values))
 
     def undo_gather(self, key: str) -> None:
         self._undoer.close_scopes(key)

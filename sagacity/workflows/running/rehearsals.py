@@ -5,7 +5,9 @@ that reads the clock would otherwise work until a restart, when its history can 
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 
+from sagacity.components.code.applications import Application
 from sagacity.errors import DefinitionError, Mismatch
 from sagacity.workflows.running.closures import shared_with_body
 from sagacity.workflows.steps.calls import Call, shown
@@ -14,8 +16,14 @@ SAME = "A body must do the same at every replay: use run.now and run.new_id(), l
 KEYS_PER_SITE = 4
 """For how many operations' keys a process rehearses each place in the code that makes calls."""
 
-Rehearsed = dict[int, set[str]]
-"""By call site, the keys of the calls that have passed a rehearsal in this process."""
+
+@dataclass
+class Rehearsed:
+    """What the rehearsals of one workflow share in a process."""
+
+    application: Application
+    keys: dict[int, set[str]] = field(default_factory=dict)
+    """By call site, the keys of the calls that have passed a rehearsal."""
 
 
 def compare(calls: Mapping[str, Call], twins: Mapping[str, Call], rehearsed: Rehearsed) -> None:
@@ -23,7 +31,7 @@ def compare(calls: Mapping[str, Call], twins: Mapping[str, Call], rehearsed: Reh
     for key, call in calls.items():
         _compare(key, call, twins.get(key))
     for key, call in calls.items():
-        if len(keys := rehearsed.setdefault(call.site, set())) < KEYS_PER_SITE:
+        if len(keys := rehearsed.keys.setdefault(call.site, set())) < KEYS_PER_SITE:
             keys.add(key)
 
 

@@ -122,6 +122,9 @@ class Steering(Protocol):
     def patch(self, name: str) -> None:
         """Record that the run takes the new code at `run.patched(name)`."""
 
+    def emit(self, values: list[bytes]) -> None:
+        """Add encoded values to the run's stream of items, in this turn's commit."""
+
     def undo_gather(self, key: str) -> None:
         """Undo a failed gather, now that all of its branches have ended."""
 

@@ -2,7 +2,6 @@
 
 import logging
 import random
-import re
 import time
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
@@ -261,40 +260,55 @@ def test_a_real_runtime_refuses_an_argument_that_differs_at_a_replay_and_it_can_
         assert {run.result(PATIENCE).state for run in runs} == {SagaState.COMPLETED}
 
 
-async def remind(run: RunContext) -> None:
-    await run.step(do, str([int(time.time()) for _ in "ab"]))
+def this_year():
+    return datetime.now(UTC).year
 
 
-def test_a_body_that_reads_the_clock_is_warned_of_once_and_still_runs(caplog):
-    @workflow("flow")
-    async def definition(run: RunContext, is_late: bool) -> str:
-        logging.getLogger("shop").debug("begun at %s", datetime.now(UTC))
-        if is_late:
-            await run.step(do, f"{date.today()} {random.choice('ab')}")
-            await remind(run)
-        return await run.step(do, "a")
-
-    with opened(":memory:", definition, Script()) as runtime:
-        assert [runtime.start(definition, False).result(PATIENCE).value for _ in "12"] == ["A"] * 2
-
-    (warning,) = [each.getMessage() for each in caplog.records]
-    called = re.findall(r"(\S+)\(\) at \S+test_ordinary_python.py:\d+", warning)
-    assert called == ["datetime.now", "date.today", "random.choice", "time.time"]
+@dataclass
+class Dated:
+    day: date = field(default_factory=date.today)
 
 
-def test_the_runs_own_time_a_seeded_generator_and_a_steps_clock_give_no_warning(caplog):
+@pytest.mark.parametrize(
+    ("read", "call"),
+    [
+        (lambda: date.today(), "today"),
+        (this_year, "now"),
+        (Dated, "today"),
+        (lambda: time.time() // 3600, "time"),
+        (lambda: random.choice("aa"), "choice"),
+    ],
+)
+def test_a_body_that_reads_a_slow_clock_is_refused_before_its_step(read, call):
+    async def body(run):
+        await run.receive(Yes)
+        await run.step(do, str(read()))
+
+    with opened(":memory:", definition := flow(body), script := Script()) as runtime:
+        with pytest.raises(DeadLettered, match=rf"the body calls {call}\(\) at \S+:\d+"):
+            runtime.start(definition, None).send(Yes())
+
+        assert script.calls == []
+
+
+def test_the_runs_own_time_a_seeded_generator_a_logger_and_a_step_may_read_clocks():
+    class Stamping(logging.Handler):
+        def emit(self, record):
+            record.year = this_year()
+
+    (logger := logging.Logger("shop")).addHandler(Stamping())
+
     @workflow("flow")
     async def definition(run: RunContext, _: None) -> bool:
         def read_clock(ctx: StepContext) -> datetime:
             return datetime.now(UTC)
 
+        logger.warning("begun")
         await run.step(do, f"{run.now.time()} {random.Random(run.id).random()} {date.min}")
         return isinstance(await run.step(read_clock), datetime)
 
     with opened(":memory:", definition, Script()) as runtime:
         assert runtime.start(definition, None).result(PATIENCE).value
-
-    assert caplog.records == []
 
 
 def test_a_run_that_recorded_the_date_of_the_wall_clock_is_mended_by_corrected_code(sqlite_store):

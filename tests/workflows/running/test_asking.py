@@ -11,7 +11,16 @@ from hypothesis import given
 from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
-from sagacity import Rejected, RunContext, SagaState, WaitTimeout, workflow
+from sagacity import (
+    Rejected,
+    RunContext,
+    RunNotFound,
+    SagaState,
+    UnknownShape,
+    UsageError,
+    WaitTimeout,
+    workflow,
+)
 from sagacity.integrations.sqlalchemy import Database, metadata
 from sagacity.testing import Simulation, schedules
 from tests.integrations.conftest import memory_engine
@@ -205,3 +214,34 @@ def test_an_ask_with_text_is_refused_unless_the_body_names_str():
         with pytest.raises(TypeError, match="names no class str"):
             sim.start(approval, False).ask("yes")
         assert sim.start(texts, None).ask("yes") == "YES"
+
+
+def test_a_reply_has_the_type_that_its_asker_names_even_without_the_workflows_code(store):
+    with running(store, approval) as worker, running(store) as web:
+        worker.start(approval, False, id="r")
+
+        assert web.run("r").ask(Approve(5), Verdict, command_id="once") == VERDICT
+        assert worker.run("r").ask(Approve(5), Verdict | None, command_id="once") == VERDICT
+        with pytest.raises(UnknownShape, match="Verdict"):
+            worker.run("r").ask(Approve(5), Approve, command_id="once")
+
+
+def test_every_read_of_a_run_can_be_awaited(store, monkeypatch):
+    monkeypatch.setattr("sagacity.workflows.handles.listings._PAGE", 2)
+
+    async def main(runtime):
+        run = await runtime.run("a", block=False)
+        assert [wait.kind for wait in await run.waits(block=False)] == ["message"]
+        with pytest.raises(UsageError, match="only a run that has ended"):
+            await run.fork(block=False)
+        await run.ask(Approve(5), Verdict, block=False)
+        assert (await run.progress(block=False)).value == 5
+        assert (await run.fork("answer", id="f", block=False)).id == "f"
+        assert [each.id async for each in await runtime.runs(block=False)] == [*"abcdef"]
+        with pytest.raises(RunNotFound):
+            await runtime.run("z", block=False)
+
+    with running(store, approval) as runtime:
+        for id in "abcde":
+            runtime.start(approval, False, id=id)
+        asyncio.run(main(runtime))

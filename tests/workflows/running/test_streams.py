@@ -336,3 +336,34 @@ def test_a_compensations_items_are_marked_and_a_record_comes_as_a_dict():
         found = [(item.attempt, item.is_undo, item.value) for item in run.stream()]
 
     assert found == [(1, False, {"done": [1]}), (1, True, "undone")]
+
+
+@workflow("narrated")
+async def narrated(run: RunContext, _: None) -> None:
+    run.emit("begun")
+    await run.step(count_quickly, 1, idempotent=True, retry=Retry(attempts=50, delay=0.1))
+    run.emit("asking")
+    run.emit({"said": await run.receive(int)})
+
+
+@quick(examples(25))
+@given(schedules())
+def test_a_bodys_items_are_stored_once_and_in_order_with_those_of_its_steps(schedule):
+    with Simulation([narrated], schedule) as sim:
+        run = sim.start(narrated, None, id="r")
+        run.send(7, command_id="once")
+        items = [*run.stream()]
+
+    own = [(item.value, item.attempt) for item in items if not item.step]
+    assert own == [("begun", 0), ("asking", 0), ({"said": 7}, 0)]
+    assert [item.position for item in items] == [*range(1, len(items) + 1)]
+    assert (items[0].value, items[1].value) == ("begun", 0)
+
+
+def test_a_bodys_item_reaches_a_reader_in_another_process(store):
+    with Runtime([], store=store) as web, Runtime([narrated], store=store) as worker:
+        worker.start(narrated, None, id="r")
+        stream = (item.value for item in web.run("r").stream(timeout=PATIENCE))
+        assert [*islice(stream, 3)] == ["begun", 0, "asking"]
+        web.run("r").send(7)
+        assert [*stream] == [{"said": 7}]

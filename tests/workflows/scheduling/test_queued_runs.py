@@ -10,6 +10,7 @@ from sagacity import (
     EventRouter,
     Limit,
     Rejected,
+    Retry,
     RunContext,
     RunEnded,
     SagaState,
@@ -188,6 +189,43 @@ def test_a_run_is_cancelled_at_its_deadline_and_cleans_up(schedule):
 
         assert run.result().error == "cancelled at its deadline"
         assert script.calls == ["a", "take", "release", "confirm", "undo_a"]
+
+
+@pytest.mark.parametrize("waits_for", ["step", "message", "timer"])
+def test_a_deadline_ends_a_run_that_a_bug_holds_and_a_letter_names_the_bug(waits_for):
+    async def body(run):
+        await undoable(run, "a")
+        if waits_for != "step":
+            await (run.receive(Yes) if waits_for == "message" else run.sleep(5))
+        raise KeyError("the bug")
+
+    with Simulation([definition := flow(body), jobs], services=[script := Script()]) as sim:
+        run = sim.start(definition, None, deadline=3600, limit=jobs)
+        if waits_for == "message":
+            run.send(Yes(), block=False)
+        sim.advance(3000)
+        assert (run.state, len(letters(sim))) == (SagaState.RUNNING, 1)
+        sim.advance(1000)
+
+        assert (run.result().is_cancelled, script.calls) == (True, ["a", "undo_a"])
+        (letter,) = sim.dead_letters.list()
+        assert letter.event_type == ("RunMessage" if waits_for == "message" else "FailedCleanUp")
+        assert waits_for == "message" or "the bug" in letter.error
+        sim.dead_letters.discard(letter.id)
+        sim.drain()
+        assert leftovers(sim) == {}
+
+
+def test_a_deadline_ends_a_child_whose_start_a_bug_holds(store):
+    @workflow("broken")
+    async def broken(run: RunContext, _: None) -> None:
+        raise KeyError("the bug")
+
+    async def body(run):
+        await run.child(broken, None, deadline=1)
+
+    with running(store, definition := flow(body), broken, retry=Retry(attempts=1)) as runtime:
+        assert "deadline" in runtime.start(definition, None).result(PATIENCE).error
 
 
 def test_a_deadline_ends_a_queued_run_and_goes_with_a_run_that_ends_in_time():
