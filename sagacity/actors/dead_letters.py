@@ -10,7 +10,7 @@ from sagacity.actors.aggregate import Aggregate, AggregateBehavior
 from sagacity.components.handlers import applies, handles
 from sagacity.components.protocols import Behavior, Setup
 from sagacity.components.turn import Effects, Turn
-from sagacity.journal.records import ResolutionRow
+from sagacity.journal.records import QUEUES, ResolutionRow, resolution_links
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class LetterDiscarded(Resolution):
     """Records that an operator discarded a dead letter."""
 
 
-class DeadLetterQueue(Aggregate, domain="sagacity.dlq"):
+class DeadLetterQueue(Aggregate, domain=QUEUES):
     """The aggregate that records how one domain's dead letters were resolved.
 
     Its root is the domain's name. Each command uses its letter's id as the command id, so a letter
@@ -72,12 +72,15 @@ class DeadLetterQueue(Aggregate, domain="sagacity.dlq"):
 
 
 class DeadLetterBehavior(AggregateBehavior):
-    """Runs a `DeadLetterQueue`, and adds to each turn the row that resolves the letter."""
+    """Runs a `DeadLetterQueue`, and adds to each turn the rows that resolve and link the letter."""
 
     runs_alone = False
 
     def turn(self, turn: Turn) -> Effects:
         turn.value = command = turn.value or self.decode(turn.message)
         effects = super().turn(turn)
-        effects.rows = [ResolutionRow(command.letter_id, int(isinstance(command, DiscardLetter)))]
+        effects.rows = [
+            ResolutionRow(command.letter_id, int(isinstance(command, DiscardLetter))),
+            *resolution_links(turn.message.id, turn.message.key, command.root, command.message_id),
+        ]
         return effects

@@ -25,7 +25,9 @@ from sagacity.components.protocols import (
 )
 from sagacity.components.turn import Effects, Turn
 from sagacity.errors import Postponed
+from sagacity.journal.maintenance.find_stream_data import commands_to
 from sagacity.journal.maintenance.removal import Removal
+from sagacity.journal.maintenance.remove_commands import remove_commands
 from sagacity.journal.maintenance.retention import EndedRun, Retention
 from sagacity.journal.records import EXPIRED, REMOVED, Changes, EditionRow, readable_message
 from sagacity.journal.reports import Reports
@@ -202,7 +204,8 @@ class RunSweeper(Sweeper):
             sweep = replace(sweep, after=(str(run.since), run.key))
         if spans:
             removal = Removal(tx)
-            removal.delete_history(spans)
+            removal.delete_events(spans)
+            remove_commands(tx, {*whole}, commands_to(tx.session, whole), deletes=True)
             removal.delete_snapshots(expired := [Address(name, key) for _, key, _, _ in spans])
             removal.delete_run_data(expired)
             removal.delete_statuses(whole)

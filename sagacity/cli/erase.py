@@ -42,7 +42,7 @@ def erase(
         with runtime._reader.reports() as reports:
             registry.adopt_names(reports.session)
         stream = Stream(runtime._store, registry, Address(registry.stored_name(domain), root))
-        _show(plan := erasing.plan_erasure(stream), output)
+        _show(plan := erasing.plan_erasure(stream, runtime._telemetry), output)
         try:
             erasing.refuse_if_unfinished(plan, force)
             if dry_run:
@@ -68,6 +68,6 @@ def _show(plan: erasing.Erasure, output: Format) -> None:
     for each in plan.dropped:
         say(f"Unfinished: {each}")
     for other in plan.caused:
-        say(f"It caused events in {'/'.join(other)}, which stay.")
+        say(f"Its data may have reached {'/'.join(other)}, which stays.")
     for name in plan.stale_projectors:
         say(f"The projector {name} has no handler for Erased; rebuild it afterwards.")

@@ -122,6 +122,8 @@ class Behavior:
     """Whether a dead letter blocks the later messages of its lane until it is resolved."""
     does_io: ClassVar[bool] = False
 
+    keep: float | None = None
+    """For how many seconds a workflow keeps a run that has ended, or None for ever."""
     makes_attempts: ClassVar[bool] = False
     actor_bytes: ClassVar[int] = 0
     """Roughly how much memory one of its actors takes, besides what its events account for."""

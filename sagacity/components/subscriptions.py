@@ -38,6 +38,12 @@ def is_edit(message: Message) -> bool:
     return message.source is not None and message.source.sequence < 0
 
 
+def other_subscribers(registry: Components, source: str) -> frozenset[str]:
+    """The stored names of the subscribers that are known not to follow a component."""
+    subscribers = (each for each in registry.behaviors if isinstance(each, Subscribes))
+    return frozenset(each.stored for each in subscribers if source not in each.sources)
+
+
 class Subscriber(Subscribes):
     """A behavior that selects and decodes the events of the components that it follows."""
 

@@ -11,17 +11,16 @@ from msgspec.structs import replace
 
 from sagacity.components.attempts import RETURNED, to_limit
 from sagacity.components.edits import Erased
-from sagacity.components.protocols import Subscribes
 from sagacity.components.replies import Answer, reply
 from sagacity.engine.cache.replays import load
 from sagacity.erasure.streams import PART, Audit, Stream
+from sagacity.erasure.unfinished import unfinished_work
 from sagacity.errors import Rejected
 from sagacity.journal import inbox
 from sagacity.journal.maintenance.find_stream_data import Command, StreamDataFinder
 from sagacity.journal.maintenance.removal import Removal
 from sagacity.journal.queries import Session
 from sagacity.journal.records import (
-    DEAD,
     ERASED,
     REMOVED,
     Changes,
@@ -32,7 +31,7 @@ from sagacity.journal.records import (
 )
 from sagacity.journal.reports import EventFilter, Reports
 from sagacity.journal.writes import Transaction
-from sagacity.model import COMMANDS, EVENT, NEVER, SIGNAL, Address, Message, Target
+from sagacity.model import COMMANDS, NEVER, SIGNAL, Address, Message, Target
 from sagacity.observability.telemetry import Telemetry
 from sagacity.workflows.history.events import SagaState
 from sagacity.workflows.history.loading import without_code
@@ -57,19 +56,19 @@ class Erasure:
     """How many commands were sent to the stream, or caused by it."""
     timers: int
     caused: list[Target]
-    """The other streams in which this stream caused events, or that it shared a group of commands
-    with. They are left as they are."""
+    """The other streams that may hold this stream's data, because its messages reached them or
+    it shared a group of commands with them. They are left as they are."""
     dropped: list[str]
     """A description of each piece of unfinished work, which only `force` drops."""
     stale_projectors: list[str]
     """The projectors with no handler for `Erased`, which keep the data until a rebuild."""
 
 
-def plan_erasure(stream: Stream) -> Erasure:
+def plan_erasure(stream: Stream, telemetry: Telemetry) -> Erasure:
     """Report what erasing the stream would remove, without changing anything."""
     commands, _ = stream.commands()
     with stream.store.snapshot() as session:
-        return _plan(stream, session, commands)
+        return _plan(stream, session, commands, telemetry)
 
 
 def erase(stream: Stream, audit: Audit, telemetry: Telemetry, *, force: bool) -> Erasure:
@@ -78,7 +77,7 @@ def erase(stream: Stream, audit: Audit, telemetry: Telemetry, *, force: bool) ->
     with stream.store.transaction() as tx:
         tx.session.sql.allow_long_work()
         is_whole = tx.heads.versions == versions
-        refuse_if_unfinished(plan := _plan(stream, tx.session, commands), force)
+        refuse_if_unfinished(plan := _plan(stream, tx.session, commands, telemetry), force)
         if stream.edition(tx.session) != ERASED:
             if stream.kinds[stream.address.component] == "workflow":
                 _end_run(stream, tx, audit, telemetry)
@@ -108,10 +107,12 @@ def refuse_if_unfinished(plan: Erasure, force: bool) -> None:
         )
 
 
-def _plan(stream: Stream, session: Session, commands: list[Command]) -> Erasure:
+def _plan(
+    stream: Stream, session: Session, commands: list[Command], telemetry: Telemetry
+) -> Erasure:
     finder = StreamDataFinder(session, stream.address)
     events, timers = finder.count("stored_events"), finder.count("timers")
-    unfinished = _unfinished(stream, session)
+    unfinished = unfinished_work(stream, session, telemetry)
     if not (events or commands or timers or unfinished or stream.edition(session)):
         raise LookupError(f"the store has nothing of {stream}")
     return Erasure(
@@ -124,29 +125,6 @@ def _plan(stream: Stream, session: Session, commands: list[Command]) -> Erasure:
         dropped=unfinished,
         stale_projectors=stream.stale_projectors(session, Erased),
     )
-
-
-def _unfinished(stream: Stream, session: Session) -> list[str]:
-    """Describe the work that erasing would drop: an open run, unhandled events, and messages."""
-    (component, key), public = stream.address, stream.registry.public_name
-    statuses = Reports(session).statuses(key, component, None, 1)
-    found = [f"the run is {r.status}" for r in statuses if not SagaState(r.status).is_terminal]
-    for name, cursor in session.cursors().items():
-        if cursor and stream.kinds[name] != "projector":
-            seen = cursor[stream.store.partition(*stream.address)]
-            types = StreamDataFinder(session, stream.address).types_past(seen)
-            saga = stream.registry.get(name)
-            if not isinstance(saga, Subscribes):
-                if types:
-                    found.append(f"{public(name)}, whose code is not here, has yet to read it")
-            elif wanted := [each for each in types if saga.wants(component, each)]:
-                found.append(f"{saga.name} has yet to handle {', '.join(sorted(wanted))}")
-    for row, message in stream.messages(session):
-        if message.kind == EVENT and stream.kinds.get(row.component) == "projector":
-            continue
-        if isinstance(row, LetterRow) or (row.hold != DEAD and message.payload != REMOVED):
-            found.append(stream.describe(row, message))
-    return found
 
 
 def _end_run(stream: Stream, tx: Transaction, audit: Audit, telemetry: Telemetry) -> None:
@@ -195,7 +173,7 @@ def _drop_messages(stream: Stream, tx: Transaction) -> None:
         inbox.discard(row, tx.now)
         queued.append(row)
     removal = Removal(tx)
-    removal.replace_messages(queued, letters)
+    removal.replace_messages([*queued, *letters])
     tx.write(Changes(rows=[ResolutionRow(each.id, discarded=1) for each in letters]))
     removal.delete_waits(stream.address)
     removal.delete_statuses([stream.address])

@@ -1,33 +1,31 @@
 """A stream that is being erased or rewritten, and the copies of its data elsewhere in the store."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from msgspec.structs import replace
-
 from sagacity import limits
-from sagacity.actors.dead_letters import DeadLetterQueue
-from sagacity.codec.packing import pack, unpack_payload
 from sagacity.components.edits import EDITS, Erased, Rewritten, edit_name, missing
 from sagacity.components.protocols import Subscribes
 from sagacity.components.registry import Registry
 from sagacity.components.rejections import NOTIFICATION
 from sagacity.components.subscriptions import is_edit
-from sagacity.errors import CorruptRecord, SagacityError
+from sagacity.errors import SagacityError
 from sagacity.journal.maintenance.find_stream_data import Command, StreamDataFinder, stream_in
 from sagacity.journal.maintenance.removal import Removal
+from sagacity.journal.maintenance.remove_commands import remove_commands
 from sagacity.journal.queries import Session
 from sagacity.journal.records import (
-    REJECTED,
-    REMOVED,
+    ACCEPTED,
     Changes,
     EditionRow,
     EventRow,
     InboxRow,
     LetterRow,
     Outcome,
+    TimerRow,
     readable_message,
 )
 from sagacity.journal.store import Store
@@ -64,9 +62,6 @@ class Stream:
         with store.read() as session:
             components = session.components()
         self.kinds = {row.stored_name: row.kind for row in components}
-        own = [row for row in components if row.stored_name == address.component]
-        self._issuers = [row.name for row in own if row.kind == "process manager"]
-        """If the stream is a process manager's, the names under which it has issued commands."""
 
     def __str__(self) -> str:
         return "/".join(self.target)
@@ -129,49 +124,41 @@ class Stream:
         """
         with self.store.read() as session:
             versions = session.heads().versions
-            return StreamDataFinder(session, self.address).commands(self._issuers), versions
+            return StreamDataFinder(session, self.address).commands(), versions
 
     def caused(self, session: Session, commands: Sequence[Command]) -> list[Target]:
-        """The other streams whose events may hold this stream's data."""
-        finder = StreamDataFinder(session, self.address)
-        found = finder.reactions() | finder.partners()
-        workflows = [name for name, kind in self.kinds.items() if kind == "workflow"]
-        for each in commands:
-            if each.next_sequence > each.first_sequence:
-                found.add(Address(each.component, each.key))
-            if (each.component, each.key) == self.address:
-                # If a run sent this command, the answer is stored in the run's own history.
-                asker = stream_in(each.cause)
-                found |= {
-                    Address(w, asker[len(w) + 1 :]) for w in workflows if asker.startswith(f"{w}/")
-                }
+        """The other streams that may hold this stream's data, in their events or their timers."""
+        finder, name = StreamDataFinder(session, self.address), "/".join(self.address)
+        found = finder.reactions() | finder.partners() | set(self.askers(commands))
+        found |= {Address(each.component, each.key) for each in commands if each.status == ACCEPTED}
+        timers = (readable_message(row.component, row.key, row.body) for row in finder.timers())
+        found |= {timer.address for timer in timers if stream_in(timer.cause) == name}
         gone = {(row.component, row.key) for row in session.editions([*found]) if row.edition < 0}
         others = sorted(found - gone - {self.address})
         return [Target(self.registry.public_name(component), key) for component, key in others]
 
-    def remove_copies(self, tx: Transaction, commands: Sequence[Command], *, deletes: bool) -> None:
-        """Remove the data of these commands, and its copies in refusals and dead-letter audits.
+    def askers(self, commands: Sequence[Command]) -> dict[Address, list[Command]]:
+        """The runs that sent some of these commands to the stream, and so have its answers."""
+        workflows = [f"{name}/" for name, kind in self.kinds.items() if kind == "workflow"]
+        found = defaultdict(list)
+        for each in commands:
+            if (each.component, each.key) == self.address and (run := stream_in(each.cause)):
+                for prefix in filter(run.startswith, workflows):
+                    found[Address(prefix[:-1], run.removeprefix(prefix))].append(each)
+        return found
 
-        With `deletes`, the commands that were sent to this stream are deleted altogether. A command
-        from a workflow's step keeps its bare outcome, because the step's next attempt may repeat
-        it.
+    def remove_copies(self, tx: Transaction, commands: Sequence[Command], *, deletes: bool) -> None:
+        """Remove the data of these commands. With `deletes`, delete those sent to this stream.
+
+        A command from a workflow's step keeps its bare outcome, because the step's next attempt may
+        repeat it.
         """
-        finder, removal = StreamDataFinder(tx.session, self.address), Removal(tx)
-        outcomes = tx.session.final_outcomes([(c.id, c.component, c.key) for c in commands])
-        refused = [each for each in outcomes if each.status == REJECTED and each.issuer]
-        removal.delete_at(finder.notices(refused))
-        outcomes += finder.rejections(refused)
-        outcomes += self._empty_resolutions(tx, outcomes)
-        kept, detached, deleted = (list[Outcome]() for _ in range(3))
-        for each in outcomes:
-            emptied = replace(each, payload=REMOVED, reason=None, refusal=None, metadata=None)
-            if not deletes or (each.component, each.key) != self.address:
-                kept.append(emptied)
-            else:
-                (deleted if each.cause is None or each.issuer else detached).append(emptied)
-        removal.replace_outcomes(kept)
-        removal.detach_outcomes(detached)
-        removal.delete_outcomes(deleted)
+        is_run = self.kinds[self.address.component] == "workflow"
+
+        def is_from_step(outcome: Outcome) -> bool:
+            return not (is_run or outcome.cause is None or outcome.issuer)
+
+        remove_commands(tx, [self.address], commands, deletes=deletes, spares=is_from_step)
 
     def remove_copies_in_parts(self, *, deletes: bool) -> None:
         """Do `remove_copies` for all of the stream's commands, `PART` in each transaction."""
@@ -180,28 +167,6 @@ class Stream:
         for start in range(0, len(commands), PART):
             with self.store.transaction() as tx:
                 self.remove_copies(tx, commands[start : start + PART], deletes=deletes)
-
-    def _empty_resolutions(self, tx: Transaction, outcomes: Sequence[Outcome]) -> list[Outcome]:
-        """Blank the error text in the audit events of the stream's resolved dead letters.
-
-        Return the outcomes of the commands that made those events, which must be emptied too.
-        """
-        queues, rows = self.registry.of(DeadLetterQueue).stored, []
-        wanted: dict[str, set[str]] = {self.address.component: {self.address.key}}
-        for each in outcomes:
-            if (each.component, each.key) != self.address:
-                wanted.setdefault(each.component, set()).add(each.id)
-        for domain, texts in wanted.items():
-            for row in StreamDataFinder(tx.session, self.address).events_with(
-                Address(queues, domain), texts
-            ):
-                with suppress(CorruptRecord):
-                    shape, data = unpack_payload(row.payload)
-                    is_own = (domain, data["root"]) == self.address
-                    if data["error"] and (is_own or data["message_id"] in texts):
-                        rows.append(replace(row, payload=pack((shape, data | {"error": ""}))))
-        Removal(tx).replace_events(rows)
-        return tx.session.final_outcomes([(row.causation_id, queues, row.key) for row in rows])
 
     # Messages
 
@@ -216,7 +181,15 @@ class Stream:
             if self._concerns(message := readable_message(row.component, row.key, row.body)):
                 yield row, message
 
-    def describe(self, row: InboxRow | LetterRow, message: Message) -> str:
+    def timers(self, session: Session) -> Iterator[tuple[TimerRow, Message]]:
+        """Yield the stream's own timers."""
+        for row in StreamDataFinder(session, self.address).timers():
+            if (row.component, row.key) == self.address:
+                yield row, readable_message(row.component, row.key, row.body)
+
+    def describe(self, row: InboxRow | LetterRow | TimerRow, message: Message) -> str:
+        if isinstance(row, TimerRow):
+            return f"its timer {row.name!r} is to send {message.type}"
         where = f"the dead letter {row.id}" if isinstance(row, LetterRow) else "queued"
         return f"{message.type} to {self.registry.public_name(row.component)}/{row.key} is {where}"
 

@@ -22,10 +22,11 @@ from sagacity.journal.records import (
     EditionRow,
     EventRow,
     InboxRow,
+    ItemRow,
     JournalRow,
     LetterRow,
     Outcome,
-    PastCommandRow,
+    ReplyRow,
     SnapshotRow,
     StatusRow,
     TimerRow,
@@ -41,7 +42,8 @@ _ROW_LABELS: dict[type, str] = {
     LetterRow: "dead letter",
     SnapshotRow: "snapshot",
     StatusRow: "run",
-    PastCommandRow: "reply",
+    ReplyRow: "reply",
+    ItemRow: "item",
     EditionRow: "id",
 }
 

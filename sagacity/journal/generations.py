@@ -1,5 +1,7 @@
 """Removing the history of a run's earlier generations, after `continue_as_new`.
 
+A cron whose runs expire trims its own history in the same way.
+
 A run's sequences go on rising from one generation to the next, so that an id which names an event
 or an attempt never has two meanings. The run's `EditionRow` says where a replay begins.
 """
@@ -7,11 +9,12 @@ or an attempt never has two meanings. The run's `EditionRow` says where a replay
 from collections.abc import Sequence
 
 from sagacity.journal.queries import ADDRESSES, SAME_ADDRESS, Session
-from sagacity.journal.records import EditionRow, GenerationRow, PastCommandRow
+from sagacity.journal.records import EXPIRED, EditionRow, GenerationRow, ReplyRow
 from sagacity.journal.sql import Values
 from sagacity.model import Address
 
 _OF_RUN = "component = $1 AND key = $2"
+_MOST_DELETED = 100_000
 
 
 def begin_generation(session: Session, row: GenerationRow) -> None:
@@ -23,7 +26,11 @@ def begin_generation(session: Session, row: GenerationRow) -> None:
     sql, run, first = session.sql, (row.component, row.key), row.first_sequence
     sql.put([EditionRow(row.key, row.component, row.generation, None, first)])
     sql.run(f"DELETE FROM snapshots WHERE {_OF_RUN} AND next_sequence <= $3", [*run, first])
-    _remember(session, [PastCommandRow(*run, id, reply) for id, reply in row.replies.items()])
+    if row.replies:  # An ask's first reply is its only reply.
+        replies = [ReplyRow(*run, id, reply) for id, reply in row.replies.items()]
+        sql.put(replies, "reply = past_replies.reply")
+    if row.tombstones:
+        _delete_tombstones(session, *row.tombstones)
 
     earlier = f"stored_events WHERE {_OF_RUN} AND sequence >= 0 AND sequence < $3"
     cursors = [at for name, at in session.cursors().items() if name not in row.other_subscribers]
@@ -31,7 +38,8 @@ def begin_generation(session: Session, row: GenerationRow) -> None:
         (sequence, cause)
         for sequence, cause, part, position in sql.fetch(
             tuple[int, str, int, int],
-            f"SELECT sequence, causation_id, part, position FROM {earlier}",
+            f"SELECT sequence, causation_id, part, position FROM {earlier} "
+            f"ORDER BY sequence LIMIT {_MOST_DELETED}",
             [*run, first],
         )
         if all(cursor and cursor[part] >= position for cursor in cursors)
@@ -41,16 +49,17 @@ def begin_generation(session: Session, row: GenerationRow) -> None:
     found = session.final_outcomes([*{(cause, *run) for _, cause in read}])
     sql.run(f"DELETE FROM {earlier}", [*run, max(read)[0] + 1])
     _delete_outcomes(session, [(each.id, *run) for each in found])
-    kept = [each for each in found if each.type not in row.own_signals]
-    sql.add(kept)
-    _remember(session, [PastCommandRow(*run, each.id) for each in kept])
+    sql.add([each for each in found if each.type not in row.own_signals])
 
 
-def _remember(session: Session, rows: Sequence[PastCommandRow]) -> None:
-    if rows:  # An ask's first reply is its only reply.
-        has_none = "length(past_commands.reply) = 0"
-        first = f"CASE WHEN {has_none} THEN excluded.reply ELSE past_commands.reply END"
-        session.sql.put(rows, f"reply = {first}")
+def _delete_tombstones(session: Session, first: str, stop: str) -> None:
+    """Delete the tombstones of the expired runs with ids in a range, if nothing else is left."""
+    has_status = "SELECT 1 FROM statuses s WHERE s.key = editions.key"
+    session.sql.run(
+        f"DELETE FROM editions WHERE key > $1 AND key < $2 AND edition = {EXPIRED} "
+        f"AND NOT EXISTS ({has_status})",
+        [first, stop],
+    )
 
 
 def _delete_outcomes(session: Session, names: Sequence[tuple[str, ...]]) -> None:
@@ -62,19 +71,12 @@ def _delete_outcomes(session: Session, names: Sequence[tuple[str, ...]]) -> None
 
 def past_reply(session: Session, run: Address, ask_id: str) -> bytes:
     """Return the encoded reply that an earlier generation gave to an ask, or else nothing."""
-    sql = f"SELECT reply FROM past_commands WHERE {_OF_RUN} AND id = $3"
+    sql = f"SELECT reply FROM past_replies WHERE {_OF_RUN} AND id = $3"
     return session.sql.blob(sql, [*run, ask_id])
 
 
 def forget_generations(session: Session, runs: Sequence[Address]) -> None:
-    """Delete the commands and replies of the earlier generations of runs that are removed."""
-    rows = session.sql.joined(PastCommandRow, SAME_ADDRESS)
-    names = session.sql.fetch(
-        tuple[str, str, str],
-        f"SELECT t.id, t.component, t.key FROM {rows}",
-        (),
-        Values(ADDRESSES, runs),
-    )
-    _delete_outcomes(session, names)
-    for run in {name[1:] for name in names}:
-        session.sql.run(f"DELETE FROM past_commands WHERE {_OF_RUN}", run)
+    """Delete the replies of the earlier generations of runs that are removed."""
+    sql = f"SELECT DISTINCT t.component, t.key FROM {session.sql.joined(ReplyRow, SAME_ADDRESS)}"
+    for run in session.sql.fetch(tuple[str, str], sql, values=Values(ADDRESSES, runs)):
+        session.sql.run(f"DELETE FROM past_replies WHERE {_OF_RUN}", run)

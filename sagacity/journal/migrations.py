@@ -6,10 +6,19 @@ from typing import Annotated, Any
 
 import msgspec
 
+from sagacity.codec.packing import readable
 from sagacity.errors import StoreUnavailable
+from sagacity.journal import outcomes
 from sagacity.journal.causes import group_of
 from sagacity.journal.checksums import sealed
-from sagacity.journal.records import InboxRow, LetterRow, StatusRow, TimerRow
+from sagacity.journal.records import (
+    QUEUES,
+    InboxRow,
+    LetterRow,
+    StatusRow,
+    TimerRow,
+    resolution_links,
+)
 from sagacity.journal.run_listings import label_rows
 from sagacity.journal.schema import COMMAND_COLUMNS, FORMAT_VERSION, SINCE_FORMAT_2, SINCE_FORMAT_3
 from sagacity.journal.sql import Connection
@@ -85,6 +94,7 @@ def _to_format_3(sql: Connection) -> None:
         sql.run(statement)
     return_attempts_to_runs(sql)
     _index_runs(sql)
+    _link_commands(sql)
 
 
 def _index_runs(sql: Connection) -> None:
@@ -98,6 +108,32 @@ def _index_runs(sql: Connection) -> None:
     )
     for page in sql.pages(StatusRow):
         sql.add([label for run in page for label in label_rows(run)])
+
+
+def _link_commands(sql: Connection) -> None:
+    """Link the resolutions of dead letters, and the commands that process managers sent.
+
+    The instance that sent a command is known only if its turn stored an event or an outcome.
+    """
+    managers = "SELECT name, stored_name FROM components WHERE kind = 'process manager'"
+    for name, stored in sql.fetch(tuple[str, str], managers):
+        turns = (
+            "SELECT causation_id AS id, key FROM stored_events WHERE component = $2 "
+            "UNION SELECT id, key FROM outcomes WHERE component = $2"
+        )
+        sql.run(
+            "INSERT INTO links SELECT $2 || '/' || turn.key, o.id, o.component, o.key "
+            f"FROM {outcomes.ALL} o JOIN ({turns}) turn ON turn.id = o.cause WHERE o.issuer = $1 "
+            "ON CONFLICT DO NOTHING",
+            [name, stored],
+        )
+    audit = "SELECT causation_id, key, payload FROM stored_events WHERE component = $1"
+    links = []
+    for id, domain, payload in sql.fetch(tuple[str, str, bytes], audit, [QUEUES]):
+        if (data := readable(payload)) and data.get("error"):
+            links += resolution_links(id, domain, data["root"], data["message_id"])
+    if links:
+        sql.put(links)
 
 
 _MIGRATIONS: dict[int, Callable[[Connection], None]] = {2: _to_format_2, 3: _to_format_3}

@@ -119,6 +119,15 @@ def named(sql: Connection, wanted: Sequence[Name]) -> tuple[str, Values]:
     return query, Values("id text, component text, key text, tagged_id text", rows)
 
 
+def matching(sql: Connection, match: str) -> str:
+    """Return a query for the outcomes whose row `t` matches a row of `v`, in either table."""
+    apart, in_events = sql.joined(Outcome, match), sql.joined(JournalRow, match)
+    return (
+        f"SELECT {_IN_TABLE} FROM {apart} "
+        f"UNION ALL SELECT {_IN_EVENT} FROM {in_events} WHERE {HAS_COMMAND}"
+    )
+
+
 def caused(sql: Connection) -> str:
     """Return a query for the outcomes of the commands that were sent by the messages in `v`.
 

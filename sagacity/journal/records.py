@@ -45,6 +45,9 @@ EXPIRED: Final = -2
 IMPORTED: Final = -1
 """The `hops` of an event that was imported from another system."""
 
+QUEUES: Final = "sagacity.dlq"
+"""The component whose events record how dead letters were resolved. Its keys are components."""
+
 _UNREADABLE = b"\xc1"
 _encode_message = msgspec.msgpack.Encoder().encode
 _decode_message = msgspec.msgpack.Decoder(Message).decode
@@ -165,6 +168,25 @@ class Outcome(Struct, array_like=True, gc=False):
             self.status, self.type, self.payload = DAMAGED, DAMAGED, _UNREADABLE
             self.metadata = None
         return self
+
+
+class LinkRow(Struct, gc=False):
+    """Records where a command's data came from, if the command's `cause` does not say.
+
+    Erasure, rewriting and expiry follow these links: see `maintenance/find_stream_data.py`.
+    """
+
+    origin: str
+    """A stream as "component/key", or the id of a message."""
+    id: str
+    component: str
+    key: str
+
+
+def resolution_links(id: str, domain: str, root: str, message_id: str) -> list[LinkRow]:
+    """Link the command that resolves a dead letter, and so quotes the letter's error, to the
+    letter's stream and to the message that failed."""
+    return [LinkRow(origin, id, QUEUES, domain) for origin in (f"{domain}/{root}", message_id)]
 
 
 class History(Struct, gc=False):
@@ -342,13 +364,13 @@ class EditionRow(Struct, gc=False):
     """The sequence at which a replay begins: the first of a run's current generation."""
 
 
-class PastCommandRow(Struct, gc=False):
-    """A command that an earlier generation of a run took, with its reply if it was an ask."""
+class ReplyRow(Struct, gc=False):
+    """The reply that an earlier generation of a run gave to the ask with this id."""
 
     component: str
     key: str
     id: str
-    reply: bytes = b""
+    reply: bytes
 
 
 class GenerationRow(Struct, gc=False):
@@ -360,10 +382,12 @@ class GenerationRow(Struct, gc=False):
     first_sequence: int
     other_subscribers: frozenset[str]
     """The subscribers that are known not to follow the run's workflow."""
-    own_signals: frozenset[str]
+    own_signals: frozenset[str] = frozenset()
     """The types of the messages that only Sagacity sends, and never sends twice."""
-    replies: dict[str, bytes]
+    replies: dict[str, bytes] = {}
     """The encoded replies of the generation that is over, by the ids of their asks."""
+    tombstones: tuple[str, str] | None = None
+    """For a cron, the exclusive bounds of the ids of the runs whose tombstones are to go."""
 
 
 class ComponentRow(Struct, gc=False):
@@ -531,7 +555,8 @@ TABLES: dict[type[Struct], Table] = {
     StoredCursor: Table("cursors", 1),
     SnapshotRow: Table("snapshots", 2),
     StatusRow: Table("statuses", 2),
-    PastCommandRow: Table("past_commands", 3),
+    ReplyRow: Table("past_replies", 3),
+    LinkRow: Table("links", 4),
     LabelRow: Table("run_labels", 4),
     ComponentRow: Table("components", 1),
     Shape: Table("shapes", 3),
@@ -557,6 +582,7 @@ Row = (
     | SnapshotRow
     | StatusRow
     | LabelRow
+    | LinkRow
     | GenerationRow
     | EmissionRow
     | ComponentRow

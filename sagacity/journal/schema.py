@@ -91,10 +91,15 @@ CREATE INDEX statuses_by_start ON statuses (started, key, component);
 CREATE INDEX statuses_cancelled ON statuses (started, key, component) WHERE is_cancelled = 1;
 CREATE INDEX statuses_when_over ON statuses (since, key, component)
     WHERE status || '' IN ('completed', 'failed', 'compensation_failed');
-CREATE TABLE past_commands (
+CREATE TABLE past_replies (
     component {text} NOT NULL, key {text} NOT NULL, id {text} NOT NULL, reply {blob} NOT NULL,
     PRIMARY KEY (component, key, id)
 );
+CREATE TABLE links (
+    origin {text} NOT NULL, id {text} NOT NULL, component {text} NOT NULL, key {text} NOT NULL,
+    PRIMARY KEY (origin, id, component, key)
+){clustered};
+CREATE INDEX outcomes_by_stream ON outcomes (key, component);
 CREATE TABLE run_labels (
     label {blob} NOT NULL, started BIGINT NOT NULL, key {text} NOT NULL, component {text} NOT NULL,
     PRIMARY KEY (label, started, key, component)

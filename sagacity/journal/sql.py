@@ -76,9 +76,10 @@ def select(row: Any, table: str, *, paged: bool = False) -> str:
 def _upsert(row: Any, updates: str) -> str:
     (table, length), columns = TABLES[row], names(columns_of(row))
     replaced = ", ".join(f"{name} = excluded.{name}" for name in columns.split(", ")[length:])
+    action = f"UPDATE SET {updates or replaced}" if replaced else "NOTHING"
     return (
         f"INSERT INTO {table} ({columns}) SELECT {columns} FROM v WHERE true "
-        f"ON CONFLICT ({key_of(row)}) DO UPDATE SET {updates or replaced}"
+        f"ON CONFLICT ({key_of(row)}) DO {action}"
     )
 
 

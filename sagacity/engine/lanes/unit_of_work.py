@@ -18,7 +18,15 @@ from sagacity.engine.lanes.lanes import Entry, Lane, Lanes, Requests
 from sagacity.engine.lanes.mailbox import Reply
 from sagacity.engine.lanes.timers import set_timer
 from sagacity.errors import Rejected, Undeliverable
-from sagacity.journal.records import ACCEPTED, REJECTED, Changes, EventRow, InboxRow, Outcome
+from sagacity.journal.records import (
+    ACCEPTED,
+    REJECTED,
+    Changes,
+    EventRow,
+    InboxRow,
+    LinkRow,
+    Outcome,
+)
 from sagacity.model import ASK, RECORDED, REJECTION, SIGNAL, TELL, Message, Origin
 from sagacity.observability.reports import ErrorReport, TurnReport
 
@@ -225,6 +233,8 @@ class UnitOfWork:
             metadata=message.metadata,
         )
         self.changes.outcomes.append(outcome)
+        if (origin := message.origin) is not None and origin.issuer_type == "process manager":
+            self.changes.rows.append(LinkRow("/".join(origin.reply_to), message.id, *lane.address))
         if lane.outcomes is not None:
             lane.outcomes[message.id] = outcome
         elif len(lane.entries) > 1:  # A later message of this round may repeat the id.

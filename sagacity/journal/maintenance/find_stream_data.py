@@ -1,4 +1,9 @@
-"""The queries that find every row that may hold a stream's data, so that it can be erased."""
+"""The queries that find every row that may hold a stream's data, for erasure, rewriting and expiry.
+
+Data leaves a stream in messages, and each message records where it came from. Its `cause` begins
+with the stream's name if an event of the stream led to the message, or if the stream is a run that
+sent it. Any other command that holds a stream's data gets a `LinkRow` in the turn that handles it.
+"""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -7,9 +12,18 @@ from msgspec import Struct
 
 from sagacity.codec.packing import pack
 from sagacity.journal import outcomes
-from sagacity.journal.queries import Session
-from sagacity.journal.records import TABLES, EventRow, InboxRow, LetterRow, Outcome
-from sagacity.journal.sql import Values, placeholders, select
+from sagacity.journal.queries import ADDRESSES, SAME_ADDRESS, Session
+from sagacity.journal.records import (
+    QUEUES,
+    TABLES,
+    EventRow,
+    InboxRow,
+    LetterRow,
+    LinkRow,
+    Outcome,
+    TimerRow,
+)
+from sagacity.journal.sql import Values, key_of, select
 from sagacity.model import Address
 
 _OF_STREAM = "component = $1 AND key = $2"
@@ -17,15 +31,18 @@ _BY_CAUSE = "correlation_id text, id text"
 
 
 class Command(Struct, gc=False):
-    """The fields of an outcome that link its command to its cause and to its events."""
+    """The fields of an outcome that link its command to its cause."""
 
     id: str
     component: str
     key: str
     cause: str | None
     issuer: str | None
-    first_sequence: int
-    next_sequence: int
+    status: str
+
+    @property
+    def name(self) -> outcomes.Name:
+        return self.id, self.component, self.key
 
 
 def stream_in(id: str | None) -> str:
@@ -37,51 +54,55 @@ def stream_in(id: str | None) -> str:
     return stream if number.isdecimal() else ""
 
 
+def links_from(session: Session, origins: Collection[str]) -> list[LinkRow]:
+    sql = f"SELECT {select(LinkRow, 't')} FROM {session.sql.joined(LinkRow, 't.origin = v.origin')}"
+    return session.sql.fetch(LinkRow, sql, values=Values("origin text", list(zip(origins))))
+
+
+def commands_to(session: Session, streams: Sequence[Address]) -> list[Command]:
+    """Return the commands that were sent to these streams, through indexes."""
+    sql = f"SELECT {select(Command, 'o')} FROM ({outcomes.matching(session.sql, SAME_ADDRESS)}) o"
+    return session.sql.fetch(Command, sql, values=Values(ADDRESSES, streams))
+
+
+def rejections(session: Session, refused: Sequence[Outcome]) -> list[Outcome]:
+    """Return the outcomes of the messages that reported these refusals to their issuers."""
+    sql = outcomes.caused(session.sql)
+    return [row.check() for row in session.sql.fetch(Outcome, sql, (), _by_cause(refused))]
+
+
+def notices(session: Session, refused: Sequence[Outcome]) -> list[int]:
+    """Return the positions of the rejection notices for these refused commands."""
+    match = "t.correlation_id = v.correlation_id AND t.causation_id = v.id"
+    sql = f"SELECT t.position FROM {session.sql.joined(EventRow, match)} WHERE t.sequence IS NULL"
+    return session.sql.fetch(int, sql, (), _by_cause(refused))
+
+
 class StreamDataFinder:
     """Finds one stream's data, and the copies of it in commands, messages and other streams."""
 
     def __init__(self, session: Session, address: Address) -> None:
-        self._sql, self._address, self._name = session.sql, address, "/".join(address)
+        self._session, self._sql = session, session.sql
+        self._address, self._name = address, "/".join(address)
         self._id_prefix = f"{self._name}/"
         self._id_range = self._id_prefix, f"{self._name}0"
         """Exclusive bounds for the ids that begin with the prefix: "0" is the character after
         "/"."""
 
-    def commands(self, issuers: Collection[str]) -> list[Command]:
+    def commands(self) -> list[Command]:
         """Return the commands that were sent to the stream, and the commands that it caused.
 
-        If the stream is a process manager's, `issuers` are that component's names. This scans all
-        outcomes, because an index would slow down every command.
+        This scans all outcomes, because an index of their causes would slow down every command.
         """
-        turns = (
-            f"SELECT causation_id FROM stored_events WHERE {_OF_STREAM} "
-            f"UNION SELECT id FROM outcomes WHERE {_OF_STREAM}"
-        )
-        is_issued = f"issuer IN ({placeholders([*issuers], 5)}) AND cause IN ({turns})"
-        found = self._sql.fetch(
-            Command,
-            f"SELECT {select(Command, 'o')} FROM {outcomes.ALL} o WHERE {_OF_STREAM} "
-            f"OR cause > $3 AND cause < $4{f' OR {is_issued}' if issuers else ''}",
-            [*self._address, *self._id_range, *issuers],
-        )
-        return [
-            each
-            for each in found
-            if (each.component, each.key) == self._address
-            or stream_in(each.cause) == self._name
-            or each.issuer in issuers
-        ]
-
-    def rejections(self, refused: Sequence[Outcome]) -> list[Outcome]:
-        """Return the outcomes of the messages that reported these refusals to their issuers."""
-        sql = outcomes.caused(self._sql)
-        return [row.check() for row in self._sql.fetch(Outcome, sql, (), _by_cause(refused))]
-
-    def notices(self, refused: Sequence[Outcome]) -> list[int]:
-        """Return the positions of the rejection notices for these refused commands."""
-        match = "t.correlation_id = v.correlation_id AND t.causation_id = v.id"
-        sql = f"SELECT t.position FROM {self._sql.joined(EventRow, match)} WHERE t.sequence IS NULL"
-        return self._sql.fetch(int, sql, (), _by_cause(refused))
+        fields, session = select(Command, "o"), self._session
+        sql = f"SELECT {fields} FROM {outcomes.ALL} o WHERE cause > $1 AND cause < $2"
+        found = self._sql.fetch(Command, sql, self._id_range)
+        found = [each for each in found if stream_in(each.cause) == self._name]
+        links = [each for each in links_from(session, [self._name]) if each.component != QUEUES]
+        named, values = outcomes.named(self._sql, [(e.id, e.component, e.key) for e in links])
+        found += self._sql.fetch(Command, f"SELECT {fields} FROM ({named}) o", values=values)
+        found += commands_to(session, [self._address])
+        return [*{each.name: each for each in found}.values()]
 
     def reactions(self) -> set[Address]:
         """Return the streams that recorded events directly in response to this stream's events,
@@ -132,25 +153,18 @@ class StreamDataFinder:
     def letters(self) -> list[LetterRow]:
         return self._naming(LetterRow)
 
+    def timers(self) -> list[TimerRow]:
+        """Return the stream's timers, and those that mention it, as `queued` does."""
+        return self._naming(TimerRow)
+
     def _naming(self, kind: Any) -> list[Any]:
         test = " OR ".join(self._sql.contains("t.body", each) for each in ("$3", "$4"))
         return self._sql.fetch(
             kind,
             f"SELECT {select(kind, 't')} FROM {TABLES[kind].name} t "
-            f"WHERE {_OF_STREAM} OR {test} ORDER BY t.id",
+            f"WHERE {_OF_STREAM} OR {test} ORDER BY {key_of(kind)}",
             [*self._address, pack(self._address.key), self._id_prefix.encode()],
         )
-
-    def events_with(self, address: Address, texts: Collection[str]) -> list[EventRow]:
-        """Return the events of the stream at `address` in which some field equals one of
-        `texts`."""
-        has = self._sql.contains("t.payload", "v.text")
-        sql = (
-            f"SELECT {select(EventRow, 't')} FROM stored_events t WHERE {_OF_STREAM} "
-            f"AND EXISTS (SELECT 1 FROM v WHERE {has})"
-        )
-        values = Values("text blob", [(pack(each),) for each in texts])
-        return [row.check() for row in self._sql.fetch(EventRow, sql, address, values)]
 
 
 def _by_cause(refused: Sequence[Outcome]) -> Values:

@@ -16,6 +16,7 @@ from sagacity.journal.records import (
     LetterRow,
     Outcome,
     StatusRow,
+    TimerRow,
 )
 from sagacity.journal.run_listings import label_rows
 from sagacity.journal.schema import COMMAND_COLUMNS
@@ -69,6 +70,8 @@ class Removal:
 
         Return the (id, component, key) of each outcome that was changed.
         """
+        if not rows:
+            return set()
         by_name = {(row.id, row.component, row.key): row for row in rows}
         firsts = [(*name, row.first_sequence) for name, row in by_name.items()]
         match = f"{SAME_ADDRESS} AND t.sequence = v.first AND t.causation_id || '' = v.id"
@@ -87,28 +90,18 @@ class Removal:
             )
         return {(row.id, row.component, row.key) for row in stored.values()}
 
-    def replace_messages(self, queued: Sequence[InboxRow], letters: Sequence[LetterRow]) -> None:
-        self._put(queued)
-        self._put(letters)
+    def replace_messages(self, rows: Sequence[InboxRow | LetterRow | TimerRow]) -> None:
+        for kind in (InboxRow, LetterRow, TimerRow):
+            self._put([row for row in rows if type(row) is kind])
 
-    def _put(self, rows: Sequence[EventRow | Outcome | InboxRow | LetterRow]) -> None:
+    def _put(self, rows: Sequence[EventRow | Outcome | InboxRow | LetterRow | TimerRow]) -> None:
         for start in range(0, len(rows), 500):
             self._sql.put(rows[start : start + 500])
 
-    def delete_events(self, spans: Sequence[tuple[str, str, int, int]]) -> list[tuple[str, ...]]:
-        """Delete the events in each span (component, key, first sequence, stop sequence).
-
-        Return the (id, component, key) of the commands that had produced those events.
-        """
-        events = self._sql.joined(EventRow, IN_SPAN)
-        sql = f"SELECT t.position, t.causation_id, t.component, t.key FROM {events}"
-        found = self._sql.fetch(tuple[int, str, str, str], sql, (), Values(SPANS, spans))
-        self.delete_at([position for position, _, _, _ in found])
-        return [*{(id, component, key): None for _, id, component, key in found}]
-
-    def delete_history(self, spans: Sequence[tuple[str, str, int, int]]) -> None:
-        """Delete events as `delete_events` does, and also the outcomes of their commands."""
-        self._delete("outcomes", _NAMES, self.delete_events(spans))
+    def delete_events(self, spans: Sequence[tuple[str, str, int, int]]) -> None:
+        """Delete the events in each span (component, key, first sequence, stop sequence)."""
+        sql = f"SELECT t.position FROM {self._sql.joined(EventRow, IN_SPAN)}"
+        self.delete_at(self._sql.fetch(int, sql, (), Values(SPANS, spans)))
 
     def delete_at(self, positions: Sequence[int]) -> None:
         self._delete("stored_events", "position int", list(zip(positions)))
@@ -125,7 +118,7 @@ class Removal:
         self._delete("statuses", ADDRESSES, addresses)
 
     def delete_run_data(self, runs: Sequence[Address]) -> None:
-        """Delete what runs keep beside their events: items, and the data of earlier generations."""
+        """Delete what runs keep beside their events: items, and earlier generations' replies."""
         items.forget_runs(self._tx.session, runs)
         forget_generations(self._tx.session, runs)
 

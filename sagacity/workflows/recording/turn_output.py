@@ -6,7 +6,7 @@ from functools import partial
 from sagacity import limits
 from sagacity.codec.packing import Packed, pack
 from sagacity.components.attempts import ASKED, Attempt, AttemptEffects, Permit, Queued, to_limit
-from sagacity.components.protocols import Subscribes
+from sagacity.components.subscriptions import other_subscribers
 from sagacity.components.turn import Effects, Parked, Turn
 from sagacity.journal.records import GenerationRow, Row, WithdrawalRow
 from sagacity.model import NEVER, SEND, SIGNAL, TIMER, Address, Message, Origin, RunTerms
@@ -110,14 +110,11 @@ class TurnOutput:
         """Have the commit delete the events that come before the run's current generation, and
         keep the `replies` of the generation that is over."""
         run, flow = self._run, self._flow
-        subscribers = (each for each in flow.registry.behaviors if isinstance(each, Subscribes))
         self._generation = GenerationRow(
             *self._own,
             generation=run.generation,
             first_sequence=run.first_sequence,
-            other_subscribers=frozenset(
-                each.stored for each in subscribers if flow.stored not in each.sources
-            ),
+            other_subscribers=other_subscribers(flow.registry, flow.stored),
             own_signals=signals.OWN_SIGNALS,
             replies={id: REPLY.encode_trusted(reply) for id, reply in replies.items()},
         )

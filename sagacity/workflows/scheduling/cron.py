@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
 
+from sagacity import limits
 from sagacity.codec.codec import Codec
 from sagacity.components.handlers import applies
 from sagacity.components.protocols import (
@@ -22,8 +23,10 @@ from sagacity.components.protocols import (
 )
 from sagacity.components.replies import ANSWER
 from sagacity.components.state import EventSourced, Evolver
+from sagacity.components.subscriptions import other_subscribers
 from sagacity.components.turn import Effects, Turn
 from sagacity.errors import DefinitionError
+from sagacity.journal.records import GenerationRow
 from sagacity.model import (
     NEVER,
     SECOND,
@@ -142,6 +145,21 @@ class TriggerStarted:
 
 
 @dataclass(frozen=True)
+class Checkpoint:
+    """The event that restates all of a cron's state, so that earlier events can be deleted."""
+
+    number: int
+    sequence: int
+    at: datetime
+    schedules: list[Scheduled]
+    after: int
+    last_tick: datetime | None
+    running: str | None
+    is_paused: bool
+    triggers: list[Triggered]
+
+
+@dataclass(frozen=True)
 class Control:
     """A caller's request to a cron. `status()` also reads the requests that wait in the inbox."""
 
@@ -184,6 +202,14 @@ class CronState(EventSourced):
     is_paused: bool = False
     triggers: list[Triggered] = []
     """The triggers whose runs have not started yet, oldest first."""
+    checkpoint: Checkpoint | None = None
+
+    @applies
+    def _restated(self, event: Checkpoint) -> None:
+        self.checkpoint, self.revision = event, max(each.revision for each in event.schedules)
+        self.schedules, self.triggers = [*event.schedules], [*event.triggers]
+        self.after, self.last_tick = event.after, event.last_tick
+        self.running, self.is_paused = event.running, event.is_paused
 
     @applies
     def _scheduled(self, event: Scheduled) -> None:
@@ -359,7 +385,47 @@ class CronBehavior(TakesTurns):
             self._obey(received, turn, record)
         if state.running is None and (input := self._begin_next(turn, record)):
             messages.append(self._start(turn, input, turn.state.running))
-        return Effects(events, messages, [("tick", self._timer(turn, state))])
+        effects = Effects(events, messages, [("tick", self._timer(turn, state))])
+        if events and (generation := self._trim(state, turn.now, record)):
+            effects.rows, effects.generation = [generation], generation
+        return effects
+
+    def _trim(self, state: CronState, now: int, record: _Record) -> GenerationRow | None:
+        """If the workflow's runs expire, record a checkpoint once in each retention period.
+
+        Return the row that deletes the events before the previous checkpoint, and the tombstones
+        of the runs that had expired by then. No tick is started twice, so none is needed.
+        """
+        keep, previous = self._flow.keep, state.checkpoint
+        if keep is None or (previous and now < limits.later(to_micros(previous.at), keep * SECOND)):
+            return None
+        record(
+            Checkpoint(
+                number=previous.number + 1 if previous else 1,
+                sequence=state.next_sequence,
+                at=to_datetime(now),
+                schedules=state.schedules,
+                after=state.after,
+                last_tick=state.last_tick,
+                running=state.running,
+                is_paused=state.is_paused,
+                triggers=state.triggers,
+            )
+        )
+        if previous is None:
+            return None
+        expired = to_datetime(max(to_micros(previous.at) - int(keep * SECOND), 0))
+        return GenerationRow(
+            self.stored,
+            self.key,
+            generation=previous.number,
+            first_sequence=previous.sequence,
+            other_subscribers=other_subscribers(self.registry, self.stored),
+            tombstones=(f"{self.stored}/", self._run_id(expired)),
+        )
+
+    def _run_id(self, tick: datetime) -> str:
+        return f"{self.stored}/{to_datetime(to_micros(tick)):%Y-%m-%dT%H:%M:%SZ}"
 
     def _obey(self, control: Control, turn: Turn, record: _Record) -> None:
         """Record a caller's request. It counts from when it was sent, however long it waited."""
@@ -387,8 +453,7 @@ class CronBehavior(TakesTurns):
         is_outdated = message.timer is None and any(state.ticks_until(message.at, turn.now))
         if state.is_paused or is_outdated or (tick := self._due(state, turn.now, record)) is None:
             return None
-        run_id = f"{self.stored}/{to_datetime(to_micros(tick)):%Y-%m-%dT%H:%M:%SZ}"
-        record(TickStarted(tick, run_id))
+        record(TickStarted(tick, self._run_id(tick)))
         return tick
 
     def _timer(self, turn: Turn, state: CronState) -> Message | None:

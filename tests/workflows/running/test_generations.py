@@ -392,4 +392,4 @@ def test_the_commands_and_replies_of_earlier_generations_go_with_their_run():
 
         with sim._store.read() as session:
             assert find(session, "thanks", lambda _: None) == []
-        assert (rows(sim, "past_commands"), rows(sim, "outcomes")) == (0, 0)
+        assert (rows(sim, "past_replies"), rows(sim, "outcomes")) == (0, 0)
