@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 from msgspec import Struct
 from msgspec.structs import astuple, fields
 
-from sagacity.journal.records import TABLES
+from sagacity.journal.records import TABLES, Table
 
 Row = TypeVar("Row")
 
@@ -54,8 +54,17 @@ def blobs_of(row: Any) -> list[str]:
     return [field.name for field in fields(row) if field.type in (bytes, bytes | None)]
 
 
+def table_of(row: Any) -> Table:
+    """Return a row type's table. A row type of an older format carries its table with it."""
+    return TABLES.get(row) or row.table
+
+
 def key_of(row: Any) -> str:
-    return ", ".join(row.__struct_fields__[: TABLES[row].key_length])
+    return ", ".join(row.__struct_fields__[: table_of(row).key_length])
+
+
+def key_values(row: Struct) -> tuple[Any, ...]:
+    return astuple(row)[: table_of(type(row)).key_length]
 
 
 @functools.cache
@@ -123,7 +132,8 @@ class Connection(ABC):
 
     def add(self, rows: Sequence[Struct]) -> None:
         if rows:
-            self.insert(TABLES[type(rows[0])].name, columns_of(type(rows[0])), map(astuple, rows))
+            kind = type(rows[0])
+            self.insert(table_of(kind).name, columns_of(kind), map(astuple, rows))
 
     def put(self, rows: Sequence[Struct], updates: str = "") -> None:
         """Upsert rows of one type: each replaces any earlier row with the same key.
@@ -142,10 +152,10 @@ class Connection(ABC):
     def fill(self, row: Any) -> int:
         """Read the blobs that a paged query left out of a row. Return their size."""
         kind: Any = type(row)
-        (table, length), size = TABLES[kind], 0
+        size = 0
         for blob in blobs_of(kind):
             if getattr(row, blob) == b"":
-                key = astuple(row)[:length]
+                table, key = table_of(kind).name, key_values(row)
                 sql = f"SELECT {blob} FROM {table} WHERE ({key_of(kind)}) = ({placeholders(key)})"
                 setattr(row, blob, self.blob(sql, key))
             size += len(getattr(row, blob) or b"")
@@ -156,15 +166,18 @@ class Connection(ABC):
         sizes = enumerate(accumulate(map(self.fill, rows)), 1)
         return next((rows[:count] for count, size in sizes if size > PAGE_BYTES), rows)
 
+    def page_after(self, kind: Any, last: Sequence[Any]) -> list[Any]:
+        """The next rows of a table past the key `last`, or its first rows if `last` is empty."""
+        table, key = table_of(kind).name, key_of(kind)
+        past = f"WHERE ({key}) > ({placeholders(last)})" if last else ""
+        rows = f"SELECT {select(kind, 't', paged=True)} FROM {table} t {past} ORDER BY {key}"
+        return self.page(self.fetch(kind, f"{rows} LIMIT {PAGE_ROWS}", last))
+
     def pages(self, kind: Any) -> Iterator[list[Any]]:
         """All the rows of a table, in order of their key."""
-        (table, length), key, last = TABLES[kind], key_of(kind), ()
-        while True:
-            past = f"WHERE ({key}) > ({placeholders(last)})" if last else ""
-            rows = f"SELECT {select(kind, 't', paged=True)} FROM {table} t {past} ORDER BY {key}"
-            if not (page := self.page(self.fetch(kind, f"{rows} LIMIT {PAGE_ROWS}", last))):
-                return
-            last = astuple(page[-1])[:length]
+        last: tuple[Any, ...] = ()
+        while page := self.page_after(kind, last):
+            last = key_values(page[-1])
             yield page
 
     def savepoint(self, name: str) -> None:

@@ -14,15 +14,15 @@ from sagacity.journal.records import Cursor
 class Renumbering:
     """The new positions that a store's events and cursors get in a copy."""
 
-    def __init__(self, source: Session) -> None:
-        self._sql = source.sql
+    def __init__(self, source: Session, events: str = "stored_events") -> None:
+        self._sql, self._events = source.sql, events
         cursors = [cursor for cursor in source.cursors().values() if cursor]
         self._parts: dict[int, int] = {}
         """The partition of each event that may move, by position. Those events lie between some
         cursor's first unconsumed event and its last consumed event."""
         for cursor in cursors:
             if unseen := self._neighbours(cursor, ">", "ASC"):
-                sql = "SELECT position, part FROM stored_events WHERE position BETWEEN $1 AND $2"
+                sql = f"SELECT position, part FROM {events} WHERE position BETWEEN $1 AND $2"
                 span = min(unseen), self._last(cursor)
                 self._parts.update(self._sql.fetch(tuple[int, int], sql, span))
 
@@ -53,7 +53,7 @@ class Renumbering:
     def _neighbours(self, cursor: Cursor, side: str, direction: str) -> list[int]:
         """The nearest position on one side of the cursor, in each partition that has one."""
         sql = (
-            f"SELECT position FROM stored_events WHERE part = $1 AND position {side} $2 "
+            f"SELECT position FROM {self._events} WHERE part = $1 AND position {side} $2 "
             f"ORDER BY position {direction} LIMIT 1"
         )
         return [found for at in enumerate(cursor) for found in self._sql.fetch(int, sql, at)]

@@ -129,20 +129,20 @@ class SqliteConnection(Connection):
 
     def __init__(self, driver: apsw.Connection, location: str) -> None:
         self.driver = driver
-        self._location = location
+        self.location = location
 
     def execute(self, sql: str, params: Sequence[Any] | dict[str, Any] = ()) -> Any:
         try:
             return self.driver.execute(sql, params).get
         except apsw.Error as error:
-            raise unavailable(self._location, error) from error
+            raise unavailable(self.location, error) from error
 
     def rows(self, sql: str, params: Sequence[Any]) -> list[Any]:
         """Run a query that has few rows, which are then quicker to read one by one."""
         try:
             return self.driver.execute(sql, params).fetchall()
         except apsw.Error as error:
-            raise unavailable(self._location, error) from error
+            raise unavailable(self.location, error) from error
 
     def run(self, sql: str, params: Sequence[Any] = (), values: Values | None = None) -> None:
         self.execute(*_bound("", sql, params, values))
@@ -198,8 +198,10 @@ class SqliteConnection(Connection):
         return f"instr({blob}, {part}) > 0"
 
 
-def connect(location: str) -> SqliteConnection:
-    driver = apsw.Connection(location, flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=512)
+def connect(location: str, uri: str | None = None) -> SqliteConnection:
+    """Open the database at `location`, or the one at `uri`, which errors then call `location`."""
+    name, flags = (location, 0) if uri is None else (uri, apsw.SQLITE_OPEN_URI)
+    driver = apsw.Connection(name, flags=flags | apsw.SQLITE_OPEN_READWRITE, statementcachesize=512)
     # Without this setting, SQLite prepares a statement with `LIMIT ?` again each time it runs.
     driver.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
     driver.set_busy_timeout(BUSY_SECONDS * 1000)
