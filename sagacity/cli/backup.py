@@ -11,7 +11,7 @@ from sagacity.cli import options
 from sagacity.cli.options import Failure
 from sagacity.cli.printing import note
 from sagacity.cli.progress import progress
-from sagacity.journal.maintenance.copy_store import back_up
+from sagacity.journal.maintenance.backups import back_up
 from sagacity.journal.opening import check_is_path
 
 
@@ -19,7 +19,7 @@ def backup(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A SQLite file to create.")],
     store: options.Store = None,
 ) -> None:
-    """Copy the store to a new SQLite file. The store may be in use meanwhile."""
+    """Copy the store to a new SQLite file of the same format. The store may be in use."""
     check_is_path(str(file), "FILE", "a backup is a SQLite file")
     # Also refuse a leftover log file of this name, which SQLite would apply to the new backup.
     for taken in (file, f"{file}-wal", f"{file}-journal"):
@@ -30,7 +30,7 @@ def backup(
             draft = Path(folder, "draft.db").absolute()
             draft.touch(0o600)
             with progress("Backing up"):
-                back_up(options.required(store), str(draft))
+                version = back_up(options.required(store), str(draft))
             # Closing merges the write-ahead log into the file, unless the disk is full.
             if os.path.exists(f"{draft}-wal"):
                 raise Failure(f"the backup could not be completed; is {file.parent} full?")
@@ -42,7 +42,7 @@ def backup(
             _sync(file.parent, os.O_RDONLY)
     except OSError as error:
         raise Failure(f"cannot write {file}: {error.strerror}") from error
-    note(f"Wrote {file} ({file.stat().st_size:,} bytes).")
+    note(f"Wrote {file} ({file.stat().st_size:,} bytes, format {version}).")
 
 
 def _sync(path: Path, mode: int) -> None:

@@ -1,7 +1,6 @@
 """`sagacity check`: whether new code can read a store and resume its runs, before a deploy."""
 
 from collections.abc import Iterable
-from contextlib import closing
 from typing import Annotated
 
 import typer
@@ -11,7 +10,6 @@ from sagacity.cli.options import Format
 from sagacity.cli.printing import say, say_fields, say_json
 from sagacity.inspection.fit import Fit, fit_of_open_runs
 from sagacity.inspection.readability import check_readability
-from sagacity.journal.opening import open_store
 
 
 def check(
@@ -25,17 +23,14 @@ def check(
 ) -> None:
     """List the stored data that the application's code cannot read, and the runs it cannot resume.
 
-    This writes nothing.
+    This writes nothing, and also reads a store of an older format.
     """
     components = apps.required_components(app, store)
-    with (
-        closing(open_store(options.required(store), create=False)) as opened,
-        opened.snapshot() as session,
-    ):
+    with options.reading(store) as opened, opened.snapshot() as session:
         result = check_readability(session, components, ignore or ())
         for each in result.unreadable:
             where = f"{each.component}: {each.count:,} of {each.type}, first in {each.first_root}"
-            _report(each, f"{where}: {each.problem}", output)
+            report_finding(each, f"{where}: {each.problem}", output)
         runs = report_misfits(fit_of_open_runs(session, components, ignore or ()), output)
     unreadable = sum(each.count for each in result.unreadable)
     totals = {"events": result.events, "messages": result.messages, "unreadable": unreadable}
@@ -51,7 +46,7 @@ def report_misfits(fits: Iterable[Fit], output: Format) -> dict[str, int]:
         totals["open"] += 1
         if fit.problem is not None:
             totals["misfits"] += 1
-            _report(fit, f"{fit.workflow} {fit.id}: {fit.problem}", output)
+            report_finding(fit, f"{fit.workflow} {fit.id}: {fit.problem}", output)
     return totals
 
 
@@ -62,7 +57,7 @@ def report_totals(totals: dict[str, int], output: Format) -> None:
         say_fields({name: f"{count:,}" for name, count in totals.items()})
 
 
-def _report(finding: object, text: str, output: Format) -> None:
+def report_finding(finding: object, text: str, output: Format) -> None:
     if output is Format.JSON:
         say_json(finding)
     else:

@@ -12,8 +12,8 @@ from sagacity.journal.schema import FORMAT_VERSION
 def migrate(store: options.Store = None) -> None:
     """Bring a store to this release's format.
 
-    Processes of an older release that still have the store open will fail. Nothing that they
-    acknowledged is lost.
+    There is no way back, so run `backup` and `check` first. Processes of an older release that
+    still have the store open will fail. Nothing that they acknowledged is lost.
     """
     with progress("Migrating"):
         opened = open_store(options.required(store), create=False, migrate=True)

@@ -5,15 +5,20 @@ is printed as one line, with exit status 1.
 """
 
 import enum
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager
 from typing import Annotated
 
 import typer
 
+from sagacity.cli.printing import note
+from sagacity.cli.progress import progress
 from sagacity.config import Config, MetricsConfig, ObservabilityConfig
 from sagacity.errors import SagacityError
 from sagacity.inspection import Inspector
+from sagacity.journal.maintenance.backups import migrated_copy
+from sagacity.journal.opening import ReadOnlyStore, open_to_read
+from sagacity.journal.schema import FORMAT_VERSION
 from sagacity.limits import checked_id
 from sagacity.runtime import Runtime
 
@@ -94,14 +99,34 @@ def open_runtime(store: str | None) -> Runtime:
 
 @contextmanager
 def inspecting(store: str | None, *names: str | None) -> Iterator[Inspector]:
-    """Open the store for inspection, and check that it has a component for each of `names`.
-
-    Without the check, a mistyped name would look like an empty result.
-    """
+    """Open the store for inspection, and check that it has a component for each of `names`."""
     with open_runtime(store) as runtime:
         inspector = Inspector(runtime)
-        known = inspector.components()
-        for name in names:
-            if name is not None and name not in known:
-                raise Failure(f"the store has no {name!r}; it has {', '.join(known)}")
+        _check_names(names, inspector.components())
         yield inspector
+
+
+@contextmanager
+def reading(store: str | None, *names: str | None) -> Iterator[ReadOnlyStore]:
+    """Open the store only to read it, and check that it has a component for each of `names`.
+
+    For a store of an older format, this gives a temporary copy that has been migrated.
+    """
+    with closing(open_to_read(required(store))) as opened:
+        with opened.snapshot() as session:
+            _check_names(names, sorted(row.name for row in session.components()))
+        if opened.found_format == FORMAT_VERSION:
+            yield opened
+            return
+        note(f"The store has format {opened.found_format}. Reading a migrated copy of it.")
+        with progress("Copying"):
+            copy = migrated_copy(opened)
+    with closing(copy):
+        yield copy
+
+
+def _check_names(names: Collection[str | None], known: Collection[str]) -> None:
+    """Refuse a mistyped name of a component, which would otherwise look like an empty result."""
+    for name in names:
+        if name is not None and name not in known:
+            raise Failure(f"the store has no {name!r}; it has {', '.join(known)}")

@@ -7,13 +7,13 @@ from typing import Annotated
 import typer
 
 from sagacity.cli import apps, options
+from sagacity.cli.check import report_finding
 from sagacity.cli.events import event_table, show_events
 from sagacity.cli.options import Failure, Format, checked
 from sagacity.cli.printing import as_json, note, say, say_fields, say_json
 from sagacity.cli.progress import progress
 from sagacity.cli.times import read_time
-from sagacity.inspection import Inspector
-from sagacity.inspection.replays import Replayer
+from sagacity.inspection.replays import Damage, Replay, Replayer
 
 _NAME_IT = "name it with --app MODULE:ATTRIBUTE or SAGACITY_APP"
 
@@ -31,8 +31,9 @@ def replay(
 ) -> None:
     """Rebuild one stream's state from its events."""
     until = None if at is None else _read_at(at)
-    with options.inspecting(store, domain) as inspector:
-        replayer = _replayer(inspector, app, store)
+    components = apps.components_of(app, store) if app else ()
+    with options.reading(store, domain) as opened:
+        replayer = Replayer(opened, components)
         if app and not replayer.knows(domain):
             raise Failure(f"--app {app} has no aggregate or process manager named {domain!r}")
         with options.found():
@@ -64,36 +65,41 @@ def _read_at(text: str) -> int | datetime:
     return int(text) if text.isdecimal() and len(text) < 19 else read_time(text, "--at")
 
 
-def _replayer(inspector: Inspector, app: str | None, store: str | None) -> Replayer:
-    return Replayer(inspector.runtime, apps.components_of(app, store) if app else ())
-
-
 def verify(
     store: options.Store = None,
     app: options.App = None,
     domain: options.Domain = None,
     output: options.Output = Format.TABLE,
 ) -> None:
-    """Replay every stream, and check it against its snapshot."""
-    totals = Counter(streams=0, events=0, snapshots=0, unused_snapshots=0, problems=0)
+    """Test every checksum, replay every stream, and check it against its snapshot."""
+    totals = Counter(
+        streams=0, events=0, snapshots=0, unused_snapshots=0, damaged_rows=0, problems=0
+    )
     without_code: Counter[str] = Counter()
-    with options.inspecting(store, domain) as inspector, progress("Verifying", "events") as advance:
-        replayer = _replayer(inspector, app, store)
-        for result in replayer.verify(domain):
-            advance(result.events)
-            if replayer.knows(result.domain):
-                totals["streams"] += 1
-                totals["events"] += result.events
-                totals["snapshots"] += result.snapshot in ("matches", "differs")
-                totals["unused_snapshots"] += result.snapshot == "unused"
-            else:
-                without_code[result.domain] += 1
-            if result.problem:
-                totals["problems"] += 1
-                if output is Format.JSON:
-                    say_json(result)
+
+    def report(finding: Damage | Replay) -> None:
+        totals["problems"] += 1
+        report_finding(finding, f"{finding.domain}/{finding.root}: {finding.problem}", output)
+
+    components = apps.components_of(app, store) if app else ()
+    with options.reading(store, domain) as opened:
+        replayer = Replayer(opened, components)
+        with progress("Testing checksums", "rows") as advance:
+            for damage in replayer.damage(domain, advance):
+                totals["damaged_rows"] += 1
+                report(damage)
+        with progress("Verifying", "events") as advance:
+            for result in replayer.verify(domain):
+                advance(result.events)
+                if replayer.knows(result.domain):
+                    totals["streams"] += 1
+                    totals["events"] += result.events
+                    totals["snapshots"] += result.snapshot in ("matches", "differs")
+                    totals["unused_snapshots"] += result.snapshot == "unused"
                 else:
-                    say(f"{result.domain}/{result.root}: {result.problem}")
+                    without_code[result.domain] += 1
+                if result.problem:
+                    report(result)
     if output is Format.JSON:
         say_json({**totals, "without_code": without_code})
     else:

@@ -1,13 +1,11 @@
 """Rebuilding state from events alone, and comparing snapshots with it. Nothing here writes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import takewhile
 from typing import Any, Literal
 
-from sagacity.client.events import Selection
 from sagacity.codec.sameness import difference
 from sagacity.engine.cache.replays import catch_up, started
 from sagacity.engine.cache.snapshots import restore
@@ -16,15 +14,18 @@ from sagacity.inspection.events import event_view
 from sagacity.inspection.plain import plain
 from sagacity.inspection.readability import reading_registry
 from sagacity.inspection.views import EventView
+from sagacity.journal.damage import damaged_rows
+from sagacity.journal.opening import ReadOnlyStore
 from sagacity.journal.queries import Session
 from sagacity.journal.records import ERASED
-from sagacity.journal.reports import Reports, StreamSize
+from sagacity.journal.reports import EventFilter, Reports, StreamSize
 from sagacity.limits import checked_sequence
 from sagacity.model import NEVER, Address, to_micros
-from sagacity.runtime import Runtime
+from sagacity.observability.telemetry import Telemetry
 from sagacity.workflows.history.loading import without_code
 
 _STREAMS = 200
+_EVENTS = 500
 
 
 @dataclass
@@ -45,21 +46,30 @@ class Replay:
     problem: str | None = None
 
 
+@dataclass
+class Damage:
+    """A stored row that does not match its checksum."""
+
+    domain: str
+    root: str
+    table: str
+    row: dict[str, Any]
+    """The values of the table's key, by column."""
+    problem: str
+
+
 class Replayer:
-    """Replays the streams of a runtime's store with `components`, without registering them there.
+    """Replays the streams of a store with `components`, without registering them there.
 
     Opening a runtime with the components would write to the store: it would record the new
     components, and set the position at which a new saga starts.
     """
 
-    def __init__(self, runtime: Runtime, components: Iterable[object] = ()) -> None:
-        self._reader, self._store, self._telemetry = (
-            runtime._reader,
-            runtime._store,
-            runtime._telemetry,
-        )
+    def __init__(self, store: ReadOnlyStore, components: Iterable[object] = ()) -> None:
+        self._store = store
         self._registry = registry = reading_registry(components)
-        with self._store.read() as session:
+        self._telemetry = Telemetry(registry.public_name)
+        with self._store.snapshot() as session:
             registry.adopt_names(session)
             registry.adopt_shapes(session)
             workflows = {row.stored_name for row in session.components() if row.kind == "workflow"}
@@ -73,7 +83,7 @@ class Replayer:
     def replay(self, domain: str, root: str, at: int | datetime | None = None) -> Replay:
         """Rebuild a stream's state: the latest, or as of the sequence number or time `at`."""
         address = Address(self._registry.stored_name(domain), root)
-        with self._store.read() as session:
+        with self._store.snapshot() as session:
             stop = head = Reports(session).count_until(address, NEVER)
             first = 0
             for row in session.editions([address]):
@@ -106,10 +116,24 @@ class Replayer:
 
     def history(self, replay: Replay) -> Iterator[EventView]:
         """Return the events that a replay covers."""
-        rows = Selection(self._reader, replay.domain, replay.root).rows()
-        history = (row for row in rows if row.is_history)
-        events = takewhile(lambda row: (row.sequence or 0) < replay.events, history)
-        return (event_view(row, self._reader.registry) for row in events)
+        stream, last = EventFilter(self._registry.stored_name(replay.domain), replay.root), -1
+        while True:
+            with self._store.snapshot() as session:
+                rows = Reports(session).stream(stream, last, replay.events, _EVENTS)
+            if not rows:
+                return
+            yield from (event_view(row, self._registry) for row in rows)
+            last = rows[-1].sequence or 0
+
+    def damage(self, domain: str | None, advance: Callable[[int], None]) -> Iterator[Damage]:
+        """Test every checksum, which needs no code. `advance` is given the counts of rows read."""
+        only = domain and self._registry.stored_name(domain)
+        for found in damaged_rows(self._store.snapshot, advance):
+            if only in (None, found.component):
+                key = ", ".join(f"{column}={value}" for column, value in found.row.items())
+                problem = f"{found.what} does not match its checksum ({found.table}: {key})"
+                name = self._registry.public_name(found.component)
+                yield Damage(name, found.key, found.table, found.row, problem)
 
     def verify(self, domain: str | None = None) -> Iterator[Replay]:
         """Replay every stream. A stream whose code is missing is only checked for gaps."""
@@ -123,7 +147,7 @@ class Replayer:
             if len(page) < _STREAMS:
                 break
             after = page[-1].key, page[-1].component
-        with self._store.read() as session:
+        with self._store.snapshot() as session:
             orphans = Reports(session).snapshots_without_events()
         for row in orphans:
             if only in (None, row.component):

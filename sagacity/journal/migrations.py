@@ -52,6 +52,8 @@ def _to_format_2(sql: Connection) -> None:
     sql.run("ALTER TABLE cursors DROP note")
     for statement in SINCE_FORMAT_2.format(**sql.types).split(";")[:-1]:
         sql.run(statement)
+    sql.run("CREATE INDEX permits_by_state ON permits (component, key, state, place)")
+    sql.run("CREATE INDEX permits_by_expiry ON permits (component, part, state, since)")
     sql.run(f"UPDATE statuses SET awaits = {awaits} WHERE status IN ('running', 'compensating')")
     sql.run("DELETE FROM snapshots")
     for kind in (InboxRow, TimerRow, LetterRow):
@@ -104,9 +106,14 @@ _MIGRATIONS: dict[int, Callable[[Connection], None]] = {2: _to_format_2, 3: _to_
 """Each migration, by the format that it produces."""
 
 
-def migrate(sql: Connection, version: int) -> None:
-    for following in range(version + 1, FORMAT_VERSION + 1):
+def migrate(sql: Connection, version: int, to: int = FORMAT_VERSION) -> None:
+    for following in range(version + 1, to + 1):
         _MIGRATIONS[following](sql)
+
+
+def journal_tables(version: int) -> tuple[str, str]:
+    """Return the names that the tables of the partitions' heads and of events have in a format."""
+    return ("partitions", "events") if version == 1 else ("partition_heads", "stored_events")
 
 
 def refusal(location: str, version: int, *, in_use: bool) -> StoreUnavailable:
@@ -114,5 +121,6 @@ def refusal(location: str, version: int, *, in_use: bool) -> StoreUnavailable:
     why = "another program has it open" if in_use else "this program does not change that"
     return StoreUnavailable(
         f"store {location} has format {version}, this Sagacity needs format {FORMAT_VERSION}, and "
-        f"{why}. Run `sagacity migrate`, after which no older Sagacity can use the store"
+        f"{why}. First run `sagacity backup` and `sagacity check`, which leave the store as it is. "
+        "Then run `sagacity migrate`, after which no older Sagacity can use the store"
     )

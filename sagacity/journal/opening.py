@@ -2,9 +2,13 @@
 
 import os
 import re
+from contextlib import AbstractContextManager
+from typing import Protocol
 
 from sagacity.errors import StoreUnavailable
 from sagacity.extras import needs_extra
+from sagacity.journal.queries import Session
+from sagacity.journal.sqlite.reader import read_file
 from sagacity.journal.sqlite.store import SqliteStore
 from sagacity.journal.store import Store
 
@@ -12,6 +16,17 @@ _KINDS = 'give a path, ":memory:" or a postgresql:// URL'
 _POSTGRES = re.compile(r"^postgres(ql)?(\+\w+)?://")
 """Matches a PostgreSQL URL, including SQLAlchemy's form, which also names a driver."""
 _CONNECTION_STRING = re.compile(r"^[^/\\]*(=|:[^/\\]*@)|://|[\s;?&](password|pwd)\s*=", re.I)
+
+
+class ReadOnlyStore(Protocol):
+    """A store of any format that is open only for reading. `Store` describes the members."""
+
+    location: str
+    found_format: int
+
+    def snapshot(self) -> AbstractContextManager[Session]: ...
+
+    def close(self) -> None: ...
 
 
 def is_postgres(location: str | os.PathLike[str]) -> bool:
@@ -26,15 +41,29 @@ def open_store(
     With `create`, a missing store is created, and a store of an older format is migrated if no
     other program seems to be using it. With `migrate`, it is migrated even while in use.
     """
-    text = os.fspath(location)
-    if not text:
+    if is_postgres(location):
+        return _open_postgres(os.fspath(location), create=create, migrate=migrate)
+    return SqliteStore(_checked_path(location), create=create, migrate=migrate)
+
+
+def open_to_read(location: str) -> ReadOnlyStore:
+    """Open an existing store of any format, and change nothing. No right to write is needed."""
+    if is_postgres(location):
+        return _open_postgres(location, only_reads=True)
+    return read_file(_checked_path(location))
+
+
+def _open_postgres(url: str, **options: bool) -> Store:
+    with needs_extra("postgres", "A PostgreSQL store"):
+        from sagacity.journal.postgres.store import PostgresStore
+    return PostgresStore(_POSTGRES.sub("postgresql://", url), **options)
+
+
+def _checked_path(location: str | os.PathLike[str]) -> str:
+    if not (text := os.fspath(location)):
         raise StoreUnavailable(f"store= is empty; {_KINDS}")
-    if is_postgres(text):
-        with needs_extra("postgres", "A PostgreSQL store"):
-            from sagacity.journal.postgres.store import PostgresStore
-        return PostgresStore(_POSTGRES.sub("postgresql://", text), create=create, migrate=migrate)
     check_is_path(text, "store=", _KINDS)
-    return SqliteStore(os.path.expanduser(text), create=create, migrate=migrate)
+    return os.path.expanduser(text)
 
 
 def check_is_path(text: str, what: str, remedy: str) -> None:

@@ -129,7 +129,8 @@ def test_writes_during_a_copy_fail_a_move_and_are_left_out_of_a_live_copy(
         with pytest.raises(StoreUnavailable, match="stop every process"):
             copy_store(store, target)
         before = keys_in(store)
-        assert copy_store(store, target, live=True)["stored_events"] == len(before)
+        with source.snapshot() as session, copying.copying_rows(session, target) as counts:
+            assert counts["stored_events"] == len(before)
     assert keys_in(target) == before
 
 

@@ -7,7 +7,9 @@ import pytest
 
 from sagacity import Config, Runtime
 from sagacity.components.state import Evolver
+from sagacity.journal.checksums import sealed
 from sagacity.journal.opening import open_store
+from sagacity.journal.records import Changes, SnapshotRow
 from tests.cli.conftest import on_sqlite
 from tests.inspection.shop import Order, Pad, Write, purchase
 
@@ -99,8 +101,9 @@ def test_an_example_domain_needs_an_app_like_any_other(sagacity, shop):
 )
 def test_damage_is_named_and_fails_the_command(sagacity, store, pads, damage, problem):
     tamper(store, damage)
-    found, totals = sagacity.json("verify", "--app", LIST, status=1)
-    assert (found["root"], totals["problems"]) == ("p", 1)
+    *rows, found, totals = sagacity.json("verify", "--app", LIST, status=1)
+    assert (found["root"], totals["problems"]) == ("p", 1 + len(rows))
+    assert [row["root"] for row in rows] == ["p"] * damage.startswith("UPDATE")
     assert problem in found["problem"]
     assert problem in sagacity("replay", *PAD, "--app", LIST, status=1).stderr
 
@@ -120,7 +123,9 @@ def test_a_snapshot_that_the_events_do_not_lead_to_is_named(sagacity, store, pad
 def test_verify_notices_a_stream_that_is_gone_and_passes_over_an_old_snapshot(
     sagacity, store, pads
 ):
-    tamper(store, "UPDATE snapshots SET fingerprint = 'old' WHERE key = 'q'")
+    with closing(open_store(store)) as opened, opened.transaction() as transaction:
+        old = SnapshotRow("pad", "q", 2, "old", sealed(b"\x90", "pad", "q", 2, "old"))
+        transaction.write(Changes(rows=[old]))
     assert sagacity.json("verify", "--app", LIST)[0]["unused_snapshots"] == 1
     tamper(store, "DELETE FROM stored_events WHERE key = 'p'")
     assert "pad/p: it has a snapshot but no" in sagacity("verify", "--app", LIST, status=1).stdout

@@ -181,6 +181,9 @@ def test_on_postgres_compact_leaves_no_sample_and_says_what_would_keep_the_rows(
         for _ in range(2):
             runtime.ref(Log, "a").tell(Write("secret"))
         runtime.drain(PATIENCE)
+        assert sql.execute(f"ANALYZE {schema}.letters").execute(samples).fetchone() == (0,)
+        # A store that an earlier release created has samples of its data.
+        sql.execute(f"ALTER TABLE {schema}.letters ALTER error SET STATISTICS -1")
         assert sql.execute(f"ANALYZE {schema}.letters").execute(samples).fetchone() != (0,)
         sql.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
         runtime.erase(Log, "a", reason="a request", force=True)

@@ -19,7 +19,7 @@ from sagacity.journal.postgres.queries import (
     PostgresTransaction,
     has_stale_sequences,
 )
-from sagacity.journal.postgres.schema import prepare
+from sagacity.journal.postgres.schema import existing_format, prepare
 from sagacity.journal.postgres.statements import statement
 from sagacity.journal.postgres.url import parse
 from sagacity.journal.queries import Session
@@ -33,9 +33,14 @@ _SNAPSHOT = statement("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
 
 
 class PostgresStore(Store):
-    """A store in a PostgreSQL schema, with a pool of connections."""
+    """A store in a PostgreSQL schema, with a pool of connections.
 
-    def __init__(self, url: str, *, create: bool = True, migrate: bool = False) -> None:
+    With `only_reads` the store may have any format, and serves only `snapshot`.
+    """
+
+    def __init__(
+        self, url: str, *, create: bool = True, migrate: bool = False, only_reads: bool = False
+    ) -> None:
         self._target = target = parse(url)
         self.location = target.location
         self._pid = os.getpid()
@@ -55,6 +60,9 @@ class PostgresStore(Store):
         self._keeper.start()
         try:
             with self._connection() as sql:
+                if only_reads:
+                    self.found_format = existing_format(sql, target)
+                    return
                 self.found_format, self.partitions = prepare(sql, target, create, migrate)
                 is_behind = has_stale_sequences(sql)
             self._locks = Locks(self.partitions, target)

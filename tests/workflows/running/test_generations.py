@@ -110,7 +110,10 @@ def test_the_store_does_not_grow_with_the_generations(store):
         assert sizes[1][0] <= sizes[0][0] + 2
         assert sizes[1][1] == sizes[0][1] == 1
         assert types(runtime, countdown, "30")[0] == "RunContinued"
-        assert [each.problem for each in Replayer(runtime, [countdown]).verify()] == [None, None]
+        assert [each.problem for each in Replayer(runtime._store, [countdown]).verify()] == [
+            None,
+            None,
+        ]
         assert leftovers(runtime) == {}
 
 
