@@ -1,6 +1,5 @@
 """`sagacity runs`: workflow runs."""
 
-from contextlib import closing
 from typing import Annotated
 
 import typer
@@ -16,7 +15,6 @@ from sagacity.inspection import RunView, StepView
 from sagacity.inspection.fit import fit_of_open_runs
 from sagacity.inspection.readability import reading_registry
 from sagacity.inspection.repairs import cancel_run
-from sagacity.journal.opening import open_store
 from sagacity.workflows.defining.functions import FunctionBehavior
 from sagacity.workflows.handles.listings import Period
 from sagacity.workflows.history.events import SagaState
@@ -204,10 +202,7 @@ def check(
     This writes nothing.
     """
     components = apps.required_components(app, store)
-    with (
-        closing(open_store(options.required(store), create=False)) as opened,
-        opened.snapshot() as session,
-    ):
+    with options.reading(store) as opened, opened.snapshot() as session:
         totals = report_misfits(fit_of_open_runs(session, components), output)
     report_totals(totals, output)
     if totals["misfits"]:
