@@ -1,7 +1,8 @@
 """Finds the rows of a store that do not match their checksums."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from types import GenericAlias
 from typing import Any, NamedTuple
 
 from sagacity.errors import CorruptRecord
@@ -19,7 +20,7 @@ from sagacity.journal.records import (
     TimerRow,
     readable_message,
 )
-from sagacity.journal.sql import key_values
+from sagacity.journal.sql import key_of, key_values
 
 
 class DamagedRow(NamedTuple):
@@ -95,10 +96,14 @@ def damaged_rows(
     store from reusing space.
     """
     for kind, test in _TESTS.items():
+        with snapshot() as session:
+            stray = session.sql.has_stray_blob(kind)
+            unreadable = _unreadable(session, kind, stray) if stray else []
+        yield from unreadable
         last: tuple[Any, ...] = ()
         while True:
             with snapshot() as session:
-                page = session.sql.page_after(kind, last)
+                page = session.sql.page_after(kind, last, f"NOT ({stray or '1 = 0'})")
             if not page:
                 break
             last = key_values(page[-1])
@@ -108,6 +113,20 @@ def damaged_rows(
                 except (TypeError, ValueError):  # A column holds a value of the wrong type.
                     what = "a row"
                 if what:
-                    key = dict(zip(kind.__struct_fields__, key_values(row), strict=False))
-                    yield DamagedRow(row.component, row.key, TABLES[kind].name, key, what)
+                    yield _named(kind, row.component, row.key, key_values(row), what)
             advance(len(page))
+
+
+def _unreadable(session: Session, kind: Any, condition: str) -> list[DamagedRow]:
+    """Name the SQLite rows that meet `condition`, reading only their addresses and keys."""
+    columns = ["component", "key", *key_of(kind).split(", ")]
+    cells = [f"iif(typeof({each}) = 'blob', CAST({each} AS TEXT), {each})" for each in columns]
+    row: Any = GenericAlias(tuple, (str,) * len(cells))
+    query = f"SELECT {', '.join(cells)} FROM {TABLES[kind].name} WHERE {condition}"
+    found = session.sql.fetch(row, query)
+    return [_named(kind, component, key, values, "a row") for component, key, *values in found]
+
+
+def _named(kind: Any, component: str, key: str, values: Sequence[Any], what: str) -> DamagedRow:
+    row = dict(zip(key_of(kind).split(", "), values, strict=True))
+    return DamagedRow(component, key, TABLES[kind].name, row, what)

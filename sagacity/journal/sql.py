@@ -166,10 +166,13 @@ class Connection(ABC):
         sizes = enumerate(accumulate(map(self.fill, rows)), 1)
         return next((rows[:count] for count, size in sizes if size > PAGE_BYTES), rows)
 
-    def page_after(self, kind: Any, last: Sequence[Any]) -> list[Any]:
-        """The next rows of a table past the key `last`, or its first rows if `last` is empty."""
+    def page_after(self, kind: Any, last: Sequence[Any], only: str = "1 = 1") -> list[Any]:
+        """The next rows of a table past the key `last`, or its first rows if `last` is empty.
+
+        `only` is a condition that the rows must meet.
+        """
         table, key = table_of(kind).name, key_of(kind)
-        past = f"WHERE ({key}) > ({placeholders(last)})" if last else ""
+        past = f"WHERE {only} AND ({key}) > ({placeholders(last)})" if last else f"WHERE {only}"
         rows = f"SELECT {select(kind, 't', paged=True)} FROM {table} t {past} ORDER BY {key}"
         return self.page(self.fetch(kind, f"{rows} LIMIT {PAGE_ROWS}", last))
 
@@ -179,6 +182,11 @@ class Connection(ABC):
         while page := self.page_after(kind, last):
             last = key_values(page[-1])
             yield page
+
+    def has_stray_blob(self, kind: Any) -> str | None:
+        """Return a condition for the rows that `fetch` cannot read, because damage has put bytes in
+        a column of another type. Return None if this database does not allow such rows."""
+        return None
 
     def savepoint(self, name: str) -> None:
         self.run(f"SAVEPOINT {name}")

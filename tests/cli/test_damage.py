@@ -7,6 +7,7 @@ import pytest
 from sagacity import Config, Rejected, Runtime, Schedule, handles
 from sagacity.journal import sql
 from sagacity.journal.opening import open_store
+from tests.cli.conftest import on_sqlite
 from tests.cli.test_replaying import tamper
 from tests.logbook import PATIENCE, QUICKLY, Fault, Write, eventually, logbook, refuse
 
@@ -73,6 +74,19 @@ def test_each_damaged_row_of_each_table_is_named(sagacity, store, monkeypatch):
     assert (totals["damaged_rows"], totals["problems"]) == (len(DAMAGE), len(DAMAGE))
     assert "(outcomes: id=c1, component=diary, key=refused)" in sagacity("verify", status=1).stdout
     assert sagacity.json(*VERIFY, "--domain=other")[0]["problems"] == 0
+
+
+@on_sqlite
+def test_a_row_whose_text_has_turned_into_bytes_is_named(sagacity, store):
+    tamper(store, "UPDATE outcomes SET id = CAST(id AS BLOB) WHERE key = 'refused'")
+    tamper(store, "UPDATE stored_events SET trace = x'ff' WHERE position = 1")
+
+    *found, _ = sagacity.json(*VERIFY, status=1)
+
+    assert [each["row"] for each in found] == [
+        {"position": 1},
+        {"id": "c1", "component": "diary", "key": "refused"},
+    ]
 
 
 def test_rows_that_were_erased_or_rewritten_are_not_damaged(sagacity, store):

@@ -17,7 +17,16 @@ from msgspec import Struct
 
 from sagacity.errors import StoreUnavailable, WriteRefused
 from sagacity.journal.records import TABLES
-from sagacity.journal.sql import Connection, Row, Values, columns_of, names, placeholders, typed
+from sagacity.journal.sql import (
+    Connection,
+    Row,
+    Values,
+    blobs_of,
+    columns_of,
+    names,
+    placeholders,
+    typed,
+)
 
 BUSY_SECONDS = 5
 _encode_json = msgspec.json.Encoder().encode
@@ -174,6 +183,10 @@ class SqliteConnection(Connection):
     def blob(self, sql: str, params: Sequence[Any]) -> bytes:
         value = self.execute(*_bound("", sql, params, None))
         return value if isinstance(value, bytes) else b""
+
+    def has_stray_blob(self, kind: Any) -> str:
+        others = [name for name in kind.__struct_fields__ if name not in blobs_of(kind)]
+        return f"'blob' IN ({', '.join(f'typeof({name})' for name in others)})"
 
     def joined(self, row: type[Struct], match: str) -> str:
         return f"v CROSS JOIN {TABLES[row].name} t ON {match}"
