@@ -122,6 +122,8 @@ class Behavior:
     """Whether a dead letter blocks the later messages of its lane until it is resolved."""
     does_io: ClassVar[bool] = False
 
+    keep: float | None = None
+    """For how many seconds a workflow keeps a run that has ended, or None for ever."""
     makes_attempts: ClassVar[bool] = False
     actor_bytes: ClassVar[int] = 0
     """Roughly how much memory one of its actors takes, besides what its events account for."""
@@ -274,6 +276,12 @@ class MakesAttempts(TakesTurns):
     makes_attempts = True
     interrupting: ClassVar[Collection[str]] = ()
     """The types of message that stop attempts. No attempt begins while one waits in the lane."""
+    deadline_timer: ClassVar[str] = ""
+    """The name of the timer that replays the dead letter which holds its lane, if there is one."""
+
+    @abstractmethod
+    def timer_at(self, deadline: int, start: Message, now: int) -> Message:
+        """Make the `deadline_timer` of a run whose start has become a dead letter."""
 
     @abstractmethod
     def join_run(self, message: Message, state: Any) -> None:

@@ -10,7 +10,6 @@ from sagacity.components.registry import Registry
 from sagacity.components.replies import ANSWER
 from sagacity.inspection.plain import plain
 from sagacity.inspection.views import AttemptView, Phase, StepStatus, StepView
-from sagacity.journal.maintenance.find_stream_data import StreamDataFinder
 from sagacity.journal.records import EventRow
 from sagacity.model import DELAY, FOR_LIMIT, SECOND, Address, Message, to_datetime
 from sagacity.workflows.history.events import DROPPED
@@ -270,7 +269,7 @@ class Operations:
 def read_operations(reader: Reader, run: Address, keys: Collection[str]) -> Operations:
     """Read only some of a run's operations, which is much quicker if the run has many."""
     with reader.reports() as reports:
-        rows = StreamDataFinder(reports.session, run).events_with(run, keys)
+        rows = reports.events_with(run, keys)
     own = (row for row in rows if row.type in _OF_OPERATIONS and _key_in(row) in keys)
     return Operations(reader.registry, sorted(own, key=lambda row: row.position))
 

@@ -6,10 +6,19 @@ from typing import Annotated, Any
 
 import msgspec
 
+from sagacity.codec.packing import readable
 from sagacity.errors import StoreUnavailable
+from sagacity.journal import outcomes
 from sagacity.journal.causes import group_of, operation_of
 from sagacity.journal.checksums import sealed
-from sagacity.journal.records import InboxRow, LetterRow, StatusRow, TimerRow
+from sagacity.journal.records import (
+    QUEUES,
+    InboxRow,
+    LetterRow,
+    StatusRow,
+    TimerRow,
+    resolution_links,
+)
 from sagacity.journal.run_listings import label_rows
 from sagacity.journal.schema import COMMAND_COLUMNS, FORMAT_VERSION, SINCE_FORMAT_2, SINCE_FORMAT_3
 from sagacity.journal.sql import Connection
@@ -52,6 +61,8 @@ def _to_format_2(sql: Connection) -> None:
     sql.run("ALTER TABLE cursors DROP note")
     for statement in SINCE_FORMAT_2.format(**sql.types).split(";")[:-1]:
         sql.run(statement)
+    sql.run("CREATE INDEX permits_by_state ON permits (component, key, state, place)")
+    sql.run("CREATE INDEX permits_by_expiry ON permits (component, part, state, since)")
     sql.run(f"UPDATE statuses SET awaits = {awaits} WHERE status IN ('running', 'compensating')")
     sql.run("DELETE FROM snapshots")
     for kind in (InboxRow, TimerRow, LetterRow):
@@ -85,11 +96,16 @@ def _to_format_3(sql: Connection) -> None:
         sql.run(statement)
     return_attempts_to_runs(sql)
     _index_runs(sql)
-    for letters in sql.pages(LetterRow):
-        for letter in (regrouped := [*filter(operation_of, letters)]):
-            letter.group_id = group_of(letter)
-        if regrouped:
-            sql.put(regrouped)
+    _link_commands(sql)
+    _group_letters_by_step(sql)
+
+
+def _group_letters_by_step(sql: Connection) -> None:
+    for page in sql.pages(LetterRow):
+        if of_steps := [*filter(operation_of, page)]:
+            for letter in of_steps:
+                letter.group_id = group_of(letter)
+            sql.put(of_steps)
 
 
 def _index_runs(sql: Connection) -> None:
@@ -105,13 +121,44 @@ def _index_runs(sql: Connection) -> None:
         sql.add([label for run in page for label in label_rows(run)])
 
 
+def _link_commands(sql: Connection) -> None:
+    """Link the resolutions of dead letters, and the commands that process managers sent.
+
+    The instance that sent a command is known only if its turn stored an event or an outcome.
+    """
+    managers = "SELECT name, stored_name FROM components WHERE kind = 'process manager'"
+    for name, stored in sql.fetch(tuple[str, str], managers):
+        turns = (
+            "SELECT causation_id AS id, key FROM stored_events WHERE component = $2 "
+            "UNION SELECT id, key FROM outcomes WHERE component = $2"
+        )
+        sql.run(
+            "INSERT INTO links SELECT $2 || '/' || turn.key, o.id, o.component, o.key "
+            f"FROM {outcomes.ALL} o JOIN ({turns}) turn ON turn.id = o.cause WHERE o.issuer = $1 "
+            "ON CONFLICT DO NOTHING",
+            [name, stored],
+        )
+    audit = "SELECT causation_id, key, payload FROM stored_events WHERE component = $1"
+    links = []
+    for id, domain, payload in sql.fetch(tuple[str, str, bytes], audit, [QUEUES]):
+        if (data := readable(payload)) and data.get("error"):
+            links += resolution_links(id, domain, data["root"], data["message_id"])
+    if links:
+        sql.put(links)
+
+
 _MIGRATIONS: dict[int, Callable[[Connection], None]] = {2: _to_format_2, 3: _to_format_3}
 """Each migration, by the format that it produces."""
 
 
-def migrate(sql: Connection, version: int) -> None:
-    for following in range(version + 1, FORMAT_VERSION + 1):
+def migrate(sql: Connection, version: int, to: int = FORMAT_VERSION) -> None:
+    for following in range(version + 1, to + 1):
         _MIGRATIONS[following](sql)
+
+
+def journal_tables(version: int) -> tuple[str, str]:
+    """Return the names that the tables of the partitions' heads and of events have in a format."""
+    return ("partitions", "events") if version == 1 else ("partition_heads", "stored_events")
 
 
 def refusal(location: str, version: int, *, in_use: bool) -> StoreUnavailable:
@@ -119,5 +166,6 @@ def refusal(location: str, version: int, *, in_use: bool) -> StoreUnavailable:
     why = "another program has it open" if in_use else "this program does not change that"
     return StoreUnavailable(
         f"store {location} has format {version}, this Sagacity needs format {FORMAT_VERSION}, and "
-        f"{why}. Run `sagacity migrate`, after which no older Sagacity can use the store"
+        f"{why}. First run `sagacity backup` and `sagacity check`, which leave the store as it is. "
+        "Then run `sagacity migrate`, after which no older Sagacity can use the store"
     )

@@ -1,6 +1,6 @@
 """The queries behind what people look at: listings, counts and backlogs."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec import Struct
 
@@ -154,6 +154,14 @@ class Reports:
         rows = f"SELECT {EVENT} FROM stored_events e WHERE {test}"
         sql = f"{rows} ORDER BY {order} {direction} LIMIT $1"
         return [row.check() for row in self._sql.page(self._sql.fetch(EventRow, sql, params))]
+
+    def events_with(self, stream: Address, texts: Collection[str]) -> list[EventRow]:
+        """Return a stream's events in which some field equals one of `texts`, in any order."""
+        has = f"EXISTS (SELECT 1 FROM v WHERE {self._sql.contains('e.payload', 'v.text')})"
+        test = f"e.component = $1 AND e.key = $2 AND {has}"
+        sql = f"SELECT {select(EventRow, 'e')} FROM stored_events e WHERE {test}"
+        values = Values("text blob", [(pack(each),) for each in texts])
+        return [row.check() for row in self._sql.fetch(EventRow, sql, stream, values)]
 
     def notices(self, filter: EventFilter, *, with_edits: bool = True) -> list[int]:
         """Return the positions of a stream's rejection notices and, if `with_edits`, of the audit

@@ -17,7 +17,16 @@ from msgspec import Struct
 
 from sagacity.errors import StoreUnavailable, WriteRefused
 from sagacity.journal.records import TABLES
-from sagacity.journal.sql import Connection, Row, Values, columns_of, names, placeholders, typed
+from sagacity.journal.sql import (
+    Connection,
+    Row,
+    Values,
+    blobs_of,
+    columns_of,
+    names,
+    placeholders,
+    typed,
+)
 
 BUSY_SECONDS = 5
 _encode_json = msgspec.json.Encoder().encode
@@ -129,20 +138,20 @@ class SqliteConnection(Connection):
 
     def __init__(self, driver: apsw.Connection, location: str) -> None:
         self.driver = driver
-        self._location = location
+        self.location = location
 
     def execute(self, sql: str, params: Sequence[Any] | dict[str, Any] = ()) -> Any:
         try:
             return self.driver.execute(sql, params).get
         except apsw.Error as error:
-            raise unavailable(self._location, error) from error
+            raise unavailable(self.location, error) from error
 
     def rows(self, sql: str, params: Sequence[Any]) -> list[Any]:
         """Run a query that has few rows, which are then quicker to read one by one."""
         try:
             return self.driver.execute(sql, params).fetchall()
         except apsw.Error as error:
-            raise unavailable(self._location, error) from error
+            raise unavailable(self.location, error) from error
 
     def run(self, sql: str, params: Sequence[Any] = (), values: Values | None = None) -> None:
         self.execute(*_bound("", sql, params, values))
@@ -175,6 +184,10 @@ class SqliteConnection(Connection):
         value = self.execute(*_bound("", sql, params, None))
         return value if isinstance(value, bytes) else b""
 
+    def has_stray_blob(self, kind: Any) -> str:
+        others = [name for name in kind.__struct_fields__ if name not in blobs_of(kind)]
+        return f"'blob' IN ({', '.join(f'typeof({name})' for name in others)})"
+
     def joined(self, row: type[Struct], match: str) -> str:
         return f"v CROSS JOIN {TABLES[row].name} t ON {match}"
 
@@ -198,8 +211,10 @@ class SqliteConnection(Connection):
         return f"instr({blob}, {part}) > 0"
 
 
-def connect(location: str) -> SqliteConnection:
-    driver = apsw.Connection(location, flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=512)
+def connect(location: str, uri: str | None = None) -> SqliteConnection:
+    """Open the database at `location`, or the one at `uri`, which errors then call `location`."""
+    name, flags = (location, 0) if uri is None else (uri, apsw.SQLITE_OPEN_URI)
+    driver = apsw.Connection(name, flags=flags | apsw.SQLITE_OPEN_READWRITE, statementcachesize=512)
     # Without this setting, SQLite prepares a statement with `LIMIT ?` again each time it runs.
     driver.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
     driver.set_busy_timeout(BUSY_SECONDS * 1000)

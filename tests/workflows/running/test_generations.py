@@ -110,7 +110,10 @@ def test_the_store_does_not_grow_with_the_generations(store):
         assert sizes[1][0] <= sizes[0][0] + 2
         assert sizes[1][1] == sizes[0][1] == 1
         assert types(runtime, countdown, "30")[0] == "RunContinued"
-        assert [each.problem for each in Replayer(runtime, [countdown]).verify()] == [None, None]
+        assert [each.problem for each in Replayer(runtime._store, [countdown]).verify()] == [
+            None,
+            None,
+        ]
         assert leftovers(runtime) == {}
 
 
@@ -392,4 +395,4 @@ def test_the_commands_and_replies_of_earlier_generations_go_with_their_run():
 
         with sim._store.read() as session:
             assert find(session, "thanks", lambda _: None) == []
-        assert (rows(sim, "past_commands"), rows(sim, "outcomes")) == (0, 0)
+        assert (rows(sim, "past_replies"), rows(sim, "outcomes")) == (0, 0)
