@@ -202,6 +202,7 @@ def _delete_events(stream: Stream, tx: Transaction) -> bool:
     if last and not first:
         # A projector that was rebuilt since the tombstone may have read the remaining events again.
         stream.mark_stale_projectors(tx, Erased)
+    removal.link_shared_correlations(stream.address, first)
     removal.delete_events([(*stream.address, first, NEVER)])
     removal.delete_at(reports.notices(its, with_edits=False))
     return not first

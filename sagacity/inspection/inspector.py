@@ -162,6 +162,11 @@ class Inspector:
         """Return the state of an aggregate or a process manager, or None without its code."""
         return self._states.read(self.runtime._reader, self._address(domain, root))
 
+    def schedule(self, cron: str) -> tuple[str, str] | None:
+        """Return a cron's expression and time zone, or None if no process has run the cron yet."""
+        found = roots.schedule(reader := self._reader, reader.registry.stored_name(cron))
+        return (found.expression, found.zone) if found else None
+
     def edit(self, domain: str, root: Id) -> EditView | None:
         """Return a stream's latest erasure, expiry or rewrite, or None if it has had none."""
         return next(iter(roots.edits(self.runtime._reader, [self._address(domain, root)])), None)

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from sagacity.client.reader import Reader
 from sagacity.codec.packing import readable
 from sagacity.components.letters import describe
-from sagacity.components.protocols import Behavior
+from sagacity.components.protocols import Behavior, Identity, Setup
+from sagacity.components.state import Evolver
 from sagacity.errors import StoreUnavailable
 from sagacity.inspection.plain import data_of, plain
 from sagacity.inspection.readability import reading_registry
@@ -15,6 +16,7 @@ from sagacity.journal.records import ERASED, EXPIRED
 from sagacity.journal.reports import EventFilter, Reports
 from sagacity.metadata import unpacked
 from sagacity.model import NEVER, Address, to_datetime
+from sagacity.workflows.scheduling.cron import CronBehavior, CronState, Scheduled
 
 WITH_STATE = "aggregate", "process manager"
 """The kinds of component whose state is the application's own."""
@@ -54,6 +56,14 @@ class States:
             if component in self._registry.by_stored:
                 self._registry.adopt_shapes(reports.session)
         return self._registry.by_stored.get(component)
+
+
+def schedule(reader: Reader, cron: str) -> Scheduled | None:
+    """Return the schedule that a cron has last recorded, with no need for the cron's code."""
+    behavior = Behavior(None, Identity(cron), Setup())
+    behavior.evolver = Evolver(CronState)
+    state: CronState = reader.state(behavior, CronBehavior.key)
+    return state.schedules[-1] if state.schedules else None
 
 
 def refusals(

@@ -25,7 +25,7 @@ from sagacity.inspection.letters import QUEUES
 from sagacity.inspection.plain import data_of
 from sagacity.inspection.roots import edits
 from sagacity.inspection.views import EditView, NodeKind, NodeStatus, Trace, TraceNode
-from sagacity.journal.maintenance.find_stream_data import stream_in
+from sagacity.journal.maintenance.find_stream_data import links_from, stream_in
 from sagacity.journal.records import DEAD, REJECTED, EventRow, Outcome, readable_message
 from sagacity.journal.reports import Pending
 from sagacity.metadata import unpacked
@@ -92,6 +92,7 @@ def trace(reader: Reader, correlation_id: str, limit: int) -> Trace:
     with reader.reports() as reports:
         outcomes = reports.correlated_outcomes(correlation_id, limit + 1)
         count = reports.count_correlated(correlation_id)
+        links = links_from(reports.session, [correlation_id])
         kinds = {row.stored_name: row.kind for row in reports.session.components()}
     workflows = {name for name, kind in kinds.items() if kind == "workflow"}
 
@@ -116,7 +117,8 @@ def trace(reader: Reader, correlation_id: str, limit: int) -> Trace:
                         tree.add_message(message, "pending", why, message.at)
     truncated = any(len(each) > limit for each in (timers, queued, letters, rows, outcomes))
     nodes = tree.nodes()
-    edited = edits(reader, sorted(tree.streams(kinds)))
+    erased = {Address(each.component, each.key) for each in links if not each.id}
+    edited = edits(reader, sorted(tree.streams(kinds) | erased))
     _mark_compensations(nodes)
     _mark_edits(nodes, edited)
     return Trace(correlation_id, nodes, truncated, count, edited)

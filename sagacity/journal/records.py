@@ -179,6 +179,7 @@ class LinkRow(Struct, gc=False):
     origin: str
     """A stream as "component/key", or the id of a message."""
     id: str
+    """Empty if `origin` is a correlation id, and the link says that an erased stream took part."""
     component: str
     key: str
 

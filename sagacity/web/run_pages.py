@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Request, Response
 
+from sagacity.inspection.inspector import EventFilters
 from sagacity.web import timeline
 from sagacity.web.links import paged, pager
 from sagacity.web.parameters import Field, Id, Offset, RunSearch, Store, may
@@ -133,15 +134,15 @@ def cron(
 ) -> Response:
     if (status := store.status().crons.get(name)) is None:
         raise LookupError(f"the store has no cron {name!r}")
-    events = partial(store.events, domain=name, root=CronBehavior.key, newest_first=True)
-    page = events(cursor=cursor, limit=SIZES.page)
+    filters = EventFilters(domain=name, root=CronBehavior.key)
+    page = store.events(newest_first=True, cursor=cursor, limit=SIZES.page, **filters)
     return show(
         request,
         store,
         "cron",
         name=name,
         cron=status,
-        schedule=next((each.data for each in events(type="Scheduled", limit=1).items), None),
+        schedule=store.schedule(name),
         page=page,
         pager=pager(request, page.next),
         allowed=allowed,

@@ -205,6 +205,8 @@ def _tell_of_accounts(runtime):
     alice, metadata = runtime.ref(Account, "alice"), {"note": LONG_NOTE}
     alice.ask(SendMoney("erased", Decimal(5)), correlation_id="gift", metadata=metadata)
     eventually(lambda: runtime.ref(Account, "erased").state().balance == 55)
+    fee = (alice, Withdraw(Decimal(1))), (runtime.ref(Account, "erased"), Deposit(Decimal(1)))
+    runtime.ask_all(fee, correlation_id="fee")
     runtime.erase(Account, "erased", reason="ticket 7", force=True)
     runtime.rewrite(
         Account,

@@ -385,6 +385,8 @@ def test_a_trace_explains_an_erased_stream_and_shows_all_of_its_metadata(page, v
     assert [each["kind"] for each in api("trace?correlation_id=gift")["edits"]] == ["erased"]
     click(page, "1 event")
     expect(page.get_by_title("Metadata").locator("summary")).to_have_text(re.compile("x…$"))
+    visit("trace?correlation_id=fee")
+    expect(page.locator(".edit")).to_contain_text("ticket 7")
 
 
 def test_a_trace_marks_a_workflows_refunds_and_a_groups_commands(page, visit):

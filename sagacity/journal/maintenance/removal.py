@@ -103,6 +103,19 @@ class Removal:
         sql = f"SELECT t.position FROM {self._sql.joined(EventRow, IN_SPAN)}"
         self.delete_at(self._sql.fetch(int, sql, (), Values(SPANS, spans)))
 
+    def link_shared_correlations(self, stream: Address, first: int) -> None:
+        """Link a stream to each correlation that its events from the sequence `first` on share with
+        another stream, so that the correlation's trace can say that the stream was erased."""
+        own = "stored_events WHERE component = $1 AND key = $2 AND sequence >= $3"
+        other = "o.correlation_id = c.correlation_id AND (o.component <> $1 OR o.key <> $2)"
+        self._sql.run(
+            "INSERT INTO links SELECT c.correlation_id, '', $1, $2 "
+            f"FROM (SELECT DISTINCT correlation_id FROM {own}) c "
+            f"WHERE (SELECT 1 FROM stored_events o WHERE {other} LIMIT 1) = 1 "
+            "ON CONFLICT DO NOTHING",
+            [*stream, first],
+        )
+
     def delete_at(self, positions: Sequence[int]) -> None:
         self._delete("stored_events", "position int", list(zip(positions)))
 
