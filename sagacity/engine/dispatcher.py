@@ -756,9 +756,11 @@ class Dispatcher:
         """Whether an attempt has yet to end. Its result is stored even if it comes late."""
         return bool(self._attempts.claims)
 
-    def has_callers(self) -> bool:
-        """Whether any caller's message is still queued, or stored and waiting for its answer."""
-        return bool(self._watches.asks) or not self._mailbox.is_empty()
+    def has_callers(self, session: Session) -> bool:
+        """Whether a caller's message is still queued, or has had its turn and awaits its answer."""
+        asked = (entry.message for some in self._watches.asks.values() for entry in some)
+        names = [(message.id, *message.address) for message in asked]
+        return not self._mailbox.is_empty() or bool(names and session.outcomes(names))
 
     def is_idle(self, session: Session) -> bool:
         if not self._mailbox.is_empty():

@@ -21,6 +21,7 @@ from sagacity.journal.maintenance.find_stream_data import Command, StreamDataFin
 from sagacity.journal.maintenance.removal import Removal
 from sagacity.journal.queries import Session
 from sagacity.journal.records import (
+    DEAD,
     ERASED,
     REMOVED,
     Changes,
@@ -82,7 +83,7 @@ def erase(stream: Stream, audit: Audit, telemetry: Telemetry, *, force: bool) ->
             if stream.kinds[stream.address.component] == "workflow":
                 _end_run(stream, tx, audit, telemetry)
             stream.record(tx, Erased, ERASED, audit)
-        _drop_messages(stream, tx)
+        stream.remove_copies(tx, _drop_messages(stream, tx), deletes=True)
         if len(commands) <= PART:
             stream.remove_copies(tx, commands, deletes=True)
             is_whole &= _delete_events(stream, tx)
@@ -157,15 +158,16 @@ def _end_run(stream: Stream, tx: Transaction, audit: Audit, telemetry: Telemetry
     )
 
 
-def _drop_messages(stream: Stream, tx: Transaction) -> None:
+def _drop_messages(stream: Stream, tx: Transaction) -> list[Command]:
     """Empty and discard the stream's messages and dead letters. Delete its timers, its status and,
-    if it is a run, the items that its steps emitted.
+    if it is a run, the items that it emitted. Return the messages, as commands with no outcome.
 
     Inbox rows are flagged as discarded and not deleted, because only a round that runs a lane may
     remove the lane's rows.
     """
-    queued, letters = [], []
+    queued, letters, dropped = [], [], []
     for row, message in stream.messages(tx.session):
+        dropped.append(Command(message.id, *message.address, message.cause, None, DEAD))
         row.body = encode_message(_emptied(stream, message))
         if isinstance(row, LetterRow):
             letters.append(row)
@@ -178,6 +180,7 @@ def _drop_messages(stream: Stream, tx: Transaction) -> None:
     removal.delete_waits(stream.address)
     removal.delete_statuses([stream.address])
     removal.delete_run_data([stream.address])
+    return dropped
 
 
 def _emptied(stream: Stream, message: Message) -> Message:

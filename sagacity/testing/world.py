@@ -335,7 +335,7 @@ class World:
     def is_idle(self, session: Session) -> bool:
         """Whether all that is left waits for a timer or for an operator."""
         dispatchers = [process.dispatcher for process in self.processes]
-        has_work = any(each.has_jobs() or each.has_callers() for each in dispatchers)
+        has_work = any(each.has_jobs() or each.has_callers(session) for each in dispatchers)
         if has_work or self.tasks or self.store.locked:
             return False
         return self._have_followed(session) and dispatchers[0].is_idle(session)

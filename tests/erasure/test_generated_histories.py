@@ -186,7 +186,8 @@ class History:
     def import_a_person(self):
         self.given["person", root := f"{self.root}-{len(self.given)}"] = None
         history = [(Registered(self.email), datetime(2020, 1, 1, tzinfo=UTC))]
-        self.runtime.import_history(Person, root, history)
+        timers = [Schedule("reminder", Complain(self.email), after=200)]
+        self.runtime.import_history(Person, root, history, timers=timers, **self.options)
 
     def check(self):
         self.given["checking", self.root] = None
@@ -358,3 +359,17 @@ def test_the_procedure_leaves_no_byte_of_the_marker_in_a_real_store(store, seed)
         runtime._store.compact()
 
     assert (holds(store, MARKER), holds(store, KEPT)) == (False, True)
+
+
+def test_a_process_manager_with_no_event_is_in_caused_and_so_is_what_it_sent():
+    with Simulation([Person, Mailbox, letter, Reminder, Receipts]) as sim:
+        history = History(sim, MARKER)
+        history.register()
+        sim.advance(1)
+        history.pay()
+        sim.drain()
+        root, why = history.root, {"reason": "a request", "force": True}
+
+        assert sim.erase(Person, root, **why).caused == [("receipts", root), ("reminder", root)]
+        assert sim.erase(Receipts, root, **why).caused == [("mailbox", "receipts")]
+        assert {each.place for each in findings(sim)} == {"event", "timer"}

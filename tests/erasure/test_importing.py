@@ -140,7 +140,7 @@ def test_an_overdue_timer_fires_once_in_another_process_and_sagas_hear_of_it(sto
 
 
 def test_an_import_that_fails_to_commit_leaves_neither_events_nor_timers(store):
-    def fail(transaction, rows):
+    def fail(transaction, rows, changes):
         raise StoreUnavailable("the connection was lost")
 
     with Runtime([Plan], store=store, background=False) as runtime:

@@ -67,6 +67,14 @@ def mask(event):
     return replace(event, email="(erased)") if event.email == MARKER else event
 
 
+def test_the_migration_links_what_a_process_manager_sent(code_of, store):
+    begin_with_the_release(code_of("0.2.0"), store)
+    with crm.opened(store) as runtime:
+        erased = runtime.erase(Onboarding, "all", reason="a request", force=True)
+
+    assert erased.commands == 4  # For each person, a greeting and the notice of its refusal.
+
+
 def test_no_trace_of_a_marker_is_left(code_of, store, sagacity, tmp_path_factory):
     begin_with_the_release(code_of("0.1.0"), store)
     with crm.opened(store, function) as runtime:

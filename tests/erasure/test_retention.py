@@ -1,7 +1,7 @@
 """Retention removes old runs and payloads, but nothing that is still needed."""
 
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 from hypothesis import given
@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from sagacity import (
     CommandIdConflict,
     Config,
+    Cron,
     Projector,
     Rejected,
     Retry,
@@ -23,6 +24,7 @@ from sagacity import (
 )
 from sagacity.domains.bank import Account, Deposit, OpenAccount, Withdraw
 from sagacity.inspection import Inspector
+from sagacity.journal.records import WHOLE_ROWS
 from sagacity.testing import Simulation, schedules
 from tests.erasure import crm
 from tests.erasure.test_procedure import KEPT, begin_with_the_release
@@ -198,3 +200,39 @@ def test_under_any_schedule_no_id_takes_effect_twice(schedule, acts):
         sim.advance(300)
 
         assert (account.state().balance, sim.runs()) == (sum(expected), [])
+
+
+@workflow("tidy", keep=3 * 3600)
+async def tidy(run: RunContext, tick: datetime) -> datetime:
+    return tick
+
+
+def rows_in(sim):
+    with sim._store.read() as session:
+        return sum(len(page) for kind in WHOLE_ROWS for page in session.rows(kind))
+
+
+@quick(examples(6))
+@given(schedules(clock_steps=False, outages=False))
+def test_a_cron_whose_runs_expire_stops_growing_and_keeps_its_state(schedule):
+    ended = []
+
+    class Ends(Projector, name="ends", sources=[tidy]):
+        @handles
+        def end(self, event: RunEnded, context) -> None:
+            ended.append(context.source.root)
+
+    with Simulation([tidy, Ends, Cron("hourly", "@hourly", tidy, catch_up=True)], schedule) as sim:
+        sim.advance(DAY)
+        first = rows_in(sim)
+        sim.cron("hourly").pause()
+        sim.crash()
+        sim.advance(DAY / 2)
+        assert sim.status().crons["hourly"].is_paused
+        sim.cron("hourly").resume()
+        sim.crash()
+        sim.advance(2.5 * DAY)
+
+        assert rows_in(sim) <= first + 15
+        assert len({*ended}) in (96, 97)
+        assert len([*sim.events(domain="hourly", type="TickStarted")]) >= 3

@@ -4,10 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from sagacity import ProcessManager, Rejected, Rewritten, applies, handles
+from sagacity import ProcessManager, Rejected, Retry, Rewritten, applies, handles
 from sagacity.domains.bank import Account, Deposit, Deposited, OpenAccount, Withdraw
 from sagacity.testing import Simulation
 from tests.erasure.conftest import on_sqlite
+from tests.erasure.crm import Complain, Person, Register
+from tests.erasure.test_generated_histories import findings, masked
+from tests.erasure.test_procedure import MARKER
 from tests.logbook import Fault, Write, Written, answers, copier, logbook, running
 
 Log, Copy = logbook(), logbook("copy")
@@ -135,3 +138,28 @@ def test_a_queued_event_whose_key_is_mended_goes_to_its_new_instance():
         sim.drain()
 
         assert [*sim.states(Counting)] == ["X"]
+
+
+@pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
+def test_timers_and_dead_commands_are_masked_or_else_the_rewrite_is_refused(store):
+    with running(store, Person, retry=Retry(attempts=1)) as runtime:
+        person = runtime.ref(Person, "a")
+        person.ask(Register(MARKER), metadata={"user": MARKER})
+        with pytest.raises(
+            Rejected, match=r"its timer 'reminder' is to send Complain.*mask_message="
+        ):
+            runtime.rewrite(Person, "a", masked, **WHY)
+        for is_fatal in (True, False):
+            person.tell(Complain(MARKER, is_fatal), metadata={"user": MARKER})
+        runtime.drain(30)
+        with pytest.raises(Rejected, match="Complain to person/a is"):
+            runtime.rewrite(Person, "a", masked, **WHY)
+        with pytest.raises(TypeError, match="int"):
+            runtime.rewrite(Person, "a", masked, mask_message=lambda _: 7, **WHY)
+        assert person.state().email == MARKER
+
+        runtime.rewrite(Person, "a", masked, mask_message=masked, mask_metadata=lambda _: {}, **WHY)
+
+        assert findings(runtime) == []
+        assert [each.payload.email for each in runtime.dead_letters.list()] == ["(erased)"] * 2
+        assert runtime.status().components["person"].timers == 1

@@ -14,6 +14,7 @@ from sagacity import (
     DeadLettered,
     OutcomeUnknown,
     Retry,
+    RunContext,
     SagaState,
     UsageError,
     WaitTimeout,
@@ -343,3 +344,16 @@ schedules()
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "schedules() needs the testing extra" in result.stderr.splitlines()[-1]
+
+
+def test_a_call_behind_a_dead_letter_runs_out_of_time_under_a_schedule():
+    @workflow("broken")
+    async def broken(run: RunContext, _: None) -> None:
+        raise KeyError(await run.receive(int))
+
+    with Simulation([broken], Plan(order=1)) as sim:
+        run = sim.start(broken, None)
+        with pytest.raises(DeadLettered):
+            run.send(1)
+        with pytest.raises(OutcomeUnknown):
+            run.send(2, timeout=1)

@@ -34,7 +34,7 @@ def remove_commands(
     if refused := [each for each in outcomes if each.status == REJECTED and each.issuer]:
         removal.delete_at(notices(session, refused))
         outcomes += rejections(session, refused)
-    outcomes += _empty_resolutions(tx, streams, outcomes)
+    outcomes += _empty_resolutions(tx, streams, [*commands, *outcomes])
     kept, detached, deleted = (list[Outcome]() for _ in range(3))
     for each in outcomes:
         emptied = replace(each, payload=REMOVED, reason=None, refusal=None, metadata=None)
@@ -48,14 +48,14 @@ def remove_commands(
 
 
 def _empty_resolutions(
-    tx: Transaction, streams: Collection[Address], outcomes: Sequence[Outcome]
+    tx: Transaction, streams: Collection[Address], commands: Sequence[Command | Outcome]
 ) -> list[Outcome]:
     """Blank the error in the audit events of the resolved dead letters of streams and of commands.
 
     Return the outcomes of the commands that made those events, which must be emptied too.
     """
     wanted = {("/".join(each), each.component) for each in streams}
-    wanted |= {(each.id, each.component) for each in outcomes}
+    wanted |= {(each.id, each.component) for each in commands}
     links = links_from(tx.session, {origin for origin, _ in wanted})
     links = [
         each for each in links if each.component == QUEUES and (each.origin, each.key) in wanted

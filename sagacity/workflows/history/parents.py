@@ -21,20 +21,21 @@ def awaited_by_parents(session: Session, workflow: str, keys: Sequence[str]) -> 
 
 
 def _parents(session: Session, workflow: str, keys: Sequence[str]) -> dict[str, Address]:
-    """Return the address of the run or the cron that started each run, if one did.
+    """Return the address of the parent of each run that has one.
 
-    A parent that has since continued as new is left out.
+    A cron is no parent, and a parent that has since continued as new is left out.
     """
     found = Retention(session).events_of_type(workflow, RunAwaited.__name__, keys)
     awaiters = {key: readable(payload) for key, payload in found}
     parents = {k: Address(a["component"], a["key"]) for k, a in awaiters.items() if "key" in a}
     editions = session.editions([*{*parents.values()}])
     firsts = {(row.component, row.key): row.first_sequence for row in editions}
+    # A parent's token begins with the ticket of the operation that started the child.
+    tickets = {key: awaiters[key]["token"].partition(" ")[0] for key in parents}
     return {
         key: parent
         for key, parent in parents.items()
-        # A parent's token begins with the ticket of the operation that started the child.
-        if not firsts.get(parent) or int(awaiters[key]["token"].split()[0]) > firsts[parent]
+        if tickets[key].isdecimal() and int(tickets[key]) >= firsts.get(parent, 0)
     }
 
 
