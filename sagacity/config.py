@@ -1,14 +1,10 @@
 """Settings of a runtime, from a typed object or a YAML file. Times are in seconds."""
 
 import os
-import re
-from contextlib import suppress
 from datetime import timedelta
-from decimal import Decimal
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
-import yaml
 from msgspec import Meta, Struct, field
 
 from sagacity.errors import SagacityError
@@ -24,7 +20,8 @@ Name = Annotated[str, Meta(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*\Z")]
 
 _DURATION = r"^(?=.)(\d+y)?(\d+w)?(\d+d)?(\d+h)?(\d+m)?(\d+s)?(\d+ms)?\Z"
 """The pattern of a duration in Prometheus's syntax, such as `90s` or `1h30m`."""
-_NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d{1,2})?\Z")
+_SYNONYMS = {"warning": "warn"}
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 class ConfigError(SagacityError, ValueError):
@@ -109,39 +106,7 @@ class Config(_Section, frozen=True, kw_only=True):
     alerts: tuple[Alert, ...] = ()
 
 
-class _Loader(yaml.SafeLoader):
-    """A YAML loader that merges a repeated section, and refuses any other repeated key.
-
-    PyYAML's own loader would silently keep only the last value.
-    """
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen: dict[str, tuple[yaml.Node, yaml.Node]] = {}
-        for key, value in node.value:
-            _, first = seen.setdefault(str(key.value), (key, value))
-            if first is value:
-                continue
-            if not (isinstance(first, yaml.MappingNode) and isinstance(value, yaml.MappingNode)):
-                raise yaml.YAMLError(f"line {key.start_mark.line + 1} sets {key.value!r} again")
-            first.value += value.value
-        node.value = list(seen.values())
-        return super().construct_mapping(node, deep)
-
-
-def _number(loader: _Loader, node: yaml.ScalarNode) -> object:
-    """Read a number as plain decimal notation, and leave anything else as text.
-
-    By the rules of YAML 1.1, `0100` would be 64, `1:30` would be 90, and `1e-2` would be text.
-    """
-    if not _NUMBER.match(node.value):
-        return node.value
-    number = Decimal(node.value.replace("_", ""))
-    return int(number) if number == int(number) else float(number)
-
-
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", _NUMBER, list("-+.0123456789"))
-for _tag in ("int", "float"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _number)
+_SETTINGS = msgspec.inspect.type_info(Config)
 
 
 def load_config(config: Config | str | os.PathLike[str] | None) -> Config:
@@ -157,27 +122,47 @@ def load_config(config: Config | str | os.PathLike[str] | None) -> Config:
         raise TypeError(
             f"config= takes a Config or the path of a YAML file, not {type(config).__name__}"
         )
+    # Imported late, as most programs have no such file.
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
     try:
         with open(config, "rb") as file:
-            settings = yaml.load(file, _Loader)
-    except (OSError, ValueError, yaml.YAMLError) as error:
-        raise ConfigError(f"cannot read the settings in {os.fspath(config)}: {error}") from error
-    return _checked(_as_meant(settings, Config), os.fspath(config))
+            settings = YAML(typ="safe", pure=True).load(file)
+    except (OSError, ValueError, YAMLError) as error:
+        cause = str(error).partition("To suppress this check")[0].strip()
+        raise ConfigError(f"cannot read the settings in {os.fspath(config)}: {cause}") from error
+    return _checked(settings, os.fspath(config))
 
 
-def _as_meant(settings: Any, section: type[_Section]) -> Any:
-    """Replace null sections with empty ones, so that they get their defaults.
+def _as_meant(value: Any, kind: msgspec.inspect.Type) -> Any:
+    """Normalise a setting by its type. Leave a wrong value for `msgspec.convert` to refuse.
 
-    YAML reads a section as null when all of its keys are commented out.
+    Names, choices and booleans may have any letter case. A section whose keys are all commented
+    out is null in YAML, and gets its defaults.
     """
-    if not isinstance(settings, dict):
-        return {} if settings is None else settings
-    for each in msgspec.structs.fields(section):
-        if isinstance(each.default, _Section) and each.name in settings:
-            settings[each.name] = _as_meant(settings[each.name], type(each.default))
-        elif each.default == () and settings.get(each.name) is None:
-            settings[each.name] = []
-    return settings
+    match kind, value:
+        case msgspec.inspect.StructType(fields=fields), dict() | None:
+            types = {each.encode_name: each.type for each in fields}
+            section = {}
+            for key, each in (value or {}).items():
+                if (name := str(key).lower()) in section:
+                    raise msgspec.ValidationError(f"`{name}` is set twice")
+                if name not in types:
+                    return {key: each}
+                section[name] = _as_meant(each, types[name])
+            return section
+        case msgspec.inspect.VarTupleType(item_type=item), list() | None:
+            return [_as_meant(each, item) for each in value or ()]
+        case msgspec.inspect.UnionType(types=(first, _)), _:
+            return _as_meant(value, first)
+        case msgspec.inspect.LiteralType(), str():
+            return _SYNONYMS.get(value.lower(), value.lower())
+        case msgspec.inspect.BoolType(), str():
+            return _BOOLEANS.get(value.lower(), value)
+        case msgspec.inspect.IntType(), float() if value.is_integer():
+            return int(value)
+    return value
 
 
 def _plain(value: object) -> object:
@@ -196,12 +181,8 @@ def _plain(value: object) -> object:
 
 def _checked(settings: Any, source: str) -> Config:
     """Validate plain settings and build a `Config`. Error messages begin with `source`."""
-    # Also accept the level names of Python's `logging`, such as "WARNING".
-    with suppress(KeyError, TypeError, AttributeError):
-        given = settings["observability"]["logging"]
-        given["level"] = given["level"].lower().replace("warning", "warn")
     try:
-        config = msgspec.convert(settings, Config)
+        config = msgspec.convert(_as_meant(settings, _SETTINGS), Config)
     except msgspec.ValidationError as error:
         raise ConfigError(f"{source}: {str(error).replace('`$.', '`')}") from None
     logging = config.observability.logging

@@ -40,9 +40,9 @@ def test_an_empty_file_gives_the_defaults(saved):
     assert load_config(saved("# nothing yet\n")) == Config()
 
 
-def test_a_section_given_twice_keeps_both_parts(saved):
-    both = load_config(saved(METRICS + TRACING)).observability
-    assert (both.metrics.port, both.tracing.endpoint) == (9090, "http://jaeger:4317")
+def test_a_section_given_twice_is_refused_so_that_neither_part_is_lost(saved):
+    with pytest.raises(ConfigError, match='duplicate key "observability"'):
+        load_config(saved(METRICS + TRACING))
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,8 @@ def test_a_section_given_twice_keeps_both_parts(saved):
         ("wokers: 2", "wokers"),
         ("workers: 0", "workers"),
         ("workers: yes", "workers"),
-        ("workers: 1\nworkers: 2", "line 2 sets 'workers' again"),
+        ("workers: 1\nworkers: 2", 'duplicate key "workers"'),
+        ("workers: 1\nWorkers: 2", "`workers` is set twice"),
         ("batch_time: .nan", "batch_time"),
         ("batch_time: .inf", "batch_time"),
         ("batch_time: 5s", "batch_time"),
@@ -119,6 +120,11 @@ def read(tmp_path, text):
         ("batch_size: 1e3", "batch_size: 1_000"),
         ("observability:\n  metrics:\n    # port: 1\n  tracing:\nalerts:\n  # - name: a", ""),
         ("observability:", ""),
+        ("WORKERS: 2", "workers: 2"),
+        ("Observability: {Metrics: {Enabled: No}}", "observability: {metrics: {enabled: false}}"),
+        ("observability: {tracing: {exporter: OTLP}}", ""),
+        ("observability: {logging: {format: JSON}}", "observability: {logging: {format: json}}"),
+        ("alerts: [{Name: A, condition: Up}]", "alerts: [{name: A, condition: Up}]"),
         (
             "observability: {logging: {format: json, level: WARNING}}",
             "observability: {logging: {format: json, level: warn}}",

@@ -1,10 +1,10 @@
 """`sagacity alerts`: the alerts of a configuration, as Prometheus rules."""
 
+import io
 from pathlib import Path
 from typing import Annotated
 
 import typer
-import yaml
 
 from sagacity.cli.options import Failure
 from sagacity.cli.printing import note
@@ -16,12 +16,16 @@ def alerts(
     file: Annotated[Path | None, typer.Option(help="Write here, not to standard output.")] = None,
 ) -> None:
     """Write the alerts of a configuration file as a Prometheus rule file."""
+    from ruamel.yaml import YAML
+
     from sagacity.observability.rules import rule_file, unknown_metrics
 
     settings = load_config(config)
     if not settings.alerts:
         raise Failure(f"{config} has no `alerts`; list each with a `name` and a `condition`")
-    text = yaml.safe_dump(rule_file(settings), sort_keys=False, width=200)
+    (yaml := YAML(pure=True)).width = 200
+    yaml.dump(rule_file(settings), written := io.StringIO())
+    text = written.getvalue()
     try:
         if file is None:
             typer.echo(text, nl=False)
