@@ -1,6 +1,7 @@
 """Parsing the action lines of a hand history, such as `d db Jc3d5c` and `p3 cbr 7000`."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -25,13 +26,26 @@ class Action:
     amount: int = 0
 
 
-def chips(value: object, what: str) -> int:
-    """Validate a value as a whole number of chips. `what` names the value in the error."""
+def chips(value: object, what: str, per_unit: int) -> int:
+    """Convert a file's amount to whole chips. `what` names the amount in an error."""
     if isinstance(value, bool) or not isinstance(value, int | Decimal):
         raise ValueError(f"{what}: {value!r} is not a number")
-    if not Decimal(value).is_finite() or not -MOST_CHIPS <= value <= MOST_CHIPS or value % 1:
-        raise ValueError(f"{what}: {value} is not a whole number of chips up to {MOST_CHIPS:,}")
-    return int(value)
+    most, unit = MOST_CHIPS // per_unit, "chips" if per_unit == 1 else "cents"
+    if not Decimal(value).is_finite() or not -most <= value <= most or value * per_unit % 1:
+        raise ValueError(f"{what}: {value} is not a whole number of {unit} up to {most:,}")
+    return int(value * per_unit)
+
+
+def raises_in(lines: object) -> Iterator[Decimal]:
+    """Yield the amounts of the bets and raises among a history's action lines."""
+    for line in lines if isinstance(lines, list) else ():
+        match str(line).partition("#")[0].split():
+            case [_, "cbr", number] if _AMOUNT.fullmatch(number):
+                yield _amount(number)
+
+
+def _amount(number: str) -> Decimal:
+    return Decimal(number.replace(",", ""))
 
 
 class Script:
@@ -41,10 +55,10 @@ class Script:
     legal.
     """
 
-    def __init__(self, lines: object, players: int, variant: str) -> None:
+    def __init__(self, lines: object, players: int, variant: str, per_unit: int) -> None:
         if not isinstance(lines, list) or not all(isinstance(line, str) for line in lines):
             raise ValueError("actions must be a list of strings")
-        self.board = ""
+        self.board, self._per_unit = "", per_unit
         self.actions: list[Action] = []
         self._players = {f"p{each + 1}": each for each in range(players)}
         self._size = HOLE_CARDS[variant]
@@ -74,7 +88,7 @@ class Script:
             case [player, "cc"]:
                 verb = "call"
             case [player, "cbr", number] if _AMOUNT.fullmatch(number):
-                verb, amount = "raise", chips(Decimal(number.replace(",", "")), "the amount")
+                verb, amount = "raise", chips(_amount(number), "the amount", self._per_unit)
             case [player, "sm"]:
                 verb = "muck"
             case [player, "sm", cards]:

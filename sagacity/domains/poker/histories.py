@@ -9,7 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from sagacity.domains.poker.actions import Action, Script, chips
+from sagacity.domains.poker.actions import Action, Script, chips, raises_in
 from sagacity.domains.poker.rules import HOLDEM, MOST_CHIPS, MOST_SEATS, OMAHA, Rules
 from sagacity.extras import needs_extra
 
@@ -35,6 +35,14 @@ class History:
     board: str
     actions: tuple[Action, ...]
     finishing_stacks: tuple[int, ...] | None
+    chips_per_unit: int = 1
+    """100 if the file's amounts have cents, so that a chip is a cent. Otherwise 1."""
+
+    def as_written(self, stacks: tuple[int, ...] | None) -> tuple[int | Decimal, ...] | None:
+        """Convert numbers of chips to the file's own unit."""
+        if stacks is None or self.chips_per_unit == 1:
+            return stacks
+        return tuple(Decimal(each).scaleb(-2) for each in stacks)
 
 
 @dataclass(frozen=True)
@@ -106,7 +114,8 @@ def _toml(text: str, lines_above: int = 0) -> dict[str, Any] | str:
 
 def _history(file: str, hand: int | str, fields: dict[str, Any]) -> History:
     record = _record(fields)
-    stacks = _amounts(record.starting_stacks, "starting_stacks")
+    per_unit = 100 if _has_cents(record) else 1
+    stacks = _amounts(record.starting_stacks, "starting_stacks", per_unit)
     if not 2 <= len(stacks) <= MOST_SEATS:
         raise ValueError(f"a hand has 2 to {MOST_SEATS} players, not {len(stacks)}")
     if min(stacks) < 1:
@@ -115,18 +124,33 @@ def _history(file: str, hand: int | str, fields: dict[str, Any]) -> History:
         raise ValueError("ante_trimming_status must be true or false")
     rules = Rules(
         _VARIANTS[record.variant],
-        _amounts(record.blinds_or_straddles, "blinds_or_straddles", len(stacks)),
-        _amounts(record.antes, "antes", len(stacks)),
+        _amounts(record.blinds_or_straddles, "blinds_or_straddles", per_unit, len(stacks)),
+        _amounts(record.antes, "antes", per_unit, len(stacks)),
         dead_antes=not record.ante_trimming_status,
-        min_bet=chips(record.min_bet, "min_bet"),
+        min_bet=chips(record.min_bet, "min_bet", per_unit),
         seats=len(stacks),
         turn_seconds=_TURN_SECONDS,
     )
-    script = Script(record.actions, len(stacks), rules.variant)
+    script = Script(record.actions, len(stacks), rules.variant, per_unit)
     recorded = record.finishing_stacks
-    finishing = None if recorded is None else _finishing(recorded, len(stacks))
+    finishing = None if recorded is None else _finishing(recorded, per_unit, len(stacks))
     actions = tuple(script.actions)
-    return History(file, hand, rules, stacks, script.holes, script.board, actions, finishing)
+    return History(
+        file, hand, rules, stacks, script.holes, script.board, actions, finishing, per_unit
+    )
+
+
+def _has_cents(record: HandHistory) -> bool:
+    """Whether any amount that is put in play has a fraction."""
+    lists = record.starting_stacks, record.blinds_or_straddles, record.antes
+    amounts: list[Any] = [each for some in lists if isinstance(some, list) for each in some]
+    amounts += [record.min_bet, *raises_in(record.actions)]
+    return any(_is_in_range(each) and each % 1 for each in amounts)
+
+
+def _is_in_range(amount: Any) -> bool:
+    """Whether an amount is a `Decimal` that is safe to compute with."""
+    return isinstance(amount, Decimal) and amount.is_finite() and 0 < amount < MOST_CHIPS
 
 
 def _record(fields: dict[str, Any]) -> HandHistory:
@@ -152,21 +176,22 @@ def _listed(values: object, field: str, players: int | None) -> list[Any]:
     return values
 
 
-def _amounts(values: object, field: str, players: int | None = None) -> tuple[int, ...]:
-    return tuple(chips(value, field) for value in _listed(values, field, players))
+def _amounts(
+    values: object, field: str, per_unit: int, players: int | None = None
+) -> tuple[int, ...]:
+    return tuple(chips(value, field, per_unit) for value in _listed(values, field, players))
 
 
-def _finishing(values: object, players: int) -> tuple[int, ...]:
+def _finishing(values: object, per_unit: int, players: int) -> tuple[int, ...]:
     """Return the recorded finishing stacks in whole chips.
 
     If the file splits a chip among several players, the whole chip goes to the first of them.
     """
-    stacks = _listed(values, "finishing_stacks", players).copy()
-    split = [
-        each
-        for each, stack in enumerate(stacks)
-        if isinstance(stack, Decimal) and stack.is_finite() and 0 < stack < MOST_CHIPS and stack % 1
+    stacks = [
+        each * per_unit if type(each) is int or _is_in_range(each) else each
+        for each in _listed(values, "finishing_stacks", players)
     ]
+    split = [index for index, stack in enumerate(stacks) if _is_in_range(stack) and stack % 1]
     odd: Decimal = sum((stacks[each] % 1 for each in split), Decimal(0))
     # Allow for thirds, which files round. If the fractions do not add up to whole chips, they are
     # kept, and `_amounts` refuses them.
@@ -175,4 +200,4 @@ def _finishing(values: object, players: int) -> tuple[int, ...]:
         for each in split:
             stacks[each] = int(stacks[each])
         stacks[split[0]] += whole
-    return _amounts(stacks, "finishing_stacks")
+    return _amounts(stacks, "finishing_stacks", 1)

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import islice
 from uuid import uuid4
 
@@ -34,9 +35,9 @@ class Replayed:
     file: str
     hand: int | str | None
     correlation_id: str | None = None
-    finishing_stacks: tuple[int, ...] | None = None
+    finishing_stacks: tuple[int | Decimal, ...] | None = None
     """The players' bankrolls after they have left the table, if the hand was played out."""
-    recorded_stacks: tuple[int, ...] | None = None
+    recorded_stacks: tuple[int | Decimal, ...] | None = None
     error: str | None = None
     """Why the hand was not played out, or how its result differs from the file's result."""
 
@@ -100,7 +101,7 @@ class _Game:
     def play(self, history: History | Unreadable) -> Generator[None, None, Replayed]:
         if isinstance(history, Unreadable):
             return Replayed(history.file, history.hand, error=history.cause)
-        stacks, recorded, error = None, history.finishing_stacks, None
+        stacks, recorded, error = None, history.as_written(history.finishing_stacks), None
         try:
             yield from self._sit_down(history)
             yield from self._play_hand(history)
@@ -110,9 +111,11 @@ class _Game:
                 yield from self._ask(Hand, self._hand, CallOffHand(error[:500]))
         yield from _answers([self._send(Table, self._table, LeaveTable(p)) for p in self._players])
         if error is None:
-            stacks = tuple(self._runtime.ref(Player, p).state().available for p in self._players)
+            players = (self._runtime.ref(Player, each).state() for each in self._players)
+            stacks = history.as_written(tuple(each.available for each in players))
             if recorded not in (None, stacks):
-                error = f"it ends with {list(stacks)}, but the file has {list(recorded or ())}"
+                ours, theirs = (", ".join(map(str, each or ())) for each in (stacks, recorded))
+                error = f"it ends with [{ours}], but the file has [{theirs}]"
         return Replayed(history.file, history.hand, self._table, stacks, recorded, error)
 
     def _sit_down(self, history: History) -> Stages:

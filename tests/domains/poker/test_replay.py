@@ -1,5 +1,7 @@
 """Replaying hand histories: legal hands give the right stacks, and faulty ones are reported."""
 
+from decimal import Decimal
+
 import pytest
 
 from sagacity import Runtime
@@ -35,6 +37,18 @@ LEGAL = {
     "cards that are hidden at first may yet be shown": (
         phh([*HOLES, *SHOVES, "p1 sm ????", *BOARD, "p1 sm AsAh", "p2 sm KsKh", "p3 sm"]),
         (300, 0, 0),
+    ),
+    "stacks may have cents": (
+        phh(starting_stacks=[100.25, 99.5, 100], finishing_stacks=[99.25, 97.5, 103]),
+        (Decimal("99.25"), Decimal("97.50"), 103),
+    ),
+    "so may a raise alone": (
+        phh(["p3 cbr 6.50", "p1 cc", "p2 cbr 20", "p3 f", "p1 f"]),
+        (Decimal("93.50"), 113, Decimal("93.50")),
+    ),
+    "the odd cent goes left of the button": (
+        phh(TIE, blinds_or_straddles=[0.05, 0.1, 0], min_bet=0.1),
+        (Decimal("99.95"), Decimal("100.03"), Decimal("100.02")),
     ),
     "an uncalled bet goes back": (phh(), (99, 98, 103)),
     "a short stack wins only the main pot": (
@@ -118,7 +132,7 @@ FAULTS = {
     "'1x' are not cards": phh(["d db 1x"]),
     "the players are p1 to p3": phh(["p4 f"]),
     "'p3 cbr 6,5': that is not an action": phh(["p3 cbr 6,5"]),
-    "6.5 is not a whole number": phh(["p3 cbr 6.5"]),
+    "6.505 is not a whole number of cents": phh(["p3 cbr 6.505"]),
     "min_bet: '2' is not a number": phh(min_bet="2"),
     "the minimum bet cannot be negative": phh(min_bet=-1),
     "Infinity is not a whole number": phh().replace("[100,", "[inf,"),
