@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint bench platforms proof-kills proof-schedules proof-manual proof-restarts proof-install
+.PHONY: demo test lint docs bench platforms proof-kills proof-schedules proof-manual proof-restarts proof-install
 
 demo: .venv-demo/ready
 	.venv-demo/bin/sagacity demo
@@ -14,6 +14,9 @@ lint: .venv/ready
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports --no-logo
+
+docs: .venv/ready
+	PATH="$(CURDIR)/.venv/bin:$$PATH" mkdocs build
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)

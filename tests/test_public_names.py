@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 import sagacity
-from tests import signatures
 
 ROOT = Path(__file__).parent.parent
 
@@ -21,10 +20,9 @@ PUBLIC = {
         Future Limit LimitExceeded OutcomeUnknown Overloaded ProcessManager Projector Receipt
         Rejected Rejection Retry Run RunResult Runtime Saga SagaState SagacityError Schedule Send
         SequenceMismatch Start Status StepContext StoreUnavailable StoredEvent UnknownShape
-        TransientError
         UnstorableValue UsageError WaitTimeout applies handles prepares rejected step upcasts
         workflow Cron RunContext RunEnded StepFailed Erased Rewritten RunRemoved RunFailed Item
-        ItemStream ListedRun RunListing RunNotFound RunSummary Wait
+        ItemStream ListedRun RunListing RunNotFound RunSummary TransientError Wait
     """,
     "sagacity.testing": """
         Plan Scenario Simulation SimulationFailure schedules step_context
@@ -73,13 +71,11 @@ def test_the_public_names_are_just_these(path):
 
 
 def test_the_reference_shows_every_public_name():
-    shown = set(re.findall(r"`@?(\w+)", (ROOT / "docs/reference.md").read_text()))
+    shown = set(
+        re.findall(r"^::: sagacity\.(\w+)$", (ROOT / "docs/reference.md").read_text(), re.M)
+    )
 
     assert set(sagacity.__all__) - shown == set()
-
-
-def test_the_reference_gives_the_signatures_as_they_are():
-    assert signatures.text() in (ROOT / "docs/reference.md").read_text()
 
 
 @pytest.mark.parametrize("path", [path for path in PUBLIC if ".domains" not in path])

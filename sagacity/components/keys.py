@@ -19,7 +19,9 @@ class _KeyedBy(enum.Enum):
 
 
 BY_CORRELATION: Final = _KeyedBy.CORRELATION
+"""As a `key=`, groups events by their correlation id."""
 BY_ROOT: Final = _KeyedBy.ROOT
+"""As a `key=`, groups events by the root of the stream that recorded them."""
 
 Key = str | Callable[[Any], object] | _KeyedBy
 
