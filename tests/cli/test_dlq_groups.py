@@ -30,3 +30,14 @@ def test_waiting_runs_are_listed_with_what_they_wait_for(store, sagacity):
 
     _, row = sagacity("runs", "list", "--waiting").output.splitlines()
     assert row.split()[:5] == ["stuck", "order", "running", "retry", "charge"]
+
+
+def test_a_letter_its_group_and_its_run_say_whose_step_failed(store, sagacity):
+    with shop(store) as runtime:
+        runtime.start(order, "fragile", id="vase").result(PATIENCE)
+        [letter] = runtime.dead_letters.list()
+
+    assert "undoing reserve  Rejected" in sagacity("dlq", "groups").output
+    shown = sagacity("dlq", "show", letter.id).output
+    assert all(each in shown for each in ("what=fragile", '"reserved fragile"'))
+    assert sagacity("runs", "show", "vase").output.count("what=fragile") == 2

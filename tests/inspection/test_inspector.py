@@ -1,12 +1,12 @@
 """The `Inspector`'s listings of events, dead letters and runs, and its status."""
 
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pytest
 
-from sagacity.domains.bank import Account, Deposit, SendMoney
+from sagacity.domains.bank import Account, AccountOpened, Deposit, Deposited, SendMoney
 from sagacity.inspection import plain
 from tests.inspection.shop import Order, Pad, Print, Write, purchase
 
@@ -117,6 +117,15 @@ def test_throughput_counts_each_event_in_the_span_of_its_time(shop, inspector, m
     monkeypatch.setattr(store, "now", lambda: later)
     assert inspector.throughput(seconds=3600, spans=3).counts == [0, 22, 0]
     assert inspector.throughput(seconds=1, spans=3).counts == [0, 0, 0]
+
+
+def test_throughput_counts_imported_events_by_their_own_times(shop, inspector):
+    now = datetime.now(UTC)
+    for root, age in (("old", timedelta(days=400)), ("recent", timedelta(minutes=90))):
+        events = [AccountOpened(root, Decimal(0)), *[Deposited(Decimal(1))] * 99]
+        shop.import_history(Account, root, [(event, now - age) for event in events])
+        shop.ref(Pad, "p").ask(Write(root))
+    assert inspector.throughput(seconds=3600, spans=3).counts == [0, 100, 4]
 
 
 def test_an_idle_system_shows_no_lag_to_a_reader_without_its_code(shop, inspector):

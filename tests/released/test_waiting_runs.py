@@ -11,6 +11,8 @@ from contextlib import closing
 from pathlib import Path
 
 from sagacity import SagaState
+from sagacity.journal.causes import group_of
+from sagacity.journal.records import LetterRow
 from tests.logbook import PATIENCE, eventually
 from tests.released import waiting_runs
 from tests.workflows.leftovers import leftovers
@@ -101,6 +103,9 @@ def test_every_run_finishes_under_the_same_idempotency_keys(code_of, store, tmp_
             runs[id].result(PATIENCE)
         eventually(lambda: waits(runs) == STILL_WAITING)
 
+        with runtime._store.read() as session:
+            letters = [letter for page in session.rows(LetterRow) for letter in page]
+        assert [each.group_id for each in letters] == [*map(group_of, letters)]
         assert runtime.dead_letters.replay() == 4
         for id in "receive", "receive in time":
             runs[id].send("hello")

@@ -11,6 +11,7 @@ from starlette.testclient import TestClient
 from sagacity.web import Token, create_app
 from sagacity.web.app import ROUTERS
 from tests.observability.app import ON_SQLITE_ONLY
+from tests.web.shop import shop
 from tests.web.stories import TOKEN, open_account
 
 pytestmark = ON_SQLITE_ONLY
@@ -57,6 +58,19 @@ def test_another_sites_page_cannot_make_a_change(client, runtime):
     assert runtime.dead_letters.list()
     assert client.post(paths[0], headers={"Origin": "http://localhost:8642"}).status_code == 200
     assert not runtime.dead_letters.list()
+
+
+def test_a_cron_is_controlled_only_by_those_who_may_post(store):
+    with shop(store) as runtime:
+        client = mounted(runtime, lambda request: not request.url.path.endswith("/trigger"))
+        page = client.get("/ops/cron?name=nightly").text
+        assert (">Pause<" in page, "Trigger" in page) == (True, False)
+        assert client.post("/ops/api/cron/trigger?name=nightly").status_code == 403
+        pause, elsewhere = "/ops/api/cron/pause?name=nightly", {"Sec-Fetch-Site": "cross-site"}
+        assert client.post(pause, headers=elsewhere).status_code == 403
+        assert not runtime.status().crons["nightly"].is_paused
+        assert client.post(pause).json() == {"run_id": None}
+        assert runtime.status().crons["nightly"].is_paused
 
 
 def mounted(runtime, authorize):

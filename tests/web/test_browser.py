@@ -36,7 +36,7 @@ def test_an_operator_follows_a_poker_hand_and_replays_its_dead_letter(store, pag
 
     with (
         Runtime([*poker.COMPONENTS, Bonus], store=store, retry=Retry(1)) as runtime,
-        serving(store) as printed,
+        serving(store, "--app", "sagacity.domains.poker:COMPONENTS") as printed,
     ):
         play(runtime)
         requested = []
@@ -70,4 +70,7 @@ def test_an_operator_follows_a_poker_hand_and_replays_its_dead_letter(store, pag
         page.get_by_role("link", name="Follow the trace").click()
         expect(page.locator("[data-mark=verdict] .badge")).to_have_text("replayed")
         expect(page.locator("[data-mark=dead]")).to_have_count(0)
+        page.get_by_role("searchbox").fill("player/ann")
+        page.keyboard.press("Enter")
+        expect(page.locator("#state")).to_contain_text('"available": 7')
         assert all(url.startswith(link.split("?")[0]) for url in requested)

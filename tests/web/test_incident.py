@@ -21,7 +21,7 @@ from tests.logbook import PATIENCE, answers, eventually
 from tests.web import incident
 from tests.web.browsing import click, confirm, faults_of, fits, search
 from tests.web.conftest import LAPTOP, PHONE
-from tests.web.incident import Say, approval, chat, jobs, payroll, until_it_waits
+from tests.web.incident import Say, approval, card, chat, jobs, until_it_waits
 from tests.web.shop import Approved
 from tests.web.stories import MARKUP, hosting
 
@@ -354,13 +354,14 @@ def test_steps_that_fail_in_one_helper_are_grouped_by_step_and_phase(page, visit
 
 
 def test_a_double_click_on_replay_all_leaves_the_next_group_alone(runtime, page, visit):
-    for id in ("april", "may"):
-        runtime.start(payroll, 2, id=id).result(PATIENCE)
-    others = {each.id for each in runtime.dead_letters.list() if each.domain != "payroll"}
+    for id in ("hold-2", "hold-3"):
+        until_it_waits(runtime.start(card, "hold", id=id), "dead letter")
+    letters = runtime.dead_letters.list()
+    others = {each.id for each in letters if not each.root.startswith("hold")}
     visit("dead-letters")
     said = double_click(page, page.get_by_role("button", name="Replay all 3"))
     assert "Replayed 3 letters" in said
-    eventually(lambda: len(runtime.dead_letters.list(domain="payroll")) == 3)
+    eventually(lambda: len(runtime.dead_letters.list()) == len(letters))
     assert others <= {each.id for each in runtime.dead_letters.list()}
     assert len(list(runtime.events(type="LetterReplayed"))) == 3
 

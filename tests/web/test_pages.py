@@ -2,15 +2,18 @@
 
 import html
 import re
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
+from starlette.testclient import TestClient
 
-from sagacity import Rejected
+from sagacity import Rejected, RunContext, Runtime, workflow
 from sagacity.domains.bank import Account, Deposit, RequestMoneyTransfer
-from sagacity.inspection import Inspector
-from sagacity.web import diagram
+from sagacity.inspection import Inspector, TraceNode
+from sagacity.web import create_app, diagram
 from tests.observability.app import ON_SQLITE_ONLY
+from tests.released.stores import lay_down
 from tests.web.stories import MARKUP, open_account
 
 
@@ -18,8 +21,8 @@ def addresses(page, attribute="href"):
     return [html.unescape(each) for each in re.findall(f'{attribute}="([^"]*)"', page)]
 
 
-def crawl(client):
-    """Every page that can be reached by links, by its address."""
+def crawl(client, *prefixes):
+    """Every page that can be reached by links, or by those with `prefixes`, by its address."""
     pages, queue = {}, ["/"]
     while queue:
         address = queue.pop().partition("#")[0]
@@ -28,7 +31,7 @@ def crawl(client):
             response = client.get(address)
             assert response.status_code == 200, address
             pages[address] = response.text
-            queue += addresses(response.text)
+            queue += [at for at in addresses(response.text) if at.startswith(prefixes or "")]
     return pages
 
 
@@ -147,3 +150,57 @@ def test_a_refused_group_is_drawn_with_one_refusal(client, runtime):
 
     assert re.findall(r'<details [^>]* data-mark="(\w*)"', page) == ["refused", "dropped"]
     assert (page.count(">group 1<"), page.count(">1 refusal<")) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("version", "name"), [("0.1.0", "store"), ("0.2.0", "store"), ("0.2.0", "club")]
+)
+def test_a_released_store_shows_its_runs_and_letters(sqlite_store, version, name):
+    lay_down(version, sqlite_store, name)
+    with Runtime([], store=sqlite_store, background=False) as runtime:
+        client = TestClient(create_app(runtime, authorize=lambda _: True), "http://localhost")
+        pages = [page for at, page in crawl(client, "/run", "/dead").items() if "/run?" in at]
+        letters = [*runtime.dead_letters.scan()]
+        groups = client.get("/api/dead-letter-groups").json()
+    assert any('class="operation' in page for page in pages)
+    assert sum(group["count"] for group in groups) == len(letters)
+
+
+@ON_SQLITE_ONLY
+def test_failures_that_leave_no_traceback_are_shown_too(store):
+    @workflow("inner")
+    async def inner(run: RunContext, _: None) -> None:
+        await run.ask(Account, "nobody", Deposit(Decimal(1)))
+
+    @workflow("outer")
+    async def outer(run: RunContext, _: None) -> None:
+        await run.child(inner, None, id="kid")
+
+    with Runtime([Account, inner, outer], store=store) as runtime:
+        runtime.start(outer, None, id="parent").result(30)
+        client = TestClient(create_app(runtime, authorize=lambda _: True), "http://localhost")
+        parent, kid = (client.get("/run", params={"id": id}).text for id in ("parent", "kid"))
+        has_state = 'id="hint"' not in client.get("/history?domain=account&root=nobody").text
+    assert re.search(r"What failed.*child.*rejected.*id=kid.*no_such_account", parent, re.S)
+    assert re.search(r"What failed.*ask.*nobody.*Deposit.*amount: 1", kid, re.S)
+    assert has_state
+
+
+@ON_SQLITE_ONLY
+def test_a_fork_has_a_page_before_any_worker_has_taken_it(client, runtime, stories):
+    runtime.close()
+    assert client.post("/api/run/fork?id=order-1&new_id=again").json() == {"run_id": "again"}
+    assert "as soon as a process that has its workflow" in client.get("/run?id=again").text
+    assert client.get("/api/run?id=again").json()["input"]["sku"] == "teapot"
+
+
+def test_long_roots_are_shortened_to_where_they_differ():
+    roots = [f"tenant-acme/customers/{n}/wallets/main-account" for n in ("7001", "7002")]
+    fields = {"kind": "event", "status": "recorded", "domain": "d", "type": "T", "data": {}}
+    at = datetime.now(UTC)
+    nodes = [TraceNode(root=root, id=root, at=at, **fields) for root in (*roots, "short")]
+    assert sorted(diagram.draw(nodes).labels.values()) == [
+        "short",
+        "…tomers/7001/wallets/…",
+        "…tomers/7002/wallets/…",
+    ]
