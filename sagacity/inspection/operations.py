@@ -100,10 +100,8 @@ class _Progress:
         self.end(status, at)
         view.error, view.traceback = None, ""
         if view.phase == "action":
-            view.result, view.has_result = (
-                _receipt(result) if view.kind == "command" else result,
-                True,
-            )
+            view.result = _receipt(result) if view.kind == "command" else result
+            view.has_result = True
 
     def fail(self, status: StepStatus, data: Data, at: int) -> None:
         view, has_attempt = self.view, self.activity is not None
