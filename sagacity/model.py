@@ -381,8 +381,8 @@ class Message(Struct, array_like=True, gc=False):
     """The ids that this command would have had under the other names of its class."""
     metadata: str | None = None
     edition: int = 0
-    """If the event that this message delivers was rewritten while the message was queued, the
-    edition of the event's stream after that rewrite. Otherwise 0."""
+    """If a rewrite has changed this queued message, the edition of the rewritten stream. Otherwise
+    0. Such a command no longer equals what its sender sent, so its outcome keeps no payload."""
     terms: RunTerms | None = None
 
     @property

@@ -42,7 +42,7 @@ def erase(
         with runtime._reader.reports() as reports:
             registry.adopt_names(reports.session)
         stream = Stream(runtime._store, registry, Address(registry.stored_name(domain), root))
-        _show(plan := erasing.plan_erasure(stream, runtime._telemetry), output)
+        _show(plan := erasing.plan_erasure(stream), output)
         try:
             erasing.refuse_if_unfinished(plan, force)
             if dry_run:

@@ -32,6 +32,7 @@ from sagacity.journal.records import (
     Cursor,
     CursorRow,
     EventRow,
+    LetterRow,
     Row,
 )
 from sagacity.journal.store import Store
@@ -282,6 +283,10 @@ class MakesAttempts(TakesTurns):
     @abstractmethod
     def timer_at(self, deadline: int, start: Message, now: int) -> Message:
         """Make the `deadline_timer` of a run whose start has become a dead letter."""
+
+    @abstractmethod
+    def letter_after_deadline(self, holding: LetterRow) -> LetterRow:
+        """Make the dead letter that keeps the error of a letter which a deadline has replayed."""
 
     @abstractmethod
     def join_run(self, message: Message, state: Any) -> None:

@@ -89,11 +89,11 @@ def _discard(
 ) -> Effects:
     """Return the effects of a dead letter that an operator has discarded; its handler is not run.
 
-    For a command, record the effects here if they include events, and raise `Rejected` instead.
+    For a command, record any events and timers here, and raise `Rejected` instead.
     """
     effects = actor.behavior.discarded(turn) if actor.fault is None else Effects()
     if entry.message.kind in COMMANDS:
-        if effects.events:
+        if effects.events or effects.timers:
             work.keep(lane, entry, effects, sequence + len(effects.events))
         raise Rejected("an operator discarded it", "discarded")
     return effects

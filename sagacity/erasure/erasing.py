@@ -4,6 +4,7 @@ The first transaction writes the tombstone, and removes all of a short stream's 
 of a long stream is removed in further transactions. After a crash, erasing again finishes the job.
 """
 
+import dataclasses
 from contextlib import nullcontext
 from dataclasses import dataclass
 
@@ -17,7 +18,7 @@ from sagacity.erasure.streams import PART, Audit, Stream
 from sagacity.erasure.unfinished import unfinished_work
 from sagacity.errors import Rejected
 from sagacity.journal import inbox
-from sagacity.journal.maintenance.find_stream_data import Command, StreamDataFinder
+from sagacity.journal.maintenance.find_stream_data import Command, StreamDataFinder, commands_to
 from sagacity.journal.maintenance.removal import Removal
 from sagacity.journal.queries import Session
 from sagacity.journal.records import (
@@ -65,11 +66,11 @@ class Erasure:
     """The projectors with no handler for `Erased`, which keep the data until a rebuild."""
 
 
-def plan_erasure(stream: Stream, telemetry: Telemetry) -> Erasure:
+def plan_erasure(stream: Stream) -> Erasure:
     """Report what erasing the stream would remove, without changing anything."""
     commands, _ = stream.commands()
     with stream.store.snapshot() as session:
-        return _plan(stream, session, commands, telemetry)
+        return _plan(stream, session, commands)
 
 
 def erase(stream: Stream, audit: Audit, telemetry: Telemetry, *, force: bool) -> Erasure:
@@ -77,8 +78,10 @@ def erase(stream: Stream, audit: Audit, telemetry: Telemetry, *, force: bool) ->
     commands, versions = stream.commands()
     with stream.store.transaction() as tx:
         tx.session.sql.allow_long_work()
-        is_whole = tx.heads.versions == versions
-        refuse_if_unfinished(plan := _plan(stream, tx.session, commands, telemetry), force)
+        if not (is_whole := tx.heads.versions == versions):
+            own = commands_to(tx.session, [stream.address])
+            commands = [*{each.name: each for each in (*commands, *own)}.values()]
+        refuse_if_unfinished(plan := _plan(stream, tx.session, commands), force)
         if stream.edition(tx.session) != ERASED:
             if stream.kinds[stream.address.component] == "workflow":
                 _end_run(stream, tx, audit, telemetry)
@@ -90,7 +93,12 @@ def erase(stream: Stream, audit: Audit, telemetry: Telemetry, *, force: bool) ->
         else:
             is_whole = False
     if not is_whole:
-        stream.remove_copies_in_parts(deletes=True)
+        # Commands that were handled just before the lock was taken may have reached more streams.
+        later = stream.remove_copies_in_parts(deletes=True)
+        with stream.store.read() as session:
+            caused = sorted({*plan.caused, *stream.caused(session, later)})
+        count = len({each.name for each in (*commands, *later)})
+        plan = dataclasses.replace(plan, caused=caused, commands=count)
     while not is_whole:
         with stream.store.transaction() as tx:
             is_whole = _delete_events(stream, tx)
@@ -108,12 +116,10 @@ def refuse_if_unfinished(plan: Erasure, force: bool) -> None:
         )
 
 
-def _plan(
-    stream: Stream, session: Session, commands: list[Command], telemetry: Telemetry
-) -> Erasure:
+def _plan(stream: Stream, session: Session, commands: list[Command]) -> Erasure:
     finder = StreamDataFinder(session, stream.address)
     events, timers = finder.count("stored_events"), finder.count("timers")
-    unfinished = unfinished_work(stream, session, telemetry)
+    unfinished = unfinished_work(stream, session)
     if not (events or commands or timers or unfinished or stream.edition(session)):
         raise LookupError(f"the store has nothing of {stream}")
     return Erasure(
@@ -167,7 +173,7 @@ def _drop_messages(stream: Stream, tx: Transaction) -> list[Command]:
     """
     queued, letters, dropped = [], [], []
     for row, message in stream.messages(tx.session):
-        dropped.append(Command(message.id, *message.address, message.cause, None, DEAD))
+        dropped.append(Command(message.id, *message.address, "", None, None, DEAD))
         row.body = encode_message(_emptied(stream, message))
         if isinstance(row, LetterRow):
             letters.append(row)

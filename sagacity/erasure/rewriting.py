@@ -113,7 +113,8 @@ def rewrite(stream: Stream, behavior: Behavior, masks: Masks, audit: Audit) -> R
     store, draft = stream.store, _Draft(stream, behavior.evolver, masks)
     with store.read() as session:
         edition, page = stream.edition(session), draft.next_page(session)
-    if edition < 0 or not page:
+        is_empty = not (page or stream.has_messages(session))
+    if edition < 0 or is_empty:
         raise LookupError(f"{stream} has no events{', as it was erased' if edition else ''}")
     while page:
         draft.add(page)
@@ -132,7 +133,7 @@ def rewrite(stream: Stream, behavior: Behavior, masks: Masks, audit: Audit) -> R
         _update_messages(stream, behavior, tx, masks, draft.changed, edition + 1)
         stream.remove_copies(tx, commands[:PART], deletes=False)
     if not is_whole:
-        stream.remove_copies_in_parts(deletes=False)
+        commands = stream.remove_copies_in_parts(deletes=False)
     with store.read() as session:
         caused = stream.caused(session, commands)
         stale = stream.stale_projectors(session, Rewritten)
@@ -179,7 +180,7 @@ def _update_messages(
             if changed and masks.message is None and readable(message.payload) != {}:
                 why = "may hold the old data. Pass mask_message=, or let that end first"
                 raise _unfinished(stream, row, message, why)
-            message = _masked(message, behavior, masks)
+            message = _masked(message, behavior, masks, edition)
         elif changed:
             raise _unfinished(stream, row, message, "may hold the old data. Let that end first")
         else:
@@ -193,12 +194,17 @@ def _update_messages(
     Removal(tx).replace_messages(rows)
 
 
-def _masked(message: Message, behavior: Behavior, masks: Masks) -> Message:
+def _masked(message: Message, behavior: Behavior, masks: Masks, edition: int) -> Message:
     """A copy of a command or a timer's message to the stream, as the caller's masks change it."""
     masked = replace(message, metadata=masks.of_metadata(message.metadata))
     masked.trace = _bare(message.trace)
     if masks.message is not None:
-        masked.type, masked.payload, _ = behavior.encode(masks.message(behavior.decode(message)))
+        if type(new := masks.message(old := behavior.decode(message))) is not type(old):
+            names = type(old).__name__, type(new).__name__
+            raise TypeError(
+                "mask_message= must keep a message's class: {} became {}".format(*names)
+            )
+        (masked.type, masked.payload, _), masked.edition = behavior.encode(new), edition
     return masked
 
 

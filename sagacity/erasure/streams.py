@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from sagacity import limits
@@ -13,12 +14,19 @@ from sagacity.components.registry import Registry
 from sagacity.components.rejections import NOTIFICATION
 from sagacity.components.subscriptions import is_edit
 from sagacity.errors import SagacityError
-from sagacity.journal.maintenance.find_stream_data import Command, StreamDataFinder, stream_in
+from sagacity.journal.maintenance.find_stream_data import (
+    Command,
+    StreamDataFinder,
+    commands_to,
+    rejections,
+    stream_in,
+)
 from sagacity.journal.maintenance.removal import Removal
 from sagacity.journal.maintenance.remove_commands import remove_commands
 from sagacity.journal.queries import Session
 from sagacity.journal.records import (
     ACCEPTED,
+    REJECTED,
     Changes,
     EditionRow,
     EventRow,
@@ -131,6 +139,9 @@ class Stream:
         finder, name = StreamDataFinder(session, self.address), "/".join(self.address)
         found = finder.reactions() | finder.partners() | set(self.askers(commands))
         found |= {Address(each.component, each.key) for each in commands if each.status == ACCEPTED}
+        refused = [each for each in commands if each.status == REJECTED and each.issuer]
+        told = {Address(each.component, each.key) for each in rejections(session, refused)}
+        found |= {each for each in told if self.kinds[each.component] == "process manager"}
         timers = (readable_message(row.component, row.key, row.body) for row in finder.timers())
         found |= {timer.address for timer in timers if stream_in(timer.cause) == name}
         gone = {(row.component, row.key) for row in session.editions([*found]) if row.edition < 0}
@@ -160,13 +171,15 @@ class Stream:
 
         remove_commands(tx, [self.address], commands, deletes=deletes, spares=is_from_step)
 
-    def remove_copies_in_parts(self, *, deletes: bool) -> None:
-        """Do `remove_copies` for all of the stream's commands, `PART` in each transaction."""
+    def remove_copies_in_parts(self, *, deletes: bool) -> list[Command]:
+        """List the stream's commands again, do `remove_copies` for `PART` of them in each
+        transaction, and return them."""
         commands, _ = self.commands()
         commands.sort(key=lambda each: (each.component, each.key) == self.address)
         for start in range(0, len(commands), PART):
             with self.store.transaction() as tx:
                 self.remove_copies(tx, commands[start : start + PART], deletes=deletes)
+        return commands
 
     # Messages
 
@@ -180,6 +193,11 @@ class Stream:
         for row in rows:
             if self._concerns(message := readable_message(row.component, row.key, row.body)):
                 yield row, message
+
+    def has_messages(self, session: Session) -> bool:
+        """Whether the stream has a timer, a pending message or a stored command."""
+        pending = chain(self.timers(session), self.messages(session))
+        return any(pending) or bool(commands_to(session, [self.address]))
 
     def timers(self, session: Session) -> Iterator[tuple[TimerRow, Message]]:
         """Yield the stream's own timers."""

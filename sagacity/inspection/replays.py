@@ -176,6 +176,8 @@ class Replayer:
         self._advance(session, [actor for actor, _ in replayed], NEVER)
         for actor, result in replayed:
             self._conclude(actor, result)
+        for row, result in zip(streams, results, strict=True):
+            result.events = max(result.events - firsts.get((row.component, row.key), 0), 0)
         return results
 
     def _advance(self, session: Session, actors: list[Actor], stop: int) -> None:

@@ -15,6 +15,7 @@ from sagacity.model import Address
 
 _OF_RUN = "component = $1 AND key = $2"
 _MOST_DELETED = 100_000
+_TICK = "____-__-__T__:__:__Z"
 
 
 def begin_generation(session: Session, row: GenerationRow) -> None:
@@ -52,13 +53,18 @@ def begin_generation(session: Session, row: GenerationRow) -> None:
     sql.add([each for each in found if each.type not in row.own_signals])
 
 
-def _delete_tombstones(session: Session, first: str, stop: str) -> None:
-    """Delete the tombstones of the expired runs with ids in a range, if nothing else is left."""
+def _delete_tombstones(session: Session, workflow: str, prefix: str, stop: str) -> None:
+    """Delete the tombstones of a cron's runs before the id `stop`, if nothing else of them is left.
+
+    Those of their children go too, unless a child was given an id, which a caller might repeat.
+    """
     has_status = "SELECT 1 FROM statuses s WHERE s.key = editions.key"
+    rest, child = f"substr(key, {len(prefix) + 1})", f"{_TICK}/{'_' * 16}"
     session.sql.run(
-        f"DELETE FROM editions WHERE key > $1 AND key < $2 AND edition = {EXPIRED} "
+        f"DELETE FROM editions WHERE key > $2 AND key < $3 AND edition = {EXPIRED} "
+        f"AND (component = $1 AND {rest} LIKE $4 OR {rest} LIKE $5 OR {rest} LIKE $6) "
         f"AND NOT EXISTS ({has_status})",
-        [first, stop],
+        [workflow, prefix, stop, _TICK, child, f"{child}/{'_' * 16}"],
     )
 
 

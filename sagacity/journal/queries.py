@@ -262,11 +262,13 @@ class Session(ABC):
         values = Values(f"{ADDRESSES}, name text", wanted)
         return set(self.sql.fetch(str, f"SELECT t.id FROM {timers}", values=values))
 
-    def holding_letters(self, lanes: Sequence[Address]) -> list[str]:
-        """The ids of the dead letters that hold these lanes."""
+    def holding_letters(self, lanes: Sequence[Address]) -> list[LetterRow]:
+        """The dead letters that hold these lanes."""
         match = "t.root = v.key AND t.domain = v.component AND t.component = v.component"
-        sql = f"SELECT t.id FROM {self.sql.joined(LetterRow, match)} WHERE t.holds = 1"
-        return self.sql.fetch(str, sql, values=Values(ADDRESSES, lanes))
+        sql = f"SELECT {select(LetterRow, 't')} FROM {self.sql.joined(LetterRow, match)}"
+        return self.sql.fetch(
+            LetterRow, f"{sql} WHERE t.holds = 1", values=Values(ADDRESSES, lanes)
+        )
 
     def _lanes(self, limit: int) -> str:
         # If this were ordered by id alone, PostgreSQL might walk its whole primary key to find the

@@ -386,8 +386,8 @@ class GenerationRow(Struct, gc=False):
     """The types of the messages that only Sagacity sends, and never sends twice."""
     replies: dict[str, bytes] = {}
     """The encoded replies of the generation that is over, by the ids of their asks."""
-    tombstones: tuple[str, str] | None = None
-    """For a cron, the exclusive bounds of the ids of the runs whose tombstones are to go."""
+    tombstones: tuple[str, str, str] | None = None
+    """For a cron: its workflow, and the exclusive bounds of the ids whose tombstones are to go."""
 
 
 class ComponentRow(Struct, gc=False):

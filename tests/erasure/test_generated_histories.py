@@ -2,6 +2,7 @@
 
 import random
 from contextlib import suppress
+from contextvars import Context
 from dataclasses import dataclass, fields, is_dataclass, replace
 from datetime import UTC, datetime
 
@@ -17,6 +18,7 @@ from sagacity import (
     Limit,
     ProcessManager,
     Rejected,
+    Rejection,
     Retry,
     RunContext,
     Runtime,
@@ -28,8 +30,10 @@ from sagacity import (
     UsageError,
     applies,
     handles,
+    rejected,
     workflow,
 )
+from sagacity.erasure.streams import Stream
 from sagacity.inspection.search import find
 from sagacity.testing import Simulation, schedules
 from tests.erasure import crm
@@ -373,3 +377,36 @@ def test_a_process_manager_with_no_event_is_in_caused_and_so_is_what_it_sent():
         assert sim.erase(Person, root, **why).caused == [("receipts", root), ("reminder", root)]
         assert sim.erase(Receipts, root, **why).caused == [("mailbox", "receipts")]
         assert {each.place for each in findings(sim)} == {"event", "timer"}
+
+
+def test_caused_has_a_stream_that_was_reached_just_before_the_erasure_took_its_lock(monkeypatch):
+    listed = Stream.commands
+
+    def list_and_then_work(stream):
+        found = listed(stream)
+        Context().run(sim.drain)
+        return found
+
+    with Simulation([Person, Mailbox, crm.Greeting], retry=Retry(attempts=1)) as sim:
+        sim.ref(Person, "a").tell(Register(MARKER))
+        monkeypatch.setattr(Stream, "commands", list_and_then_work)
+
+        assert ("mailbox", "shared") in sim.erase(Person, "a", reason="asked", force=True).caused
+
+
+def test_caused_has_a_process_manager_that_sends_a_refused_command_elsewhere():
+    class Forwarder(ProcessManager, name="forwarder", sources=[Person], key=BY_ROOT):
+        @handles
+        def registered(self, event: Registered) -> Send:
+            return Send(Mailbox, "full", Greet(event.email))
+
+        @rejected
+        def bounced(self, rejection: Rejection[Greet]) -> Send:
+            return Send(Mailbox, "spare", rejection.command)
+
+    with Simulation([Person, Mailbox, Forwarder]) as sim:
+        sim.ref(Person, "a").ask(Register(MARKER))
+        sim.drain()
+
+        assert sim.erase(Person, "a", reason="asked", force=True).caused == [("forwarder", "a")]
+        assert sim.erase(Forwarder, "a", reason="asked").caused == [("mailbox", "spare")]

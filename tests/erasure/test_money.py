@@ -120,20 +120,38 @@ def test_a_run_that_may_compensate_is_refused_by_name_until_it_has_ended(how):
         assert sim.erase(Account, "ann", reason="a request").dropped == []
 
 
-def test_an_open_run_with_no_compensation_for_a_stream_does_not_keep_it():
-    @workflow("watching")
-    async def watching(run: RunContext, _: None) -> None:
-        await run.ask(Account, "ann", Deposit(TEN))
-        await run.ask(Account, "bob", Withdraw(TEN), compensate=Deposit(TEN))
-        await run.receive(str)
+def test_an_open_run_keeps_only_the_streams_that_its_current_generation_has_asked():
+    @workflow("holding")
+    async def holding(run: RunContext, root: str) -> None:
+        await run.ask(Account, root, Withdraw(TEN))
+        if root == "ann":
+            return run.continue_as_new("bob")
+        try:
+            await run.receive(str)
+        finally:
+            await run.ask(Account, root, Deposit(TEN))
 
-    with Simulation([Account, watching]) as sim:
+    with Simulation([Account, holding]) as sim:
         for root in ROOTS:
             sim.ref(Account, root).ask(OpenAccount(root, TEN))
-        sim.start(watching, None, id="r")
+        sim.start(holding, "ann", id="r")
         sim.drain()
 
-        assert sim.erase(Account, "ann", reason="a request").caused == [("watching", "r")]
+        assert sim.erase(Account, "ann", reason="a request").caused == [("holding", "r")]
+        with pytest.raises(Rejected, match="holding/r may yet send it a compensation"):
+            sim.erase(Account, "bob", reason="a request")
+
+
+def test_a_process_manager_with_only_a_timer_is_masked_and_still_pays():
+    with opened() as sim:
+        sim.ref(Account, "ann").ask(Withdraw(FOR_ESCROW), metadata={"user": "ann"})
+        sim.drain()
+        masks = {"mask_message": lambda each: each, "mask_metadata": lambda _: {}}
+        sim.rewrite(Escrow, "ann", lambda event: event, reason="a request", **masks)
+        sim.advance(200)
+
+        *_, paid = sim.events(root="shop")
+        assert (paid.data.amount, paid.metadata) == (FOR_ESCROW, {})
 
 
 ACTIONS = ["send", "buy", "command", "step", "child", "wait", "cancel"]

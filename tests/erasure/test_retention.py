@@ -11,6 +11,7 @@ from sagacity import (
     CommandIdConflict,
     Config,
     Cron,
+    DeadLettered,
     Projector,
     Rejected,
     Retry,
@@ -27,7 +28,8 @@ from sagacity.inspection import Inspector
 from sagacity.journal.records import WHOLE_ROWS
 from sagacity.testing import Simulation, schedules
 from tests.erasure import crm
-from tests.erasure.test_procedure import KEPT, begin_with_the_release
+from tests.erasure.test_generated_histories import findings
+from tests.erasure.test_procedure import KEPT, MARKER, begin_with_the_release
 from tests.logbook import PATIENCE, Fault, eventually, running
 from tests.testing.search import examples, quick
 from tests.workflows.bodies import Yes, undoable
@@ -236,3 +238,30 @@ def test_a_cron_whose_runs_expire_stops_growing_and_keeps_its_state(schedule):
         assert rows_in(sim) <= first + 15
         assert len({*ended}) in (96, 97)
         assert len([*sim.events(domain="hourly", type="TickStarted")]) >= 3
+
+
+def test_a_cron_leaves_the_tombstones_of_runs_that_are_not_its_own():
+    flow, ids = kept_for(3600), ["hourly/1042", "hourly/2030-01-01T01:00:00Z"]
+    with Simulation(
+        [tidy, flow, Cron("hourly", "@hourly", tidy)], services=[script := Script()]
+    ) as sim:
+        for _ in range(2):
+            for id in ids:
+                sim.start(flow, "pays", id=id)
+            sim.advance(DAY)
+
+        assert script.calls == ["pay"] * 2
+
+
+def test_a_start_whose_dead_letter_was_discarded_expires():
+    @workflow("broken", keep=60)
+    async def broken(run: RunContext, email: str) -> None:
+        raise KeyError(email)
+
+    with Simulation([broken]) as sim:
+        with pytest.raises(DeadLettered):
+            sim.start(broken, MARKER, deadline=10**6, metadata={"user": MARKER})
+        sim.dead_letters.discard(domain="broken")
+        sim.advance(200)
+
+        assert findings(sim) == []

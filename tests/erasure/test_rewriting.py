@@ -163,3 +163,14 @@ def test_timers_and_dead_commands_are_masked_or_else_the_rewrite_is_refused(stor
         assert findings(runtime) == []
         assert [each.payload.email for each in runtime.dead_letters.list()] == ["(erased)"] * 2
         assert runtime.status().components["person"].timers == 1
+
+
+@on_sqlite
+def test_a_sender_of_a_command_that_was_masked_in_the_queue_gets_its_receipt(store):
+    with running(store, Log, background=False) as runtime:
+        ref = runtime.ref(Log, "a")
+        ref.ask(Write("x"))
+        ref.tell(Write("y"), command_id="y")
+        runtime.rewrite(Log, "a", shout, mask_message=lambda each: Write(each.text.upper()), **WHY)
+
+        assert [each.data for each in ref.ask(Write("y"), command_id="y").events] == [Written("Y")]

@@ -159,7 +159,8 @@ def conflict(behavior: Behavior, message: Message, outcome: Outcome) -> Sagacity
     try:
         payload = outcome.payload
         if outcome.status == DEAD:
-            payload = decode_message(payload).payload
+            dead = decode_message(payload)
+            payload = REMOVED if dead.edition else dead.payload
         if payload == REMOVED:
             # The earlier command's payload was removed, so only the types can be compared.
             is_known = any(outcome.type in each.by_name for each in behavior.types)

@@ -1,5 +1,7 @@
 """Setting and firing timers. A timer that has fired can still be cancelled until its turn runs."""
 
+from typing import cast
+
 from sagacity.components.protocols import MakesAttempts
 from sagacity.engine.lanes.lanes import Lane, Lanes
 from sagacity.journal.queries import Session
@@ -37,7 +39,10 @@ def fire_due(
         if row.due is None:
             lanes.add_arrival(readable_message(row.component, row.key, row.body))
     if overdue := [Address(row.component, row.key) for row in rows if _is_deadline(row, lanes)]:
-        lanes.changes.rows += [ResolutionRow(id, 0) for id in session.holding_letters(overdue)]
+        for letter in session.holding_letters(overdue):
+            behavior = cast(MakesAttempts, lanes.registry.by_stored[letter.component])
+            lanes.changes.rows.append(ResolutionRow(letter.id, discarded=0))
+            lanes.changes.letters.append(behavior.letter_after_deadline(letter))
 
 
 def _is_deadline(row: TimerRow, lanes: Lanes) -> bool:

@@ -21,6 +21,7 @@ from sagacity.errors import Rejected, Undeliverable
 from sagacity.journal.records import (
     ACCEPTED,
     REJECTED,
+    REMOVED,
     Changes,
     EventRow,
     InboxRow,
@@ -222,7 +223,7 @@ class UnitOfWork:
             message.component,
             message.key,
             message.type,
-            message.payload,
+            REMOVED if message.edition else message.payload,
             message.correlation_id,
             message.cause,
             self.now,

@@ -36,6 +36,7 @@ class Command(Struct, gc=False):
     id: str
     component: str
     key: str
+    correlation_id: str
     cause: str | None
     issuer: str | None
     status: str
@@ -65,7 +66,7 @@ def commands_to(session: Session, streams: Sequence[Address]) -> list[Command]:
     return session.sql.fetch(Command, sql, values=Values(ADDRESSES, streams))
 
 
-def rejections(session: Session, refused: Sequence[Outcome]) -> list[Outcome]:
+def rejections(session: Session, refused: Sequence[Command | Outcome]) -> list[Outcome]:
     """Return the outcomes of the messages that reported these refusals to their issuers."""
     sql = outcomes.caused(session.sql)
     return [row.check() for row in session.sql.fetch(Outcome, sql, (), _by_cause(refused))]
@@ -167,5 +168,5 @@ class StreamDataFinder:
         )
 
 
-def _by_cause(refused: Sequence[Outcome]) -> Values:
+def _by_cause(refused: Sequence[Command | Outcome]) -> Values:
     return Values(_BY_CAUSE, [(each.correlation_id, each.id) for each in refused])

@@ -110,6 +110,11 @@ class GoOn:
 
 
 @dataclass(frozen=True)
+class Abandon:
+    """Ends a run whose start was discarded, unless the run has been started again since."""
+
+
+@dataclass(frozen=True)
 class Alarm:
     """The message of the timer that ends a `sleep`, or has a `receive` look again or time out."""
 
@@ -193,7 +198,7 @@ class FailedCleanUp:
 
 
 _OF_ATTEMPTS = AttemptEnded, AttemptPutBack, AttemptDue, WorkerFree, HolderLost, ForgetSteps
-_OTHERS = CancelRun, UndoRun, RunMessage, GoOn, Alarm, WaitOver, GivenUp
+_OTHERS = Abandon, CancelRun, UndoRun, RunMessage, GoOn, Alarm, WaitOver, GivenUp
 _LETTERS = FailedStep, FailedCompensation, LateSuccess, LateError, StillRunning, FailedCleanUp
 SIGNALS = TypeRegistry("a run", [(k.__name__, k) for k in _OF_ATTEMPTS + _OTHERS + _LETTERS])
 OWN_COMMANDS = CancelRun.__name__, RunMessage.__name__, UndoRun.__name__

@@ -5,6 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
+from sagacity import limits
 from sagacity.codec.packing import Packed
 from sagacity.components.attempts import GRANTED, WorkerFree, permit_in
 from sagacity.components.protocols import (
@@ -20,7 +23,7 @@ from sagacity.components.state import Evolver
 from sagacity.components.turn import Effects, Turn
 from sagacity.errors import DefinitionError, Rejected, Undeliverable, UnstorableValue
 from sagacity.journal.queries import Session
-from sagacity.journal.records import REMOVED, StatusRow
+from sagacity.journal.records import REMOVED, LetterRow, StatusRow, encode_message, readable_message
 from sagacity.journal.run_listings import label_rows
 from sagacity.model import COMMANDS, DELAY, NEVER, PERMIT, REJECTION, SECOND, SIGNAL, TIMER, Message
 from sagacity.supervisor import Retry
@@ -29,8 +32,10 @@ from sagacity.workflows.history.parents import awaited_by_parents
 from sagacity.workflows.history.signals import (
     OWN_COMMANDS,
     SIGNALS,
+    Abandon,
     AttemptEnded,
     CancelRun,
+    FailedCleanUp,
     GoOn,
     RunMessage,
     UndoRun,
@@ -49,6 +54,7 @@ from sagacity.workflows.steps.steps import StepContext
 
 _ENDS_OF_QUEUEING = WorkerFree.__name__, GRANTED
 """The signals whose spans are left out from between a run's start and its steps' spans."""
+_ABANDON_TIMER = "abandon"
 _SHORT_HISTORY = 100
 _FAR_OFF = 5 * SECOND
 _NO_RESULTS: Mapping[str, Packed] = {}
@@ -166,10 +172,23 @@ class WorkflowBehavior(MakesAttempts):
         return StepAttempt(self, self.new_context(turn, key), operation, call, pool)
 
     def timer_at(self, deadline: int, start: Message, now: int) -> Message:
-        type, payload, _ = encode_signal(GoOn())
-        timer = Turn(start, now).output(DEADLINE_TIMER, start.address, TIMER, type, payload)
-        timer.timer, timer.not_before = DEADLINE_TIMER, deadline
-        return timer
+        return _timer(Turn(start, now), DEADLINE_TIMER, GoOn(), deadline)
+
+    def letter_after_deadline(self, holding: LetterRow) -> LetterRow:
+        held = readable_message(holding.component, holding.key, holding.body)
+        type, payload, _ = encode_signal(FailedCleanUp(DEADLINE_TIMER))
+        notice = Turn(held, held.at).output(holding.id, held.address, SIGNAL, type, payload)
+        return replace(
+            holding,
+            id=notice.id,
+            message_id=notice.id,
+            type=type,
+            holds=0,
+            error=limits.storable_text(
+                f"this bug held the run until its deadline: {holding.error}"
+            ),
+            body=encode_message(notice),
+        )
 
     def join_run(self, message: Message, state: RunState) -> None:
         message.correlation_id, message.metadata = state.correlation_id, state.metadata
@@ -227,6 +246,11 @@ class WorkflowBehavior(MakesAttempts):
         """Decode a value by the name of its class, or return None if the class is unknown."""
 
     def discarded(self, turn: Turn) -> Effects:
+        if _is_start(turn.message) and turn.state.input is None:
+            # Only a run that has ended can expire, and take the start's data with it.
+            due = self.keep and limits.later(turn.now, self.keep * SECOND)
+            timer = _timer(turn, _ABANDON_TIMER, Abandon(), due) if due else None
+            return Effects(timers=[(DEADLINE_TIMER, None), (_ABANDON_TIMER, timer)])
         is_signal = turn.message.type in (*SIGNALS.by_name, ANSWER.name, GRANTED)
         is_whole = is_signal and (turn.message.payload != REMOVED or turn.message.kind == PERMIT)
         return self.turn(turn, is_discarded=True) if is_whole else Effects()
@@ -288,6 +312,14 @@ class WorkflowBehavior(MakesAttempts):
             if is_new and run.metadata:
                 out.rows += label_rows(status)
         return out.effects(queues)
+
+
+def _timer(turn: Turn, name: str, signal: object, due: int) -> Message:
+    """Make a timer's message for a run that has no history."""
+    type, payload, _ = encode_signal(signal)
+    timer = turn.output(name, turn.message.address, TIMER, type, payload)
+    timer.timer, timer.not_before = name, due
+    return timer
 
 
 def _is_dormant(run: RunState, now: int) -> bool:

@@ -4,8 +4,10 @@ Comparing two executions misses such a value if it comes out the same twice, as 
 So the calls that the body makes are also watched, through Python's profiling hook.
 """
 
-import inspect
+import dis
+import gc
 import random
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -21,7 +23,13 @@ from sagacity.workflows.running.body import Body
 _CLOCKS = {"now", "utcnow", "today", "localdate", "localtime"}
 """The names of the libraries' functions that give the time, such as Django's `localdate`."""
 _SHARED_GENERATOR = vars(random)["_inst"]
-_ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_ARGUMENTS_FOR_NOW = dict.fromkeys(
+    ("time", "time_ns", "localtime", "gmtime", "ctime", "asctime"), 0
+)
+_ARGUMENTS_FOR_NOW["strftime"] = 1
+"""With this many arguments, a function of `time` uses the current time."""
+_OWN_USE = re.compile(r"\w*log|sentry_sdk|_?(frozen_)?importlib|sagacity\.codec|weakref")
+"""The libraries that call an application's code for their own ends, as to format a log line."""
 
 
 @contextmanager
@@ -33,7 +41,7 @@ def refusing_clocks(application: Application) -> Iterator[None]:
     found: list[str] = []
 
     def watch(frame: FrameType, event: str, function: Any) -> None:
-        if event == "c_call" and not found and _is_unrepeatable(function):
+        if event == "c_call" and not found and _is_unrepeatable(function, frame):
             found.extend(_call_by_body(frame, function.__name__, application))
 
     if is_free := sys.getprofile() is None:
@@ -50,12 +58,16 @@ def refusing_clocks(application: Application) -> Iterator[None]:
         )
 
 
-def _is_unrepeatable(function: Any) -> bool:
+def _is_unrepeatable(function: Any, caller: FrameType) -> bool:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, type) and issubclass(owner, date):
         return function.__name__ in _CLOCKS
-    is_clock = owner is time and function.__name__ in ("time", "time_ns")
-    return is_clock or owner is _SHARED_GENERATOR
+    if owner is time:
+        # The operand of the calling instruction is its number of arguments.
+        operation, count = caller.f_code.co_code[caller.f_lasti : caller.f_lasti + 2]
+        is_plain_call = dis.opname[operation] in ("CALL", "PRECALL")
+        return is_plain_call and _ARGUMENTS_FOR_NOW.get(function.__name__) == count
+    return owner is _SHARED_GENERATOR
 
 
 def _call_by_body(frame: FrameType | None, name: str, application: Application) -> list[str]:
@@ -75,7 +87,10 @@ def _call_by_body(frame: FrameType | None, name: str, application: Application) 
     if frame is None or not gives_value:
         return []
     call = f"{name}() at {frame.f_code.co_filename}:{frame.f_lineno}"
-    # The application's code may itself have been called by a library, as a log formatter is.
-    while frame is not None and (is_own(frame) or frame.f_code.co_flags & _ASYNC):
+    hooks = [getattr(each, "__code__", None) for each in gc.callbacks]
+    while frame is not None and frame.f_code is not Body.resume.__code__:
+        is_for_library = not is_own(frame) and _OWN_USE.match(frame.f_globals.get("__name__", ""))
+        if is_for_library or frame.f_code in hooks:
+            return []
         frame = frame.f_back
-    return [call] if frame is not None and frame.f_code is Body.resume.__code__ else []
+    return [] if frame is None else [call]

@@ -26,6 +26,7 @@ from sagacity.errors import (
     StepFailed,
     Undeliverable,
 )
+from sagacity.model import RunTerms
 from sagacity.workflows.history.state import (
     WHOLE_RUN,
     OperationState,
@@ -197,8 +198,19 @@ class Execution:
             keys = self._rehearsed.keys.get(call.site)
             if keys is None or (len(keys) < rehearsals.KEYS_PER_SITE and key not in keys):
                 self._rehearse({key: call, **self.body.asked})
+            if self.run.deadline is not None and call.kind == "child":
+                self._pass_deadline_on(key, call, self.run.deadline)
             run.start(key, call)
             self._matched += 1
+
+    def _pass_deadline_on(self, key: str, child: Call, deadline: int) -> None:
+        """Give a child the run's deadline, as the run's cancel could not pass a bug in the child.
+
+        A child that is part of the clean-up is exempt, since it has to run after the deadline.
+        """
+        if not (self.run.cancelled or self.body.waiting[key].is_cleaning_up()):
+            terms = child.terms = child.terms or RunTerms()
+            terms.deadline = min(terms.deadline or deadline, deadline)
 
     def _rehearse(self, calls: dict[str, Call]) -> None:
         """Replay the body once more, and raise unless it makes these new calls again."""

@@ -141,6 +141,10 @@ class Progress:
                 self._granted(signal)
             case signals.GoOn():
                 self._advance()
+            case signals.Abandon():
+                if self._run.input is None:
+                    self._cancel("its start was discarded")
+                    self._advance()
             case signals.FailedCleanUp():
                 pass
             case Answer():
@@ -415,6 +419,7 @@ class Progress:
             text, traceback = describe(bug)
             why = f"the run was undone at its deadline with no clean-up, after this bug: {text}"
             self._out.park(signals.FailedCleanUp(WHOLE_RUN), why, traceback)
+            self._out.withdraw_letter(signals.FailedCleanUp(DEADLINE_TIMER))
         else:
             raise bug
 

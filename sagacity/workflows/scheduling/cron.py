@@ -421,7 +421,7 @@ class CronBehavior(TakesTurns):
             generation=previous.number,
             first_sequence=previous.sequence,
             other_subscribers=other_subscribers(self.registry, self.stored),
-            tombstones=(f"{self.stored}/", self._run_id(expired)),
+            tombstones=(self._flow.stored, f"{self.stored}/", self._run_id(expired)),
         )
 
     def _run_id(self, tick: datetime) -> str:

@@ -3,6 +3,7 @@
 import logging
 import random
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from functools import partial
@@ -275,6 +276,9 @@ class Dated:
         (lambda: date.today(), "today"),
         (this_year, "now"),
         (Dated, "today"),
+        (lambda: time.strftime("%Y"), "strftime"),
+        (lambda: time.gmtime().tm_year, "gmtime"),
+        (contextmanager(lambda: (yield))()(this_year), "now"),
         (lambda: time.time() // 3600, "time"),
         (lambda: random.choice("aa"), "choice"),
     ],
@@ -303,7 +307,7 @@ def test_the_runs_own_time_a_seeded_generator_a_logger_and_a_step_may_read_clock
         def read_clock(ctx: StepContext) -> datetime:
             return datetime.now(UTC)
 
-        logger.warning("begun")
+        logger.warning("begun in %s", time.strftime("%Y", time.gmtime(0)))
         await run.step(do, f"{run.now.time()} {random.Random(run.id).random()} {date.min}")
         return isinstance(await run.step(read_clock), datetime)
 

@@ -208,12 +208,35 @@ def test_a_deadline_ends_a_run_that_a_bug_holds_and_a_letter_names_the_bug(waits
         sim.advance(1000)
 
         assert (run.result().is_cancelled, script.calls) == (True, ["a", "undo_a"])
-        (letter,) = sim.dead_letters.list()
-        assert letter.event_type == ("RunMessage" if waits_for == "message" else "FailedCleanUp")
-        assert waits_for == "message" or "the bug" in letter.error
-        sim.dead_letters.discard(letter.id)
+        errors = {each.event_type: each.error for each in sim.dead_letters.list()}
+        assert "the bug" in errors["FailedCleanUp"]
+        assert (len(letters(sim)), "RunMessage" in errors) == (
+            (2, True) if waits_for == "message" else (1, False)
+        )
+        sim.dead_letters.discard(domain="flow")
         sim.drain()
         assert leftovers(sim) == {}
+
+
+def test_a_parents_deadline_ends_a_child_that_a_bug_holds_but_not_a_child_of_its_clean_up():
+    @workflow("child")
+    async def child(run: RunContext, is_broken: bool) -> None:
+        await run.sleep(10)
+        assert not is_broken
+
+    async def body(run):
+        try:
+            await run.child(child, True, id="broken")
+        finally:
+            await run.child(child, False, id="tidy")
+
+    with Simulation([definition := flow(body), child]) as sim:
+        run = sim.start(definition, None, deadline=500)
+        sim.advance(600)
+
+        assert (run.result().is_cancelled, sim.run("broken").result().is_cancelled) == (True, True)
+        assert sim.run("tidy").state is SagaState.COMPLETED
+        assert [each.root for each in sim.dead_letters.list()] == ["broken"]
 
 
 def test_a_deadline_ends_a_child_whose_start_a_bug_holds(store):
