@@ -62,8 +62,12 @@ def checked_reason(reason: str) -> str:
 class Stream:
     """One stream to erase or rewrite, with the queries and writes that both jobs share."""
 
-    def __init__(self, store: Store, registry: Registry, address: Address) -> None:
+    def __init__(
+        self, store: Store, registry: Registry, address: Address, caller: Address | None = None
+    ) -> None:
         self.store, self.registry, self.address = store, registry, address
+        self.caller = caller
+        """The run whose step is making this edit, if there is one."""
         self.target = Target(registry.public_name(address.component), address.key)
         self.jobs = registry.stored_name(f"{self.target.domain}/steps")
         """The stored name of the component `NAME/steps`, if the stream is a run."""

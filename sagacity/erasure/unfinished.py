@@ -48,9 +48,10 @@ def _open_compensations(stream: Stream, session: Session) -> Iterator[str]:
     """Describe the runs that may yet have to undo a command that the stream accepted from them.
 
     Any such run counts, because a `finally` block or any compensation may send the undoing command.
+    Only the run that is itself erasing the stream does not.
     """
     commands = [each for each in commands_to(session, [stream.address]) if each.status == ACCEPTED]
-    askers = stream.askers(commands)
+    askers = {run: sent for run, sent in stream.askers(commands).items() if run != stream.caller}
     found = standings(session, sorted(askers))
     firsts = {(row.component, row.key): row.first_sequence for row in session.editions([*askers])}
     kept = [
