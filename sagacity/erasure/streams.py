@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from sagacity import limits
@@ -13,12 +14,19 @@ from sagacity.components.registry import Registry
 from sagacity.components.rejections import NOTIFICATION
 from sagacity.components.subscriptions import is_edit
 from sagacity.errors import SagacityError
-from sagacity.journal.maintenance.find_stream_data import Command, StreamDataFinder, stream_in
+from sagacity.journal.maintenance.find_stream_data import (
+    Command,
+    StreamDataFinder,
+    commands_to,
+    rejections,
+    stream_in,
+)
 from sagacity.journal.maintenance.removal import Removal
 from sagacity.journal.maintenance.remove_commands import remove_commands
 from sagacity.journal.queries import Session
 from sagacity.journal.records import (
     ACCEPTED,
+    REJECTED,
     Changes,
     EditionRow,
     EventRow,
@@ -54,8 +62,12 @@ def checked_reason(reason: str) -> str:
 class Stream:
     """One stream to erase or rewrite, with the queries and writes that both jobs share."""
 
-    def __init__(self, store: Store, registry: Registry, address: Address) -> None:
+    def __init__(
+        self, store: Store, registry: Registry, address: Address, caller: Address | None = None
+    ) -> None:
         self.store, self.registry, self.address = store, registry, address
+        self.caller = caller
+        """The run whose step is making this edit, if there is one."""
         self.target = Target(registry.public_name(address.component), address.key)
         self.jobs = registry.stored_name(f"{self.target.domain}/steps")
         """The stored name of the component `NAME/steps`, if the stream is a run."""
@@ -131,6 +143,9 @@ class Stream:
         finder, name = StreamDataFinder(session, self.address), "/".join(self.address)
         found = finder.reactions() | finder.partners() | set(self.askers(commands))
         found |= {Address(each.component, each.key) for each in commands if each.status == ACCEPTED}
+        refused = [each for each in commands if each.status == REJECTED and each.issuer]
+        told = {Address(each.component, each.key) for each in rejections(session, refused)}
+        found |= {each for each in told if self.kinds[each.component] == "process manager"}
         timers = (readable_message(row.component, row.key, row.body) for row in finder.timers())
         found |= {timer.address for timer in timers if stream_in(timer.cause) == name}
         gone = {(row.component, row.key) for row in session.editions([*found]) if row.edition < 0}
@@ -160,13 +175,15 @@ class Stream:
 
         remove_commands(tx, [self.address], commands, deletes=deletes, spares=has_cause)
 
-    def remove_copies_in_parts(self, *, deletes: bool) -> None:
-        """Do `remove_copies` for all of the stream's commands, `PART` in each transaction."""
+    def remove_copies_in_parts(self, *, deletes: bool) -> list[Command]:
+        """List the stream's commands again, do `remove_copies` for `PART` of them in each
+        transaction, and return them."""
         commands, _ = self.commands()
         commands.sort(key=lambda each: (each.component, each.key) == self.address)
         for start in range(0, len(commands), PART):
             with self.store.transaction() as tx:
                 self.remove_copies(tx, commands[start : start + PART], deletes=deletes)
+        return commands
 
     # Messages
 
@@ -180,6 +197,11 @@ class Stream:
         for row in rows:
             if self._concerns(message := readable_message(row.component, row.key, row.body)):
                 yield row, message
+
+    def has_messages(self, session: Session) -> bool:
+        """Whether the stream has a timer, a pending message or a stored command."""
+        pending = chain(self.timers(session), self.messages(session))
+        return any(pending) or bool(commands_to(session, [self.address]))
 
     def timers(self, session: Session) -> Iterator[tuple[TimerRow, Message]]:
         """Yield the stream's own timers."""
