@@ -15,7 +15,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.logbook import eventually
-from tests.web.conftest import page  # noqa: F401
+from tests.web.conftest import browser, page  # noqa: F401
 
 ROOT = Path(__file__).parents[2]
 
