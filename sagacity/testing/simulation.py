@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from copy import copy
 from datetime import UTC, datetime, timedelta
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -64,7 +64,7 @@ class Simulation(Runtime):
         settings = replace(settings, max_crashes=10**9, outage_wait=10**9)
         components = [*components]
         registry = register(components, services, retry, settings, around_job, database)
-        kinds = [_placed(registry, each, components) for each in background]
+        kinds = [_placed(registry, each, components) for each in _listed(background)]
         older = (
             None
             if previous is None
@@ -136,6 +136,11 @@ class Simulation(Runtime):
         self._world.refuse_in_invariant()
         for process in [*self._world.processes]:
             process.crash("crash")
+
+
+def _listed(background: object) -> Iterable[Any]:
+    """Pass a value that is no list on as a single kind of process, which `_placed` refuses."""
+    return background if isinstance(background, Iterable) else [background]
 
 
 def _placed(registry: Registry, background: Iterable[object], components: list[object]) -> Registry:
