@@ -253,6 +253,10 @@ class Inspector:
         reader, run = self._reader, self.runtime.run(id, workflow=workflow)
         return runs.run_detail(reader, run.workflow, run.id)
 
+    def run_input(self, id: Id, *, workflow: str) -> Any:
+        """Return a run's input, or None if the run's events cannot be read."""
+        return runs.run_input(self._reader, self._address(workflow, str(id)))
+
     def operation(self, id: Id, key: str, *, workflow: str | None = None) -> list[StepView]:
         """Return the action of one of a run's operations, and any compensation of it."""
         reader, run = self._reader, self.runtime.run(id, workflow=workflow)

@@ -215,6 +215,12 @@ def run_detail(reader: Reader, workflow: str, id: str) -> RunDetail:
     )
 
 
+def run_input(reader: Reader, run: Address) -> Any:
+    with suppress(SagacityError):  # The dead letter of a damaged run must still be shown.
+        return _value(reader.state(without_code(run.component), run.key).input)
+    return None
+
+
 def emitted_items(reader: Reader, run: Address, after: int) -> Iterator[Item]:
     """Yield the items that a run's steps have emitted so far, after a position."""
     while True:

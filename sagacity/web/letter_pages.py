@@ -56,7 +56,14 @@ def dead_letter(
         return show(request, store, "resolution", letter=resolution)
     letter = store.letter(id)
     page = store.letters(cursor=cursor, limit=SIZES.page, group=letter.group)
-    links = pager(request, page.next)
+    needs_input = letter.operation is not None and not letter.operation.arguments
     return show(
-        request, store, "dead_letter", letter=letter, page=page, pager=links, allowed=allowed
+        request,
+        store,
+        "dead_letter",
+        letter=letter,
+        input=store.run_input(letter.root, workflow=letter.domain) if needs_input else None,
+        page=page,
+        pager=pager(request, page.next),
+        allowed=allowed,
     )

@@ -17,6 +17,7 @@ from sagacity import (
     Runtime,
     StepContext,
     handles,
+    step,
     workflow,
 )
 from sagacity.domains import bank
@@ -149,6 +150,30 @@ async def purchase(run: RunContext, root: str) -> None:
 
 
 @dataclass(frozen=True)
+class Guest:
+    id: str
+    address: str
+    name: str
+
+
+GUEST = Guest("00000000-0000-0000-0000-00000000008a", "12 Long Road, Some Town, Some County", "Di")
+
+
+def greet(ctx: StepContext[Guest]) -> None:
+    pass
+
+
+stay = workflow(
+    "stay",
+    [
+        step("greet", greet),
+        step("deposit", greet, release),
+        step("room", capture, lambda ctx, result: None),
+    ],
+)
+
+
+@dataclass(frozen=True)
 class Say:
     words: str
 
@@ -180,7 +205,7 @@ class Statements(Projector, name="statements", sources=[Account]):
 
 COMPONENTS = [
     *bank.COMPONENTS,
-    *(payroll, mailing, card, approval, buggy, uploads, purchase, chat, digest),
+    *(payroll, mailing, card, approval, buggy, uploads, purchase, stay, chat, digest),
     *(one, three, jobs, Statements),
     Cron("oslo", "0 3 1 1 *", digest, tz="Europe/Oslo"),
 ]
@@ -233,6 +258,7 @@ def incident(store):
             ended = [
                 runtime.start(payroll, 200, id="march"),
                 runtime.start(mailing, 60, id="newsletter"),
+                runtime.start(stay, GUEST, id="weekend"),
                 runtime.start(card, "release", id="release"),
                 runtime.start(purchase, "alice", id="teapot", correlation_id="teapot-order"),
             ]

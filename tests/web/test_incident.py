@@ -138,6 +138,12 @@ def test_whose_refund_failed_among_200_branches_is_seen_without_scrolling(page, 
     expect(on_letter).to_be_in_viewport(ratio=1)
     assert fits(page)
 
+    visit("run?id=weekend")  # A list of steps, whose input is a record with the name last.
+    name = page.locator(".facts").get_by_text("Di", exact=True).first
+    expect(name).to_be_in_viewport(ratio=1)
+    click(page, "Open the dead letter")
+    expect(on_letter.get_by_text("Di", exact=True)).to_be_in_viewport(ratio=1)
+
 
 def test_every_branch_of_a_large_gather_can_be_reached(page, visit):
     visit("run?id=march")

@@ -182,7 +182,7 @@ def test_failures_that_leave_no_traceback_are_shown_too(store):
         parent, kid = (client.get("/run", params={"id": id}).text for id in ("parent", "kid"))
         has_state = 'id="hint"' not in client.get("/history?domain=account&root=nobody").text
     assert re.search(r"What failed.*child.*rejected.*id=kid.*no_such_account", parent, re.S)
-    assert re.search(r"What failed.*ask.*nobody.*Deposit.*amount: 1", kid, re.S)
+    assert re.search(r"What failed.*ask.*nobody.*Deposit.*amount:</span> <code>1<", kid, re.S)
     assert has_state
 
 
