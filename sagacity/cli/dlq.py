@@ -7,7 +7,17 @@ import typer
 
 from sagacity.cli import options
 from sagacity.cli.options import Failure, Format, checked
-from sagacity.cli.printing import Table, agrees, as_json, brief, note, say, say_fields, say_json
+from sagacity.cli.printing import (
+    Table,
+    agrees,
+    as_json,
+    brief,
+    given_to,
+    note,
+    say,
+    say_fields,
+    say_json,
+)
 from sagacity.cli.times import age, clock, read_time
 from sagacity.client.dead_letters import Filters
 from sagacity.inspection import Inspector, LetterGroup, LetterView
@@ -101,7 +111,7 @@ def show(
     del fields["traceback"], fields["operation"]
     if (step := letter.operation) is not None:
         fields["step"] = f"{step.name} ({step.phase})"
-        fields["arguments"] = brief(step.arguments) or None
+        fields["arguments"] = given_to(step)
         fields["result"] = as_json(step.result) if step.has_result else None
     fields["metadata"] = brief(letter.metadata) or None
     fields["first_failed"] = f"{clock(letter.first_failed)} UTC"

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 
-from sagacity.inspection import plain
+from sagacity.inspection import StepView, plain
 
 # Control characters, line separators, invisible and bidirectional characters, and lone surrogates.
 _UNSAFE = re.compile(
@@ -69,6 +69,13 @@ def brief(data: object) -> str:
 def _word(value: object) -> str:
     is_bare = isinstance(value, str) and re.fullmatch(r"[\w.:/@+-]+", value)
     return str(value) if is_bare else as_json(value)
+
+
+def given_to(step: StepView) -> str | None:
+    """Format a step's arguments, after the target of a command or the id of a child."""
+    target = f"{step.domain}/{step.root} " if step.domain else ""
+    is_reversal = step.kind == "command" and step.phase == "compensation"
+    return f"{target}{'undoing ' * is_reversal}{brief(step.arguments)}" or None
 
 
 def say_fields(fields: dict[str, object]) -> None:

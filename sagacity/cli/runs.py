@@ -8,7 +8,7 @@ from sagacity.cli import apps, options
 from sagacity.cli.check import report_misfits, report_totals
 from sagacity.cli.dlq import show_letters
 from sagacity.cli.options import Failure, Format, checked
-from sagacity.cli.printing import Table, as_json, brief, note, say, say_fields, say_json
+from sagacity.cli.printing import Table, as_json, brief, given_to, note, say, say_fields, say_json
 from sagacity.cli.times import clock, read_time
 from sagacity.codec.json_input import from_json
 from sagacity.inspection import RunView, StepView, plain
@@ -244,6 +244,6 @@ def _step_row(step: StepView) -> tuple[object, ...]:
         clock(step.started_at),
         f"{step.queued_seconds:.3f}s{limit}" if step.queued_seconds or limit else None,
         f"{step.running_seconds:.3f}s" if step.attempts else None,
-        brief(step.arguments) or None,
+        given_to(step),
         step.error or (as_json(step.result) if step.has_result else None),
     )

@@ -14,8 +14,10 @@ import pytest
 from playwright.sync_api import expect
 
 from sagacity import Rejected, Runtime, SagaState
+from sagacity.cli.printing import given_to
 from sagacity.domains import bank
 from sagacity.domains.bank import Account, Deposit, OpenAccount, Withdraw
+from sagacity.inspection import Inspector
 from sagacity.web import create_app, rendering
 from tests.logbook import PATIENCE, answers, eventually
 from tests.web import incident
@@ -396,12 +398,22 @@ def test_a_trace_explains_an_erased_stream_and_shows_all_of_its_metadata(page, v
     expect(page.locator(".edit")).to_contain_text("ticket 7")
 
 
-def test_a_trace_marks_a_workflows_refunds_and_a_groups_commands(page, visit):
+def test_a_trace_marks_a_workflows_refunds_and_a_groups_commands(runtime, page, visit):
     visit("trace?correlation_id=teapot-order")
     refunds = page.locator("[data-mark=compensation]")
     expect(refunds.locator(".arrow b")).to_have_text(["Deposit"] * 2)
     expect(refunds.get_by_text("Deposited", exact=True)).to_have_count(2)
     expect(refunds.get_by_text("Withdraw")).to_have_count(0)
+    visit("run?id=teapot")
+    undoing = row(page, "ask", "compensation")
+    expect(undoing).to_contain_text(loosely("account alice … the undoing of Withdraw"))
+    undoing.click()
+    expect(page.locator(".operation[open] dt")).to_contain_text(["Withdraw to undo"])
+    steps = Inspector(runtime).operation("teapot", "ask")
+    assert [given_to(each).partition("=")[0] for each in steps] == [
+        "account/alice Withdraw",
+        "account/alice undoing Withdraw",
+    ]
     visit("trace?correlation_id=posting")
     expect(page.locator(".arrow small")).to_have_text(["group 1"] * 2)
 
