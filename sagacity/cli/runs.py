@@ -239,7 +239,9 @@ def _step_row(step: StepView) -> tuple[object, ...]:
     return (
         step.name,
         step.phase,
-        step.status,
+        f"{step.status}, in doubt"
+        if step.is_in_doubt and step.status != "in doubt"
+        else step.status,
         step.attempts,
         clock(step.started_at),
         f"{step.queued_seconds:.3f}s{limit}" if step.queued_seconds or limit else None,

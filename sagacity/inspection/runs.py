@@ -190,6 +190,7 @@ def run_detail(reader: Reader, workflow: str, id: str) -> RunDetail:
     letters = [*letter_views(reader, None, {"domain": workflow, "root": id}, steps=steps)]
     resolutions = audit(view)
     _settle_dead(steps, letters, resolutions)
+    _mark_effects(steps, state)
     return RunDetail(
         **vars(view),
         input=_value(state.input) if summary else data_of(start[0].payload),
@@ -286,6 +287,16 @@ def _held_up_by(reader: Reader, run: RunView, steps: list[StepView]) -> list[Let
         for letter in letter_views(reader, None, {"component": domain, "root": root})
         if letter.holds or letter.correlation_id == run.correlation_id
     ]
+
+
+def _mark_effects(steps: list[StepView], state: RunState) -> None:
+    """Mark the actions that were undone, and the failed actions that may have left an effect."""
+    undone = {s.name for s in steps if s.phase == "compensation" and s.status == "succeeded"}
+    for step in (each for each in steps if each.phase == "action"):
+        operation = state.operations.get(step.name)
+        step.is_undone = step.name in undone
+        has_doubts = operation is not None and bool(operation.doubts)
+        step.is_in_doubt = has_doubts and not (step.has_result or step.is_undone)
 
 
 def _settle_dead(

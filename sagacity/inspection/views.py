@@ -151,6 +151,11 @@ class StepView:
     """The limit from which the attempts need a permit."""
     is_reused: bool = False
     """Whether a fork took this over from its original."""
+    is_in_doubt: bool = False
+    """Whether a failed action may have left an effect that no compensation has undone. That can be
+    so whatever its last attempt did. Only a `RunDetail` sets this and `is_undone`."""
+    is_undone: bool = False
+    """Whether an action's compensation has succeeded."""
     letter_id: str | None = None
     history: list[AttemptView] = field(default_factory=list)
 

@@ -143,6 +143,8 @@ def test_whose_refund_failed_among_200_branches_is_seen_without_scrolling(page, 
     visit("run?id=weekend")  # A list of steps, whose input is a record with the name last.
     name = page.locator(".facts").get_by_text("Di", exact=True).first
     expect(name).to_be_in_viewport(ratio=1)
+    expect(page.locator(".failed").last).to_contain_text(loosely("in doubt … has since succeeded"))
+    expect(row(page, "greet", "compensation")).to_contain_text("any effect stays")
     click(page, "Open the dead letter")
     expect(on_letter.get_by_text("Di", exact=True)).to_be_in_viewport(ratio=1)
 
@@ -180,7 +182,7 @@ def test_a_cancel_keeps_the_error_of_each_attempt_with_the_applications_frames_f
     assert run.result(PATIENCE).is_cancelled
     step = row(page, "gather.1/sync")
     expect(step.locator(".status, .attempts")).to_have_text(["cancelled", "2"])
-    expect(step).to_contain_text("the bank dropped try 2")
+    expect(step).to_contain_text(loosely("the bank dropped try 2 … may have had an effect"))
     step.click()
     expect(page.locator(".attempt")).to_have_text(
         [loosely(f"Attempt {n} … try {n} … in call_bank … in sync … Whole") for n in (2, 1)]
