@@ -127,8 +127,16 @@ def _summary(
 
 
 def _waits(reports: Reports, state: RunState, flow: str, updated: int) -> list[Wait]:
-    """List a run's waits, with a dead letter even if the run's own state does not show one."""
-    found = waits(state, reports, flow, updated)
+    """List a run's waits, with a dead letter even if the run's own state does not show one.
+
+    A compensation has its action's key, so the detail of its dead letter says which of them failed.
+    """
+    found = [
+        replace(each, detail=f"undoing {each.step}: {each.detail}")
+        if each.kind == "dead letter" and each.step in state.compensation_errors
+        else each
+        for each in waits(state, reports, flow, updated)
+    ]
     if not any(each.kind == "dead letter" for each in found):
         own = LetterFilter(domain=flow, component=flow, root=state.root)
         for letter in reports.letters(own, None, None, "", 1):

@@ -295,6 +295,7 @@ def test_trouble_beside_a_receive_and_failed_compensations_are_on_their_tabs(pag
     expect(page.locator("tbody tr")).to_have_text([loosely("retrying … gather.1/sync … try 2")])
     page.locator("#waiting a", has_text="dead letter").click()
     expect(page.locator("#waiting [aria-current]")).to_contain_text("dead letter")
+    expect(page.locator("tr", has_text="march")).to_contain_text("undoing gather.1/pay")
     assert {"parked", "march", "release", "bug"} <= {*listed(page)}
     assert sorted(run["id"] for run in api("runs?waits_for=dead letter")["items"]) == listed(page)
 
