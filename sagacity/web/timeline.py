@@ -57,6 +57,11 @@ def branch_of(step: StepView) -> tuple[int, ...]:
     return (int(found[2]),) if (found := _BRANCH.match(step.name)) else ()
 
 
+def _path_of(step: StepView) -> tuple[tuple[str, int], ...]:
+    """Return each gather around a step, outermost first, with the index of the step's branch."""
+    return tuple((key, int(index)) for key, index in _BRANCH.findall(step.name))
+
+
 def has_failed(step: StepView) -> bool:
     return step.letter_id is not None or (step.error is not None and step.status in _FAILING)
 
@@ -113,8 +118,8 @@ def fill(rows: Iterable[StepView | Fold]) -> None:
     room = _SHOWN_IN_FOLDS
     for fold in (each for each in rows if isinstance(each, Fold)):
         is_whole = len(fold.steps) <= _SHOWN_IN_FOLD
-        failed = set() if is_whole else {branch_of(step) for step in fold.steps if has_failed(step)}
-        ordered = sorted(fold.steps, key=lambda s: (branch_of(s) not in failed, branch_of(s)))
+        failed = set() if is_whole else {_path_of(step) for step in fold.steps if has_failed(step)}
+        ordered = sorted(fold.steps, key=lambda s: (_path_of(s) not in failed, branch_of(s)))
         fold.shown = ordered[: min(_SHOWN_IN_FOLD, room)]
         room -= len(fold.shown)
 

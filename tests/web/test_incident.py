@@ -17,8 +17,8 @@ from sagacity import Rejected, Runtime, SagaState
 from sagacity.cli.printing import given_to
 from sagacity.domains import bank
 from sagacity.domains.bank import Account, Deposit, OpenAccount, Withdraw
-from sagacity.inspection import Inspector
-from sagacity.web import create_app, rendering
+from sagacity.inspection import Inspector, StepView
+from sagacity.web import create_app, rendering, timeline
 from tests.logbook import PATIENCE, answers, eventually
 from tests.web import incident
 from tests.web.browsing import click, confirm, faults_of, fits, search
@@ -157,6 +157,17 @@ def test_every_branch_of_a_large_gather_can_be_reached(page, visit):
     expect(page.locator(".operation .key").first).to_have_text("gather.50/pay")
     click(page, "undo failed 1")
     expect(page.locator(".operation > summary")).to_have_text([loosely("gather.1/pay … bea")])
+
+
+def test_a_fold_opens_with_the_failed_branch_of_an_inner_gather():
+    steps = [
+        StepView(f"gather.{outer}/gather.{inner}/pay", "action", "succeeded", datetime.now(UTC))
+        for outer in range(2)
+        for inner in range(50)
+    ]
+    steps[-1].status, steps[-1].error = "rejected", "declined"
+    timeline.fill(rows := timeline.folded(steps))
+    assert rows[0].shown[0].name == "gather.1/gather.49/pay"
 
 
 def test_steps_that_never_ran_do_not_hide_the_one_that_failed(page, visit, api):
