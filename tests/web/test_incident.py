@@ -233,8 +233,10 @@ def test_ten_steps_under_a_limit_are_three_running_and_seven_queued(page, visit)
 def test_a_cancel_of_a_run_that_has_just_ended_says_so(runtime, page, visit, quickly):
     run = until_it_waits(runtime.start(approval, "nothing", id="late"), "message")
     visit("run?id=late")
-    page.get_by_text("Cancel…").click()
+    page.get_by_text("Cancel…").hover()
     expect(page.locator("#live")).to_have_text("Held while you decide")
+    page.get_by_text("Cancel…").click()
+    page.mouse.move(0, 0)
     run.send(Approved("Bea"))
     assert run.result(PATIENCE).state is SagaState.COMPLETED
     click(page, "Cancel and undo the run", "button")

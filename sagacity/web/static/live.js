@@ -60,7 +60,10 @@ function update(fresh) {
 // Say why the page must stay as it is, if it must. A button must not move under the pointer, nor a
 // question change before its answer. And new events must not push out the rows that are being read.
 function reasonToHold(fresh) {
-  if (document.querySelector(".confirm[open], form[method=post]:hover")) return "while you decide";
+  // On a touch screen, the last thing that was tapped stays hovered.
+  const pointedAt = matchMedia("(hover: none)").matches ? "" : ", .confirm:hover";
+  const deciding = `.confirm[open], form[method=post]:hover${pointedAt}`;
+  if (document.querySelector(deciding)) return "while you decide";
   const rows = "[data-feed] [data-key]";
   const remaining = new Set([...fresh.querySelectorAll(rows)].map(keyOf));
   const isRead = (row) =>
