@@ -383,6 +383,11 @@ def test_a_double_click_on_replay_all_leaves_the_next_group_alone(runtime, page,
     letters = runtime.dead_letters.list()
     others = {each.id for each in letters if not each.root.startswith("hold")}
     visit("dead-letters")
+    # The second half of a double click on a link of the previous page:
+    page.get_by_role("button", name="Replay all 3").hover()
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    assert not page.evaluate("isLeaving")
     said = double_click(page, page.get_by_role("button", name="Replay all 3"))
     assert "Replayed 3 letters" in said
     eventually(lambda: len(runtime.dead_letters.list()) == len(letters))

@@ -122,6 +122,13 @@ addEventListener("submit", (event) => {
   isLeaving = true;
   setTimeout(() => (isLeaving = false), 5_000);
 });
+
+// If a double click began on the previous page, its second click was not aimed at this page.
+let hasBeenClicked = false;
+addEventListener("click", (event) => {
+  if (event.detail > 1 && !hasBeenClicked) event.preventDefault();
+  else hasBeenClicked = true;
+});
 addEventListener("pageshow", () => (isLeaving = false));
 
 if (interval) {
