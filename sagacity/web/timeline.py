@@ -84,15 +84,20 @@ def _urgency(step: StepView) -> tuple[int, bool]:
 
 
 def failures(run: RunDetail) -> list[StepView]:
-    """List the failed steps: those that await an operator, the cause of the run's end, the rest."""
+    """List the failed steps, the most urgent first.
 
-    def rank(step: StepView) -> tuple[bool, bool, bool, datetime]:
+    Those that await an operator lead. The cause of the run's end, and then the steps that may have
+    left an effect, come before the other steps that have ended.
+    """
+
+    def rank(step: StepView) -> tuple[bool, bool, bool, bool, datetime]:
         is_open = step.letter_id is not None or step.status == "discarded"
         is_cause = step.name == run.cause and step.phase == "action"
         return (
             not is_open,
             step.ended_at is not None,
             not is_cause,
+            not step.is_in_doubt,
             step.ended_at or step.started_at,
         )
 

@@ -170,6 +170,13 @@ def test_a_fold_opens_with_the_failed_branch_of_an_inner_gather():
     assert rows[0].shown[0].name == "gather.1/gather.49/pay"
 
 
+def test_a_step_that_may_have_left_an_effect_is_listed_before_harmless_failures():
+    now = datetime.now(UTC)
+    steps = [StepView(name, "action", "failed", now, now, error="no") for name in "ab"]
+    steps[1].is_in_doubt = True
+    assert timeline.failures(SimpleNamespace(steps=steps, cause=None)) == steps[::-1]
+
+
 def test_steps_that_never_ran_do_not_hide_the_one_that_failed(page, visit, api):
     visit("run?id=newsletter")
     expect(page.locator(".failed")).to_have_text(
