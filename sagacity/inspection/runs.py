@@ -127,8 +127,16 @@ def _summary(
 
 
 def _waits(reports: Reports, state: RunState, flow: str, updated: int) -> list[Wait]:
-    """List a run's waits, with a dead letter even if the run's own state does not show one."""
-    found = waits(state, reports, flow, updated)
+    """List a run's waits, with a dead letter even if the run's own state does not show one.
+
+    A compensation has its action's key, so the detail of its dead letter says which of them failed.
+    """
+    found = [
+        replace(each, detail=f"undoing {each.step}: {each.detail}")
+        if each.kind == "dead letter" and each.step in state.compensation_errors
+        else each
+        for each in waits(state, reports, flow, updated)
+    ]
     if not any(each.kind == "dead letter" for each in found):
         own = LetterFilter(domain=flow, component=flow, root=state.root)
         for letter in reports.letters(own, None, None, "", 1):
@@ -190,6 +198,7 @@ def run_detail(reader: Reader, workflow: str, id: str) -> RunDetail:
     letters = [*letter_views(reader, None, {"domain": workflow, "root": id}, steps=steps)]
     resolutions = audit(view)
     _settle_dead(steps, letters, resolutions)
+    _mark_effects(steps, state)
     return RunDetail(
         **vars(view),
         input=_value(state.input) if summary else data_of(start[0].payload),
@@ -213,6 +222,12 @@ def run_detail(reader: Reader, workflow: str, id: str) -> RunDetail:
         generation=state.generation,
         emitted=emitted,
     )
+
+
+def run_input(reader: Reader, run: Address) -> Any:
+    with suppress(SagacityError):  # The dead letter of a damaged run must still be shown.
+        return _value(reader.state(without_code(run.component), run.key).input)
+    return None
 
 
 def emitted_items(reader: Reader, run: Address, after: int) -> Iterator[Item]:
@@ -280,6 +295,16 @@ def _held_up_by(reader: Reader, run: RunView, steps: list[StepView]) -> list[Let
         for letter in letter_views(reader, None, {"component": domain, "root": root})
         if letter.holds or letter.correlation_id == run.correlation_id
     ]
+
+
+def _mark_effects(steps: list[StepView], state: RunState) -> None:
+    """Mark the actions that were undone, and the failed actions that may have left an effect."""
+    undone = {s.name for s in steps if s.phase == "compensation" and s.status == "succeeded"}
+    for step in (each for each in steps if each.phase == "action"):
+        operation = state.operations.get(step.name)
+        step.is_undone = step.name in undone
+        has_doubts = operation is not None and bool(operation.doubts)
+        step.is_in_doubt = has_doubts and not (step.has_result or step.is_undone)
 
 
 def _settle_dead(

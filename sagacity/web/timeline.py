@@ -57,6 +57,11 @@ def branch_of(step: StepView) -> tuple[int, ...]:
     return (int(found[2]),) if (found := _BRANCH.match(step.name)) else ()
 
 
+def _path_of(step: StepView) -> tuple[tuple[str, int], ...]:
+    """Return each gather around a step, outermost first, with the index of the step's branch."""
+    return tuple((key, int(index)) for key, index in _BRANCH.findall(step.name))
+
+
 def has_failed(step: StepView) -> bool:
     return step.letter_id is not None or (step.error is not None and step.status in _FAILING)
 
@@ -79,15 +84,20 @@ def _urgency(step: StepView) -> tuple[int, bool]:
 
 
 def failures(run: RunDetail) -> list[StepView]:
-    """List the failed steps: those that await an operator, the cause of the run's end, the rest."""
+    """List the failed steps, the most urgent first.
 
-    def rank(step: StepView) -> tuple[bool, bool, bool, datetime]:
+    Those that await an operator lead. The cause of the run's end, and then the steps that may have
+    left an effect, come before the other steps that have ended.
+    """
+
+    def rank(step: StepView) -> tuple[bool, bool, bool, bool, datetime]:
         is_open = step.letter_id is not None or step.status == "discarded"
         is_cause = step.name == run.cause and step.phase == "action"
         return (
             not is_open,
             step.ended_at is not None,
             not is_cause,
+            not step.is_in_doubt,
             step.ended_at or step.started_at,
         )
 
@@ -113,8 +123,8 @@ def fill(rows: Iterable[StepView | Fold]) -> None:
     room = _SHOWN_IN_FOLDS
     for fold in (each for each in rows if isinstance(each, Fold)):
         is_whole = len(fold.steps) <= _SHOWN_IN_FOLD
-        failed = set() if is_whole else {branch_of(step) for step in fold.steps if has_failed(step)}
-        ordered = sorted(fold.steps, key=lambda s: (branch_of(s) not in failed, branch_of(s)))
+        failed = set() if is_whole else {_path_of(step) for step in fold.steps if has_failed(step)}
+        ordered = sorted(fold.steps, key=lambda s: (_path_of(s) not in failed, branch_of(s)))
         fold.shown = ordered[: min(_SHOWN_IN_FOLD, room)]
         room -= len(fold.shown)
 

@@ -14,9 +14,11 @@ import pytest
 from playwright.sync_api import expect
 
 from sagacity import Rejected, Runtime, SagaState
+from sagacity.cli.printing import given_to
 from sagacity.domains import bank
 from sagacity.domains.bank import Account, Deposit, OpenAccount, Withdraw
-from sagacity.web import create_app, rendering
+from sagacity.inspection import Inspector, StepView
+from sagacity.web import create_app, rendering, timeline
 from tests.logbook import PATIENCE, answers, eventually
 from tests.web import incident
 from tests.web.browsing import click, confirm, faults_of, fits, search
@@ -138,6 +140,14 @@ def test_whose_refund_failed_among_200_branches_is_seen_without_scrolling(page, 
     expect(on_letter).to_be_in_viewport(ratio=1)
     assert fits(page)
 
+    visit("run?id=weekend")  # A list of steps, whose input is a record with the name last.
+    name = page.locator(".facts").get_by_text("Di", exact=True).first
+    expect(name).to_be_in_viewport(ratio=1)
+    expect(page.locator(".failed").last).to_contain_text(loosely("in doubt … has since succeeded"))
+    expect(row(page, "greet", "compensation")).to_contain_text("any effect stays")
+    click(page, "Open the dead letter")
+    expect(on_letter.get_by_text("Di", exact=True)).to_be_in_viewport(ratio=1)
+
 
 def test_every_branch_of_a_large_gather_can_be_reached(page, visit):
     visit("run?id=march")
@@ -147,6 +157,24 @@ def test_every_branch_of_a_large_gather_can_be_reached(page, visit):
     expect(page.locator(".operation .key").first).to_have_text("gather.50/pay")
     click(page, "undo failed 1")
     expect(page.locator(".operation > summary")).to_have_text([loosely("gather.1/pay … bea")])
+
+
+def test_a_fold_opens_with_the_failed_branch_of_an_inner_gather():
+    steps = [
+        StepView(f"gather.{outer}/gather.{inner}/pay", "action", "succeeded", datetime.now(UTC))
+        for outer in range(2)
+        for inner in range(50)
+    ]
+    steps[-1].status, steps[-1].error = "rejected", "declined"
+    timeline.fill(rows := timeline.folded(steps))
+    assert rows[0].shown[0].name == "gather.1/gather.49/pay"
+
+
+def test_a_step_that_may_have_left_an_effect_is_listed_before_harmless_failures():
+    now = datetime.now(UTC)
+    steps = [StepView(name, "action", "failed", now, now, error="no") for name in "ab"]
+    steps[1].is_in_doubt = True
+    assert timeline.failures(SimpleNamespace(steps=steps, cause=None)) == steps[::-1]
 
 
 def test_steps_that_never_ran_do_not_hide_the_one_that_failed(page, visit, api):
@@ -172,7 +200,7 @@ def test_a_cancel_keeps_the_error_of_each_attempt_with_the_applications_frames_f
     assert run.result(PATIENCE).is_cancelled
     step = row(page, "gather.1/sync")
     expect(step.locator(".status, .attempts")).to_have_text(["cancelled", "2"])
-    expect(step).to_contain_text("the bank dropped try 2")
+    expect(step).to_contain_text(loosely("the bank dropped try 2 … may have had an effect"))
     step.click()
     expect(page.locator(".attempt")).to_have_text(
         [loosely(f"Attempt {n} … try {n} … in call_bank … in sync … Whole") for n in (2, 1)]
@@ -212,8 +240,10 @@ def test_ten_steps_under_a_limit_are_three_running_and_seven_queued(page, visit)
 def test_a_cancel_of_a_run_that_has_just_ended_says_so(runtime, page, visit, quickly):
     run = until_it_waits(runtime.start(approval, "nothing", id="late"), "message")
     visit("run?id=late")
-    page.get_by_text("Cancel…").click()
+    page.get_by_text("Cancel…").hover()
     expect(page.locator("#live")).to_have_text("Held while you decide")
+    page.get_by_text("Cancel…").click()
+    page.mouse.move(0, 0)
     run.send(Approved("Bea"))
     assert run.result(PATIENCE).state is SagaState.COMPLETED
     click(page, "Cancel and undo the run", "button")
@@ -285,6 +315,7 @@ def test_trouble_beside_a_receive_and_failed_compensations_are_on_their_tabs(pag
     expect(page.locator("tbody tr")).to_have_text([loosely("retrying … gather.1/sync … try 2")])
     page.locator("#waiting a", has_text="dead letter").click()
     expect(page.locator("#waiting [aria-current]")).to_contain_text("dead letter")
+    expect(page.locator("tr", has_text="march")).to_contain_text("undoing gather.1/pay")
     assert {"parked", "march", "release", "bug"} <= {*listed(page)}
     assert sorted(run["id"] for run in api("runs?waits_for=dead letter")["items"]) == listed(page)
 
@@ -359,6 +390,11 @@ def test_a_double_click_on_replay_all_leaves_the_next_group_alone(runtime, page,
     letters = runtime.dead_letters.list()
     others = {each.id for each in letters if not each.root.startswith("hold")}
     visit("dead-letters")
+    # The second half of a double click on a link of the previous page:
+    page.get_by_role("button", name="Replay all 3").hover()
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    assert not page.evaluate("isLeaving")
     said = double_click(page, page.get_by_role("button", name="Replay all 3"))
     assert "Replayed 3 letters" in said
     eventually(lambda: len(runtime.dead_letters.list()) == len(letters))
@@ -390,12 +426,22 @@ def test_a_trace_explains_an_erased_stream_and_shows_all_of_its_metadata(page, v
     expect(page.locator(".edit")).to_contain_text("ticket 7")
 
 
-def test_a_trace_marks_a_workflows_refunds_and_a_groups_commands(page, visit):
+def test_a_trace_marks_a_workflows_refunds_and_a_groups_commands(runtime, page, visit):
     visit("trace?correlation_id=teapot-order")
     refunds = page.locator("[data-mark=compensation]")
     expect(refunds.locator(".arrow b")).to_have_text(["Deposit"] * 2)
     expect(refunds.get_by_text("Deposited", exact=True)).to_have_count(2)
     expect(refunds.get_by_text("Withdraw")).to_have_count(0)
+    visit("run?id=teapot")
+    undoing = row(page, "ask", "compensation")
+    expect(undoing).to_contain_text(loosely("account alice … the undoing of Withdraw"))
+    undoing.click()
+    expect(page.locator(".operation[open] dt")).to_contain_text(["Withdraw to undo"])
+    steps = Inspector(runtime).operation("teapot", "ask")
+    assert [given_to(each).partition("=")[0] for each in steps] == [
+        "account/alice Withdraw",
+        "account/alice undoing Withdraw",
+    ]
     visit("trace?correlation_id=posting")
     expect(page.locator(".arrow small")).to_have_text(["group 1"] * 2)
 
