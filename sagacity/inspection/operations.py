@@ -24,7 +24,7 @@ _OF_COMPENSATION = {f"Compensation{what}" for what in ("Started", "Succeeded", "
 _OF_EITHER = {"AttemptQueued", "AttemptBegan", "VoidStarted", "StepVoided"}
 """These events are of an operation's compensation if that has begun, and else of its action."""
 _OF_OPERATIONS = _OF_ACTION | _OF_COMPENSATION | _OF_EITHER
-_WANTED = _OF_OPERATIONS | {"MessageArrived", "MessagesKept"}
+_WANTED = _OF_OPERATIONS | {"MessageArrived", "MessagesKept", "EndDelayed"}
 
 Data = dict[str, Any]
 Activity = Literal["queued", "running", "delayed", None]
@@ -171,6 +171,10 @@ class Operations:
             self._unread[row.sequence or 0] = _value_of(data["message"])
         elif row.type == "MessagesKept":
             self._unread |= {each["arrival"]: _value_of(each["message"]) for each in data["unread"]}
+        elif row.type == "EndDelayed":
+            if (step := self._latest(data["step"])) is not None and step.activity == "running":
+                step.turn_to("running", max(data["ended_at"], step.since))
+                step.since = row.at
         elif row.type in _OF_EITHER:
             if (step := self._latest(data["step"])) is not None:
                 self._move(step, row, data)

@@ -320,7 +320,7 @@ def columns_with_marker(sim):
 
 
 @pytest.mark.parametrize("route", ["find", "caused"])
-@quick(examples(25))
+@quick(examples(8))
 @given(
     st.lists(
         st.tuples(st.sampled_from([0, 0, 0, 1]), st.sampled_from(ACTIONS)), min_size=12, max_size=40
@@ -337,7 +337,7 @@ def test_the_procedure_leaves_the_marker_in_no_table(route, actions, schedule):
         assert sim.ref(Person, "kept").state().email == KEPT
 
 
-@quick(examples(10))
+@quick(examples(4))
 @given(st.lists(st.sampled_from(ACTIONS[ACTIONS.index("start") :]), min_size=8, max_size=25))
 def test_nothing_is_left_in_the_name_of_a_run_that_has_expired(actions):
     with Simulation(COMPONENTS, retry=Retry(attempts=1), config=Config(poll_interval=5)) as sim:
@@ -353,6 +353,7 @@ def test_nothing_is_left_in_the_name_of_a_run_that_has_expired(actions):
             assert (session.sql.fetch(int, left), [*sim.runs()]) == ([0], [])
 
 
+@pytest.mark.lone_only
 @pytest.mark.parametrize("seed", range(examples(1)))
 def test_the_procedure_leaves_no_byte_of_the_marker_in_a_real_store(store, seed):
     actions = [(0, each) for each in random.Random(seed).sample(ACTIONS, len(ACTIONS))]

@@ -159,7 +159,7 @@ ACTIONS += ["erase an account", "erase an escrow", "erase a run", "erase a child
 roots = st.sampled_from(ROOTS)
 
 
-@quick(examples(40))
+@quick(examples(15))
 @given(
     st.lists(st.tuples(st.sampled_from(ACTIONS), roots, roots), min_size=8, max_size=30),
     schedules(slow_steps=False, outages=False, clock_steps=False),

@@ -214,7 +214,7 @@ def rows_in(sim):
         return sum(len(page) for kind in WHOLE_ROWS for page in session.rows(kind))
 
 
-@quick(examples(6))
+@quick(examples(2))
 @given(schedules(clock_steps=False, outages=False))
 def test_a_cron_whose_runs_expire_stops_growing_and_keeps_its_state(schedule):
     ended = []

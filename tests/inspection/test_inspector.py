@@ -7,8 +7,9 @@ from decimal import Decimal
 import pytest
 
 from sagacity.domains.bank import Account, AccountOpened, Deposit, Deposited, SendMoney
-from sagacity.inspection import plain
+from sagacity.inspection import Inspector, plain
 from tests.inspection.shop import Order, Pad, Print, Write, purchase
+from tests.workflows.bodies import do, flow, started
 
 
 def every_page(query, **options):
@@ -133,3 +134,21 @@ def test_an_idle_system_shows_no_lag_to_a_reader_without_its_code(shop, inspecto
     shop.drain(10)
     shop.close()
     assert {each.lag for each in inspector.status().components.values()} == {0}
+
+
+def test_the_time_for_which_a_bug_held_a_run_is_not_its_steps_running_time():
+    bugs = [KeyError("a bug")]
+
+    async def body(run):
+        await run.step(do, "a", 2)
+        if bugs:
+            raise bugs[0]
+
+    with started(flow(body)) as (sim, _):
+        sim.advance(90)
+        bugs.clear()
+        sim.dead_letters.replay()
+        sim.drain()
+
+        (step,) = Inspector(sim).run("r").steps
+        assert (step.status, step.running_seconds) == ("succeeded", pytest.approx(2, abs=0.1))

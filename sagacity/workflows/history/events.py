@@ -305,6 +305,13 @@ class StepFailed(OwnRecord, frozen=True):
     traceback: str = ""
 
 
+class EndDelayed(OwnRecord, frozen=True):
+    """An attempt ended well before its run could record that, as behind a dead letter."""
+
+    step: str
+    ended_at: int
+
+
 class StepEndedLate(OwnRecord, frozen=True):
     """A lost attempt of an action or a compensation reported how it really ended."""
 

@@ -593,6 +593,10 @@ class RunState(EventSourced):
             operation.running += (ticket,) if is_running else ()
 
     @applies
+    def _end_delayed(self, event: events.EndDelayed) -> None:
+        """Only the console needs this event."""
+
+    @applies
     def _left_running(self, event: events.LeftRunning) -> None:
         operation = self.operations[event.step]
         operation.is_left_running = bool(operation.running)

@@ -20,7 +20,7 @@ from sagacity.components.replies import Answer, reply
 from sagacity.components.turn import Turn
 from sagacity.errors import Cancelled, Rejected, StepFailed, StoreUnavailable, UnknownShape
 from sagacity.journal.records import EmissionRow
-from sagacity.model import FOR_LIMIT, TELL, Address
+from sagacity.model import FOR_LIMIT, SECOND, TELL, Address
 from sagacity.workflows.history import events, signals
 from sagacity.workflows.history.events import STOPPED, TIMED_OUT, SagaState
 from sagacity.workflows.history.state import WHOLE_RUN, OperationState, RunState
@@ -183,6 +183,9 @@ class Progress:
                 late = signals.LateSuccess(key, ended.result) if ended.result else None
                 self._park_outdated(late or signals.LateError(key), f"{key} {ended.ending} late")
             return
+        is_delayed = self._turn.now - self._turn.message.at > SECOND
+        if is_delayed and ended.ticket == operation.ticket and ended.ending != "lost":
+            self._record(events.EndDelayed(key, self._turn.message.at))
         if ended.ticket in operation.unended:
             self._undoer.ended_late(key, operation, ended)
         elif ended.ticket != operation.ticket:
