@@ -5,9 +5,9 @@ PYTHON ?= python3
 demo: .venv-demo/ready
 	.venv-demo/bin/sagacity demo
 
-# Many tests wait for a process or a clock, so two cores keep three workers busy.
+# Many tests wait for a process or a clock, so two cores keep four workers busy.
 test: .venv/ready
-	.venv/bin/python -m pytest -n 3 --dist worksteal $(ARGS)
+	.venv/bin/python -m pytest -n 4 --dist worksteal $(ARGS)
 
 lint: .venv/ready
 	.venv/bin/ruff check .
