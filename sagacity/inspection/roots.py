@@ -16,7 +16,8 @@ from sagacity.journal.records import ERASED, EXPIRED
 from sagacity.journal.reports import EventFilter, Reports
 from sagacity.metadata import unpacked
 from sagacity.model import NEVER, Address, to_datetime
-from sagacity.workflows.scheduling.cron import CronBehavior, CronState, Scheduled
+from sagacity.workflows.scheduling.cron import CronBehavior
+from sagacity.workflows.scheduling.cron_state import CronState, Scheduled
 
 WITH_STATE = "aggregate", "process manager"
 """The kinds of component whose state is the application's own."""

@@ -1,18 +1,15 @@
 """`Cron`: an actor that starts runs of a workflow at the ticks, or times, of a schedule."""
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
-from itertools import islice, pairwise, takewhile
 from typing import Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from cronsim import CronSim, CronSimError
+from cronsim import CronSimError
 
 from sagacity import limits
 from sagacity.codec.codec import Codec
-from sagacity.components.handlers import applies
 from sagacity.components.protocols import (
     Behavior,
     Components,
@@ -22,7 +19,7 @@ from sagacity.components.protocols import (
     TakesTurns,
 )
 from sagacity.components.replies import ANSWER
-from sagacity.components.state import EventSourced, Evolver
+from sagacity.components.state import Evolver
 from sagacity.components.subscriptions import other_subscribers
 from sagacity.components.turn import Effects, Turn
 from sagacity.errors import DefinitionError
@@ -39,26 +36,26 @@ from sagacity.model import (
     to_datetime,
     to_micros,
 )
+from sagacity.workflows.scheduling.cron_expressions import spelled_out, ticks_of
+from sagacity.workflows.scheduling.cron_state import (
+    Checkpoint,
+    CronState,
+    Paused,
+    Resumed,
+    Scheduled,
+    TickEnded,
+    TicksSkipped,
+    TickStarted,
+    Triggered,
+    TriggerStarted,
+)
 
-_MOST_COUNTED = 100_000
-"""The most missed ticks that one turn enumerates, which bounds the work after a long pause."""
 _RECHECK = 60 * SECOND
 """The longest that a cron sleeps once a deploy has changed its schedule.
 
 If that deploy is rolled back, the older code gets a turn this soon, and restores its own schedule.
 A cron whose schedule has never changed sleeps until its next tick.
 """
-_SHORTHANDS = {
-    "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-}
-_WEEKDAYS = {"SUN": 0, "MON": 1, "TUE": 2, "WED": 3, "THU": 4, "FRI": 5, "SAT": 6}
-_WEEKDAYS |= {str(day): day for day in range(8)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,84 +76,6 @@ class Cron:
 
     def _behaviors(self, setup: Setup) -> list[Behavior]:
         return [CronBehavior(self, setup)]
-
-
-@dataclass(frozen=True)
-class Scheduled:
-    """The event that gives a cron its first schedule, or a new one."""
-
-    expression: str
-    zone: str
-    after: datetime
-    """This schedule gives the ticks after this time, and the previous schedule those up to it."""
-    revision: int
-
-
-@dataclass(frozen=True)
-class TicksSkipped:
-    """The event that records missed ticks which got no run, because a later tick was due too, or
-    because the cron was paused."""
-
-    first: datetime
-    last: datetime
-    count: int
-    """How many ticks were skipped. Counting stops at about 100,000."""
-
-
-@dataclass(frozen=True)
-class TickStarted:
-    """The event that records that the cron started a run for a tick."""
-
-    tick: datetime
-    run_id: str
-
-
-@dataclass(frozen=True)
-class TickEnded:
-    """The event that records that the cron's current run has ended."""
-
-    run_id: str
-    has_failed: bool
-
-
-@dataclass(frozen=True)
-class Paused:
-    """The event after which the cron starts no run for a tick, until it is `Resumed`."""
-
-
-@dataclass(frozen=True)
-class Resumed:
-    """The event that ends a pause."""
-
-
-@dataclass(frozen=True)
-class Triggered:
-    """The event that records a request for an extra run, whose input is to be the time `at`."""
-
-    at: datetime
-    run_id: str
-
-
-@dataclass(frozen=True)
-class TriggerStarted:
-    """The event that records that the cron started the run of its oldest waiting trigger."""
-
-    run_id: str
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """The event that restates all of a cron's state, so that earlier events can be deleted."""
-
-    number: int
-    sequence: int
-    at: datetime
-    schedules: list[Scheduled]
-    after: int
-    last_tick: datetime | None
-    running: str | None
-    is_paused: bool
-    triggers: list[Triggered]
 
 
 @dataclass(frozen=True)
@@ -189,120 +108,6 @@ def triggered_id(cron: str, command_id: str) -> str:
     return f"{cron}/triggered/{command_id}"
 
 
-class CronState(EventSourced):
-    """A cron's schedules, past and present, and how far it has got through their ticks."""
-
-    schedules: list[Scheduled] = []
-    revision: int = 0
-    after: int = 0
-    """Every tick up to this time has had its run started, or has been skipped."""
-    last_tick: datetime | None = None
-    running: str | None = None
-    """The id of the cron's run that has not ended yet, if there is one."""
-    is_paused: bool = False
-    triggers: list[Triggered] = []
-    """The triggers whose runs have not started yet, oldest first."""
-    checkpoint: Checkpoint | None = None
-
-    @applies
-    def _restated(self, event: Checkpoint) -> None:
-        self.checkpoint, self.revision = event, max(each.revision for each in event.schedules)
-        self.schedules, self.triggers = [*event.schedules], [*event.triggers]
-        self.after, self.last_tick = event.after, event.last_tick
-        self.running, self.is_paused = event.running, event.is_paused
-
-    @applies
-    def _scheduled(self, event: Scheduled) -> None:
-        self.schedules.append(event)
-        self.revision = max(self.revision, event.revision)
-
-    @applies
-    def _skipped(self, event: TicksSkipped) -> None:
-        self.after = to_micros(event.last)
-
-    @applies
-    def _started(self, event: TickStarted) -> None:
-        self.after, self.last_tick = to_micros(event.tick), event.tick
-        self.running = event.run_id
-
-    @applies
-    def _ended(self, event: TickEnded) -> None:
-        self.running = None
-
-    @applies
-    def _paused(self, event: Paused) -> None:
-        self.is_paused = True
-
-    @applies
-    def _resumed(self, event: Resumed) -> None:
-        self.is_paused = False
-
-    @applies
-    def _triggered(self, event: Triggered) -> None:
-        self.triggers.append(event)
-
-    @applies
-    def _trigger_started(self, event: TriggerStarted) -> None:
-        del self.triggers[0]
-        self.running = event.run_id
-
-    def ticks(self, after: int) -> Iterator[datetime]:
-        """Yield the ticks after a time, each from the schedule that was in force at that tick."""
-        bounds = pairwise([*(to_micros(each.after) for each in self.schedules), NEVER])
-        for schedule, (since, until) in zip(self.schedules, bounds, strict=True):
-            for tick in _ticks(schedule.expression, schedule.zone, max(after, since)):
-                if to_micros(tick) > until:
-                    break
-                yield tick
-
-    def ticks_until(self, after: int, now: int) -> Iterator[datetime]:
-        """Yield the ticks later than `after`, up to and including `now`."""
-        return takewhile(lambda tick: to_micros(tick) <= now, self.ticks(after))
-
-    def owed_ticks(self, now: int) -> list[datetime]:
-        """List the ticks up to `now` that have been neither started nor skipped.
-
-        If there are too many to list, some before the last two are left out.
-        """
-        ticks = list(islice(self.ticks_until(self.after, now), _MOST_COUNTED))
-        if len(ticks) == _MOST_COUNTED:
-            # Find the last two ticks by looking back from now, over spans that double in length.
-            spans = (list(self.ticks_until(now - (SECOND << power), now)) for power in range(64))
-            ticks[-2:] = next(latest for latest in spans if len(latest) > 1)[-2:]
-        return ticks
-
-
-def _spelled_out(expression: str) -> str:
-    """Rewrite what cronsim lacks: a shorthand, and a range of weekdays that passes Saturday."""
-    if (word := expression.strip().lower()) == "@reboot":
-        raise CronSimError("processes share a cron, so it has no start-up; call runtime.start then")
-    if word.startswith("@"):
-        if word not in _SHORTHANDS:
-            raise CronSimError(f"the shorthands are {', '.join(_SHORTHANDS)}")
-        return _SHORTHANDS[word]
-    return re.sub(r"\S+(?=\s*$)", lambda last: ",".join(map(_days, last[0].split(","))), expression)
-
-
-def _days(term: str) -> str:
-    """List the days of a range that wraps, such as `FRI-MON`. Return any other term unchanged."""
-    match = re.fullmatch(r"(\w+)-(\w+)(?:/([1-9][0-9]*))?", term.upper())
-    if not (match and match[1] in _WEEKDAYS and match[2] in _WEEKDAYS):
-        return term
-    first, last = _WEEKDAYS[match[1]], _WEEKDAYS[match[2]]
-    days = range(first, last + 8, int(match[3] or 1))
-    return term if first <= last else ",".join(str(day % 7) for day in days)
-
-
-def _ticks(expression: str, zone: str, after: int) -> Iterator[datetime]:
-    # cronsim applies Debian's daylight-saving rules only to expressions of five fields. So it is
-    # asked for the minutes alone, and the seconds are added here.
-    start = to_datetime(after - 60 * SECOND).astimezone(ZoneInfo(zone))
-    seconds = sorted(CronSim(expression, start).seconds)
-    minutes = CronSim(" ".join(expression.split()[-5:]), start)
-    ticks = (minute.replace(second=second) for minute in minutes for second in seconds)
-    return (tick for tick in ticks if to_micros(tick) > after)
-
-
 def _skip(ticks: list[datetime], record: _Record) -> None:
     if ticks:
         record(TicksSkipped(ticks[0], ticks[-1], len(ticks)))
@@ -329,8 +134,8 @@ class CronBehavior(TakesTurns):
                 'name such as "Europe/Oslo", or install tzdata'
             ) from None
         try:
-            self._schedule = _spelled_out(cron.expression), zone.key
-            next(_ticks(*self._schedule, 0))
+            self._schedule = spelled_out(cron.expression), zone.key
+            next(ticks_of(*self._schedule, 0))
         except (CronSimError, StopIteration, AttributeError) as error:
             raise DefinitionError(
                 f"cron {self.name}: {cron.expression!r} is no schedule "
@@ -345,7 +150,7 @@ class CronBehavior(TakesTurns):
         self.revision.component = self.stored
         self._flow = registry.of(self._cron.flow)
         try:
-            self._flow.encode(next(_ticks(*self._schedule, 0)))
+            self._flow.encode(next(ticks_of(*self._schedule, 0)))
         except (TypeError, ValueError):
             raise DefinitionError(
                 f"cron {self.name} starts a workflow with the tick's time, so the input of "
