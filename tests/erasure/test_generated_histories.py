@@ -234,6 +234,8 @@ class History:
         self._run().cancel(timeout=1)
 
     def fork(self):
+        self.cancel()
+        self.drain()
         self.runs.append(self._run().fork(id=f"{self.root}-{len(self.runs)}"))
 
     def discard_letters(self):
