@@ -18,7 +18,11 @@ def unfinished_work(stream: Stream, session: Session) -> list[str]:
     """Describe the work that erasing would drop: open runs, unhandled events, messages, timers."""
     (component, key), public = stream.address, stream.registry.public_name
     statuses = Reports(session).statuses(key, component, None, 1)
-    found = [f"the run is {r.status}" for r in statuses if not SagaState(r.status).is_terminal]
+    found = [
+        f"the run is {r.status}, and would not be undone"
+        for r in statuses
+        if not SagaState(r.status).is_terminal
+    ]
     for name, cursor in session.cursors().items():
         if cursor and stream.kinds[name] != "projector":
             seen = cursor[stream.store.partition(*stream.address)]
