@@ -11,6 +11,7 @@ from sagacity.erasure import erasing
 from sagacity.erasure.streams import Audit, Stream, checked_reason
 from sagacity.errors import Rejected
 from sagacity.inspection.readability import reading_registry
+from sagacity.journal.records import QUEUES
 from sagacity.model import Address
 
 
@@ -37,7 +38,7 @@ def erase(
     registry = reading_registry(apps.components_of(app, store) if app else [])
     with options.inspecting(store, domain) as inspector, options.found():
         runtime, kind = inspector.runtime, inspector.components()[domain]
-        if kind not in erasing.KINDS or domain == "sagacity.dlq":
+        if kind not in erasing.KINDS or domain == QUEUES:
             raise Failure(f"{domain} is no aggregate, process manager or workflow of yours")
         with runtime._reader.reports() as reports:
             registry.adopt_names(reports.session)

@@ -36,7 +36,7 @@ from sagacity.inspection.views import (
     Throughput,
     Trace,
 )
-from sagacity.journal.records import EventRow
+from sagacity.journal.records import QUEUES, EventRow
 from sagacity.limits import checked_id
 from sagacity.model import (
     NEVER,
@@ -268,7 +268,7 @@ class Inspector:
     def items(
         self, id: Id, *, workflow: str | None = None, cursor: str | None = None, limit: int = 100
     ) -> Page[Item]:
-        """Return a page of the items that a run's steps have emitted. A cursor is a position."""
+        """Return a page of the items that a run has emitted. A cursor is a position."""
         reader, run = self._reader, self.runtime.run(id, workflow=workflow)
         after = _read_cursor(cursor, _Time) if cursor else 0
         found = runs.emitted_items(reader, self._address(run.workflow, run.id), after)
@@ -291,7 +291,7 @@ class Inspector:
             running, holding = reports.running_attempts(), reports.holding_counts()
         status = self.runtime.status()
         components = {
-            name: each for name, each in sorted(status.components.items()) if name != letters.QUEUES
+            name: each for name, each in sorted(status.components.items()) if name != QUEUES
         }
         return StatusView(
             self.runtime._store.location,

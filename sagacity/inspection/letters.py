@@ -10,12 +10,9 @@ from sagacity.inspection.operations import news_in, read_operations
 from sagacity.inspection.plain import data_of
 from sagacity.inspection.views import LetterGroup, LetterView, ResolutionView, StepView
 from sagacity.journal.causes import FailedOperation, cause_of, operation_of
-from sagacity.journal.records import EventRow, LetterRow, readable_message
+from sagacity.journal.records import QUEUES, EventRow, LetterRow, readable_message
 from sagacity.journal.reports import LetterCount
 from sagacity.model import COMMANDS, EVENT, REJECTION, SECOND, SIGNAL, TIMER, Address, to_datetime
-
-QUEUES = "sagacity.dlq"
-"""The domain whose events record replays and discards. Each root is another domain's name."""
 
 _BATCH = 64
 """How many letters have their operations read together."""

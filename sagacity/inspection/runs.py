@@ -13,7 +13,7 @@ from sagacity.client.reader import Reader
 from sagacity.codec.packing import Packed, readable
 from sagacity.components.items import Item, item_of
 from sagacity.errors import RunNotFound, SagacityError
-from sagacity.inspection.letters import QUEUES, letter_views, resolution_views
+from sagacity.inspection.letters import letter_views, resolution_views
 from sagacity.inspection.operations import Operations
 from sagacity.inspection.plain import data_of, plain
 from sagacity.inspection.views import (
@@ -25,7 +25,7 @@ from sagacity.inspection.views import (
     StepView,
 )
 from sagacity.journal import items, run_listings
-from sagacity.journal.records import DEAD, InboxRow, StatusRow, readable_message
+from sagacity.journal.records import DEAD, QUEUES, InboxRow, StatusRow, readable_message
 from sagacity.journal.reports import EventFilter, LetterFilter, Reports
 from sagacity.journal.run_listings import RunFilter
 from sagacity.metadata import unpacked
@@ -231,7 +231,7 @@ def run_input(reader: Reader, run: Address) -> Any:
 
 
 def emitted_items(reader: Reader, run: Address, after: int) -> Iterator[Item]:
-    """Yield the items that a run's steps have emitted so far, after a position."""
+    """Yield the items that a run has emitted so far, after a position."""
     while True:
         with reader.reports() as reports:
             page = reports.session.sql.page(

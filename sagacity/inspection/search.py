@@ -15,9 +15,9 @@ from urllib.parse import quote_plus
 from msgspec.structs import astuple
 
 from sagacity.codec.packing import readable
-from sagacity.inspection.letters import QUEUES
 from sagacity.journal.queries import Session
 from sagacity.journal.records import (
+    QUEUES,
     WHOLE_ROWS,
     EditionRow,
     EventRow,

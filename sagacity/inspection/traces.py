@@ -21,12 +21,11 @@ from sagacity.components.rejections import NOTIFICATION
 from sagacity.engine.lanes.groups import REFUSED_WITH_GROUP
 from sagacity.errors import SagacityError
 from sagacity.inspection.groups import groups_among
-from sagacity.inspection.letters import QUEUES
 from sagacity.inspection.plain import data_of
 from sagacity.inspection.roots import edits
 from sagacity.inspection.views import EditView, NodeKind, NodeStatus, Trace, TraceNode
 from sagacity.journal.maintenance.find_stream_data import links_from, stream_in
-from sagacity.journal.records import DEAD, REJECTED, EventRow, Outcome, readable_message
+from sagacity.journal.records import DEAD, QUEUES, REJECTED, EventRow, Outcome, readable_message
 from sagacity.journal.reports import Pending
 from sagacity.metadata import unpacked
 from sagacity.model import (

@@ -290,7 +290,7 @@ class RunDetail(RunView):
     generation: int
     """How many times the run has continued as new."""
     emitted: int
-    """How many items the run's steps have emitted to its stream."""
+    """How many items the run has emitted to its stream."""
 
 
 @dataclass(frozen=True)
