@@ -56,7 +56,8 @@ def begin_generation(session: Session, row: GenerationRow) -> None:
 def _delete_tombstones(session: Session, workflow: str, prefix: str, stop: str) -> None:
     """Delete the tombstones of a cron's runs before the id `stop`, if nothing else of them is left.
 
-    Those of their children go too, unless a child was given an id, which a caller might repeat.
+    The tombstones of the runs' children are deleted too. A child that was started with an explicit
+    id keeps its tombstone, because a caller might use that id again.
     """
     has_status = "SELECT 1 FROM statuses s WHERE s.key = editions.key"
     rest, child = f"substr(key, {len(prefix) + 1})", f"{_TICK}/{'_' * 16}"

@@ -165,7 +165,7 @@ def get_run(store: Store, id: Id, workflow: Id | None = None) -> JSONResponse:
 def list_items(
     store: Store, id: Id, workflow: Id | None = None, cursor: Cursor = None, limit: Limit = 100
 ) -> JSONResponse:
-    """List the items that a run's steps have emitted. An item's position serves as a cursor."""
+    """List the items that a run has emitted. An item's position serves as a cursor."""
     return _json(store.items(id, workflow=workflow, cursor=cursor, limit=limit))
 
 

@@ -163,7 +163,8 @@ def problem(
     """
     if "text/html" not in request.headers.get("accept", ""):
         return JSONResponse({"detail": detail}, status, headers)
-    # What is not found may yet appear, and a page whose subject has been erased must say so.
+    # A 404 page keeps refreshing, because the missing run or stream may be created later. An open
+    # page whose run or stream is erased also turns into this page.
     live = LIVE_MILLISECONDS if status == 404 and request.method == "GET" else 0
     template, title = "problem" if is_let_in else "refusal", responses.get(status, status)
     page = _render(request, template, title=title, detail=detail, live=live)

@@ -86,8 +86,9 @@ def _urgency(step: StepView) -> tuple[int, bool]:
 def failures(run: RunDetail) -> list[StepView]:
     """List the failed steps, the most urgent first.
 
-    Those that await an operator lead. The cause of the run's end, and then the steps that may have
-    left an effect, come before the other steps that have ended.
+    Steps that have a dead letter, or whose letter was discarded, come first, and then steps that
+    are still being tried. Next come the step that ended the run, the steps that may have left an
+    effect, and the remaining steps.
     """
 
     def rank(step: StepView) -> tuple[bool, bool, bool, bool, datetime]:
