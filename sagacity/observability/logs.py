@@ -18,7 +18,7 @@ from sagacity.errors import (
 from sagacity.journal.records import EventRow
 from sagacity.limits import storable_text
 from sagacity.model import COMMANDS, EVENT, REJECTION, Message
-from sagacity.observability.formatter import JsonFormatter
+from sagacity.observability.formatter import write_json
 from sagacity.observability.refusal_texts import code_of, reason_of
 from sagacity.observability.reports import BatchReport, TurnReport, awaited
 
@@ -67,18 +67,19 @@ class Logs:
         self._kinds = kinds
         self._shows_text = config.error_text
         self._log = logging.getLogger("sagacity")
+        self._write: Callable[[int, Fields], None] = self._log_record
         if config.format == "json":
-            # This logger is outside `logging`'s hierarchy, so that its level and handler affect no
-            # other runtime, and its records reach no other handler.
-            self._log = logging.Logger("sagacity", _LEVELS[config.level])
-            handler = logging.StreamHandler()
-            handler.setFormatter(JsonFormatter())
-            self._log.addHandler(handler)
+            # This logger only holds the level. It is outside `logging`'s hierarchy, so that the
+            # level affects no other runtime.
+            self._log, self._write = logging.Logger("sagacity", _LEVELS[config.level]), write_json
+            self._log.addHandler(logging.NullHandler())
 
     def _emit(self, level: int, event: str, about: Fields, **details: Any) -> None:
         if self._log.isEnabledFor(level):
-            fields = {**about, "event": event, **details}
-            self._log.log(level, f"{event} %s", _Line(fields), extra=fields)
+            self._write(level, {**about, "event": event, **details})
+
+    def _log_record(self, level: int, fields: Fields) -> None:
+        self._log.log(level, f"{fields['event']} %s", _Line(fields), extra=fields)
 
     def _wants(self, level: int) -> bool:
         # If no handler is set up, Python prints warnings to stderr. Warnings such as rejected
@@ -129,23 +130,23 @@ class Logs:
     def _log_progress(self, turn: TurnReport) -> None:
         """Log a turn's ordinary work, at the INFO and DEBUG levels."""
         message = turn.message
+        about = self._about(message)
         if turn.ends_command():
-            self._emit(INFO, "command_received", self._about(message))
+            self._emit(INFO, "command_received", about)
         elif message.kind == EVENT and message.source and turn.result == "accepted":
             domain, root, sequence, _ = message.source
             is_projector = self._kinds.get(message.component) == "projector"
             self._emit(
                 DEBUG,
                 "event_projected" if is_projector else "saga_routed",
-                self._about(message),
+                about,
                 source=f"{self._public_name(domain)}/{root}/{sequence}",
             )
         for row in turn.events:
-            details = {"event_type": row.type, "sequence": row.sequence}
-            self._emit(INFO, "event_persisted", self._about(message), **details)
+            self._emit(INFO, "event_persisted", about, event_type=row.type, sequence=row.sequence)
             if self._kinds.get(message.component) == "workflow" and (wait := awaited(row)):
                 kind, step = wait
-                self._emit(INFO, "run_waiting", self._about(message), kind=kind, step=step)
+                self._emit(INFO, "run_waiting", about, kind=kind, step=step)
 
     def _log_problem(self, turn: TurnReport) -> None:
         """Log a turn's failure, rejection or compensation, if it had any."""
