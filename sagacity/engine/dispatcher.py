@@ -158,8 +158,8 @@ class Dispatcher:
         )
         self._wake_host = wake
         self._appends = 0
-        """The number of recent lone commands' commits. `_tidy` uses it to decide whether to pause
-        the feeding of subscribers, and then resets it."""
+        """The number of recent lone commands' commits. `_tidy` uses it to decide whether the
+        scheduler rests, and then resets it."""
         self._to_snapshot: deque[tuple[Actor, Any]] = deque()
         self._has_followers = len(registry.durable) < len(registry.behaviors)
         self.send = self._mailbox.put
@@ -219,6 +219,8 @@ class Dispatcher:
         if self._watches.awaits_background():
             scheduler.rest_until = 0
             scheduler.wake()
+        if self._watches.asks:  # A caller waits for a command that is stored behind others.
+            scheduler.resting.clear()
         batch.groups = self._mailbox.ready_groups()[: self._config.batch_size]
         addresses = self._mailbox.addresses()
         # A group that waits for a stored message causes no batch, but joins any.
@@ -582,10 +584,10 @@ class Dispatcher:
             self.states.forget_idle()
             self._telemetry.count_pending()
         if self._appends and self._last_run >= self._scheduler.rest_until:
-            # After a single lone command, subscribers are fed at once. After several, pause the
-            # feeding briefly, unless a subscriber is behind, so that many events share one batch.
+            # The work that a single lone command causes is done at once. After several commands,
+            # rest briefly, unless a subscriber is behind, so that their work shares one batch.
             if self._appends > 1 and not self._scheduler.has_more_to_feed:
-                self._scheduler.rest_until = self._store.ticks() + self._policy.rest
+                self._scheduler.rest(self._store.ticks() + self._policy.rest)
             self._appends = 0
 
     # When a batch fails or hangs
@@ -662,7 +664,7 @@ class Dispatcher:
         projector or a waiting caller.
         """
         self._appends += 1
-        wait, tick = self._scheduler.time_for(changes, now), self._store.ticks()
+        wait, tick = self._scheduler.note_append(changes, now), self._store.ticks()
         if self._watches.awaits_background():
             wait = 0
         elif changes.events and (self._has_followers or self._watches.awaits_events()):

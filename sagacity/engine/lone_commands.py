@@ -1,4 +1,4 @@
-"""The short path for a lone command: an `ask` that has few others to share a commit with.
+"""The short path for a lone command: a command that has few others to share a commit with.
 
 A web worker sends one command and waits, so a batch would only add thread switches and round trips.
 Such a command is run outside the dispatcher:
@@ -9,7 +9,8 @@ Such a command is run outside the dispatcher:
 3. The guarded append writes the turn's rows, provided that the stream has not changed. Otherwise it
    is a miss: the store returns the newer events, and the turn runs again.
 
-A small group of commands takes the same path, with one guard for each command.
+A small group of commands takes the same path, with one guard for each command. A `tell` skips the
+turn: its append stores the command in the inbox, and a later batch runs it.
 
 Anything unusual goes to the dispatcher, which looks the command's id up first. Examples are a
 stored message that must run earlier, a repeated id, a failing handler, an outage, a large state,
@@ -39,10 +40,10 @@ from sagacity.engine.lanes.mailbox import Mailbox
 from sagacity.engine.lanes.user_code import UserCode
 from sagacity.errors import SagacityError, ShapesUnavailable, StoreUnavailable
 from sagacity.interrupts import detach_from_callers, signal_behind
-from sagacity.journal.appends import Guard, Miss, NotAppended, can_append
-from sagacity.journal.records import Changes
+from sagacity.journal.appends import ANY_SEQUENCE, Guard, Miss, NotAppended, can_append
+from sagacity.journal.records import Changes, InboxRow
 from sagacity.journal.store import Store
-from sagacity.model import ASK, Address, Message, has_generated_tag
+from sagacity.model import ASK, TELL, Address, Message, has_generated_tag
 from sagacity.observability.reports import BatchReport
 from sagacity.observability.telemetry import Telemetry
 
@@ -63,7 +64,7 @@ class LoneCommand:
         self.members = entry.members if type(entry) is Group else [entry]
         self.code, self.thread = UserCode(), 0
         self.answer: Receipt | Answer | None = None
-        """The receipt or the refusal, set once the command's outcome has committed."""
+        """The receipt or the refusal of an `ask`, set together with `written`."""
         self.written: tuple[Changes, int] | None = None
         """The rows that the command has committed, and its time."""
 
@@ -118,7 +119,7 @@ class LoneCommands:
         """
         message = entry.message
         behavior = self._registry.by_stored.get(message.component)
-        if not (behavior and behavior.runs_alone and message.kind == ASK):
+        if not (behavior and behavior.runs_alone and message.kind in (ASK, TELL)):
             return False
         command, is_submitted = LoneCommand(entry, self._policy), False
         if (
@@ -155,8 +156,11 @@ class LoneCommands:
     def _run_and_reply(self, command: LoneCommand) -> None:
         reply, command.thread = command.entry.reply, threading.get_ident()
         try:
-            # In an empty context, a turn cannot see its caller's variables or change them.
-            contextvars.Context().run(self._commit, command)
+            if command.entry.message.kind == TELL:
+                self._store_tell(command)
+            else:
+                # In an empty context, a turn cannot see its caller's variables or change them.
+                contextvars.Context().run(self._commit, command)
         except BaseException as error:
             if command.code.is_abandoned:
                 return  # The watchdog has timed the command out, and queued it for a batch.
@@ -168,20 +172,30 @@ class LoneCommands:
                 raise
         finally:
             self._release(command)
-        if command.written:
-            self._appended(*command.written)
+        if command.written is None:
+            return
+        self._appended(*command.written)
         if isinstance(answer := command.answer, BaseException):
             reply.fail(answer)
-        elif answer is not None:
+        else:
             reply.set(answer)
 
     def _release(self, command: LoneCommand) -> None:
         """End the aggregate's reservation, and queue the command for a batch unless it is done."""
-        if self._mailbox.release(command.targets, command, is_done=command.answer is not None):
+        if self._mailbox.release(command.targets, command, is_done=command.written is not None):
             self._wake()
 
+    def _store_tell(self, command: LoneCommand) -> None:
+        """Try to add a `tell` to the inbox. Unless this sets `written`, a batch takes over."""
+        message, now = command.entry.message, self._store.now()
+        part = self._store.partition(message.component, message.key)
+        guard = Guard(message.component, message.key, ANY_SEQUENCE, 0, message.id, now, part)
+        changes = Changes(queued=[InboxRow.of(message, part, now)])
+        if self._append(command, [guard], changes) is None:
+            command.written = changes, now
+
     def _commit(self, command: LoneCommand) -> None:
-        """Try to commit the command. If this sets no `answer`, the dispatcher takes over."""
+        """Try to run an `ask` and commit it. Unless this sets `written`, a batch takes over."""
         in_turn.set(True)
         states, code, rates = self._states, command.code, self._miss_rates
         known: dict[Address, Known] = {}
@@ -227,41 +241,26 @@ class LoneCommands:
                 asked.error = draft.error  # The dispatcher counts it as the first attempt.
             if draft.has_failed or not can_append(work.changes):
                 return False
-            if (miss := self._append(command, draft, known)) is not None:
+            if self._policy.turn_ended:
+                self._policy.lone_turns_ended(draft.lanes, work.reports)
+            guards = _guards(command, draft, known)
+            if (miss := self._append(command, guards, work.changes)) is not None:
                 stale = known[address := targets[miss.guard]]
                 known[address] = self._states.follow(address, stale, miss.news, command.code)
                 return known[address] is not stale
-            command.answer = _answer(command, draft, actors)
+            command.answer, command.written = _answer(command, draft, actors), (work.changes, now)
         finally:
-            if command.answer is None:
+            if command.written is None:
                 self._telemetry.not_committed(work.reports)
-        command.written = work.changes, now
         if draft.error is None:
             for address, actor in actors.items():
                 self._remember(address, known[address].actor, actor.state)
         self._telemetry.committed(BatchReport(work.reports, now, writing, perf_counter(), began))
         return False
 
-    def _append(
-        self, command: LoneCommand, draft: Draft, known: dict[Address, Known]
-    ) -> Miss | None:
-        work, guards = draft.work, []
-        for index, address in enumerate(command.targets):
-            seen, message = known[address], command.members[index].message
-            guard = Guard(
-                message.component,
-                message.key,
-                seen.state.next_sequence,
-                seen.actor.edition,
-                message.id,
-                work.now,
-                draft.lanes[address].part,
-            )
-            guards.append(guard)
-        if self._policy.turn_ended:
-            self._policy.lone_turns_ended(draft.lanes, work.reports)
+    def _append(self, command: LoneCommand, guards: list[Guard], changes: Changes) -> Miss | None:
         try:
-            return self._store.append(guards, work.changes)
+            return self._store.append(guards, changes)
         except StoreUnavailable as error:
             command.entry.reply.in_doubt = not isinstance(error, NotAppended)
             raise
@@ -291,6 +290,24 @@ class LoneCommands:
                 if not isinstance(running, Message):
                     command.entry.failed_on = None
                 self._release(command)
+
+
+def _guards(command: LoneCommand, draft: Draft, known: dict[Address, Known]) -> list[Guard]:
+    """What each command's turn has assumed of its stream."""
+    guards = []
+    for index, address in enumerate(command.targets):
+        seen, message = known[address], command.members[index].message
+        guard = Guard(
+            message.component,
+            message.key,
+            seen.state.next_sequence,
+            seen.actor.edition,
+            message.id,
+            draft.work.now,
+            draft.lanes[address].part,
+        )
+        guards.append(guard)
+    return guards
 
 
 def _answer(command: LoneCommand, draft: Draft, actors: dict[Address, Actor]) -> Receipt | Answer:

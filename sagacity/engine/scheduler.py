@@ -45,6 +45,10 @@ class Scheduler:
         self.rest_until = 0
         """No subscriber is fed events before this tick (a time on the process's own clock), so that
         the events of many lone commands can share one batch."""
+        self._told: set[str] = set()
+        """The components for which lone commands have stored messages since the last rest began."""
+        self.resting: set[str] = set()
+        """The components whose stored messages also wait for `rest_until`, for the same reason."""
         self.has_more_to_feed = False
         """Whether the last feeding left a subscriber behind the journal's end."""
         self._feeds_due = 0
@@ -65,6 +69,10 @@ class Scheduler:
     def forget(self) -> None:
         """Discard all that is known about when work is due, as is needed after a failed commit."""
         self.due = self._feeds_due = self._recheck = 0
+
+    def rest(self, until: int) -> None:
+        """Put off the work that lone commands cause, until the tick `until`."""
+        self.rest_until, self.resting, self._told = until, self._told, set()
 
     def survey(
         self, session: Session, heads: Heads, now: int, refused: Collection[str]
@@ -129,10 +137,14 @@ class Scheduler:
         Also lower `due` to the time of the earliest message or timer that is not yet due.
         """
         found: tuple[list[Queue], list[Queue]] = [], []
+        rest_ends = now + self.rest_until - self._store.ticks()
         for first in session.earliest(queues):
             if first.component in refused:
                 continue
-            for queues_due, time in zip(found, (first.message, first.timer), strict=True):
+            message = first.message
+            if message is not None and first.component in self.resting:
+                message = max(message, rest_ends)
+            for queues_due, time in zip(found, (message, first.timer), strict=True):
                 if time is not None and time <= now:
                     queues_due.append(Queue(first.component, first.part))
                 elif time is not None:
@@ -198,17 +210,20 @@ class Scheduler:
         else:
             self.due = min(self.due, now + self._poll_interval)
 
-    def time_for(self, changes: Changes, now: int) -> int:
+    def note_append(self, changes: Changes, now: int) -> int:
         """Return the microseconds until a batch must act on a lone command's messages, timers or
         events, or `NEVER` if none must. Any thread may call this."""
         if not self._background:
             return NEVER
-        wait = NEVER
+        wait, rest = NEVER, self.rest_until - self._store.ticks()
         if changes.events and self._registry.subscribers and self._are_wanted(changes):
-            wait = self.rest_until - self._store.ticks()
-        for row in (*changes.queued, *changes.timers.values()):
-            if row is not None and row.due is not None:
-                wait = min(wait, row.due - now)
+            wait = rest
+        for message in changes.queued:
+            self._told.add(message.component)
+            wait = min(wait, rest if message.component in self.resting else 0)
+        for timer in changes.timers.values():
+            if timer is not None and timer.due is not None:
+                wait = min(wait, timer.due - now)
         return wait
 
     def _are_wanted(self, changes: Changes) -> bool:

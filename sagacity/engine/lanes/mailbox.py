@@ -11,7 +11,7 @@ from sagacity.engine.callers.futures import Future, Waiter
 from sagacity.engine.lanes.groups import Group, GroupQueue, weight_of
 from sagacity.engine.lanes.lanes import Entry, Requests
 from sagacity.errors import OutcomeUnknown, Overloaded, UsageError
-from sagacity.model import Address, Seconds
+from sagacity.model import TELL, Address, Seconds
 
 _CROWD = 4
 """With this many callers' messages unanswered, sharing a batch's commit is quicker than running
@@ -22,6 +22,11 @@ class Reservation(Protocol):
     """A lone command, as the mailbox sees it."""
 
     entry: Entry
+
+
+def _runs_turn(command: Reservation) -> bool:
+    """Whether a lone command runs its handler. A `tell` is only stored."""
+    return command.entry.message.kind != TELL
 
 
 class Reply(Future[Any]):
@@ -86,8 +91,9 @@ class Mailbox:
         self._waiting: dict[Address, deque[tuple[Entry, Future[None]]]] = {}
         self._reserved: dict[Address, Reservation] = {}
         """The actors at which a lone command is running. Their queued messages wait for it."""
-        self._in_batch: dict[Address, object] = {}
-        """The actors that the current batch may run turns for. No lone command may begin there."""
+        self._in_batch: dict[Address, list[Entry] | None] = {}
+        """The actors that the current batch may run turns for, each with the callers' messages that
+        the batch has taken for it, if any. No lone command may run a turn there."""
         self._in_batch_depth = 0
         self.groups = GroupQueue(config.max_pending)
         self._closed = False
@@ -173,18 +179,20 @@ class Mailbox:
     # Lone commands
 
     def reserve(self, addresses: list[Address], command: Reservation) -> bool:
-        """Reserve actors for a lone command, so that no batch runs their turns until `release`.
+        """Reserve actors for a lone command, so that later messages wait until `release`.
 
-        Return False if an actor has earlier messages or is in the current batch, if too many lone
-        commands are running, if a group finds its queue full, or if the mailbox is closed.
+        Return False if an actor has earlier messages, if an `ask` finds its actor in the current
+        batch, if too many lone commands are running, if a group finds its queue full, or if the
+        mailbox is closed.
         """
+        is_busy = self._is_busy if _runs_turn(command) else self._has_earlier
         with self._lock:
             if self._closed or len(self._reserved) >= _CROWD:
                 return False
             if type(command.entry) is Group and self.groups.is_full():
                 return False
             for address in addresses:
-                if self._is_busy(address) or address in self.groups.addresses:
+                if is_busy(address) or address in self.groups.addresses:
                     return False
             for address in addresses:
                 self._reserved[address] = command
@@ -193,13 +201,17 @@ class Mailbox:
         return True
 
     def _is_busy(self, address: Address) -> bool:
-        """Whether an actor has a message of this process that is queued, running or stored."""
+        """Whether an actor has an earlier message, or the current batch may run its turns."""
+        return address in self._in_batch or self._has_earlier(address)
+
+    def _has_earlier(self, address: Address) -> bool:
+        """Whether an actor has a message from a caller in this process that is not answered yet."""
         return (
             address in self._reserved
             or address in self._lanes
-            or address in self._in_batch
             or address in self._waiting
             or address in self._stored
+            or self._in_batch.get(address) is not None
         )
 
     def release(self, addresses: list[Address], command: Reservation, *, is_done: bool) -> bool:
@@ -232,11 +244,12 @@ class Mailbox:
             return list(dict.fromkeys(self._reserved.values()))
 
     def keep_for_batch(self, addresses: list[Address]) -> dict[Address, Reservation]:
-        """Let no lone command begin at these actors until the batch ends. Return the lone
-        commands that are already running at the batch's actors."""
+        """Let no lone command begin a turn at these actors until the batch ends. Return the lone
+        commands that are already running a turn at the batch's actors."""
         with self._lock:
-            self._in_batch.update(dict.fromkeys(addresses))
-            return {at: each for at, each in self._reserved.items() if at in self._in_batch}
+            kept = self._in_batch = {**dict.fromkeys(addresses), **self._in_batch}
+            reserved = self._reserved.items()
+            return {at: each for at, each in reserved if at in kept and _runs_turn(each)}
 
     def batch_ended(self) -> None:
         """Let lone commands run at the batch's actors again. Call this only once each of the
