@@ -12,6 +12,7 @@ from uuid import UUID
 import pytest
 
 from sagacity import CommandIdConflict, Rejected, RunRemoved, Runtime, SagaState
+from sagacity.inspection import Inspector
 from tests.released import club
 from tests.released.lending import COMPONENTS, Bill, Desk, Invoice, Lend, Reader
 from tests.released.stores import lay_down
@@ -66,6 +67,11 @@ def test_a_released_store_is_read_as_it_was_left(released):
         assert (letter.component, letter.payload.book, letter.waiting) == ("billing", "Emma", 1)
         assert letter.error == "LookupError: book Emma is broken"
         assert 'File "tests/released/lending.py"' in letter.traceback
+        inspector = Inspector(runtime)
+        (group,), innermost = inspector.letter_groups(), inspector.letter(letter.id).frames[0]
+        assert (group.error_type, innermost.path) == ("LookupError", "tests/released/lending.py")
+        assert group.place == f"lending.py:{innermost.line} in {innermost.function}"
+        assert innermost.source.startswith("raise LookupError")
 
         progress = runtime.run("purchase-1").progress()
         assert progress.state is SagaState.RUNNING

@@ -108,7 +108,7 @@ def show(
         say_json(letter)
         return
     fields = {name.removesuffix("_seconds"): value for name, value in vars(letter).items()}
-    del fields["traceback"], fields["operation"]
+    del fields["traceback"], fields["frames"], fields["operation"]
     if (step := letter.operation) is not None:
         fields["step"] = f"{step.name} ({step.phase})"
         fields["arguments"] = given_to(step)

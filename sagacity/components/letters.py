@@ -9,17 +9,22 @@ from sagacity.components.protocols import Behavior
 from sagacity.components.refusals import as_refusal, members_of
 from sagacity.components.turn import Parked
 from sagacity.journal.causes import group_of
+from sagacity.journal.error_sites import ErrorSite, encode_site, site_of
 from sagacity.journal.records import LetterRow, encode_message
 from sagacity.model import ASK, TELL
 from sagacity.observability.refusal_texts import code_of, text_of
 
 
-def describe(error: BaseException) -> tuple[str, str]:
-    """Return an error's one-line summary and its traceback, shortened and escaped for storage."""
-    lines = traceback.TracebackException.from_exception(error).format()
+def describe(error: BaseException) -> tuple[str, str, ErrorSite]:
+    """Return an error's one-line summary, its printed traceback, and where it was raised.
+
+    All are shortened and escaped for storage.
+    """
+    captured = traceback.TracebackException.from_exception(error)
     return (
         limits.storable_text(_summary(error)),
-        limits.storable_text("".join(lines), limits.TRACEBACK_CHARACTERS),
+        limits.storable_text("".join(captured.format()), limits.TRACEBACK_CHARACTERS),
+        site_of(type(error).__name__, captured.stack),
     )
 
 
@@ -61,6 +66,7 @@ def letter(
         holds=int(holds),
         error=parked.error,
         traceback=parked.traceback,
+        site=encode_site(parked.site),
         attempts=max(parked.attempts, 1),
         first_failed=parked.first_failed or now,
         last_failed=now,

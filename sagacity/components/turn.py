@@ -11,6 +11,7 @@ from typing import Any
 from msgspec import Struct
 
 from sagacity.components.attempts import AttemptEffects, FreeWorkers
+from sagacity.journal.error_sites import ErrorSite
 from sagacity.journal.records import GenerationRow, Row
 from sagacity.metadata import unpacked
 from sagacity.model import Address, Message, Source, SourceEvent, to_datetime
@@ -73,6 +74,7 @@ class Parked(Struct, gc=False):
     message: Message
     error: str
     traceback: str = ""
+    site: ErrorSite | None = None
     attempts: int = 0
     first_failed: int = 0
 

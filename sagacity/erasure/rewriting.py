@@ -187,7 +187,8 @@ def _update_messages(
             continue
         row.body = encode_message(message)
         if isinstance(row, LetterRow):
-            row.type, row.error, row.traceback = message.type, "its stream has been rewritten", ""
+            row.type, row.error = message.type, "its stream has been rewritten"
+            row.traceback, row.site = "", None
         elif isinstance(row, InboxRow):
             inbox.note_rewrite(row, tx.now)
         rows.append(row)

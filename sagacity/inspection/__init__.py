@@ -21,11 +21,13 @@ from sagacity.inspection.views import (
     Trace,
     TraceNode,
 )
+from sagacity.journal.error_sites import Frame
 
 __all__ = [
     "AttemptView",
     "EditView",
     "EventView",
+    "Frame",
     "Inspector",
     "LetterGroup",
     "LetterView",

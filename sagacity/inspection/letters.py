@@ -10,6 +10,7 @@ from sagacity.inspection.operations import news_in, read_operations
 from sagacity.inspection.plain import data_of
 from sagacity.inspection.views import LetterGroup, LetterView, ResolutionView, StepView
 from sagacity.journal.causes import FailedOperation, cause_of, operation_of
+from sagacity.journal.error_sites import decode_site
 from sagacity.journal.records import QUEUES, EventRow, LetterRow, readable_message
 from sagacity.journal.reports import LetterCount
 from sagacity.model import COMMANDS, EVENT, REJECTION, SECOND, SIGNAL, TIMER, Address, to_datetime
@@ -73,8 +74,10 @@ def letter_views(
         for row, operation in batch:
             fields = letter_fields(row, reader.registry)
             of_run = found.get(Address(row.component, row.key), known) or {}
+            site = decode_site(row.site)
             yield LetterView(
                 **fields,
+                frames=site.frames if site else (),
                 queue=f"{QUEUES}.{fields['domain']}",
                 age_seconds=max(reader.now() - row.first_failed, 0) / SECOND,
                 payload=data_of(readable_message(row.component, row.key, row.body).payload),

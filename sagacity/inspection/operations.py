@@ -10,6 +10,7 @@ from sagacity.components.registry import Registry
 from sagacity.components.replies import ANSWER
 from sagacity.inspection.plain import plain
 from sagacity.inspection.views import AttemptView, Phase, StepStatus, StepView
+from sagacity.journal.error_sites import Frame
 from sagacity.journal.records import EventRow
 from sagacity.model import DELAY, FOR_LIMIT, SECOND, Address, Message, to_datetime
 from sagacity.workflows.history.events import DROPPED
@@ -98,7 +99,7 @@ class _Progress:
     def succeed(self, status: StepStatus, result: Any, at: int) -> None:
         view = self.view
         self.end(status, at)
-        view.error, view.traceback = None, ""
+        view.error, view.traceback, view.frames = None, "", ()
         if view.phase == "action":
             view.result = _receipt(result) if view.kind == "command" else result
             view.has_result = True
@@ -107,8 +108,11 @@ class _Progress:
         view, has_attempt = self.view, self.activity is not None
         self.end(status, at)
         view.error, view.traceback = data["error"], data.get("traceback", "")
+        site = data.get("site")
+        view.frames = tuple(Frame(**each) for each in site["frames"]) if site else ()
         if has_attempt:
-            view.history[-1].error, view.history[-1].traceback = view.error, view.traceback
+            last = view.history[-1]
+            last.error, last.traceback, last.frames = view.error, view.traceback, view.frames
 
     def drop(self, at: int) -> None:
         """End an action that its run no longer wanted. It keeps its last real attempt's error."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
+from sagacity.journal.error_sites import Frame
 from sagacity.model import ComponentStatus, CronStatus, LimitStatus, Waiting
 from sagacity.workflows.history.waits import Wait
 
@@ -93,6 +94,8 @@ class AttemptView:
     running_seconds: float = 0
     error: str | None = None
     traceback: str = ""
+    frames: tuple[Frame, ...] = ()
+    """The application's innermost frames of the traceback, the innermost first."""
 
 
 StepStatus = Literal[
@@ -137,6 +140,8 @@ class StepView:
     has_result: bool = False
     error: str | None = None
     traceback: str = ""
+    frames: tuple[Frame, ...] = ()
+    """The application's innermost frames of the traceback, the innermost first."""
     kind: str = "step"
     domain: str | None = None
     """With `root`, the target of a command, or a child's workflow and id."""
@@ -173,6 +178,8 @@ class LetterView:
     correlation_id: str
     error: str
     traceback: str
+    frames: tuple[Frame, ...]
+    """The application's innermost frames of the traceback, the innermost first."""
     attempts: int
     first_failed: datetime
     last_failed: datetime

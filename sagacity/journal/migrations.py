@@ -1,21 +1,26 @@
 """Migrates an older store to this code's format. The store runs all migrations in one
 transaction."""
 
+import re
 from collections.abc import Callable
-from typing import Annotated, Any
+from itertools import takewhile
+from traceback import FrameSummary
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 
 from sagacity.codec.packing import readable
 from sagacity.errors import StoreUnavailable
 from sagacity.journal import outcomes
-from sagacity.journal.causes import group_of, operation_of
+from sagacity.journal.causes import group_of
 from sagacity.journal.checksums import sealed
+from sagacity.journal.error_sites import ErrorSite, encode_site, site_of
 from sagacity.journal.records import (
     QUEUES,
     InboxRow,
     LetterRow,
     StatusRow,
+    Table,
     TimerRow,
     resolution_links,
 )
@@ -29,6 +34,16 @@ PATIENCE = 2.0
 
 _decode_fields = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 _decode_count = msgspec.msgpack.Decoder(Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]).decode
+_CHAINED = re.compile(r"\n\n(?:The above exception was|During handling of the above).*:\n\n")
+_PRINTED_FRAME = re.compile(r'  File "(.*)", line (\d+), in (.+)(?:\n    (.*))?')
+
+
+class _LetterBody(msgspec.Struct):
+    """A dead letter's message. `LetterRow` has a column that a store before format 3 lacks."""
+
+    table: ClassVar[Table] = Table("letters", 1)
+    id: str
+    body: bytes
 
 
 def _to_format_2(sql: Connection) -> None:
@@ -65,13 +80,15 @@ def _to_format_2(sql: Connection) -> None:
     sql.run("CREATE INDEX permits_by_expiry ON permits (component, part, state, since)")
     sql.run(f"UPDATE statuses SET awaits = {awaits} WHERE status IN ('running', 'compensating')")
     sql.run("DELETE FROM snapshots")
-    for kind in (InboxRow, TimerRow, LetterRow):
+    for kind in (InboxRow, TimerRow):
         for page in sql.pages(kind):
             for row in page:
                 _seal_message(row)
-                if isinstance(row, LetterRow):
-                    row.group_id = group_of(row)
             sql.put(page)
+    for page in sql.pages(_LetterBody):
+        for letter in page:
+            _seal_message(letter)
+            sql.run("UPDATE letters SET body = $1 WHERE id = $2", [letter.body, letter.id])
 
 
 def _seal_message(row: Any) -> None:
@@ -97,15 +114,31 @@ def _to_format_3(sql: Connection) -> None:
     return_attempts_to_runs(sql)
     _index_runs(sql)
     _link_commands(sql)
-    _group_letters_by_step(sql)
+    _group_letters(sql)
 
 
-def _group_letters_by_step(sql: Connection) -> None:
+def _group_letters(sql: Connection) -> None:
+    """Give each dead letter the site of its error, and the group that a new letter would get."""
     for page in sql.pages(LetterRow):
-        if of_steps := [*filter(operation_of, page)]:
-            for letter in of_steps:
-                letter.group_id = group_of(letter)
-            sql.put(of_steps)
+        for letter in page:
+            letter.site = encode_site(_printed_site(letter.traceback)) if letter.traceback else None
+            letter.group_id = group_of(letter)
+        sql.put(page)
+
+
+def _printed_site(traceback: str) -> ErrorSite:
+    """Read the site of a traceback's last error from the text, which is all that formats 1 and 2
+    kept. An error whose message quotes a chain of errors is mistaken for the last of that chain."""
+    last = _CHAINED.split(traceback)[-1]
+    # An exception group is printed with a margin.
+    lines = [line.removeprefix("  | ") for line in last.split("\n")]
+    stack = [*takewhile(lambda line: line.startswith(("Traceback ", " ")), lines)]
+    error_class = "".join(lines[len(stack) :][:1]).partition(":")[0]
+    frames = [
+        FrameSummary(path, int(line), function, line=source)
+        for path, line, function, source in _PRINTED_FRAME.findall("\n".join(stack))
+    ]
+    return site_of(error_class.rpartition(".")[2], frames)
 
 
 def _index_runs(sql: Connection) -> None:

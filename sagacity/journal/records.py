@@ -282,6 +282,8 @@ class LetterRow(Struct, gc=False):
     body: bytes
     group_id: str = ""
     """An id shared by the letters that have the same component and cause: see `causes.py`."""
+    site: str | None = None
+    """Where the error was raised: an `ErrorSite` as JSON. None if the letter has no traceback."""
 
 
 class WithdrawalRow(Struct, gc=False):

@@ -84,6 +84,7 @@ CREATE INDEX queued_runs_by_place ON queued_runs (component, queue, place) WHERE
 CREATE INDEX permits_in_order ON permits (state, component, key, place);
 CREATE INDEX starts_by_age ON permits (component, part, since) WHERE state = 'spent';
 CREATE INDEX imported_events ON stored_events (position, at) WHERE hops = -1;
+ALTER TABLE letters ADD site {text};
 ALTER TABLE editions ADD first_sequence BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE statuses ADD started BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE statuses ADD is_cancelled INTEGER NOT NULL DEFAULT 0;

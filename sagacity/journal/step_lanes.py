@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from sagacity.codec.packing import pack, unpack_payload
 from sagacity.errors import CorruptRecord
-from sagacity.journal.causes import group_of
 from sagacity.journal.records import (
     DAMAGED,
     REMOVED,
@@ -51,7 +50,6 @@ def return_attempts_to_runs(sql: Connection) -> None:
                 row.component, row.key, row.type = signal.component, signal.key, signal.type
                 row.part = partition_of(*signal.address, partitions)
                 row.body = encode_message(signal)
-                row.group_id = group_of(row)
                 sql.put([row])
     _take_permits_back(sql)
 

@@ -16,7 +16,6 @@ from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Re
 
 from sagacity.inspection import Inspector
 from sagacity.inspection.operations import named
-from sagacity.journal.causes import Frame, application_frames, parse_traceback
 from sagacity.web import assets, timeline
 from sagacity.web.links import here, link
 
@@ -77,11 +76,6 @@ def _brief(data: Any, limit: int = 160) -> str:
     return line if len(line) <= limit else f"{line[:limit]}…"
 
 
-def _own_frames(traceback: str) -> list[Frame]:
-    """Return the frames of the application's own code in a traceback, the innermost first."""
-    return application_frames(parse_traceback(traceback)[0])[::-1]
-
-
 def _span(seconds: float) -> str:
     for size, unit in _UNITS:
         if seconds >= size:
@@ -119,7 +113,6 @@ _templates.filters.update(
     n=_count,
     exact=_exact,
     named=named,
-    own_frames=_own_frames,
     outcome=timeline.outcome,
     outcomes=timeline.outcomes,
     failed_attempts=timeline.failed_attempts,

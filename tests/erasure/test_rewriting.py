@@ -6,6 +6,7 @@ import pytest
 
 from sagacity import ProcessManager, Rejected, Retry, Rewritten, applies, handles
 from sagacity.domains.bank import Account, Deposit, Deposited, OpenAccount, Withdraw
+from sagacity.inspection import Inspector
 from sagacity.testing import Simulation
 from tests.erasure.conftest import on_sqlite
 from tests.erasure.crm import Complain, Person, Register
@@ -157,11 +158,13 @@ def test_timers_and_dead_commands_are_masked_or_else_the_rewrite_is_refused(stor
         with pytest.raises(TypeError, match="int"):
             runtime.rewrite(Person, "a", masked, mask_message=lambda _: 7, **WHY)
         assert person.state().email == MARKER
+        assert any(each.frames for each in Inspector(runtime).scan_letters())
 
         runtime.rewrite(Person, "a", masked, mask_message=masked, mask_metadata=lambda _: {}, **WHY)
 
         assert findings(runtime) == []
         assert [each.payload.email for each in runtime.dead_letters.list()] == ["(erased)"] * 2
+        assert not any(each.traceback or each.frames for each in Inspector(runtime).scan_letters())
         assert runtime.status().components["person"].timers == 1
 
 

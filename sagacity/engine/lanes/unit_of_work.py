@@ -306,10 +306,8 @@ class UnitOfWork:
     ) -> None:
         """File a message as a dead letter. With `holds`, its lane waits until the letter is
         resolved."""
-        text, traceback = describe(error)
-        self._file(
-            lane, Parked(message, text, traceback, attempts, first_failed), error, holds=holds
-        )
+        parked = Parked(message, *describe(error), attempts=attempts, first_failed=first_failed)
+        self._file(lane, parked, error, holds=holds)
 
     def _file(self, lane: Lane, parked: Parked, error: BaseException, *, holds: bool) -> None:
         message, id, now = parked.message, self._new_id(), self.now

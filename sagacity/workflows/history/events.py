@@ -14,6 +14,7 @@ from sagacity.codec.codec import Codec
 from sagacity.codec.packing import OwnRecord, Packed
 from sagacity.components.attempts import Permit
 from sagacity.components.replies import Refusal
+from sagacity.journal.error_sites import ErrorSite
 from sagacity.model import NEVER
 
 
@@ -303,6 +304,7 @@ class StepFailed(OwnRecord, frozen=True):
     is_running: bool = False
     """Whether the attempt is lost, but its process is alive and will report the attempt's end."""
     traceback: str = ""
+    site: ErrorSite | None = None
 
 
 class EndDelayed(OwnRecord, frozen=True):
@@ -335,6 +337,7 @@ class VoidStarted(OwnRecord, frozen=True):
     step: str
     error: str = ""
     traceback: str = ""
+    site: ErrorSite | None = None
 
 
 class StepVoided(OwnRecord, frozen=True):
@@ -551,6 +554,7 @@ class CompensationFailed(OwnRecord, frozen=True):
     is_running: bool = False
     """As in `StepFailed`."""
     traceback: str = ""
+    site: ErrorSite | None = None
 
 
 class LeftRunning(OwnRecord, frozen=True):

@@ -15,6 +15,7 @@ from sagacity.codec.type_registry import TypeRegistry
 from sagacity.codec.upcasters import Upcaster, current_version, name_of
 from sagacity.components.attempts import HolderLost, WorkerFree
 from sagacity.components.replies import Refusal
+from sagacity.journal.error_sites import ErrorSite
 from sagacity.workflows.history.events import Ending, RunAwaited
 
 
@@ -27,6 +28,7 @@ class AttemptEnded(OwnRecord, frozen=True):
     result: Packed | None = None
     error: str = ""
     traceback: str = ""
+    site: ErrorSite | None = None
     deadline: int = 0
     refusal: Refusal | None = None
     is_hopeless: bool = False

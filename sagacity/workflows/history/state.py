@@ -19,6 +19,7 @@ from sagacity.components.attempts import Permit
 from sagacity.components.handlers import applies
 from sagacity.components.replies import Refusal
 from sagacity.components.state import EventSourced
+from sagacity.journal.error_sites import ErrorSite
 from sagacity.model import DELAY
 from sagacity.workflows.history import events
 from sagacity.workflows.history.events import STOPPED, Kind, SagaState, Unread
@@ -125,8 +126,8 @@ class OperationState(Struct, gc=False):
     is_transactional: bool = False
     is_voiding: bool = False
     """Whether the attempt in progress is voiding the action or compensation: see `VoidStarted`."""
-    void_cause: tuple[str, str] = ("", "")
-    """The error and the traceback of the failure that made voiding necessary."""
+    void_cause: tuple[str, str, ErrorSite | None] = ("", "", None)
+    """The error, the traceback and the site of the failure that made voiding necessary."""
     voids: int = 0
 
     has_failed: bool = False
@@ -624,7 +625,8 @@ class RunState(EventSourced):
         operation = self.operations[event.step]
         self._move(operation, self.next_sequence)
         if not operation.is_voiding:
-            operation.is_voiding, operation.void_cause = True, (event.error, event.traceback)
+            operation.is_voiding = True
+            operation.void_cause = event.error, event.traceback, event.site
         self._set_busy(event.step, True)
 
     @applies

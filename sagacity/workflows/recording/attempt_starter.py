@@ -12,6 +12,7 @@ from sagacity.components.attempts import ASKED, RETURNED, FreeWorkers, Permit, e
 from sagacity.components.letters import describe
 from sagacity.components.turn import Turn
 from sagacity.errors import Undeliverable, UnknownShape
+from sagacity.journal.error_sites import ErrorSite
 from sagacity.model import (
     ASYNC,
     DELAY,
@@ -104,14 +105,14 @@ class AttemptStarter:
         else:
             self._out.record(replace(event, queue=pool))
 
-    def void(self, key: str, error: str, traceback: str) -> None:
+    def void(self, key: str, ended: signals.AttemptEnded) -> None:
         """Start the attempt that finds out whether a transactional function has committed.
 
         Whatever error was reported, that attempt or an earlier one may have committed. Voiding
         finds the committed result, or else makes sure that none of those attempts can commit later.
         """
         is_repeated = self._run.operations[key].is_voiding
-        self._out.record(events.VoidStarted(key, error, traceback))
+        self._out.record(events.VoidStarted(key, ended.error, ended.traceback, ended.site))
         self.queue(key, self._after(FOR_JOBS.delay_after(1)) if is_repeated else 0)
 
     def _after(self, seconds: float) -> int:
@@ -265,9 +266,12 @@ class AttemptStarter:
         self._give_back(operation.permit)
         self._end_unrun(key, DROPPED)
 
-    def _end_unrun(self, key: str, error: str, traceback: str = "") -> None:
+    def _end_unrun(
+        self, key: str, error: str, traceback: str = "", site: ErrorSite | None = None
+    ) -> None:
         ticket = self._run.operations[key].ticket or 0
-        self.unrun.append(signals.AttemptEnded(key, ticket, "rejected", None, error, traceback))
+        ended = signals.AttemptEnded(key, ticket, "rejected", None, error, traceback, site)
+        self.unrun.append(ended)
 
 
 def missing_step(flow: FlowInTurn, key: str) -> Undeliverable:

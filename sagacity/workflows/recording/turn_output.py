@@ -8,6 +8,7 @@ from sagacity.codec.packing import Packed, pack
 from sagacity.components.attempts import ASKED, Attempt, AttemptEffects, Permit, Queued, to_limit
 from sagacity.components.subscriptions import other_subscribers
 from sagacity.components.turn import Effects, Parked, Turn
+from sagacity.journal.error_sites import ErrorSite
 from sagacity.journal.records import GenerationRow, Row, WithdrawalRow
 from sagacity.model import NEVER, SEND, SIGNAL, TIMER, Address, Message, Origin, RunTerms
 from sagacity.workflows.history import signals
@@ -162,6 +163,8 @@ class TurnOutput:
         signal: object,
         error: str,
         traceback: str = "",
+        site: ErrorSite | None = None,
+        *,
         of: OperationState | None = None,
         kind: str = SIGNAL,
     ) -> None:
@@ -174,6 +177,7 @@ class TurnOutput:
             message=self._signal(signal, self._own, kind),
             error=limits.storable_text(error),
             traceback=traceback,
+            site=site,
             attempts=of.attempts if of else 0,
         )
         self.messages.append(letter)

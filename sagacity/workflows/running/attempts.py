@@ -159,7 +159,7 @@ class StepAttempt:
         return self._ended_by_error(ending, error, is_hopeless=is_hopeless)
 
     def _ended_by_error(self, ending: Ending, error: BaseException, *, is_hopeless: bool) -> News:
-        text, traceback = describe(error)
+        text, traceback, site = describe(error)
         refusal = as_refusal(error) if ending == "rejected" else None
         ended = AttemptEnded(
             step=self._context._key,
@@ -167,6 +167,7 @@ class StepAttempt:
             ending=ending,
             error=text,
             traceback=traceback,
+            site=site,
             refusal=None if refusal is None else refusal_of(refusal),
             is_hopeless=is_hopeless,
         )

@@ -341,6 +341,7 @@ class Progress:
                     refusal=ended.refusal,
                     is_running=is_running,
                     traceback=ended.traceback,
+                    site=ended.site,
                 )
                 self._record(failed)
                 if not self._run.is_stopped(key) and self._is_repeatable(key, ended):
@@ -349,15 +350,17 @@ class Progress:
                     self._attempts.retry_reason = "" if is_unknown else ended.error
                     return
             if operation.is_transactional:
-                self._attempts.void(key, ended.error, ended.traceback)
+                self._attempts.void(key, ended)
                 return
         if self._run.is_stopped(key):
             self._undoer.give_up_stopped(key, operation)
             return
         step, error = self._call(key).step, f"{key}: {operation.error}"
         if step and step.on_failure == "dead_letter":
-            traceback = operation.void_cause[1] if ended.ending == "voided" else ended.traceback
-            self._out.park(signals.FailedStep(key), error, traceback, operation)
+            traceback, site = ended.traceback, ended.site
+            if ended.ending == "voided":
+                _, traceback, site = operation.void_cause
+            self._out.park(signals.FailedStep(key), error, traceback, site, of=operation)
             self._record(events.StepParked(key, error))
         else:
             self._undoer.fail_step(key, operation, error)
@@ -420,9 +423,9 @@ class Progress:
             self._halt()
         elif self._is_overdue():
             self._halt(self._run.cancelled or _AT_DEADLINE, "its body has a bug")
-            text, traceback = describe(bug)
+            text, traceback, site = describe(bug)
             why = f"the run was undone at its deadline with no clean-up, after this bug: {text}"
-            self._out.park(signals.FailedCleanUp(WHOLE_RUN), why, traceback)
+            self._out.park(signals.FailedCleanUp(WHOLE_RUN), why, traceback, site)
             self._out.withdraw_letter(signals.FailedCleanUp(DEADLINE_TIMER))
         else:
             raise bug

@@ -14,6 +14,7 @@ from sagacity import limits
 from sagacity.codec.packing import Packed, readable
 from sagacity.components.replies import Refusal
 from sagacity.components.turn import Turn
+from sagacity.journal.error_sites import ErrorSite
 from sagacity.model import ASYNC, SECOND, Address
 from sagacity.workflows.history import events, signals
 from sagacity.workflows.history.state import (
@@ -206,9 +207,9 @@ class Undoer:
             self._out.record(lost)
         elif is_final or not self._attempts.may_retry(key, ended.error):
             if operation.is_transactional:
-                self._attempts.void(key, ended.error, ended.traceback)
+                self._attempts.void(key, ended)
             else:
-                self._cannot_undo(key, ended.error, ended.traceback)
+                self._cannot_undo(key, ended.error, ended.traceback, ended.site)
         else:
             self._out.record(
                 events.CompensationFailed(
@@ -217,17 +218,25 @@ class Undoer:
                     exhausted=False,
                     attempt=operation.attempts,
                     traceback=ended.traceback,
+                    site=ended.site,
                 )
             )
 
-    def _cannot_undo(self, key: str, error: str, traceback: str = "") -> None:
+    def _cannot_undo(
+        self, key: str, error: str, traceback: str = "", site: ErrorSite | None = None
+    ) -> None:
         """Give up on a compensation, and file a dead letter with which an operator can retry it."""
         operation = self._run.operations[key]
         letter = signals.FailedCompensation(key)
-        self._out.park(letter, f"undoing {key}: {error}", traceback, of=operation)
+        self._out.park(letter, f"undoing {key}: {error}", traceback, site, of=operation)
         self._out.record(
             events.CompensationFailed(
-                key, error, exhausted=True, attempt=operation.attempts, traceback=traceback
+                key,
+                error,
+                exhausted=True,
+                attempt=operation.attempts,
+                traceback=traceback,
+                site=site,
             )
         )
 
@@ -298,7 +307,7 @@ class Undoer:
             self._out.park(signals.LateSuccess(key, ended.result), error, of=operation)
         elif is_overtaking:
             error = f"{key} failed after the run had moved on to undo it: {ended.error}"
-            self._out.park(signals.LateError(key), error, ended.traceback, of=operation)
+            self._out.park(signals.LateError(key), error, ended.traceback, ended.site, of=operation)
         return error if is_undoable else None
 
     def report_running(self) -> None:
