@@ -206,6 +206,8 @@ class _Tree:
         self._messages: dict[str, dict[Address, _Link]] = defaultdict(dict)
         self._verdicts: dict[str, _Link] = {}
         self._notices: dict[str, int] = {}
+        self._continued: dict[Address, _Link] = {}
+        """For each run that has continued as new, the event with which its history now begins."""
         self._moments: dict[tuple[int, str | None], list[_Link]] = defaultdict(list)
         """The commands that may belong to groups, by the time and the cause that a group shares."""
         self.delivered: set[str] = set()
@@ -243,6 +245,8 @@ class _Tree:
                 **fields,
             )
         link.position = row.position
+        if link.node.kind == "step" and row.type == "RunContinued":
+            self._continued.setdefault(link.address, link)
 
     def add_outcome(self, outcome: Outcome) -> None:
         if outcome.component == QUEUES:
@@ -269,6 +273,11 @@ class _Tree:
         if link.has_events:
             if first := self._events.get(f"{stream}/{outcome.first_sequence}"):
                 link.position, link.node.metadata = first.position - 0.5, first.node.metadata
+            elif (anew := self._continued.get(address)) and link.node.at <= anew.node.at:
+                # The command's events were deleted when its run continued as new.
+                link.position = anew.position - 0.5
+                if outcome.first_sequence == 0:
+                    link.node.metadata = anew.node.metadata
         elif outcome.id in self._notices:
             link.position = self._notices[outcome.id] - 0.5
         else:
