@@ -28,14 +28,18 @@ def check(
     components = apps.required_components(app, store)
     with options.reading(store) as opened, opened.snapshot() as session:
         result = check_readability(session, components, ignore or ())
+        for conflict in result.conflicts:
+            text = f"{conflict.component}: a runtime would not open the store: {conflict.problem}"
+            report_finding(conflict, text, output)
         for each in result.unreadable:
             where = f"{each.component}: {each.count:,} of {each.type}, first in {each.first_root}"
             report_finding(each, f"{where}: {each.problem}", output)
-        runs = report_misfits(fit_of_open_runs(session, components, ignore or ()), output)
+        fits = fit_of_open_runs(session, components, ignore or (), despite_conflicts=True)
+        runs = report_misfits(fits, output)
     unreadable = sum(each.count for each in result.unreadable)
     totals = {"events": result.events, "messages": result.messages, "unreadable": unreadable}
-    report_totals(totals | runs, output)
-    if unreadable or runs["misfits"]:
+    report_totals(totals | {"conflicts": len(result.conflicts)} | runs, output)
+    if result.conflicts or unreadable or runs["misfits"]:
         raise typer.Exit(1)
 
 

@@ -2,7 +2,7 @@
 
 import builtins
 import typing
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -183,26 +183,18 @@ class TypeRegistry:
             upcast=self._upcast_nested,
         )
 
-    def new_shapes(self, is_from_format_1: bool) -> list[Shape]:
+    def new_shapes(self, is_from_format_1: bool, *, despite_conflicts: bool = False) -> list[Shape]:
         """Return the shapes of these types that the store has not recorded yet.
 
-        Raise if a changed type would leave it unclear how to read old data.
+        Raise the first of the `conflicts`, unless `despite_conflicts` is set.
         """
-        assert self._shapes is not None
+        if not despite_conflicts and (first := next(self.conflicts(is_from_format_1), None)):
+            raise DefinitionError(first[1])
         found = []
-        for cls, codec in self.by_class.items():
-            earlier = self._shapes.of(self.component, codec.name)
-            if any(shape.id == codec.shape for shape in earlier):
-                continue
+        for _, codec, _ in self._changed():
             ids = [codec.shape]
             if is_from_format_1 and codec.format_1_shape is not None:
-                if "__version__" in getattr(cls, "__dict__", ()) and codec.version > 1:
-                    raise DefinitionError(
-                        f"0.1.0 stored no versions, so there is no telling which {codec.name} it "
-                        "wrote. Open the store once with the classes that 0.1.0 last ran"
-                    )
                 ids.insert(0, codec.format_1_shape)
-            self._check_earlier(cls, codec, earlier)
             found += [
                 Shape(
                     component=self.component,
@@ -215,31 +207,54 @@ class TypeRegistry:
                 )
                 for id in ids
             ]
-        self._check_renames()
         return found
 
-    def _check_earlier(self, cls: Any, codec: Codec, earlier: list[Shape]) -> None:
-        """Raise if upcasters cannot bring a type's earlier shapes up to its current version.
+    def _changed(self) -> Iterator[tuple[Any, Codec, list[Shape]]]:
+        """Yield each class whose shape the store lacks, with its codec and its earlier shapes."""
+        assert self._shapes is not None
+        for cls, codec in self.by_class.items():
+            earlier = self._shapes.of(self.component, codec.name)
+            if not any(shape.id == codec.shape for shape in earlier):
+                yield cls, codec, earlier
 
-        Also raise if the type has changed again while its version is only implied by its upcaster.
+    def conflicts(self, is_from_format_1: bool) -> Iterator[tuple[str, str]]:
+        """Yield a type's name and a problem, for each change that leaves it unclear how to read
+        the type's old data."""
+        for cls, codec, earlier in self._changed():
+            is_versioned = "__version__" in getattr(cls, "__dict__", ()) and codec.version > 1
+            if is_from_format_1 and codec.format_1_shape is not None and is_versioned:
+                problem = (
+                    f"0.1.0 stored no versions, so there is no telling which {codec.name} it "
+                    "wrote. Open the store once with the classes that 0.1.0 last ran"
+                )
+                yield codec.name, problem
+            for problem in self._conflicts_with(cls, codec, earlier):
+                yield codec.name, problem
+        yield from self._unclear_renames()
+
+    def _conflicts_with(self, cls: Any, codec: Codec, earlier: list[Shape]) -> Iterator[str]:
+        """Yield a problem for each earlier shape that upcasters cannot bring up to date.
+
+        Also yield one if the type has changed again while only its upcaster implies its version.
         """
         is_implied = codec.version == 2 and "__version__" not in vars(cls)
         for shape in earlier:
             _, _, version = self._routes.route(codec.name, shape.version)
             if version < codec.version:
-                raise DefinitionError(_gap(codec.name, version, codec))
+                yield _gap(codec.name, version, codec)
             path = drift(shape.tree, codec.node) if is_implied and shape.version == 2 else None
             if path is not None:
-                raise DefinitionError(
+                yield (
                     f"{codec.name}{path} has changed since values were stored beside its upcaster, "
                     "so it is unclear whether that should run on them. Set `__version__ = 3`, "
                     "give the upcaster from_version=1, and add one with from_version=2"
                 )
 
-    def _check_renames(self) -> None:
-        """Raise if it is unclear which version a renaming upcaster accepts or returns."""
+    def _unclear_renames(self) -> Iterator[tuple[str, str]]:
+        """Yield an old name and a problem, if it is unclear which version the upcaster that renames
+        it accepts or returns."""
         assert self._shapes is not None
-        for name in self._routes.names:
+        for name in sorted(self._routes.names):
             if (
                 (upcaster := self._routes.upcaster_for(name, 1))
                 and upcaster.renames
@@ -247,17 +262,18 @@ class TypeRegistry:
             ):
                 olds = self._shapes.of(self.component, name_of(upcaster.to))
                 if any(old.version < self._versions.get(upcaster.to, 1) for old in olds):
-                    raise DefinitionError(unclear_target(upcaster))
+                    yield name, unclear_target(upcaster)
             versions = {shape.version for shape in self._shapes.of(self.component, name)}
             by_version = {
                 version: self._routes.upcaster_for(name, version) for version in sorted(versions)
             }
             alike = [v for v, each in by_version.items() if each and each.takes is None]
             if len(alike) > 1:
-                raise DefinitionError(
+                problem = (
                     f"the store has versions {alike[0]} and {alike[1]} of {name}, and one upcaster "
                     "takes both; add one for each, with from_version="
                 )
+                yield name, problem
 
 
 def _run(upcaster: Upcaster, data: Any) -> Any:

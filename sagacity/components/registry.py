@@ -1,11 +1,12 @@
 """The components of one runtime, and the names that the store knows them by."""
 
-from collections.abc import Collection, Iterable
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from sagacity.codec.shapes import Shape
+from sagacity.codec.type_registry import TypeRegistry
 from sagacity.codec.upcasters import Upcaster, check_reach
 from sagacity.components.fingerprints import fingerprint
 from sagacity.components.protocols import (
@@ -24,6 +25,15 @@ from sagacity.journal.queries import Session
 from sagacity.journal.records import Changes, ComponentRow, InboxRow, RevisionRow, Row
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """A change of a component's type that leaves it unclear how to read the type's stored data."""
+
+    component: str
+    type: str
+    problem: str
 
 
 class Registry:
@@ -166,22 +176,39 @@ class Registry:
             )
         return rows[0].stored_name if rows else behavior.name
 
-    def adopt_shapes(self, session: Session) -> list[Shape]:
-        """Load the store's shapes, and return the shapes of this code's types that the store lacks.
-
-        A shape is one version of a stored type's structure. Call `adopt_names` first, because
-        shapes are filed under stored names.
-        """
+    def _stored_types(self, session: Session) -> Iterator[tuple[Behavior, TypeRegistry, bool]]:
+        """Load the store's shapes. Yield each durable behavior with each set of its types, and
+        whether the behavior's data is all of format 1, which recorded no shapes."""
         shapes, known = self.setup.shapes, {row.stored_name for row in session.components()}
         shapes.learn(session.shapes())
         from_format_1 = known - {shape.component for shape in shapes.all}
-        new: dict[tuple[str, str, int], Shape] = {}
         for behavior in self.durable:
             for types in behavior.types:
                 types.component = behavior.stored
-                for shape in types.new_shapes(behavior.stored in from_format_1):
-                    shape.place = (shapes.all[-1].place + 1 if shapes.all else 0) + len(new)
-                    new.setdefault((shape.component, shape.name, shape.id), shape)
+                yield behavior, types, behavior.stored in from_format_1
+
+    def conflicts(self, session: Session) -> list[Conflict]:
+        """Return everything that `adopt_shapes` would raise for. Call this before that method."""
+        found = (
+            Conflict(behavior.name, name, problem)
+            for behavior, types, is_from_format_1 in self._stored_types(session)
+            for name, problem in types.conflicts(is_from_format_1)
+        )
+        return [*dict.fromkeys(found)]
+
+    def adopt_shapes(self, session: Session, *, despite_conflicts: bool = False) -> list[Shape]:
+        """Load the store's shapes, and return the shapes of this code's types that the store lacks.
+
+        A shape is one version of a stored type's structure. Call `adopt_names` first, because
+        shapes are filed under stored names. Raise `DefinitionError` for the first of the
+        `conflicts`, unless `despite_conflicts` is set.
+        """
+        shapes = self.setup.shapes
+        new: dict[tuple[str, str, int], Shape] = {}
+        for _, types, is_from_format_1 in self._stored_types(session):
+            for shape in types.new_shapes(is_from_format_1, despite_conflicts=despite_conflicts):
+                shape.place = (shapes.all[-1].place + 1 if shapes.all else 0) + len(new)
+                new.setdefault((shape.component, shape.name, shape.id), shape)
         shapes.learn([*shapes.all, *new.values()])
         return list(new.values())
 

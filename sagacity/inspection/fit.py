@@ -30,16 +30,20 @@ class Fit:
 
 
 def fit_of_open_runs(
-    session: Session, components: Iterable[object], ignored: Collection[str] = ()
+    session: Session,
+    components: Iterable[object],
+    ignored: Collection[str] = (),
+    *,
+    despite_conflicts: bool = False,
 ) -> Iterator[Fit]:
     """Replay each run that may still need its code with `components`, and yield the results.
 
     That includes a completed child whose parent is open. The runs of the workflows named in
-    `ignored` are left out.
+    `ignored` are left out. `despite_conflicts` is as in `Registry.adopt_shapes`.
     """
     registry = reading_registry(components)
     registry.adopt_names(session)
-    registry.adopt_shapes(session)
+    registry.adopt_shapes(session, despite_conflicts=despite_conflicts)
     telemetry = Telemetry(registry.public_name)
     skipped = {registry.stored_name(name) for name in ignored}
     for state in (SagaState.RUNNING, SagaState.COMPENSATING, SagaState.COMPLETED):

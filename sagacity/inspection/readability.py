@@ -6,7 +6,7 @@ from typing import Any
 
 from sagacity.actors.dead_letters import DeadLetterQueue
 from sagacity.components.protocols import Behavior, Setup
-from sagacity.components.registry import Registry
+from sagacity.components.registry import Conflict, Registry
 from sagacity.errors import CorruptRecord, SagacityError
 from sagacity.journal.queries import Session
 from sagacity.journal.records import (
@@ -42,6 +42,8 @@ class Readability:
     messages: int
     """The number of messages checked: queued messages, timers and dead letters."""
     unreadable: list[Unreadable]
+    conflicts: list[Conflict]
+    """The changed types for which a runtime would refuse to open the store."""
 
 
 def reading_registry(components: Iterable[object]) -> Registry:
@@ -54,14 +56,16 @@ def check_readability(
 ) -> Readability:
     """Decode every stored event and message with `components`, and report the failures.
 
-    Raise `DefinitionError` if a runtime with these components would refuse to open the store.
+    Raise `DefinitionError` if a component is invalid, or its name conflicts with the store's.
     """
     registry = reading_registry(components)
     registry.adopt_names(session)
-    registry.adopt_shapes(session)
+    conflicts = registry.conflicts(session)
+    registry.adopt_shapes(session, despite_conflicts=True)
     skipped = {registry.stored_name(name) for name in ignored}
     skipped |= {row.stored_name for row in session.components() if row.kind in _WITHOUT_DATA}
-    result, found = Readability(0, 0, []), dict[tuple[str, str, str], Unreadable]()
+    result = Readability(events=0, messages=0, unreadable=[], conflicts=conflicts)
+    found: dict[tuple[str, str, str], Unreadable] = {}
     for each in _stored_values(session):
         if each.component.removesuffix("/steps") in skipped:
             continue

@@ -72,7 +72,14 @@ def test_code_that_can_read_everything_passes_and_leaves_no_trace(sagacity, stor
 
     (totals,) = sagacity.json("check", "--app", f"{__name__}:{app}")
 
-    assert totals == {"events": 6, "messages": 3, "unreadable": 0, "open": 0, "misfits": 0}
+    assert totals == {
+        "events": 6,
+        "messages": 3,
+        "unreadable": 0,
+        "conflicts": 0,
+        "open": 0,
+        "misfits": 0,
+    }
     assert contents(store) == before
 
 
@@ -90,8 +97,22 @@ def test_events_messages_inputs_and_results_that_need_an_upcaster_are_listed(sag
 
 
 @on_sqlite
-def test_code_that_would_not_open_the_store_fails(sagacity):
-    assert "add @upcasts(" in sagacity("check", "--app", f"{__name__}:VERSIONED", status=1).stderr
+def test_every_missing_upcaster_is_listed_with_all_else_that_is_found(sagacity):
+    check = "check", "--app", f"{__name__}:VERSIONED"
+    *found, totals = sagacity.json(*check, status=1)
+
+    conflicts = {(each["component"], each["type"]) for each in found if "count" not in each}
+    assert conflicts == {(name, type) for name in ("jar", "thanks") for type in ("Tip", "Tipped")}
+    assert all("add @upcasts(" in each["problem"] for each in found)
+    assert (totals["conflicts"], totals["unreadable"]) == (4, 7)
+    assert "jar: a runtime would not open the store: " in sagacity(*check, status=1).stdout
+
+
+@on_sqlite
+def test_a_missing_upcaster_fails_the_check_even_if_no_stored_value_needs_it(sagacity):
+    check = "check", "--app", f"{__name__}:VERSIONED", "--ignore", "jar", "--ignore", "thanks"
+    totals = sagacity.json(*check, status=1)[-1]
+    assert (totals["conflicts"], totals["unreadable"]) == (4, 0)
 
 
 @on_sqlite
