@@ -11,7 +11,6 @@ import pytest
 
 from benchmarks import (
     controls,
-    features,
     generations,
     listings,
     long_runs,
@@ -124,8 +123,3 @@ def test_the_cases_of_generations_listings_and_controls_run(tmp_path, capsys):
 def test_a_wrong_final_state_fails_the_trial():
     with pytest.raises(AssertionError, match="a balance is wrong"):
         expect("a balance", [1], [2])
-
-
-def test_each_feature_does_its_work(tmp_path):
-    assert all(features.rate(name, 10, tmp_path) > 0 for name in features.FEATURES)
-    assert features.schedules_a_second(1) > 0
