@@ -47,7 +47,7 @@ proof-install:
 
 .venv-demo/ready: EXTRAS = poker
 .venv/ready: EXTRAS = dev
-.venv-bench/ready: EXTRAS = bench,otlp,poker
+.venv-bench/ready: EXTRAS = bench
 
 %/ready: pyproject.toml
 	$(PYTHON) -m venv $*

@@ -13,11 +13,11 @@ import pytest
 
 from sagacity import CommandIdConflict, Rejected, RunRemoved, Runtime, SagaState
 from sagacity.inspection import Inspector
-from tests.released import club
+from tests.released import club, studio
 from tests.released.lending import COMPONENTS, Bill, Desk, Invoice, Lend, Reader
 from tests.released.stores import lay_down
 
-VERSIONS = ["0.1.0", "0.2.0"]
+VERSIONS = ["0.1.0", "0.2.0", "0.3.0"]
 
 
 @pytest.fixture(params=VERSIONS)
@@ -158,3 +158,43 @@ def test_released_runs_are_found_by_their_metadata_and_start(club_calls, store):
 
         assert [run.id for run in found] == ["renewal-ann", "renewal-cy"]
         assert runtime.runs(started=(found[1].summary.started_at, None))[0] == found[1]
+
+
+@pytest.fixture(params=VERSIONS[2:])
+def studio_store(request, store):
+    """A copy of the released studio's store, which uses format 3's features."""
+    lay_down(request.param, store, "studio")
+    return store
+
+
+def test_released_groups_answers_items_forks_and_pauses_keep_their_meaning(studio_store):
+    with Runtime(studio.COMPONENTS, store=studio_store, services={"desk": Desk()}) as runtime:
+        ours, theirs = (runtime.ref(studio.Budget, name) for name in ("ours", "theirs"))
+        runtime.ask_all([(ours, studio.Post(-5)), (theirs, studio.Post(5))], command_id="fee")
+        runtime.drain(timeout=60)
+        assert (ours.state().cents, theirs.state().cents) == (95, 5)
+
+        series = runtime.run("series", workflow=studio.series)
+        assert series.ask(studio.Approve("Ann"), command_id="pilot", timeout=60) == "thanks, Ann"
+        assert series.ask(studio.Approve("Ben"), timeout=60) == "thanks, Ben"
+        assert series.result(timeout=60).value == 2
+
+        flop, hit = runtime.run("flop"), runtime.run("hit")
+        assert (flop.result().refusal.code, hit.result().value) == ("empty", "GALA")
+        assert [item.value for item in flop.stream()] == ["shot gala"]
+        assert runtime.status().crons["season"].is_paused
+        assert not runtime.runs(workflow=studio.awards)
+
+
+def test_released_queued_runs_begin_in_their_order_unless_their_deadline_has_passed(studio_store):
+    desk = Desk()
+    with Runtime(studio.COMPONENTS, store=studio_store, services={"desk": desk}) as runtime:
+        assert runtime.run("late").result(timeout=60).is_cancelled
+        for scene in "dawn", "dusk", "noon":
+            run = runtime.run(scene, workflow=studio.film)
+            assert run.ask(studio.Approve("Ann"), timeout=60) == "thanks, Ann"
+            assert run.result(timeout=60).value == f"{scene.upper()} by Ann"
+            assert [item.value for item in run.stream()] == [f"shot {scene}"]
+
+        assert [*desk.calls] == ["shoot dusk", "shoot noon"]
+        assert not runtime.dead_letters.list()

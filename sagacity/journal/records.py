@@ -447,7 +447,7 @@ class HoldRow(Struct, gc=False):
 
 
 class ItemRow(Struct, gc=False):
-    """A value that an attempt has emitted to its run's stream."""
+    """A value that an attempt or a workflow's body has emitted to its run's stream."""
 
     component: str
     key: str

@@ -16,7 +16,8 @@ import threading
 import time
 import traceback
 from contextlib import closing, suppress
-from datetime import UTC, datetime
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from importlib.metadata import version
 from pathlib import Path
@@ -27,8 +28,9 @@ from zoneinfo import ZoneInfo
 import apsw
 
 from sagacity import Config, Runtime
+from sagacity.journal import error_sites
 from tests.postgres_server import PostgresServer, binaries
-from tests.released import club
+from tests.released import club, studio
 from tests.released.lending import (
     BROKEN,
     COMPONENTS,
@@ -128,6 +130,38 @@ def leave_the_club(store):
     return desk.calls
 
 
+def leave_the_studio(store):
+    desk = Desk()
+    with Runtime(studio.COMPONENTS, store=store, services={"desk": desk}) as runtime:
+        # A group of commands.
+        ours, theirs = (runtime.ref(studio.Budget, name) for name in ("ours", "theirs"))
+        runtime.ask_all([(ours, studio.Post(-5)), (theirs, studio.Post(5))], command_id="fee")
+        # A run that holds a permit, has emitted an item and waits in a race. Three runs queue
+        # behind it, and the deadline of one has passed by the time that the store is opened.
+        runtime.start(studio.film, "dawn", id="dawn", limit=studio.stages)
+        runtime.drain(timeout=60)
+        runtime.start(studio.film, "noon", id="noon", limit=studio.stages)
+        runtime.start(studio.film, "dusk", id="dusk", limit=studio.stages, priority=5)
+        runtime.start(studio.film, "late", id="late", limit=studio.stages, deadline=timedelta(1))
+        # A run in its second generation, which has answered a question.
+        run = runtime.start(studio.series, 1, id="series")
+        run.ask(studio.Approve("Ann"), command_id="pilot", timeout=60)
+        # A run that has failed, and its fork.
+        (flop := runtime.start(studio.premiere, "gala", id="flop")).result(timeout=60)
+        flop.fork(id="hit").result(timeout=60)
+        runtime.cron("season").pause()
+        runtime.drain(timeout=60)
+    # A tell that no process has run.
+    with Runtime(studio.COMPONENTS, store=store, background=False) as runtime:
+        runtime.ref(studio.Budget, "ours").tell(studio.Post(100))
+    return desk.calls
+
+
+def frame_without_the_root(summary, *, original=error_sites._frame):
+    frame = original(summary)
+    return replace(frame, path=frame.path.removeprefix(f"{ROOT}/"))
+
+
 def without_the_root(
     summary, frame, *, original=traceback.StackSummary.format_frame_summary, **how
 ):
@@ -158,11 +192,13 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         new, calls = Path(scratch, "new"), {}
         new.mkdir()
-        for name, leave in {"store": leave_unfinished, "club": leave_the_club}.items():
+        writers = {"store": leave_unfinished, "club": leave_the_club, "studio": leave_the_studio}
+        for name, leave in writers.items():
             store = Path(scratch, f"{name}.db")
             with (
                 patch("time.time_ns", lambda: now() - shift),
                 patch.object(traceback.StackSummary, "format_frame_summary", without_the_root),
+                patch.object(error_sites, "_frame", frame_without_the_root),
             ):
                 calls |= leave(store)
             sagacity("backup", new / f"{name}.sqlite", "--store", store)
