@@ -72,6 +72,10 @@ FEATURES: dict[str, list[Side]] = {
         *ours(works.rebuild, 400),
         eventsourcing(partial(peer_es.rebuild, peer_es.MemoryView), 400),
     ],
+    "events of a rebuild in memory": [
+        *ours(works.rebuild_in_memory, 400),
+        eventsourcing(partial(peer_es.rebuild, peer_es.MemoryView), 400),
+    ],
     "events of a transactional rebuild": [
         *ours(works.transactional_rebuild, 100, EVERY),
         eventsourcing(partial(peer_es.rebuild, peer_es.TableView), 100),

@@ -105,6 +105,9 @@ class Plain(Projector, name="plain", sources=[Meter]):
         self.seen.add(event.id)
 
 
+class InMemory(Plain, name="in-memory", sources=[Meter], durable=False): ...
+
+
 class Async(Plain, name="async", sources=[Meter]):
     @handles
     async def recorded(self, event: Recorded) -> None:

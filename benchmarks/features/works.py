@@ -125,10 +125,14 @@ async def _rebuilds(caller: Caller, trial: Trial, kind: type) -> None:
         await caller.call(caller.runtime.rebuild, kind)
 
 
-async def rebuild(caller: Caller, trial: Trial) -> None:
-    async with caller.open(domain.Plain) as runtime:
-        await _rebuilds(caller, trial, domain.Plain)
-        trial.check_ids(runtime.projector(domain.Plain).seen)
+async def rebuild(caller: Caller, trial: Trial, kind: type[domain.Plain] = domain.Plain) -> None:
+    async with caller.open(kind) as runtime:
+        await _rebuilds(caller, trial, kind)
+        trial.check_ids(runtime.projector(kind).seen)
+
+
+async def rebuild_in_memory(caller: Caller, trial: Trial) -> None:
+    await rebuild(caller, trial, domain.InMemory)
 
 
 async def transactional_rebuild(caller: Caller, trial: Trial) -> None:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 _MOST_PENDING, _FEW_TURNS = 256, 8
+_NO_SPAN = nullcontext()
 _LOGS_ONLY = ObservabilityConfig(metrics=MetricsConfig(enabled=False))
 
 
@@ -168,7 +169,7 @@ class Telemetry:
 
     def job(self, message: Message, step: str | None = None) -> AbstractContextManager[object]:
         """Return a context manager that traces a step, or a projector's handler, on its worker."""
-        return self._job_span(self._traces, message, step) if self._traces else nullcontext()
+        return self._job_span(self._traces, message, step) if self._traces else _NO_SPAN
 
     @contextmanager
     def _job_span(self, traces: "Traces", message: Message, step: str | None) -> Iterator[None]:

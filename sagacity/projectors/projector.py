@@ -153,6 +153,7 @@ class ProjectorBehavior(Subscriber):
                 "be async; make them plain, or the projector durable"
             )
         kinds = set(map(inspect.iscoroutinefunction, functions[1:]))
+        self._has_async_handler = True in kinds
         if (self.takes_all or states) and len(kinds) > 1:
             what = "StoredEvent" if self.takes_all else "a state"
             raise DefinitionError(
@@ -233,11 +234,12 @@ class ProjectorBehavior(Subscriber):
         changes = StateChanges(self.sources, self.by_state)
 
         def project(message: Message) -> None:
-            source = changes.source_of(message)
+            source = changes.source_of(message) if self.by_state else None
             if calls := self._calls(message, source and read(*source), claimed_by):
                 with telemetry.job(message):
                     for call in calls:
-                        _finish(call(), f"a handler of {self.name}")
+                        if (result := call()) is not None:
+                            _finish(result, f"a handler of {self.name}")
 
         return project
 
@@ -251,28 +253,32 @@ class ProjectorBehavior(Subscriber):
         """
         if message.payload == REMOVED:
             return []
-        event = self.decode(message)
-        context = Context(Turn(message, message.at), self.registry.public_name)
-        handled = [(self._by_event.get(type(event)), event)]
+        event, calls = self.decode(message), []
+        if (handler := self._by_event.get(type(event))) is not None:
+            calls.append(self._bound(handler, event, message))
         if self.takes_all:
             data = self.registry.get(self.subject(message).component).shown(event)
-            handled.append((self._handlers[StoredEvent], _stored(message, data, context)))
-
-        def bound(handler: Handler, value: object) -> Callable[[], Any]:
-            return partial(
-                handler.function, self.instance, value, *[context][: len(handler.extras)]
-            )
-
-        calls = [bound(handler, value) for handler, value in handled if handler is not None]
+            stored = _stored(message, data, self._context(message))
+            calls.append(self._bound(self._handlers[StoredEvent], stored, message))
         # A state with no events is that of a stream which has been erased since the event.
         if state is not None and state.next_sequence and message.source:
             if claimed_by is not None:
                 calls.append(partial(_check_claim, claimed_by))
-            calls.append(bound(self.by_state[message.source.component], state))
+            calls.append(self._bound(self.by_state[message.source.component], state, message))
         return calls
+
+    def _bound(self, handler: Handler, value: object, message: Message) -> Callable[[], Any]:
+        if handler.extras:
+            return partial(handler.function, self.instance, value, self._context(message))
+        return partial(handler.function, self.instance, value)
+
+    def _context(self, message: Message) -> Context:
+        return Context(Turn(message, message.at), self.registry.public_name)
 
     def _is_async(self, message: Message) -> bool:
         """Whether the event is handled by an async method."""
+        if not self._has_async_handler:
+            return False
         types = message.source and self._types.get(message.source.component)
         types = EDITS if is_edit(message) else types
         own = self._by_event.get(types.class_of(message.type)) if types else None
