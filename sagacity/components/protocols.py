@@ -338,6 +338,8 @@ class RunsJobs(Behavior):
 
     job_size: ClassVar[int] = 1
     """The most messages that one job takes."""
+    is_paced: ClassVar[bool] = False
+    """Whether the scheduler rests after starting a job, so that more messages share the next."""
     does_io = True
 
     @abstractmethod

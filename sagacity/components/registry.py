@@ -86,6 +86,7 @@ class Registry:
         self.running = [each for each in self.durable if each not in self._left_to_others]
         """The durable behaviors whose stored work this process does, if it does any."""
         self.running_names = {each.stored for each in self.running}
+        self.paced = {e.stored for e in self.running if isinstance(e, RunsJobs) and e.is_paced}
         self.subscribers = [each for each in self.running if isinstance(each, Subscribes)]
 
     def place(self, background: bool | Iterable[object], components: Iterable[object]) -> bool:

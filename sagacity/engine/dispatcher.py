@@ -117,7 +117,7 @@ class Dispatcher:
         )
         self._cache = ActorCache(store, registry, telemetry, policy)
         self._snapshots = Snapshots(config.snapshot_every, store.partition, telemetry)
-        self._scheduler = Scheduler(store, registry, self._time, background)
+        self._scheduler = Scheduler(store, registry, self._time, background, policy.rest)
         self._slots, self._terms = WorkerSlots(registry.setup, telemetry), Terms(config, self._time)
         self._jobs = Jobs(self._slots, self._terms, self._time, self._guards, new_id)
         self._claims = self._jobs.claims
@@ -217,10 +217,11 @@ class Dispatcher:
             actor.state = state
             self._snapshots.consider(actor)
         if self._watches.awaits_background():
-            scheduler.rest_until = 0
+            scheduler.rest_until, scheduler.resting = 0, {}
             scheduler.wake()
-        if self._watches.asks:  # A caller waits for a command that is stored behind others.
-            scheduler.resting.clear()
+        if scheduler.resting:
+            for address in self._watches.asks:  # These commands are stored behind others.
+                scheduler.resting.pop(address.component, None)
         batch.groups = self._mailbox.ready_groups()[: self._config.batch_size]
         addresses = self._mailbox.addresses()
         # A group that waits for a stored message causes no batch, but joins any.
@@ -587,7 +588,7 @@ class Dispatcher:
             # The work that a single lone command causes is done at once. After several commands,
             # rest briefly, unless a subscriber is behind, so that their work shares one batch.
             if self._appends > 1 and not self._scheduler.has_more_to_feed:
-                self._scheduler.rest(self._store.ticks() + self._policy.rest)
+                self._scheduler.rest()
             self._appends = 0
 
     # When a batch fails or hangs

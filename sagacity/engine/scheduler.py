@@ -22,12 +22,14 @@ class Scheduler:
 
     Before a batch takes its locks, `survey` says which partitions have work. Under the locks,
     `gather` adds that work to a round. A queue is one component's messages or timers in one
-    partition.
+    partition. `rest` is the length of a rest, in ticks: work is put off for that long, so that more
+    of it shares a commit.
     """
 
     def __init__(
-        self, store: Store, registry: Registry, time: Timekeeper, background: bool
+        self, store: Store, registry: Registry, time: Timekeeper, background: bool, rest: int
     ) -> None:
+        self._rest = rest
         self._store, self._registry, self._background = store, registry, background
         self._config = registry.setup.config
         self._names = [behavior.stored for behavior in registry.running]
@@ -47,8 +49,8 @@ class Scheduler:
         the events of many lone commands can share one batch."""
         self._told: set[str] = set()
         """The components for which lone commands have stored messages since the last rest began."""
-        self.resting: set[str] = set()
-        """The components whose stored messages also wait for `rest_until`, for the same reason."""
+        self.resting: dict[str, int] = {}
+        """For some components, the tick before which their stored messages are left waiting."""
         self.has_more_to_feed = False
         """Whether the last feeding left a subscriber behind the journal's end."""
         self._feeds_due = 0
@@ -70,9 +72,10 @@ class Scheduler:
         """Discard all that is known about when work is due, as is needed after a failed commit."""
         self.due = self._feeds_due = self._recheck = 0
 
-    def rest(self, until: int) -> None:
-        """Put off the work that lone commands cause, until the tick `until`."""
-        self.rest_until, self.resting, self._told = until, self._told, set()
+    def rest(self) -> None:
+        """Put off the work that lone commands cause: feeding subscribers, and running tells."""
+        self.rest_until, told, self._told = self._store.ticks() + self._rest, self._told, set()
+        self.resting |= dict.fromkeys(told.copy(), self.rest_until)
 
     def survey(
         self, session: Session, heads: Heads, now: int, refused: Collection[str]
@@ -137,13 +140,12 @@ class Scheduler:
         Also lower `due` to the time of the earliest message or timer that is not yet due.
         """
         found: tuple[list[Queue], list[Queue]] = [], []
-        rest_ends = now + self.rest_until - self._store.ticks()
         for first in session.earliest(queues):
             if first.component in refused:
                 continue
             message = first.message
             if message is not None and first.component in self.resting:
-                message = max(message, rest_ends)
+                message = max(message, now + self.resting[first.component] - self._store.ticks())
             for queues_due, time in zip(found, (message, first.timer), strict=True):
                 if time is not None and time <= now:
                     queues_due.append(Queue(first.component, first.part))
@@ -170,6 +172,8 @@ class Scheduler:
         if with_jobs := [queue for queue in messages if queue.component in self._with_jobs]:
             limit = 1 << (max(min(jobs.appetite(), size) // len(with_jobs), 4) - 1).bit_length()
             lanes.add_due(session.due_messages(with_jobs, tx.now, limit))
+            for name in self._registry.paced.intersection(queue.component for queue in with_jobs):
+                self.resting[name] = self._store.ticks() + self._rest
         if overdue := self._overdue:
             mine = [row for row in overdue if lanes.partition(row.component, row.key) in tx.parts]
             self._overdue = [row for row in overdue if row not in mine]
@@ -215,12 +219,12 @@ class Scheduler:
         events, or `NEVER` if none must. Any thread may call this."""
         if not self._background:
             return NEVER
-        wait, rest = NEVER, self.rest_until - self._store.ticks()
+        wait, tick = NEVER, self._store.ticks()
         if changes.events and self._registry.subscribers and self._are_wanted(changes):
-            wait = rest
+            wait = self.rest_until - tick
         for message in changes.queued:
             self._told.add(message.component)
-            wait = min(wait, rest if message.component in self.resting else 0)
+            wait = min(wait, self.resting.get(message.component, tick) - tick)
         for timer in changes.timers.values():
             if timer is not None and timer.due is not None:
                 wait = min(wait, timer.due - now)

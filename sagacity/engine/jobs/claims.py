@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from sagacity.components.attempts import Permit, Worker
 from sagacity.components.protocols import Job, Report
 from sagacity.engine.jobs.slots import WorkerSlots
-from sagacity.model import NEVER, Address
+from sagacity.model import NEVER, Address, Message
 
 
 class Work(Protocol):
@@ -88,11 +88,12 @@ class JobClaim(Claim):
         address: Address,
         part: int,
         job: Job,
-        editions: Sequence[int],
+        messages: Sequence[Message],
     ) -> None:
         self.token, self.address, self.part, self.work = token, address, part, job
         self.ticks, self.announce = claims.ticks, claims.announce
-        self.editions = editions
+        self.ids = [message.id for message in messages]
+        self.editions = [message.edition for message in messages]
         """The stream edition of each of the job's messages when the job was made. A later
         difference shows that the message was rewritten while the job ran."""
         self.until = 0

@@ -5,7 +5,7 @@ once that round has committed, and a later round stores its report.
 """
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import cast
 
@@ -114,7 +114,7 @@ class Jobs:
         """
         if (report := claim.report) is not None:
             self.claims.reported(claim)
-            _store_report(lane, work, report, claim.editions)
+            _store_report(lane, work, report, claim)
         elif self.claims.is_releasing:
             self.claims.given_up(claim)
             inbox.unclaim(lane.entries[0].row_to_write(), work.now)
@@ -176,8 +176,8 @@ class Jobs:
         if not self.slots.room(lane.address.component, job.pool):
             self.slots.refused.add(lane.address.component)
             return
-        editions = [entry.message.edition for entry in next_job(lane)]
-        claim = JobClaim(self.claims, self._new_id(), lane.address, lane.part, job, editions)
+        messages = [entry.message for entry in next_job(lane)]
+        claim = JobClaim(self.claims, self._new_id(), lane.address, lane.part, job, messages)
         claim.until, claim.renewal = self._write_lease(lane, work, claim)
         self.claims.started(claim)
         self._taken_up += job.is_async
@@ -200,18 +200,24 @@ def _lookups(reads: Reads) -> Lookups:
     )
 
 
-def _store_report(lane: Lane, work: UnitOfWork, report: Report, editions: Sequence[int]) -> None:
+def _store_report(lane: Lane, work: UnitOfWork, report: Report, claim: JobClaim) -> None:
     """Consume the messages that a job handled. If it failed at the next message, retry or
     dead-letter that message as `supervise` decides.
 
     A job that handled nothing and raised nothing is made ready to be claimed again.
     """
+    # Several partitions may send to a lane, so a message may have come between the job's messages.
+    # The job's messages behind the newcomer then run again.
+    for index, (entry, id) in enumerate(zip(lane.entries, claim.ids, strict=False)):
+        if entry.message.id != id and index <= report.done:
+            report = Report(index, report.effects)
+            break
     for index, entry in enumerate(lane.entries[: report.done]):
         work.accept(lane, entry, Effects() if index else report.effects)
     if report.error is not None:
         failed = lane.entries[report.done]
         row = failed.row_to_write()
-        if row.discarded or failed.message.edition != editions[report.done]:
+        if row.discarded or failed.message.edition != claim.editions[report.done]:
             # The message was erased or rewritten while the job ran. Make it ready again without
             # storing the error, which may quote the old data.
             inbox.make_ready(row, work.now)

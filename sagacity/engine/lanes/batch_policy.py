@@ -15,8 +15,8 @@ class BatchPolicy:
     """An optional hook, called after each turn, with which a simulation inspects the actor."""
 
     rest = 30_000
-    """For how many microseconds the feeding of subscribers and the running of stored tells pause
-    after several lone commands have committed, so that the work of many shares one batch."""
+    """For how many microseconds the scheduler puts off work that is cheaper in bulk, such as the
+    feeding of subscribers after several lone commands have committed."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds

@@ -167,8 +167,9 @@ class UnitOfWork:
                 self._file(sender, message, Undeliverable(message.error), holds=False)
                 continue
             part, due = self.partition(message.component, message.key), message.not_before
-            is_ours = message.component in self._registry.running_names
-            if is_ours and part in self.carry_to and due <= self.now:
+            component, registry = message.component, self._registry
+            runs_at_once = component in registry.running_names and component not in registry.paced
+            if runs_at_once and part in self.carry_to and due <= self.now:
                 # Carry a copy: its turn may change the message, and a job's report may have to be
                 # sent again.
                 self.carried.append(replace(message))

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NoReturn
 
 import sqlalchemy as sa
@@ -106,9 +106,7 @@ class Database(database.Database):
 
     def _run(self, connection: sa.Connection, sql: str, parameters: Sequence[Any]) -> Result:
         named = {f"p{index}": value for index, value in enumerate(parameters)}
-        schema = self._schema_prefix.replace("%%", "%").replace(":", r"\:")  # As `text` reads it.
-        text = sa.text(sql.format(*(f":{name}" for name in named), schema=schema))
-        result = connection.execute(text, named)
+        result = connection.execute(_statement(sql, len(named), self._schema_prefix), named)
         changed = result.rowcount
         return Result([tuple(row) for row in result] if result.returns_rows else [], changed)
 
@@ -186,6 +184,13 @@ class Database(database.Database):
 
     def _of_another(self) -> UsageError:
         return UsageError(f"within= is of another database than the outbox's, {self._engine.url}")
+
+
+@lru_cache(maxsize=256)
+def _statement(sql: str, parameters: int, schema_prefix: str) -> sa.TextClause:
+    """Fill in a statement of `Run`, with parameters that are named `p0`, `p1` and so on."""
+    schema = schema_prefix.replace("%%", "%").replace(":", r"\:")  # As `text` reads it.
+    return sa.text(sql.format(*(f":p{index}" for index in range(parameters)), schema=schema))
 
 
 @contextmanager

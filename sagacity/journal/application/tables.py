@@ -179,5 +179,6 @@ class Tables:
     def forget_step(self, id: str) -> None:
         self._run(f"DELETE FROM {_STEPS} WHERE id = {{}}", id)
 
-    def forget_steps(self, run: Address) -> None:
-        self._run(f"DELETE FROM {_STEPS} WHERE workflow = {{}} AND run = {{}}", *run)
+    def forget_steps(self, workflow: str, runs: Collection[str]) -> None:
+        sql = f"DELETE FROM {_STEPS} WHERE workflow = {{}} AND run IN ({_parameters(len(runs))})"
+        self._run(sql, workflow, *runs)

@@ -124,9 +124,8 @@ class TurnOutput:
     def forget_steps(self, ids: tuple[str, ...] = ()) -> None:
         """Queue the job that deletes the rows which record this run's transactional steps: all of
         them, or only the rows with `ids`."""
-        lane = Address(self._flow.jobs.stored, f"{self._run.root}/{self._run.next_sequence}")
-        job = self._signal(signals.ForgetSteps(ids), lane)
-        job.metadata = job.trace = None
+        job = self._signal(signals.ForgetSteps(ids), Address(self._flow.jobs.stored, ""))
+        job.id, job.metadata, job.trace = f"{self._run.root}/{self._run.next_sequence}", None, None
         self.messages.append(job)
 
     def withdraw_letter(self, letter: object) -> None:

@@ -7,6 +7,7 @@ the row is there already, with the result, or the empty row keeps every attempt 
 """
 
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import Any
 
 from sagacity.codec.packing import Packed
@@ -16,10 +17,11 @@ from sagacity.components.protocols import Behavior, Identity, Job, Lookups, Repo
 from sagacity.components.transactions import JobTransaction
 from sagacity.errors import Postponed, StoreUnavailable
 from sagacity.journal.application.tables import Tables
-from sagacity.journal.records import REMOVED
-from sagacity.journal.reports import Reports
+from sagacity.journal.items import standings
+from sagacity.journal.records import DAMAGED, REMOVED
 from sagacity.model import Address, Message, SourceEvent
 from sagacity.supervisor import Retry
+from sagacity.workflows.history.events import SagaState
 from sagacity.workflows.history.signals import SIGNALS
 from sagacity.workflows.history.state import OperationState
 from sagacity.workflows.steps.steps import StepContext, transaction_id
@@ -76,18 +78,26 @@ class TransactionalAttempt:
 
 
 class _StillInUse(Exception):
-    """Rolls back the deletion of a run's rows. The run asks for it again when it next ends."""
+    """Rolls back a deletion because some runs need their rows. They ask again at their end."""
+
+    def __init__(self, runs: set[str]) -> None:
+        self.runs = runs
 
 
 class StepCleaner(RunsJobs):
     """The component `NAME/steps`, under which `status()` counts the attempts of workflow `NAME`.
 
-    Its only job deletes an ended run's bookkeeping rows from the application's database. Those rows
+    Its only job deletes ended runs' bookkeeping rows from the application's database. Those rows
     kept each transactional step from committing twice. A delayed attempt still cannot commit once
     they are gone: after adding its row, it finds that it has lost its claim.
+
+    All runs send their messages to one lane, so that one transaction serves many runs. Each message
+    has the id `RUN/SEQUENCE`. An erasure, and format 2, use a lane with that key instead.
     """
 
     kind = "steps"
+    job_size = 256
+    is_paced = True
 
     def __init__(self, flow: Behavior, retry: Retry | None) -> None:
         previous = [f"{name}/steps" for name in flow.previous_names]
@@ -98,30 +108,45 @@ class StepCleaner(RunsJobs):
         return SIGNALS.decode(message.type, message.payload)
 
     def subject(self, message: Message) -> Address:
-        return Address(self._flow.stored, message.key.rpartition("/")[0])
+        return Address(self._flow.stored, (message.key or message.id).rpartition("/")[0])
 
     def job(self, messages: Sequence[Message], lookups: Lookups) -> Job:
-        setup, run = self.setup, self.subject(messages[0])
-        ids = () if messages[0].payload == REMOVED else self.decode(messages[0]).ids
+        # A damaged message fails only once it is the first of a job.
+        taken = [messages[0], *takewhile(lambda each: each.type != DAMAGED, messages[1:])]
+        ids: list[str] = []
+        runs: set[str] = set()
+        for message in taken:
+            if message.payload != REMOVED and (named := self.decode(message).ids):
+                ids += named
+            else:
+                runs.add(self.subject(message).key)
 
         def call(worker: Worker) -> None:
-            if setup.database is None:
-                raise Postponed("this process has no database=")
-            with setup.database.transaction() as transaction:
-                (tables := Tables(transaction)).limit_idling(setup.config.handler_timeout)
-                for id in ids:
-                    tables.forget_step(id)
-                if ids:
-                    return
-                tables.forget_steps(run)
-                # The run may be a child that is now being undone, and needs its new rows.
-                with worker.store.read() as session:
-                    if Reports(session).statuses(run.key, run.component, "compensating", 1):
-                        raise _StillInUse
+            while ids or runs:
+                try:
+                    return self._delete(worker, ids, sorted(runs))
+                except _StillInUse as in_use:
+                    runs.difference_update(in_use.runs)
 
         def report(_: None, error: BaseException | None) -> Report:
-            if error is None or isinstance(error, _StillInUse):
-                return Report(1)
-            return Report(0, error=Postponed(describe(error)[0]))
+            return Report(0, error=Postponed(describe(error)[0])) if error else Report(len(taken))
 
         return Job(call, report, is_transactional=True)
+
+    def _delete(self, worker: Worker, ids: list[str], runs: list[str]) -> None:
+        """Delete the rows that have these ids, and all rows of these runs, in one transaction."""
+        setup, flow = self.setup, self._flow.stored
+        if setup.database is None:
+            raise Postponed("this process has no database=")
+        with setup.database.transaction() as transaction:
+            (tables := Tables(transaction)).limit_idling(setup.config.handler_timeout)
+            for id in ids:
+                tables.forget_step(id)
+            if not runs:
+                return
+            tables.forget_steps(flow, runs)
+            # A run may be a child that is now being undone, and needs its new rows.
+            with worker.store.read() as session:
+                found = standings(session, [Address(flow, run) for run in runs]).values()
+            if undoing := {each.key for each in found if each.status == SagaState.COMPENSATING}:
+                raise _StillInUse(undoing)
