@@ -51,7 +51,8 @@ def test_a_caller_who_waits_for_tells_ends_the_dispatchers_rest(store, wait, mon
     monkeypatch.setattr(BatchPolicy, "rest", 3600 * 10**6)
     with running(store, Log := logbook()) as runtime:
         log, scheduler = runtime.ref(Log, "a"), runtime._host._dispatcher._scheduler
-        eventually(lambda: log.tell(Write("early")) or scheduler.resting)
+        while not scheduler.resting:
+            log.tell(Write("early"))
         for text in (texts := [*map(str, range(50))]):
             log.tell(Write(text))
 
@@ -75,7 +76,7 @@ def test_a_tell_on_its_way_to_the_store_does_not_hold_up_its_roots_stored_comman
 
         eventually(lambda: other.ref(Log, "a").state().lines == ["stored"])
         gate.open()
-        slow.get(PATIENCE)
+        slow.get(timeout=PATIENCE)
 
 
 def test_a_repeated_tell_takes_effect_once_and_another_command_cannot_take_its_id(store):

@@ -1,0 +1,136 @@
+"""Ended runs' rows are deleted from `sagacity_steps`, many runs' rows in one transaction."""
+
+import pytest
+import sqlalchemy as sa
+
+from sagacity import Rejected, RunContext, RunRemoved, SagaState, StepContext, workflow
+from sagacity.engine.lanes.batch_policy import BatchPolicy
+from sagacity.integrations.sqlalchemy import metadata
+from sagacity.journal.application.tables import Tables
+from sagacity.journal.records import Changes
+from sagacity.model import Address
+from tests.integrations.conftest import on_sqlite
+from tests.integrations.signups import book, bookings, column, opened, unbook
+from tests.logbook import PATIENCE, Gate, eventually
+
+steps = metadata.tables["sagacity_steps"]
+
+
+def booking(**options):
+    @workflow("booking", **options)
+    async def body(run: RunContext, _: None) -> str:
+        return await run.step(book, transactional=True, compensate=unbook)
+
+    return body
+
+
+def runs_with_rows(engine):
+    with engine.connect() as connection:
+        return {*connection.scalars(sa.select(steps.c.run))}
+
+
+@pytest.fixture
+def deletions(monkeypatch):
+    """The runs of each deletion. After a deletion comes a rest that only a wait can end."""
+    found, intact = [], Tables.forget_steps
+    monkeypatch.setattr(BatchPolicy, "rest", 3600 * 10**6)
+    monkeypatch.setattr(Tables, "forget_steps", lambda *a: found.append(a[2]) or intact(*a))
+    return found
+
+
+def finish(runtime, flow, *ids):
+    for id in ids:
+        runtime.start(flow, None, id=id).result(timeout=PATIENCE)
+
+
+def test_the_runs_that_end_during_a_rest_share_one_deletion(store, engine, deletions):
+    with opened(store, engine, flow := booking()) as runtime:
+        finish(runtime, flow, "first")
+        eventually(lambda: not runs_with_rows(engine))
+        finish(runtime, flow, *"abcde")
+        assert runs_with_rows(engine) == {*"abcde"}
+
+        runtime.drain(PATIENCE)
+
+        assert deletions == [["first"], [*"abcde"]]
+        assert runs_with_rows(engine) == set()
+
+
+@on_sqlite
+def test_a_run_does_not_expire_before_its_rows_are_deleted(store, engine, deletions):
+    with opened(store, engine, flow := booking(keep=0.001)) as runtime:
+        finish(runtime, flow, "first")
+        eventually(lambda: not runs_with_rows(engine))
+        finish(runtime, flow, "second")
+
+        eventually(lambda: "first" not in [run.id for run in runtime.runs()])
+        assert runtime.run("second").result().state is SagaState.COMPLETED
+
+        runtime.drain(PATIENCE)
+        eventually(lambda: not runtime.runs())
+        with pytest.raises(RunRemoved):
+            runtime.run("second").result()
+
+
+@on_sqlite
+def test_a_child_that_is_being_undone_keeps_its_rows_and_other_runs_do_not(
+    store, engine, deletions
+):
+    gate = Gate()
+
+    def nothing(ctx: StepContext) -> None: ...
+
+    def hold(ctx: StepContext, _: None) -> None:
+        gate()
+
+    @workflow("child")
+    async def child(run: RunContext, _: None) -> None:
+        await run.step(nothing, compensate=hold)
+        await run.step(book, transactional=True, compensate=unbook)
+
+    @workflow("parent")
+    async def parent(run: RunContext, _: None) -> None:
+        await run.child(child, None, id="undone")
+        raise Rejected("no")
+
+    with opened(store, engine, child, parent) as runtime:
+        finish(runtime, child, "first")
+        eventually(lambda: not runs_with_rows(engine))
+        finish(runtime, child, "kept")
+        runtime.start(parent, None)
+        gate.wait_until_reached()
+
+        drained = runtime.drain(PATIENCE, block=False)
+        eventually(lambda: runs_with_rows(engine) == {"undone"})
+        gate.open()
+        drained.get()
+
+        assert runs_with_rows(engine) == set()
+        assert sorted(column(engine, bookings)) == ["first", "kept"]
+
+
+@on_sqlite
+def test_a_message_that_commits_between_those_of_a_running_job_is_not_skipped(
+    store, engine, deletions, monkeypatch
+):
+    """On PostgreSQL, rows of one lane from several partitions can commit out of the order of id."""
+    gate, counted = Gate(), Tables.forget_steps
+    with opened(store, engine, flow := booking()) as runtime:
+        finish(runtime, flow, "first")
+        eventually(lambda: not runtime.status().components["booking/steps"].backlog)
+        finish(runtime, flow, "a", "late", "b")
+        with runtime._store.transaction() as tx:
+            _, late, _ = tx.session.lanes([Address("booking/steps", "")], 3)
+            tx.write(Changes(consumed=[late.id]))
+        monkeypatch.setattr(Tables, "forget_steps", lambda *a: gate() or counted(*a))
+
+        drained = runtime.drain(PATIENCE, block=False)
+        gate.wait_until_reached()
+        with runtime._store.transaction() as tx:
+            tx.session.sql.put([late])
+            tx.wrote = True
+        gate.open()
+        drained.get()
+
+        assert deletions[1:] == [["a", "b"], ["b", "late"]]
+        assert runs_with_rows(engine) == set()
