@@ -243,10 +243,6 @@ class RunSweeper(Sweeper):
         """
         retention, name = Retention(tx.session), self._flow.stored
         held = {run.key: "" for run in runs if run.is_busy}
-        # Runs that ended since the oldest message of `NAME/steps` may still have rows to delete.
-        for row in tx.session.lanes([Address(self._jobs.stored, "")], 1):
-            oldest = readable_message(row.component, row.key, row.body).at
-            held |= {run.key: "" for run in runs if run.since >= oldest}
         held |= dict.fromkeys(retention.with_letters(name, [run.key for run in runs]), _LETTERS)
         completed = [run.key for run in runs if run.status == "completed"]
         held |= dict.fromkeys(self._flow.awaited_by_parents(tx.session, completed), "")

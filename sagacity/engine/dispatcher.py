@@ -467,6 +467,8 @@ class Dispatcher:
         self._cache.grown += work.size
         self._review_actors(batch, listed, tx.now)
         self._scheduler.note(work.changes, tx.now)
+        if is_gathering:
+            self._scheduler.review(listed)
         return work
 
     def _yield_to_lone_commands(self, lanes: Lanes, to_load: list[Lane], now: int) -> list[Lane]:

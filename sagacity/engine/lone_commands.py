@@ -19,6 +19,7 @@ and ten misses.
 
 import contextvars
 import threading
+from collections import deque
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any
@@ -106,6 +107,9 @@ class LoneCommands:
         self._policy, self._states, self._mailbox, self._drafter = policy, states, mailbox, drafter
         self._appended, self._snapshot_due, self._wake = appended, snapshot_due, wake
         self._snapshot_every = registry.setup.config.snapshot_every
+        self._told_ids: deque[str] = deque(maxlen=256)
+        """The ids that callers gave to the latest tells. A guard does not see the id of a tell that
+        has yet to run, so a repeat goes to a batch, which runs the first tell before it."""
         self._miss_rates = {True: 0.0, False: 1.0}
         """The share of recent commands whose starting state was out of date. The key is True for a
         remembered state, and False for a new, empty state. Above one half, it is cheaper to read
@@ -188,6 +192,10 @@ class LoneCommands:
     def _store_tell(self, command: LoneCommand) -> None:
         """Try to add a `tell` to the inbox. Unless this sets `written`, a batch takes over."""
         message, now = command.entry.message, self._store.now()
+        if not command.entry.reply.is_new:
+            if message.id in self._told_ids:
+                return
+            self._told_ids.append(message.id)
         part = self._store.partition(message.component, message.key)
         guard = Guard(message.component, message.key, ANY_SEQUENCE, 0, message.id, now, part)
         changes = Changes(queued=[InboxRow.of(message, part, now)])

@@ -1,13 +1,15 @@
 """Finding the work in the store: due messages, due timers and subscribers' unread events."""
 
+from collections import Counter
 from collections.abc import Collection
 
 from sagacity.components.protocols import RunsJobs, Subscribes
 from sagacity.components.registry import Registry
 from sagacity.engine.guards.timekeeper import Timekeeper
 from sagacity.engine.jobs.jobs import Jobs
+from sagacity.engine.jobs.leases import next_job
 from sagacity.engine.lanes import feeds
-from sagacity.engine.lanes.lanes import Lanes
+from sagacity.engine.lanes.lanes import Lane, Lanes
 from sagacity.engine.lanes.timers import fire_due
 from sagacity.engine.lanes.user_code import UserCode
 from sagacity.journal.queries import DueMessage, Session
@@ -49,6 +51,8 @@ class Scheduler:
         the events of many lone commands can share one batch."""
         self._told: set[str] = set()
         """The components for which lone commands have stored messages since the last rest began."""
+        self._behind: set[str] = set()
+        """The components that had more due messages than the last round for them could run."""
         self.resting: dict[str, int] = {}
         """For some components, the tick before which their stored messages are left waiting."""
         self.has_more_to_feed = False
@@ -75,7 +79,18 @@ class Scheduler:
     def rest(self) -> None:
         """Put off the work that lone commands cause: feeding subscribers, and running tells."""
         self.rest_until, told, self._told = self._store.ticks() + self._rest, self._told, set()
-        self.resting |= dict.fromkeys(told.copy(), self.rest_until)
+        self.resting |= dict.fromkeys(told - self._behind, self.rest_until)
+
+    def review(self, lanes: list[Lane]) -> None:
+        """After a round that has gathered work, note which components have more of it, and so
+        must not rest. Begin the rest of each paced component whose job takes all its messages."""
+        for lane in lanes:
+            if not lane.polled or lane.is_emptied():
+                continue
+            if (name := lane.address.component) not in self._registry.paced:
+                self._behind.add(name)
+            elif lane.beyond is None and len(next_job(lane)) == len(lane.entries):
+                self.resting[name] = self._store.ticks() + self._rest
 
     def survey(
         self, session: Session, heads: Heads, now: int, refused: Collection[str]
@@ -168,12 +183,13 @@ class Scheduler:
             messages, timers = self._earliest(session, queues, tx.now, jobs.slots.refused)
             self._emptied = None if messages or timers else tx
         if turns := [queue for queue in messages if queue.component not in self._with_jobs]:
-            lanes.add_due(session.due_messages(turns, tx.now, max(size // len(turns), 1)))
+            due = session.due_messages(turns, tx.now, share := max(size // len(turns), 1))
+            lanes.add_due(due)
+            counts = Counter((e.component, lanes[Address(e.component, e.key)].part) for e in due)
+            self._behind = {name for (name, _), count in counts.items() if count >= share}
         if with_jobs := [queue for queue in messages if queue.component in self._with_jobs]:
             limit = 1 << (max(min(jobs.appetite(), size) // len(with_jobs), 4) - 1).bit_length()
             lanes.add_due(session.due_messages(with_jobs, tx.now, limit))
-            for name in self._registry.paced.intersection(queue.component for queue in with_jobs):
-                self.resting[name] = self._store.ticks() + self._rest
         if overdue := self._overdue:
             mine = [row for row in overdue if lanes.partition(row.component, row.key) in tx.parts]
             self._overdue = [row for row in overdue if row not in mine]

@@ -25,7 +25,7 @@ from sagacity.engine.item_readers import ItemWait
 from sagacity.engine.lanes.batch_policy import BatchPolicy
 from sagacity.engine.lanes.lanes import Entry
 from sagacity.engine.lanes.user_code import Abandoned
-from sagacity.engine.lanes.watches import Watch
+from sagacity.engine.lanes.watches import NOT_YET, Watch
 from sagacity.errors import UsageError
 from sagacity.host import watchdog
 from sagacity.host.host import Host, ask_id_maker, id_maker
@@ -35,6 +35,7 @@ from sagacity.journal.store import Store
 from sagacity.model import NEVER, SECOND, Address
 from sagacity.observability.telemetry import Telemetry
 
+_PACED_WAIT = 0.5
 _begun: "weakref.WeakSet[ThreadHost]" = weakref.WeakSet()
 
 
@@ -79,6 +80,9 @@ class ThreadHost(Host):
         # The pool needs no size limit, since the mailbox allows only a few lone commands at once.
         self._lone_runners = Pool("sagacity-command", NEVER)
         self._role = fingerprint(sorted(each.stored for each in registry.running if background))
+        # Only transactional steps lead to paced jobs.
+        paced = registry.paced if background and registry.setup.database else ()
+        self._paced_lanes = [Address(name, "") for name in paced]
         self._dispatching = threading.Lock()
         """The lock that a thread holds while it runs the dispatcher."""
         self._alarms: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -366,8 +370,18 @@ class ThreadHost(Host):
             self._wake()
             time.sleep(0.002)
 
+    def _run_paced_jobs(self, seconds: float) -> None:
+        """Wait briefly for the jobs that the scheduler has put off. Any wait ends its rest."""
+        done: Future[None] = Future(self)
+        lanes = self._paced_lanes
+        self.watch(Watch(done, lambda session: NOT_YET if session.lanes(lanes, 1) else None))
+        self.block(done, seconds)
+        done.set(None)
+
     def _shut_down(self, timeout: float) -> None:
         dispatcher, start = self._dispatcher, clock.seconds()
+        if self._paced_lanes:
+            self._run_paced_jobs(min(timeout / 10, _PACED_WAIT))
         dispatcher.stop_working()
         self._wait_until(start + 0.8 * timeout, lambda: not dispatcher.has_jobs())
         self._is_closed = True

@@ -79,6 +79,57 @@ def test_a_tell_on_its_way_to_the_store_does_not_hold_up_its_roots_stored_comman
         slow.get(timeout=PATIENCE)
 
 
+@lone_only
+def test_another_command_cannot_take_the_id_of_a_tell_that_has_yet_to_run(store):
+    with running(store, Log := logbook(), background=False) as runtime:
+        runtime.ref(Log, "a").tell(Write("x"), command_id="id")
+
+        with pytest.raises(CommandIdConflict):
+            runtime.ref(Log, "a").tell(Write("y"), command_id="id")
+
+
+@lone_only
+def test_a_long_lane_of_tells_does_not_keep_another_root_waiting(store):
+    with running(store, Log := logbook(), background=False) as runtime:
+        for _ in range(200):
+            runtime.ref(Log, "long").tell(Write("x"))
+        runtime.ref(Log, "short").tell(Write("x"))
+
+    with running(store, Log, batch_size=10) as runtime:
+        runtime.drain(PATIENCE)
+
+        assert [event.root for event in runtime.events()].index("short") < 40
+
+
+@lone_only
+def test_a_backlog_is_run_without_a_rest_while_tells_keep_coming(store, monkeypatch):
+    monkeypatch.setattr(BatchPolicy, "rest", 3600 * 10**6)
+    with running(store, Log := logbook(), background=False) as runtime:
+        for _ in range(200):
+            runtime.ref(Log, "long").tell(Write("x"))
+
+    with running(store, Log, batch_size=10) as runtime:
+        for _ in range(100):
+            runtime.ref(Log, "other").tell(Write("x"))
+
+        eventually(lambda: len(runtime.ref(Log, "long").state().lines) == 200)
+
+
+@lone_only
+def test_a_process_that_closes_during_a_rest_wakes_another_for_its_tells(
+    postgres_store, monkeypatch
+):
+    monkeypatch.setattr(BatchPolicy, "rest", 3600 * 10**6)
+    with running(postgres_store, Log := logbook(), poll_interval=3600) as other:
+        with running(postgres_store, Log, poll_interval=3600) as runtime:
+            while not runtime._host._dispatcher._scheduler.resting:
+                runtime.ref(Log, "early").tell(Write("x"))
+            runtime.ref(Log, "a").tell(Write("x"))
+            eventually(lambda: not runtime._store._listener._has_appends)
+
+        eventually(lambda: other.ref(Log, "a").state().lines)
+
+
 def test_a_repeated_tell_takes_effect_once_and_another_command_cannot_take_its_id(store):
     with running(store, Log := logbook()) as runtime:
         log = runtime.ref(Log, "a")

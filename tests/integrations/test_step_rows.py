@@ -3,12 +3,13 @@
 import pytest
 import sqlalchemy as sa
 
-from sagacity import Rejected, RunContext, RunRemoved, SagaState, StepContext, workflow
+from sagacity import Rejected, RunContext, StepContext, workflow
 from sagacity.engine.lanes.batch_policy import BatchPolicy
 from sagacity.integrations.sqlalchemy import metadata
 from sagacity.journal.application.tables import Tables
 from sagacity.journal.records import Changes
 from sagacity.model import Address
+from sagacity.workflows.running.transactions import StepCleaner
 from tests.integrations.conftest import on_sqlite
 from tests.integrations.signups import book, bookings, column, opened, unbook
 from tests.logbook import PATIENCE, Gate, eventually
@@ -57,19 +58,37 @@ def test_the_runs_that_end_during_a_rest_share_one_deletion(store, engine, delet
 
 
 @on_sqlite
-def test_a_run_does_not_expire_before_its_rows_are_deleted(store, engine, deletions):
-    with opened(store, engine, flow := booking(keep=0.001)) as runtime:
+def test_a_run_that_expires_first_still_has_its_rows_deleted(store, engine, deletions):
+    with opened(store, engine, flow := booking(keep=0.2)) as runtime:
         finish(runtime, flow, "first")
         eventually(lambda: not runs_with_rows(engine))
         finish(runtime, flow, "second")
-
-        eventually(lambda: "first" not in [run.id for run in runtime.runs()])
-        assert runtime.run("second").result().state is SagaState.COMPLETED
+        eventually(lambda: not runtime.runs())
+        assert runs_with_rows(engine) == {"second"}
 
         runtime.drain(PATIENCE)
-        eventually(lambda: not runtime.runs())
-        with pytest.raises(RunRemoved):
-            runtime.run("second").result()
+
+        assert runs_with_rows(engine) == set()
+
+
+def test_a_runtime_that_closes_during_a_rest_deletes_the_rows_first(store, engine, deletions):
+    with opened(store, engine, flow := booking()) as runtime:
+        finish(runtime, flow, *"abc")
+
+    assert runs_with_rows(engine) == set()
+
+
+@on_sqlite
+def test_there_is_no_rest_while_more_runs_wait_than_one_deletion_takes(
+    store, engine, deletions, monkeypatch
+):
+    monkeypatch.setattr(StepCleaner, "job_size", 2)
+    with opened(store, engine, flow := booking()) as runtime:
+        finish(runtime, flow, "first")
+        eventually(lambda: not runs_with_rows(engine))
+        finish(runtime, flow, *"abcde")
+        with opened(store, engine, flow):
+            eventually(lambda: not runs_with_rows(engine))
 
 
 @on_sqlite

@@ -89,20 +89,21 @@ class Listener:
         notify = f'NOTIFY "{self._target.schema}", '
         of_commits = statement(f"{notify} '{self._name}'")
         of_appends = statement(f"{notify} '{self._name} {self._role}'")
-        next_for_appends = 0.0
+        next_for_appends, was_ignorable = 0.0, False
         with Selector() as selector:
             selector.register(wire.socket, selectors.EVENT_READ)
             selector.register(self._wakeups, selectors.EVENT_READ)
             while True:
                 is_stopping = self._stopped.is_set()
-                if self._has_news:
-                    self._has_news = self._has_appends = False
+                # A process that is closing leaves the work that its appends made to the others,
+                # which may have ignored the notification of those appends.
+                if self._has_news or (is_stopping and (self._has_appends or was_ignorable)):
+                    self._has_news = self._has_appends = was_ignorable = False
                     wire.send([of_commits])
                     self._sweep(wire)
-                elif self._has_appends and (is_stopping or time.monotonic() >= next_for_appends):
-                    self._has_appends = False
-                    # A process that is closing leaves the work that its appends made to the others.
-                    wire.send([of_commits if is_stopping else of_appends])
+                elif self._has_appends and time.monotonic() >= next_for_appends:
+                    self._has_appends, was_ignorable = False, True
+                    wire.send([of_appends])
                     next_for_appends = time.monotonic() + _APPEND_GAP
                     self._sweep(wire)
                 if is_stopping:
