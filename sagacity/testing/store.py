@@ -53,7 +53,8 @@ class FaultyStore(Store):
     ) -> Iterator[Transaction]:
         strikes = self._world.choices.strikes
         self._world.disturb()
-        self._world.race(self._process)
+        for rival in self._world.rivals(self._process):
+            rival.run_once()
         self._world.check_store()
         with self._store.transaction(wanted and self._share(wanted, needed)) as transaction:
             self._turns = []
@@ -91,8 +92,9 @@ class FaultyStore(Store):
     def _overlap(self) -> None:
         """Let other processes run transactions in the middle of this process's transaction."""
         if self.partitions > 1 and len(self._world.processes) > 1:
-            with self._store.overlap():
-                self._world.race(self._process)
+            for rival in self._world.rivals(self._process):
+                with self._store.overlap():
+                    rival.run_once()
 
     def _tell(self, line: str) -> str:
         """Add a line to the story, and return the line for use as an error's message."""

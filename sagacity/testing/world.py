@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -219,11 +219,12 @@ class World:
             self._move()
             self._is_sound()
 
-    def race(self, index: int) -> None:
-        """Let others overtake a process that is about to lock, or that holds some partitions."""
+    def rivals(self, index: int) -> Iterator[Runnable]:
+        """Yield the processes that overtake a process which is about to lock, or which holds some
+        partitions. Run each before taking the next."""
         for other in self.processes:
             if self._is_ready(other) and self.choices.pick(3, "race", index) == 2:
-                other.run_once()
+                yield other
 
     def committed(self, index: int, turns: list[tuple[TurnReport, Any]]) -> None:
         self._unchecked += turns

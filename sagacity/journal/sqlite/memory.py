@@ -130,7 +130,8 @@ class MemoryStore(Store):
             yield
         finally:
             self._begin()
-        apsw.Changeset.apply(rows, self._sql.driver)
+        if rows:  # Applying even no rows makes SQLite prepare every statement again.
+            apsw.Changeset.apply(rows, self._sql.driver)
 
     def close(self) -> None:
         for table in self._sql.fetch(str, "SELECT name FROM sqlite_schema WHERE type = 'table'"):
