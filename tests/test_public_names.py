@@ -28,7 +28,7 @@ PUBLIC = {
         Plan Scenario Simulation SimulationFailure schedules step_context
     """,
     "sagacity.inspection": """
-        EventView Inspector LetterGroup LetterView Match Page ResolutionView
+        EventView Frame Inspector LetterGroup LetterView Match Page ResolutionView
         RunDetail RunView StatusView StepView AttemptView EditView RefusalView StateView
         Throughput Trace TraceNode plain
     """,
