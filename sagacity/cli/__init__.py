@@ -1,5 +1,6 @@
 """The `sagacity` command."""
 
+import gc
 import importlib
 import io
 import sys
@@ -93,4 +94,5 @@ def main() -> None:
     """Run the command line."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
+    gc.freeze()  # Collections, also the one at exit, then skip all that has been imported.
     app(prog_name="sagacity")

@@ -20,7 +20,7 @@ from pathlib import Path
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from sagacity.components.code.applications import EXAMPLES, Application
+from sagacity.components.code.applications import EXAMPLES, Application, is_sagacity
 from sagacity.components.code.objects import Namespace, is_a, members_of, namespace_of
 from sagacity.components.code.outlines import (
     Outline,
@@ -67,7 +67,9 @@ _examined: dict[Application, dict[int, object]] = {}
 
 def remember_sources(defined: Any) -> None:
     """Read and keep the files of the application that is defining a class or a function."""
-    application = Application.of(str(getattr(defined, "__module__", "")))
+    if is_sagacity(name := str(getattr(defined, "__module__", ""))):
+        return  # Only a few of Sagacity's own files count, and a runtime reads those as it opens.
+    application = Application.of(name)
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         # A script can be run again in the same namespace, and a module need not be in sys.modules.
