@@ -8,14 +8,29 @@ import functools
 import gc
 import importlib.util
 import os
+import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
 
 from sagacity.engine.dispatcher import Dispatcher
-from tests.postgres_server import PostgresServer, binaries, new_store
+from tests.postgres_server import PostgresServer, binaries, folder_in_memory, new_store
 from tests.released.stores import RELEASES
+
+
+def pytest_configure(config):
+    """Keep the tests' files in memory if there is room, since syncs take a good part of the time.
+
+    Pass `--basetemp` to choose their folder, and to keep them afterwards.
+    """
+    if config.option.basetemp or "PYTEST_DEBUG_TEMPROOT" in os.environ:
+        return
+    if memory := folder_in_memory():
+        os.environ["PYTEST_DEBUG_TEMPROOT"] = root = tempfile.mkdtemp(dir=memory)
+        os.chmod(root, 0o755)
+        config.add_cleanup(functools.partial(shutil.rmtree, root, ignore_errors=True))
 
 
 def _skip_unless(condition, reason):

@@ -1,6 +1,6 @@
 """Run the tests on the platforms that pyproject.toml allows. It needs micromamba.
 
-python -m tests.platforms                       # All of them, in about half an hour
+python -m tests.platforms                       # All of them, in about an hour
 python -m tests.platforms lowest python-3.14 postgres-18 -- -x tests/journal
 """
 
@@ -14,6 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 # PostgreSQL's own user must be able to read its programs, so they are not kept in the checkout.
 FOLDER = Path(tempfile.gettempdir(), "sagacity-platforms")
+OPTIONS = ["-q", "-n", "4", "--dist", "worksteal"]
 PLATFORMS = [
     "lowest",
     *(f"python-3.{minor}" for minor in range(11, 15)),
@@ -63,7 +64,7 @@ def main(arguments):
         print(f"== {platform}", flush=True)
         python, programs, selection = prepare(platform)
         environment = os.environ | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
-        pytest = [python, "-m", "pytest", "-q", "-n", "auto", *selection, *arguments[end + 1 :]]
+        pytest = [python, "-m", "pytest", *OPTIONS, *selection, *arguments[end + 1 :]]
         if subprocess.run(pytest, cwd=ROOT, env=environment).returncode:
             failed.append(platform)
     return f"failed on {', '.join(failed)}" if failed else 0

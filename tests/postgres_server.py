@@ -36,7 +36,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def _memory():
+def folder_in_memory():
     """Return a folder in memory, if one has room. Each test's schema makes some fifty files."""
     shared = Path("/dev/shm")
     return shared if shared.is_dir() and shutil.disk_usage(shared).free > 4 * 2**30 else None
@@ -54,7 +54,7 @@ class PostgresServer:
 
     def __init__(self, *, fsync=False, tcp=False, **settings):
         self.folder = Path(
-            tempfile.mkdtemp(prefix="sagacity-pg-", dir=None if fsync else _memory())
+            tempfile.mkdtemp(prefix="sagacity-pg-", dir=None if fsync else folder_in_memory())
         )
         self.host = "127.0.0.1" if tcp else str(self.folder)
         self.port = free_port() if tcp else 5432
