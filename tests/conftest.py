@@ -18,6 +18,7 @@ import pytest
 from sagacity.engine.dispatcher import Dispatcher
 from tests.postgres_server import PostgresServer, binaries, folder_in_memory, new_store
 from tests.released.stores import RELEASES
+from tests.sampling import ALL_CASES, on_the_other_store
 
 
 def pytest_configure(config):
@@ -97,6 +98,15 @@ def pytest_generate_tests(metafunc):
     is_lone_only = metafunc.definition.get_closest_marker("lone_only")
     if folder in _BOTH_PATHS and "store" in metafunc.fixturenames and not is_lone_only:
         metafunc.parametrize("command_path", ["lone", "batch"], indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    """Sample the cases of the whole suite. Tests that are chosen by path or by `-k` run in full."""
+    is_whole_suite = config.args_source != config.ArgsSource.ARGS and not config.option.keyword
+    if is_whole_suite and not ALL_CASES:
+        spare = on_the_other_store(items)
+        items[:] = [item for item in items if item not in spare]
+        config.hook.pytest_deselected(items=[*spare])
 
 
 def pytest_collection_finish():

@@ -64,6 +64,7 @@ def main(arguments):
         print(f"== {platform}", flush=True)
         python, programs, selection = prepare(platform)
         environment = os.environ | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
+        environment["SAGACITY_ALL_CASES"] = "1"
         pytest = [python, "-m", "pytest", *OPTIONS, *selection, *arguments[end + 1 :]]
         if subprocess.run(pytest, cwd=ROOT, env=environment).returncode:
             failed.append(platform)

@@ -5,7 +5,9 @@ import os
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
-_SCHEDULES = int(os.environ.get("SAGACITY_SCHEDULES", "50"))
+from tests.sampling import sampled
+
+_SCHEDULES = int(os.environ.get("SAGACITY_SCHEDULES", sampled(50)))
 PART = min(_SCHEDULES, 250)
 parts = pytest.mark.parametrize("part", range(-(-_SCHEDULES // PART)))
 """A long search comes in parts of `PART` examples, each with its own seed."""
@@ -24,5 +26,5 @@ def quick(count, **options):
 
 
 def examples(few):
-    """Return the number of examples for a property test: SAGACITY_EXAMPLES, or else `few`."""
-    return int(os.environ.get("SAGACITY_EXAMPLES", few))
+    """Return a property test's number of examples: SAGACITY_EXAMPLES, or a sample of `few`."""
+    return int(os.environ.get("SAGACITY_EXAMPLES", sampled(few)))

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from sagacity import Config, DefinitionError, Limit, Runtime, SagaState, step, workflow
 from sagacity.testing import Plan, Simulation, schedules
 from tests.logbook import PATIENCE, Gate, eventually
+from tests.sampling import sampled
 from tests.testing.search import examples, quick
 
 
@@ -263,7 +264,7 @@ def work(store):
 
 @pytest.mark.timeout(240)
 def test_three_processes_that_are_killed_keep_to_the_limit(postgres_store, tmp_path):
-    log, chance, deaths = tmp_path / "calls", random.Random(1), {}
+    log, chance, deaths, count = tmp_path / "calls", random.Random(1), {}, sampled(2100)
 
     def start():
         program = (
@@ -278,12 +279,15 @@ def test_three_processes_that_are_killed_keep_to_the_limit(postgres_store, tmp_p
         deaths[str(process.pid)] = time.monotonic()
 
     with Runtime([PROVIDER, PAYING], store=postgres_store, background=False) as script:
-        runs = [each.get() for each in [script.start(PAYING, n, block=False) for n in range(2100)]]
+        starts = [script.start(PAYING, number, block=False) for number in range(count)]
+        runs = [each.get() for each in starts]
         workers = [start() for _ in range(3)]
         try:
             for round in range(1, 6):
                 eventually(
-                    lambda n=round: log.exists() and len(log.read_bytes().splitlines()) > 600 * n
+                    lambda n=round: (
+                        log.exists() and len(log.read_bytes().splitlines()) > sampled(600) * n
+                    )
                 )
                 kill(workers.pop(0))
                 workers.append(start())
@@ -293,7 +297,7 @@ def test_three_processes_that_are_killed_keep_to_the_limit(postgres_store, tmp_p
         finally:
             for process in workers:
                 kill(process)
-        assert sum(script.status().runs["paying"].values()) == 2100
+        assert sum(script.status().runs["paying"].values()) == count
         assert script.status().runs["paying"].keys() == {"completed", "failed"}
         assert is_untouched(script)
 
@@ -301,6 +305,6 @@ def test_three_processes_that_are_killed_keep_to_the_limit(postgres_store, tmp_p
     for pid, call, at in map(str.split, log.read_text().splitlines()):
         times.setdefault((pid, call), []).append(float(at))
     calls = [[*moments, deaths[pid]][:2] for (pid, _), moments in times.items()]
-    assert len(calls) >= 2000
+    assert len(calls) >= count - 100
     assert most_at_once(calls) <= 5
     assert most_in_a_window(calls, 1) <= 100
