@@ -276,7 +276,8 @@ def _describe(node: TraceNode) -> str:
     elif node.kind == "delivery":
         text = f"delivery of {node.type} → {where}"
     elif node.type == "RunMessage" and "message" in node.data:
-        text = f"message → {where}{issuer}  {_short(brief(node.data['message']))}".rstrip()
+        fields = _short(brief(node.data["message"]))
+        text = f"message {node.data['message_type']} → {where}{issuer}  {fields}".rstrip()
     else:
         group = f" in group {node.group}" if node.group else ""
         text = f"{node.kind} {node.type} → {where}{issuer}{group}  {data}".rstrip()

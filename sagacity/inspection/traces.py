@@ -16,7 +16,7 @@ from typing import Any
 from sagacity.client.dead_letters import letter_rows
 from sagacity.client.events import Selection
 from sagacity.client.reader import Reader
-from sagacity.codec.packing import pack
+from sagacity.codec.packing import pack, unpack_payload
 from sagacity.components.rejections import NOTIFICATION
 from sagacity.engine.lanes.groups import REFUSED_WITH_GROUP
 from sagacity.errors import SagacityError
@@ -189,6 +189,14 @@ def _why(message: Message, pending: Pending) -> str:
     return "queued"
 
 
+def _message_data(type: str, payload: bytes) -> Any:
+    """Return a message's data. For a user's message to a run, add its class as `message_type`."""
+    data = data_of(payload)
+    if type == "RunMessage" and "message" in data:
+        data["message_type"] = unpack_payload(payload)[1]["message"]["packed_type"]
+    return data
+
+
 def _status(outcome: Outcome) -> NodeStatus:
     if outcome.status != REJECTED:
         return "accepted"
@@ -259,7 +267,7 @@ class _Tree:
             status=_status(outcome),
             id=outcome.id,
             type=outcome.type,
-            data=data_of(outcome.payload),
+            data=_message_data(outcome.type, outcome.payload),
             at=to_datetime(outcome.at),
             issuer=outcome.issuer,
             code=outcome.code,
@@ -298,7 +306,7 @@ class _Tree:
             status=status,
             id=message.id,
             type=message.type,
-            data=data_of(message.payload),
+            data=_message_data(message.type, message.payload),
             at=to_datetime(at),
             issuer=message.origin.issuer if message.origin else None,
             reason=why,

@@ -114,7 +114,7 @@ def test_a_run_that_continued_as_new_is_drawn_with_its_waits_and_messages(sagaci
         "├ continued as new  2",
         "├ 1.receive  int  TIMED OUT",
         '├ 1.receive#2  str  = "hello"',
-        '├ message → waiter/w  "hello"',
+        '├ message str → waiter/w  "hello"',
         '└ ended COMPLETED  = "hello"',
     ]
 
