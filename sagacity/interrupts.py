@@ -9,10 +9,11 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from itertools import pairwise
 from queue import SimpleQueue
 from types import FrameType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -87,3 +88,32 @@ def borrow(pool: SimpleQueue[T], into: list[T], timeout: float | None = None) ->
     the list before Python runs any handler.
     """
     into.extend(map(pool.get, (True,), (timeout,)))
+
+
+def signal_safe(lock: AbstractContextManager[object]) -> AbstractContextManager[object]:
+    """Return a lock that a `with` statement releases whenever a signal's handler raises.
+
+    Python 3.14 can run the handler after `with lock` has taken the lock, but before the statement
+    guards its block, and the lock then stays taken (CPython issue 148874). Wrap each lock that a
+    caller's thread may take.
+    """
+    return _SignalSafeLock(lock) if sys.version_info[:2] == (3, 14) else lock
+
+
+class _SignalSafeLock:
+    """Takes a lock in a Python function, after which Python runs no handler, and releases it in the
+    lock's own `__exit__`, before which Python runs none."""
+
+    __slots__ = ("__exit__", "_acquire")
+
+    def __init__(self, lock: Any) -> None:
+        self._acquire, self.__exit__ = lock.acquire, lock.__exit__
+
+    def __enter__(self) -> None:
+        taken: list[bool] = []
+        try:
+            taken.extend(map(self._acquire, (True,)))  # See `borrow`.
+        except BaseException:
+            if taken:
+                self.__exit__(None, None, None)
+            raise

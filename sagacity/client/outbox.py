@@ -25,6 +25,7 @@ from sagacity.engine.callers.futures import Future
 from sagacity.engine.lanes.lanes import Entry
 from sagacity.errors import Overloaded, UsageError, WaitTimeout
 from sagacity.host.host import Host
+from sagacity.interrupts import signal_safe
 from sagacity.journal.application.database import OutboxRow, SendersTransaction
 from sagacity.journal.queries import Session
 from sagacity.journal.records import encode_message
@@ -42,7 +43,7 @@ class OutboxClient:
         self._host, self._telemetry = host, telemetry
         self._database, self._config = registry.setup.database, registry.setup.config
         self.relay: Relay | None = None
-        self._lock = threading.Lock()
+        self._lock = signal_safe(threading.Lock())
         self._held: Counter[Address] = Counter()
         """How many messages are held back for each address."""
         self._total_held = 0

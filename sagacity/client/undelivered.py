@@ -4,6 +4,7 @@ import threading
 import weakref
 from collections.abc import Iterable
 
+from sagacity.interrupts import signal_safe
 from sagacity.journal.application.database import SendersTransaction
 from sagacity.model import Address
 
@@ -19,7 +20,7 @@ class Undelivered:
     """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = signal_safe(threading.Lock())
         self._open: dict[weakref.ref[SendersTransaction], set[Address]] = {}
         """The addresses of each transaction that was open when it was last inspected."""
         self._ended: dict[Address | None, int] = {}

@@ -30,6 +30,7 @@ from sagacity.errors import UsageError
 from sagacity.host import watchdog
 from sagacity.host.host import Host, ask_id_maker, id_maker
 from sagacity.host.workers import Pool, ThreadWorkers
+from sagacity.interrupts import signal_safe
 from sagacity.journal.queries import Session
 from sagacity.journal.store import Store
 from sagacity.model import NEVER, SECOND, Address
@@ -90,7 +91,7 @@ class ThreadHost(Host):
         self._thread = self._rests_until = 0
         """The id of the dispatcher's thread, and the tick until which that thread sleeps."""
         self._waiting_jobs = threading.Semaphore(16 * config.workers)
-        self._closing = threading.Lock()
+        self._closing = signal_safe(threading.Lock())
         self._is_closed = False  # Mirrors the event `closed`, and is quicker to test.
         self._stopped = threading.Event()
         """Set to tell the dispatcher thread to stop."""

@@ -20,6 +20,7 @@ from sagacity.components.protocols import AroundJob, Setup
 from sagacity.engine.callers.futures import in_job
 from sagacity.engine.jobs.claims import Claim
 from sagacity.host.host import Host
+from sagacity.interrupts import signal_safe
 from sagacity.model import NEVER, SECOND, Address
 from sagacity.observability.telemetry import Telemetry
 
@@ -30,7 +31,7 @@ class Pool:
     def __init__(self, name: str, size: int) -> None:
         self._name, self._size = name, size
         self._tasks: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._lock = threading.Lock()
+        self._lock = signal_safe(threading.Lock())
         self._threads = self._idle = 0
 
     def start(self) -> None:
@@ -272,7 +273,7 @@ class ThreadWorkers(Workers):
         self._committing: dict[int, list[Claim]] = {}
         """For each worker thread that is in `commit`, the claim that it is to run next, if any."""
         self._pool = Pool("sagacity-worker", NEVER)  # `WorkerSlots` bounds its size.
-        self._lock = threading.Lock()
+        self._lock = signal_safe(threading.Lock())
         self._own_loop: asyncio.AbstractEventLoop | None = None
         self._host_loop: asyncio.AbstractEventLoop | None = None
 

@@ -9,6 +9,7 @@ from typing import Any, Final
 
 from prometheus_client import Counter, Gauge, Histogram
 
+from sagacity.interrupts import signal_safe
 from sagacity.journal.records import EventRow
 from sagacity.limits import storable_text
 from sagacity.model import COMMANDS, EVENT, SECOND, Message
@@ -110,7 +111,7 @@ class Metrics:
         self._codes: dict[str, set[str]] = {}
         self.pending: deque[BatchReport] = deque()
         """The commits that have yet to be counted."""
-        self._counting = threading.Lock()
+        self._counting = signal_safe(threading.Lock())
 
         # Prometheus's `rate()` misses whatever a series counted before its first scrape, so the
         # series that are known in advance are created now, at 0.

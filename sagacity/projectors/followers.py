@@ -10,6 +10,7 @@ from sagacity.components.edits import edit_name
 from sagacity.components.registry import Registry
 from sagacity.components.subscriptions import delivery
 from sagacity.engine.cache.states import States
+from sagacity.interrupts import signal_safe
 from sagacity.journal.records import Cursor, is_before
 from sagacity.journal.store import Store
 from sagacity.model import SECOND, Address
@@ -42,7 +43,7 @@ class ProjectorFollower:
         self._store, self._telemetry = store, telemetry
         self.behavior = behavior
         self._around = behavior.setup.around_job or nullcontext
-        self._lock = threading.Lock()
+        self._lock = signal_safe(threading.Lock())
         self._is_queued = False
         self._needs_reset = True
         self._failures = 0

@@ -23,7 +23,7 @@ from sagacity.engine.callers.answers import Receipt
 from sagacity.engine.callers.futures import in_turn
 from sagacity.engine.lanes.actor import Actor
 from sagacity.engine.lanes.user_code import UserCode
-from sagacity.interrupts import is_from_signal
+from sagacity.interrupts import is_from_signal, signal_safe
 from sagacity.journal import checksums
 from sagacity.journal.appends import MOST_NEWS, News, news_of
 from sagacity.journal.store import Store
@@ -77,7 +77,7 @@ class States:
         # An aggregate with this many new events is loaded anew, since it may have a newer snapshot.
         self._most_news = min(MOST_NEWS, config.snapshot_every)
         self._snapshot_every, self._idle_time = config.snapshot_every, config.idle_timeout * SECOND
-        self._lock = threading.Lock()
+        self._lock = signal_safe(threading.Lock())
         self._known: OrderedDict[Address, Known] = OrderedDict()
         """The remembered states, least recently changed first. A large state is not kept: its entry
         has `state` None, and records that the state is large."""

@@ -15,7 +15,7 @@ import pykka
 
 from sagacity import clock
 from sagacity.errors import UsageError, WaitTimeout
-from sagacity.interrupts import is_in_signal_handler
+from sagacity.interrupts import is_in_signal_handler, signal_safe
 from sagacity.model import Address, Seconds, to_seconds
 
 T = TypeVar("T")
@@ -47,7 +47,7 @@ class Waiter:
 
     def __init__(self) -> None:
         self._wakeups: dict[object, list[asyncio.Future[None]]] = defaultdict(list)
-        self.lock = threading.RLock()
+        self.lock = signal_safe(threading.RLock())
 
     def clock(self) -> float:
         return clock.seconds()

@@ -11,6 +11,7 @@ from sagacity.engine.callers.futures import Future, Waiter
 from sagacity.engine.lanes.groups import Group, GroupQueue, weight_of
 from sagacity.engine.lanes.lanes import Entry, Requests
 from sagacity.errors import OutcomeUnknown, Overloaded, UsageError
+from sagacity.interrupts import signal_safe
 from sagacity.model import TELL, Address, Seconds
 
 _CROWD = 4
@@ -86,7 +87,7 @@ class Mailbox:
         self._lane_size = config.mailbox_size
         self._capacity = config.max_pending
         self._partition = partition
-        self._lock = threading.Lock()
+        self._lock = signal_safe(threading.Lock())
         self._lanes: Requests = {}
         self._waiting: dict[Address, deque[tuple[Entry, Future[None]]]] = {}
         self._reserved: dict[Address, Reservation] = {}

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from sagacity.engine.lanes.actor import Actor
-from sagacity.interrupts import is_from_signal
+from sagacity.interrupts import is_from_signal, signal_safe
 from sagacity.model import Message
 
 _raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc
-_deciding = threading.Lock()
+_deciding = signal_safe(threading.Lock())
 
 
 class Abandoned(BaseException):

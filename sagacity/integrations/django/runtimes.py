@@ -18,6 +18,7 @@ from sagacity.integrations.django.database import Database
 from sagacity.integrations.django.exiting import close_at_exit
 from sagacity.integrations.django.job_connections import recycle_connections
 from sagacity.integrations.django.setting import imported, read_setting
+from sagacity.interrupts import signal_safe
 from sagacity.runtime import Runtime
 from sagacity.testing import Plan, Simulation
 from sagacity.testing.loop import outside_loop
@@ -31,7 +32,7 @@ class _Process:
     """The runtime that this process has opened, and any that a test has put in its place."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = signal_safe(threading.Lock())
         self.runtime: Runtime | None = None
         self.substitute: Runtime | None = None
 

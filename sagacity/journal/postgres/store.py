@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from sagacity.errors import StoreUnavailable, UsageError
-from sagacity.interrupts import borrow
+from sagacity.interrupts import borrow, signal_safe
 from sagacity.journal.appends import Guard, Miss, News
 from sagacity.journal.postgres import appends, compaction
 from sagacity.journal.postgres.calls import Calls
@@ -52,7 +52,7 @@ class PostgresStore(Store):
         """Holds one item for each read that may begin."""
         for _ in range(_READERS):
             self._readers.put(None)
-        self._pool_lock = threading.Lock()
+        self._pool_lock = signal_safe(threading.Lock())
         self._idle: list[PostgresConnection] = []
         self._busy: set[PostgresConnection] = set()
         self._listener: Listener | None = None

@@ -18,6 +18,7 @@ from psycopg.pq import ConnStatus, DiagnosticField, ExecStatus, Format, Transact
 from psycopg.pq.abc import PGconn, PGresult
 
 from sagacity.errors import StoreUnavailable, WriteRefused
+from sagacity.interrupts import signal_safe
 from sagacity.journal.postgres.url import Target
 
 Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
@@ -111,7 +112,7 @@ class Wire:
         The server may be silent for the store's timeout plus `work` seconds. The first `prompt`
         statements must be answered within the store's timeout alone.
         """
-        with self._lock:
+        with signal_safe(self._lock):
             return self._send(statements, work, prompt)
 
     def ping(self) -> None:
@@ -222,7 +223,7 @@ class Wire:
         return kind(f"store {self._location}: {' '.join(text.split())}")
 
     def close(self) -> None:
-        with self._lock:
+        with signal_safe(self._lock):
             self._close()
 
     def _close(self) -> None:
