@@ -96,6 +96,9 @@ def signal_safe(lock: AbstractContextManager[object]) -> AbstractContextManager[
     Python 3.14 can run the handler after `with lock` has taken the lock, but before the statement
     guards its block, and the lock then stays taken (CPython issue 148874). Wrap each lock that a
     caller's thread may take.
+
+    From Python 3.12 on, the statement also does not guard the jump back from a loop that ends in an
+    `if`, or from a comprehension that has one. So write no such loop in its block.
     """
     return _SignalSafeLock(lock) if sys.version_info[:2] == (3, 14) else lock
 

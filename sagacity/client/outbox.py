@@ -15,6 +15,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import filterfalse
 from typing import Any
 
 from sagacity import limits
@@ -155,8 +156,8 @@ class OutboxClient:
             self._total_held += change
             for address in addresses:
                 self._held[address] += change
-                if not self._held[address]:
-                    del self._held[address]
+            for address in filterfalse(self._held.get, addresses):
+                self._held.pop(address, None)
             return max(self._held[address] for address in addresses)
 
     def deliver(self, addresses: Sequence[Address]) -> None:

@@ -41,8 +41,11 @@ class Undelivered:
         with self._lock:
             if address in self._ended or None in self._ended:
                 return True
-            writers = (key for key, addresses in self._open.items() if address in addresses)
-            return any(even_if_open or _has_ended(key) for key in writers)
+            return self._has_writer(address, even_if_open)
+
+    def _has_writer(self, address: Address, even_if_open: bool) -> bool:
+        writers = (key for key, addresses in self._open.items() if address in addresses)
+        return any(even_if_open or _has_ended(key) for key in writers)
 
     def begin_look(self) -> int:
         """Call this before reading the outbox. It gives the look's number, for `forget`."""
@@ -54,9 +57,9 @@ class Undelivered:
     def forget(self, look: int, addresses: Iterable[Address] | None = None) -> None:
         """That look has left no undelivered row for these addresses, or for any address."""
         with self._lock:
-            for address in [*self._ended] if addresses is None else addresses:
-                if self._ended.get(address, look + 1) <= look:
-                    del self._ended[address]
+            looked_at = [*self._ended] if addresses is None else addresses
+            for address in (each for each in looked_at if self._ended.get(each, look + 1) <= look):
+                del self._ended[address]
 
     def _collect_ended(self) -> None:
         # `includes` first reads without the lock, so an address is added before it is removed.

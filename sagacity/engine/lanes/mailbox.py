@@ -192,9 +192,8 @@ class Mailbox:
                 return False
             if type(command.entry) is Group and self.groups.is_full():
                 return False
-            for address in addresses:
-                if is_busy(address) or address in self.groups.addresses:
-                    return False
+            if any(map(is_busy, addresses)) or not self.groups.addresses.isdisjoint(addresses):
+                return False
             for address in addresses:
                 self._reserved[address] = command
             if type(command.entry) is Group:
@@ -229,9 +228,9 @@ class Mailbox:
             if type(entry) is Group:
                 if is_done:
                     queue.remove(entry)
-                for other in {*addresses} - {address}:
-                    if self._reserved.get(other) is command:
-                        del self._reserved[other]
+                others = {*addresses} - {address}
+                for other in (each for each in others if self._reserved.get(each) is command):
+                    del self._reserved[other]
             elif not is_done:
                 weight, lane = weight_of(entry), [entry, *self._lanes.get(address, ())]
                 # No call separates these changes, so a signal cannot come between them.
@@ -249,8 +248,8 @@ class Mailbox:
         commands that are already running a turn at the batch's actors."""
         with self._lock:
             kept = self._in_batch = {**dict.fromkeys(addresses), **self._in_batch}
-            reserved = self._reserved.items()
-            return {at: each for at, each in reserved if at in kept and _runs_turn(each)}
+            reserved = [*self._reserved.items()]
+        return {at: each for at, each in reserved if at in kept and _runs_turn(each)}
 
     def batch_ended(self) -> None:
         """Let lone commands run at the batch's actors again. Call this only once each of the
@@ -334,17 +333,20 @@ class Mailbox:
         """Queue the messages that were waiting for room, as far as there now is room."""
         if not self._waiting:
             return
-        admitted = []
         with self._lock:
-            for address, waiting in list(self._waiting.items()):
-                while waiting and self._admit(address, waiting[0][0]):
-                    entry, admission = waiting.popleft()
-                    entry.reply.withdraw = None
-                    admitted.append(admission)
-                if not waiting:
-                    del self._waiting[address]
+            admitted = [each for at in [*self._waiting] for each in self._admit_waiting_at(at)]
         for admission in admitted:
             admission.set()
+
+    def _admit_waiting_at(self, address: Address) -> list[Future[None]]:
+        admitted, waiting = [], self._waiting[address]
+        while waiting and self._admit(address, waiting[0][0]):
+            entry, admission = waiting.popleft()
+            entry.reply.withdraw = None
+            admitted.append(admission)
+        if not waiting:
+            del self._waiting[address]
+        return admitted
 
     def close(self) -> None:
         """Refuse new messages, and fail the messages that are waiting for room."""

@@ -164,8 +164,8 @@ class PostgresStore(Store):
         """Ping the server for each open transaction, so that a slow handler keeps its locks."""
         while not self._closed.wait(self._target.lease / 5):
             with self._pool_lock:
-                wires = [sql.wire for sql in self._busy if sql.wire]
-            for wire in wires:
+                wires = [sql.wire for sql in self._busy]
+            for wire in filter(None, wires):
                 wire.ping()
 
     def listen(self, changed: Callable[[str | None], None], role: str) -> None:
