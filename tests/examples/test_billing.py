@@ -67,7 +67,10 @@ def test_it_starts_with_one_command_and_goes_on_after_a_kill(manage):
         client.post("/payouts/first/decision", data={"approve": "true"})
         erasure = client.post(f"/customers/{ann}/erasure").json()["run"]
         for run in ("first", erasure):
-            eventually(lambda run=run: client.get(f"/runs/{run}").json()["state"] == "completed")
+            with suppress(AssertionError):
+                eventually(lambda id=run: client.get(f"/runs/{id}").json()["state"] == "completed")
+            state = client.get(f"/runs/{run}").json()["state"]
+            assert state == "completed", manage("sagacity", "runs", "show", run)
         assert client.get(f"/customers/{ann}").status_code == 404
     assert "subscription" not in manage("sagacity", "find", "ann@example.org")
     assert "No changes" in manage("makemigrations", "--check", "--dry-run", "billing")
