@@ -97,8 +97,8 @@ def signal_safe(lock: AbstractContextManager[object]) -> AbstractContextManager[
     guards its block, and the lock then stays taken (CPython issue 148874). Wrap each lock that a
     caller's thread may take.
 
-    From Python 3.12 on, the statement also does not guard the jump back from a loop that ends in an
-    `if`, or from a comprehension that has one. So write no such loop in its block.
+    From Python 3.12 on, the statement may also fail to guard a loop's jump back: in a `while`, in a
+    loop that ends in an `if`, or in a comprehension with an `if`. Move such a loop to a function.
     """
     return _SignalSafeLock(lock) if sys.version_info[:2] == (3, 14) else lock
 

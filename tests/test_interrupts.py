@@ -11,6 +11,7 @@ import pytest
 
 from sagacity.components.code.outlines import nested_code
 from sagacity.interrupts import signal_safe
+from tests.engine.test_lone_command_edges import on_signal, raising
 
 PACKAGE = Path(__file__).parents[1] / "sagacity"
 
@@ -24,7 +25,7 @@ def test_a_lock_is_released_wherever_a_signal_raises_as_it_is_taken(calls):
         nonlocal calls
         if event in ("call", "c_return") and (calls := calls - 1) == 0:
             sys.setprofile(None)
-            signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(signal.SIGUSR1)
 
     def take_until_interrupted():
         sys.setprofile(profile)
@@ -32,7 +33,7 @@ def test_a_lock_is_released_wherever_a_signal_raises_as_it_is_taken(calls):
             with guarded:
                 abs(calls)
 
-    with pytest.raises(KeyboardInterrupt):
+    with on_signal(raising(KeyboardInterrupt)), pytest.raises(KeyboardInterrupt):
         take_until_interrupted()
 
     assert not lock.locked()

@@ -87,8 +87,7 @@ class ProjectorFollower:
             try:
                 with self._around():
                     self._reset()
-                    while self._project_page():
-                        pass
+                    self._project_all()
             except (Exception, SystemExit, asyncio.CancelledError) as error:
                 if not self._failures:
                     self._telemetry.trouble("projector_stalled", error, self.behavior.name)
@@ -100,6 +99,10 @@ class ProjectorFollower:
                 self._failures, self.error = 0, None
             finally:
                 self._is_queued = False
+
+    def _project_all(self) -> None:
+        while self._project_page():
+            pass
 
     def _project_page(self) -> bool:
         """Project the next page of events, and return whether more events remain."""

@@ -8,6 +8,7 @@ live actors are a separate cache, because a batch changes their states in place.
 import threading
 import time
 from collections import OrderedDict
+from collections.abc import Callable
 from functools import partial
 from typing import Any, cast
 
@@ -103,9 +104,16 @@ class States:
         with self._lock:
             self.bytes += kept.cost - self._known.pop(address, _NOTHING).cost
             self._known[address] = kept
-            while self._known and (self.bytes > MOST_BYTES or len(self._known) > self._most):
-                self.bytes -= self._known.popitem(last=False)[1].cost
+            if self._is_full():
+                self._drop_oldest_while(self._is_full)
         return known
+
+    def _is_full(self) -> bool:
+        return self.bytes > MOST_BYTES or len(self._known) > self._most
+
+    def _drop_oldest_while(self, condition: Callable[[], bool]) -> None:
+        while self._known and condition():
+            self.bytes -= self._known.popitem(last=False)[1].cost
 
     def forget(self, address: Address) -> None:
         with self._lock:
@@ -115,8 +123,7 @@ class States:
         """Drop the states that have not changed for `idle_timeout`."""
         oldest = self._store.ticks() - self._idle_time
         with self._lock:
-            while self._known and next(iter(self._known.values())).since < oldest:
-                self.bytes -= self._known.popitem(last=False)[1].cost
+            self._drop_oldest_while(lambda: next(iter(self._known.values())).since < oldest)
 
     def clear(self) -> None:
         with self._lock:

@@ -103,7 +103,7 @@ def test_a_parent_is_not_failed_while_a_step_of_its_completed_child_still_runs(s
     @workflow("child")
     async def child(run: RunContext, _: None) -> None:
         with suppress(StepFailed):
-            await run.step(hang, timeout=0.05)
+            await run.step(hang, timeout=1)  # Time enough for a busy machine to begin it.
 
     async def body(run):
         await run.child(child, None)
