@@ -85,6 +85,12 @@ def test_under_any_schedule_every_seller_is_paid_once_or_all_is_undone(part):
             is_payable = not cancels and all(line.seller != "unknown" for line in batch.lines)
             if is_payable and answer == Approved("cfo") and days < 5:
                 assert run.result().value == len(batch.lines)
+            # An attempt that timed out, and then died with its process, cannot report its end.
+            for letter in sim.dead_letters.list():
+                if letter.event_type == "StillRunning":
+                    assert any(kind.startswith("crash") for kind, _ in schedule.faults)
+                    sim.dead_letters.replay(letter.id)
+            sim.drain()
             unread = {"RunMessage", "LateSuccess"}
             assert {letter.event_type for letter in sim.dead_letters.list()} <= unread
 

@@ -52,7 +52,8 @@ def use_every_table(store, engine):
             ref.tell(Subscribe(2), within=session)
 
     with opened(store, engine, adding_up(), booking) as runtime:
-        with Session(engine) as session, session.begin():
+        # By default, SQLAlchemy 2.0 never commits a transaction that a listener has begun.
+        with Session(engine, join_transaction_mode="control_fully") as session, session.begin():
             runtime.ref(Subscription, "a").tell(Subscribe(1), within=session)
             runtime.start(booking, None, id="r", within=session)
         asyncio.run(send(runtime.ref(Subscription, "a")))

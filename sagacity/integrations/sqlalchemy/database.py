@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from functools import lru_cache, partial
-from typing import Any, NoReturn
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import event, orm
@@ -26,6 +26,9 @@ from sagacity.journal.application.database import (
     Transaction,
 )
 from sagacity.journal.application.forks import at_each_fork
+
+# The attributes that mark a connection which runs a job, or which has written to the outbox.
+_IN_JOB, _OBSERVER = "_sagacity_in_job", "_sagacity_observer"
 
 
 class Database(database.Database):
@@ -50,6 +53,7 @@ class Database(database.Database):
         schema = (engine.get_execution_options().get("schema_translate_map") or {}).get(None)
         quote = engine.dialect.identifier_preparer.quote_schema
         self._schema_prefix = f"{quote(schema)}." if schema else ""
+        _watch_connections()
         if self._is_sqlite:
             sqlite.watch_all_engines()
 
@@ -158,9 +162,7 @@ class Database(database.Database):
             observer.wait_for_earlier(row.address)
         transaction = connection.get_transaction() or connection.begin()
         _refuse_autocommit(connection)
-        if vars(connection).get("_sagacity_observer") is not observer:
-            vars(connection)["_sagacity_observer"] = observer
-            event.listen(connection, "commit", lambda _: observer.committing())
+        vars(connection)[_OBSERVER] = observer
         tables.add_to_outbox(partial(self._run, connection), row)
         observer.written(row.address, transaction)
 
@@ -197,11 +199,24 @@ def _statement(sql: str, parameters: int, schema_prefix: str) -> sa.TextClause:
 def _job_session(connection: sa.Connection) -> Iterator[orm.Session]:
     """A session whose `commit` only flushes. After its `rollback`, it can run nothing more."""
     _refuse_autocommit(connection)
-    event.listen(connection, "begin", _refuse_to_end)
-    event.listen(connection, "commit", _refuse_to_end)
+    vars(connection)[_IN_JOB] = True
     with orm.Session(connection, join_transaction_mode="rollback_only") as session:
         yield session
-    event.remove(connection, "commit", _refuse_to_end)
+    vars(connection)[_IN_JOB] = False
+
+
+def _watch_connections() -> None:
+    """Listen on the class `Engine`. SQLAlchemy 2.0 cannot listen on one connection of an engine
+    that came from `execution_options`."""
+    for name, listener in (("begin", _refuse_in_job), ("commit", _note_commit)):
+        if not event.contains(sa.Engine, name, listener):
+            event.listen(sa.Engine, name, listener)
+
+
+def _note_commit(connection: sa.Connection) -> None:
+    _refuse_in_job(connection)
+    if observer := vars(connection).get(_OBSERVER):
+        observer.committing()
 
 
 def _rolls_back(driver: sa.PoolProxiedConnection) -> bool:
@@ -223,8 +238,9 @@ def _refuse_autocommit(connection: sa.Connection) -> None:
         raise UsageError("this connection is in autocommit mode, so it has no transaction to join")
 
 
-def _refuse_to_end(connection: sa.Connection) -> NoReturn:
-    raise UsageError(
-        "the transaction of a step or a projector ends with its job. To undo all of it, raise an "
-        "error; for a part, use begin_nested()"
-    )
+def _refuse_in_job(connection: sa.Connection) -> None:
+    if vars(connection).get(_IN_JOB):
+        raise UsageError(
+            "the transaction of a step or a projector ends with its job. To undo all of it, raise "
+            "an error; for a part, use begin_nested()"
+        )
