@@ -43,7 +43,8 @@ from sagacity.supervisor import Retry
 from sagacity.workflows.defining.context import RunContext
 from sagacity.workflows.defining.definition import workflow
 from sagacity.workflows.handles.listings import ListedRun, RunListing, RunSummary
-from sagacity.workflows.handles.runs import Run, RunResult
+from sagacity.workflows.handles.results import RunResult
+from sagacity.workflows.handles.runs import Run
 from sagacity.workflows.handles.streams import ItemStream
 from sagacity.workflows.history.events import RunEnded, SagaState
 from sagacity.workflows.history.waits import Wait

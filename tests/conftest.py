@@ -101,7 +101,7 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Sample the cases of the whole suite. Tests that are chosen by path or by `-k` run in full."""
+    """In the whole suite, give each case to one store. Tests chosen by path or `-k` get both."""
     is_whole_suite = config.args_source != config.ArgsSource.ARGS and not config.option.keyword
     if is_whole_suite and not ALL_CASES:
         spare = on_the_other_store(items)

@@ -12,7 +12,7 @@ from itertools import accumulate
 from sagacity import limits
 from sagacity.codec.codec import Codec
 from sagacity.components.attempts import Worker
-from sagacity.components.letters import describe
+from sagacity.components.letters import summarize
 from sagacity.components.protocols import (
     Behavior,
     Identity,
@@ -99,7 +99,7 @@ class Sweeper(RunsJobs):
             return Effects(timers=[("next", timer)])
 
         def report(effects: Effects, error: BaseException | None) -> Report:
-            return Report(0, error=Postponed(describe(error)[0])) if error else Report(1, effects)
+            return Report(0, error=Postponed(summarize(error))) if error else Report(1, effects)
 
         return Job(call, report)
 
@@ -150,14 +150,14 @@ class CommandSweeper(Sweeper):
 class RunSweeper(Sweeper):
     """Removes the runs of one workflow that ended longer ago than its retention period."""
 
-    def __init__(self, flow: Behavior, jobs: Behavior, keep: float) -> None:
+    def __init__(self, flow: Behavior, keep: float) -> None:
         super().__init__(f"{flow.name}/expiry", keep, flow.setup)
         self.previous_names = [f"{name}/expiry" for name in flow.previous_names]
-        self._flow, self._jobs = flow, jobs
+        self._flow = flow
 
     def _ended(self, retention: Retention, sweep: Sweep, until: int, limit: int) -> list[EndedRun]:
         after = (int(sweep.after[0]), sweep.after[1]) if sweep.after else (-1, "")
-        return retention.ended_runs(self._flow.stored, self._jobs.stored, after, until, limit)
+        return retention.ended_runs(self._flow.stored, after, until, limit)
 
     def _sweep(self, store: Store, sweep: Sweep) -> tuple[Sweep, int]:
         with store.read() as session:
@@ -238,7 +238,7 @@ class RunSweeper(Sweeper):
         """Map each run that is still in use to the name of what uses it.
 
         That is a subscriber with one of the run's events queued, or "dead letters". The name is
-        empty if the run only has messages, jobs or timers of its own left, or if a parent
+        empty if the run only has messages, attempts or timers of its own left, or if a parent
         run may still have it undone.
         """
         retention, name = Retention(tx.session), self._flow.stored

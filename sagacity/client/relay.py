@@ -16,7 +16,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sagacity.client.undelivered import Undelivered
-from sagacity.components.letters import describe
+from sagacity.components.letters import summarize
 from sagacity.errors import StoreUnavailable, UsageError
 from sagacity.host.host import Host
 from sagacity.journal.application.database import Database, Result
@@ -194,7 +194,7 @@ class Relay:
                     break
         except Exception as error:
             self._note_failure("copying", error)
-            why = f"the outbox cannot be delivered, so this call did nothing: {describe(error)[0]}"
+            why = f"the outbox cannot be delivered, so this call did nothing: {summarize(error)}"
             now = self._host.clock()
             self._end_waits(lambda wait: wait.give_up_at <= now, StoreUnavailable(why))
         else:
@@ -303,7 +303,7 @@ class Relay:
     def _note_failure(self, activity: str, error: Exception) -> None:
         if not self._errors and self._host.is_open():
             self._telemetry.trouble("outbox_stalled", error)
-        self._errors[activity] = describe(error)[0]
+        self._errors[activity] = summarize(error)
         with self._changed:
             self._last_failed = self._last_begun
             self._changed.notify_all()

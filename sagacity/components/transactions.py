@@ -19,7 +19,7 @@ from typing import TypeVar
 
 from sagacity import clock
 from sagacity.components.attempts import Worker
-from sagacity.components.letters import describe
+from sagacity.components.letters import summarize
 from sagacity.components.protocols import Setup
 from sagacity.errors import DefinitionError, Postponed
 from sagacity.journal.application.tables import CommitCount, Tables
@@ -92,7 +92,7 @@ class JobTransaction:
                 raise
             if self._has_called and not self._database.is_passing(error, self._is_calling):
                 raise
-            raise Postponed(f"the application's database: {describe(error)[0]}") from error
+            raise Postponed(f"the application's database: {summarize(error)}") from error
         self.rows = [CommitCountRow(self._component, self._slot, self.generation, self._commits)]
         if not transaction.is_postgres:  # Other writers poll for SQLite's lock, so leave a gap.
             time.sleep(min((clock.seconds() - began) / 2, _LONGEST_REST))

@@ -25,7 +25,7 @@ from typing import Any
 
 from sagacity.components.protocols import GrantsPermits, RunsJobs
 from sagacity.components.registry import Registry
-from sagacity.engine import failed_commits
+from sagacity.engine import failed_commits, unanswered
 from sagacity.engine.attempts import permits
 from sagacity.engine.attempts.attempts import Attempts
 from sagacity.engine.attempts.emitted import EmittedItems
@@ -56,6 +56,7 @@ from sagacity.engine.lanes.unit_of_work import UnitOfWork
 from sagacity.engine.lanes.user_code import Abandoned
 from sagacity.engine.lanes.watches import Watch, Watches
 from sagacity.engine.lone_commands import LoneCommands
+from sagacity.engine.rests import Rests
 from sagacity.engine.round import Round
 from sagacity.engine.routing import is_routing, route
 from sagacity.engine.scheduler import Scheduler
@@ -117,7 +118,8 @@ class Dispatcher:
         )
         self._cache = ActorCache(store, registry, telemetry, policy)
         self._snapshots = Snapshots(config.snapshot_every, store.partition, telemetry)
-        self._scheduler = Scheduler(store, registry, self._time, background, policy.rest)
+        self._rests = Rests(store.ticks, policy.rest)
+        self._scheduler = Scheduler(store, registry, self._time, background, self._rests)
         self._slots, self._terms = WorkerSlots(registry.setup, telemetry), Terms(config, self._time)
         self._jobs = Jobs(self._slots, self._terms, self._time, self._guards, new_id)
         self._claims = self._jobs.claims
@@ -157,9 +159,6 @@ class Dispatcher:
             wake=wake,
         )
         self._wake_host = wake
-        self._appends = 0
-        """The number of recent lone commands' commits. `_tidy` uses it to decide whether the
-        scheduler rests, and then resets it."""
         self._to_snapshot: deque[tuple[Actor, Any]] = deque()
         self._has_followers = len(registry.durable) < len(registry.behaviors)
         self.send = self._mailbox.put
@@ -217,11 +216,10 @@ class Dispatcher:
             actor.state = state
             self._snapshots.consider(actor)
         if self._watches.awaits_background():
-            scheduler.rest_until, scheduler.resting = 0, {}
+            self._rests.end_all()
             scheduler.wake()
-        if scheduler.resting:
-            for address in self._watches.asks:  # These commands are stored behind others.
-                scheduler.resting.pop(address.component, None)
+        if self._rests.components:
+            self._rests.end(self._watches.asks)  # These commands are stored behind others.
         batch.groups = self._mailbox.ready_groups()[: self._config.batch_size]
         addresses = self._mailbox.addresses()
         # A group that waits for a stored message causes no batch, but joins any.
@@ -586,12 +584,7 @@ class Dispatcher:
             self._next_chores = self._last_run + int(self._config.poll_interval * SECOND)
             self.states.forget_idle()
             self._telemetry.count_pending()
-        if self._appends and self._last_run >= self._scheduler.rest_until:
-            # The work that a single lone command causes is done at once. After several commands,
-            # rest briefly, unless a subscriber is behind, so that their work shares one batch.
-            if self._appends > 1 and not self._scheduler.has_more_to_feed:
-                self._scheduler.rest()
-            self._appends = 0
+        self._rests.review(self._last_run)
 
     # When a batch fails or hangs
 
@@ -666,12 +659,12 @@ class Dispatcher:
         The changes may hold messages, timers or events for subscribers, or matter to an in-memory
         projector or a waiting caller.
         """
-        self._appends += 1
+        self._rests.note_append()
         wait, tick = self._scheduler.note_append(changes, now), self._store.ticks()
         if self._watches.awaits_background():
             wait = 0
         elif changes.events and (self._has_followers or self._watches.awaits_events()):
-            wait = min(wait, self._scheduler.rest_until - tick)
+            wait = min(wait, self._rests.feeding_until - tick)
         # Wake the host only if the next poll moves more than 1 ms earlier. Without that margin,
         # each lone command during a pause in feeding would wake it to schedule the same poll.
         if tick + max(wait, 0) + SECOND // 1000 < self._next_poll:
@@ -822,28 +815,8 @@ class Dispatcher:
     def give_up(self, error: Exception, spares: Callable[[Future[Any]], bool] = _nobody) -> None:
         """Fail the futures of waiting callers with `error`, even if a batch is stuck.
 
-        A command that may have been stored fails with `OutcomeUnknown` instead. A future for which
-        `spares` returns True keeps waiting, unless its message is in the current batch. Messages
-        that were waiting for room in the mailbox do not fail, but take the room that this frees.
+        `spares` is as in `unanswered.fail`.
         """
-        batch = self._batch
-        for entries in batch.requests.values() if batch else ():
-            for entry in entries:
-                entry.reply.fail(entry.reply.unknown(str(error)))
-        for command in self.lone.running():
-            if not spares(reply := command.entry.reply):
-                reply.fail(reply.unknown(str(error)))
-        for entry in [*self._mailbox.groups.entries]:
-            if not (spares(reply := entry.reply) or reply.withdraw):
-                is_running = batch is not None and any(entry is each for each in batch.groups)
-                reply.fail(reply.unknown(str(error)) if is_running or reply.in_doubt else error)
-        taken = self._mailbox.take_all()
-        spared = {at: [e for e in entries if spares(e.reply)] for at, entries in taken.items()}
-        self._mailbox.restore({at: some for at, some in spared.items() if some}, first=True)
-        for reply in (
-            e.reply for entries in taken.values() for e in entries if not spares(e.reply)
-        ):
-            reply.fail(reply.unknown(str(error)) if reply.in_doubt else error)
-        self._mailbox.admit_waiting()
+        unanswered.fail(error, spares, self._batch, self.lone, self._mailbox)
         self._watches.give_up(error, spares)
         self._item_readers.give_up(error, spares)

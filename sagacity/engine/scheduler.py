@@ -1,6 +1,5 @@
 """Finding the work in the store: due messages, due timers and subscribers' unread events."""
 
-from collections import Counter
 from collections.abc import Collection
 
 from sagacity.components.protocols import RunsJobs, Subscribes
@@ -12,6 +11,7 @@ from sagacity.engine.lanes import feeds
 from sagacity.engine.lanes.lanes import Lane, Lanes
 from sagacity.engine.lanes.timers import fire_due
 from sagacity.engine.lanes.user_code import UserCode
+from sagacity.engine.rests import Rests
 from sagacity.journal.queries import DueMessage, Session
 from sagacity.journal.records import Changes, Cursor, CursorRow, Heads, Queue, is_before
 from sagacity.journal.store import Store
@@ -24,14 +24,13 @@ class Scheduler:
 
     Before a batch takes its locks, `survey` says which partitions have work. Under the locks,
     `gather` adds that work to a round. A queue is one component's messages or timers in one
-    partition. `rest` is the length of a rest, in ticks: work is put off for that long, so that more
-    of it shares a commit.
+    partition. Work that `rests` has put off is left for later.
     """
 
     def __init__(
-        self, store: Store, registry: Registry, time: Timekeeper, background: bool, rest: int
+        self, store: Store, registry: Registry, time: Timekeeper, background: bool, rests: Rests
     ) -> None:
-        self._rest = rest
+        self._rests = rests
         self._store, self._registry, self._background = store, registry, background
         self._config = registry.setup.config
         self._names = [behavior.stored for behavior in registry.running]
@@ -46,17 +45,6 @@ class Scheduler:
         self.due = 0
         """The earliest time, on the store's clock, at which the store may hold work for this
         process. It is 0 when the next batch must look."""
-        self.rest_until = 0
-        """No subscriber is fed events before this tick (a time on the process's own clock), so that
-        the events of many lone commands can share one batch."""
-        self._told: set[str] = set()
-        """The components for which lone commands have stored messages since the last rest began."""
-        self._behind: set[str] = set()
-        """The components that had more due messages than the last round for them could run."""
-        self.resting: dict[str, int] = {}
-        """For some components, the tick before which their stored messages are left waiting."""
-        self.has_more_to_feed = False
-        """Whether the last feeding left a subscriber behind the journal's end."""
         self._feeds_due = 0
         """Subscribers are not fed before this time, because the last feeding found no event that
         they want. `wake` resets it when such an event may have been written."""
@@ -76,11 +64,6 @@ class Scheduler:
         """Discard all that is known about when work is due, as is needed after a failed commit."""
         self.due = self._feeds_due = self._recheck = 0
 
-    def rest(self) -> None:
-        """Put off the work that lone commands cause: feeding subscribers, and running tells."""
-        self.rest_until, told, self._told = self._store.ticks() + self._rest, self._told, set()
-        self.resting |= dict.fromkeys(told - self._behind, self.rest_until)
-
     def review(self, lanes: list[Lane]) -> None:
         """After a round that has gathered work, note which components have more of it, and so
         must not rest. Begin the rest of each paced component whose job takes all its messages."""
@@ -88,9 +71,9 @@ class Scheduler:
             if not lane.polled or lane.is_emptied():
                 continue
             if (name := lane.address.component) not in self._registry.paced:
-                self._behind.add(name)
+                self._rests.note_behind(name)
             elif lane.beyond is None and len(next_job(lane)) == len(lane.entries):
-                self.resting[name] = self._store.ticks() + self._rest
+                self._rests.begin(name)
 
     def survey(
         self, session: Session, heads: Heads, now: int, refused: Collection[str]
@@ -116,7 +99,7 @@ class Scheduler:
     def _subscribers_to_feed(
         self, session: Session, heads: Heads, now: int
     ) -> list[tuple[Subscribes, Cursor]]:
-        if self.rest_until and (left := self.rest_until - self._store.ticks()) > 0:
+        if (until := self._rests.feeding_until) and (left := until - self._store.ticks()) > 0:
             self.due = min(self.due, now + left)
             return []
         if 0 < self._feeds_due - now <= self._poll_interval:
@@ -159,8 +142,8 @@ class Scheduler:
             if first.component in refused:
                 continue
             message = first.message
-            if message is not None and first.component in self.resting:
-                message = max(message, now + self.resting[first.component] - self._store.ticks())
+            if message is not None and (until := self._rests.components.get(first.component)):
+                message = max(message, now + until - self._store.ticks())
             for queues_due, time in zip(found, (message, first.timer), strict=True):
                 if time is not None and time <= now:
                     queues_due.append(Queue(first.component, first.part))
@@ -185,8 +168,7 @@ class Scheduler:
         if turns := [queue for queue in messages if queue.component not in self._with_jobs]:
             due = session.due_messages(turns, tx.now, share := max(size // len(turns), 1))
             lanes.add_due(due)
-            counts = Counter((e.component, lanes[Address(e.component, e.key)].part) for e in due)
-            self._behind = {name for (name, _), count in counts.items() if count >= share}
+            self._rests.note_due(due, share, lanes)
         if with_jobs := [queue for queue in messages if queue.component in self._with_jobs]:
             limit = 1 << (max(min(jobs.appetite(), size) // len(with_jobs), 4) - 1).bit_length()
             lanes.add_due(session.due_messages(with_jobs, tx.now, limit))
@@ -209,7 +191,8 @@ class Scheduler:
         ]
         if to_feed:
             cursors = [row.positions for row in lanes.changes.rows if isinstance(row, CursorRow)]
-            self.has_more_to_feed = any(is_before(at, tx.heads.positions) for at in cursors if at)
+            ends = tx.heads.positions
+            self._rests.has_more_to_feed = any(is_before(at, ends) for at in cursors if at)
         if to_feed and all(were_idle) and not tx.heads.backlog:
             self._feeds_due = tx.now + self._poll_interval
 
@@ -237,10 +220,9 @@ class Scheduler:
             return NEVER
         wait, tick = NEVER, self._store.ticks()
         if changes.events and self._registry.subscribers and self._are_wanted(changes):
-            wait = self.rest_until - tick
+            wait = self._rests.feeding_until - tick
         for message in changes.queued:
-            self._told.add(message.component)
-            wait = min(wait, self.resting.get(message.component, tick) - tick)
+            wait = min(wait, self._rests.note_tell(message.component, tick))
         for timer in changes.timers.values():
             if timer is not None and timer.due is not None:
                 wait = min(wait, timer.due - now)

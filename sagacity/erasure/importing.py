@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
 from sagacity.actors.aggregate import AggregateBehavior
-from sagacity.components.letters import describe
+from sagacity.components.letters import summarize
 from sagacity.components.outputs import effects_of, listed
 from sagacity.components.protocols import Behavior
 from sagacity.components.state import Evolver
@@ -135,7 +135,7 @@ def _event_rows(store: Store, evolver: Evolver, cause: Message, history: History
         except SagacityError:
             raise
         except Exception as error:
-            why = f"at sequence {sequence}, {describe(error)[0]}"
+            why = f"at sequence {sequence}, {summarize(error)}"
             raise Rejected(f"the history would not replay: {why}", "no_replay") from error
         row = EventRow(
             position=0,

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from sagacity.codec.packing import readable
 from sagacity.components.edits import Rewritten
 from sagacity.components.handlers import signature_of
-from sagacity.components.letters import describe
+from sagacity.components.letters import summarize
 from sagacity.components.protocols import Behavior
 from sagacity.components.state import Evolver
 from sagacity.engine.callers.answers import stored_event
@@ -95,7 +95,7 @@ class _Draft:
             try:
                 type, payload = self._evolver.record(self._state, event)
             except Exception as error:
-                why = f"at sequence {sequence}, {describe(error)[0]}"
+                why = f"at sequence {sequence}, {summarize(error)}"
                 raise Rejected(f"{self._stream} would not replay: {why}", "no_replay") from error
             trace, metadata = _bare(row.trace), self._masks.of_metadata(row.metadata)
             new = replace(row, type=type, payload=payload, trace=trace, metadata=metadata)

@@ -13,7 +13,7 @@ from sagacity.codec.packing import Packed, readable
 from sagacity.codec.sameness import is_model
 from sagacity.journal.records import REMOVED
 from sagacity.workflows.history.events import Unread
-from sagacity.workflows.history.state import OperationState
+from sagacity.workflows.history.operations import OperationState
 
 _LARGEST_INT = 10**600  # Python may refuse to format larger integers in decimal.
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from sagacity.client.reader import Reader
 from sagacity.codec.packing import readable
-from sagacity.components.letters import describe
+from sagacity.components.letters import summarize
 from sagacity.components.protocols import Behavior, Identity, Setup
 from sagacity.components.state import Evolver
 from sagacity.errors import StoreUnavailable
@@ -47,7 +47,7 @@ class States:
             except StoreUnavailable:
                 raise
             except Exception as error:  # The application's code may raise any exception.
-                return StateView(0, None, describe(error)[0])
+                return StateView(0, None, summarize(error))
 
     def _behavior(self, reader: Reader, component: str) -> Behavior | None:
         if component in reader.registry.by_stored:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from traceback import FrameSummary
+from typing import NamedTuple
 
 import msgspec
 
@@ -66,6 +67,14 @@ def _application_frames(frames: list[Frame]) -> list[Frame]:
     packages = [found[0] if (found := _PACKAGE.match(each.path)) else "" for each in called]
     own = "" if "" in packages else "".join(packages[:1])
     return [each for each, package in zip(called, packages, strict=True) if package == own]
+
+
+class ErrorReport(NamedTuple):
+    """What is stored about an error: a one-line summary, the printed traceback, and the site."""
+
+    text: str
+    traceback: str = ""
+    site: ErrorSite | None = None
 
 
 def encode_site(site: ErrorSite | None) -> str | None:

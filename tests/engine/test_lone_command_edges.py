@@ -273,8 +273,10 @@ class Priced:
 
 
 @lone_only
-@pytest.mark.parametrize("kind", [TimeoutError, TimeLimit])
-def test_a_signal_at_each_call_of_a_lone_command_reaches_the_program(store, kind):
+@pytest.mark.parametrize(
+    ("verb", "kind"), [("ask", TimeoutError), ("ask", TimeLimit), ("tell", TimeLimit)]
+)
+def test_a_signal_at_each_call_of_a_lone_command_reaches_the_program(store, verb, kind):
     """Python looks for signals as a function begins, and after a call of C."""
 
     class Till(Aggregate, domain="till"):
@@ -311,7 +313,7 @@ def test_a_signal_at_each_call_of_a_lone_command_reaches_the_program(store, kind
             left, where = (rounds := rounds + 1), None
             try:
                 sys.setprofile(profile)
-                till.ask(Spend(1), command_id=rounds)
+                getattr(till, verb)(Spend(1), command_id=rounds)
                 sys.setprofile(None)
                 lost.add(where)
             except kind as error:

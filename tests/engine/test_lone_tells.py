@@ -50,8 +50,8 @@ def test_tells_run_in_order_with_no_poll_and_no_wait(store):
 def test_a_caller_who_waits_for_tells_ends_the_dispatchers_rest(store, wait, monkeypatch):
     monkeypatch.setattr(BatchPolicy, "rest", 3600 * 10**6)
     with running(store, Log := logbook()) as runtime:
-        log, scheduler = runtime.ref(Log, "a"), runtime._host._dispatcher._scheduler
-        while not scheduler.resting:
+        log, rests = runtime.ref(Log, "a"), runtime._host._dispatcher._rests
+        while not rests.components:
             log.tell(Write("early"))
         for text in (texts := [*map(str, range(50))]):
             log.tell(Write(text))
@@ -122,7 +122,7 @@ def test_a_process_that_closes_during_a_rest_wakes_another_for_its_tells(
     monkeypatch.setattr(BatchPolicy, "rest", 3600 * 10**6)
     with running(postgres_store, Log := logbook(), poll_interval=3600) as other:
         with running(postgres_store, Log, poll_interval=3600) as runtime:
-            while not runtime._host._dispatcher._scheduler.resting:
+            while not runtime._host._dispatcher._rests.components:
                 runtime.ref(Log, "early").tell(Write("x"))
             runtime.ref(Log, "a").tell(Write("x"))
             eventually(lambda: not runtime._store._listener._has_appends)

@@ -17,7 +17,7 @@ from collections.abc import Callable, Mapping
 from itertools import takewhile
 
 from sagacity import limits
-from sagacity.components.letters import describe
+from sagacity.components.letters import summarize
 from sagacity.engine.lanes.lanes import Entry, Lane
 from sagacity.errors import CorruptRecord, Undeliverable
 from sagacity.journal import inbox
@@ -86,7 +86,7 @@ class PoisonDetector:
     def suspect_all(self, error: BaseException) -> None:
         """Treat an exception that ended a batch as a crash, and go on as a new process would."""
         self._process, self.batches_left = self._new_id(), _CAREFUL_BATCHES
-        self._escaped, self.stores_callers = describe(error)[0], True
+        self._escaped, self.stores_callers = summarize(error), True
 
     def committed(self) -> None:
         self.stores_callers = self._has_new_blame = False

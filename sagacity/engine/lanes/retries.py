@@ -5,7 +5,7 @@ until other code is deployed.
 """
 
 from sagacity import limits, supervisor
-from sagacity.components.letters import describe
+from sagacity.components.letters import summarize
 from sagacity.components.protocols import MakesAttempts
 from sagacity.components.refusals import as_refusal
 from sagacity.engine.lanes.feeds import ROUTING
@@ -37,7 +37,7 @@ def supervise(work: UnitOfWork, lane: Lane, entry: Entry, error: BaseException) 
         return
     row.attempts += 1
     if isinstance(decision, supervisor.Restart):
-        note = f"attempt {row.attempts} at {message.type} failed: {describe(error)[0]}"
+        note = f"attempt {row.attempts} at {message.type} failed: {summarize(error)}"
         inbox.retry(row, limits.later(work.now, decision.delay * SECOND), note)
         work.reports.append(ErrorReport(message, "retried", error=error, attempts=row.attempts))
         return

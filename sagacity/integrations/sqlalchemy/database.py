@@ -1,7 +1,7 @@
 """Transactions, connections and outbox rows on an SQLAlchemy engine."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from functools import lru_cache, partial
 from typing import Any
@@ -53,9 +53,9 @@ class Database(database.Database):
         schema = (engine.get_execution_options().get("schema_translate_map") or {}).get(None)
         quote = engine.dialect.identifier_preparer.quote_schema
         self._schema_prefix = f"{quote(schema)}." if schema else ""
-        _watch_connections()
+        _listen_on_all_engines({"begin": _refuse_in_job, "commit": _note_commit})
         if self._is_sqlite:
-            sqlite.watch_all_engines()
+            _listen_on_all_engines(sqlite.LISTENERS)
 
     def create_tables(self) -> None:
         """Create those of Sagacity's tables that are missing."""
@@ -205,10 +205,13 @@ def _job_session(connection: sa.Connection) -> Iterator[orm.Session]:
     vars(connection)[_IN_JOB] = False
 
 
-def _watch_connections() -> None:
-    """Listen on the class `Engine`. SQLAlchemy 2.0 cannot listen on one connection of an engine
-    that came from `execution_options`."""
-    for name, listener in (("begin", _refuse_in_job), ("commit", _note_commit)):
+def _listen_on_all_engines(listeners: Mapping[str, Callable[..., None]]) -> None:
+    """Add each listener to the class `Engine`, unless it is there already.
+
+    `within=` also takes sessions of other engines, and SQLAlchemy 2.0 cannot listen on a single
+    connection of an engine that came from `execution_options`.
+    """
+    for name, listener in listeners.items():
         if not event.contains(sa.Engine, name, listener):
             event.listen(sa.Engine, name, listener)
 

@@ -10,12 +10,11 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy import event
 from sqlalchemy.util import await_only
 
 from sagacity import clock
@@ -89,19 +88,6 @@ def turns_for(engine: sa.Engine) -> WriteTurns:
     return _turns.setdefault(os.path.realpath(engine.url.database or ""), WriteTurns())
 
 
-def watch_all_engines() -> None:
-    """Listen on the class, because `within=` also takes sessions of other engines on the file."""
-    for name, listener in (
-        ("savepoint", _note_savepoint),
-        ("begin", _note_begin),
-        ("before_cursor_execute", _note_statement),
-        ("commit", _note_end),
-        ("rollback", _note_end),
-    ):
-        if not event.contains(sa.Engine, name, listener):
-            event.listen(sa.Engine, name, listener)
-
-
 def _note_statement(connection: sa.Connection, cursor: Any, statement: str, *_: Any) -> None:
     if _DEFERRED_BEGIN.fullmatch(statement):
         _begin_deferred(connection)
@@ -132,6 +118,16 @@ def _note_savepoint(connection: sa.Connection, name: str) -> None:
     if connection.dialect.name == "sqlite" and not connection.in_nested_transaction():
         driver: Any = connection.connection.driver_connection
         connection.info[_OPENED_BY_SAVEPOINT] = not driver.in_transaction
+
+
+LISTENERS: dict[str, Callable[..., None]] = {
+    "savepoint": _note_savepoint,
+    "begin": _note_begin,
+    "before_cursor_execute": _note_statement,
+    "commit": _note_end,
+    "rollback": _note_end,
+}
+"""What this module must hear from every engine, by the name of SQLAlchemy's event."""
 
 
 def is_autocommit(connection: sa.Connection) -> bool:

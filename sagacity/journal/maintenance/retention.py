@@ -38,7 +38,7 @@ class EndedRun(Struct, gc=False):
     last_sequence: int
     last_position: int
     is_busy: int
-    """Whether the run still has a message, an attempt, a job or a timer."""
+    """Whether the run still has a message, an attempt or a timer."""
 
 
 class Retention:
@@ -48,15 +48,11 @@ class Retention:
         self._sql = session.sql
 
     def ended_runs(
-        self, workflow: str, jobs: str, after: tuple[int, str], until: int, limit: int
+        self, workflow: str, after: tuple[int, str], until: int, limit: int
     ) -> list[EndedRun]:
-        """Return the runs that ended by `until`, earliest first, after the (since, key) `after`.
-
-        `jobs` is the stored name of the workflow's component `NAME/steps`.
-        """
+        """Return the runs that ended by `until`, earliest first, after the (since, key) `after`."""
         own = "component = s.component AND key = s.key"
         last = f"FROM stored_events WHERE {own} AND sequence >= 0 ORDER BY sequence DESC LIMIT 1"
-        lanes = "component = $2 AND key > s.key || '/' AND key < s.key || '0'"
         return self._sql.fetch(
             EndedRun,
             f"SELECT since, key, status, coalesce((SELECT sequence {last}), -1), "
@@ -64,11 +60,10 @@ class Retention:
             f"(SELECT 1 FROM inbox WHERE {own} LIMIT 1) = 1 "
             f"OR (SELECT 1 FROM timers WHERE {own} LIMIT 1) = 1 "
             f"OR (SELECT 1 FROM queued_runs WHERE {own} LIMIT 1) = 1 "
-            "OR s.key IN (SELECT key FROM holds WHERE component = $1) "
-            f"OR (SELECT 1 FROM inbox WHERE {lanes} LIMIT 1) = 1 THEN 1 ELSE 0 END "
-            f"FROM statuses s WHERE {HAS_ENDED} AND component = $1 AND (since, key) > ($3, $4) "
-            f"AND since <= $5 ORDER BY since, key LIMIT {limit}",
-            [workflow, jobs, *after, until],
+            "OR s.key IN (SELECT key FROM holds WHERE component = $1) THEN 1 ELSE 0 END "
+            f"FROM statuses s WHERE {HAS_ENDED} AND component = $1 AND (since, key) > ($2, $3) "
+            f"AND since <= $4 ORDER BY since, key LIMIT {limit}",
+            [workflow, *after, until],
         )
 
     def with_letters(self, workflow: str, runs: Collection[str]) -> set[str]:

@@ -47,7 +47,7 @@ class Workflow(Startable[Input, Value]):
             runs = FunctionBehavior(self, identity, self.body, setup)
         runs.jobs = StepCleaner(runs, self.retry)
         runs.keep = self.keep
-        sweepers = [] if self.keep is None else [RunSweeper(runs, runs.jobs, self.keep)]
+        sweepers = [] if self.keep is None else [RunSweeper(runs, self.keep)]
         return [runs, runs.jobs, *sweepers]
 
 

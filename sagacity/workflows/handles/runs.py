@@ -1,17 +1,12 @@
 """Workflow runs, as callers see them."""
 
 import contextlib
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property, partial
-from typing import Any, Generic, Literal, TypedDict, Unpack, cast, overload
+from functools import partial
+from typing import Any, Generic, Literal, TypedDict, Unpack, overload
 
 from typing_extensions import TypeForm, TypeVar
 
 from sagacity.client.reader import Reader
-from sagacity.codec.packing import Packed, readable
-from sagacity.components.refusals import rejected_of
-from sagacity.components.replies import Refusal
 from sagacity.components.terms import Deadline, terms_of
 from sagacity.engine.callers.futures import Future, in_job
 from sagacity.engine.lanes.mailbox import Reply
@@ -19,10 +14,8 @@ from sagacity.engine.lanes.watches import NOT_YET
 from sagacity.errors import (
     CommandIdConflict,
     Rejected,
-    RunFailed,
     RunRemoved,
     StoreUnavailable,
-    UnknownShape,
     UsageError,
 )
 from sagacity.host.host import Host
@@ -42,6 +35,7 @@ from sagacity.model import (
 )
 from sagacity.workflows.handles.deadlocks import refuse_wait_for_own_limit
 from sagacity.workflows.handles.questions import Question
+from sagacity.workflows.handles.results import RunResult, result_of
 from sagacity.workflows.handles.streams import ItemStream
 from sagacity.workflows.history.events import ENDED_STATUSES, SagaState
 from sagacity.workflows.history.forks import encode_fork
@@ -67,46 +61,6 @@ class _ForkOptions(TypedDict, total=False):
 
     id: Id | None
     deadline: Deadline
-
-
-@dataclass(frozen=True)
-class RunResult(Generic[Value]):
-    """A run's state, errors and value at one moment, with the results of its steps by key."""
-
-    state: SagaState
-    results: dict[str, Any]
-    error: str | None
-    compensation_errors: dict[str, str]
-    value: Value | None = None
-    """What the workflow's function returned, once the run has completed. None for a step list."""
-    is_cancelled: bool = False
-    """Whether the run was cancelled: by a caller, by its parent, or at its deadline."""
-    _refusal: Refusal | None = field(default=None, repr=False)
-    """The refusal in its stored form, which can be compared and copied as an exception cannot."""
-    _name: str = field(default="the run", repr=False, compare=False)
-
-    @cached_property
-    def refusal(self) -> Rejected | None:
-        """The `Rejected` that made the run fail, or None if no uncaught refusal did."""
-        return None if self._refusal is None else rejected_of(self._refusal)
-
-    def raise_for_failure(self) -> Value:
-        """Return a completed run's value. Otherwise raise its `refusal`, or else `RunFailed`.
-
-        For a run that has neither ended nor been refused, this raises `UsageError`.
-        """
-        if self.state is SagaState.COMPLETED:
-            return cast(Value, self.value)
-        if self.refusal is not None:
-            raise self.refusal.with_traceback(None)
-        if not self.state.is_terminal:
-            raise UsageError(f"{self._name} is still {self.state}; wait for its end with result()")
-        left = "".join(
-            f"; undoing {key} failed too: {error}"
-            for key, error in self.compensation_errors.items()
-        )
-        why = f"{self._name} did not complete: {self.error}{left}"
-        raise RunFailed(why, self.state, self.error or "")
 
 
 class Run(Generic[Value]):
@@ -425,24 +379,8 @@ class Run(Generic[Value]):
         return _load(self._reader, session, self._stored, self.id)
 
     def _result(self, run: RunState) -> RunResult[Value]:
-        flow: Any = self._reader.registry.get(self._stored)
-        readers = flow.result_readers if flow.revision else {}
-        results = {
-            key.removeprefix(run.key_prefix): _read(readers.get(key), each.result)
-            for key, each in run.operations.items()
-            if each.result is not None and each.kind == "step"
-        }
-        value: Any = run.value and _read(flow.output.read if flow.revision else None, run.value)
-        return RunResult(
-            state=run.state,
-            results=results,
-            error=run.error,
-            compensation_errors=run.compensation_errors,
-            value=value,
-            is_cancelled=run.cancelled is not None,
-            _refusal=run.refusal,
-            _name=f"the run {self.id!r} of {self.workflow}",
-        )
+        flow = self._reader.registry.get(self._stored)
+        return result_of(run, flow, f"the run {self.id!r} of {self.workflow}")
 
 
 def _without_value(sent: Future[Any], block: bool) -> Future[None] | None:
@@ -463,12 +401,3 @@ def _load(reader: Reader, session: Session, stored: str, id: str) -> RunState:
     if not run.next_sequence:
         check_kept(reader, session, Address(stored, id))
     return run
-
-
-def _read(read: Callable[[Packed], Any] | None, value: Packed) -> Any:
-    if read is not None:
-        try:
-            return read(value)
-        except UnknownShape:
-            pass
-    return readable(value.packed)

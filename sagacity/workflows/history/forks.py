@@ -13,7 +13,8 @@ import msgspec
 from sagacity.codec.packing import readable
 from sagacity.errors import UsageError
 from sagacity.workflows.history.events import Reused, RunForked
-from sagacity.workflows.history.state import WHOLE_RUN, OperationState, RunState, gathers_around
+from sagacity.workflows.history.operations import WHOLE_RUN, OperationState, gathers_around
+from sagacity.workflows.history.state import RunState
 
 decode_fork = msgspec.msgpack.Decoder(tuple[list[Reused], RunForked]).decode
 

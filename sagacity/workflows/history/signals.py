@@ -15,7 +15,7 @@ from sagacity.codec.type_registry import TypeRegistry
 from sagacity.codec.upcasters import Upcaster, current_version, name_of
 from sagacity.components.attempts import HolderLost, WorkerFree
 from sagacity.components.replies import Refusal
-from sagacity.journal.error_sites import ErrorSite
+from sagacity.journal.error_sites import ErrorReport, ErrorSite
 from sagacity.workflows.history.events import Ending, RunAwaited
 
 
@@ -33,6 +33,10 @@ class AttemptEnded(OwnRecord, frozen=True):
     refusal: Refusal | None = None
     is_hopeless: bool = False
     """Whether another attempt would fail in the same way."""
+
+    @property
+    def report(self) -> ErrorReport:
+        return ErrorReport(self.error, self.traceback, self.site)
 
 
 @dataclass(frozen=True)

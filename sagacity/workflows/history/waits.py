@@ -11,7 +11,8 @@ from sagacity.journal.records import DEAD
 from sagacity.journal.reports import LetterFilter, Reports
 from sagacity.model import FOR_LIMIT, SECOND, Address, to_datetime
 from sagacity.workflows.history.events import SagaState
-from sagacity.workflows.history.state import OperationState, RunState
+from sagacity.workflows.history.operations import OperationState
+from sagacity.workflows.history.state import RunState
 
 Awaited = Literal[
     "step", "retry", "limit", "command", "message", "timer", "child", "dead letter", "code"

@@ -10,7 +10,8 @@ from sagacity.model import SEND, RunTerms
 from sagacity.workflows.history import events, signals
 from sagacity.workflows.history.events import SagaState
 from sagacity.workflows.history.forks import decode_fork
-from sagacity.workflows.history.state import FUNCTIONS, RunState
+from sagacity.workflows.history.operations import FUNCTIONS
+from sagacity.workflows.history.state import RunState
 from sagacity.workflows.recording.attempt_starter import AttemptStarter
 from sagacity.workflows.recording.turn_output import TurnOutput
 from sagacity.workflows.steps.calls import FlowInTurn

@@ -12,7 +12,7 @@ from sagacity.components.attempts import ASKED, RETURNED, FreeWorkers, Permit, e
 from sagacity.components.letters import describe
 from sagacity.components.turn import Turn
 from sagacity.errors import Undeliverable, UnknownShape
-from sagacity.journal.error_sites import ErrorSite
+from sagacity.journal.error_sites import ErrorReport
 from sagacity.model import (
     ASYNC,
     DELAY,
@@ -27,7 +27,8 @@ from sagacity.model import (
 from sagacity.supervisor import FOR_JOBS, Retry
 from sagacity.workflows.history import events, signals
 from sagacity.workflows.history.events import DROPPED, STOPPED
-from sagacity.workflows.history.state import OperationState, RunState
+from sagacity.workflows.history.operations import OperationState
+from sagacity.workflows.history.state import RunState
 from sagacity.workflows.recording.turn_output import TurnOutput
 from sagacity.workflows.scheduling.limits import KeyedLimit
 from sagacity.workflows.steps.calls import Call, FlowInTurn, Program
@@ -132,7 +133,7 @@ class AttemptStarter:
         """Have an attempt wait until a time, if that is still to come, and then move it on."""
         operation = self._run.operations[key]
         if operation.phase == "action" and self._run.is_stopped(key):
-            self._end_unrun(key, DROPPED)
+            self._end_unrun(key, ErrorReport(DROPPED))
         elif until > self._turn.now:
             self._out.record(events.AttemptQueued(key, DELAY, until=until, note=note))
             due = signals.AttemptDue(key, operation.ticket or 0)
@@ -152,7 +153,7 @@ class AttemptStarter:
         step, is_action = call.step if call else None, operation.phase == "action"
         if call is None or step is None or not (is_action or step.compensate):
             self._give_back(permit)
-            self._end_unrun(key, f"{self._flow.name} no longer has this step")
+            self._end_unrun(key, ErrorReport(f"{self._flow.name} no longer has this step"))
             return
         limit = self._flow.registry.of(step.limit.limit).stored if step.limit else None
         was_granted = permit is not None and permit.limit == limit
@@ -198,7 +199,7 @@ class AttemptStarter:
         except UnknownShape:
             raise
         except Exception as error:
-            self._end_unrun(key, *describe(error))
+            self._end_unrun(key, describe(error))
             return
         if self._refuses_own_limit(key, limit, limit_key):
             return
@@ -212,7 +213,7 @@ class AttemptStarter:
         if (own := self._run.permit) is None or (own.limit, own.key) != (limit, limit_key):
             return False
         name = self._flow.registry.public_name(limit)
-        self._end_unrun(key, f"its run holds a permit of {name}; use two limits")
+        self._end_unrun(key, ErrorReport(f"its run holds a permit of {name}; use two limits"))
         return True
 
     def _begin_or_queue(
@@ -264,13 +265,11 @@ class AttemptStarter:
         if operation.queue == DELAY:
             self._out.cancel_timer(_timer_of(operation))
         self._give_back(operation.permit)
-        self._end_unrun(key, DROPPED)
+        self._end_unrun(key, ErrorReport(DROPPED))
 
-    def _end_unrun(
-        self, key: str, error: str, traceback: str = "", site: ErrorSite | None = None
-    ) -> None:
+    def _end_unrun(self, key: str, cause: ErrorReport) -> None:
         ticket = self._run.operations[key].ticket or 0
-        ended = signals.AttemptEnded(key, ticket, "rejected", None, error, traceback, site)
+        ended = signals.AttemptEnded(key, ticket, "rejected", None, *cause)
         self.unrun.append(ended)
 
 

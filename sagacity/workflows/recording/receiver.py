@@ -8,7 +8,8 @@ from sagacity.errors import Rejected
 from sagacity.model import NEVER, SECOND
 from sagacity.workflows.history import events, signals
 from sagacity.workflows.history.events import SagaState
-from sagacity.workflows.history.state import OperationState, RunState
+from sagacity.workflows.history.operations import OperationState
+from sagacity.workflows.history.state import RunState
 from sagacity.workflows.recording.attempt_starter import missing_step
 from sagacity.workflows.recording.turn_output import TurnOutput
 from sagacity.workflows.steps.calls import Call, FlowInTurn, Program

@@ -8,12 +8,13 @@ from sagacity.codec.packing import Packed, pack
 from sagacity.components.attempts import ASKED, Attempt, AttemptEffects, Permit, Queued, to_limit
 from sagacity.components.subscriptions import other_subscribers
 from sagacity.components.turn import Effects, Parked, Turn
-from sagacity.journal.error_sites import ErrorSite
+from sagacity.journal.error_sites import ErrorReport
 from sagacity.journal.records import GenerationRow, Row, WithdrawalRow
 from sagacity.model import NEVER, SEND, SIGNAL, TIMER, Address, Message, Origin, RunTerms
 from sagacity.workflows.history import signals
 from sagacity.workflows.history.events import REPLY, Replied, RunAwaited
-from sagacity.workflows.history.state import OperationState, RunState
+from sagacity.workflows.history.operations import OperationState
+from sagacity.workflows.history.state import RunState
 from sagacity.workflows.steps.calls import Call, FlowInTurn
 
 
@@ -161,22 +162,21 @@ class TurnOutput:
         self,
         signal: object,
         error: str,
-        traceback: str = "",
-        site: ErrorSite | None = None,
+        cause: ErrorReport | None = None,
         *,
         of: OperationState | None = None,
         kind: str = SIGNAL,
     ) -> None:
         """File `signal` as a dead letter, whose replay delivers the signal to this run.
 
-        The letter does not block the run's other messages. `of` is the operation whose number of
-        attempts the letter shows.
+        The letter does not block the run's other messages. It shows the traceback of `cause`, and
+        the number of attempts of the operation `of`.
         """
         letter = Parked(
             message=self._signal(signal, self._own, kind),
             error=limits.storable_text(error),
-            traceback=traceback,
-            site=site,
+            traceback=cause.traceback if cause else "",
+            site=cause.site if cause else None,
             attempts=of.attempts if of else 0,
         )
         self.messages.append(letter)

@@ -6,7 +6,7 @@ from typing import Any
 from sagacity.codec.packing import Packed
 from sagacity.components.attempts import News, Worker
 from sagacity.components.handlers import PLAIN, check_ran
-from sagacity.components.letters import describe
+from sagacity.components.letters import describe, summarize
 from sagacity.components.protocols import Behavior
 from sagacity.components.refusals import as_refusal, members_of, refusal_of
 from sagacity.errors import (
@@ -19,8 +19,8 @@ from sagacity.errors import (
 )
 from sagacity.model import ASYNC, SECOND, SIGNAL, TRANSACTION, Message
 from sagacity.workflows.history.events import CLOSED, TIMED_OUT, Ending
+from sagacity.workflows.history.operations import OperationState
 from sagacity.workflows.history.signals import AttemptEnded, AttemptPutBack, encode_signal
-from sagacity.workflows.history.state import OperationState
 from sagacity.workflows.running.transactions import TransactionalAttempt
 from sagacity.workflows.steps.calls import Call
 from sagacity.workflows.steps.steps import StepContext
@@ -145,7 +145,7 @@ class StepAttempt:
         """Tell the run that the function raised, and whether it may have had an effect."""
         context = self._context
         if self._is_voiding or (isinstance(error, Postponed) and self._transaction is not None):
-            why = str(error) if isinstance(error, Postponed) else describe(error)[0]
+            why = str(error) if isinstance(error, Postponed) else summarize(error)
             news = self._news(AttemptPutBack(context._key, self.ticket, self._holder, why=why))
             news.postponed_by = None if why == self._last_note else error
             return news

@@ -18,10 +18,10 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from sagacity.codec.packing import Packed
-from sagacity.components.letters import describe
+from sagacity.components.letters import summarize
 from sagacity.engine.callers.futures import in_turn
 from sagacity.errors import Cancelled, DefinitionError, Rejected, StepFailed, UsageError
-from sagacity.workflows.history.state import is_within
+from sagacity.workflows.history.operations import is_within
 from sagacity.workflows.running.branches import Branch, Gather, is_cancel
 from sagacity.workflows.steps.calls import Call
 
@@ -285,7 +285,7 @@ class Body:
         if gather.is_race:
             gather.winner = call.winner = first.index
         elif gather.failure is not None:
-            call.error = describe(gather.failure)[0]
+            call.error = summarize(gather.failure)
         self._ask_unless_stopped(gather.key, call)
 
     def _unask(self, scope: str) -> dict[str, Call]:

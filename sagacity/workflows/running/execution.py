@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from sagacity import limits
 from sagacity.codec.packing import Packed
-from sagacity.components.letters import describe
+from sagacity.components.letters import summarize
 from sagacity.components.refusals import members_of, rejected_of
 from sagacity.errors import (
     Cancelled,
@@ -27,13 +27,13 @@ from sagacity.errors import (
     Undeliverable,
 )
 from sagacity.model import RunTerms
-from sagacity.workflows.history.state import (
+from sagacity.workflows.history.operations import (
     WHOLE_RUN,
     OperationState,
-    RunState,
     gathers_around,
     is_within,
 )
+from sagacity.workflows.history.state import RunState
 from sagacity.workflows.running import rehearsals
 from sagacity.workflows.running.body import CLEAN_UP_FAILED, NO_ASYNCIO, Body, Stopped
 from sagacity.workflows.running.branches import Branch
@@ -301,7 +301,7 @@ class Execution:
         except BaseException as error:
             bug = error
             if isinstance(error, Rejected):  # The engine would take it for the answer to a command.
-                bug = Undeliverable(describe(error)[0])
+                bug = Undeliverable(summarize(error))
                 bug.__cause__ = error
             self.body.error = bug if self.body.error is None else self.body.error
             if not isinstance(error, Exception | SystemExit | asyncio.CancelledError):

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from sagacity import limits
 from sagacity.codec.packing import Packed
 from sagacity.components.attempts import RETURNED, HolderLost, Permit, WorkerFree, lease_of
-from sagacity.components.letters import describe
+from sagacity.components.letters import describe, summarize
 from sagacity.components.refusals import as_refusal, refusal_of
 from sagacity.components.replies import Answer, reply
 from sagacity.components.turn import Turn
@@ -23,7 +23,8 @@ from sagacity.journal.records import EmissionRow
 from sagacity.model import FOR_LIMIT, SECOND, TELL, Address
 from sagacity.workflows.history import events, signals
 from sagacity.workflows.history.events import STOPPED, TIMED_OUT, SagaState
-from sagacity.workflows.history.state import WHOLE_RUN, OperationState, RunState
+from sagacity.workflows.history.operations import WHOLE_RUN, OperationState
+from sagacity.workflows.history.state import RunState
 from sagacity.workflows.recording.admission import DEADLINE_TIMER, Admission
 from sagacity.workflows.recording.attempt_starter import AttemptStarter, missing_step
 from sagacity.workflows.recording.receiver import Receiver
@@ -357,10 +358,8 @@ class Progress:
             return
         step, error = self._call(key).step, f"{key}: {operation.error}"
         if step and step.on_failure == "dead_letter":
-            traceback, site = ended.traceback, ended.site
-            if ended.ending == "voided":
-                _, traceback, site = operation.void_cause
-            self._out.park(signals.FailedStep(key), error, traceback, site, of=operation)
+            cause = operation.void_cause if ended.ending == "voided" else ended.report
+            self._out.park(signals.FailedStep(key), error, cause, of=operation)
             self._record(events.StepParked(key, error))
         else:
             self._undoer.fail_step(key, operation, error)
@@ -423,9 +422,9 @@ class Progress:
             self._halt()
         elif self._is_overdue():
             self._halt(self._run.cancelled or _AT_DEADLINE, "its body has a bug")
-            text, traceback, site = describe(bug)
-            why = f"the run was undone at its deadline with no clean-up, after this bug: {text}"
-            self._out.park(signals.FailedCleanUp(WHOLE_RUN), why, traceback, site)
+            cause = describe(bug)
+            why = "the run was undone at its deadline with no clean-up, after this bug: "
+            self._out.park(signals.FailedCleanUp(WHOLE_RUN), why + cause.text, cause)
             self._out.withdraw_letter(signals.FailedCleanUp(DEADLINE_TIMER))
         else:
             raise bug
@@ -493,7 +492,7 @@ class Progress:
         rejected = as_refusal(error)
         refusal = None if rejected is None else refusal_of(rejected)
         is_own = isinstance(error, StepFailed | Cancelled)
-        text = limits.storable_text(str(error)) if is_own else describe(rejected or error)[0]
+        text = limits.storable_text(str(error)) if is_own else summarize(rejected or error)
         if isinstance(error, Cancelled):
             text = f"{self._run.cancelled}{text}"
         self._undoer.fail_run(text, refusal, cause)

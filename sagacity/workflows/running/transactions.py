@@ -12,7 +12,7 @@ from typing import Any
 
 from sagacity.codec.packing import Packed
 from sagacity.components.attempts import Worker
-from sagacity.components.letters import describe
+from sagacity.components.letters import summarize
 from sagacity.components.protocols import Behavior, Identity, Job, Lookups, Report, RunsJobs
 from sagacity.components.transactions import JobTransaction
 from sagacity.errors import Postponed, StoreUnavailable
@@ -22,8 +22,8 @@ from sagacity.journal.records import DAMAGED, REMOVED
 from sagacity.model import Address, Message, SourceEvent
 from sagacity.supervisor import Retry
 from sagacity.workflows.history.events import SagaState
+from sagacity.workflows.history.operations import OperationState
 from sagacity.workflows.history.signals import SIGNALS
-from sagacity.workflows.history.state import OperationState
 from sagacity.workflows.steps.steps import StepContext, transaction_id
 
 
@@ -92,7 +92,8 @@ class StepCleaner(RunsJobs):
     they are gone: after adding its row, it finds that it has lost its claim.
 
     All runs send their messages to one lane, so that one transaction serves many runs. Each message
-    has the id `RUN/SEQUENCE`. An erasure, and format 2, use a lane with that key instead.
+    has the id `RUN/SEQUENCE`. An erasure uses a lane with that key instead, so that no other run
+    can delay the deletion, and so did format 2. The job needs nothing of a run that has expired.
     """
 
     kind = "steps"
@@ -129,7 +130,7 @@ class StepCleaner(RunsJobs):
                     runs.difference_update(in_use.runs)
 
         def report(_: None, error: BaseException | None) -> Report:
-            return Report(0, error=Postponed(describe(error)[0])) if error else Report(len(taken))
+            return Report(0, error=Postponed(summarize(error))) if error else Report(len(taken))
 
         return Job(call, report, is_transactional=True)
 

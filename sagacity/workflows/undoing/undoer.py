@@ -14,16 +14,16 @@ from sagacity import limits
 from sagacity.codec.packing import Packed, readable
 from sagacity.components.replies import Refusal
 from sagacity.components.turn import Turn
-from sagacity.journal.error_sites import ErrorSite
+from sagacity.journal.error_sites import ErrorReport
 from sagacity.model import ASYNC, SECOND, Address
 from sagacity.workflows.history import events, signals
-from sagacity.workflows.history.state import (
+from sagacity.workflows.history.operations import (
     WHOLE_RUN,
     OperationState,
-    RunState,
     gathers_around,
     is_within,
 )
+from sagacity.workflows.history.state import RunState
 from sagacity.workflows.recording.attempt_starter import AttemptStarter
 from sagacity.workflows.recording.receiver import Receiver
 from sagacity.workflows.recording.turn_output import TurnOutput
@@ -164,9 +164,10 @@ class Undoer:
             if not (operation.needs_undoing() and self._may_have_compensation(key)):
                 self._out.record(events.CompensationSkipped(key))
             elif call is None:
-                self._cannot_undo(key, f"{self._flow.name} no longer has this step")
+                self._cannot_undo(key, ErrorReport(f"{self._flow.name} no longer has this step"))
             elif operation.attempts and not self._attempts.may_retry(key):
-                self._cannot_undo(key, operation.undo_error)  # The last attempt was lost.
+                # The last attempt was lost.
+                self._cannot_undo(key, ErrorReport(operation.undo_error))
             else:
                 self._attempts.retry_reason = operation.undo_error if operation.attempts else ""
                 started = events.CompensationStarted(key, operation.attempts + 1, self._now)
@@ -194,7 +195,7 @@ class Undoer:
             self._out.record(events.CompensationSucceeded(key))
         elif ended.ending == "voided":
             self._out.record(events.StepVoided(key))
-            self._cannot_undo(key, *operation.void_cause)
+            self._cannot_undo(key, operation.void_cause)
         elif ended.ending == "lost" and not operation.is_transactional:
             lost = events.CompensationFailed(
                 key,
@@ -209,7 +210,7 @@ class Undoer:
             if operation.is_transactional:
                 self._attempts.void(key, ended)
             else:
-                self._cannot_undo(key, ended.error, ended.traceback, ended.site)
+                self._cannot_undo(key, ended.report)
         else:
             self._out.record(
                 events.CompensationFailed(
@@ -222,21 +223,19 @@ class Undoer:
                 )
             )
 
-    def _cannot_undo(
-        self, key: str, error: str, traceback: str = "", site: ErrorSite | None = None
-    ) -> None:
+    def _cannot_undo(self, key: str, cause: ErrorReport) -> None:
         """Give up on a compensation, and file a dead letter with which an operator can retry it."""
         operation = self._run.operations[key]
         letter = signals.FailedCompensation(key)
-        self._out.park(letter, f"undoing {key}: {error}", traceback, site, of=operation)
+        self._out.park(letter, f"undoing {key}: {cause.text}", cause, of=operation)
         self._out.record(
             events.CompensationFailed(
                 key,
-                error,
+                cause.text,
                 exhausted=True,
                 attempt=operation.attempts,
-                traceback=traceback,
-                site=site,
+                traceback=cause.traceback,
+                site=cause.site,
             )
         )
 
@@ -307,7 +306,7 @@ class Undoer:
             self._out.park(signals.LateSuccess(key, ended.result), error, of=operation)
         elif is_overtaking:
             error = f"{key} failed after the run had moved on to undo it: {ended.error}"
-            self._out.park(signals.LateError(key), error, ended.traceback, ended.site, of=operation)
+            self._out.park(signals.LateError(key), error, ended.report, of=operation)
         return error if is_undoable else None
 
     def report_running(self) -> None:
