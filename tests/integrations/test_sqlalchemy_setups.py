@@ -63,6 +63,14 @@ def use_every_table(store, engine):
 
 
 @on_app_postgres
+def test_a_database_on_sqlite_leaves_the_statements_of_other_engines_alone(engine):
+    Database(sa.create_engine("sqlite://"))
+
+    with engine.connect() as connection:
+        assert connection.exec_driver_sql(b"SELECT 1").scalar() == 1
+
+
+@on_app_postgres
 @pytest.mark.parametrize("schema", ["tenant", "Odd: 100%"])
 def test_the_tables_are_in_the_schema_that_the_engine_translates_to(sqlite_store, engine, schema):
     with engine.begin() as connection:

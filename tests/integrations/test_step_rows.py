@@ -1,17 +1,20 @@
 """Ended runs' rows are deleted from `sagacity_steps`, many runs' rows in one transaction."""
 
+from contextlib import contextmanager
+
 import pytest
 import sqlalchemy as sa
 
-from sagacity import Rejected, RunContext, StepContext, workflow
+from sagacity import Rejected, RunContext, SagaState, StepContext, workflow
 from sagacity.engine.lanes.batch_policy import BatchPolicy
-from sagacity.integrations.sqlalchemy import metadata
+from sagacity.integrations.sqlalchemy import Database, metadata
+from sagacity.journal.application.database import ConnectionLost
 from sagacity.journal.application.tables import Tables
 from sagacity.journal.records import Changes
 from sagacity.model import Address
 from sagacity.workflows.running.transactions import StepCleaner
 from tests.integrations.conftest import on_sqlite
-from tests.integrations.signups import book, bookings, column, opened, unbook
+from tests.integrations.signups import book, bookings, column, opened, revenue, unbook
 from tests.logbook import PATIENCE, Gate, eventually
 
 steps = metadata.tables["sagacity_steps"]
@@ -126,6 +129,71 @@ def test_a_child_that_is_being_undone_keeps_its_rows_and_other_runs_do_not(
 
         assert runs_with_rows(engine) == set()
         assert sorted(column(engine, bookings)) == ["first", "kept"]
+
+
+def refused_after_booking(undo):
+    """A workflow that books and is refused, and whose compensation is `undo`."""
+
+    @workflow("refused")
+    async def body(run: RunContext, _: None) -> None:
+        await run.step(book, transactional=True, compensate=undo)
+        raise Rejected("no")
+
+    return body
+
+
+def test_a_late_deletion_keeps_the_row_of_a_compensation_that_is_being_replayed(
+    store, engine, deletions, monkeypatch
+):
+    gate, calls, intact = Gate(), [], Database._transaction
+
+    def undo(ctx: StepContext, result: str | None) -> None:
+        if ctx.run_id == "first" or not calls:
+            raise Rejected("not yet")
+        unbook(ctx, result)
+        calls.append("committed")
+
+    @contextmanager
+    def losing_one_answer(database):
+        with intact(database) as transaction:
+            yield transaction
+        if calls[-1:] == ["committed"]:
+            calls.append("answer lost")
+            gate()
+            raise ConnectionLost("the answer to the commit was lost")
+
+    monkeypatch.setattr(Database, "_transaction", losing_one_answer)
+    with opened(store, engine, flow := refused_after_booking(undo)) as runtime:
+        finish(runtime, flow, "first")
+        eventually(lambda: not runs_with_rows(engine))
+        finish(runtime, flow, "replayed")
+        calls.append("mended")
+        runtime.dead_letters.replay(runtime.dead_letters.list(root="replayed")[0].id)
+        gate.wait_until_reached()
+
+        drained = runtime.drain(PATIENCE, block=False)
+        eventually(lambda: ["replayed"] in deletions)
+        gate.open()
+        drained.get()
+
+        assert column(engine, revenue) == [-1]
+        assert runtime.run("replayed").state is SagaState.FAILED
+        assert runs_with_rows(engine) == set()
+
+
+@on_sqlite
+def test_a_replayed_compensation_that_fails_again_leaves_no_row(store, engine):
+    def undo(ctx: StepContext, _: str | None) -> None:
+        raise Rejected("never")
+
+    with opened(store, engine, flow := refused_after_booking(undo)) as runtime:
+        finish(runtime, flow, "a")
+        runtime.drain(PATIENCE)
+        runtime.dead_letters.replay(runtime.dead_letters.list()[0].id)
+        runtime.drain(PATIENCE)
+
+        assert runtime.run("a").state is SagaState.COMPENSATION_FAILED
+        assert runs_with_rows(engine) == set()
 
 
 @on_sqlite

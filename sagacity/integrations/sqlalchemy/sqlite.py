@@ -89,7 +89,7 @@ def turns_for(engine: sa.Engine) -> WriteTurns:
 
 
 def _note_statement(connection: sa.Connection, cursor: Any, statement: str, *_: Any) -> None:
-    if _DEFERRED_BEGIN.fullmatch(statement):
+    if connection.dialect.name == "sqlite" and _DEFERRED_BEGIN.fullmatch(statement):
         _begin_deferred(connection)
 
 
@@ -102,11 +102,9 @@ def _note_begin(connection: sa.Connection) -> None:
 
 
 def _begin_deferred(connection: sa.Connection) -> None:
-    if connection.dialect.name == "sqlite":
-        path = os.path.realpath(connection.engine.url.database or "")
-        if turns := _turns.get(path):
-            vars(connection)["_sagacity_turns"] = turns
-            turns.begin_deferred(connection)
+    if turns := _turns.get(os.path.realpath(connection.engine.url.database or "")):
+        vars(connection)["_sagacity_turns"] = turns
+        turns.begin_deferred(connection)
 
 
 def _note_end(connection: sa.Connection) -> None:

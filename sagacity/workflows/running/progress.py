@@ -437,6 +437,8 @@ class Progress:
             end = SagaState.COMPENSATION_FAILED if run.compensation_errors else SagaState.FAILED
             if run.state.can_become(end):
                 self._end(end)
+            elif run.has_transactions:  # A replayed compensation may have added rows.
+                self._out.forget_steps()
         if run.awaiter is not None and run.awaiter.is_recall:
             self._answer(run.awaiter)
 

@@ -15,13 +15,15 @@ from sagacity.components.attempts import Worker
 from sagacity.components.letters import summarize
 from sagacity.components.protocols import Behavior, Identity, Job, Lookups, Report, RunsJobs
 from sagacity.components.transactions import JobTransaction
-from sagacity.errors import Postponed, StoreUnavailable
+from sagacity.engine.cache.replays import load
+from sagacity.errors import CorruptRecord, Postponed, StoreUnavailable
 from sagacity.journal.application.tables import Tables
 from sagacity.journal.items import standings
 from sagacity.journal.records import DAMAGED, REMOVED
 from sagacity.model import Address, Message, SourceEvent
 from sagacity.supervisor import Retry
 from sagacity.workflows.history.events import SagaState
+from sagacity.workflows.history.loading import without_code
 from sagacity.workflows.history.operations import OperationState
 from sagacity.workflows.history.signals import SIGNALS
 from sagacity.workflows.steps.steps import StepContext, transaction_id
@@ -78,7 +80,7 @@ class TransactionalAttempt:
 
 
 class _StillInUse(Exception):
-    """Rolls back a deletion because some runs need their rows. They ask again at their end."""
+    """Rolls back a deletion because some runs need their rows. They ask again when done."""
 
     def __init__(self, runs: set[str]) -> None:
         self.runs = runs
@@ -146,8 +148,27 @@ class StepCleaner(RunsJobs):
             if not runs:
                 return
             tables.forget_steps(flow, runs)
-            # A run may be a child that is now being undone, and needs its new rows.
-            with worker.store.read() as session:
-                found = standings(session, [Address(flow, run) for run in runs]).values()
-            if undoing := {each.key for each in found if each.status == SagaState.COMPENSATING}:
+            if undoing := self._being_undone(worker, runs):
                 raise _StillInUse(undoing)
+
+    def _being_undone(self, worker: Worker, runs: list[str]) -> set[str]:
+        """Return the runs that have begun compensations since their end, and need their new rows.
+
+        A parent undoes a child that has completed, and an operator replays a failed compensation.
+        """
+        flow, read = self._flow.stored, worker.store.read
+        with read() as session:
+            found = standings(session, [Address(flow, run) for run in runs]).values()
+
+        def is_replaying(run: str) -> bool:
+            try:
+                return bool(load(read, without_code(flow), run, worker.telemetry).to_undo)
+            except CorruptRecord:
+                return True  # Keep this run's rows, and let the other runs' rows go.
+
+        return {
+            each.key
+            for each in found
+            if each.status == SagaState.COMPENSATING
+            or (each.status == SagaState.COMPENSATION_FAILED and is_replaying(each.key))
+        }
