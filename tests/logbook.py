@@ -135,10 +135,12 @@ def answers(futures):
 
 def eventually(condition, patience=PATIENCE):
     """Call `condition` until its result is true, and return it. Fail after `patience` seconds."""
-    deadline = time.monotonic() + patience
+    start = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.005)
+        waited = time.monotonic() - start
+        assert waited < patience, "the condition never came true"
+        # Many conditions query the store, and would take the processor from the awaited work.
+        time.sleep(min(0.005 + waited / 8, 0.05))
     return value
 
 

@@ -8,11 +8,12 @@ from decimal import Decimal
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from hypothesis import given, seed, settings
+from hypothesis import given, seed
 from hypothesis import strategies as st
 from pydantic import BaseModel, PrivateAttr
 
 from sagacity.components.copies import copy_of
+from tests.testing.search import examples, quick
 
 
 class Suit(enum.Enum):
@@ -74,7 +75,7 @@ LEAVES = st.sampled_from([1, "a", None, Decimal("1.0"), Suit.CLUBS, {1}, frozens
 
 
 @seed(1)
-@settings(max_examples=300, deadline=None, database=None)
+@quick(examples(300))
 @given(st.lists(st.sampled_from(WRAPPERS), max_size=3), LEAVES)
 def test_a_copy_is_equal_and_independent_and_keeps_one_object_as_one(wrappers, leaf):
     value = shared = [copy.copy(leaf)]

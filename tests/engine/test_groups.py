@@ -8,7 +8,7 @@ from datetime import timedelta
 from decimal import Decimal
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 
 from sagacity import (
     Aggregate,
@@ -47,6 +47,7 @@ from tests.logbook import (
     outage,
     running,
 )
+from tests.testing.search import examples, quick
 
 ONE, TEN = Decimal(1), Decimal(10)
 HOURLY = Retry(delay=3600, max_delay=3600)
@@ -508,7 +509,7 @@ def test_a_steps_groups_take_effect_once_although_its_next_attempt_skips_one(sto
         assert balances(*refs) == [8, 11, 11]
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
+@quick(examples(60))
 @given(schedules())
 def test_under_any_schedule_no_invariant_sees_half_a_posting(schedule):
     Log = logbook()

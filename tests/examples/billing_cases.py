@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 from django.core.management import call_command
 from django.test import TransactionTestCase
-from hypothesis import given, settings
+from hypothesis import given
 
 from examples.billing.models import Customer, OutsideCall, Revenue
 from examples.billing.partners import Partner
@@ -14,6 +14,7 @@ from examples.billing.subscriptions import Subscription
 from sagacity import SagaState
 from sagacity.integrations.django import simulate
 from sagacity.testing import schedules
+from tests.testing.search import examples, quick
 
 
 def calls(kind):
@@ -27,7 +28,7 @@ class Billing(TransactionTestCase):
 
     def test_a_month_adds_up_whatever_crashes(self):
         search = given(schedule=schedules(max_faults=4))(lambda schedule: self.month(schedule))
-        settings(max_examples=15, deadline=None, derandomize=True, database=None)(search)()
+        quick(examples(15))(search)()
 
     def month(self, schedule):
         call_command("flush", interactive=False)

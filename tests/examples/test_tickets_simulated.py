@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import timedelta
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from examples.tickets.checkout import COMPONENTS, WAIT_FOR_HOLD, Pay, Payment
@@ -11,6 +11,7 @@ from examples.tickets.outside import Gateway, Mailer
 from examples.tickets.shows import PRICE, SEATS, Booking, FreeSeats, Hold, Show
 from sagacity import Rejected
 from sagacity.testing import Simulation, schedules
+from tests.testing.search import examples, quick
 
 
 class FakeMailer(Mailer):
@@ -54,7 +55,7 @@ ACTIONS = [
 ]
 
 
-@settings(max_examples=25, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@quick(examples(25))
 @given(schedules(), st.permutations(ACTIONS), st.lists(st.sampled_from(ACTIONS), max_size=3))
 def test_every_payment_ends_as_one_ticket_or_one_refund(schedule, actions, repeats):
     mailer, gateway = FakeMailer(), FakeGateway()

@@ -5,7 +5,7 @@ import contextlib
 from decimal import Decimal
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 
 from sagacity import (
     BY_ROOT,
@@ -28,6 +28,7 @@ from sagacity.domains.bank import (
 )
 from sagacity.testing import Simulation, schedules
 from tests.logbook import PATIENCE
+from tests.testing.search import examples, quick
 from tests.workflows.scripted import QUICK
 
 
@@ -225,7 +226,7 @@ def test_one_in_memory_counts_nothing_twice_after_a_failed_reset(sqlite_store):
         assert table.amounts() == [1, 2]
 
 
-@settings(max_examples=20, derandomize=True, deadline=None, database=None)
+@quick(examples(20))
 @given(schedules())
 def test_under_any_schedule_every_event_arrives_at_least_once_and_first_in_order(schedule):
     projector, table = deposits(key=BY_ROOT), Table()

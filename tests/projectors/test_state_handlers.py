@@ -6,7 +6,7 @@ from functools import reduce
 from operator import or_
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 
 from sagacity import (
     BY_CORRELATION,
@@ -35,6 +35,7 @@ from tests.logbook import (
     outage,
     running,
 )
+from tests.testing.search import examples, quick
 from tests.workflows.scripted import QUICK
 
 Log = logbook()
@@ -160,7 +161,7 @@ def test_a_backlog_of_one_root_gives_few_calls_and_a_handler_may_change_its_copy
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=25, deadline=None, derandomize=True)
+@quick(examples(25))
 @given(schedule=schedules())
 def test_under_any_schedule_the_last_state_is_handled_last(kind, schedule):
     Listing = listing(kind)

@@ -4,7 +4,7 @@ from dataclasses import make_dataclass
 from datetime import timedelta
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 
 from sagacity import (
     BY_CORRELATION,
@@ -32,6 +32,7 @@ from tests.sagas.orders import (
     Place,
     Placed,
 )
+from tests.testing.search import examples, quick
 from tests.workflows.scripted import ROME, Script, Trip, trip
 
 
@@ -82,7 +83,7 @@ def test_an_order_times_out_after_an_hour_unless_it_is_paid():
 def test_of_a_timer_and_the_payment_that_cancels_it_one_wins():
     winners = set()
 
-    @settings(max_examples=30, derandomize=True, deadline=None, database=None)
+    @quick(examples(30))
     @given(schedules())
     def race(schedule):
         with Simulation(COMPONENTS, schedule) as sim:

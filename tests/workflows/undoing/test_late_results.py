@@ -3,11 +3,12 @@
 import asyncio
 from datetime import timedelta
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from sagacity import Rejected, Retry, SagaState, step, workflow
 from sagacity.testing import Simulation, schedules
+from tests.testing.search import examples, quick
 from tests.workflows.scripted import ROME, Script, history, simulated, trip
 
 # These faults make the second job, step b, outlast its timeout. With LATE it ends while the run
@@ -102,7 +103,7 @@ def test_a_compensation_that_succeeds_soon_after_its_timeout_is_not_tried_again(
     assert [context.attempt for context in script.contexts["undo_a"]] == [1]
 
 
-@settings(max_examples=25, derandomize=True, deadline=None, database=None)
+@quick(examples(25))
 @given(schedules(max_faults=24), st.sampled_from([None, Rejected("no"), OSError()]))
 def test_under_any_schedule_a_step_runs_at_most_once_and_is_undone_after_it(schedule, last_act):
     flow, script = trip(), Script(c=[last_act])
