@@ -43,4 +43,5 @@ nav:
   - Test: [testing.md]
   - Operate: [supervision.md, cli.md, console.md, observability.md, configuration.md, scaling.md]
   - Look up: [reference.md, run-events.md, guarantees.md, store-format.md, benchmarks.md, changelog.md]
+  - Details: [aggregate-details.md, workflow-details.md, step-details.md, database-details.md, simulation-details.md]
   - Work on Sagacity: [contributing.md, architecture.md]
