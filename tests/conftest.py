@@ -100,8 +100,13 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("command_path", ["lone", "batch"], indirect=True)
 
 
+_SLOWEST = "test_docs.py", "crash/", "web/", "workflows/scheduling/"
+"""The tests that start first, so that no core is idle while they finish."""
+
+
 def pytest_collection_modifyitems(config, items):
     """In the whole suite, give each case to one store. Tests chosen by path or `-k` get both."""
+    items.sort(key=lambda item: not item.nodeid.removeprefix("tests/").startswith(_SLOWEST))
     is_whole_suite = config.args_source != config.ArgsSource.ARGS and not config.option.keyword
     if is_whole_suite and not ALL_CASES:
         spare = on_the_other_store(items)
@@ -109,11 +114,16 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=[*spare])
 
 
-def pytest_collection_finish():
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
     """Spare the garbage collector from walking every imported module again and again."""
-    gc.collect()
-    gc.freeze()
-    gc.set_threshold(20_000)
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)

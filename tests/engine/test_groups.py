@@ -93,8 +93,9 @@ def test_a_refusal_undoes_the_earlier_commands_and_is_final_for_the_id(store):
             assert (refused.value.code, refused.value.command_index) == ("insufficient_funds", 1)
             ann.ask(Deposit(TEN))
         assert balances(ann, bob) == [40, 10]
-        with pytest.raises(Rejected, match="another command of its group"):
+        with pytest.raises(Rejected, match="another command of its group") as dropped:
             bob.ask(Deposit(Decimal(15)), command_id="big")
+        assert dropped.value.code == "group_refused"
 
 
 def test_a_repeat_gets_the_first_receipts_in_any_order_and_other_commands_conflict(store):

@@ -30,7 +30,9 @@ def browser():
     loops could not run beside."""
     expect.set_options(timeout=10_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
+        yield playwright.chromium.launch(
+            executable_path=program("chromium-headless-shell"), args=QUIET
+        )
 
 
 @pytest.fixture
