@@ -12,6 +12,7 @@ import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -124,6 +125,18 @@ def pytest_collection():
         gc.freeze()
         gc.set_threshold(20_000)
         gc.enable()
+
+
+@pytest.fixture(autouse=True)
+def own_environment():
+    """Keep a test from using the store of an earlier test, or of the developer's shell.
+
+    A command that runs in this process with `--app` sets SAGACITY_STORE.
+    """
+    with patch.dict(os.environ):
+        os.environ.pop("SAGACITY_STORE", None)
+        os.environ.pop("SAGACITY_APP", None)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -8,15 +8,8 @@ from typing import Any, Generic, cast
 from sagacity.codec.packing import Packed, readable
 from sagacity.components.refusals import rejected_of
 from sagacity.components.replies import Refusal
-from sagacity.errors import (
-    Rejected,
-    RunFailed,
-    UnknownShape,
-    UsageError,
-)
-from sagacity.model import (
-    Value,
-)
+from sagacity.errors import Rejected, RunFailed, UnknownShape, UsageError
+from sagacity.model import Value
 from sagacity.workflows.history.events import SagaState
 from sagacity.workflows.history.state import RunState
 
