@@ -9,16 +9,19 @@ from sagacity.components.protocols import Behavior
 from sagacity.components.refusals import as_refusal, members_of
 from sagacity.components.turn import Parked
 from sagacity.journal.causes import group_of
-from sagacity.journal.error_sites import ErrorReport, encode_site, site_of
+from sagacity.journal.error_sites import StoredError, encode_site, site_of
 from sagacity.journal.records import LetterRow, encode_message
 from sagacity.model import ASK, TELL
 from sagacity.observability.refusal_texts import code_of, text_of
 
 
-def describe(error: BaseException) -> ErrorReport:
-    """Return an error's summary, traceback and site, all shortened and escaped for storage."""
+def describe(error: BaseException) -> StoredError:
+    """Return an error's one-line summary, its printed traceback, and where it was raised.
+
+    All are shortened and escaped for storage.
+    """
     captured = traceback.TracebackException.from_exception(error)
-    return ErrorReport(
+    return StoredError(
         summarize(error),
         limits.storable_text("".join(captured.format()), limits.TRACEBACK_CHARACTERS),
         site_of(type(error).__name__, captured.stack),

@@ -815,7 +815,7 @@ class Dispatcher:
     def give_up(self, error: Exception, spares: Callable[[Future[Any]], bool] = _nobody) -> None:
         """Fail the futures of waiting callers with `error`, even if a batch is stuck.
 
-        `spares` is as in `unanswered.fail`.
+        A future for which `spares` returns True keeps waiting. `unanswered.fail` has the details.
         """
         unanswered.fail(error, spares, self._batch, self.lone, self._mailbox)
         self._watches.give_up(error, spares)

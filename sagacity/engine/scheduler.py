@@ -24,7 +24,7 @@ class Scheduler:
 
     Before a batch takes its locks, `survey` says which partitions have work. Under the locks,
     `gather` adds that work to a round. A queue is one component's messages or timers in one
-    partition. Work that `rests` has put off is left for later.
+    partition. `rests` says which work must wait briefly, so that more work shares one commit.
     """
 
     def __init__(

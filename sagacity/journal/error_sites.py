@@ -69,8 +69,12 @@ def _application_frames(frames: list[Frame]) -> list[Frame]:
     return [each for each, package in zip(called, packages, strict=True) if package == own]
 
 
-class ErrorReport(NamedTuple):
-    """What is stored about an error: a one-line summary, the printed traceback, and the site."""
+class StoredError(NamedTuple):
+    """An exception, in the form that a dead letter or a failed attempt stores.
+
+    `text` is a one-line summary, `traceback` is the traceback as Python prints it, and `site` has
+    the exception's type and the lines of code that it passed through.
+    """
 
     text: str
     traceback: str = ""

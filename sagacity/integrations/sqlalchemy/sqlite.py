@@ -125,7 +125,7 @@ LISTENERS: dict[str, Callable[..., None]] = {
     "commit": _note_end,
     "rollback": _note_end,
 }
-"""What this module must hear from every engine, by the name of SQLAlchemy's event."""
+"""The listeners that track transactions and savepoints on every engine, by SQLAlchemy event."""
 
 
 def is_autocommit(connection: sa.Connection) -> bool:

@@ -14,10 +14,10 @@ from msgspec import Struct
 from sagacity.codec.packing import Packed
 from sagacity.components.attempts import Permit
 from sagacity.components.replies import Refusal
-from sagacity.journal.error_sites import ErrorReport
+from sagacity.journal.error_sites import StoredError
 from sagacity.workflows.history.events import Kind, Unread
 
-_NO_ERROR = ErrorReport("")
+_NO_ERROR = StoredError("")
 WHOLE_RUN = ""
 """The name of the scope that covers the whole run. Other scopes are named by an operation's key."""
 FUNCTIONS = "action", "compensation", "late compensation"
@@ -119,7 +119,7 @@ class OperationState(Struct, gc=False):
     is_transactional: bool = False
     is_voiding: bool = False
     """Whether the attempt in progress is voiding the action or compensation: see `VoidStarted`."""
-    void_cause: ErrorReport = _NO_ERROR
+    void_cause: StoredError = _NO_ERROR
     """The failure that made voiding necessary."""
     voids: int = 0
 

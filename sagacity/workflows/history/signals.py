@@ -15,7 +15,7 @@ from sagacity.codec.type_registry import TypeRegistry
 from sagacity.codec.upcasters import Upcaster, current_version, name_of
 from sagacity.components.attempts import HolderLost, WorkerFree
 from sagacity.components.replies import Refusal
-from sagacity.journal.error_sites import ErrorReport, ErrorSite
+from sagacity.journal.error_sites import ErrorSite, StoredError
 from sagacity.workflows.history.events import Ending, RunAwaited
 
 
@@ -35,8 +35,8 @@ class AttemptEnded(OwnRecord, frozen=True):
     """Whether another attempt would fail in the same way."""
 
     @property
-    def report(self) -> ErrorReport:
-        return ErrorReport(self.error, self.traceback, self.site)
+    def report(self) -> StoredError:
+        return StoredError(self.error, self.traceback, self.site)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from sagacity.components.attempts import Permit
 from sagacity.components.handlers import applies
 from sagacity.components.replies import Refusal
 from sagacity.components.state import EventSourced
-from sagacity.journal.error_sites import ErrorReport
+from sagacity.journal.error_sites import StoredError
 from sagacity.model import DELAY
 from sagacity.workflows.history import events
 from sagacity.workflows.history.events import STOPPED, SagaState, Unread
@@ -465,7 +465,7 @@ class RunState(EventSourced):
         self._move(operation, self.next_sequence)
         if not operation.is_voiding:
             operation.is_voiding = True
-            operation.void_cause = ErrorReport(event.error, event.traceback, event.site)
+            operation.void_cause = StoredError(event.error, event.traceback, event.site)
         self._set_busy(event.step, True)
 
     @applies

@@ -12,7 +12,7 @@ from sagacity.components.attempts import ASKED, RETURNED, FreeWorkers, Permit, e
 from sagacity.components.letters import describe
 from sagacity.components.turn import Turn
 from sagacity.errors import Undeliverable, UnknownShape
-from sagacity.journal.error_sites import ErrorReport
+from sagacity.journal.error_sites import StoredError
 from sagacity.model import (
     ASYNC,
     DELAY,
@@ -133,7 +133,7 @@ class AttemptStarter:
         """Have an attempt wait until a time, if that is still to come, and then move it on."""
         operation = self._run.operations[key]
         if operation.phase == "action" and self._run.is_stopped(key):
-            self._end_unrun(key, ErrorReport(DROPPED))
+            self._end_unrun(key, StoredError(DROPPED))
         elif until > self._turn.now:
             self._out.record(events.AttemptQueued(key, DELAY, until=until, note=note))
             due = signals.AttemptDue(key, operation.ticket or 0)
@@ -153,7 +153,7 @@ class AttemptStarter:
         step, is_action = call.step if call else None, operation.phase == "action"
         if call is None or step is None or not (is_action or step.compensate):
             self._give_back(permit)
-            self._end_unrun(key, ErrorReport(f"{self._flow.name} no longer has this step"))
+            self._end_unrun(key, StoredError(f"{self._flow.name} no longer has this step"))
             return
         limit = self._flow.registry.of(step.limit.limit).stored if step.limit else None
         was_granted = permit is not None and permit.limit == limit
@@ -213,7 +213,7 @@ class AttemptStarter:
         if (own := self._run.permit) is None or (own.limit, own.key) != (limit, limit_key):
             return False
         name = self._flow.registry.public_name(limit)
-        self._end_unrun(key, ErrorReport(f"its run holds a permit of {name}; use two limits"))
+        self._end_unrun(key, StoredError(f"its run holds a permit of {name}; use two limits"))
         return True
 
     def _begin_or_queue(
@@ -265,9 +265,9 @@ class AttemptStarter:
         if operation.queue == DELAY:
             self._out.cancel_timer(_timer_of(operation))
         self._give_back(operation.permit)
-        self._end_unrun(key, ErrorReport(DROPPED))
+        self._end_unrun(key, StoredError(DROPPED))
 
-    def _end_unrun(self, key: str, cause: ErrorReport) -> None:
+    def _end_unrun(self, key: str, cause: StoredError) -> None:
         ticket = self._run.operations[key].ticket or 0
         ended = signals.AttemptEnded(key, ticket, "rejected", None, *cause)
         self.unrun.append(ended)

@@ -8,7 +8,7 @@ from sagacity.codec.packing import Packed, pack
 from sagacity.components.attempts import ASKED, Attempt, AttemptEffects, Permit, Queued, to_limit
 from sagacity.components.subscriptions import other_subscribers
 from sagacity.components.turn import Effects, Parked, Turn
-from sagacity.journal.error_sites import ErrorReport
+from sagacity.journal.error_sites import StoredError
 from sagacity.journal.records import GenerationRow, Row, WithdrawalRow
 from sagacity.model import NEVER, SEND, SIGNAL, TIMER, Address, Message, Origin, RunTerms
 from sagacity.workflows.history import signals
@@ -162,7 +162,7 @@ class TurnOutput:
         self,
         signal: object,
         error: str,
-        cause: ErrorReport | None = None,
+        cause: StoredError | None = None,
         *,
         of: OperationState | None = None,
         kind: str = SIGNAL,

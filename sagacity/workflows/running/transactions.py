@@ -80,7 +80,10 @@ class TransactionalAttempt:
 
 
 class _StillInUse(Exception):
-    """Rolls back a deletion because some runs need their rows. They ask again when done."""
+    """Rolls back a deletion because some runs are being undone, and need their rows.
+
+    Each of those runs asks for the deletion again once its compensations are over.
+    """
 
     def __init__(self, runs: set[str]) -> None:
         self.runs = runs
@@ -94,8 +97,9 @@ class StepCleaner(RunsJobs):
     they are gone: after adding its row, it finds that it has lost its claim.
 
     All runs send their messages to one lane, so that one transaction serves many runs. Each message
-    has the id `RUN/SEQUENCE`. An erasure uses a lane with that key instead, so that no other run
-    can delay the deletion, and so did format 2. The job needs nothing of a run that has expired.
+    has the id `RUN/SEQUENCE`. An erased run gets a lane of its own, with the key `RUN/SEQUENCE`, so
+    that no other run can delay its deletion. A store of format 2 may also hold such lanes. The job
+    can delete the rows of a run that has already expired.
     """
 
     kind = "steps"

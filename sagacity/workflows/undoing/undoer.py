@@ -14,7 +14,7 @@ from sagacity import limits
 from sagacity.codec.packing import Packed, readable
 from sagacity.components.replies import Refusal
 from sagacity.components.turn import Turn
-from sagacity.journal.error_sites import ErrorReport
+from sagacity.journal.error_sites import StoredError
 from sagacity.model import ASYNC, SECOND, Address
 from sagacity.workflows.history import events, signals
 from sagacity.workflows.history.operations import (
@@ -164,10 +164,10 @@ class Undoer:
             if not (operation.needs_undoing() and self._may_have_compensation(key)):
                 self._out.record(events.CompensationSkipped(key))
             elif call is None:
-                self._cannot_undo(key, ErrorReport(f"{self._flow.name} no longer has this step"))
+                self._cannot_undo(key, StoredError(f"{self._flow.name} no longer has this step"))
             elif operation.attempts and not self._attempts.may_retry(key):
                 # The last attempt was lost.
-                self._cannot_undo(key, ErrorReport(operation.undo_error))
+                self._cannot_undo(key, StoredError(operation.undo_error))
             else:
                 self._attempts.retry_reason = operation.undo_error if operation.attempts else ""
                 started = events.CompensationStarted(key, operation.attempts + 1, self._now)
@@ -223,7 +223,7 @@ class Undoer:
                 )
             )
 
-    def _cannot_undo(self, key: str, cause: ErrorReport) -> None:
+    def _cannot_undo(self, key: str, cause: StoredError) -> None:
         """Give up on a compensation, and file a dead letter with which an operator can retry it."""
         operation = self._run.operations[key]
         letter = signals.FailedCompensation(key)
