@@ -42,7 +42,8 @@ def erase(
             raise Failure(f"{domain} is no aggregate, process manager or workflow of yours")
         with runtime._reader.reports() as reports:
             registry.adopt_names(reports.session)
-        stream = Stream(runtime._store, registry, Address(registry.stored_name(domain), root))
+        address = Address(registry.stored_name(domain), root)
+        stream = Stream(runtime._store, registry, runtime._telemetry, address)
         _show(plan := erasing.plan_erasure(stream), output)
         try:
             erasing.refuse_if_unfinished(plan, force)
@@ -52,7 +53,7 @@ def erase(
             if not (yes or agrees(f"Erase {stream} for good? [y/N]")):
                 raise Failure("nothing was erased; answer y, or pass --yes")
             audit = Audit(runtime._host.new_id(), checked_reason(reason), None)
-            erased = erasing.erase(stream, audit, runtime._telemetry, force=force)
+            erased = erasing.erase(stream, audit, force=force)
         except Rejected as error:
             raise Failure(error.reason.replace("force=True", "--force")) from None
     for each in [each for each in erased.dropped if each not in plan.dropped]:

@@ -51,6 +51,13 @@ def next_generation(tx: Transaction, component: str) -> CommitCountRow:
     return CommitCountRow(component, _GENERATION, generation, 0)
 
 
+def slot_of(lane: Address, partitions: int) -> int:
+    """Return the slot that counts the commits of a lane's jobs."""
+    # Lanes are hashed as for partitions, and the slots are a multiple of the partitions.
+    # So all lanes of a slot are in one partition, whose lock guards its row in the store.
+    return partition_of(*lane, partitions * math.ceil(_FEWEST_SLOTS / partitions))
+
+
 class JobTransaction:
     """Runs a job's work in the application's database, and keeps the job's commit count.
 
@@ -77,11 +84,7 @@ class JobTransaction:
         if self._database is None:
             raise Postponed("this process has no database=")
         self._worker, self._has_called, self._is_calling = worker, False, False
-        # Lanes are hashed as for partitions, and the slots are a multiple of the partitions.
-        # So all lanes of a slot are in one partition, whose lock guards its row in the store.
-        partitions = worker.store.partitions
-        slots = partitions * math.ceil(_FEWEST_SLOTS / partitions)
-        self._slot = partition_of(*self._lane, slots)
+        self._slot = slot_of(self._lane, worker.store.partitions)
         try:
             with self._database.transaction() as transaction:
                 self._tables, began = Tables(transaction), clock.seconds()

@@ -5,7 +5,6 @@ of a long stream is removed in further transactions. After a crash, erasing agai
 """
 
 import dataclasses
-from contextlib import nullcontext
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -13,7 +12,6 @@ from msgspec.structs import replace
 from sagacity.components.attempts import RETURNED, to_limit
 from sagacity.components.edits import Erased
 from sagacity.components.replies import Answer, reply
-from sagacity.engine.cache.replays import load
 from sagacity.erasure.streams import PART, Audit, Stream
 from sagacity.erasure.unfinished import unfinished_work
 from sagacity.errors import Rejected
@@ -34,9 +32,7 @@ from sagacity.journal.records import (
 from sagacity.journal.reports import EventFilter, Reports
 from sagacity.journal.writes import Transaction
 from sagacity.model import COMMANDS, NEVER, SIGNAL, Address, Message, Target
-from sagacity.observability.telemetry import Telemetry
 from sagacity.workflows.history.events import SagaState
-from sagacity.workflows.history.loading import without_code
 from sagacity.workflows.history.signals import ForgetSteps, encode_signal
 
 KINDS = "aggregate", "process manager", "workflow"
@@ -73,7 +69,7 @@ def plan_erasure(stream: Stream) -> Erasure:
         return _plan(stream, session, commands)
 
 
-def erase(stream: Stream, audit: Audit, telemetry: Telemetry, *, force: bool) -> Erasure:
+def erase(stream: Stream, audit: Audit, *, force: bool) -> Erasure:
     """Erase the stream. Without `force`, raise `Rejected` if it has unfinished work."""
     commands, versions = stream.commands()
     with stream.store.transaction() as tx:
@@ -84,7 +80,7 @@ def erase(stream: Stream, audit: Audit, telemetry: Telemetry, *, force: bool) ->
         refuse_if_unfinished(plan := _plan(stream, tx.session, commands), force)
         if stream.edition(tx.session) != ERASED:
             if stream.kinds[stream.address.component] == "workflow":
-                _end_run(stream, tx, audit, telemetry)
+                _end_run(stream, tx, audit)
             stream.record(tx, Erased, ERASED, audit)
         stream.remove_copies(tx, _drop_messages(stream, tx), deletes=True)
         if len(commands) <= PART:
@@ -134,7 +130,7 @@ def _plan(stream: Stream, session: Session, commands: list[Command]) -> Erasure:
     )
 
 
-def _end_run(stream: Stream, tx: Transaction, audit: Audit, telemetry: Telemetry) -> None:
+def _end_run(stream: Stream, tx: Transaction, audit: Audit) -> None:
     """If the run being erased has work left, send the messages that its end would have sent.
 
     A waiting parent or cron is told that the run was erased, the permits of the run and its queued
@@ -145,15 +141,16 @@ def _end_run(stream: Stream, tx: Transaction, audit: Audit, telemetry: Telemetry
     cause = Message(component, key, SIGNAL, audit.id, "", b"", audit.id, tx.now)
     for status in Reports(tx.session).statuses(key, component, None, 1):
         has_ended = SagaState(status.status).is_terminal
-        if has_ended and not StreamDataFinder(tx.session, stream.address).count("queued_runs"):
+        is_queued = StreamDataFinder(tx.session, stream.address).count("queued_runs")
+        if has_ended and not (is_queued or stream.is_undoing(tx.session)):
             continue
-        run = load(lambda: nullcontext(tx.session), without_code(component), key, telemetry)
+        run = stream.load_run(tx.session)
         if (parent := run.awaiter) is not None and not has_ended:
             answer = Answer(parent.token, error="it was erased", in_doubt=True)
             messages.append(reply(cause, tx.now, Address(parent.component, parent.key), answer))
         permits = [run.permit, *(each.permit for each in run.operations.values() if each.queue)]
         messages += [to_limit(RETURNED, each, stream.address, tx.now) for each in permits if each]
-        if tx.session.commit_counts(component):
+        if run.has_transactions or tx.session.commit_counts(component):
             type, payload, _ = encode_signal(ForgetSteps())
             lane = f"{key}/{run.next_sequence}"
             job = replace(cause, component=stream.jobs, key=lane, type=type, payload=payload)

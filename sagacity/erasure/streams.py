@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -13,7 +13,8 @@ from sagacity.components.protocols import Subscribes
 from sagacity.components.registry import Registry
 from sagacity.components.rejections import NOTIFICATION
 from sagacity.components.subscriptions import is_edit
-from sagacity.errors import SagacityError
+from sagacity.engine.cache.replays import load
+from sagacity.errors import CorruptRecord, SagacityError
 from sagacity.journal.maintenance.find_stream_data import (
     Command,
     StreamDataFinder,
@@ -39,6 +40,9 @@ from sagacity.journal.records import (
 from sagacity.journal.store import Store
 from sagacity.journal.writes import Transaction
 from sagacity.model import COMMANDS, EVENT, REJECTION, Address, Message, Target
+from sagacity.observability.telemetry import Telemetry
+from sagacity.workflows.history.loading import without_code
+from sagacity.workflows.history.state import RunState
 
 PART = 500
 """How many commands one transaction cleans up, and how many events a rewrite reads at a time."""
@@ -63,9 +67,15 @@ class Stream:
     """One stream to erase or rewrite, with the queries and writes that both jobs share."""
 
     def __init__(
-        self, store: Store, registry: Registry, address: Address, caller: Address | None = None
+        self,
+        store: Store,
+        registry: Registry,
+        telemetry: Telemetry,
+        address: Address,
+        caller: Address | None = None,
     ) -> None:
         self.store, self.registry, self.address = store, registry, address
+        self._telemetry = telemetry
         self.caller = caller
         """The run whose step is making this edit, if there is one."""
         self.target = Target(registry.public_name(address.component), address.key)
@@ -81,6 +91,20 @@ class Stream:
     def edition(self, session: Session) -> int:
         """How many times the stream was rewritten. Negative if it was erased or has expired."""
         return next((row.edition for row in session.editions([self.address])), 0)
+
+    def load_run(self, session: Session) -> RunState:
+        """Return the state of the run whose stream this is."""
+        flow = without_code(self.address.component)
+        run: RunState = load(lambda: nullcontext(session), flow, self.address.key, self._telemetry)
+        return run
+
+    def is_undoing(self, session: Session) -> bool:
+        """Whether the run has a compensation under way. A run that has ended can have one, after an
+        operator has replayed a dead letter. A run whose history is damaged cannot."""
+        try:
+            return bool(self.load_run(session).to_undo)
+        except CorruptRecord:
+            return False
 
     def record(
         self, tx: Transaction, kind: type[Erased | Rewritten], edition: int, audit: Audit

@@ -23,6 +23,8 @@ def unfinished_work(stream: Stream, session: Session) -> list[str]:
         for r in statuses
         if not SagaState(r.status).is_terminal
     ]
+    if statuses and not found and stream.is_undoing(session):
+        found.append("the run is running a compensation again, for a replayed dead letter")
     for name, cursor in session.cursors().items():
         if cursor and stream.kinds[name] != "projector":
             seen = cursor[stream.store.partition(*stream.address)]

@@ -4,11 +4,14 @@ from contextlib import contextmanager
 import pytest
 import sqlalchemy as sa
 
+from sagacity.engine.lanes.batch_policy import BatchPolicy
+from sagacity.journal.application.tables import Tables
 from tests.cli.conftest import new_shell  # noqa: F401
 from tests.integrations.signups import create_tables
 
 on_sqlite = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
 """For behaviour in which the kind of store plays no part."""
+on_app_postgres = pytest.mark.parametrize("engine", ["app-postgres"], indirect=True)
 
 
 def new_database(server):
@@ -30,6 +33,15 @@ def engine(request, tmp_path):
     create_tables(engine)
     yield engine
     engine.dispose()
+
+
+@pytest.fixture
+def deletions(monkeypatch):
+    """The runs of each deletion. After a deletion comes a rest that only a wait can end."""
+    found, intact = [], Tables.forget_steps
+    monkeypatch.setattr(BatchPolicy, "rest", 3600 * 10**6)
+    monkeypatch.setattr(Tables, "forget_steps", lambda *a: found.append(a[2]) or intact(*a))
+    return found
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 
 from sagacity import ConfigError, RunContext, SagaState, workflow
 from sagacity.integrations.sqlalchemy import Database, metadata
-from tests.integrations.conftest import new_database
+from tests.integrations.conftest import new_database, on_app_postgres
 from tests.integrations.signups import (
     Subscribe,
     Subscription,
@@ -29,7 +29,6 @@ from tests.integrations.signups import (
 from tests.logbook import PATIENCE, run_script
 
 on_app_sqlite = pytest.mark.parametrize("engine", ["app-sqlite"], indirect=True)
-on_app_postgres = pytest.mark.parametrize("engine", ["app-postgres"], indirect=True)
 
 
 @workflow("booking")

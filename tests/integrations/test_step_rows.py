@@ -1,50 +1,23 @@
 """Ended runs' rows are deleted from `sagacity_steps`, many runs' rows in one transaction."""
 
-from contextlib import contextmanager
-
-import pytest
-import sqlalchemy as sa
+import threading
 
 from sagacity import Rejected, RunContext, SagaState, StepContext, workflow
-from sagacity.engine.lanes.batch_policy import BatchPolicy
-from sagacity.integrations.sqlalchemy import Database, metadata
-from sagacity.journal.application.database import ConnectionLost
+from sagacity.errors import StoreUnavailable
 from sagacity.journal.application.tables import Tables
 from sagacity.journal.records import Changes
 from sagacity.model import Address
-from sagacity.workflows.running.transactions import StepCleaner
+from sagacity.workflows.running.transactions import StepCleaner, TransactionalAttempt
 from tests.integrations.conftest import on_sqlite
 from tests.integrations.signups import book, bookings, column, opened, revenue, unbook
+from tests.integrations.step_rows import (
+    booking,
+    finish,
+    lose_one_answer,
+    refused_after_booking,
+    runs_with_rows,
+)
 from tests.logbook import PATIENCE, Gate, eventually
-
-steps = metadata.tables["sagacity_steps"]
-
-
-def booking(**options):
-    @workflow("booking", **options)
-    async def body(run: RunContext, _: None) -> str:
-        return await run.step(book, transactional=True, compensate=unbook)
-
-    return body
-
-
-def runs_with_rows(engine):
-    with engine.connect() as connection:
-        return {*connection.scalars(sa.select(steps.c.run))}
-
-
-@pytest.fixture
-def deletions(monkeypatch):
-    """The runs of each deletion. After a deletion comes a rest that only a wait can end."""
-    found, intact = [], Tables.forget_steps
-    monkeypatch.setattr(BatchPolicy, "rest", 3600 * 10**6)
-    monkeypatch.setattr(Tables, "forget_steps", lambda *a: found.append(a[2]) or intact(*a))
-    return found
-
-
-def finish(runtime, flow, *ids):
-    for id in ids:
-        runtime.start(flow, None, id=id).result(timeout=PATIENCE)
 
 
 def test_the_runs_that_end_during_a_rest_share_one_deletion(store, engine, deletions):
@@ -131,38 +104,18 @@ def test_a_child_that_is_being_undone_keeps_its_rows_and_other_runs_do_not(
         assert sorted(column(engine, bookings)) == ["first", "kept"]
 
 
-def refused_after_booking(undo):
-    """A workflow that books and is refused, and whose compensation is `undo`."""
-
-    @workflow("refused")
-    async def body(run: RunContext, _: None) -> None:
-        await run.step(book, transactional=True, compensate=undo)
-        raise Rejected("no")
-
-    return body
-
-
 def test_a_late_deletion_keeps_the_row_of_a_compensation_that_is_being_replayed(
     store, engine, deletions, monkeypatch
 ):
-    gate, calls, intact = Gate(), [], Database._transaction
+    gate, calls = Gate(), []
+    lose_answer = lose_one_answer(monkeypatch, gate)
 
     def undo(ctx: StepContext, result: str | None) -> None:
         if ctx.run_id == "first" or not calls:
             raise Rejected("not yet")
         unbook(ctx, result)
-        calls.append("committed")
+        lose_answer(ctx)
 
-    @contextmanager
-    def losing_one_answer(database):
-        with intact(database) as transaction:
-            yield transaction
-        if calls[-1:] == ["committed"]:
-            calls.append("answer lost")
-            gate()
-            raise ConnectionLost("the answer to the commit was lost")
-
-    monkeypatch.setattr(Database, "_transaction", losing_one_answer)
     with opened(store, engine, flow := refused_after_booking(undo)) as runtime:
         finish(runtime, flow, "first")
         eventually(lambda: not runs_with_rows(engine))
@@ -221,3 +174,63 @@ def test_a_message_that_commits_between_those_of_a_running_job_is_not_skipped(
 
         assert deletions[1:] == [["a", "b"], ["b", "late"]]
         assert runs_with_rows(engine) == set()
+
+
+def test_a_voiding_that_has_lost_its_claim_adds_no_row_after_the_deletion(
+    store, engine, monkeypatch
+):
+    voiding, freeze, intact, ended = Gate(), Gate(), TransactionalAttempt.commit, []
+
+    def delaying_the_first_voiding(attempt, worker, timeout, act):
+        if act is not None or voiding.reached.is_set():
+            return intact(attempt, worker, timeout, act)
+        voiding()
+        try:
+            return intact(attempt, worker, timeout, act)
+        finally:
+            ended.append(attempt)
+
+    def refuse(ctx):
+        raise Rejected("no")
+
+    monkeypatch.setattr(TransactionalAttempt, "commit", delaying_the_first_voiding)
+    with opened(store, engine, flow := booking(), after=refuse, claim_time=1) as frozen:
+        frozen.start(flow, None, id="a")
+        voiding.wait_until_reached()
+        begin = frozen._store.transaction
+        frozen._store.transaction = lambda *a, **options: freeze() or begin(*a, **options)
+        freeze.wait_until_reached()
+        with opened(store, engine, flow, after=refuse, claim_time=1) as other:
+            assert other.run("a").result(timeout=PATIENCE).state is SagaState.FAILED
+            other.drain(PATIENCE)
+
+        freeze.open()
+        voiding.open()
+        eventually(lambda: ended)
+
+        assert runs_with_rows(engine) == set()
+
+
+def test_an_outage_of_the_store_just_before_a_commit_uses_up_no_attempt(store, engine):
+    calls = []
+
+    def break_the_store_once(ctx):
+        calls.append(ctx.attempt)
+        step, intact = threading.current_thread(), runtime._store.read
+
+        def read(*arguments, **options):
+            if threading.current_thread() is not step:
+                return intact(*arguments, **options)
+            runtime._store.read = intact
+            raise StoreUnavailable("the store is down")
+
+        if len(calls) == 1:
+            runtime._store.read = read
+
+    with opened(store, engine, flow := booking(), after=break_the_store_once) as runtime:
+        assert (
+            runtime.start(flow, None, id="a").result(timeout=PATIENCE).value
+            == "booked at attempt 1"
+        )
+
+    assert (calls, column(engine, bookings)) == ([1, 1], ["a"])

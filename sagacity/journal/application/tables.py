@@ -53,6 +53,16 @@ def outbox_rows(run: Run, ids: Collection[int]) -> dict[int, OutboxRow]:
     return {id: OutboxRow(component, key, bytes(body)) for id, component, key, body in rows}
 
 
+def _adding_to_count(commits: int) -> str:
+    """The statement that adds to the count of a component's slot, and so locks the slot."""
+    return (
+        f"INSERT INTO {_COMMIT_COUNTS} AS counts "
+        "(component, slot, generation, commits, source, key, sequence, recorded_at) "
+        f"VALUES ({{}}, {{}}, 0, {commits}, '', '', 0, 0) "
+        f"ON CONFLICT (component, slot) DO UPDATE SET commits = counts.commits + {commits}"
+    )
+
+
 class Tables:
     """Sagacity's bookkeeping, within one transaction of its own."""
 
@@ -98,12 +108,7 @@ class Tables:
 
     def count_commit(self, component: str, slot: int) -> int:
         """Add one to a slot's count, and give the new count. The slot stays locked."""
-        upsert = (
-            f"INSERT INTO {_COMMIT_COUNTS} AS counts "
-            "(component, slot, generation, commits, source, key, sequence, recorded_at) "
-            "VALUES ({}, {}, 0, 1, '', '', 0, 0) "
-            "ON CONFLICT (component, slot) DO UPDATE SET commits = counts.commits + 1"
-        )
+        upsert = _adding_to_count(1)
         if self.transaction.is_postgres:
             sql = f"{upsert} RETURNING commits"
         else:  # SQLite has RETURNING only from 3.35 on.
@@ -111,6 +116,10 @@ class Tables:
             sql = f"SELECT commits FROM {_COMMIT_COUNTS} WHERE component = {{}} AND slot = {{}}"
         ((commits,),) = self._run(sql, component, slot)
         return int(commits)
+
+    def lock_slot(self, component: str, slot: int) -> None:
+        """Wait for the job that has locked a slot, and then lock the slot. Count no commit."""
+        self._run(_adding_to_count(0), component, slot)
 
     def complete_count(self, component: str, count: CommitCount) -> None:
         """Store the generation and the event of a count that `count_commit` has given."""

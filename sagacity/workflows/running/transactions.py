@@ -4,9 +4,15 @@ The step's writes commit together with a unique row that holds the step's result
 finds the row returns that result, and does not call the step's function. When a run cannot tell
 whether a step has committed, it "voids" the step, by trying to add the row with no result. Either
 the row is there already, with the result, or the empty row keeps every attempt from committing.
+
+An erased run voids nothing, so its attempts are stopped another way. Just before it commits, an
+attempt locks the run's slot of the commit counts, and then checks that the run still exists. The
+deletion of an erased run's rows takes the same lock. So each attempt either commits before that
+deletion, or finds the run erased and rolls back.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import takewhile
 from typing import Any
 
@@ -14,11 +20,12 @@ from sagacity.codec.packing import Packed
 from sagacity.components.attempts import Worker
 from sagacity.components.letters import summarize
 from sagacity.components.protocols import Behavior, Identity, Job, Lookups, Report, RunsJobs
-from sagacity.components.transactions import JobTransaction
+from sagacity.components.transactions import JobTransaction, slot_of
 from sagacity.engine.cache.replays import load
 from sagacity.errors import CorruptRecord, Postponed, StoreUnavailable
 from sagacity.journal.application.tables import Tables
 from sagacity.journal.items import standings
+from sagacity.journal.queries import Session
 from sagacity.journal.records import DAMAGED, REMOVED
 from sagacity.model import Address, Message, SourceEvent
 from sagacity.supervisor import Retry
@@ -54,11 +61,8 @@ class TransactionalAttempt:
         attempt can commit it after that.
         """
         flow = self._flow
-        try:
-            with worker.store.read() as session:
-                counts = session.commit_counts(flow.stored)
-        except StoreUnavailable as error:
-            raise Postponed(str(error)) from error
+        with _reading_store(worker) as session:
+            counts = session.commit_counts(flow.stored)
         remedy = f"reconcile them, and run `sagacity accept-restore {flow.name}`"
         job = JobTransaction(flow.setup, flow.stored, self._run, counts, remedy)
         with job.open(worker, timeout + flow.setup.config.late_result_wait) as tables:
@@ -66,17 +70,30 @@ class TransactionalAttempt:
             job.check(is_locked=False)
             if not is_first:
                 result = tables.result(self._id)
-            elif act is None:
-                result = None
             elif not worker.holds():
                 raise Postponed("its claim ran out while it waited for the database")
+            elif act is None:
+                result = None
             else:
                 result = job.call(lambda: act(tables.transaction.handle))
                 tables.set_result(self._id, result)
             job.lock()
+            with _reading_store(worker) as session:
+                if any(row.edition < 0 for row in session.editions([self._run])):
+                    raise Postponed("its run was erased or has expired")
             job.finish(self._event)
         self.rows = job.rows
         return result
+
+
+@contextmanager
+def _reading_store(worker: Worker) -> Iterator[Session]:
+    """Read the store for an attempt. An outage postpones the attempt, and does not fail it."""
+    try:
+        with worker.store.read() as session:
+            yield session
+    except StoreUnavailable as error:
+        raise Postponed(str(error)) from error
 
 
 class _StillInUse(Exception):
@@ -94,7 +111,7 @@ class StepCleaner(RunsJobs):
 
     Its only job deletes ended runs' bookkeeping rows from the application's database. Those rows
     kept each transactional step from committing twice. A delayed attempt still cannot commit once
-    they are gone: after adding its row, it finds that it has lost its claim.
+    they are gone: after adding its row, it finds that it has lost its claim or its run.
 
     All runs send their messages to one lane, so that one transaction serves many runs. Each message
     has the id `RUN/SEQUENCE`. An erased run gets a lane of its own, with the key `RUN/SEQUENCE`, so
@@ -131,7 +148,7 @@ class StepCleaner(RunsJobs):
         def call(worker: Worker) -> None:
             while ids or runs:
                 try:
-                    return self._delete(worker, ids, sorted(runs))
+                    return self._delete(worker, ids, sorted(runs), is_erased=bool(taken[0].key))
                 except _StillInUse as in_use:
                     runs.difference_update(in_use.runs)
 
@@ -140,7 +157,7 @@ class StepCleaner(RunsJobs):
 
         return Job(call, report, is_transactional=True)
 
-    def _delete(self, worker: Worker, ids: list[str], runs: list[str]) -> None:
+    def _delete(self, worker: Worker, ids: list[str], runs: list[str], *, is_erased: bool) -> None:
         """Delete the rows that have these ids, and all rows of these runs, in one transaction."""
         setup, flow = self.setup, self._flow.stored
         if setup.database is None:
@@ -151,6 +168,8 @@ class StepCleaner(RunsJobs):
                 tables.forget_step(id)
             if not runs:
                 return
+            for run in runs if is_erased else ():
+                tables.lock_slot(flow, slot_of(Address(flow, run), worker.store.partitions))
             tables.forget_steps(flow, runs)
             if undoing := self._being_undone(worker, runs):
                 raise _StillInUse(undoing)
