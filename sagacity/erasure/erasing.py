@@ -5,6 +5,7 @@ of a long stream is removed in further transactions. After a crash, erasing agai
 """
 
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -34,6 +35,7 @@ from sagacity.journal.writes import Transaction
 from sagacity.model import COMMANDS, NEVER, SIGNAL, Address, Message, Target
 from sagacity.workflows.history.events import SagaState
 from sagacity.workflows.history.signals import ForgetSteps, encode_signal
+from sagacity.workflows.history.state import RunState
 
 KINDS = "aggregate", "process manager", "workflow"
 """The kinds of component whose streams can be erased."""
@@ -137,28 +139,37 @@ def _end_run(stream: Stream, tx: Transaction, audit: Audit) -> None:
     attempts are given back, and a job is queued to delete the run's bookkeeping from the
     application's database.
     """
-    (component, key), messages = stream.address, []
+    component, key = stream.address
+    messages: list[Message] = []
     cause = Message(component, key, SIGNAL, audit.id, "", b"", audit.id, tx.now)
     for status in Reports(tx.session).statuses(key, component, None, 1):
-        has_ended = SagaState(status.status).is_terminal
+        state, has_rows = SagaState(status.status), bool(tx.session.commit_counts(component))
         is_queued = StreamDataFinder(tx.session, stream.address).count("queued_runs")
-        if has_ended and not (is_queued or stream.is_undoing(tx.session)):
-            continue
-        run = stream.load_run(tx.session)
-        if (parent := run.awaiter) is not None and not has_ended:
-            answer = Answer(parent.token, error="it was erased", in_doubt=True)
-            messages.append(reply(cause, tx.now, Address(parent.component, parent.key), answer))
-        permits = [run.permit, *(each.permit for each in run.operations.values() if each.queue)]
-        messages += [to_limit(RETURNED, each, stream.address, tx.now) for each in permits if each]
-        if run.has_transactions or tx.session.commit_counts(component):
+        if not state.is_terminal or is_queued or stream.is_undoing(tx.session):
+            run = stream.load_run(tx.session)
+            messages += _answer_and_permits(run, cause)
+            has_rows |= run.has_transactions
+        elif state is not SagaState.COMPENSATION_FAILED:
+            continue  # Only after a failed compensation can the usual deletion have kept rows.
+        if has_rows:
             type, payload, _ = encode_signal(ForgetSteps())
-            lane = f"{key}/{run.next_sequence}"
+            lane = f"{key}/erased"
             job = replace(cause, component=stream.jobs, key=lane, type=type, payload=payload)
             messages.append(job)
     partition = stream.store.partition
     tx.write(
         Changes(queued=[InboxRow.of(m, partition(m.component, m.key), tx.now) for m in messages])
     )
+
+
+def _answer_and_permits(run: RunState, cause: Message) -> Iterator[Message]:
+    """Yield the messages that tell a waiting parent of the erasure, and give back the permits."""
+    if (parent := run.awaiter) is not None and not run.state.is_terminal:
+        answer = Answer(parent.token, error="it was erased", in_doubt=True)
+        yield reply(cause, cause.at, Address(parent.component, parent.key), answer)
+    for permit in run.permit, *(each.permit for each in run.operations.values() if each.queue):
+        if permit:
+            yield to_limit(RETURNED, permit, cause.address, cause.at)
 
 
 def _drop_messages(stream: Stream, tx: Transaction) -> list[Command]:

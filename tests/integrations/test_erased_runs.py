@@ -4,8 +4,9 @@ import pytest
 
 from sagacity import Rejected, RunContext, StepContext, workflow
 from sagacity.journal.application.tables import Tables
+from sagacity.journal.maintenance.removal import Removal
 from sagacity.workflows.running.transactions import TransactionalAttempt
-from tests.integrations.conftest import on_app_postgres
+from tests.integrations.conftest import on_app_postgres, on_sqlite
 from tests.integrations.signups import book, bookings, column, opened, revenue, unbook
 from tests.integrations.step_rows import (
     booking,
@@ -75,6 +76,26 @@ def test_a_forced_erasure_deletes_the_rows_that_were_kept_for_a_replay(store, en
         runtime.erase(flow, "a", reason="asked", force=True)
         gate.open()
         drained.get()
+        runtime.drain(PATIENCE)
+
+        assert runs_with_rows(engine) == set()
+
+
+@on_sqlite
+def test_an_erasure_deletes_the_rows_that_were_kept_for_a_damaged_run(store, engine, deletions):
+    def undo(ctx: StepContext, _: str | None) -> None:
+        raise Rejected("never")
+
+    with opened(store, engine, flow := refused_after_booking(undo)) as runtime:
+        finish(runtime, flow, "first")
+        eventually(lambda: not runs_with_rows(engine))
+        finish(runtime, flow, "a")
+        with runtime._store.transaction() as tx:
+            Removal(tx).delete_events([("refused", "a", 1, 2)])
+        runtime.drain(PATIENCE)
+        assert runs_with_rows(engine) == {"a"}
+
+        runtime.erase(flow, "a", reason="asked", force=True)
         runtime.drain(PATIENCE)
 
         assert runs_with_rows(engine) == set()

@@ -114,9 +114,9 @@ class StepCleaner(RunsJobs):
     they are gone: after adding its row, it finds that it has lost its claim or its run.
 
     All runs send their messages to one lane, so that one transaction serves many runs. Each message
-    has the id `RUN/SEQUENCE`. An erased run gets a lane of its own, with the key `RUN/SEQUENCE`, so
-    that no other run can delay its deletion. A store of format 2 may also hold such lanes. The job
-    can delete the rows of a run that has already expired.
+    has the id `RUN/SEQUENCE`. An erased run gets a lane of its own, with the key `RUN/erased`, so
+    that no other run can delay its deletion. A store of format 2 may also hold lanes with the key
+    `RUN/SEQUENCE`. The job can delete the rows of a run that has already expired.
     """
 
     kind = "steps"
@@ -187,7 +187,7 @@ class StepCleaner(RunsJobs):
             try:
                 return bool(load(read, without_code(flow), run, worker.telemetry).to_undo)
             except CorruptRecord:
-                return True  # Keep this run's rows, and let the other runs' rows go.
+                return True  # Keep this run's rows until it is erased, and let the others go.
 
         return {
             each.key
