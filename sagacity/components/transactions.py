@@ -6,6 +6,9 @@ that the job is for. The job's report then copies the count to the store. So:
 - If a count in the database is below the store's copy, the database has lost commits.
 - If the store lacks an event that the database has recorded, the store has lost commits.
 
+The deletions of a workflow's step rows are counted too, in the store first and then in the
+database. So if the database has the higher count of deletions, the store has lost commits.
+
 A component's count is split into several counters, called slots, so that its jobs need not wait for
 each other. Only counts of the current generation are compared. A rebuild, or an operator who
 accepts a restore, begins a new generation in the store.
@@ -13,7 +16,7 @@ accepts a restore, begins a new generation in the store.
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -23,7 +26,9 @@ from sagacity.components.letters import summarize
 from sagacity.components.protocols import Setup
 from sagacity.errors import DefinitionError, Postponed
 from sagacity.journal.application.tables import CommitCount, Tables
-from sagacity.journal.records import CommitCountRow
+from sagacity.journal.generations import has_lost_its_tombstone
+from sagacity.journal.queries import Session
+from sagacity.journal.records import DELETIONS_SLOT, CommitCountRow
 from sagacity.journal.store import partition_of
 from sagacity.journal.writes import Transaction
 from sagacity.model import Address, SourceEvent
@@ -58,6 +63,31 @@ def slot_of(lane: Address, partitions: int) -> int:
     return partition_of(*lane, partitions * math.ceil(_FEWEST_SLOTS / partitions))
 
 
+def gone_back(which: str, remedy: str) -> Postponed:
+    return Postponed(f"{which} has gone back in time, or is another one; {remedy}")
+
+
+def has_store_gone_back(
+    session: Session, component: str, generation: int, found: list[CommitCount]
+) -> bool:
+    """Whether the store lacks something that the database has recorded in the counts `found`.
+
+    Begin `session` after reading `found`, so that the session sees all that came before them.
+    """
+    if any(each.generation > generation for each in found):
+        return True
+    counts = [each for each in found if each.generation == generation]
+    deletions = _deletions(counts)
+    if deletions and deletions > _deletions(session.commit_counts(component)):
+        return True
+    missing = session.missing_events([each.last_event for each in counts if each.last_event])
+    return not all(has_lost_its_tombstone(session, event) for event in missing)
+
+
+def _deletions(counts: Iterable[CommitCount | CommitCountRow]) -> int:
+    return next((each.commits for each in counts if each.slot == DELETIONS_SLOT), 0)
+
+
 class JobTransaction:
     """Runs a job's work in the application's database, and keeps the job's commit count.
 
@@ -70,7 +100,7 @@ class JobTransaction:
     ) -> None:
         self._database, self._component, self._lane = setup.database, component, lane
         self.generation, self._remedy = generation_of(counts), remedy
-        self._in_store = [each for each in counts if each.generation == self.generation]
+        self._in_store = [c for c in counts if c.generation == self.generation and c.slot >= 0]
         self.rows: list[CommitCountRow] = []
         """The count that the job's report is to write to the store, after the commit."""
 
@@ -128,12 +158,9 @@ class JobTransaction:
         commits = {c.slot: c.commits - (is_locked and c.slot == self._slot) for c in counts}
         if any(commits.get(each.slot, 0) < each.commits for each in self._in_store):
             raise self.gone_back("the application's database")
-        if any(each.generation > self.generation for each in found) or not self._has_events(counts):
-            raise self.gone_back("the store")
-
-    def _has_events(self, counts: list[CommitCount]) -> bool:
         with self._worker.store.read() as session:
-            return session.has_events([each.last_event for each in counts if each.last_event])
+            if has_store_gone_back(session, self._component, self.generation, found):
+                raise self.gone_back("the store")
 
     def gone_back(self, which: str) -> Postponed:
-        return Postponed(f"{which} has gone back in time, or is another one; {self._remedy}")
+        return gone_back(which, self._remedy)

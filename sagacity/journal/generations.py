@@ -6,16 +6,20 @@ A run's sequences go on rising from one generation to the next, so that an id wh
 or an attempt never has two meanings. The run's `EditionRow` says where a replay begins.
 """
 
+import re
 from collections.abc import Sequence
 
 from sagacity.journal.queries import ADDRESSES, SAME_ADDRESS, Session
 from sagacity.journal.records import EXPIRED, EditionRow, GenerationRow, ReplyRow
 from sagacity.journal.sql import Values
-from sagacity.model import Address
+from sagacity.model import Address, SourceEvent
 
 _OF_RUN = "component = $1 AND key = $2"
 _MOST_DELETED = 100_000
 _TICK = "____-__-__T__:__:__Z"
+_CHILD = "/" + "_" * 16
+_CRON_RUN = re.compile(f"(.+?/){_TICK}(?:{_CHILD}){{0,2}}".replace("_", "."))
+"""Matches the id of a cron's run, or of its child or grandchild. The group is the cron's prefix."""
 
 
 def begin_generation(session: Session, row: GenerationRow) -> None:
@@ -57,16 +61,41 @@ def _delete_tombstones(session: Session, workflow: str, prefix: str, stop: str) 
     """Delete the tombstones of a cron's runs before the id `stop`, if nothing else of them is left.
 
     The tombstones of the runs' children are deleted too. A child that was started with an explicit
-    id keeps its tombstone, because a caller might use that id again.
+    id keeps its tombstone, because a caller might use that id again. The last run before `stop`
+    keeps its tombstone until the next call, for `has_lost_its_tombstone`.
     """
+    if (kept := _last_tombstone(session, prefix, prefix, stop)) is None:
+        return
     has_status = "SELECT 1 FROM statuses s WHERE s.key = editions.key"
-    rest, child = f"substr(key, {len(prefix) + 1})", f"{_TICK}/{'_' * 16}"
+    rest = f"substr(key, {len(prefix) + 1})"
     session.sql.run(
         f"DELETE FROM editions WHERE key > $2 AND key < $3 AND edition = {EXPIRED} "
         f"AND (component = $1 AND {rest} LIKE $4 OR {rest} LIKE $5 OR {rest} LIKE $6) "
         f"AND NOT EXISTS ({has_status})",
-        [workflow, prefix, stop, _TICK, child, f"{child}/{'_' * 16}"],
+        [workflow, prefix, kept, _TICK, _TICK + _CHILD, _TICK + 2 * _CHILD],
     )
+
+
+def _last_tombstone(session: Session, prefix: str, after: str, stop: str) -> str | None:
+    """Return the id of a cron's last expired run between the ids `after` and `stop`."""
+    sql = (
+        f"SELECT key FROM editions WHERE key > $1 AND key < $2 AND edition = {EXPIRED} "
+        f"AND substr(key, {len(prefix) + 1}) LIKE $3 ORDER BY key DESC LIMIT 1"
+    )
+    return next(iter(session.sql.fetch(str, sql, [after, stop, _TICK])), None)
+
+
+def has_lost_its_tombstone(session: Session, event: SourceEvent) -> bool:
+    """Whether an event is missing because its run expired, and a cron then deleted the tombstone.
+
+    Then a later run of the cron has a tombstone, and any run with this id began after the event.
+    """
+    if (match := _CRON_RUN.fullmatch(event.key)) is None:
+        return False
+    prefix, sql = match[1], f"SELECT 1 FROM statuses WHERE {_OF_RUN} AND started <= $3"
+    if session.sql.fetch(int, sql, [*event.address, event.at]):
+        return False
+    return _last_tombstone(session, prefix, event.key, f"{prefix}:") is not None  # ":" follows "9".
 
 
 def _delete_outcomes(session: Session, names: Sequence[tuple[str, ...]]) -> None:

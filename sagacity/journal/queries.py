@@ -360,12 +360,15 @@ class Session(ABC):
         sql = f"SELECT {select(CommitCountRow, 'm')} FROM marks m WHERE component = $1"
         return self.sql.fetch(CommitCountRow, sql, [component])
 
-    def has_events(self, wanted: Sequence[SourceEvent]) -> bool:
-        """Whether every one of these events is stored, or was removed on purpose."""
+    def missing_events(self, wanted: Sequence[SourceEvent]) -> list[SourceEvent]:
+        """Those of the events that are not stored, and that no row of `editions` accounts for."""
         event = f"stored_events t WHERE {SAME_ADDRESS} AND t.sequence = v.sequence AND t.at = v.at"
         test = f"(SELECT 1 FROM {event}) = 1 OR ({EDITION}) < 0 OR v.sequence < {_FIRST_SEQUENCE}"
+        sql = f"SELECT component, key, sequence, at FROM v WHERE ({test}) IS NOT TRUE"
         values = Values(f"{ADDRESSES}, sequence int, at int", wanted)
-        return len(self.sql.fetch(int, f"SELECT 1 FROM v WHERE {test}", (), values)) == len(wanted)
+        return [
+            SourceEvent(*row) for row in self.sql.fetch(tuple[str, str, int, int], sql, (), values)
+        ]
 
     def cursors(self) -> dict[str, Cursor | None]:
         rows = self.sql.fetch(StoredCursor, "SELECT component, positions FROM cursors")

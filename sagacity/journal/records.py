@@ -520,6 +520,10 @@ class ClockRow(Struct, gc=False):
     """The time of the newest stored message when the waits were last moved back."""
 
 
+DELETIONS_SLOT = -2
+"""The `slot` of the row that counts the deletions of a workflow's step rows."""
+
+
 class CommitCountRow(Struct, gc=False):
     """How many of a component's commits the application's database is known to have. See
     `components/transactions.py`."""

@@ -52,7 +52,8 @@ class Audit:
         if isinstance(turn.error, DefinitionError | WriteRefused):
             raise SimulationFailure(f"{name}: {turn.error}") from turn.error
         if behavior.evolver is not None:
-            if address not in self._replays:
+            # A stream begins again if its id is used after a cron has deleted its tombstone.
+            if address not in self._replays or (turn.events and turn.events[0].sequence == 0):
                 self._replays[address] = behavior.evolver.cls(address.key)
             replay = self._replays[address]
             for row in turn.events:

@@ -7,7 +7,8 @@ from sagacity.errors import StoreUnavailable
 from sagacity.journal.application.tables import Tables
 from sagacity.journal.records import Changes
 from sagacity.model import Address
-from sagacity.workflows.running.transactions import StepCleaner, TransactionalAttempt
+from sagacity.workflows.running.step_cleaner import StepCleaner
+from sagacity.workflows.running.transactions import TransactionalAttempt
 from tests.integrations.conftest import on_sqlite
 from tests.integrations.signups import book, bookings, column, opened, revenue, unbook
 from tests.integrations.step_rows import (

@@ -15,6 +15,10 @@ _OUTBOX = "{schema}sagacity_outbox"
 _COMMIT_COUNTS = "{schema}sagacity_marks"
 _POSITIONS = "{schema}sagacity_places"
 _STEPS = "{schema}sagacity_steps"
+_INSERT_COUNTS = (
+    f"INSERT INTO {_COMMIT_COUNTS} AS counts "
+    "(component, slot, generation, commits, source, key, sequence, recorded_at)"
+)
 
 
 class CommitCount(NamedTuple):
@@ -56,9 +60,7 @@ def outbox_rows(run: Run, ids: Collection[int]) -> dict[int, OutboxRow]:
 def _adding_to_count(commits: int) -> str:
     """The statement that adds to the count of a component's slot, and so locks the slot."""
     return (
-        f"INSERT INTO {_COMMIT_COUNTS} AS counts "
-        "(component, slot, generation, commits, source, key, sequence, recorded_at) "
-        f"VALUES ({{}}, {{}}, 0, {commits}, '', '', 0, 0) "
+        f"{_INSERT_COUNTS} VALUES ({{}}, {{}}, 0, {commits}, '', '', 0, 0) "
         f"ON CONFLICT (component, slot) DO UPDATE SET commits = counts.commits + {commits}"
     )
 
@@ -132,6 +134,19 @@ class Tables:
             component,
             count.slot,
             count.commits,
+        )
+
+    def raise_count(self, component: str, slot: int, generation: int, commits: int) -> None:
+        """Set a slot's count, unless the slot has a higher count or a later generation."""
+        self._run(
+            f"{_INSERT_COUNTS} VALUES ({_parameters(4)}, '', '', 0, 0) "
+            "ON CONFLICT (component, slot) DO UPDATE "
+            "SET generation = excluded.generation, commits = excluded.commits "
+            "WHERE (counts.generation, counts.commits) < (excluded.generation, excluded.commits)",
+            component,
+            slot,
+            generation,
+            commits,
         )
 
     # Projectors

@@ -107,7 +107,8 @@ class Locks:
         parts = locked.parts
         if order and not parts:
             self._check_wait(since[order[0]])
-        self._wanted_since = {part: at for part, at in since.items() if part not in parts}
+        if order:  # A transaction that wants no lock must not restart the waits for other locks.
+            self._wanted_since = {part: at for part, at in since.items() if part not in parts}
         # The partitions just locked move to the back of the rotation. One that was also held in the
         # previous batch goes last, and so is the first to be left to a peer next time.
         served = [part for part in order if part in parts]

@@ -16,7 +16,7 @@ from sagacity.workflows.defining.context import RunContext
 from sagacity.workflows.defining.functions import FunctionBehavior, check_body
 from sagacity.workflows.defining.lists import ListBehavior
 from sagacity.workflows.running.actor import WorkflowBehavior
-from sagacity.workflows.running.transactions import StepCleaner
+from sagacity.workflows.running.step_cleaner import StepCleaner
 from sagacity.workflows.steps.steps import Step
 
 Takes = TypeVar("Takes")
