@@ -64,7 +64,7 @@ def _delete_tombstones(session: Session, workflow: str, prefix: str, stop: str) 
     id keeps its tombstone, because a caller might use that id again. The last run before `stop`
     keeps its tombstone until the next call, for `has_lost_its_tombstone`.
     """
-    if (kept := _last_tombstone(session, prefix, prefix, stop)) is None:
+    if (kept := _last_tombstone(session, prefix, prefix, stop, f"= {EXPIRED}")) is None:
         return
     has_status = "SELECT 1 FROM statuses s WHERE s.key = editions.key"
     rest = f"substr(key, {len(prefix) + 1})"
@@ -76,10 +76,10 @@ def _delete_tombstones(session: Session, workflow: str, prefix: str, stop: str) 
     )
 
 
-def _last_tombstone(session: Session, prefix: str, after: str, stop: str) -> str | None:
-    """Return the id of a cron's last expired run between the ids `after` and `stop`."""
+def _last_tombstone(session: Session, prefix: str, after: str, stop: str, test: str) -> str | None:
+    """Return the last id of a cron's run between `after` and `stop` whose edition meets `test`."""
     sql = (
-        f"SELECT key FROM editions WHERE key > $1 AND key < $2 AND edition = {EXPIRED} "
+        f"SELECT key FROM editions WHERE key > $1 AND key < $2 AND edition {test} "
         f"AND substr(key, {len(prefix) + 1}) LIKE $3 ORDER BY key DESC LIMIT 1"
     )
     return next(iter(session.sql.fetch(str, sql, [after, stop, _TICK])), None)
@@ -92,10 +92,14 @@ def has_lost_its_tombstone(session: Session, event: SourceEvent) -> bool:
     """
     if (match := _CRON_RUN.fullmatch(event.key)) is None:
         return False
-    prefix, sql = match[1], f"SELECT 1 FROM statuses WHERE {_OF_RUN} AND started <= $3"
+    prefix, kinds = match[1], {row.stored_name: row.kind for row in session.components()}
+    if (kinds.get(prefix[:-1]), kinds.get(event.component)) != ("cron", "workflow"):
+        return False
+    sql = f"SELECT 1 FROM statuses WHERE {_OF_RUN} AND started <= $3"
     if session.sql.fetch(int, sql, [*event.address, event.at]):
         return False
-    return _last_tombstone(session, prefix, event.key, f"{prefix}:") is not None  # ":" follows "9".
+    # ":" sorts after every digit. The later run may have been erased since it expired.
+    return _last_tombstone(session, prefix, event.key, f"{prefix}:", "< 0") is not None
 
 
 def _delete_outcomes(session: Session, names: Sequence[tuple[str, ...]]) -> None:

@@ -183,6 +183,12 @@ class Session(ABC):
         sql = f"SELECT {select(EventRow, 't')} FROM {self.sql.joined(EventRow, IN_SPAN)}"
         return [row.check() for row in self.sql.fetch(EventRow, sql, values=Values(SPANS, spans))]
 
+    def last_sequences(self, addresses: Sequence[Address]) -> set[tuple[str, str, int | None]]:
+        """Each stream's address with the sequence of its last event, or None if it has no event."""
+        sql = f"SELECT v.component, v.key, ({LAST_SEQUENCE}) FROM v"
+        values = Values(ADDRESSES, addresses)
+        return set(self.sql.fetch(tuple[str, str, int | None], sql, values=values))
+
     def correlations(self, addresses: Sequence[Address]) -> list[Correlation]:
         """The correlation id of each stream's first event, or None if it has no event."""
         first = f"stored_events t WHERE {SAME_ADDRESS} AND t.sequence = ({_FIRST_SEQUENCE})"

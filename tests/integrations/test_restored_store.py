@@ -5,16 +5,19 @@ from datetime import datetime
 
 import pytest
 
-from sagacity import Cron, RunContext, StepContext, workflow
+from sagacity import Cron, Rejected, RunContext, StepContext, StoreUnavailable, workflow
 from sagacity.integrations.sqlalchemy import Database
+from sagacity.journal.application.tables import Tables
 from sagacity.journal.generations import has_lost_its_tombstone
+from sagacity.journal.maintenance.copy_store import copy_store
 from sagacity.model import SourceEvent
 from sagacity.testing import Simulation
+from sagacity.workflows.running.step_cleaner import StepCleaner
 from sagacity.workflows.running.transactions import TransactionalAttempt
-from tests.integrations.conftest import memory_engine, on_sqlite
-from tests.integrations.signups import column, opened, revenue
+from tests.integrations.conftest import memory_engine, on_app_postgres, on_sqlite
+from tests.integrations.signups import Subscription, column, customers, opened, revenue
 from tests.integrations.step_rows import finish, runs_with_rows
-from tests.logbook import PATIENCE, Gate, eventually
+from tests.logbook import PATIENCE, Gate, Write, eventually, in_batches, logbook
 
 
 def charge(ctx: StepContext) -> None:
@@ -157,6 +160,113 @@ def test_steps_and_deletions_go_on_once_the_restore_is_accepted(backed_up, backu
         assert (column(engine, revenue), runs_with_rows(engine)) == ([2], set())
 
 
+def pause_before(monkeypatch, owner, method):
+    """Return a gate at which each call of a method waits before it begins."""
+    gate, intact = Gate(), getattr(owner, method)
+    monkeypatch.setattr(owner, method, lambda *a, **k: (gate(), intact(*a, **k))[1])
+    return gate
+
+
+@pytest.mark.parametrize(
+    "moment", [(StepCleaner, "_delete"), (Tables, "forget_steps")], ids=["uncounted", "counted"]
+)
+def test_a_deletion_deletes_nothing_if_the_store_has_lost_its_claim(
+    store, engine, monkeypatch, moment
+):
+    """A failover can take the store back while the process that is deleting stays up."""
+    gate = pause_before(monkeypatch, *moment)
+    with opened(store, engine, flow := charging()) as runtime:
+        finish(runtime, flow, "a")
+        gate.wait_until_reached()
+        with runtime._store.transaction() as tx:
+            tx.wrote = True
+            tx.session.sql.run("DELETE FROM inbox")
+        gate.open()
+        runtime.drain(PATIENCE)
+
+    assert runs_with_rows(engine) == {"a"}
+
+
+@on_app_postgres
+def test_a_compensation_that_ran_after_a_deletion_was_counted_is_not_repeated_by_a_restore(
+    store, engine, new_shell, backup, monkeypatch
+):
+    def refund(ctx: StepContext, _: None) -> None:
+        ctx.transaction.execute(revenue.update().values(total=revenue.c.total - 1))
+
+    @workflow("charging")
+    async def child(run: RunContext, _: None) -> None:
+        await run.step(charge, transactional=True, compensate=refund)
+
+    def wait(ctx: StepContext) -> None:
+        deleting.wait_until_reached()
+
+    @workflow("order")
+    async def order(run: RunContext, _: None) -> None:
+        await run.child(child, None, id="a")
+        await run.step(wait)
+        raise Rejected("no")
+
+    def pausing(attempt, *arguments):
+        result = intact(attempt, *arguments)
+        if deleting.reached.is_set():
+            refunded()
+        return result
+
+    deleting, refunded = pause_before(monkeypatch, Tables, "forget_steps"), Gate()
+    intact = TransactionalAttempt.commit
+    monkeypatch.setattr(TransactionalAttempt, "commit", pausing)
+    with opened(store, engine, child, order, claim_time=1) as runtime:
+        run = runtime.start(order, None)
+        refunded.wait_until_reached()
+        new_shell(store)("backup", backup)
+        refunded.open()
+        run.result(timeout=PATIENCE)
+        # Only the deletion that is under way may raise the count.
+        monkeypatch.setattr(StepCleaner, "_delete", lambda *a, **k: None)
+        deleting.open()
+        runtime.drain(PATIENCE)
+
+    with opened(backup, engine, child, order, claim_time=1) as runtime:
+        runtime.run(run.id).result(timeout=PATIENCE)
+        assert column(engine, revenue) == [0]
+
+
+@on_sqlite
+@pytest.mark.parametrize("engine", ["app-sqlite"], indirect=True)
+def test_the_application_can_write_while_a_deletion_waits_for_the_store(store, engine, monkeypatch):
+    deleting, slow = pause_before(monkeypatch, StepCleaner, "_delete"), Gate()
+    with opened(store, engine, flow := charging(), log := logbook(slow=slow)) as runtime:
+        finish(runtime, flow, "a")
+        deleting.wait_until_reached()
+        with in_batches(runtime):
+            runtime.ref(log, "x").ask(Write("slow"), block=False)
+            slow.wait_until_reached()
+        waiting = pause_before(monkeypatch, runtime._store, "transaction")
+        deleting.open()
+        waiting.wait_until_reached()
+        try:
+            with engine.begin() as connection:
+                connection.execute(customers.insert().values(id="x"))
+        finally:
+            waiting.open()
+            slow.open()
+
+    assert column(engine, customers) == ["x"]
+
+
+def test_a_copy_fails_if_a_deletion_is_counted_meanwhile(store, engine, backup):
+    def count(_):
+        with runtime._store.transaction(()) as tx:
+            tx.count_deletion("charging")
+
+    with (
+        opened(store, engine, charging(), background=False) as runtime,
+        pytest.raises(StoreUnavailable, match="written to during the copy"),
+    ):
+        copy_store(store, backup, count)
+
+
 HOUR = 3600
 
 
@@ -174,7 +284,7 @@ async def billing(run: RunContext, tick: datetime) -> None:
 @contextmanager
 def billed_for_a_day():
     """A simulation in which the cron has deleted the tombstones of its first runs."""
-    components = [billing, fee, Cron("hourly", "@hourly", billing)]
+    components = [billing, fee, Subscription, Cron("hourly", "@hourly", billing)]
     with memory_engine() as engine, Simulation(components, database=Database(engine)) as sim:
         sim.advance(HOUR)
         first = min(each.id for each in sim.runs())
@@ -201,3 +311,35 @@ def test_neither_is_a_new_run_with_the_id_of_a_deleted_tombstone():
 def test_a_missing_run_that_the_cron_has_not_passed_counts_as_lost(id):
     with billed_for_a_day() as (sim, _, _), sim._store.read() as session:
         assert not has_lost_its_tombstone(session, SourceEvent("billing", id, 1, 0))
+
+
+def test_a_missing_event_of_an_aggregate_counts_as_lost_whatever_its_root():
+    with billed_for_a_day() as (sim, _, first), sim._store.read() as session:
+        assert not has_lost_its_tombstone(session, SourceEvent("subscription", first, 1, 0))
+
+
+def test_so_does_a_run_whose_id_only_looks_like_that_of_a_crons_run():
+    with billed_for_a_day() as (sim, _, _), sim._store.read() as session:
+        sim.start(fee, None, id="manual/2001-01-01T00:00:00Z")
+        sim.advance(3 * HOUR)
+
+        event = SourceEvent("fee", "manual/2000-01-01T00:00:00Z", 1, 0)
+        assert not has_lost_its_tombstone(session, event)
+
+
+def test_erasing_a_crons_expired_runs_is_not_taken_for_a_restore():
+    @workflow("charging", keep=HOUR)
+    async def flow(run: RunContext, tick: datetime) -> None:
+        await run.step(charge, transactional=True)
+
+    components = [flow, Cron("daily", "@daily", flow)]
+    with memory_engine() as engine, Simulation(components, database=Database(engine)) as sim:
+        sim.advance((10 * 24 + 5) * HOUR)
+        with sim._store.read() as session:
+            ids = session.sql.fetch(str, "SELECT key FROM editions WHERE component = 'charging'")
+        for id in ids:
+            sim.erase(flow, id, reason="asked")
+        sim.advance(48 * HOUR)
+
+        assert ids
+        assert column(engine, revenue) == [12]

@@ -14,7 +14,7 @@ from sagacity.journal import leases, migrations
 from sagacity.journal.maintenance.renumbering import Renumbering
 from sagacity.journal.opening import open_store
 from sagacity.journal.queries import Session
-from sagacity.journal.records import WHOLE_ROWS, Cursor
+from sagacity.journal.records import DELETIONS_SLOT, WHOLE_ROWS, Cursor
 from sagacity.journal.sql import Connection, table_of
 from sagacity.journal.sqlite import old_formats
 from sagacity.journal.sqlite.connection import SqliteConnection
@@ -50,12 +50,19 @@ def copy_store(
         copying_rows(reading, target, advance) as counts,
         old.read() as session,
     ):
-        if session.heads().versions != reading.heads().versions:
+        if _progress(session) != _progress(reading):
             raise StoreUnavailable(
                 f"store {old.location} was written to during the copy, so nothing was "
                 "copied; stop every process that uses it first"
             )
     return counts
+
+
+def _progress(session: Session) -> tuple[list[int], list[int]]:
+    """Return numbers of which every commit raises at least one."""
+    # Counting a deletion of step rows locks no partition, and so raises no partition's version.
+    sql = f"SELECT commits FROM marks WHERE slot = {DELETIONS_SLOT} ORDER BY component"
+    return session.heads().versions, session.sql.fetch(int, sql)
 
 
 @contextmanager

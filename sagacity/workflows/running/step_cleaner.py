@@ -18,7 +18,9 @@ from sagacity.components.transactions import generation_of, gone_back, has_store
 from sagacity.engine.cache.replays import load
 from sagacity.errors import CorruptRecord, Postponed
 from sagacity.journal.application.tables import Tables
+from sagacity.journal.inbox import claim_token
 from sagacity.journal.items import standings
+from sagacity.journal.queries import Session
 from sagacity.journal.records import DAMAGED, DELETIONS_SLOT, REMOVED
 from sagacity.model import Address, Message
 from sagacity.supervisor import Retry
@@ -28,14 +30,24 @@ from sagacity.workflows.history.signals import SIGNALS
 from sagacity.workflows.running.transactions import restore_remedy
 
 
-class _StillInUse(Exception):
-    """Rolls back a deletion because some runs are being undone, and need their rows.
+class _TryAgain(Exception):
+    """Rolls back a deletion, so that the job counts and makes it again `without` some runs.
 
-    Each of those runs asks for the deletion again once its compensations are over.
+    A run that is being undone needs its rows, and asks for the deletion again afterwards. A run
+    that has gained events since the count needs a new count: a backup with the old count may show
+    one of the run's compensations as running.
     """
 
-    def __init__(self, runs: set[str]) -> None:
-        self.runs = runs
+    def __init__(self, without: set[str]) -> None:
+        self.without = without
+
+
+def _check_claim(session: Session, worker: Worker) -> None:
+    """Raise `Postponed` unless the store has the job's claim, which a restored store would lack."""
+    # On PostgreSQL, messages with lower ids than the claimed row may have committed since.
+    rows = session.lanes([worker.claim.address], StepCleaner.job_size)
+    if worker.claim.token not in map(claim_token, rows):
+        raise Postponed("the store no longer has this job's claim")
 
 
 class StepCleaner(RunsJobs):
@@ -81,8 +93,8 @@ class StepCleaner(RunsJobs):
             while ids or runs:
                 try:
                     return self._delete(worker, ids, sorted(runs), is_erased=bool(taken[0].key))
-                except _StillInUse as in_use:
-                    runs.difference_update(in_use.runs)
+                except _TryAgain as again:
+                    runs.difference_update(again.without)
 
         def report(_: None, error: BaseException | None) -> Report:
             return Report(0, error=Postponed(summarize(error))) if error else Report(len(taken))
@@ -94,27 +106,31 @@ class StepCleaner(RunsJobs):
         setup, flow = self.setup, self._flow.stored
         if setup.database is None:
             raise Postponed("this process has no database=")
+        addresses = [Address(flow, run) for run in runs]
+        with setup.database.transaction() as transaction:
+            found = Tables(transaction).commit_counts(flow)
+        # The wait for the store may be long, so no lock of the application's is held meanwhile.
+        with worker.store.transaction(()) as tx:
+            generation = generation_of(tx.session.commit_counts(flow))
+            if has_store_gone_back(tx.session, flow, generation, found):
+                raise gone_back("the store", restore_remedy(self._flow))
+            _check_claim(tx.session, worker)
+            when_counted, deletions = tx.session.last_sequences(addresses), tx.count_deletion(flow)
         with setup.database.transaction() as transaction:
             (tables := Tables(transaction)).limit_idling(setup.config.handler_timeout)
             for id in ids:
                 tables.forget_step(id)
             if runs:
-                for run in runs if is_erased else ():
-                    tables.lock_slot(flow, slot_of(Address(flow, run), worker.store.partitions))
+                for address in addresses if is_erased else ():
+                    tables.lock_slot(flow, slot_of(address, worker.store.partitions))
                 tables.forget_steps(flow, runs)
                 if undoing := self._being_undone(worker, runs):
-                    raise _StillInUse(undoing)
-            self._count_deletion(worker, tables)
-
-    def _count_deletion(self, worker: Worker, tables: Tables) -> None:
-        """Count a deletion in the store and in the database. Raise `Postponed` after a restore."""
-        found = tables.commit_counts(flow := self._flow.stored)
-        with worker.store.transaction(()) as tx:
-            generation = generation_of(tx.session.commit_counts(flow))
-            if has_store_gone_back(tx.session, flow, generation, found):
-                raise gone_back("the store", restore_remedy(self._flow))
-            deletions = tx.count_deletion(flow)
-        tables.raise_count(flow, DELETIONS_SLOT, generation, deletions)
+                    raise _TryAgain(without=undoing)
+            with worker.store.read() as session:
+                _check_claim(session, worker)
+                if session.last_sequences(addresses) != when_counted:
+                    raise _TryAgain(without=set())
+            tables.raise_count(flow, DELETIONS_SLOT, generation, deletions)
 
     def _being_undone(self, worker: Worker, runs: list[str]) -> set[str]:
         """Return the runs that have begun compensations since their end, and need their new rows.
