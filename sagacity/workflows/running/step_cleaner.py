@@ -4,7 +4,8 @@ A step's row keeps the step from committing twice, and is deleted because the st
 run is over. If the store is then restored to an earlier time, the step is running again and has no
 row. So each deletion is counted, first in the store and then in the database, where the check for a
 restore finds the count: see `components/transactions.py`. A deletion makes that check before it is
-counted, so a restored store can never catch up with the database.
+counted, so a restored store does not catch up with the database. The exception is a deletion that
+reads the database's count before the backup is taken, and reaches the store only after the restore.
 """
 
 from collections.abc import Sequence
