@@ -23,7 +23,7 @@ from contextlib import AbstractContextManager, suppress
 from itertools import starmap
 from typing import Any
 
-from sagacity.components.protocols import GrantsPermits, RunsJobs
+from sagacity.components.protocols import GrantsPermits, RunsJobs, TakesTurns
 from sagacity.components.registry import Registry
 from sagacity.engine import failed_commits, unanswered
 from sagacity.engine.attempts import permits
@@ -79,7 +79,8 @@ def _nobody(future: Future[Any]) -> bool:
 
 
 def _has_turns(lane: Lane) -> bool:
-    return not (isinstance(lane.behavior, RunsJobs | GrantsPermits) or is_routing(lane))
+    """Whether an actor runs the lane's messages. None does if this process lacks the code."""
+    return isinstance(lane.behavior, TakesTurns) and not is_routing(lane)
 
 
 class Dispatcher:

@@ -15,6 +15,7 @@ from sagacity import (
     Projector,
     Rejected,
     Retry,
+    RunContext,
     SagaState,
     applies,
     handles,
@@ -270,6 +271,30 @@ def test_after_one_death_a_backlog_is_read_a_few_times_and_not_once_for_each_mes
         runtime.drain(PATIENCE)
         assert len(list(runtime.events())) == 1000
     assert sum(read) < 5_000
+
+
+def test_a_process_without_the_code_puts_no_suspect_on_trial(store, caplog):
+    @workflow("listening")
+    async def listening(run: RunContext, _: None) -> list[str]:
+        return [await run.receive(str) for _ in range(3)]
+
+    with running(store, listening) as runtime:
+        runtime.start(listening, None, id="a")
+        runtime.drain(PATIENCE)
+    with running(store, background=False) as stranger:
+        (run := stranger.run("a", workflow="listening")).send("first")
+        with stranger._store.transaction() as tx:
+            ((row,),) = tx.session.sql.pages(InboxRow)
+            row.starts, row.owner, tx.wrote = 1, "a process that died", True
+            tx.session.sql.put([row])
+        run.send("second")
+        run.send("third")
+        with stranger._store.read() as session:
+            assert [row.starts for row in session.lanes([("listening", "a")], 3)] == [1, 0, 0]
+
+    assert "batch_failed" not in caplog.text
+    with running(store, listening) as runtime:
+        assert runtime.run("a").result(timeout=PATIENCE).value == ["first", "second", "third"]
 
 
 def test_a_job_that_kills_the_process_gets_no_other_job_dead_lettered(sqlite_store):

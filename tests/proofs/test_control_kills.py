@@ -140,7 +140,7 @@ def repeat(story, stage, is_over):
 
 
 @pytest.mark.timeout(180 + 2 * KILLS)
-def test_each_call_has_its_stated_outcome_while_workers_are_killed(store, tmp_path):
+def test_each_call_has_its_stated_outcome_while_workers_are_killed(store, tmp_path, caplog):
     (log := tmp_path / "effects").touch()
     outside, is_over = SharedOutside(log, "test"), threading.Event()
     Database(outside.engine).create_tables()
@@ -172,6 +172,7 @@ def test_each_call_has_its_stated_outcome_while_workers_are_killed(store, tmp_pa
                     error.add_note(f"The story's run id is {id}, and its effects are in {log}")
                     raise
 
+        assert "batch_failed" not in caplog.text
         lost = [e for e in runtime.events(type="StepFailed") if "process stopped" in e.data.error]
         print(f"{KILLS} kills, {len(runtime.runs())} runs, {len(lost)} attempts lost")
         print(dict(stage.figures), f"slowest cancel: {max(stage.cancel_delays, default=0):.2f} s")
