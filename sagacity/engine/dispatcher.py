@@ -79,7 +79,7 @@ def _nobody(future: Future[Any]) -> bool:
 
 
 def _has_turns(lane: Lane) -> bool:
-    """Whether an actor runs the lane's messages. None does if this process lacks the code."""
+    """Whether this process has the component's code, and runs the lane's messages as turns."""
     return isinstance(lane.behavior, TakesTurns) and not is_routing(lane)
 
 

@@ -77,7 +77,11 @@ def _delete_tombstones(session: Session, workflow: str, prefix: str, stop: str) 
 
 
 def _last_tombstone(session: Session, prefix: str, after: str, stop: str, test: str) -> str | None:
-    """Return the last id of a cron's run between `after` and `stop` whose edition meets `test`."""
+    """Return the highest run id of a cron that has a tombstone and lies between `after` and `stop`.
+
+    `prefix` begins each of the cron's run ids. `test` is an SQL comparison with the edition, which
+    chooses the kind of tombstone: that of an expired run, or also that of an erased run.
+    """
     sql = (
         f"SELECT key FROM editions WHERE key > $1 AND key < $2 AND edition {test} "
         f"AND substr(key, {len(prefix) + 1}) LIKE $3 ORDER BY key DESC LIMIT 1"

@@ -367,7 +367,10 @@ class Session(ABC):
         return self.sql.fetch(CommitCountRow, sql, [component])
 
     def missing_events(self, wanted: Sequence[SourceEvent]) -> list[SourceEvent]:
-        """Those of the events that are not stored, and that no row of `editions` accounts for."""
+        """Return the wanted events that the store lacks.
+
+        Events that erasure, expiry or `continue_as_new` removed do not count as missing.
+        """
         event = f"stored_events t WHERE {SAME_ADDRESS} AND t.sequence = v.sequence AND t.at = v.at"
         test = f"(SELECT 1 FROM {event}) = 1 OR ({EDITION}) < 0 OR v.sequence < {_FIRST_SEQUENCE}"
         sql = f"SELECT component, key, sequence, at FROM v WHERE ({test}) IS NOT TRUE"

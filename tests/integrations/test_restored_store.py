@@ -297,7 +297,7 @@ def test_a_cron_that_deletes_tombstones_is_not_taken_for_a_restore():
         assert column(engine, revenue) == [2 * 24]
 
 
-def test_neither_is_a_new_run_with_the_id_of_a_deleted_tombstone():
+def test_a_new_run_with_the_id_of_a_deleted_tombstone_is_not_taken_for_a_restore():
     with billed_for_a_day() as (sim, _, first), sim._store.read() as session:
         old = SourceEvent("billing", first, 1, sim._store.now() - 1)
         sim.start(billing, sim.now, id=first)
@@ -318,7 +318,7 @@ def test_a_missing_event_of_an_aggregate_counts_as_lost_whatever_its_root():
         assert not has_lost_its_tombstone(session, SourceEvent("subscription", first, 1, 0))
 
 
-def test_so_does_a_run_whose_id_only_looks_like_that_of_a_crons_run():
+def test_a_missing_run_whose_id_only_looks_like_that_of_a_crons_run_counts_as_lost():
     with billed_for_a_day() as (sim, _, _), sim._store.read() as session:
         sim.start(fee, None, id="manual/2001-01-01T00:00:00Z")
         sim.advance(3 * HOUR)

@@ -59,7 +59,7 @@ def copy_store(
 
 
 def _progress(session: Session) -> tuple[list[int], list[int]]:
-    """Return numbers of which every commit raises at least one."""
+    """Return the store's write counters. If two readings are equal, nothing committed between."""
     # Counting a deletion of step rows locks no partition, and so raises no partition's version.
     sql = f"SELECT commits FROM marks WHERE slot = {DELETIONS_SLOT} ORDER BY component"
     return session.heads().versions, session.sql.fetch(int, sql)

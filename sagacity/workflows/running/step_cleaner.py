@@ -32,11 +32,12 @@ from sagacity.workflows.running.transactions import restore_remedy
 
 
 class _TryAgain(Exception):
-    """Rolls back a deletion, so that the job counts and makes it again `without` some runs.
+    """Rolls back a deletion of step rows, so that the job starts the deletion again.
 
-    A run that is being undone needs its rows, and asks for the deletion again afterwards. A run
-    that has gained events since the count needs a new count: a backup with the old count may show
-    one of the run's compensations as running.
+    `without` names the runs to leave out because they are being undone: such a run needs its rows,
+    and asks for their deletion again afterwards. The job also starts again if a run has gained
+    events since the deletion was counted in the store. A backup with that earlier count may show
+    one of the run's compensations as running, so the deletion needs a new count.
     """
 
     def __init__(self, without: set[str]) -> None:
