@@ -3,9 +3,11 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from unittest.mock import Mock
 
 import pytest
 
+from sagacity.errors import StoreUnavailable
 from sagacity.journal.opening import open_store
 from tests.journal.rows import append, events, follow, key_in
 from tests.logbook import PATIENCE, Gate, Write, copier, eventually, logbook, running
@@ -87,6 +89,20 @@ def test_a_partition_that_another_keeps_locking_is_had_in_the_end(pair):
         finally:
             stop.set()
         hogging.result()
+
+
+def test_a_transaction_without_locks_does_not_restart_the_wait_for_a_partition(pair, monkeypatch):
+    clock = Mock(**{"seconds.return_value": 0.0})
+    monkeypatch.setattr("sagacity.journal.postgres.locks.clock", clock)
+    holder, waiter = pair
+    with holder.transaction([0]):
+        with waiter.transaction([0, 1]) as tx:
+            assert tx.parts == [1]
+        with waiter.transaction([]) as tx:
+            assert tx.parts == []
+        clock.seconds.return_value = 121.0
+        with pytest.raises(StoreUnavailable, match="over 120 seconds"), waiter.transaction([0]):
+            pass
 
 
 def test_no_position_is_reserved_twice(pair):
