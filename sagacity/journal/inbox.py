@@ -168,7 +168,12 @@ def hold_for_code(row: InboxRow, hold: str, note: str, until: int | None = None)
 
     `hold` identifies this code, so that a process with different code can end the hold and try the
     row. If `until` is given, any process looks at the row again at that time.
+
+    If this process had put the row on trial, the trial is taken off the crash counter. The handler
+    has not run, so the trial is no evidence of a crash, and does not clear earlier crashes either.
     """
+    if state_of(row) is State.ON_TRIAL:
+        row.starts -= 1
     _set(row, due=until, hold=hold, note=note)
 
 

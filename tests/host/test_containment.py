@@ -23,6 +23,7 @@ from sagacity import (
     workflow,
 )
 from sagacity.components.state import Evolver
+from sagacity.engine.guards.poison import ALONE
 from sagacity.engine.lanes.lanes import Lanes
 from sagacity.engine.lanes.unit_of_work import UnitOfWork
 from sagacity.journal.opening import open_store
@@ -273,6 +274,19 @@ def test_after_one_death_a_backlog_is_read_a_few_times_and_not_once_for_each_mes
     assert sum(read) < 5_000
 
 
+def count_crashes(runtime, count):
+    """Leave the only stored message as a process that died in the message's trial would."""
+    with runtime._store.transaction() as tx:
+        ((row,),) = tx.session.sql.pages(InboxRow)
+        row.starts, row.owner, tx.wrote = count, "a process that died", True
+        tx.session.sql.put([row])
+
+
+def held_rows(runtime):
+    with runtime._store.read() as session:
+        return [row for page in session.sql.pages(InboxRow) for row in page if row.hold]
+
+
 def test_a_process_without_the_code_puts_no_suspect_on_trial(store, caplog):
     @workflow("listening")
     async def listening(run: RunContext, _: None) -> list[str]:
@@ -283,10 +297,7 @@ def test_a_process_without_the_code_puts_no_suspect_on_trial(store, caplog):
         runtime.drain(PATIENCE)
     with running(store, background=False) as stranger:
         (run := stranger.run("a", workflow="listening")).send("first")
-        with stranger._store.transaction() as tx:
-            ((row,),) = tx.session.sql.pages(InboxRow)
-            row.starts, row.owner, tx.wrote = 1, "a process that died", True
-            tx.session.sql.put([row])
+        count_crashes(stranger, 1)
         run.send("second")
         run.send("third")
         with stranger._store.read() as session:
@@ -295,6 +306,49 @@ def test_a_process_without_the_code_puts_no_suspect_on_trial(store, caplog):
     assert "batch_failed" not in caplog.text
     with running(store, listening) as runtime:
         assert runtime.run("a").result(timeout=PATIENCE).value == ["first", "second", "third"]
+
+
+@pytest.mark.parametrize("count", [0, ALONE, ALONE + 1])
+def test_old_code_that_cannot_read_a_message_leaves_its_crash_counter_as_it_was(store, count):
+    @dataclass(frozen=True)
+    class Rewrite:
+        text: str
+
+    class NewLog(Aggregate, domain="log"):
+        @handles
+        def rewrite(self, command: Rewrite) -> Written:
+            return Written(command.text)
+
+        @applies
+        def written(self, event: Written) -> None: ...
+
+    with running(store, NewLog, background=False) as sender:
+        sender.ref(NewLog, "a").tell(Rewrite("x"))
+        count_crashes(sender, count)
+
+    with running(store, logbook()) as old:
+        assert [row.starts for row in eventually(lambda: held_rows(old))] == [count]
+
+
+def test_old_code_that_leaves_a_run_to_newer_code_counts_no_crash(store):
+    @workflow("listening")
+    async def old(run: RunContext, _: None) -> str:
+        return await run.receive(str)
+
+    @workflow("listening")
+    async def new(run: RunContext, _: None) -> str:
+        return (await run.receive(str)).upper()
+
+    running(store, old).close()
+    with running(store, new) as runtime:
+        runtime.start(new, None, id="a")
+        runtime.drain(PATIENCE)
+    with running(store, background=False) as sender:
+        sender.run("a", workflow="listening").send("x")
+        count_crashes(sender, ALONE)
+
+    with running(store, old) as runtime:
+        assert [row.starts for row in eventually(lambda: held_rows(runtime))] == [ALONE]
 
 
 def test_a_job_that_kills_the_process_gets_no_other_job_dead_lettered(sqlite_store):

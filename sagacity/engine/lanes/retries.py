@@ -20,7 +20,6 @@ from sagacity.observability.reports import ErrorReport
 def supervise(work: UnitOfWork, lane: Lane, entry: Entry, error: BaseException) -> None:
     """Ask `supervisor.decide` what to do about a failed message, and record that in `work`."""
     message, row = entry.message, entry.row_to_write()
-    row.starts = 0
     if (refusal := as_refusal(error)) is not None:
         error = refusal
     decision = supervisor.decide(error, row.attempts + 1, lane.behavior.retry, message.id)
@@ -28,7 +27,7 @@ def supervise(work: UnitOfWork, lane: Lane, entry: Entry, error: BaseException) 
         inbox.hold_for_code(row, work.hold_for_code, limits.storable_text(str(error)))
         work.reports.append(ErrorReport(message, "waiting", error=error, attempts=row.attempts))
         return
-    row.first_failed = row.first_failed or work.now
+    row.starts, row.first_failed = 0, row.first_failed or work.now
     if isinstance(decision, supervisor.Postpone):
         if row.note != (note := limits.storable_text(str(error))):
             work.reports.append(ErrorReport(message, "postponed", error=error))
