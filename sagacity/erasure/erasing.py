@@ -5,14 +5,12 @@ of a long stream is removed in further transactions. After a crash, erasing agai
 """
 
 import dataclasses
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from sagacity.components.attempts import RETURNED, to_limit
 from sagacity.components.edits import Erased
-from sagacity.components.replies import Answer, reply
+from sagacity.erasure.erased_runs import end_run
 from sagacity.erasure.streams import PART, Audit, Stream
 from sagacity.erasure.unfinished import unfinished_work
 from sagacity.errors import Rejected
@@ -25,17 +23,13 @@ from sagacity.journal.records import (
     ERASED,
     REMOVED,
     Changes,
-    InboxRow,
     LetterRow,
     ResolutionRow,
     encode_message,
 )
 from sagacity.journal.reports import EventFilter, Reports
 from sagacity.journal.writes import Transaction
-from sagacity.model import COMMANDS, NEVER, SIGNAL, Address, Message, Target
-from sagacity.workflows.history.events import SagaState
-from sagacity.workflows.history.signals import ForgetSteps, encode_signal
-from sagacity.workflows.history.state import RunState
+from sagacity.model import COMMANDS, NEVER, SIGNAL, Message, Target
 
 KINDS = "aggregate", "process manager", "workflow"
 """The kinds of component whose streams can be erased."""
@@ -82,7 +76,7 @@ def erase(stream: Stream, audit: Audit, *, force: bool) -> Erasure:
         refuse_if_unfinished(plan := _plan(stream, tx.session, commands), force)
         if stream.edition(tx.session) != ERASED:
             if stream.kinds[stream.address.component] == "workflow":
-                _end_run(stream, tx, audit)
+                end_run(stream, tx, audit)
             stream.record(tx, Erased, ERASED, audit)
         stream.remove_copies(tx, _drop_messages(stream, tx), deletes=True)
         if len(commands) <= PART:
@@ -130,46 +124,6 @@ def _plan(stream: Stream, session: Session, commands: list[Command]) -> Erasure:
         dropped=unfinished,
         stale_projectors=stream.stale_projectors(session, Erased),
     )
-
-
-def _end_run(stream: Stream, tx: Transaction, audit: Audit) -> None:
-    """If the run being erased has work left, send the messages that its end would have sent.
-
-    A waiting parent or cron is told that the run was erased, the permits of the run and its queued
-    attempts are given back, and a job is queued to delete the run's bookkeeping from the
-    application's database.
-    """
-    component, key = stream.address
-    messages: list[Message] = []
-    cause = Message(component, key, SIGNAL, audit.id, "", b"", audit.id, tx.now)
-    for status in Reports(tx.session).statuses(key, component, None, 1):
-        state, has_rows = SagaState(status.status), bool(tx.session.commit_counts(component))
-        is_queued = StreamDataFinder(tx.session, stream.address).count("queued_runs")
-        if not state.is_terminal or is_queued or stream.is_undoing(tx.session):
-            run = stream.load_run(tx.session)
-            messages += _answer_and_permits(run, cause)
-            has_rows |= run.has_transactions
-        elif state is not SagaState.COMPENSATION_FAILED:
-            continue  # Only after a failed compensation can the usual deletion have kept rows.
-        if has_rows:
-            type, payload, _ = encode_signal(ForgetSteps())
-            lane = f"{key}/erased"
-            job = replace(cause, component=stream.jobs, key=lane, type=type, payload=payload)
-            messages.append(job)
-    partition = stream.store.partition
-    tx.write(
-        Changes(queued=[InboxRow.of(m, partition(m.component, m.key), tx.now) for m in messages])
-    )
-
-
-def _answer_and_permits(run: RunState, cause: Message) -> Iterator[Message]:
-    """Yield the messages that tell a waiting parent of the erasure, and give back the permits."""
-    if (parent := run.awaiter) is not None and not run.state.is_terminal:
-        answer = Answer(parent.token, error="it was erased", in_doubt=True)
-        yield reply(cause, cause.at, Address(parent.component, parent.key), answer)
-    for permit in run.permit, *(each.permit for each in run.operations.values() if each.queue):
-        if permit:
-            yield to_limit(RETURNED, permit, cause.address, cause.at)
 
 
 def _drop_messages(stream: Stream, tx: Transaction) -> list[Command]:

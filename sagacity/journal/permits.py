@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from sagacity.journal.queries import Session
 from sagacity.journal.records import GRANTED, LAPSED, RUNNING, SPENT, WAITING, PermitRow
 from sagacity.journal.sql import Values, placeholders
 from sagacity.journal.writes import Transaction
@@ -171,3 +172,21 @@ def waiting_for(tx: Transaction, limit: str) -> list[tuple[Address, Requester]]:
         run, _, ticket = name.rpartition("/")
         found.append((Address(limit, key), Requester(component, run, int(ticket))))
     return found
+
+
+def returnable_permits(session: Session, run: Address) -> list[tuple[str, str, int]]:
+    """Return the limit, the key and the ticket of each permit that a run holds or has asked for.
+
+    The permit of a running attempt is left out, because the attempt's process gives it back. No
+    index finds permits by run, so this reads the whole table.
+    """
+    of_run = "job_component = $1 AND substr(job_key, 1, length($2)) = $2"
+    sql = f"SELECT component, key, job_key FROM permits WHERE {of_run}"
+    rows = session.sql.fetch(tuple[str, str, str], sql, [run.component, f"{run.key}/"])
+    running = session.sql.fetch(int, f"SELECT ticket FROM holds WHERE {_OF_KEY}", run)
+    parts = ((limit, key, *name.rpartition("/")) for limit, key, name in rows)
+    return [
+        (limit, key, int(ticket))
+        for limit, key, id, _, ticket in parts
+        if id == run.key and int(ticket) not in running
+    ]

@@ -101,6 +101,26 @@ def test_an_erasure_deletes_the_rows_that_were_kept_for_a_damaged_run(store, eng
         assert runs_with_rows(engine) == set()
 
 
+@on_sqlite
+def test_a_forced_erasure_deletes_the_rows_of_a_damaged_run_that_is_open(store, engine):
+    @workflow("waiting")
+    async def flow(run: RunContext, _: None) -> None:
+        await run.step(book, transactional=True)
+        await run.receive(str)
+
+    with opened(store, engine, flow) as runtime:
+        runtime.start(flow, None, id="a")
+        runtime.drain(PATIENCE)
+        with runtime._store.transaction() as tx:
+            Removal(tx).delete_events([("waiting", "a", 1, 2)])
+        assert runs_with_rows(engine) == {"a"}
+
+        runtime.erase(flow, "a", reason="asked", force=True)
+        runtime.drain(PATIENCE)
+
+        assert (column(engine, bookings), runs_with_rows(engine)) == (["a"], set())
+
+
 def test_a_forced_erasure_deletes_the_row_of_a_workflows_first_commit(store, engine, monkeypatch):
     after = lose_one_answer(monkeypatch, gate := Gate())
     with opened(store, engine, flow := booking(), after=after) as runtime:
