@@ -233,6 +233,7 @@ class Dispatcher:
             scheduler.wake()
         must_poll = self._last_run >= self._next_poll
         for_attempts = self._parts_for_attempts(batch, now) if self._attempts.is_needed else set()
+        self._retry_refused_jobs()
 
         # With one partition, a batch that already has work can skip the poll until the next regular
         # one: there is only one lock to take, and due work is gathered under that lock.
@@ -269,20 +270,16 @@ class Dispatcher:
         if self._may_begin(batch.runs_stored_work, tick):
             # A batch that has work for attempts may free some workers, and so make room.
             parts |= self._queues.parts(only_with_room=not parts)
-        self._offer_freed_slots()
         return parts
 
     def _may_begin(self, runs_stored_work: bool, tick: int) -> bool:
         """Whether attempts may begin in this process."""
         return runs_stored_work and not (self._jobs.isolated and self._jobs.is_isolating(tick))
 
-    def _offer_freed_slots(self) -> None:
-        """Look for the jobs that were refused a worker again, if a worker has come free since."""
-        slots = self._slots
-        if slots.refused and slots.has_freed:
-            slots.refused.clear()
+    def _retry_refused_jobs(self) -> None:
+        """Look again for the jobs that could not start, if what kept them waiting has changed."""
+        if self._jobs.lift_refusals(self._last_run):
             self._scheduler.wake()
-        slots.has_freed = False
 
     def _poll(self, session: Session, now: int) -> set[int]:
         """Ask the store what has changed, and return the partitions in which it has work."""
@@ -556,7 +553,7 @@ class Dispatcher:
             self._item_readers.touch(batch.touched)
         if self._attempts.is_needed:
             self._attempts.commit(self._start_job)
-            self._offer_freed_slots()
+        self._retry_refused_jobs()
         if report.turns:
             self._telemetry.committed(report)
         if batch.finished:

@@ -172,8 +172,6 @@ class Claims:
                     self._pending[claim] = None
                 elif not claim.lost:
                     self._expect(claim)
-        if self._pending:
-            self._slots.refused.clear()
         return self._pending
 
     def _is_due(self, claim: JobClaim, tick: int) -> bool:

@@ -44,6 +44,7 @@ class Jobs:
         job or attempt starts while the suspect waits for the running work to end, or while the
         suspect runs. Each of those two phases keeps other work out for at most `claim_time`."""
         self._isolated_until = 0
+        self._has_refused_for_isolation = False
         self._may_claim = False
         self._taken_up = 0
         """How many async jobs were claimed since the last call of `appetite`."""
@@ -58,6 +59,18 @@ class Jobs:
     def is_isolating(self, tick: int) -> bool:
         """Whether other work must not start: see `isolated`."""
         return self.isolated is not None and tick < self._isolated_until
+
+    def lift_refusals(self, tick: int) -> bool:
+        """Clear `slots.refused` if a worker slot has come free since the last call, or if the
+        isolation that caused a refusal is over. Return whether any refusal was lifted."""
+        slots = self.slots
+        has_freed, slots.has_freed = slots.has_freed, False
+        is_isolation_over = self._has_refused_for_isolation and not self.is_isolating(tick)
+        if not (slots.refused and (has_freed or is_isolation_over)):
+            return False
+        slots.refused.clear()
+        self._has_refused_for_isolation = False
+        return True
 
     def appetite(self) -> int:
         """How many due jobs to read from the store: one for each free thread, or more if recent
@@ -155,6 +168,7 @@ class Jobs:
             return True
         if is_isolating and not is_quiet:
             self.slots.refused.add(lane.address.component)
+            self._has_refused_for_isolation = True
         return not is_isolating
 
     def _start(self, lane: Lane, work: UnitOfWork, reads: Reads, lookups: Lookups) -> None:

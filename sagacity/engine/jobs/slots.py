@@ -35,7 +35,7 @@ class WorkerSlots:
         """The components whose next job found no free worker slot, or must wait while a job that is
         suspected of a crash runs alone."""
         self.has_freed = False
-        """Whether a slot has come free since `refused` was last cleared."""
+        """Whether a slot has come free since `Jobs.lift_refusals` last looked."""
 
     def is_empty(self) -> bool:
         return self.free == self.sizes
