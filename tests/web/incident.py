@@ -131,7 +131,7 @@ def upload(ctx: StepContext, number: int) -> None:
 
 @workflow("uploads")
 async def uploads(run: RunContext, count: int) -> None:
-    await run.gather(*(run.step(upload, n, limit=three) for n in range(count)))
+    await run.gather(*(run.step(upload, n, limit=three, timeout=3600) for n in range(count)))
 
 
 def charge(ctx: StepContext, root: str) -> None:
