@@ -249,6 +249,7 @@ class Dispatcher:
         parts |= claimed | for_attempts
         if not parts:
             self._guards.found_no_work()
+            self._slots.forget_rivals()
         elif isolated := self._jobs.isolated:
             parts.add(store.partition(*isolated))
         if self._snapshots and not (parts and self._runs_stored_work):
@@ -365,6 +366,7 @@ class Dispatcher:
                 attempts.take_runs(tx, lanes)
 
         work = self._run_round(batch, tx, lanes, gather=True)
+        self._slots.forget_rivals()
         while self._needs_round(batch, tx, work):
             lanes = Lanes(self._registry, partition, {}, size)
             for message in work.carried:
@@ -523,14 +525,14 @@ class Dispatcher:
 
     def _needs_round(self, batch: Batch, tx: Transaction, work: UnitOfWork) -> bool:
         """Whether to run another round before the commit: the last round may have caused more work,
-        and both the guards and the batch policy allow another."""
+        no suspect needs to run alone, and the batch policy allows another round."""
         may_gather = not batch.has_callers and self._scheduler.due <= tx.now
         has_more = (
             work.carried
             or (may_gather and (work.reports or work.changes.consumed))
             or self._attempts.can_take_runs(tx.parts)
         )
-        if not has_more or self._guards.is_wary():
+        if not has_more or self._guards.is_wary() or self._jobs.is_isolating(self._terms.tick):
             return False
         return self._policy.allows_round(len(batch.rounds))
 

@@ -162,12 +162,12 @@ class RunQueues:
 
     def _has_room(self, name: str, pool: str) -> bool:
         """Whether the workflow's next run can get a slot. A slot is left for each refused job whose
-        component holds fewer threads."""
+        component holds fewer slots."""
         slots = self._slots
         room = slots.room(name, pool)
-        if pool != ASYNC and slots.refused:
-            held = slots.held[THREAD]
-            room -= sum(held[other] < held[name] for other in slots.refused)
+        if slots.rivals:
+            held = slots.held[shared := ASYNC if pool == ASYNC else THREAD]
+            room -= sum(held[other] < held[name] for other in slots.rivals_for(shared))
         return room > 0
 
     def room(self, name: str, pool: str, *, is_in_line: bool) -> int:
@@ -183,11 +183,11 @@ class RunQueues:
             waiting = waiting | {
                 n: parts for n, parts in others.items() if slots.room(n, TRANSACTION)
             }
-        if not (waiting or slots.refused):
+        if not (waiting or slots.rivals):
             return room
         if name in waiting and not is_in_line:
             return 0
-        rivals = len(waiting) - (name in waiting) + (len(slots.refused) if pool == THREAD else 0)
+        rivals = len(waiting) - (name in waiting) + len(slots.rivals_for(pool))
         if not rivals:
             return room
         share = -(-slots.sizes[pool] // (rivals + 1))

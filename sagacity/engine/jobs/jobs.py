@@ -157,19 +157,23 @@ class Jobs:
         """
         if not self._may_claim or lane.address.component in self.slots.refused:
             return False
-        head, tick, patience = lane.entries[0], self._terms.tick, 2 * self._terms.term
+        head, tick = lane.entries[0], self._terms.tick
         is_suspect, is_its_turn = head.crash_count >= ALONE, lane.address == self.isolated
         is_isolating, is_quiet = self.is_isolating(tick), self.slots.is_empty()
         if is_suspect and not (is_its_turn or is_isolating):
-            self.isolated, self._isolated_until = lane.address, tick + patience
+            self._isolate(lane)
             is_its_turn = is_isolating = True
         if is_its_turn and (is_quiet or not is_isolating):
-            self._isolated_until = tick + patience
             return True
-        if is_isolating and not is_quiet:
+        # A running suspect that has stepped aside has no slot, but it still has its claim.
+        if is_isolating and (self.claims or not is_quiet):
             self.slots.refused.add(lane.address.component)
             self._has_refused_for_isolation = True
         return not is_isolating
+
+    def _isolate(self, lane: Lane) -> None:
+        """Keep other work out for `claim_time`, so that the lane's job can run alone."""
+        self.isolated, self._isolated_until = lane.address, self._terms.tick + 2 * self._terms.term
 
     def _start(self, lane: Lane, work: UnitOfWork, reads: Reads, lookups: Lookups) -> None:
         """Have the lane's component make its job, which runs user code, and claim the job."""
@@ -188,12 +192,14 @@ class Jobs:
     def _claim(self, lane: Lane, work: UnitOfWork, job: Job) -> None:
         """Claim a job. If no worker slot is free, stop polling its component until one is."""
         if not self.slots.room(lane.address.component, job.pool):
-            self.slots.refused.add(lane.address.component)
+            self.slots.refuse(lane.address.component, job.pool)
             return
         messages = [entry.message for entry in next_job(lane)]
         claim = JobClaim(self.claims, self._new_id(), lane.address, lane.part, job, messages)
         claim.until, claim.renewal = self._write_lease(lane, work, claim)
         self.claims.started(claim)
+        if lane.address == self.isolated:
+            self._isolate(lane)
         self._taken_up += job.is_async
 
 

@@ -34,6 +34,10 @@ class WorkerSlots:
         self.refused: set[str] = set()
         """The components whose next job found no free worker slot, or must wait while a job that is
         suspected of a crash runs alone."""
+        self.rivals: dict[str, str] = {}
+        """The components with which workflows must share a pool, each with that pool: `THREAD` or
+        `ASYNC`. A component is a rival from the time its job finds no free slot until the first
+        round after the refusal is lifted, in which runs have their turns before jobs start."""
         self.has_freed = False
         """Whether a slot has come free since `Jobs.lift_refusals` last looked."""
 
@@ -56,6 +60,19 @@ class WorkerSlots:
         if room <= 0:
             room = 0 if self.held[pool].get(component) else 1
         return min(room, self.room(component, THREAD)) if pool == TRANSACTION else room
+
+    def refuse(self, component: str, pool: str) -> None:
+        """Note that a component's next job has found no free slot of a pool."""
+        self.refused.add(component)
+        self.rivals[component] = ASYNC if pool == ASYNC else THREAD
+
+    def forget_rivals(self) -> None:
+        """Keep only the rivals that are still refused. The others have had a chance of a slot."""
+        if self.rivals:
+            self.rivals = {name: pool for name, pool in self.rivals.items() if name in self.refused}
+
+    def rivals_for(self, pool: str) -> list[str]:
+        return [name for name, wanted in self.rivals.items() if wanted == pool]
 
     def take(self, component: str, pool: str) -> None:
         self.free[pool] -= 1
