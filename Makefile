@@ -5,10 +5,10 @@ PYTHON ?= python3
 demo: .venv-demo/ready
 	.venv-demo/bin/sagacity demo
 
-# Many tests wait for a process or a clock, so two cores keep five workers busy.
+# Many tests wait for a process or a clock, so two cores keep four workers busy.
 # A file's tests go to one worker, which builds their shared fixtures once.
 test: .venv/ready
-	.venv/bin/python -m pytest -n 5 --dist loadfile --no-loadscope-reorder $(ARGS)
+	.venv/bin/python -m pytest -n 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/ready
 	.venv/bin/ruff check .

@@ -27,6 +27,8 @@ def pytest_configure(config):
 
     Pass `--basetemp` to choose their folder, and to keep them afterwards.
     """
+    # Hypothesis parses every module for constants, unless it finds them cached in this folder.
+    os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(config.rootpath / ".hypothesis"))
     if config.option.basetemp or "PYTEST_DEBUG_TEMPROOT" in os.environ:
         return
     if memory := folder_in_memory():

@@ -14,7 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 # PostgreSQL's own user must be able to read its programs, so they are not kept in the checkout.
 FOLDER = Path(tempfile.gettempdir(), "sagacity-platforms")
-OPTIONS = ["-q", "-n", "5", "--dist", "loadfile", "--no-loadscope-reorder"]
+OPTIONS = ["-q", "-n", "4", "--dist", "loadfile", "--no-loadscope-reorder"]
 PLATFORMS = [
     "lowest",
     *(f"python-3.{minor}" for minor in range(11, 15)),

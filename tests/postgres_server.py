@@ -67,7 +67,7 @@ class PostgresServer:
             "max_connections": 200,
             **settings,
         }
-        self._process = None
+        self._process, self._stores = None, 0
         self.run_as = {}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
             import pwd
@@ -93,6 +93,10 @@ class PostgresServer:
 
     def store(self, **options):
         """The URL of a new, empty store."""
+        self._stores += 1
+        if self._stores == 20:
+            # Tell the planner that there are many schemas, or each new store scans all columns.
+            self._execute("ANALYZE pg_class")
         return new_store(self.url, **options)
 
     def log(self):
@@ -116,10 +120,13 @@ class PostgresServer:
 
     def checkpoint(self):
         """Write a checkpoint, so that the next recovery need not replay the earlier log."""
+        self._execute("CHECKPOINT")
+
+    def _execute(self, statement):
         import psycopg
 
         with psycopg.connect(self.url, autocommit=True) as connection:
-            connection.execute("CHECKPOINT")
+            connection.execute(statement)
 
     def crash(self):
         """Stop the server with no checkpoint, so that the next start recovers from the log."""

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 import pytest
 
 from sagacity import DeadLettered, EventRouter, Rejected, Retry, Send, limits
+from tests.forks import exit_code_of
 from tests.logbook import (
     PATIENCE,
     Fault,
@@ -19,7 +20,6 @@ from tests.logbook import (
     copier,
     logbook,
     refuse,
-    run_script,
     running,
 )
 
@@ -231,7 +231,7 @@ def test_a_message_that_keeps_killing_the_process_is_parked_and_its_neighbours_r
         with running(sys.argv[1], Log, max_crashes=1) as runtime:
             runtime.drain(PATIENCE)
     """
-    exits = [run_script(program, store).returncode for _ in range(3)]
+    exits = [exit_code_of(program, store) for _ in range(3)]
     assert exits == [-signal.SIGKILL, -signal.SIGKILL, 0]
     with running(store, Log) as runtime:
         [letter] = runtime.dead_letters.list()

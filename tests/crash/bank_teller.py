@@ -40,7 +40,3 @@ def main(store, in_flight):
             answer.when_done(partial(report, id, answer))
         for _ in range(in_flight):
             window.acquire()
-
-
-if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))

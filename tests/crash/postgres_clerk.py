@@ -84,7 +84,3 @@ def main(store, folder, name):
                     break
         while flying:
             note()
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

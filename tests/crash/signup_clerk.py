@@ -1,7 +1,6 @@
 """A process that makes its share of sign-ups, and then runs stored work until stdin closes."""
 
 import os
-import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -52,7 +51,7 @@ def main(store, database, notes, share):
     """Make the sign-ups. Each is noted in a file before it is tried, so none is tried twice."""
     engine, name = sa.create_engine(database), Path(notes).name
     with open_runtime(store, engine) as runtime, open(notes, "r+b", buffering=0) as file:
-        for number in range(len(file.read()), int(share)):
+        for number in range(len(file.read()), share):
             eventually(lambda: is_up(engine), patience=600)
             file.write(b".")
             with suppress(sa.exc.DBAPIError):
@@ -63,7 +62,3 @@ def main(store, database, notes, share):
 def is_up(engine):
     with suppress(sa.exc.DBAPIError), engine.connect():
         return True
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -6,17 +6,16 @@ SAGACITY_FULL=1 makes it 20,000 transfers and 50 kills.
 import os
 import random
 import signal
-import subprocess
-import sys
 import time
 from collections import Counter, defaultdict
 from decimal import Decimal
-from pathlib import Path
 
 import pytest
 
 from sagacity import Runtime
 from sagacity.domains.bank import COMPONENTS, Account, CloseAccount, OpenAccount
+from tests.crash import bank_teller
+from tests.forks import Fork
 
 TRANSFERS, KILLS = (20_000, 50) if os.environ.get("SAGACITY_FULL") else (480, 4)
 ACCOUNTS = [f"account-{number}" for number in range(20)]
@@ -27,18 +26,12 @@ class Teller:
     """Drives one teller process. After a kill, it resends only the unacknowledged transfers."""
 
     def __init__(self, store, in_flight, answers):
-        self._arguments, self._answers = [store, str(in_flight)], answers
+        self._arguments, self._answers = [store, in_flight], answers
         self.unanswered = {}
         self.start()
 
     def start(self):
-        self.process = subprocess.Popen(
-            [sys.executable, "-m", "tests.crash.bank_teller", *self._arguments],
-            cwd=Path(__file__).parents[2],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
+        self.process = Fork(bank_teller.main, *self._arguments)
         self.send(dict(self.unanswered))
 
     def send(self, transfers):
@@ -55,8 +48,7 @@ class Teller:
     def end(self):
         self.process.stdin.close()
         self.listen()
-        self.process.stdout.close()
-        return self.process.wait()
+        return self.process.end()
 
 
 def make_transfers(store, in_flight, plan, chance):

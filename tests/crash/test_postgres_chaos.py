@@ -6,19 +6,18 @@ SAGACITY_FULL=1 makes it 50 kills, 10 pauses and 5 restarts.
 import os
 import random
 import signal
-import subprocess
-import sys
 import time
 from collections import Counter, defaultdict
 from decimal import Decimal
-from pathlib import Path
 
 import pytest
 
 from sagacity import SagaState
 from sagacity.domains import checkout
 from sagacity.domains.bank import Account, OpenAccount
+from tests.crash import postgres_clerk
 from tests.crash.postgres_clerk import ACCOUNTS, CLAIM_TIME, PRODUCTS, open_runtime, task
+from tests.forks import Fork
 from tests.logbook import eventually
 
 KILLS, PAUSES, RESTARTS = (50, 10, 5) if os.environ.get("SAGACITY_FULL") else (3, 1, 1)
@@ -29,18 +28,16 @@ class Clerk:
     """Controls one `postgres_clerk` process, and reads the answers that it has noted."""
 
     def __init__(self, store, folder, name):
-        self._command = [sys.executable, "-m", "tests.crash.postgres_clerk", store, folder, name]
+        self._arguments = store, folder, name
         self._notes = folder / name
         self._notes.touch()
         self.start()
 
     def start(self):
-        root = Path(__file__).parents[2]
-        self.process = subprocess.Popen(self._command, cwd=root, stdin=subprocess.PIPE)
+        self.process = Fork(postgres_clerk.main, *self._arguments)
 
     def end(self):
-        self.process.stdin.close()
-        return self.process.wait()
+        return self.process.end()
 
     def await_progress(self):
         before = self._notes.stat().st_size

@@ -6,17 +6,16 @@ SAGACITY_FULL=1 makes it 10,000 sign-ups, 30 kills, 10 pauses and 5 restarts.
 import os
 import random
 import signal
-import subprocess
-import sys
 import time
 from collections import Counter
-from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
 
 from sagacity import SagaState
+from tests.crash import signup_clerk
 from tests.crash.signup_clerk import CLAIM_TIME, open_runtime
+from tests.forks import Fork
 from tests.integrations.conftest import new_database
 from tests.integrations.signups import (
     Subscription,
@@ -37,18 +36,17 @@ class Clerk:
     """Controls one `signup_clerk` process, and counts the sign-ups that it has tried."""
 
     def __init__(self, store, database, notes):
-        self._command = [sys.executable, "-m", "tests.crash.signup_clerk", store, database, notes]
+        self._arguments = store, database, notes, SHARE
         self._notes = notes
         notes.touch()
         self.start()
 
     def start(self):
-        options = {"cwd": Path(__file__).parents[2], "stdin": subprocess.PIPE}
-        self.process = subprocess.Popen([*self._command, str(SHARE)], **options)
+        self.process = Fork(signup_clerk.main, *self._arguments)
 
     def kill(self):
         self.process.kill()
-        self.process.communicate()
+        self.process.end()
 
     def tried(self):
         assert self.process.poll() is None
@@ -91,7 +89,7 @@ def test_the_applications_tables_and_the_journal_agree(server, tmp_path, kind):
     try:
         torment(server, clerks)
         for clerk in clerks:
-            clerk.process.communicate()
+            clerk.process.end()
     finally:
         for clerk in clerks:
             clerk.process.kill()

@@ -4,7 +4,6 @@ SAGACITY_GROUP_KILLS sets the number of kills on each store.
 """
 
 import itertools
-import multiprocessing
 import os
 import random
 import signal
@@ -19,6 +18,7 @@ import pytest
 
 from sagacity import Config, Rejected, Runtime
 from sagacity.domains.bank import COMPONENTS, Account, Deposit, OpenAccount, SendMoney, Withdraw
+from tests.forks import FORKS
 from tests.logbook import PATIENCE, eventually
 
 KILLS = int(os.environ.get("SAGACITY_GROUP_KILLS", "8"))
@@ -111,13 +111,12 @@ def clerk(store, folder, number):
 
 def torment(store, folder):
     """Run the clerks and kill them in turn. Return how many groups the kills left in doubt."""
-    forks, chance, in_doubt = multiprocessing.get_context("forkserver"), random.Random(31), 0
-    forks.set_forkserver_preload([__name__, "sagacity.journal.postgres.store"])
+    chance, in_doubt = random.Random(31), 0
     logs = [folder / f"clerk-{number}" for number in range(4)]
 
     def start(number):
         logs[number].touch()
-        (process := forks.Process(target=clerk, args=(store, folder, number))).start()
+        (process := FORKS.Process(target=clerk, args=(store, folder, number))).start()
         return process
 
     clerks = [start(number) for number in range(4)]

@@ -14,7 +14,6 @@ from starlette.testclient import TestClient
 from sagacity import RunContext, Runtime, StepContext, workflow
 from sagacity.web import Token, create_app
 from tests.erasure import crm
-from tests.erasure.conftest import on_sqlite
 from tests.erasure.crm import Greet, Mailbox, Onboarding, Person, checking
 from tests.logbook import PATIENCE, Fault, Write, logbook, running
 from tests.postgres_server import binaries
@@ -142,7 +141,6 @@ def test_no_trace_of_a_marker_is_left(code_of, store, sagacity, tmp_path_factory
         assert "was erased" in client.get("/run?id=f").text
 
 
-@on_sqlite
 @pytest.mark.parametrize(
     ("command", "shown"),
     [
@@ -154,14 +152,14 @@ def test_no_trace_of_a_marker_is_left(code_of, store, sagacity, tmp_path_factory
         ("find example", "Searching"),
     ],
 )
-def test_a_long_command_shows_its_progress_on_a_terminal(store, command, shown):
-    with crm.opened(store) as runtime:
+def test_a_long_command_shows_its_progress_on_a_terminal(sqlite_store, command, shown):
+    with crm.opened(sqlite_store) as runtime:
         runtime.ref(Person, "a").ask(crm.Register(KEPT))
     screen, terminal = pty.openpty()
     ran = subprocess.run(
         [sys.executable, "-m", "sagacity", *command.split()],
-        cwd=Path(store).parent,
-        env=os.environ | {"SAGACITY_STORE": store, "TERM": "xterm"},
+        cwd=Path(sqlite_store).parent,
+        env=os.environ | {"SAGACITY_STORE": sqlite_store, "TERM": "xterm"},
         stdout=subprocess.PIPE,
         stderr=terminal,
     )

@@ -29,6 +29,7 @@ from sagacity.engine.lanes.unit_of_work import UnitOfWork
 from sagacity.journal.opening import open_store
 from sagacity.journal.records import InboxRow
 from sagacity.testing import Plan, Simulation
+from tests.forks import exit_code_of
 from tests.logbook import (
     PATIENCE,
     Fault,
@@ -39,7 +40,6 @@ from tests.logbook import (
     copier,
     eventually,
     logbook,
-    run_script,
     running,
 )
 
@@ -149,9 +149,9 @@ def test_a_step_whose_error_cannot_be_told_is_in_doubt_and_is_undone():
 def deaths(program, store):
     """Run a program again each time that it is killed, and return the number of kills."""
     for count in range(10):
-        result = run_script(f"from tests.host.test_containment import *\n{program}", store)
-        if result.returncode != -signal.SIGKILL:
-            assert result.returncode == 0, result.stderr
+        code = exit_code_of(f"from tests.host.test_containment import *\n{program}", store)
+        if code != -signal.SIGKILL:
+            assert code == 0
             return count
     pytest.fail("it never stayed up")
 

@@ -14,12 +14,13 @@ on_sqlite = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
 on_app_postgres = pytest.mark.parametrize("engine", ["app-postgres"], indirect=True)
 
 
-def new_database(server):
-    """The SQLAlchemy URL of an empty database."""
+def new_database(server, template="template1"):
+    """The SQLAlchemy URL of a new database. By default the database is empty."""
     import psycopg
 
     with psycopg.connect(server.url, autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {(name := f'app_{secrets.token_hex(6)}')}")
+        name = f"app_{secrets.token_hex(6)}"
+        connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
     return f"postgresql+psycopg://postgres@/{name}?host={server.host}"
 
 

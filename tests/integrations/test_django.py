@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -68,13 +69,32 @@ def answers(client):
         return client.get("/")
 
 
+def migrated(folder, database):
+    Project(folder, database, str(folder / "store.db")).manage("migrate --run-syncdb")
+    return sa.make_url(database).database
+
+
+@pytest.fixture(scope="module")
+def sqlite_template(tmp_path_factory):
+    """The path of a migrated database, which each test copies."""
+    folder = tmp_path_factory.mktemp("template")
+    return migrated(folder, f"sqlite:///{folder}/app.db")
+
+
+@pytest.fixture(scope="module")
+def postgres_template(tmp_path_factory, postgres_server):
+    """The name of a migrated database, which each test copies."""
+    return migrated(tmp_path_factory.mktemp("template"), new_database(postgres_server))
+
+
 @pytest.fixture(params=["app-sqlite", "app-postgres"])
 def project(request, tmp_path, store):
-    database = f"sqlite:///{tmp_path}/app.db"
+    fixture = request.getfixturevalue
     if request.param == "app-postgres":
-        database = new_database(request.getfixturevalue("postgres_server"))
-    (project := Project(tmp_path, database, store)).manage("migrate --run-syncdb")
-    return project
+        database = new_database(fixture("postgres_server"), fixture("postgres_template"))
+    else:
+        database = f"sqlite:///{shutil.copy(fixture('sqlite_template'), tmp_path)}"
+    return Project(tmp_path, database, store)
 
 
 def sign_up(client, names):
@@ -140,6 +160,7 @@ def test_the_projects_tests_run_in_a_simulation(project, store):
 def test_a_real_runtime_is_safe_with_a_pool_a_router_and_the_like(project):
     project.manage("migrate --run-syncdb --database=audit --settings=shop.live_settings")
     arguments = [str(HERE / "shop/live.py"), "-q", "--noconftest", "-pno:cacheprovider"]
+    arguments += ["--disable-plugin-autoload", "-ppytest_timeout"]
     program = f"import pytest; raise SystemExit(pytest.main({arguments}))"
 
     assert " passed" in project.manage(f'shell --settings=shop.live_settings -c "{program}"')

@@ -20,6 +20,7 @@ import sqlalchemy as sa
 
 from sagacity import Runtime
 from sagacity.integrations.sqlalchemy import Database
+from tests.forks import FORKS
 from tests.logbook import eventually
 from tests.proofs import controls
 
@@ -91,8 +92,6 @@ class Workers:
 
     def __init__(self, store, log):
         self._store, self._log, self._outside = store, log, SharedOutside(log, "test")
-        self._forks = multiprocessing.get_context("forkserver")
-        self._forks.set_forkserver_preload([__name__, "sagacity.journal.postgres.store"])
         self._processes = {each: self._start(each) for each in controls.MACHINES}
 
     def __enter__(self):
@@ -104,7 +103,7 @@ class Workers:
             each.join()
 
     def _start(self, machine):
-        process = self._forks.Process(target=work, args=(self._store, self._log, machine))
+        process = FORKS.Process(target=work, args=(self._store, self._log, machine))
         process.start()
         return process
 

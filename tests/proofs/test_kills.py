@@ -6,7 +6,6 @@ commits succeed but report an error.
 `make proof-kills` makes it 1,000 kills on each store. Their links to PostgreSQL then fail too.
 """
 
-import multiprocessing
 import os
 import random
 import signal
@@ -18,6 +17,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from sagacity.domains.bank import Account, OpenAccount
+from tests.forks import FORKS
 from tests.logbook import eventually
 from tests.postgres_server import PostgresServer
 from tests.proofs import checker, market
@@ -64,18 +64,12 @@ def freeze_one_and_cut_off_another(folder, clerks, chance):
 
 def torment(folder, routes):
     """Kill the clerks repeatedly, and disturb them in other ways. Count those other faults."""
-    forks, chance, broken, faults = (
-        multiprocessing.get_context("forkserver"),
-        random.Random(23),
-        {},
-        Counter(),
-    )
-    forks.set_forkserver_preload([market.__name__, "sagacity.journal.postgres.store"])
+    chance, broken, faults = random.Random(23), {}, Counter()
 
     def start(number):
         store, link = routes[number]
         arguments = store, folder, "abc"[number], link and link.namespace
-        (process := forks.Process(target=market.clerk, args=arguments)).start()
+        (process := FORKS.Process(target=market.clerk, args=arguments)).start()
         return process
 
     clerks = [start(number) for number in range(3)]

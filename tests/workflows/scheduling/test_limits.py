@@ -4,11 +4,9 @@ import asyncio
 import itertools
 import os
 import random
-import subprocess
 import sys
 import time
 from datetime import timedelta
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -16,6 +14,7 @@ from hypothesis import strategies as st
 
 from sagacity import Config, DefinitionError, Limit, Runtime, SagaState, step, workflow
 from sagacity.testing import Plan, Simulation, schedules
+from tests.forks import Fork
 from tests.logbook import PATIENCE, Gate, eventually
 from tests.sampling import sampled
 from tests.testing.search import examples, quick
@@ -263,25 +262,19 @@ def work(store):
 
 
 @pytest.mark.timeout(240)
-def test_three_processes_that_are_killed_keep_to_the_limit(postgres_store, tmp_path):
+def test_three_processes_that_are_killed_keep_to_the_limit(postgres_store, tmp_path, monkeypatch):
     log, chance, deaths, count = tmp_path / "calls", random.Random(1), {}, sampled(2100)
-
-    def start():
-        program = (
-            f"from tests.workflows.scheduling.test_limits import work; work({postgres_store!r})"
-        )
-        env = {**os.environ, "CALLS": str(log), "PYTHONPATH": str(Path(__file__).parents[3])}
-        return subprocess.Popen([sys.executable, "-c", program], env=env, stdin=subprocess.PIPE)
+    monkeypatch.setenv("CALLS", str(log))
 
     def kill(process):
         process.kill()
-        process.communicate()
+        process.end()
         deaths[str(process.pid)] = time.monotonic()
 
     with Runtime([PROVIDER, PAYING], store=postgres_store, background=False) as script:
         starts = [script.start(PAYING, number, block=False) for number in range(count)]
         runs = [each.get() for each in starts]
-        workers = [start() for _ in range(3)]
+        workers = [Fork(work, postgres_store) for _ in range(3)]
         try:
             for round in range(1, 6):
                 eventually(
@@ -290,7 +283,7 @@ def test_three_processes_that_are_killed_keep_to_the_limit(postgres_store, tmp_p
                     )
                 )
                 kill(workers.pop(0))
-                workers.append(start())
+                workers.append(Fork(work, postgres_store))
                 for run in chance.sample(runs, 20):
                     run.cancel()
             script.drain(120)
