@@ -48,7 +48,9 @@ def postgres_server():
     """A throwaway server, which a test may restart."""
     _skip_unless(importlib.util.find_spec("psycopg"), "the postgres extra is not installed")
     _skip_unless(binaries(), "PostgreSQL is not installed; most tests take SAGACITY_TEST_POSTGRES")
-    with PostgresServer(autovacuum="off") as server:
+    # These settings spare the server work and memory that only a lasting database needs.
+    thrifty = {"shared_buffers": "24MB", "max_wal_size": "96MB", "wal_init_zero": "off"}
+    with PostgresServer(autovacuum="off", **thrifty) as server:
         yield server
 
 
