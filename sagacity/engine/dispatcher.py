@@ -525,7 +525,7 @@ class Dispatcher:
 
     def _needs_round(self, batch: Batch, tx: Transaction, work: UnitOfWork) -> bool:
         """Whether to run another round before the commit: the last round may have caused more work,
-        no suspect needs to run alone, and the batch policy allows another round."""
+        no cause of a crash or a failed batch is being sought, and the batch policy allows it."""
         may_gather = not batch.has_callers and self._scheduler.due <= tx.now
         has_more = (
             work.carried

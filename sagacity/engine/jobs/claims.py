@@ -152,6 +152,9 @@ class Claims:
     def are_released(self) -> bool:
         return all(claim.lost and not claim.report for claim in self._claims.values())
 
+    def is_running(self, lane: Address | None) -> bool:
+        return any(claim.address == lane and not claim.report for claim in self._claims.values())
+
     def next_time(self) -> int:
         """The tick at which some claim next needs a batch."""
         if self._news or self._pending:

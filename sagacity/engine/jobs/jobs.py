@@ -165,8 +165,8 @@ class Jobs:
             is_its_turn = is_isolating = True
         if is_its_turn and (is_quiet or not is_isolating):
             return True
-        # A running suspect that has stepped aside has no slot, but it still has its claim.
-        if is_isolating and (self.claims or not is_quiet):
+        # A suspect that has stepped aside is running, although it has no slot.
+        if is_isolating and (not is_quiet or self.claims.is_running(self.isolated)):
             self.slots.refused.add(lane.address.component)
             self._has_refused_for_isolation = True
         return not is_isolating
