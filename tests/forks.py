@@ -8,7 +8,8 @@ import gc
 import multiprocessing
 import os
 import sys
-import textwrap
+
+from tests.logbook import whole_script
 
 FORKS = multiprocessing.get_context("forkserver")
 # A process has one fork server, so this list serves every test.
@@ -68,11 +69,10 @@ def _call(stdin, stdout, environment, function, arguments):
 
 
 def exit_code_of(source, *arguments):
-    """Run Python source in a child, with Sagacity's names and the logbook's imported."""
-    return Fork(_execute, textwrap.dedent(source), *arguments).end()
+    """Run `whole_script(source)` in a child."""
+    return Fork(_execute, whole_script(source), *arguments).end()
 
 
 def _execute(source, *arguments):
     sys.argv[1:] = arguments
-    prelude = "import os, sys\nfrom sagacity import *\nfrom tests.logbook import *\n"
-    exec(prelude + source, vars(sys.modules["__main__"]))
+    exec(source, vars(sys.modules["__main__"]))

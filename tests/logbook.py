@@ -173,11 +173,16 @@ def outage(times=float("inf")):
     return Fault(times, StoreUnavailable("the store is down"))
 
 
-def run_script(source, *arguments):
-    """Run Python in a new process, with Sagacity's names and this module's imported."""
+def whole_script(source):
+    """Return a program that runs `source`, with Sagacity's names and this module's imported."""
     prelude = "import os, sys\nfrom sagacity import *\nfrom tests.logbook import *\n"
+    return prelude + textwrap.dedent(source)
+
+
+def run_script(source, *arguments):
+    """Run `whole_script(source)` in a new process."""
     return subprocess.run(
-        [sys.executable, "-c", prelude + textwrap.dedent(source), *map(str, arguments)],
+        [sys.executable, "-c", whole_script(source), *map(str, arguments)],
         env={**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])},
         stdin=subprocess.DEVNULL,
         capture_output=True,
