@@ -144,6 +144,22 @@ def eventually(condition, patience=PATIENCE):
     return value
 
 
+def abandon_steps(runtime):
+    """Close a runtime whose steps hang, and wait until it has stored their attempts as lost.
+
+    `close` returns at its timeout, even if the loss is not stored yet. A step that ended just then
+    would count as an ordinary success.
+    """
+    runtime.close(0.1)
+    host = runtime._host
+
+    def are_lost():
+        with host._dispatching:
+            return host._dispatcher._attempts.are_released()
+
+    eventually(are_lost)
+
+
 def break_commits(runtime, fault, *, after=False):
     """Call `fault` just before, or just after, each commit that has something to write."""
     store = runtime._store

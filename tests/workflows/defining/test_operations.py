@@ -32,6 +32,7 @@ from tests.logbook import (
     Gate,
     Write,
     Written,
+    abandon_steps,
     break_commits,
     eventually,
     logbook,
@@ -101,7 +102,7 @@ def test_a_step_that_outlives_close_is_waited_for_and_its_result_is_undone(store
     with opened(store, flow, script) as old:
         old.start(flow, ROME, id="t")
         gate.wait_until_reached()
-        old.close(0.1)
+        abandon_steps(old)
     with opened(store, flow, script, late_result_wait=0.001) as new:
         with pytest.raises(WaitTimeout):
             new.run("t").result(0.3)
@@ -238,7 +239,7 @@ def test_old_code_waits_while_newer_is_alive_and_goes_on_after_a_rollback(store)
                 runtime.run("t").result(2)
             assert ("a newer definition" in status, script.calls) == (True, ["a"])
 
-            newer.close(0.2)
+            abandon_steps(newer)
             assert runtime.run("t").result(PATIENCE).results == {"a": "A"}
             gate.open()
 

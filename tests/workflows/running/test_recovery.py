@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from sagacity import Rejected, SagaState
-from tests.logbook import PATIENCE, Gate
+from tests.logbook import PATIENCE, Gate, abandon_steps
 from tests.workflows.scripted import ROME, Script, opened, trip
 
 
@@ -27,7 +27,7 @@ def interrupt(store, flow, at, **acts):
     with opened(store, flow, script, claim_time=1) as runtime:
         runtime.start(flow, ROME, id="t")
         gate.wait_until_reached()
-        runtime.close(0.1)
+        abandon_steps(runtime)
     gate.open()
     return script
 

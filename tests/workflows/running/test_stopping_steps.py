@@ -24,6 +24,7 @@ from sagacity import (
 )
 from sagacity.integrations.sqlalchemy import Database
 from sagacity.testing import Plan, Simulation, schedules, step_context
+from tests.logbook import abandon_steps
 from tests.testing.search import examples, quick
 from tests.workflows.leftovers import leftovers
 
@@ -217,7 +218,7 @@ def test_after_a_close_the_run_has_the_deadline_that_heartbeats_moved(sqlite_sto
     runtime = Runtime([flow], store=sqlite_store)
     runtime.start(flow, None)
     assert has_beaten.wait(PATIENCE)
-    runtime.close(timeout=0.2)
+    abandon_steps(runtime)
     with Runtime([flow], store=sqlite_store) as other:
         events = other.events(follow=True)
         failed = next(each.data for each in events if each.type == "StepFailed")

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from sagacity import Config, DefinitionError, Limit, Runtime, SagaState, step, workflow
 from sagacity.testing import Plan, Simulation, schedules
 from tests.forks import Fork
-from tests.logbook import PATIENCE, Gate, eventually
+from tests.logbook import PATIENCE, Gate, abandon_steps, eventually
 from tests.sampling import sampled
 from tests.testing.search import examples, quick
 
@@ -144,7 +144,7 @@ def test_a_workflow_that_no_process_runs_keeps_no_permit(store):
         for number in range(3):
             runtime.start(gone, number)
         eventually(lambda: runtime.status().limits["provider"].waiting == 3)
-        runtime.close(0.2)
+        abandon_steps(runtime)
     with Runtime([limit, kept], store=store, config=config) as runtime:
         gate.open()
         assert runtime.start(kept, 1).result(PATIENCE).state is SagaState.COMPLETED
