@@ -35,6 +35,7 @@ from sagacity import (
     StepFailed,
     workflow,
 )
+from sagacity.model import SECOND
 from tests.logbook import Write, Written, logbook
 from tests.workflows.leftovers import leftovers
 
@@ -269,12 +270,18 @@ def a_cancel_stops_a_running_step(stage, id, chance, ways=("cancellable", "flag"
     stage.cancel_delays += [each for each in stops if each >= 0]
 
 
+def end_of_lease(ctx):
+    """The time at which the lease that covers an attempt runs out, unless it is renewed."""
+    now, claim = ctx.resolve(Outside).now().timestamp(), ctx._claim
+    return now + (claim.lease.until - claim.ticks()) / SECOND
+
+
 async def copy(ctx: StepContext, falls_silent: bool) -> None:
     """Send heartbeats for longer than the timeout. One attempt may then hang."""
     outside = ctx.resolve(Outside)
     for _ in range(round(1.5 * TIMEOUT / BEAT)):
         ctx.heartbeat()
-        outside.note(ctx.run_id, "beat", key=str(ctx.attempt))
+        outside.note(ctx.run_id, "beat", str(end_of_lease(ctx)), str(ctx.attempt))
         await asyncio.sleep(BEAT)
     if falls_silent and not outside.of(ctx.run_id, "hang"):
         outside.note(ctx.run_id, "hang")
@@ -295,9 +302,16 @@ def an_attempt_times_out_only_when_its_heartbeats_stop(stage, id, chance):
         if event.type == "StepStarted":
             began = at
         elif "timed out" in event.data.error:
-            beats = [e.at for e in stage.outside.of(id, "beat") if e.key == attempt and e.at < at]
-            assert max(b - a for a, b in pairwise([began, *beats, at])) > TIMEOUT / 2
-            stage.figures["silent attempts timed out"] += 1
+            beats = [e for e in stage.outside.of(id, "beat") if e.key == attempt and e.at < at]
+            times = [began, *(each.at for each in beats), at]
+            if max(b - a for a, b in pairwise(times)) > TIMEOUT / 2:
+                stage.figures["silent attempts timed out"] += 1
+                continue
+            # Heartbeats do not count once a stalled process has let its lease run out.
+            lease_ends = [float(each.name) for each in beats]
+            has_lapsed = any(end <= then for end, then in zip(lease_ends, times[2:], strict=True))
+            assert has_lapsed, f"heartbeats at {times[1:-1]}, leases until {lease_ends}, end {at}"
+            stage.figures["attempts timed out as their lease ran out"] += 1
 
 
 @workflow("guardian")
