@@ -9,7 +9,7 @@ import pytest
 
 from tests.test_docs import BLOCK, DATABASE, ROOT, run
 
-RELEASES = {"0.1.0": "d8b7e17", "0.2.0": "0b0f0a3"}
+RELEASES = {"0.1.0": "d8b7e17", "0.2.0": "0b0f0a3", "0.3.0": "dadea50"}
 WAIT_FOR_LOST_ATTEMPT = (
     "In a test, advance the clock that much further",
     "sim.advance(timedelta(minutes=1))",
